@@ -1,0 +1,40 @@
+"""What a rewrite reports."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    """A possible graph break, at a 1-based line and column of the original source."""
+
+    line: int
+    column: int
+    rule: str
+    message: str
+    fixed: bool
+    """False when the site was left as it is; the message then gives the reason."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """Rewritten source, and what was found in the original."""
+
+    code: str
+    findings: tuple[Finding, ...]
+    _tree: Callable[[], ast.Module] = field(repr=False, compare=False)
+    """Builds the syntax tree of `code`, positioned at the original lines and columns."""
+
+
+class RewriteError(Exception):
+    """The source cannot be rewritten. `line` and `column` count from 1."""
+
+    def __init__(self, cause: str, line: int = 1, column: int = 1) -> None:
+        super().__init__(cause, line, column)
+        self.cause, self.line, self.column = cause, line, column
+
+    def __str__(self) -> str:
+        return f"{self.line}:{self.column} {self.cause}"
