@@ -1,0 +1,35 @@
+"""Repairs torch.compile graph breaks by rewriting Python source.
+
+PYTEST_DONT_REWRITE: pytest otherwise warns when this package, a plug-in, is imported before it.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from transpile.engine import rewrite
+    from transpile.findings import Finding, Result, RewriteError
+    from transpile.hook.finder import install
+
+__all__ = ["Finding", "Result", "RewriteError", "install", "rewrite"]
+
+# Rewritten code imports this package, and must not pay for the rewriter.
+_HOMES = {
+    "Finding": "transpile.findings",
+    "Result": "transpile.findings",
+    "RewriteError": "transpile.findings",
+    "install": "transpile.hook.finder",
+    "rewrite": "transpile.engine",
+}
+
+if not TYPE_CHECKING:  # A visible __getattr__ would hide misspelt names from type checkers.
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

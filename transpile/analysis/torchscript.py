@@ -93,6 +93,11 @@ class ScriptGraph:
         for node, scope in self._nodes:
             self._record(node, scope)
 
+    @property
+    def definitions(self) -> Collection[str]:
+        """The qualified names of all functions and classes."""
+        return self._definitions.keys()
+
     def seeds(self) -> set[Reference]:
         """What this module compiles, or shows that it means to be compiled."""
         found: set[Reference] = set()

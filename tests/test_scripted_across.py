@@ -1,0 +1,61 @@
+import pytest
+from projects import write
+
+from transpile.codemod.discovery import discover
+from transpile.codemod.scripted import scripted_across
+
+PACKAGE = {
+    "src/lib/__init__.py": "from .net import Net\nfrom .ops import *\nfrom ._native import *",
+    "src/lib/ops.py": "def leaf(x): return x\ndef fused(x): return leaf(x)\ndef free(x): return x",
+    "src/lib/net.py": """
+        from . import ops
+        class Net:
+            def forward(self, x): return ops.fused(x)
+    """,
+}
+OPS = {"ops.py": {"fused", "leaf"}}
+NET = OPS | {"net.py": {"Net", "Net.forward"}}
+
+
+def scripted(root, files):
+    write(root, {".git/HEAD": "", **PACKAGE, **files})
+    return {path.name: names for path, names in scripted_across(discover([root])).items() if names}
+
+
+@pytest.mark.parametrize(
+    ("path", "source", "expected"),
+    [
+        ("export.py", "import lib\nlib.Net()", {}),
+        ("export.py", "from lib.ops import fused\ntorch.jit.script(fused)", OPS),
+        ("export.py", "import lib.ops as o\ntorch.jit.script(o.fused)", OPS),
+        ("export.py", "from lib import fused as f\ntorch.jit.script(f)", OPS),
+        ("export.py", "from lib import *\ntorch.jit.script(fused)", OPS),
+        ("export.py", "from src.lib.ops import fused\ntorch.jit.script(fused)", OPS),
+        ("export.py", "from other.ops import fused\ntorch.jit.script(fused)", {}),
+        ("export.py", "from lib import missing\ntorch.jit.script(missing)", {}),
+        ("export.py", "torch.jit.script(", {}),
+        ("tests/test_net.py", "import lib\ndef test():\n m = lib.Net()\n torch.jit.script(m)", NET),
+        ("src/lib/export.py", "from ops import fused\ntorch.jit.script(fused)", OPS),
+        (
+            "src/lib/sub/fast.py",
+            "from ..ops import fused\n@torch.jit.script\ndef f(x): return fused(x)",
+            OPS | {"fast.py": {"f"}},
+        ),
+    ],
+)
+def test_scripting_is_followed_through_imports(tmp_path, path, source, expected):
+    assert scripted(tmp_path, {path: f"import torch\n{source}"}) == expected
+
+
+def test_excluded_files_still_count_as_evidence(tmp_path):
+    files = {
+        "pyproject.toml": "[tool.transpile]\nexclude = ['tests']",
+        "tests/test_net.py": "import lib, torch\ntorch.jit.script(lib.Net())",
+    }
+    assert scripted(tmp_path, files) == NET
+
+
+@pytest.mark.parametrize(("pattern", "expected"), [("N*", NET), ("net.py::Net", NET), ("a::*", {})])
+def test_keep_covers_what_the_kept_code_calls(tmp_path, pattern, expected):
+    files = {"pyproject.toml": f"[tool.transpile]\nkeep = ['{pattern}']"}
+    assert scripted(tmp_path, files) == expected

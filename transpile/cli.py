@@ -1,0 +1,177 @@
+"""The `transpile` command.
+
+Each subcommand imports what it needs when it runs: `run` must not load the rewriter.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+_ERROR = 2
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit status."""
+    options = _parser().parse_args(argv)
+    if options.command == "run":
+        return _run(options)  # The program's own exceptions are not ours to handle.
+    try:
+        return _rules(options) if options.command == "rules" else _codemod(options)
+    except KeyboardInterrupt:
+        _fail("interrupted; each file is either wholly fixed or untouched")
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes standard output at exit, which would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _ERROR
+
+
+def _codemod(options: argparse.Namespace) -> int:
+    from transpile.codemod import command
+    from transpile.engine.registry import RuleError
+    from transpile.settings import SettingsError
+
+    stdin = "-" in options.paths
+    if stdin and len(options.paths) > 1:
+        return _fail("'-' (standard input) cannot be combined with other paths")
+    if "" in options.paths:  # Likely an unset shell variable, and Path would read it as ".".
+        return _fail("a path is empty")
+    try:
+        return command.run(
+            None if stdin else [Path(path) for path in options.paths],
+            options.mode,
+            plain=options.plain,
+            show_refused=options.show_refused,
+        )
+    except (RuleError, SettingsError) as error:
+        return _fail(str(error))
+
+
+def _rules(options: argparse.Namespace) -> int:
+    from transpile.engine.registry import RuleError, load_rules
+    from transpile.settings import suggestion
+
+    try:
+        rules = {rule.name: rule for rule in load_rules()}
+    except RuleError as error:
+        return _fail(str(error))
+    if options.name is None:
+        width = max(map(len, rules))
+        for name in sorted(rules):
+            print(f"{name:{width}}  {rules[name].summary}", flush=True)
+    elif options.name in rules:
+        print(f"{options.name}: {rules[options.name].doc.strip()}", flush=True)
+    else:
+        return _fail(f"unknown rule {options.name!r}{suggestion(options.name, rules)}")
+    return 0
+
+
+def _run(options: argparse.Namespace) -> int:
+    from transpile.hook.program import LaunchError, run_program
+
+    words = options.program[1:] if options.program[:1] == ["--"] else options.program
+    if not words:
+        return _fail("name a script to run, or a module with -m")
+    try:
+        run_program(words[0], words[1:], is_module=options.is_module, packages=options.packages)
+    except LaunchError as error:
+        return _fail(str(error))
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"transpile: {message}", file=sys.stderr)
+    return _ERROR
+
+
+class _Version(argparse.Action):
+    """Unlike argparse's own action, looks the version up only when asked for it."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"transpile {version('transpile')}")
+        parser.exit()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="transpile",
+        description="Repair torch.compile graph breaks by rewriting Python source.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def add(
+        name: str, summary: str, details: str, usage: str | None = None
+    ) -> argparse.ArgumentParser:
+        description = f"{summary.capitalize()}. {details}"
+        return commands.add_parser(
+            name, help=summary, description=description, usage=usage, allow_abbrev=False
+        )
+
+    check = add(
+        "check",
+        "report what can be fixed, and write nothing",
+        "Exits with 0 if there is nothing to fix, 1 if there is, and 2 after an error.",
+    )
+    _add_codemod_options(check)
+    check.set_defaults(mode="check")
+
+    fix = add("fix", "rewrite files in place", "Exits with 0, or 2 after an error.")
+    _add_codemod_options(fix)
+    fix.add_argument(
+        "--diff",
+        action="store_const",
+        dest="mode",
+        const="diff",
+        default="fix",
+        help="print the changes, and write nothing",
+    )
+
+    run = add(
+        "run",
+        "run a program under the import hook",
+        "The program and the named packages are rewritten as they load. No file changes.",
+        usage="%(prog)s [-h] [--package NAME]... (SCRIPT | -m MODULE) [ARG ...]",
+    )
+    run.add_argument(
+        "--package",
+        action="append",
+        default=[],
+        dest="packages",
+        metavar="NAME",
+        help="a package or module to rewrite; may be repeated",
+    )
+    run.add_argument(
+        "-m", action="store_true", dest="is_module", help="run a module, as python -m does"
+    )
+    run.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+    rules = add("rules", "list the rules, or show one", "A rule is shown with its example.")
+    rules.add_argument("name", nargs="?", metavar="NAME", help="the rule to show")
+    return parser
+
+
+def _add_codemod_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths",
+        nargs="*",
+        default=["."],
+        metavar="PATH",
+        help="files and directories, or - for standard input (default: .)",
+    )
+    parser.add_argument(
+        "--plain",
+        action=argparse.BooleanOptionalAction,
+        help="use only torch, not transpile.runtime; each finding names what that assumes",
+    )
+    parser.add_argument(
+        "--show-refused", action="store_true", help="also list the sites left alone, and why"
+    )

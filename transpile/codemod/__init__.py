@@ -1,0 +1,1 @@
+"""`transpile check` and `transpile fix`: the rewriter applied to files."""

@@ -1,0 +1,60 @@
+"""Reads and writes source files without changing their form."""
+
+from __future__ import annotations
+
+import os
+import stat
+import tempfile
+import tokenize
+from contextlib import suppress
+from pathlib import Path
+
+from transpile.findings import RewriteError
+
+
+class WriteRefused(Exception):
+    """Replacing the file would go against its owner's wishes, or lose their work."""
+
+
+def decode(data: bytes) -> tuple[str, str]:
+    """The text of a source file, newlines untouched, and the codec that restores its bytes."""
+    try:
+        encoding, _ = tokenize.detect_encoding(iter(data.splitlines(keepends=True)).__next__)
+        return data.decode(encoding), encoding
+    except (SyntaxError, LookupError) as error:
+        raise RewriteError(f"cannot decode: {error}") from error
+    except UnicodeDecodeError as error:
+        lines = error.object[: error.start + 1].splitlines()
+        column = len(lines[-1][:-1].decode(error.encoding, "replace")) + 1
+        cause = f"cannot decode as {error.encoding}: {error.reason}"
+        raise RewriteError(cause, len(lines), column) from error
+
+
+def replace(path: Path, old: bytes, new: bytes) -> None:
+    """Swaps the contents `old` for `new` in one step: the file is never half written."""
+    target = Path(os.path.realpath(path))
+    status = target.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise WriteRefused("not a regular file")
+    # A rename needs no permission on the file itself.
+    if not status.st_mode & 0o222 or not os.access(target, os.W_OK):
+        raise WriteRefused("the file is read-only")
+    descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=".transpile-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(new)
+            file.flush()
+            os.fsync(descriptor)
+        if hasattr(os, "chown"):
+            for owner in (status.st_uid, -1):  # Only root can keep the owner; others, the group.
+                with suppress(OSError):
+                    os.chown(temporary, owner, status.st_gid)
+                    break
+        os.chmod(temporary, stat.S_IMODE(status.st_mode))
+        if target.read_bytes() != old:
+            raise WriteRefused("the file changed during this run")
+        os.replace(temporary, target)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise

@@ -1,0 +1,64 @@
+"""Applies .gitignore files as git does."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+
+@dataclass(frozen=True)
+class GitIgnore:
+    """The patterns in force in one directory. All paths are absolute."""
+
+    _layers: tuple[tuple[Path, GitIgnoreSpec], ...] = ()
+
+    @classmethod
+    def above(cls, directory: Path) -> GitIgnore:
+        """The patterns that `directory` inherits from its repository or, outside one, project."""
+        lineage = [directory, *directory.parents]
+        tops = [
+            parent
+            for marker in (".git", "pyproject.toml")
+            for parent in lineage
+            if os.path.exists(parent / marker)
+        ]
+        if not tops:
+            return cls()
+        patterns = cls()._with(tops[0], tops[0] / ".git" / "info" / "exclude")
+        for index in range(lineage.index(tops[0]), 0, -1):
+            patterns = patterns.entering(lineage[index])
+            if patterns.ignores(lineage[index - 1], directory=True):
+                # Whoever names an ignored directory wants it searched.
+                return cls()
+        return patterns
+
+    def entering(self, directory: Path) -> GitIgnore:
+        """These patterns, and those of `directory` itself."""
+        return self._with(directory, directory / ".gitignore")
+
+    def ignores(self, path: Path, *, directory: bool) -> bool:
+        for base, spec in reversed(self._layers):
+            relative = path.relative_to(base).as_posix() + ("/" if directory else "")
+            if (verdict := spec.check_file(relative).include) is not None:
+                return verdict
+        return False
+
+    def _with(self, base: Path, file: Path) -> GitIgnore:
+        try:
+            lines = file.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
+        except OSError:
+            return self
+        spec = GitIgnoreSpec.from_lines(filter(_is_valid, lines))
+        return GitIgnore((*self._layers, (base, spec)))
+
+
+def _is_valid(line: str) -> bool:
+    """git skips a malformed line, where pathspec would reject the whole file."""
+    with suppress(ValueError):
+        GitIgnoreSpec.from_lines([line])
+        return True
+    return False

@@ -1,0 +1,95 @@
+"""Follows TorchScript and Triton across files.
+
+The engine sees one module at a time, so it cannot know that another one scripts its code.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+import warnings
+from collections import defaultdict
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+
+from transpile.analysis.torchscript import Reference, ScriptGraph, may_script
+from transpile.codemod.discovery import Tree
+from transpile.codemod.modules import ModuleLocator
+
+# A package that re-exports from a module without source would yield ever longer names.
+_LONGEST_NAME = 4
+# Syntax trees are large, and most files are visited once.
+_GRAPHS_HELD = 16
+
+
+def scripted_across(tree: Tree) -> dict[Path, frozenset[str]]:
+    """For each file of `tree`, the names that any file scripts or that `keep` lists.
+
+    Both come with all that they call.
+    """
+    keep = {_real(path): settings.kept(path) for path, settings in tree.files.items()}
+    everything = {*keep, *map(_real, tree.excluded)}
+    if len(everything) == 1 and not any(keep.values()):
+        return dict.fromkeys(tree.files, frozenset())
+
+    search = _Search(ModuleLocator(everything))
+    for file in sorted(everything):
+        if keep.get(file) or may_script(_text(file)):
+            search.start_at(file, keep.get(file, ()))
+    search.finish()
+    return {path: frozenset(search.scripted[_real(path)]) for path in tree.files}
+
+
+class _Search:
+    def __init__(self, locator: ModuleLocator) -> None:
+        self.scripted: dict[Path, set[str]] = defaultdict(set)
+        self._locator = locator
+        self._graph = lru_cache(_GRAPHS_HELD)(_graph)
+        self._pending: dict[Path, set[str]] = defaultdict(set)
+        self._seen: set[tuple[Path, str]] = set()
+
+    def start_at(self, file: Path, keep: tuple[str, ...]) -> None:
+        graph = self._graph(file)
+        kept = {name for name in graph.definitions if any(fnmatchcase(name, k) for k in keep)}
+        self._spread(file, graph.seeds() | set(map(Reference, kept)))
+
+    def finish(self) -> None:
+        while self._pending:
+            file, names = self._pending.popitem()
+            # `import *` sends a name to many modules, and few of them are worth parsing.
+            text = _text(file)
+            if "import *" in text or any(name.partition(".")[0] in text for name in names):
+                self._spread(file, set(map(Reference, names)))
+
+    def _spread(self, file: Path, start: set[Reference]) -> None:
+        reach = self._graph(file).reach(start)
+        self.scripted[file] |= reach.defined
+        for imported in reach.imported:
+            for home, name in self._locator.locate(imported, file):
+                home = _real(home)
+                if name.count(".") < _LONGEST_NAME and (home, name) not in self._seen:
+                    self._seen.add((home, name))
+                    self._pending[home].add(name)
+
+
+def _graph(file: Path) -> ScriptGraph:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ScriptGraph(ast.parse(file.read_bytes()))
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        # The file is reported when its own turn comes.
+        return ScriptGraph(ast.Module(body=[], type_ignores=[]))
+
+
+def _text(file: Path) -> str:
+    """Good enough to search for names. A pipe is not read, since it can be read only once."""
+    try:
+        return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
+    except OSError:
+        return ""
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

@@ -1,0 +1,1 @@
+"""The import hook: the rewriter applied to modules as they load."""

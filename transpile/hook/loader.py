@@ -1,0 +1,88 @@
+"""Loads one module from its source file, rewritten."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from contextlib import suppress
+from importlib.machinery import SourceFileLoader
+from importlib.util import decode_source
+from pathlib import Path
+from types import CodeType
+
+from transpile.findings import RewriteError
+from transpile.hook.cache import Entry
+from transpile.settings import SettingsError, SettingsFinder
+
+
+class _Thread(threading.local):
+    # Per thread, and no lock: one held across the engine's imports could deadlock with Python's.
+    is_rewriting = False
+
+
+_thread = _Thread()
+
+
+class RewritingLoader(SourceFileLoader):
+    """Differs from Python's loader only in the code that it returns.
+
+    It overrides `get_code` and not `source_to_code`, whose result would be saved as a .pyc file.
+    """
+
+    def __init__(self, fullname: str, path: str, settings: SettingsFinder) -> None:
+        super().__init__(fullname, path)
+        self._settings = settings
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        source = self.get_data(self.path)
+        if b"torch" not in source:
+            return self._original(fullname, source)
+        try:
+            code = self._rewritten(source)
+        except RewriteError as error:
+            fault = f"{self.path}:{error}"
+        except SettingsError as error:
+            fault = str(error)
+        except Exception as error:  # Code that ran without the hook must run with it.
+            fault = f"{type(error).__name__}: {error}"
+        else:
+            return code or self._original(fullname, source)
+        code = self._original(fullname, source)  # A syntax error needs no warning beside it.
+        message = f"transpile left {fullname} unchanged: {fault}"
+        warnings.warn_explicit(message, RuntimeWarning, self.path, 1, module=fullname)
+        return code
+
+    def _original(self, fullname: str, source: bytes) -> CodeType | None:
+        if fullname == "__main__":  # Python keeps no .pyc for a script.
+            return compile(source, self.path, "exec", dont_inherit=True)
+        return super().get_code(fullname)
+
+    def _rewritten(self, source: bytes) -> CodeType | None:
+        """None if there is nothing to rewrite."""
+        if _thread.is_rewriting:
+            raise ImportError("the rewriter itself imports this module")
+        _thread.is_rewriting = True
+        try:
+            settings = self._settings.for_path(Path(self.path))
+            if settings.excludes(Path(self.path)):
+                return None
+            ignore, keep = settings.ignore, settings.kept(Path(self.path))
+            entry = Entry(self.path, source, (ignore, keep))
+            with suppress(KeyError):
+                return entry.load()
+            code = self._compile(decode_source(source), ignore, keep)
+            entry.store(code)
+            return code
+        finally:
+            _thread.is_rewriting = False
+
+    def _compile(
+        self, text: str, ignore: tuple[str, ...], keep: tuple[str, ...]
+    ) -> CodeType | None:
+        from transpile.engine import rewrite  # Only a cache miss pays for libcst.
+
+        result = rewrite(text, line_length=None, ignore=ignore, keep=keep)
+        if result.code == text:
+            return None
+        # The tree carries the original positions, which tracebacks and `inspect` look up on disk.
+        return compile(result._tree(), self.path, "exec", dont_inherit=True)

@@ -1,0 +1,83 @@
+"""`transpile run`: starts a script or module as `python` would, under the hook."""
+
+from __future__ import annotations
+
+import builtins
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType, ModuleType
+
+from transpile.hook.finder import install
+from transpile.hook.loader import RewritingLoader
+from transpile.settings import SettingsFinder
+
+
+class LaunchError(Exception):
+    """The program could not be started."""
+
+
+def run_program(
+    target: str, arguments: Sequence[str], *, is_module: bool, packages: Sequence[str]
+) -> None:
+    """Runs `target`, itself rewritten, as `__main__`. Whatever it raises passes through.
+
+    `runpy` cannot do this: it compiles a script on its own, and takes `__main__` away while the
+    program's threads and exit handlers may still pickle from it.
+    """
+    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
+    if packages:
+        try:
+            install(*packages)
+        except ValueError as error:
+            raise LaunchError(error) from error
+
+    sys.argv[:] = ["-m" if is_module else target, *arguments]
+    main, code = _module(target) if is_module else _script(target)
+    if is_module:
+        sys.argv[0] = main.__file__ or target
+    vars(main).update(__name__="__main__", __builtins__=builtins)
+    sys.modules["__main__"] = main
+    exec(code, vars(main))
+
+
+def _script(path: str) -> tuple[ModuleType, CodeType]:
+    main = ModuleType("__main__")
+    main.__file__ = os.path.abspath(path)
+    main.__loader__ = RewritingLoader("__main__", main.__file__, SettingsFinder())
+    try:
+        return main, _code(main.__loader__, "__main__")
+    except OSError as error:
+        raise LaunchError(f"cannot run {path}: {error.strerror}") from error
+
+
+def _module(name: str) -> tuple[ModuleType, CodeType]:
+    spec = _find(name)
+    if spec.submodule_search_locations is not None:
+        spec = _find(f"{name}.__main__")
+    if type(spec.loader) is SourceFileLoader:
+        spec.loader = RewritingLoader(spec.name, spec.loader.path, SettingsFinder())
+    code = _code(spec.loader, spec.name)
+    return importlib.util.module_from_spec(spec), code
+
+
+def _find(name: str) -> ModuleSpec:
+    try:
+        spec = None if name.startswith(".") else importlib.util.find_spec(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # A parent package exists, but one of its own imports failed.
+        spec = None
+    if spec is None:
+        raise LaunchError(f"no module named {name!r}")
+    return spec
+
+
+def _code(loader: object, name: str) -> CodeType:
+    code = loader.get_code(name) if hasattr(loader, "get_code") else None
+    if not isinstance(code, CodeType):
+        raise LaunchError(f"{name} has no Python code to run")
+    return code
