@@ -59,3 +59,20 @@ def test_excluded_files_still_count_as_evidence(tmp_path):
 def test_keep_covers_what_the_kept_code_calls(tmp_path, pattern, expected):
     files = {"pyproject.toml": f"[tool.transpile]\nkeep = ['{pattern}']"}
     assert scripted(tmp_path, files) == expected
+
+
+@pytest.mark.parametrize(
+    ("tail", "base_names"),
+    [
+        ("    __constants__ = []", set()),
+        ("    pass\ntorch.jit.script(Leaf())", {"Middle", "Middle.save"}),
+    ],
+)
+def test_a_hint_reaches_only_the_forward_of_an_imported_base(tmp_path, tail, base_names):
+    files = {
+        "middle.py": "import lib\nclass Middle(lib.Net):\n    def save(self): pass",
+        "leaf.py": f"import torch\nfrom middle import Middle\nclass Leaf(Middle):\n{tail}",
+    }
+    names = scripted(tmp_path, files)
+    assert names.get("middle.py", set()) == base_names
+    assert "Net.forward" in names["net.py"] and names["ops.py"] == OPS["ops.py"]

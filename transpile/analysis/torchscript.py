@@ -16,6 +16,7 @@ from transpile.analysis.imports import Imports, dotted_parts
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
+_LEAVES = frozenset({ast.Name, ast.Constant, ast.Load, ast.Store, ast.alias})
 
 # Matched at the end of a full name, since libraries re-export `torch` and `triton`.
 _JIT = r"(?:^|\.)torch\.(?:jit(?:\._\w+)?|_jit_internal)\."
@@ -29,7 +30,7 @@ _SCRIPT_MODULE = re.compile(rf"{_JIT}ScriptModule$")
 _HINT = re.compile(rf"{_JIT}(?:is_scripting|annotate|isinstance|Attribute|Final|fork)$")
 _CLASS_HINTS = frozenset({"__constants__", "__jit_unused_properties__", "__prepare_scriptable__"})
 _TELLTALES = _CLASS_HINTS | {"jit", "_jit_internal", "triton"}
-_TELLTALE = re.compile(rf"\b(?:{'|'.join(sorted(_TELLTALES))})\b")
+_TELLTALE = re.compile(rf"\b(?:{'|'.join(sorted(_TELLTALES))})\b(?!\.(?:is_tracing|trace))")
 
 
 def scripted_names(tree: ast.Module, roots: Collection[str] = ()) -> frozenset[str]:
@@ -40,12 +41,13 @@ def scripted_names(tree: ast.Module, roots: Collection[str] = ()) -> frozenset[s
     if not roots and not _has_telltale(tree):
         return frozenset()
     graph = ScriptGraph(tree)
-    return graph.reach([*graph.seeds(), *map(Reference, roots)]).defined
+    return graph.reach([*graph.compiled(), *graph.hinted(), *map(Reference, roots)]).defined
 
 
 def may_script(source: str) -> bool:
     """A quick test on text. If it fails, this module has nothing compiled on its own account."""
-    return _TELLTALE.search(source) is not None
+    # Substring search is far quicker than the pattern, and rules out most files.
+    return any(word in source for word in _TELLTALES) and _TELLTALE.search(source) is not None
 
 
 def _has_telltale(tree: ast.Module) -> bool:
@@ -66,14 +68,16 @@ class Reference:
 
     name: str
     imported: bool = False
+    inherited: bool = False
+    """It is imported to serve as a base class."""
 
 
 @dataclass(frozen=True)
 class Reach:
-    """What compiling some names compiles: definitions here, and full names from other modules."""
+    """What compiling some names compiles: definitions here, and names from other modules."""
 
     defined: frozenset[str]
-    imported: frozenset[str]
+    imported: frozenset[Reference]
 
 
 class ScriptGraph:
@@ -89,7 +93,7 @@ class ScriptGraph:
         self._classes: set[str] = set()
         # What each variable is given, with the scope in which to read that.
         self._values: dict[str, list[tuple[ast.expr, str]]] = defaultdict(list)
-        self._nodes = list(_scoped_nodes(tree, ""))
+        self._nodes = list(_scoped_nodes(tree))
         for node, scope in self._nodes:
             self._record(node, scope)
 
@@ -98,23 +102,33 @@ class ScriptGraph:
         """The qualified names of all functions and classes."""
         return self._definitions.keys()
 
-    def seeds(self) -> set[Reference]:
-        """What this module compiles, or shows that it means to be compiled."""
+    def compiled(self) -> set[Reference]:
+        """What this module hands to a compiler."""
         found: set[Reference] = set()
         wrappers = self._wrappers()
         for node, scope in self._nodes:
             if isinstance(node, _Definition):
                 found.update(map(Reference, self._declared(node, scope, wrappers)))
-            elif isinstance(node, ast.Call):
-                if self._compiles(node.func, scope, wrappers):
-                    for argument in _arguments(node):
-                        found.update(self._references(argument, scope))
-            elif isinstance(node, ast.Name | ast.Attribute) and self._is(_HINT, node, scope):
-                found.add(Reference(self._class_of(scope) or scope))
-        for name in self._classes:
-            if any(self._binds(f"{name}.{hint}") for hint in _CLASS_HINTS):
-                found.add(Reference(name))
+            elif isinstance(node, ast.Call) and self._compiles(node.func, scope, wrappers):
+                for argument in _arguments(node):
+                    found.update(self._references(argument, scope))
         return found
+
+    def hinted(self) -> set[Reference]:
+        """What is written so that someone else can script it."""
+        found = {
+            name
+            for name in self._classes
+            if any(self._binds(f"{name}.{hint}") for hint in _CLASS_HINTS)
+        }
+        for node, scope in self._nodes:
+            if isinstance(node, ast.Call | ast.Subscript):
+                callee = node.value if isinstance(node, ast.Subscript) else node
+                if self._is(_HINT, callee, scope):
+                    found.add(self._class_of(scope) or scope)
+            elif isinstance(node, _Function) and scope in self._classes:
+                found.update(scope for d in node.decorator_list if self._is(_UNCOMPILED, d, scope))
+        return set(map(Reference, found))
 
     def reach(self, start: Iterable[Reference]) -> Reach:
         """Everything that is compiled along with `start`."""
@@ -129,7 +143,7 @@ class ScriptGraph:
         local = {reference.name for reference in seen if not reference.imported}
         return Reach(
             defined=frozenset(name for name in local if self._is_compilable(name)),
-            imported=frozenset(reference.name for reference in seen if reference.imported),
+            imported=frozenset(reference for reference in seen if reference.imported),
         )
 
     def _record(self, node: ast.AST, scope: str) -> None:
@@ -192,8 +206,6 @@ class ScriptGraph:
                 yield name
             elif self._is(_COMPILED_METHOD, decorator, scope):
                 yield scope if scope in self._classes else name
-            elif self._is(_UNCOMPILED, decorator, scope) and scope in self._classes:
-                yield scope
         if name in self._classes and self._is_script_module(name):
             yield name
 
@@ -235,21 +247,30 @@ class ScriptGraph:
         )
 
     def _successors(self, name: str) -> Iterator[Reference]:
-        if not self._binds(name):
-            # A name given from outside: an attribute of something here, or a re-export.
-            yield from self._resolve(name.split("."), "") if name else ()
+        if name and not self._binds(name):
+            # A name given from outside: an inherited member, or else a re-export.
+            owner, _, member = name.rpartition(".")
+            if owner in self._classes:
+                for base in self._bases(owner):
+                    yield Reference(f"{base.name}.{member}", base.imported)
+            else:
+                yield from self._resolve(name.split("."), "")
         for value, scope in self._values.get(name, ()):
             yield from self._references(value, scope)
         if not self._is_compilable(name):
             return
+        yield from self._bases(name)
         for node in self._definitions[name]:
-            if isinstance(node, ast.ClassDef):
-                for base in node.bases:
-                    yield from self._references(base, _parent(name))
-            else:
+            if isinstance(node, _Function):
                 yield from self._references(node.args, _parent(name))
             for statement in node.body:
                 yield from self._references(statement, name)
+
+    def _bases(self, name: str) -> Iterator[Reference]:
+        for node in self._definitions.get(name, ()):
+            for expr in node.bases if isinstance(node, ast.ClassDef) else ():
+                for base in self._references(expr, _parent(name)):
+                    yield Reference(base.name, base.imported, inherited=base.imported)
 
     def _references(self, root: ast.AST, scope: str) -> Iterator[Reference]:
         stack = [root]
@@ -297,15 +318,16 @@ class ScriptGraph:
         return scope
 
 
-def _scoped_nodes(root: ast.AST, scope: str) -> Iterator[tuple[ast.AST, str]]:
-    """Yields each node after its ancestors, with the name of the definition that holds it."""
-    stack = [(root, scope)]
+def _scoped_nodes(tree: ast.Module) -> Iterator[tuple[ast.AST, str]]:
+    """Yields each inner node after its ancestors, with the name of the definition that holds it."""
+    stack: list[tuple[ast.AST, str]] = [(tree, "")]
     while stack:
         node, scope = stack.pop()
         yield node, scope
         if isinstance(node, _Definition):
             scope = _join(scope, node.name)
-        stack.extend((child, scope) for child in ast.iter_child_nodes(node))
+        # Leaves are most of a tree, and say nothing without their parents.
+        stack += [(c, scope) for c in ast.iter_child_nodes(node) if type(c) not in _LEAVES]
 
 
 def _arguments(call: ast.Call) -> list[ast.expr]:

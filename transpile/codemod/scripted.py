@@ -42,35 +42,42 @@ def scripted_across(tree: Tree) -> dict[Path, frozenset[str]]:
 
 
 class _Search:
+    """Spreads names from file to file, each marked as `certain` or as only hinted at."""
+
     def __init__(self, locator: ModuleLocator) -> None:
         self.scripted: dict[Path, set[str]] = defaultdict(set)
         self._locator = locator
         self._graph = lru_cache(_GRAPHS_HELD)(_graph)
-        self._pending: dict[Path, set[str]] = defaultdict(set)
-        self._seen: set[tuple[Path, str]] = set()
+        self._pending: dict[tuple[Path, bool], set[str]] = defaultdict(set)
+        self._seen: set[tuple[Path, str, bool]] = set()
 
     def start_at(self, file: Path, keep: tuple[str, ...]) -> None:
         graph = self._graph(file)
         kept = {name for name in graph.definitions if any(fnmatchcase(name, k) for k in keep)}
-        self._spread(file, graph.seeds() | set(map(Reference, kept)))
+        self._spread(file, graph.compiled() | set(map(Reference, kept)), certain=True)
+        self._spread(file, graph.hinted(), certain=False)
 
     def finish(self) -> None:
         while self._pending:
-            file, names = self._pending.popitem()
+            # Oldest first, so that names pile up and one parse serves many.
+            file, certain = next(iter(self._pending))
+            names = self._pending.pop((file, certain))
             # `import *` sends a name to many modules, and few of them are worth parsing.
             text = _text(file)
             if "import *" in text or any(name.partition(".")[0] in text for name in names):
-                self._spread(file, set(map(Reference, names)))
+                self._spread(file, set(map(Reference, names)), certain=certain)
 
-    def _spread(self, file: Path, start: set[Reference]) -> None:
+    def _spread(self, file: Path, start: set[Reference], *, certain: bool) -> None:
         reach = self._graph(file).reach(start)
         self.scripted[file] |= reach.defined
-        for imported in reach.imported:
-            for home, name in self._locator.locate(imported, file):
-                home = _real(home)
-                if name.count(".") < _LONGEST_NAME and (home, name) not in self._seen:
-                    self._seen.add((home, name))
-                    self._pending[home].add(name)
+        for reference in reach.imported:
+            # A framework's base class leads to most of the framework: too much for a mere hint.
+            member = ".forward" if reference.inherited and not certain else ""
+            for found, name in self._locator.locate(reference.name + member, file):
+                home = _real(found)
+                if name.count(".") < _LONGEST_NAME and (home, name, certain) not in self._seen:
+                    self._seen.add((home, name, certain))
+                    self._pending[home, certain].add(name)
 
 
 def _graph(file: Path) -> ScriptGraph:
