@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -72,17 +71,13 @@ class Job:
 
     def _rewrite(self, old: bytes) -> tuple[bytes, tuple[Finding, ...]]:
         source, encoding = files.decode(old)
-        with warnings.catch_warnings():
-            # The parser's remarks, such as on invalid escapes, are not findings.
-            warnings.simplefilter("ignore", SyntaxWarning)
-            warnings.simplefilter("ignore", DeprecationWarning)
-            result = rewrite(
-                source,
-                plain=self.plain,
-                line_length=self.line_length,
-                ignore=self.ignore,
-                keep=self.keep,
-            )
+        result = rewrite(
+            source,
+            plain=self.plain,
+            line_length=self.line_length,
+            ignore=self.ignore,
+            keep=self.keep,
+        )
         if result.code == source:
             return old, result.findings
         if source.encode(encoding) != old:
