@@ -1,0 +1,107 @@
+"""From source to rewritten source. The codemod and both hooks come through `rewrite`."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Collection
+
+from transpile.analysis.facts import functions_in
+from transpile.analysis.module import ModuleFacts
+from transpile.analysis.torchscript import may_script, scripted_names
+from transpile.engine import runtime_import
+from transpile.engine.function import rewrite_function
+from transpile.engine.registry import load_rules
+from transpile.engine.survey import Survey
+from transpile.engine.text import Text
+from transpile.findings import Finding, Result, RewriteError
+from transpile.rule import Rule
+
+__all__ = ["rewrite"]
+
+_BOM = "\ufeff"
+
+
+def rewrite(
+    source: str,
+    *,
+    plain: bool = False,
+    line_length: int | None = 88,
+    ignore: Collection[str] = (),
+    keep: Collection[str] = (),
+) -> Result:
+    """Repairs the graph breaks in the source of one module.
+
+    Args:
+        plain: Write bare torch operations, on assumptions that each finding names.
+        line_length: The width for new statements. None leaves them as the rules wrote them.
+        ignore: Names of rules to leave out.
+        keep: Patterns for the qualified names of functions and classes to leave alone.
+
+    Raises:
+        RewriteError: The source is not valid Python.
+    """
+    rules = _rules_except(ignore)
+    text = Text(source.removeprefix(_BOM))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # what the parser thinks of the source is not our news
+        try:
+            tree = _parse(text.source)
+            new, findings = _rewrite_module(tree, text, rules, plain, line_length, keep)
+        except RecursionError:
+            raise RewriteError("the code is nested too deeply") from None
+        if new is not text:
+            _parse(new.source)
+    code = _BOM * source.startswith(_BOM) + new.source
+    return Result(code, tuple(sorted(findings)), lambda: tree)
+
+
+def _rules_except(ignore: Collection[str]) -> list[Rule]:
+    rules = load_rules()
+    if unknown := set(ignore) - {rule.name for rule in rules}:
+        names = ", ".join(rule.name for rule in rules)
+        raise ValueError(f"unknown rule {min(unknown)!r}; the rules are {names}")
+    return sorted((rule for rule in rules if rule.name not in ignore), key=lambda r: -r.priority)
+
+
+def _parse(source: str) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except SyntaxError as error:
+        raise RewriteError(error.msg, error.lineno or 1, error.offset or 1) from None
+    except (ValueError, MemoryError) as error:  # null bytes, lone surrogates, a full parser stack
+        raise RewriteError(str(error) or "the code is nested too deeply") from None
+
+
+def _rewrite_module(
+    tree: ast.Module,
+    text: Text,
+    rules: list[Rule],
+    plain: bool,
+    line_length: int | None,
+    keep: Collection[str],
+) -> tuple[Text, list[Finding]]:
+    """Returns the new text, and changes `tree` to match it."""
+    if "torch" not in text.source:
+        return text, []
+    imported = runtime_import.imported_name(tree)
+    module = ModuleFacts(tree, imported or runtime_import.unused_name(text.source))
+    if "torch" not in module.imports.roots:
+        return text, []
+    scripted = scripted_names(tree) if may_script(text.source) else ()
+    survey = Survey(module, rules, plain, [*keep, *scripted])
+    outcomes = {
+        function: rewrite_function(function, name, owner, text, survey, line_length)
+        for name, function, owner in functions_in(tree.body)
+    }
+    edits, users = [], []
+    for function, outcome in outcomes.items():
+        if outcome.edit:
+            function.body = outcome.body
+            edits.append(outcome.edit)
+            if f"{module.runtime_name}." in outcome.edit.text:
+                users.append(function.lineno)
+    if users and not imported:
+        edits.append(runtime_import.add_import(tree, text, module.runtime_name, min(users)))
+    findings = [finding for outcome in outcomes.values() for finding in outcome.findings]
+    return text.edited(edits) if edits else text, findings

@@ -1,0 +1,123 @@
+"""Conditions on tensors: how to recognise one, and how to write it without `and`, `or`, `not`."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from transpile.analysis.kinds import Kind
+from transpile.analysis.syntax import is_plain_read, names_read, walk
+from transpile.rule import Code, Site
+
+_SYMBOLS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
+
+
+def operands_of(test: ast.expr) -> list[ast.expr]:
+    """The expressions whose truth `test` asks for."""
+    if isinstance(test, ast.BoolOp):
+        return [operand for value in test.values for operand in operands_of(value)]
+    return operands_of(test.operand) if is_negation(test) else [test]  # type: ignore[attr-defined]
+
+
+def is_negation(test: ast.expr) -> bool:
+    return isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not)
+
+
+def depends_on_tensor(site: Site[Any], test: ast.expr) -> bool:
+    return any(site._facts.kinds.of(operand) >= Kind.SCALAR for operand in operands_of(test))
+
+
+def tests_a_tensor(site: Site[Any]) -> bool:
+    return depends_on_tensor(site, site.node.test)
+
+
+def test_can_be_traced(site: Site[Any]) -> str | None:
+    operands = operands_of(site.node.test)
+    for operand in operands:
+        if site._facts.kinds.of(operand) is Kind.SCALAR:
+            return "the condition reads a Python value out of a tensor"
+        if _is_chain(site, operand):
+            assert isinstance(operand, ast.Compare)
+            is_simple = all(type(op) in _SYMBOLS for op in operand.ops)
+            if not is_simple or not all(map(is_plain_read, operand.comparators[:-1])):
+                return "splitting the chained comparison would evaluate its middle twice"
+    delayed = [node for node in operands[1:]] + [c for c in operands[:1] if _is_chain(site, c)]
+    return can_be_delayed(site, delayed, "the condition")
+
+
+def can_be_delayed(site: Site[Any], parts: list[ast.expr], what: str) -> str | None:
+    """The reason why `parts` cannot be moved into a lambda, or None."""
+    if not parts:
+        return None
+    facts = site._facts
+    if any(
+        isinstance(n, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await) for n in walk(parts)
+    ):
+        return f"{what} uses `:=`, `yield` or `await`"
+    if facts.scope.inspects_itself:
+        return "the function inspects its own variables"
+    bound = facts.bindings.before[facts.scope.statement_of(site.node)]
+    if unbound := (names_read(parts) & facts.scope.locals) - bound:
+        return f"`{min(unbound)}` may be unbound in {what}"
+    return None
+
+
+def traceable(site: Site[Any], test: ast.expr) -> Code:
+    """An expression with the truth of `test` that never asks a tensor for its own."""
+    if not depends_on_tensor(site, test):
+        return Code("{test}", test=test)
+    if isinstance(test, ast.BoolOp):
+        return _connected(site, test.values, isinstance(test.op, ast.And))
+    if isinstance(test, ast.UnaryOp) and is_negation(test):
+        return negated(site, test.operand)
+    if isinstance(test, ast.Compare) and _is_chain(site, test):
+        *earlier, code = links_of(test)
+        for link in reversed(earlier):
+            code = Code("{rt}.both({a}, lambda: {b})", rt=site.runtime, a=link, b=code)
+        return code
+    return Code("{test}", test=test)
+
+
+def negated(site: Site[Any], test: ast.expr) -> Code:
+    return Code("{rt}.negate({test})", rt=site.runtime, test=traceable(site, test))
+
+
+def links_of(chain: ast.Compare) -> list[Code]:
+    """`a < b` and `b < c`, for `a < b < c`."""
+    terms = [chain.left, *chain.comparators]
+    return [
+        Code("{a} {op} {b}", a=terms[index], op=_SYMBOLS[type(op)], b=terms[index + 1])
+        for index, op in enumerate(chain.ops)
+    ]
+
+
+def _is_chain(site: Site[Any], test: ast.expr) -> bool:
+    return isinstance(test, ast.Compare) and len(test.ops) > 1 and site.is_tensor(test)
+
+
+def _connected(site: Site[Any], values: list[ast.expr], is_and: bool) -> Code:
+    first, *rest = values
+    if not rest:
+        return traceable(site, first)
+    word = " and " if is_and else " or "
+    if depends_on_tensor(site, first):
+        return Code(
+            "{rt}.{function}({first}, lambda: {rest})",
+            rt=site.runtime,
+            function="both" if is_and else "either",
+            first=traceable(site, first),
+            rest=_connected(site, rest, is_and),
+        )
+    # Python asks only the left side for its truth, so a static left side can stay as it is.
+    right = _connected(site, rest, is_and)
+    if len(rest) == 1 and isinstance(rest[0], ast.BoolOp) and _stays_python(site, rest[0]):
+        right = Code("({right})", right=right)
+    return Code.join(word, [first, right])
+
+
+def _stays_python(site: Site[Any], test: ast.BoolOp) -> bool:
+    return depends_on_tensor(site, test) and not depends_on_tensor(site, test.values[0])
+
+
+def raises_in_one_arm(node: ast.If) -> bool:
+    return sum(isinstance(arm[-1], ast.Raise) for arm in (node.body, node.orelse) if arm) == 1

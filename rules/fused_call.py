@@ -1,0 +1,135 @@
+"""Arms that end in the same call or store, with a different tensor, select it and make one.
+
+Before:
+
+    if x.max() > self.limit:
+        self.register_buffer("freq", self.long_freq, persistent=False)
+    else:
+        self.register_buffer("freq", self.short_freq, persistent=False)
+
+After:
+
+    self.register_buffer(
+        "freq",
+        _rt.where(x.max() > self.limit, lambda: self.long_freq, lambda: self.short_freq),
+        persistent=False,
+    )
+
+The call itself runs once, so it may have any side effect. Statements ahead of it stay in their arm.
+"""
+
+from __future__ import annotations
+
+import ast
+
+from transpile.analysis import effects
+from transpile.analysis.branches import Arm, Branch
+from transpile.analysis.kinds import Kind
+from transpile.analysis.syntax import contains_return, is_plain_read, names_read, path_of
+from transpile.analysis.twins import Twins, twins_of
+from transpile.rule import Code, Fix, Rule, Site
+
+from . import _calls, _plain, _select, _tests
+
+_AUGMENTED = {ast.Add: "+=", ast.Sub: "-=", ast.Mult: "*=", ast.Div: "/="}
+
+
+def last_statements(site: Site[ast.If]) -> Twins:
+    twins = twins_of(site.node.body[-1], site.node.orelse[-1])
+    assert twins
+    return twins
+
+
+def pattern(site: Site[ast.If]) -> bool:
+    node = site.node
+    twins = twins_of(node.body[-1], node.orelse[-1]) if node.orelse else None
+    if not twins or not _tests.tests_a_tensor(site):
+        return False
+    if isinstance(twins.statement, ast.AugAssign) and type(twins.statement.op) not in _AUGMENTED:
+        return False
+    # Torch's own operators are cheap to run twice, and their arguments may differ in shape.
+    has_result = not isinstance(twins.statement, ast.Expr)
+    if twins.call and (
+        (has_result and site.is_tensor(twins.call))
+        or site._facts.scope.runtime_function(twins.call)
+    ):
+        return False
+    kinds = [site._facts.kinds.of(value) for value in twins.values]
+    return Kind.STATIC not in kinds and not any(map(contains_return, setup_of(node)))
+
+
+def setup_of(node: ast.If) -> list[ast.stmt]:
+    return node.body[:-1] + node.orelse[:-1]
+
+
+def branch_of(site: Site[ast.If]) -> Branch:
+    node, (then, otherwise) = site.node, last_statements(site).values
+    arms = Arm([node.body[:-1]], then), Arm([node.orelse[:-1]], otherwise)
+    return Branch(site._facts, node, node.test, *arms)
+
+
+def shared_part_can_move(site: Site[ast.If]) -> str | None:
+    """The shared part is evaluated before the condition or after the arms, no longer between."""
+    twins, branch, scope = last_statements(site), branch_of(site), site._facts.scope
+    if changed := names_read(twins.shared).intersection(branch.assigned):
+        return f"the shared statement reads `{min(changed)}`, which an arm assigns"
+    if effects.changes_state([site.node.test, *twins.values], scope):
+        return "the condition or the tensors have side effects"
+    if not all(map(is_plain_read, twins.read_first)):
+        return "an argument ahead of the tensor is computed"
+    is_settled = (isinstance(e, ast.Name | ast.Constant) for e in twins.read_first)
+    if not all(is_settled) and effects.runs_unseen_code([site.node.test, *twins.values], scope):
+        return "a call could change an argument ahead of the tensor"
+    return None
+
+
+def statement_with(twins: Twins, value: Code | str) -> Code:
+    statement = twins.statement
+    code = _calls.call_with(twins.call, {twins.values[0]: value}) if twins.call else value
+    if isinstance(statement, ast.Assign):
+        return Code("{target} = {code}", target=statement.targets[0], code=code)
+    if isinstance(statement, ast.AugAssign):
+        return Code.join(" ", [statement.target, _AUGMENTED[type(statement.op)], code])
+    return Code("return {code}" if isinstance(statement, ast.Return) else "{code}", code=code)
+
+
+def replacement(site: Site[ast.If]) -> Fix:
+    twins, branch = last_statements(site), branch_of(site)
+    statements, call = _select.select(site, branch)
+    if setup_of(site.node):
+        stored = effects.stored_attribute(twins.call) if twins.call else path_of(twins.shared[0])
+        stem = (stored or "").rpartition(".")[2].strip("_")
+        name = site.fresh_name(f"_{stem if stem.isidentifier() else 'value'}")
+        names = ", ".join([name, *branch.outputs])
+        statements += [
+            Code("{names} = {call}", names=names, call=call),
+            statement_with(twins, name),
+        ]
+    else:
+        statements.append(statement_with(twins, call))
+    code = Code.join("\n", statements)
+    return Fix(code, line_of=twins.statement, caveats=_select.caveats(branch))
+
+
+def plain_replacement(site: Site[ast.If]) -> Fix:
+    twins = last_statements(site)
+    code = statement_with(twins, _plain.where(site, site.node.test, *twins.values))
+    return Fix(code, caveats=_plain.SELECT_CAVEATS)
+
+
+RULE = Rule(
+    name="fused-call",
+    message="both arms make the same call, which can take a selected tensor",
+    node=ast.If,
+    priority=1,
+    pattern=pattern,
+    conditions=[shared_part_can_move, *_select.conditions(branch_of)],
+    replacement=replacement,
+    plain_conditions=[
+        _plain.test_is_plain,
+        *_plain.conditions(
+            lambda site: None if setup_of(site.node) else last_statements(site).values
+        ),
+    ],
+    plain_replacement=plain_replacement,
+)

@@ -1,0 +1,106 @@
+"""A `raise` under a test on a tensor moves into the graph, with its class and message.
+
+Before:
+
+    if (x < 0).any():
+        raise ValueError(f"negative input: {x.min().item()}")
+
+After:
+
+    _rt.guard((x < 0).any(), lambda: ValueError(f"negative input: {x.min().item()}"))
+
+The message is built only when the check fails. Assignments and log lines may lead up to the `raise`.
+"""
+
+from __future__ import annotations
+
+import ast
+
+from transpile.analysis import effects
+from transpile.analysis.branches import Arm, Branch
+from transpile.rule import Code, Fix, Rule, Site
+
+from . import _guards, _plain, _select, _tests
+
+
+def raises_when_true(node: ast.If) -> bool:
+    return isinstance(node.body[-1], ast.Raise)
+
+
+def parts_of(node: ast.If) -> tuple[list[ast.stmt], ast.Raise, list[ast.stmt]]:
+    """What leads up to the `raise`, the `raise`, and the other arm."""
+    failing, passing = (node.body, node.orelse)[:: 1 if raises_when_true(node) else -1]
+    assert isinstance(failing[-1], ast.Raise)
+    return failing[:-1], failing[-1], passing
+
+
+def branch_of(site: Site[ast.If]) -> Branch:
+    setup, statement, _ = parts_of(site.node)
+    failure = Arm([setup], statement.exc)
+    return Branch(site._facts, site.node, site.node.test, failure, Arm(), is_final=True)
+
+
+def only_builds_an_exception(site: Site[ast.If]) -> str | None:
+    setup, statement, _ = parts_of(site.node)
+    scope, branch = site._facts.scope, branch_of(site)
+    if statement.exc is None or statement.cause:
+        return "the `raise` passes on another exception"
+    if not setup:
+        return _guards.message_can_wait(site, [statement.exc])
+    for step in setup:
+        match step:
+            case ast.Assign([ast.Name()]):
+                pass
+            case ast.Expr(ast.Call(func=callee)) if scope.runtime_function(callee) == "defer":
+                pass
+            case _:
+                return "more than assignments and log lines lead up to the `raise`"
+    if effects.changes_state([*setup, statement.exc], scope) or branch.operands(branch.then):
+        return "building the exception has side effects"
+    return _select.arms_can_move(branch)
+
+
+def replacement(site: Site[ast.If]) -> Fix:
+    setup, statement, passing = parts_of(site.node)
+    assert statement.exc
+    as_failure = _tests.traceable if raises_when_true(site.node) else _tests.negated
+    statements: list[Code | list[ast.stmt]] = []
+    error: Code | str = Code("lambda: {error}", error=statement.exc)
+    if setup:
+        error = site.fresh_name("_error")
+        statements.append(_select.definition(error, "", branch_of(site).then))
+    failed = as_failure(site, site.node.test)
+    statements.append(
+        Code("{rt}.guard({failed}, {error})", rt=site.runtime, failed=failed, error=error)
+    )
+    code = Code.join("\n", [*statements, *filter(None, [passing])])
+    return Fix(code, line_of=statement, caveats=_guards.CAVEATS)
+
+
+def plain_test(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:
+    test = site.node.test
+    return _plain.split_static(site, test) if raises_when_true(site.node) else ([], test)
+
+
+def plain_replacement(site: Site[ast.If]) -> Fix:
+    _, statement, passing = parts_of(site.node)
+    static, test = plain_test(site)
+    message = next(iter(getattr(statement.exc, "args", ())), None)
+    check = _plain.assert_async(site, test, not raises_when_true(site.node), message)
+    code = Code.join("\n", [_plain.under(static, check), *filter(None, [passing])])
+    return Fix(code, caveats=_plain.GUARD_CAVEATS)
+
+
+RULE = Rule(
+    name="guard",
+    message="a check on a tensor can run inside the graph",
+    node=ast.If,
+    pattern=lambda site: _tests.raises_in_one_arm(site.node) and _tests.tests_a_tensor(site),
+    conditions=[_tests.test_can_be_traced, _guards.nothing_catches_it, only_builds_an_exception],
+    replacement=replacement,
+    plain_conditions=[
+        lambda site: "the plain form takes a bare `raise`" if parts_of(site.node)[0] else None,
+        lambda site: _plain.test_is_plain(site, plain_test(site)[1]),
+    ],
+    plain_replacement=plain_replacement,
+)

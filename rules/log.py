@@ -1,0 +1,79 @@
+"""`print`, logger calls and `warnings.warn` in model code run from inside the graph.
+
+They keep their text, level, logger, line and order.
+
+Before:
+
+    print("input", x)
+    logger.warning("peak %.1f", x.max().item())
+
+After:
+
+    _rt.defer(print)("input", x)
+    _rt.defer(logger.warning)("peak %.1f", _rt.late(lambda: x.max().item()))
+
+`late` marks an argument that formats or reads values. It is evaluated when the graph runs.
+"""
+
+from __future__ import annotations
+
+import ast
+
+from transpile.analysis import effects
+from transpile.analysis.messages import needs_values, writes_message
+from transpile.analysis.syntax import arguments_of, called_name
+from transpile.rule import Code, Fix, Rule, Site
+
+from . import _calls, _tests
+
+
+def call_of(site: Site[ast.Expr]) -> ast.Call:
+    assert isinstance(site.node.value, ast.Call)
+    return site.node.value
+
+
+def pattern(site: Site[ast.Expr]) -> bool:
+    call, facts = site.node.value, site._facts
+    return isinstance(call, ast.Call) and writes_message(call, facts.scope) and facts.is_model_code
+
+
+def late_arguments(site: Site[ast.Expr]) -> list[ast.expr]:
+    call = call_of(site)
+    named = [keyword.value for keyword in call.keywords if keyword.arg]
+    plain = [argument for argument in call.args if not isinstance(argument, ast.Starred)]
+    return [argument for argument in plain + named if needs_values(argument)]
+
+
+def needs_no_live_frame(site: Site[ast.Expr]) -> str | None:
+    call = call_of(site)
+    keywords = {keyword.arg for keyword in call.keywords}
+    if called_name(call) == "exception" or keywords & {"exc_info", "stack_info"}:
+        return "the message shows the current exception or stack"
+    return None
+
+
+def arguments_can_wait(site: Site[ast.Expr]) -> str | None:
+    late = late_arguments(site)
+    if late and effects.changes_state(arguments_of(call_of(site)), site._facts.scope):
+        return "building the message has side effects"
+    return _tests.can_be_delayed(site, late, "the message")
+
+
+def replacement(site: Site[ast.Expr]) -> Fix:
+    call = call_of(site)
+    changes = {call.func: Code("{rt}.defer({callee})", rt=site.runtime, callee=call.func)}
+    for argument in late_arguments(site):
+        changes[argument] = Code("{rt}.late(lambda: {value})", rt=site.runtime, value=argument)
+    is_constant = all(isinstance(argument, ast.Constant) for argument in call.args)
+    caveats = [] if is_constant else ["compiled, a tensor prints without its grad_fn"]
+    return Fix(_calls.call_with(call, changes), caveats=caveats)
+
+
+RULE = Rule(
+    name="log",
+    message="a message can be written from inside the graph",
+    node=ast.Expr,
+    pattern=pattern,
+    conditions=[needs_no_live_frame, arguments_can_wait],
+    replacement=replacement,
+)

@@ -1,0 +1,207 @@
+"""What flows into and out of the two arms of a branch, and what stops them from moving."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from transpile.analysis import effects
+from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.flow import Liveness, bound_by_test
+from transpile.analysis.kinds import Kind
+from transpile.analysis.syntax import (
+    names_bound,
+    names_read,
+    path_of,
+    same_code,
+    walk,
+    walk_frame,
+)
+
+
+@dataclass(frozen=True)
+class Arm:
+    """Runs of statements, and then an expression that gives the arm's value, if it has one."""
+
+    blocks: Sequence[Sequence[ast.stmt]] = ()
+    value: ast.expr | None = None
+
+    @cached_property
+    def statements(self) -> list[ast.stmt]:
+        return [statement for block in self.blocks for statement in block]
+
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        return list(walk_frame([*self.statements, *filter(None, [self.value])]))
+
+    @cached_property
+    def assigned(self) -> list[str]:
+        return names_bound(self.statements)
+
+    def needs(self, outputs: Sequence[str]) -> frozenset[str]:
+        """The names whose values from before the arm it may read or pass on."""
+        at_end = frozenset(outputs) | (names_read(self.value) if self.value else set())
+        return Liveness(self.statements, at_end).at_entry
+
+    @cached_property
+    def results(self) -> dict[str, ast.expr]:
+        """The last value of each variable that the arm sets. Its own value is called `return`."""
+        found = dict(effects.assigned_values(self.nodes))
+        returned = [node for node in self.nodes if isinstance(node, ast.Return)]
+        value = (returned[-1].value or ast.Constant(None)) if returned else self.value
+        if isinstance(value, ast.Tuple):
+            return found | {f"return {i}": item for i, item in enumerate(value.elts)}
+        return found | ({"return": value} if value else {})
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Two arms that are to become functions, of which `test` picks one."""
+
+    facts: FunctionFacts
+    node: ast.AST
+    test: ast.expr
+    then: Arm
+    otherwise: Arm
+    is_final: bool = False
+    """Whether the function ends with the arms, so that no variable is needed afterwards."""
+
+    @property
+    def arms(self) -> tuple[Arm, Arm]:
+        return self.then, self.otherwise
+
+    @cached_property
+    def statement(self) -> ast.stmt:
+        return self.facts.scope.statement_of(self.node)
+
+    @cached_property
+    def assigned(self) -> list[str]:
+        return list(dict.fromkeys(self.then.assigned + self.otherwise.assigned))
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        """The names that an arm assigns and later code reads."""
+        if self.is_final or not self.assigned:
+            return []
+        return [name for name in self.assigned if name in self.facts.liveness.after[self.statement]]
+
+    def operands(self, arm: Arm) -> list[str]:
+        """The names that `arm` both inherits and assigns. As a function, it must be passed them."""
+        needed = arm.needs(self.outputs)
+        return [name for name in arm.assigned if name in needed]
+
+    def possibly_unbound(self) -> str | None:
+        bound = self.facts.bindings.before[self.statement] | bound_by_test(self.test)
+        needed = self.then.needs(self.outputs) | self.otherwise.needs(self.outputs)
+        return min((needed & self.facts.scope.locals) - bound, default=None)
+
+    def jump(self) -> str | None:
+        """The keyword of something in an arm that would not work from inside a function."""
+        for arm in self.arms:
+            for node in walk(arm.statements, stop=ast.For | ast.AsyncFor | ast.While):
+                if isinstance(node, ast.Break | ast.Continue):
+                    return type(node).__name__.lower()
+            for node in arm.nodes:
+                if isinstance(node, ast.For | ast.While) and node.orelse:
+                    return "for ... else"
+                if type(node) in _IMMOVABLE:
+                    return _IMMOVABLE[type(node)]
+                if isinstance(node, ast.comprehension) and node.is_async:
+                    return "async for"
+        return None
+
+    def python_result(self) -> str | None:
+        """A result that is visibly no tensor, and is not the same in both arms."""
+        for arm, other in (self.arms, self.arms[::-1]):
+            for name, value in arm.results.items():
+                matters = name in self.outputs or name.startswith("return") or "." in name
+                if matters and self.facts.kinds.of(value) in (Kind.STATIC, Kind.SCALAR):
+                    counterpart = other.results.get(name)
+                    if counterpart is None or not same_code(value, counterpart):
+                        return "its value" if name.startswith("return") else f"`{name}`"
+        return None
+
+    def outer_write(self) -> str | None:
+        """A tensor from before the branch that an arm visibly overwrites."""
+        for arm in self.arms:
+            inherited = arm.needs([])
+            for node in arm.nodes:
+                for path in effects.written_in_place(node):
+                    is_certain = isinstance(node, ast.Call | ast.AugAssign)
+                    is_tensor = is_certain or self.facts.kinds.of_variable(path) is Kind.TENSOR
+                    if is_tensor and path.partition(".")[0] in inherited:
+                        return path
+        return None
+
+    def aliases(self, receivers: Sequence[str] = ()) -> set[str]:
+        """The results that may share memory with something else, and those other things.
+
+        `receivers` are the variables that take the arms' own values.
+        """
+        shared: set[str] = set()
+        for arm in self.arms:
+            inherited = arm.needs(self.outputs)
+            shared.update(name for name in self.outputs if name in inherited - {*arm.assigned})
+            for name, value in arm.results.items():
+                sources = effects.may_alias(value)
+                if sources and name.startswith("return"):
+                    shared |= sources | set(receivers)
+                elif sources and (name in self.outputs or "." in name):
+                    shared |= sources | {name}
+        return shared
+
+    @cached_property
+    def caches(self) -> list[str]:
+        """Attributes that an arm fills once, with a value that no call's data goes into."""
+        return [name for arm in self.arms for name in self._caches_in(arm)]
+
+    def _caches_in(self, arm: Arm) -> Iterator[str]:
+        for statement in arm.statements:
+            match statement:
+                case ast.If(
+                    ast.UnaryOp(
+                        ast.Not(), ast.Call(ast.Name("hasattr"), [owner, ast.Constant(str(name))])
+                    ),
+                    [ast.Assign() as fill],
+                    [],
+                ) if f"{path_of(owner)}.{name}" in dict(effects.assigned_values([fill])):
+                    if self._is_configuration(fill.value, path_of(owner) or "", set()):
+                        yield name
+
+    def _is_configuration(self, expr: ast.expr, owner: str, seen: set[str]) -> bool:
+        """Whether `expr` comes from nothing but globals, devices, dtypes and settled attributes."""
+        scope = self.facts.scope
+        stores = list(effects.assigned_values(scope.nodes))
+        changing = {path for path, value in stores if effects.may_alias(value) != {path}}
+        changing.update(*map(effects.written_in_place, scope.nodes))
+        for node in walk(expr, stop=ast.Attribute):
+            if isinstance(node, ast.Attribute) and node.attr in {"device", "dtype"}:
+                continue
+            if isinstance(node, ast.Attribute):
+                path = path_of(node) or ""
+                if not path or any(f"{path}.".startswith(f"{c}.") for c in changing if "." in c):
+                    return False
+                node = ast.Name(path.partition(".")[0])
+            if not isinstance(node, ast.Name) or node.id in {owner, "device", "dtype", *seen}:
+                continue
+            values = [value for path, value in stores if path == node.id]
+            if scope.binds(node.id) and (node.id in scope.parameters or not values):
+                return False
+            if not all(self._is_configuration(v, owner, seen | {node.id}) for v in values):
+                return False
+        return True
+
+
+_IMMOVABLE: dict[type[ast.AST], str] = {
+    ast.Yield: "yield",
+    ast.YieldFrom: "yield from",
+    ast.Await: "await",
+    ast.AsyncFor: "async for",
+    ast.AsyncWith: "async with",
+    ast.NamedExpr: ":=",
+    ast.Delete: "del",
+    ast.Global: "global",
+    ast.Nonlocal: "nonlocal",
+}

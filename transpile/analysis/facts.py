@@ -1,0 +1,52 @@
+"""The analyses of one function, each run when it is first asked for."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import cached_property
+
+from transpile.analysis.flow import Bindings, Liveness
+from transpile.analysis.kinds import Kinds
+from transpile.analysis.module import ModuleFacts
+from transpile.analysis.scope import Scope
+from transpile.analysis.syntax import Function, walk
+
+
+class FunctionFacts:
+    def __init__(
+        self,
+        function: Function,
+        module: ModuleFacts,
+        owner: ast.ClassDef | None = None,
+        outer: FunctionFacts | None = None,
+    ) -> None:
+        self.scope: Scope = Scope(function, module, owner, outer.scope if outer else None)
+        self.kinds: Kinds = Kinds(self.scope, outer.kinds if outer else None)
+        self.outer = outer
+
+    @cached_property
+    def liveness(self) -> Liveness:
+        return Liveness(self.scope.function.body)
+
+    @cached_property
+    def bindings(self) -> Bindings:
+        return Bindings(self.scope.function)
+
+    @property
+    def is_model_code(self) -> bool:
+        """Whether the function computes with tensors, rather than driving a program that does."""
+        if self.outer and self.scope.function.name in self.outer.scope.arm_names:
+            return self.outer.is_model_code
+        return self.kinds.handles_tensors and not self.scope.drives_program
+
+
+def functions_in(
+    block: list[ast.stmt], prefix: str = "", owner: ast.ClassDef | None = None
+) -> Iterator[tuple[str, Function, ast.ClassDef | None]]:
+    """The functions and methods defined in `block`, with their qualified names and classes."""
+    for node in walk(block, stop=Function | ast.ClassDef | ast.expr):
+        if isinstance(node, Function):
+            yield prefix + node.name, node, owner
+        elif isinstance(node, ast.ClassDef):
+            yield from functions_in(node.body, f"{prefix}{node.name}.", node)

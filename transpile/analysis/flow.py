@@ -1,0 +1,159 @@
+"""Which names are needed after a statement, and which are sure to be bound before it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from transpile.analysis.syntax import (
+    TRY_STATEMENTS,
+    Function,
+    may_swallow,
+    names_bound,
+    names_read,
+    parameters_of,
+    walk_frame,
+)
+
+Names = frozenset[str]
+NOTHING: Names = frozenset()
+
+
+def _surely_binds(statement: ast.stmt) -> Names:
+    """A walrus may be skipped by `and` or `or`, and a bare annotation binds nothing."""
+    if isinstance(statement, ast.Assign):
+        return frozenset(names_bound(statement.targets))
+    if isinstance(statement, ast.AnnAssign | ast.AugAssign):
+        return frozenset(names_bound(statement.target)) if statement.value else NOTHING
+    if isinstance(statement, Function | ast.ClassDef | ast.Import | ast.ImportFrom):
+        return frozenset(names_bound(statement))
+    return NOTHING
+
+
+def _with_targets(statement: ast.With | ast.AsyncWith) -> Names:
+    return frozenset(names_bound(filter(None, (item.optional_vars for item in statement.items))))
+
+
+@dataclass(frozen=True)
+class _Exits:
+    """What is live where each kind of jump lands."""
+
+    after_break: Names = NOTHING
+    after_continue: Names = NOTHING
+    after_raise: Names = NOTHING
+
+
+class Liveness:
+    """A name is live if its current value may still be read. Errs towards live."""
+
+    def __init__(self, block: Sequence[ast.stmt], needed: Names = NOTHING) -> None:
+        self.after: dict[ast.stmt, Names] = {}
+        self.at_entry = self._block(block, needed, _Exits())
+
+    def _block(self, block: Sequence[ast.stmt], live: Names, exits: _Exits) -> Names:
+        for statement in reversed(block):
+            self.after[statement] = live = live | exits.after_raise
+            live = self._statement(statement, live, exits)
+        return live | exits.after_raise
+
+    def _statement(self, node: ast.stmt, live: Names, exits: _Exits) -> Names:
+        if isinstance(node, ast.If):
+            arms = self._block(node.body, live, exits) | self._block(node.orelse, live, exits)
+            return arms | names_read(node.test)
+        if isinstance(node, ast.For | ast.AsyncFor | ast.While):
+            return self._loop(node, live, exits)
+        if isinstance(node, ast.With | ast.AsyncWith):
+            if may_swallow(node):
+                exits = replace(exits, after_raise=exits.after_raise | live)
+            body = self._block(node.body, live, exits)
+            return (body - _with_targets(node)) | names_read(node.items)
+        if isinstance(node, (*TRY_STATEMENTS, ast.Match)):
+            every = live | exits.after_break | exits.after_continue | names_read(node)
+            for block in _blocks_of(node):
+                self._block(block, every, replace(exits, after_raise=every | exits.after_raise))
+            return every
+        if isinstance(node, ast.Break):
+            return exits.after_break
+        if isinstance(node, ast.Continue):
+            return exits.after_continue
+        if isinstance(node, ast.Return | ast.Raise):
+            return frozenset(names_read(node))
+        return (live - _surely_binds(node)) | names_read(node)
+
+    def _loop(self, node: ast.For | ast.AsyncFor | ast.While, live: Names, exits: _Exits) -> Names:
+        header = node.test if isinstance(node, ast.While) else node.iter
+        target = [] if isinstance(node, ast.While) else [node.target]
+        head = self._block(node.orelse, live, exits) | names_read([header, *target])
+        for _ in range(2):  # the second turn sees what the first one reads
+            inner = replace(exits, after_break=live, after_continue=head)
+            head |= self._block(node.body, head, inner).difference(names_bound(target))
+        return head
+
+
+class Bindings:
+    """The names that are bound on every path to a statement. Errs towards unbound."""
+
+    def __init__(self, function: Function) -> None:
+        self.before: dict[ast.stmt, Names] = {}
+        self._block(function.body, frozenset(arg.arg for arg in parameters_of(function)))
+
+    def _block(self, block: Sequence[ast.stmt], bound: Names) -> Names | None:
+        """The names bound at the end of `block`, or None if that is never reached."""
+        reached = True
+        for statement in block:
+            self.before[statement] = bound
+            after = self._statement(statement, bound)
+            reached &= after is not None
+            bound = bound if after is None else after
+        return bound if reached else None
+
+    def _statement(self, node: ast.stmt, bound: Names) -> Names | None:
+        if isinstance(node, ast.Return | ast.Raise | ast.Break | ast.Continue):
+            return None
+        if isinstance(node, ast.If):
+            bound |= bound_by_test(node.test)
+            return _common([self._block(node.body, bound), self._block(node.orelse, bound)])
+        if isinstance(node, ast.With | ast.AsyncWith):
+            end = self._block(node.body, bound | _with_targets(node))
+            return (bound | _with_targets(node)) - _deleted(node) if may_swallow(node) else end
+        if not isinstance(node, (*TRY_STATEMENTS, ast.For, ast.AsyncFor, ast.While, ast.Match)):
+            return (bound | _surely_binds(node)) - _deleted(node)
+        bound -= _deleted(node)
+        if isinstance(node, ast.Try):
+            ends = [self._block([*node.body, *node.orelse], bound)]
+            ends += [self._block(handler.body, bound) for handler in node.handlers]
+            final, end = self._block(node.finalbody, bound), _common(ends)
+            return None if end is None or final is None else (end - _deleted(node)) | final
+        for block in _blocks_of(node):
+            in_loop = isinstance(node, ast.For | ast.AsyncFor) and block is node.body
+            self._block(block, bound.union(names_bound(node.target)) if in_loop else bound)  # type: ignore[union-attr]
+        return bound
+
+
+def _blocks_of(node: ast.AST) -> list[list[ast.stmt]]:
+    clauses = [*getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+    own = [getattr(node, name, []) for name in ("body", "orelse", "finalbody")]
+    return own + [clause.body for clause in clauses]
+
+
+def _common(ends: list[Names | None]) -> Names | None:
+    reached = [end for end in ends if end is not None]
+    return frozenset.intersection(*reached) if reached else None
+
+
+def _deleted(statement: ast.stmt) -> Names:
+    found = set()
+    for node in walk_frame(statement):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Del):
+            found.add(node.id)
+        elif isinstance(node, ast.ExceptHandler) and node.name:
+            found.add(node.name)
+    return frozenset(found)
+
+
+def bound_by_test(test: ast.expr) -> Names:
+    """The name in `if (name := ...) > 0`, which is bound whatever the outcome."""
+    while isinstance(test, ast.Compare | ast.BoolOp):
+        test = test.left if isinstance(test, ast.Compare) else test.values[0]
+    return frozenset([test.target.id]) if isinstance(test, ast.NamedExpr) else NOTHING

@@ -1,0 +1,40 @@
+"""Calls that write a message, and the arguments that read or format values for it."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from transpile.analysis import vocabulary as known
+from transpile.analysis.scope import Scope
+from transpile.analysis.syntax import called_name, path_of, walk
+
+_LOGGER_METHOD = re.compile(
+    r"(debug|info|warn|warning|error|critical|fatal|exception|log)(_once|_advice)?"
+)
+_LOGGER_NAME = re.compile(r"(\w*_)?(log|logger|logging)", re.I)
+_FORMATTERS = {"ascii", "bool", "float", "format", "int", "join", "repr", "round", "str"}
+
+
+def writes_message(call: ast.Call, scope: Scope) -> bool:
+    """Whether `call` looks like `print`, `warnings.warn` or a logger's method."""
+    if scope.resolve(call.func) in {"print", "warnings.warn"}:
+        return True
+    if not isinstance(call.func, ast.Attribute) or not _LOGGER_METHOD.fullmatch(call.func.attr):
+        return False
+    receiver = path_of(call.func.value) or ""
+    is_named_so = _LOGGER_NAME.fullmatch(receiver.rpartition(".")[2])
+    return bool(is_named_so) or scope.module.is_logger(receiver)
+
+
+def needs_values(expr: ast.expr) -> bool:
+    """Whether `expr` builds text or Python numbers, which takes the values of its inputs."""
+    for node in walk(expr):
+        match node:
+            case ast.FormattedValue():
+                return True
+            case ast.BinOp(ast.Constant(str()), ast.Mod()):
+                return True
+            case ast.Call() if called_name(node) in _FORMATTERS | known.SCALAR_READS:
+                return True
+    return False

@@ -1,0 +1,98 @@
+"""What a module as a whole says about the functions in it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from transpile.analysis.imports import Imports
+from transpile.analysis.syntax import Function, called_name, path_of, walk, walk_frame
+from transpile.analysis.vocabulary import is_tensor_function
+
+_LOGGER_FACTORIES = {"getLogger", "get_logger", "getChild", "LoggerAdapter"}
+
+
+@dataclass
+class ClassFacts:
+    """What a class does with its attributes, named as `self.name`."""
+
+    is_nn_module: bool = False
+    tensors: set[str] = field(default_factory=set)
+    nodes: list[ast.ClassDef] = field(default_factory=list)
+    """The class, and those of its bases that this module defines."""
+
+    def defines(self, method: str) -> bool:
+        members = (member for node in self.nodes for member in node.body)
+        return any(isinstance(member, Function) and member.name == method for member in members)
+
+
+class ModuleFacts:
+    def __init__(self, tree: ast.Module, runtime_name: str) -> None:
+        self.imports = Imports(tree)
+        self.runtime_name = runtime_name
+        """The name under which rewritten code reaches `transpile.runtime`."""
+        self.globals: dict[str, ast.expr | None] = {}
+        """Names that the module defines itself, with the value assigned if there is one."""
+        self.torch_names = list(_names_for_torch(tree))
+        """The global names of the `torch` package itself."""
+        self._classes: dict[str, ast.ClassDef] = {}
+        self._class_facts: dict[ast.ClassDef, ClassFacts] = {}
+        for node in walk_frame(tree):
+            if isinstance(node, Function | ast.ClassDef):
+                self.globals[node.name] = None
+            if isinstance(node, ast.ClassDef):
+                self._classes[node.name] = node
+            elif isinstance(node, ast.Assign):
+                names = (target.id for target in node.targets if isinstance(target, ast.Name))
+                self.globals.update(dict.fromkeys(names, node.value))
+
+    def is_logger(self, name: str) -> bool:
+        value = self.globals.get(name)
+        return isinstance(value, ast.Call) and called_name(value) in _LOGGER_FACTORIES
+
+    def class_facts(self, node: ast.ClassDef) -> ClassFacts:
+        if node not in self._class_facts:
+            facts = self._class_facts[node] = ClassFacts(nodes=[node])
+            self._inherit(node, facts)
+            self._read_attributes(node, facts)
+            facts.is_nn_module |= facts.defines("forward")
+        return self._class_facts[node]
+
+    def _inherit(self, node: ast.ClassDef, facts: ClassFacts) -> None:
+        for base in node.bases:
+            facts.is_nn_module |= (self.imports.resolve(base) or "").startswith("torch.nn.")
+            if local := self._classes.get(path_of(base) or ""):
+                inherited = self.class_facts(local)
+                facts.is_nn_module |= inherited.is_nn_module
+                facts.tensors |= inherited.tensors
+                facts.nodes += [other for other in inherited.nodes if other not in facts.nodes]
+
+    def _read_attributes(self, node: ast.ClassDef, facts: ClassFacts) -> None:
+        for inner in walk(node, stop=ast.expr):
+            if isinstance(inner, ast.Call) and called_name(inner) == "register_buffer":
+                facts.is_nn_module = True
+                if inner.args and isinstance(inner.args[0], ast.Constant):
+                    facts.tensors.add(f"self.{inner.args[0].value!s}")
+            elif isinstance(inner, ast.Assign) and isinstance(inner.value, ast.Call):
+                maker = self.imports.resolve(inner.value.func) or ""
+                paths = [path_of(target) or "" for target in inner.targets]
+                attributes = [path for path in paths if path.startswith("self.")]
+                facts.is_nn_module |= bool(attributes) and maker.startswith("torch.nn.")
+                if is_tensor_function(maker):
+                    facts.tensors.update(attributes)
+        for member in node.body:
+            if isinstance(member, ast.AnnAssign) and "Tensor" in ast.unparse(member.annotation):
+                facts.tensors.add(f"self.{path_of(member.target)}")
+
+
+def _names_for_torch(node: ast.AST) -> Iterator[str]:
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            if alias.name == "torch" or (alias.name.startswith("torch.") and not alias.asname):
+                yield alias.asname or "torch"
+    elif isinstance(node, ast.Module | ast.Try) or (
+        isinstance(node, ast.If) and "TYPE_CHECKING" not in ast.unparse(node.test)
+    ):
+        for statement in node.body:
+            yield from _names_for_torch(statement)

@@ -1,0 +1,150 @@
+"""One function: its names, and where each of its nodes stands."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import cached_property
+
+from transpile.analysis.imports import dotted_parts
+from transpile.analysis.module import ClassFacts, ModuleFacts
+from transpile.analysis.syntax import (
+    TRY_STATEMENTS,
+    Function,
+    arguments_of,
+    free_names,
+    may_swallow,
+    names_bound,
+    names_read,
+    parameters_of,
+    walk,
+)
+
+
+class Scope:
+    """A `def`, with the lambdas and comprehensions in it."""
+
+    def __init__(
+        self,
+        function: Function,
+        module: ModuleFacts,
+        owner: ast.ClassDef | None = None,
+        outer: Scope | None = None,
+    ) -> None:
+        self.function, self.module, self.owner, self.outer = function, module, owner, outer
+        self.nodes = list(walk(function.body, stop=Function | ast.ClassDef))
+        self.parents = {
+            child: node for node in (function, *self.nodes) for child in ast.iter_child_nodes(node)
+        }
+        self.parameters = [arg.arg for arg in parameters_of(function)]
+        self.shared = {
+            name
+            for node in self.nodes
+            if isinstance(node, ast.Global | ast.Nonlocal)
+            for name in node.names
+        }
+        self.locals = {*self.parameters, *names_bound(function.body)} - self.shared
+
+    @cached_property
+    def class_facts(self) -> ClassFacts:
+        """The facts of the class that `self` most likely belongs to."""
+        if self.owner:
+            return self.module.class_facts(self.owner)
+        return self.outer.class_facts if self.outer else ClassFacts()
+
+    def binds(self, name: str) -> bool:
+        """Whether `name` is a variable of this function or one around it, and no import."""
+        if name in self.locals:
+            imports = (node for node in self.nodes if isinstance(node, ast.alias))
+            return name not in names_bound(imports)
+        return self.outer is not None and self.outer.binds(name)
+
+    def resolve(self, expr: ast.expr) -> str:
+        """The full name of an import or a builtin, as in `torch.relu` and `print`; else empty."""
+        parts = dotted_parts(expr)
+        if not parts or self.binds(parts[0]):
+            return ""
+        if parts[0] == self.module.runtime_name:
+            return ".".join(["transpile.runtime", *parts[1:]])
+        if imported := self.module.imports.resolve(expr):
+            return imported
+        return parts[0] if len(parts) == 1 and parts[0] not in self.module.globals else ""
+
+    def runtime_function(self, node: ast.AST | None) -> str:
+        """The name of the `transpile.runtime` function that `node` calls; else empty."""
+        full_name = self.resolve(node.func) if isinstance(node, ast.Call) else ""
+        namespace, _, name = full_name.rpartition(".")
+        return name if namespace == "transpile.runtime" else ""
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while (node := self.parents[node]) is not self.function:
+            yield node
+
+    def statement_of(self, node: ast.AST) -> ast.stmt:
+        return next(n for n in (node, *self.ancestors(node)) if isinstance(n, ast.stmt))
+
+    def block_of(self, statement: ast.stmt) -> list[ast.stmt]:
+        fields = (value for _, value in ast.iter_fields(self.parents[statement]))
+        return next(value for value in fields if isinstance(value, list) and statement in value)
+
+    def statements_after(self, statement: ast.stmt) -> list[ast.stmt]:
+        block = self.block_of(statement)
+        return block[block.index(statement) + 1 :]
+
+    def may_catch(self, node: ast.AST) -> bool:
+        """Whether a `try`, or a context manager that is not torch's, sees what `node` raises."""
+        return any(
+            isinstance(ancestor, TRY_STATEMENTS)
+            or (isinstance(ancestor, ast.With | ast.AsyncWith) and may_swallow(ancestor))
+            for ancestor in self.ancestors(node)
+        )
+
+    @cached_property
+    def captured(self) -> set[str]:
+        """The names seen by closures that may run at any later time."""
+        found: set[str] = set()
+        for node in self.nodes:
+            if isinstance(node, Function) and node.name not in self.arm_names:
+                found |= free_names(node)
+            elif isinstance(node, ast.Lambda) and not self.runtime_function(self.parents[node]):
+                found |= free_names(node)
+            elif isinstance(node, ast.ClassDef):
+                found |= names_read(node)
+            elif isinstance(node, ast.GeneratorExp) and not self._is_consumed_at_once(node):
+                found |= names_read(node)
+            elif isinstance(node, Function):
+                found |= Scope(node, self.module, outer=self).captured & free_names(node)
+        return found
+
+    @cached_property
+    def arm_names(self) -> set[str]:
+        """The names that are handed to the runtime, which calls them at once or never."""
+        calls = (n for n in self.nodes if isinstance(n, ast.Call) and self.runtime_function(n))
+        return {
+            arg.id for call in calls for arg in arguments_of(call)[1:3] if isinstance(arg, ast.Name)
+        }
+
+    def _is_consumed_at_once(self, generator: ast.GeneratorExp) -> bool:
+        parent = self.parents[generator]
+        consumers = {"all", "any", "dict", "list", "max", "min", "set", "sorted", "sum", "tuple"}
+        return isinstance(parent, ast.Call) and self.resolve(parent.func) in consumers
+
+    @cached_property
+    def inspects_itself(self) -> bool:
+        """Whether the function looks at its own variables, and so would notice new ones."""
+        return any(
+            isinstance(node, ast.Call)
+            and (
+                self.resolve(node.func) in {"locals", "eval", "exec", "inspect.currentframe"}
+                or (self.resolve(node.func) in {"vars", "dir"} and not node.args)
+                or self.resolve(node.func) == "sys._getframe"
+            )
+            for node in self.nodes
+        )
+
+    @cached_property
+    def drives_program(self) -> bool:
+        """Whether the function calls compiled code, rather than being compiled."""
+        drivers = {"torch.compile", "torch.load", "torch.manual_seed", "torch.save"}
+        calls = (node for node in self.nodes if isinstance(node, ast.Call))
+        return self.function.name == "main" or any(self.resolve(c.func) in drivers for c in calls)

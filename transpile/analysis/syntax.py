@@ -1,0 +1,132 @@
+"""Questions about a piece of syntax that need no context."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+
+from transpile.analysis.imports import dotted_parts
+from transpile.analysis.vocabulary import MODE_SWITCHES
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+TRY_STATEMENTS = (ast.Try, getattr(ast, "TryStar", ast.Try))
+
+
+def walk(nodes: ast.AST | Iterable[ast.AST], stop: object = ()) -> Iterator[ast.AST]:
+    """Yields nodes, parents first. Nodes of the `stop` types are yielded but not entered."""
+    stack = [nodes] if isinstance(nodes, ast.AST) else list(nodes)[::-1]
+    while stack:
+        node = stack.pop()
+        yield node
+        if not isinstance(node, stop):  # type: ignore[arg-type]
+            stack.extend(reversed(list(ast.iter_child_nodes(node))))
+
+
+def walk_frame(nodes: ast.AST | Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Like `walk`, without entering nested functions and classes."""
+    return walk(nodes, stop=Function | ast.Lambda | ast.ClassDef)
+
+
+def path_of(expr: ast.expr) -> str | None:
+    """The text of a name or a chain of attributes, such as `self.config.size`."""
+    parts = dotted_parts(expr)
+    return ".".join(parts) if parts else None
+
+
+def called_name(call: ast.Call) -> str:
+    """The last name of the callee: `sum` for `x.sum()`, `torch.sum(x)` and `sum(x)`."""
+    callee = call.func
+    return callee.attr if isinstance(callee, ast.Attribute) else getattr(callee, "id", "")
+
+
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
+def parameters_of(function: Function | ast.Lambda) -> list[ast.arg]:
+    args = function.args
+    every = [*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg]
+    return [arg for arg in every if arg]
+
+
+def same_code(first: ast.AST, second: ast.AST) -> bool:
+    return ast.dump(first) == ast.dump(second)
+
+
+def is_plain_read(expr: ast.expr) -> bool:
+    """Whether `expr` only looks values up, so that evaluating it again or later is harmless."""
+    simple = ast.Name | ast.Attribute | ast.Subscript | ast.Constant | ast.Tuple | ast.Slice
+    operators = ast.UnaryOp | ast.unaryop | ast.expr_context
+    return all(isinstance(node, simple | operators) for node in walk(expr))
+
+
+def may_swallow(statement: ast.With | ast.AsyncWith) -> bool:
+    """Whether a manager could stop an exception, or act on it. Torch's switches do neither."""
+    managers = [item.context_expr for item in statement.items]
+    return not all(isinstance(m, ast.Call) and called_name(m) in MODE_SWITCHES for m in managers)
+
+
+def contains_return(statement: ast.stmt) -> bool:
+    return any(isinstance(node, ast.Return) for node in walk_frame(statement))
+
+
+def always_leaves(block: Sequence[ast.stmt]) -> bool:
+    """Whether every path through `block` returns or raises."""
+    last = block[-1] if block else None
+    if isinstance(last, ast.If):
+        return always_leaves(last.body) and always_leaves(last.orelse)
+    if isinstance(last, ast.With):
+        return always_leaves(last.body)
+    return isinstance(last, ast.Return | ast.Raise)
+
+
+def names_bound(nodes: ast.AST | Iterable[ast.AST]) -> list[str]:
+    """The names that `nodes` bind or delete in the frame that runs them, in source order."""
+    found: dict[str, None] = {}
+    for node in walk(nodes, stop=Function | ast.Lambda | ast.ClassDef | Comprehension):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            found[node.id] = None
+        elif isinstance(node, ast.alias):
+            found[node.asname or node.name.partition(".")[0]] = None
+        elif isinstance(node, Comprehension):
+            walruses = (inner for inner in walk_frame(node) if isinstance(inner, ast.NamedExpr))
+            found.update((walrus.target.id, None) for walrus in walruses)
+        elif isinstance(node, ast.MatchMapping) and node.rest:
+            found[node.rest] = None
+        elif isinstance(
+            node, Function | ast.ClassDef | ast.ExceptHandler | ast.MatchAs | ast.MatchStar
+        ) and (name := node.name):
+            found[name] = None
+    return list(found)
+
+
+def names_read(nodes: ast.AST | Iterable[ast.AST]) -> set[str]:
+    """The names that `nodes` need from their frame, through nested scopes too."""
+    found: set[str] = set()
+    for node in walk(nodes, stop=Function | ast.Lambda | Comprehension):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+            found.add(node.id)
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            found.add(node.target.id)
+        elif isinstance(node, Function | ast.Lambda):
+            found |= free_names(node) | names_read(_evaluated_on_definition(node))
+        elif isinstance(node, Comprehension):
+            loops = node.generators
+            inside = names_read(ast.iter_child_nodes(node))
+            found |= inside.difference(names_bound(loop.target for loop in loops))
+            found |= names_read(loops[0].iter)
+    return found
+
+
+def free_names(function: Function | ast.Lambda) -> set[str]:
+    """The names that the body of `function` shares with the scopes around it."""
+    body = function.body if isinstance(function.body, list) else [function.body]
+    shared = {name for node in walk(body) if isinstance(node, ast.Nonlocal) for name in node.names}
+    own = {arg.arg for arg in parameters_of(function)}.union(names_bound(body))
+    return (names_read(body) - own) | shared
+
+
+def _evaluated_on_definition(function: Function | ast.Lambda) -> list[ast.AST]:
+    returns = getattr(function, "returns", None)
+    return [function.args, *getattr(function, "decorator_list", ()), *filter(None, [returns])]

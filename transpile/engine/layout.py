@@ -1,0 +1,53 @@
+"""Lets black lay out the statements that rules wrote, and no others."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable
+
+from transpile.engine.text import Edit, Text, last_line
+
+_BLACK_INDENT = "    "
+
+
+def layout_edits(
+    statements: Iterable[ast.stmt], text: Text, indent_unit: str, line_length: int
+) -> Iterable[Edit]:
+    for statement in statements:
+        if hasattr(statement, "body") or isinstance(statement, ast.Match):
+            continue
+        if not (text.starts_line(statement) and text.ends_line(statement)):
+            continue
+        indent, source = text.indent(statement.lineno), text.segment(statement)
+        width = len(indent.expandtabs(4))
+        if statement.lineno == last_line(statement) and width + len(source) <= line_length:
+            continue
+        lines = _black(source, width, line_length)
+        new = text.newline.join(
+            _reindented(line, width // 4, indent, indent_unit) for line in lines
+        )
+        # Indenting a line that lies inside a string would change the string.
+        if ast.dump(ast.parse(new.lstrip()).body[0]) == ast.dump(statement):
+            yield Edit(text.start(statement), text.end(statement), new.lstrip())
+
+
+def _black(source: str, width: int, line_length: int) -> list[str]:
+    import black  # slow to import, and the import hook never needs it
+
+    depth = width // 4
+    headers = "".join(f"{_BLACK_INDENT * level}if 1:\n" for level in range(depth))
+    body = _BLACK_INDENT * depth + re.sub(r"\r\n?", "\n", source)
+    mode = black.Mode(line_length=line_length - width % 4, string_normalization=False)
+    try:
+        body = black.format_str(f"{headers}{body}\n", mode=mode).removeprefix(headers)
+    except black.InvalidInput:
+        return body.split("\n")
+    return body.removesuffix("\n").split("\n")
+
+
+def _reindented(line: str, depth: int, indent: str, unit: str) -> str:
+    levels, spare = divmod(len(line) - len(line.lstrip(" ")), 4)
+    if levels < depth or not line:
+        return line
+    return indent + unit * (levels - depth) + " " * spare + line.lstrip(" ")

@@ -1,0 +1,89 @@
+"""A twin of the tree that is being rewritten, which keeps the positions of the original source.
+
+Each fix is applied twice: to the text, and to the twin. The twin is what the import hook compiles,
+and it checks the text, since the two must stay equal in all but their positions.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from transpile.rule import Code
+
+
+class Diverged(Exception):
+    """The text does not mean what the fixes said."""
+
+
+def pair(tree: ast.AST, twin: ast.AST) -> dict[ast.AST, Any]:
+    """Maps each node of `tree` to its counterpart in `twin`."""
+    pairs = {}
+    stack: list[tuple[object, object]] = [(tree, twin)]
+    while stack:
+        ours, theirs = stack.pop()
+        if type(ours) is not type(theirs):
+            raise Diverged
+        if isinstance(ours, ast.AST):
+            pairs[ours] = theirs
+            stack += [(value, getattr(theirs, name, None)) for name, value in ast.iter_fields(ours)]
+        elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+            stack += zip(ours, theirs, strict=True)
+        elif ours != theirs:
+            raise Diverged
+    return pairs
+
+
+def instantiate(code: Code, twins: dict[ast.AST, Any], position: ast.AST) -> list[ast.stmt]:
+    """The statements of `code`. New nodes are placed at `position`; holes keep their own."""
+    template = ast.parse(code._text)
+    for node in ast.walk(template):
+        ast.copy_location(node, position)
+        if isinstance(node, ast.stmt):
+            mark_as_written(node)
+    _Filler(code, twins).visit(template)
+    return template.body
+
+
+def replace(parent: ast.AST, old: Sequence[ast.AST], new: Sequence[ast.AST]) -> None:
+    """Replaces adjacent children of `parent`."""
+    for name, value in ast.iter_fields(parent):
+        if value is old[0]:
+            setattr(parent, name, new[0])
+        elif isinstance(value, list) and old[0] in value:
+            index = value.index(old[0])
+            value[index : index + len(old)] = new
+
+
+def mark_as_written(statement: ast.stmt) -> None:
+    vars(statement)["written_by_rule"] = True
+
+
+def was_written(statement: ast.stmt) -> bool:
+    """Whether a rule wrote or changed this statement of the twin, rather than only moving it."""
+    return "written_by_rule" in vars(statement)
+
+
+class _Filler(ast.NodeTransformer):
+    def __init__(self, code: Code, twins: dict[ast.AST, Any]) -> None:
+        self._holes, self._twins = code._holes, twins
+        self._used: set[ast.AST] = set()
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | list[ast.AST]:
+        hole = self._holes.get(node.value.id) if isinstance(node.value, ast.Name) else None
+        if isinstance(hole, Sequence):
+            return [self._twin(statement) for statement in hole]
+        return self.generic_visit(node)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        hole = self._holes.get(node.id)
+        return self._twin(hole) if isinstance(hole, ast.expr) else node
+
+    def _twin(self, node: ast.AST) -> ast.AST:
+        twin: ast.AST = self._twins[node]
+        if node in self._used:
+            return copy.deepcopy(twin)
+        self._used.add(node)
+        return twin

@@ -1,0 +1,43 @@
+"""Finds the built-in rules, and those that other packages add."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import importlib.metadata
+import pkgutil
+from types import ModuleType
+
+from transpile.rule import Rule
+
+ENTRY_POINT_GROUP = "transpile.rules"
+
+
+class RuleError(Exception):
+    """A rule cannot be loaded."""
+
+
+@functools.cache
+def load_rules() -> tuple[Rule, ...]:
+    """All rules, by name."""
+    package = importlib.import_module("transpile.rules")
+    names = (module.name for module in pkgutil.iter_modules(package.__path__))
+    modules = [f"{package.__name__}.{name}" for name in names if not name.startswith("_")]
+    modules += [entry.module for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)]
+    rules: dict[str, Rule] = {}
+    for name in dict.fromkeys(modules):
+        try:
+            rule = _rule_of(importlib.import_module(name))
+        except Exception as error:
+            raise RuleError(f"cannot load a rule from {name}: {error}") from error
+        if rules.setdefault(rule.name, rule) is not rule:
+            raise RuleError(f"cannot load a rule from {name}: the name {rule.name!r} is taken")
+    return tuple(rules[name] for name in sorted(rules))
+
+
+def _rule_of(module: ModuleType) -> Rule:
+    rule = getattr(module, "RULE", None)
+    if not isinstance(rule, Rule):
+        raise TypeError("its RULE is missing, or is not a transpile.rule.Rule")
+    return dataclasses.replace(rule, doc=rule.doc or (module.__doc__ or rule.message).strip())

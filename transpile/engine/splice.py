@@ -1,0 +1,168 @@
+"""Turns a fix into an edit of the text. libcst fills the holes and indents what moves."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Sequence
+
+import libcst as cst
+
+from transpile.engine.text import Edit, Located, Text, first_line, last_line
+from transpile.rule import Code
+
+_ATOMS = (
+    *(ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.JoinedStr),
+    *(ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.GeneratorExp),
+)
+# Any expression can stand bare under these parents, except the ones in _LOOSEST.
+_LOOSE_PARENTS = (cst.Arg, cst.Lambda, cst.Assign, cst.AugAssign, cst.Return, cst.Element, cst.If)
+_LOOSEST = (ast.Tuple, ast.NamedExpr, ast.Yield, ast.YieldFrom)
+
+
+def edit_for(code: Code, replaced: Sequence[Located], text: Text, indent_unit: str) -> Edit:
+    """Puts `code` in place of one expression, or of a run of statements."""
+    first, last = replaced[0], replaced[-1]
+    indent = text.indent(first.lineno)
+    template = cst.parse_module(code._text + "\n").visit(_Filler(code, text))
+    statements = list(template.body)
+    if isinstance(first, ast.expr) or not hasattr(first, "body") and len(replaced) == 1:
+        # The site may share its line, so only its own characters change.
+        start, end = text.start(first), text.end(last)
+        new = _render(statements, indent, indent_unit, text.newline).lstrip()
+        if isinstance(first, ast.expr) and not isinstance(ast.parse(code._text).body[0].value, _ATOMS):  # type: ignore[attr-defined]
+            new = f"({new})"
+        lost = _lost_comments(text, range(first.lineno, last_line(last)), template)
+        if lost and isinstance(first, ast.stmt) and text.starts_line(first):
+            new = "".join(comment + text.newline + indent for comment in lost) + new
+        elif lost:
+            new = f"({''.join(f'  {comment}{text.newline}{indent}' for comment in lost)}{new})"
+        return Edit(start, end, new)
+
+    is_elif = text.segment(first).startswith("elif")
+    top = first.lineno if is_elif else text.first_line_with_comments(first.lineno)
+    above = [text.comments[line] for line in range(top, first.lineno)]
+    lost = _lost_comments(text, range(first.lineno, last_line(last) + 1), template)
+    head = [indent + "else:"] if is_elif else []
+    if isinstance(statements[0], cst.FunctionDef) and (is_elif or _wants_gap(text, top)):
+        head.append("")
+    indent += indent_unit if is_elif else ""
+    head += [indent + comment for comment in above + lost]
+    new = text.newline.join([*head, _render(statements, indent, indent_unit, text.newline)])
+    return Edit(text.line_start(top), text.line_end(last_line(last)), new)
+
+
+def _wants_gap(text: Text, line: int) -> bool:
+    """Black puts a blank line before a nested function, unless that opens its parent."""
+    previous = text.line(line - 1).strip()
+    opens_function = previous.startswith(("def ", "async def ", ")")) and previous.endswith(":")
+    return bool(previous) and not opens_function
+
+
+def _render(body: Sequence[cst.BaseStatement], indent: str, unit: str, newline: str) -> str:
+    block = cst.If(cst.Integer("1"), cst.IndentedBlock(body, indent=indent))
+    module = cst.Module([block], default_indent=unit, default_newline=newline)
+    return module.code.removeprefix("if 1:" + newline).rstrip("\r\n")
+
+
+def _lost_comments(text: Text, lines: range, new: cst.Module) -> list[str]:
+    comments = [text.comments[line] for line in lines if line in text.comments]
+    if not comments:
+        return []
+    kept = _Comments()
+    new.visit(kept)
+    lost = []
+    for comment in comments:
+        kept.seen[comment] -= 1
+        if kept.seen[comment] < 0:
+            lost.append(comment)
+    return lost
+
+
+class _Comments(cst.CSTVisitor):
+    def __init__(self) -> None:
+        self.seen: Counter[str] = Counter()
+
+    def visit_Comment(self, node: cst.Comment) -> None:
+        self.seen[node.value] += 1
+
+
+class _Filler(cst.CSTTransformer):
+    """Replaces each placeholder of a template with the source that it stands for."""
+
+    def __init__(self, code: Code, text: Text) -> None:
+        self._holes, self._text = code._holes, text
+        self._parents: list[cst.CSTNode] = []
+
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        self._parents.append(node)
+        return True
+
+    def on_leave(self, original_node: cst.CSTNode, updated_node: cst.CSTNode):  # type: ignore[no-untyped-def]
+        self._parents.pop()
+        match updated_node:
+            case cst.Name(value=name) if isinstance(hole := self._holes.get(name), ast.expr):
+                return self._expression(hole)
+            case cst.SimpleStatementLine(body=[cst.Expr(value=cst.Name(value=name))]) if isinstance(
+                hole := self._holes.get(name), Sequence
+            ):
+                first, *rest = self._statements(hole)
+                leading = [*updated_node.leading_lines, *first.leading_lines]
+                return cst.FlattenSentinel([first.with_changes(leading_lines=leading), *rest])
+            case cst.EmptyLine(comment=None):
+                return updated_node.with_changes(indent=False)
+            case cst.IndentedBlock():
+                return updated_node.with_changes(indent=None)
+        return updated_node
+
+    def _expression(self, node: ast.expr) -> cst.BaseExpression:
+        source = self._text.segment(node)
+        in_call = any(isinstance(parent, cst.Call) for parent in self._parents)
+        if isinstance(node, _LOOSEST):
+            needs_parentheses = not _is_parenthesized(node, source)
+        elif isinstance(node, _ATOMS) or isinstance(self._parents[-1], _LOOSE_PARENTS):
+            needs_parentheses = node.lineno != node.end_lineno and not in_call
+        else:
+            needs_parentheses = not isinstance(node, ast.Constant | ast.Compare) or not isinstance(
+                self._parents[-1],
+                cst.Comparison if isinstance(node, ast.Constant) else cst.BooleanOperation,
+            )
+        config = cst.PartialParserConfig(default_newline=self._text.newline)
+        parsed = cst.parse_expression(f"({source})", config)
+        if needs_parentheses:
+            return parsed
+        return parsed.with_changes(lpar=parsed.lpar[1:], rpar=parsed.rpar[:-1])
+
+    def _statements(
+        self, block: Sequence[ast.stmt]
+    ) -> Sequence[cst.SimpleStatementLine | cst.BaseCompoundStatement]:
+        text, first, last = self._text, block[0], block[-1]
+        end = text.line_end(last_line(last)) if text.ends_line(last) else text.end(last)
+        if text.segment(first).startswith("elif") and isinstance(first, ast.If):
+            source = text.indent(first.lineno) + text.source[text.start(first) + 2 : end]
+        elif text.starts_line(first):
+            top = text.first_line_with_comments(first_line(first))
+            source = text.source[text.line_start(top) : end]
+        else:
+            source = " " + text.source[text.start(first) : end]
+        wrapper = cst.parse_module(f"if 1:{text.newline}{source}{text.newline}")
+        explicit = wrapper.visit(_ExplicitIndents(wrapper.default_indent))
+        return cst.ensure_type(cst.ensure_type(explicit.body[0], cst.If).body, cst.IndentedBlock).body  # type: ignore[return-value]
+
+
+class _ExplicitIndents(cst.CSTTransformer):
+    """Keeps each block's own indentation when it moves to a module with another default."""
+
+    def __init__(self, default: str) -> None:
+        self._default = default
+
+    def leave_IndentedBlock(
+        self, original_node: cst.IndentedBlock, updated_node: cst.IndentedBlock
+    ) -> cst.IndentedBlock:
+        return updated_node.with_changes(indent=updated_node.indent or self._default)
+
+
+def _is_parenthesized(node: ast.expr, source: str) -> bool:
+    if not isinstance(node, ast.Tuple) or not source.startswith("("):
+        return False
+    return bool(cst.parse_expression(f"({source})").lpar[1:])

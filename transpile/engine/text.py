@@ -1,0 +1,101 @@
+"""Source text, addressed as `ast` addresses it."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import re
+import tokenize
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+# str.splitlines also splits on form feeds, which Python does not.
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+Located = ast.stmt | ast.expr
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+class Text:
+    """Lines count from 1. Offsets count characters."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self._lines = _LINE.findall(source)
+        self._starts = [0, *itertools.accumulate(map(len, self._lines))]
+        newline = re.search(r"\r\n|\r|\n", source)
+        self.newline = newline.group() if newline else "\n"
+
+    def line(self, number: int) -> str:
+        """A line without its newline."""
+        return str(self._lines[number - 1].rstrip("\r\n"))
+
+    def line_start(self, number: int) -> int:
+        return self._starts[number - 1]
+
+    def line_end(self, number: int) -> int:
+        return self.line_start(number) + len(self.line(number))
+
+    def indent(self, number: int) -> str:
+        line = self.line(number)
+        return line[: len(line) - len(line.lstrip(" \t\f"))].rpartition("\f")[2]
+
+    def column(self, number: int, utf8_offset: int) -> int:
+        line = self.line(number)
+        return utf8_offset if line.isascii() else len(line.encode()[:utf8_offset].decode())
+
+    def start(self, node: Located) -> int:
+        return self.line_start(node.lineno) + self.column(node.lineno, node.col_offset)
+
+    def end(self, node: Located) -> int:
+        return self.line_start(last_line(node)) + self.column(
+            last_line(node), node.end_col_offset or 0
+        )
+
+    def segment(self, node: Located) -> str:
+        return self.source[self.start(node) : self.end(node)]
+
+    def starts_line(self, node: Located) -> bool:
+        return not self.source[self.line_start(node.lineno) : self.start(node)].strip()
+
+    def ends_line(self, node: Located) -> bool:
+        rest = self.source[self.end(node) : self.line_end(last_line(node))].strip(" \t\f;")
+        return not rest or rest.startswith("#")
+
+    @cached_property
+    def comments(self) -> dict[int, str]:
+        """The comment on each line that has one."""
+        if "#" not in self.source:
+            return {}
+        lines = (line.rstrip("\r\n") + "\n" for line in self._lines)
+        tokens = tokenize.generate_tokens(lines.__next__)
+        return {token.start[0]: token.string for token in tokens if token.type == tokenize.COMMENT}
+
+    def first_line_with_comments(self, number: int) -> int:
+        """The first of the comment lines that stand directly above a line, or that line."""
+        while number - 1 in self.comments and (
+            self.line(number - 1).lstrip() == self.comments[number - 1]
+        ):
+            number -= 1
+        return number
+
+    def edited(self, edits: Iterable[Edit]) -> Text:
+        pieces, position = [], 0
+        for edit in sorted(edits):
+            pieces += [self.source[position : edit.start], edit.text]
+            position = edit.end
+        return Text("".join([*pieces, self.source[position:]]))
+
+
+def first_line(node: Located) -> int:
+    """Where `node` starts, counting its decorators."""
+    return min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
+
+
+def last_line(node: Located) -> int:
+    return node.end_lineno or node.lineno
