@@ -1,4 +1,5 @@
 import io
+import os
 import re
 import subprocess
 import sys
@@ -250,3 +251,25 @@ def test_fix_imports_neither_torch_nor_the_code_it_reads(tmp_path):
     assert (done.returncode, rewritten(tmp_path)) == (0, {"model.py"})
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert "libcst" in imported and not imported & {"torch", "model"}
+
+
+@pytest.mark.parametrize(("command", "complaint"), [("check", ""), ("fix", ".*stopped early.*\n")])
+def test_a_closed_pipe_is_an_error_without_a_traceback(command, complaint):
+    write(HERE, {"model.py": STEP})
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        arguments = [sys.executable, "-m", "transpile", command]
+        done = subprocess.run(arguments, stdout=pipe, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 2
+    assert re.fullmatch(complaint, done.stderr)
+
+
+def test_an_interrupt_is_reported(cli, monkeypatch):
+    def rewrite(source, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(job, "rewrite", rewrite)
+    write(HERE, {"model.py": STEP})
+    status, _, err = cli("fix")
+    assert status == 130 and "interrupted" in err

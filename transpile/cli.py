@@ -25,10 +25,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _fail("interrupted; each file is either wholly fixed or untouched")
         return _INTERRUPTED
-    except BrokenPipeError:
+    except OSError as error:  # Source files have their own handling, so this is mostly the output.
         # Python flushes standard output at exit, which would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _ERROR
+        if isinstance(error, BrokenPipeError) and getattr(options, "mode", None) != "fix":
+            return _ERROR  # As after `| head`: the reader has all that it wants.
+        return _fail(f"stopped early: {error}")
 
 
 def _codemod(options: argparse.Namespace) -> int:
