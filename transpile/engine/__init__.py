@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-import warnings
+import re
 from collections.abc import Collection
 
 from transpile.analysis.facts import functions_in
@@ -13,7 +13,7 @@ from transpile.engine import runtime_import
 from transpile.engine.function import rewrite_function
 from transpile.engine.registry import load_rules
 from transpile.engine.survey import Survey
-from transpile.engine.text import Text
+from transpile.engine.text import Text, parse
 from transpile.findings import Finding, Result, RewriteError
 from transpile.rule import Rule
 
@@ -43,15 +43,13 @@ def rewrite(
     """
     rules = _rules_except(ignore)
     text = Text(source.removeprefix(_BOM))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # what the parser thinks of the source is not our news
-        try:
-            tree = _parse(text.source)
-            new, findings = _rewrite_module(tree, text, rules, plain, line_length, keep)
-        except RecursionError:
-            raise RewriteError("the code is nested too deeply") from None
-        if new is not text:
-            _parse(new.source)
+    try:
+        tree = _parse(text.source)
+        new, findings = _rewrite_module(tree, text, rules, plain, line_length, keep)
+    except RecursionError:
+        raise RewriteError("the code is nested too deeply") from None
+    if new is not text:
+        _parse(new.source)
     code = _BOM * source.startswith(_BOM) + new.source
     return Result(code, tuple(sorted(findings)), lambda: tree)
 
@@ -65,11 +63,14 @@ def _rules_except(ignore: Collection[str]) -> list[Rule]:
 
 
 def _parse(source: str) -> ast.Module:
+    if "\0" in source:
+        before = re.split(r"\r\n|\r|\n", source.partition("\0")[0])
+        raise RewriteError("the source holds a null byte", len(before), len(before[-1]) + 1)
     try:
-        return ast.parse(source)
+        return parse(source)
     except SyntaxError as error:
         raise RewriteError(error.msg, error.lineno or 1, error.offset or 1) from None
-    except (ValueError, MemoryError) as error:  # null bytes, lone surrogates, a full parser stack
+    except (ValueError, MemoryError) as error:  # lone surrogates, a full parser stack
         raise RewriteError(str(error) or "the code is nested too deeply") from None
 
 

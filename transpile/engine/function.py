@@ -19,7 +19,7 @@ from transpile.engine import origins
 from transpile.engine.layout import layout_edits
 from transpile.engine.splice import edit_for
 from transpile.engine.survey import Match, Survey
-from transpile.engine.text import Edit, Located, Text, last_line
+from transpile.engine.text import FILENAME, Edit, Located, Text, last_line, parse
 from transpile.findings import Finding
 from transpile.rule import Code, Fix
 
@@ -89,7 +89,7 @@ class _Rewrite:
 
     def _load(self, text: Text) -> None:
         self._text = text
-        tree = ast.parse(text.source)
+        tree = parse(text.source)
         self._function = next(node for node in walk(tree) if isinstance(node, Function))
         self._twins = origins.pair(self._function, self._twin)
 
@@ -110,7 +110,7 @@ class _Rewrite:
             written = [node for node in statements if origins.was_written(self._twins[node])]
             edits = layout_edits(written, self._text, self._indent_unit, line_length)
             self._load(self._text.edited(edits))
-        compile(self._text.source, "<rewritten>", "exec", dont_inherit=True)
+        compile(self._text.source, FILENAME, "exec", dont_inherit=True)
         edit = Edit(*self._span, self._text.source.removeprefix(self._header))
         return Outcome(findings, edit, self._twin.body)
 

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterable
 
-from transpile.engine.text import Edit, Text, last_line
+from transpile.engine.text import Edit, Text, last_line, parse
 
 _BLACK_INDENT = "    "
 
@@ -28,7 +28,7 @@ def layout_edits(
             _reindented(line, width // 4, indent, indent_unit) for line in lines
         )
         # Indenting a line that lies inside a string would change the string.
-        if ast.dump(ast.parse(new.lstrip()).body[0]) == ast.dump(statement):
+        if ast.dump(parse(new.lstrip()).body[0]) == ast.dump(statement):
             yield Edit(text.start(statement), text.end(statement), new.lstrip())
 
 

@@ -6,6 +6,7 @@ import ast
 import itertools
 import re
 import tokenize
+import warnings
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +14,18 @@ from typing import NamedTuple
 # str.splitlines also splits on form feeds, which Python does not.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 Located = ast.stmt | ast.expr
+
+
+FILENAME = "<transpile>"
+
+
+def parse(source: str) -> ast.Module:
+    """`ast.parse`, without repeating what the parser has to say about the user's code."""
+    # `catch_warnings` is not safe in threads, and the import hook runs in any of them.
+    quiet = ("ignore", None, Warning, re.compile(FILENAME), 0)
+    if warnings.filters[:1] != [quiet]:
+        warnings.filterwarnings("ignore", module=FILENAME)
+    return ast.parse(source, FILENAME)
 
 
 class Edit(NamedTuple):

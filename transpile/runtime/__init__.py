@@ -1,0 +1,159 @@
+"""What rewritten code calls.
+
+Outside `torch.compile` each function is the Python construct that it replaced. While Dynamo traces,
+it puts the construct into the graph if that is exact, and otherwise breaks the graph as the
+original did.
+
+Rewritten source stays in people's repositories for years, so these names and signatures are fixed.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar, cast
+
+from transpile.runtime import _origin
+from transpile.runtime._private import frames
+from transpile.runtime._private.frames import is_tracing
+
+__all__ = ["both", "defer", "either", "guard", "holds", "late", "negate", "where"]
+
+_T = TypeVar("_T")
+_P = ParamSpec("_P")
+
+# `_traced` is imported inside the functions: it loads Dynamo, which eager programs never need.
+
+
+@frames.never_compiled_alone
+def where(
+    condition: object,
+    then: Callable[..., _T],
+    otherwise: Callable[..., _T],
+    /,
+    *operands: object,
+    caches: Sequence[str] = (),
+) -> _T:
+    """`then(*operands) if condition else otherwise(*operands)`.
+
+    `caches` names attributes that an arm fills once, which a graph may fill before that arm is
+    first taken.
+    """
+    if is_tracing():
+        from transpile.runtime import _traced
+
+        if selected := _traced.where(condition, then, otherwise, operands, caches):
+            return selected[0]  # type: ignore[no-any-return]
+    elif frames.is_compiler_watching():
+        frames.compile_like_caller(sys._getframe(1), then, otherwise)
+    return then(*operands) if condition else otherwise(*operands)
+
+
+@frames.never_compiled_alone
+def both(first: object, second: Callable[[], object], /) -> object:
+    """Has the truth of `first and second()`."""
+    if is_tracing():
+        from transpile.runtime import _traced
+
+        if joined := _traced.connect(first, second, True):
+            return joined[0]
+    elif frames.is_compiler_watching():
+        frames.compile_like_caller(sys._getframe(1), second)
+    return second() if first else False
+
+
+@frames.never_compiled_alone
+def either(first: object, second: Callable[[], object], /) -> object:
+    """Has the truth of `first or second()`."""
+    if is_tracing():
+        from transpile.runtime import _traced
+
+        if joined := _traced.connect(first, second, False):
+            return joined[0]
+    elif frames.is_compiler_watching():
+        frames.compile_like_caller(sys._getframe(1), second)
+    return True if first else second()
+
+
+@frames.never_compiled_alone
+def negate(condition: object, /) -> object:
+    """Has the truth of `not condition`."""
+    if is_tracing():
+        from transpile.runtime import _traced
+
+        if _traced.is_predicate(condition):
+            return condition == 0
+    return False if condition else True  # noqa: SIM211 - Dynamo gives up on a frame with `not`
+
+
+@frames.never_compiled_alone
+def guard(failed: object, error: Callable[[], BaseException | type[BaseException]], /) -> None:
+    """`if failed: raise error()`."""
+    if is_tracing():
+        from transpile.runtime import _traced
+
+        if _traced.guard(failed, error, False):
+            return
+    if failed:
+        raise _message(error)
+
+
+@frames.never_compiled_alone
+def holds(condition: object, message: Callable[[], object] | None = None, /) -> bool:
+    """Runs `assert condition, message()` and returns True."""
+    if is_tracing():
+        from transpile.runtime import _traced
+
+        if _traced.guard(condition, message, True):
+            return True
+    if condition:
+        return True
+    raise AssertionError() if message is None else AssertionError(_message(message))
+
+
+@frames.never_compiled_alone
+def defer(function: Callable[_P, object], /) -> Callable[_P, object]:
+    """Stands for `print`, `warnings.warn` or a logger's method, in a call whose result is unused."""
+    if is_tracing() or _origin.is_near_arm(sys._getframe(1)):
+        return functools.partial(_write, function)
+    return function
+
+
+@frames.never_compiled_alone
+def late(argument: Callable[[], _T], /) -> _T:
+    """`argument()`, as an argument of a deferred call. A graph evaluates it when it runs."""
+    if is_tracing():
+        return cast(_T, _Late(argument))
+    return _message(argument)
+
+
+class _Late:
+    def __init__(self, thunk: Callable[[], object]) -> None:
+        self.thunk = thunk
+
+
+@frames.never_compiled_alone
+def _write(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
+    if is_tracing():
+        from transpile.runtime import _traced
+
+        if _traced.write(function, args, kwargs, _Late):
+            return
+    # The arguments may have been traced even if this call is not.
+    positional, named = list(args), dict(kwargs)
+    for values, keys in ((positional, range(len(args))), (named, kwargs)):
+        for key in keys:
+            if isinstance(values[key], _Late):  # type: ignore[call-overload]
+                values[key] = _message(values[key].thunk)  # type: ignore[call-overload, index]
+    if is_tracing():
+        function(*positional, **named)
+    else:
+        _origin.call_from(_origin.stack_from(sys._getframe()), function, positional, named)
+
+
+@frames.never_compiled_alone
+def _message(thunk: Callable[[], _T]) -> _T:
+    if not is_tracing() and frames.is_compiler_watching():
+        frames.never_compiled_alone(thunk)  # formatting a tensor would only break the graph again
+    return thunk()

@@ -1,0 +1,149 @@
+"""Keeps the arm that is not taken out of every gradient.
+
+`where` sends that arm a zero gradient, and zero times an infinite derivative is NaN. So each tensor
+enters the arm through a gate, which lets gradients back only if the arm is taken.
+
+Behind the gate the same zero goes on, into whatever produced the tensor. That is harmless where the
+other arm uses the tensor too, since a real gradient then takes the same path. Otherwise the
+producers are computed again inside the arm, and the gates move up to their inputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import torch
+from torch.fx import Node
+
+from transpile.runtime import _audit
+from transpile.runtime._private import nodes
+from transpile.runtime._refusal import Refusal
+
+MOST_RECOMPUTED = 32
+"""Beyond this many nodes, computing them twice is likely to cost more than the break."""
+
+# These take only a shape, a dtype or a device from their other arguments.
+_FIRST_ARGUMENT_ONLY = {"expand_as", "reshape_as", "to", "type_as", "view_as"}
+
+
+def gate_arms(
+    arms: tuple[list[Node], list[Node]], taken: tuple[Node, Node], selects: list[Node]
+) -> bool:
+    """Gates both arms of `selects`. Returns whether any producer was computed again."""
+    results = [[select.args[position] for select in selects] for position in (1, 2)]
+    reached = [[_ancestors([result]) for result in side] for side in results]  # type: ignore[list-item]
+    exclusive = [_exclusive(arms[side], reached[side], reached[1 - side]) for side in (0, 1)]
+    for side in (0, 1):
+        _Gates(arms[side], taken[side], exclusive[side]).install(selects, position=side + 1)
+    return any(nodes.is_call(node) for side in exclusive for node in side)
+
+
+def _needs_gradient(node: Node) -> bool:
+    return any(tensor.requires_grad for tensor in nodes.tensors_in(nodes.example(node)))
+
+
+def _gradient_sources(node: Node) -> list[Node]:
+    sources = node.all_input_nodes
+    return sources[:1] if nodes.name_of(node) in _FIRST_ARGUMENT_ONLY else sources
+
+
+def _ancestors(starts: Iterable[Node]) -> set[Node]:
+    """The nodes that a gradient reaches from `starts`, those included."""
+    found: set[Node] = set()
+    stack = list(starts)
+    while stack:
+        node = stack.pop()
+        if node not in found and _needs_gradient(node):
+            found.add(node)
+            stack += _gradient_sources(node)
+    return found
+
+
+def _exclusive(arm: list[Node], ours: list[set[Node]], theirs: list[set[Node]]) -> set[Node]:
+    """The nodes before the branch that, for some result, only this arm sends a gradient to."""
+    # A write in place makes a path that the graph's edges do not show.
+    writes = any(map(nodes.version, nodes.tensors_in(list(map(nodes.example, arm)))))
+    hidden = _ancestors(_audit.inputs_of(arm)) if writes else set()
+    differences = ((mine | hidden) - other for mine, other in zip(ours, theirs, strict=True))
+    return set().union(*differences).difference(arm)
+
+
+class _Gates:
+    def __init__(self, arm: list[Node], taken: Node, exclusive: set[Node]) -> None:
+        self._arm, self._taken, self._exclusive = arm, taken, exclusive
+        self._graph = taken.graph
+        self._gated: dict[Node, Node] = {}
+        self._check_recomputation()
+
+    def install(self, selects: list[Node], position: int) -> None:
+        inside = set(self._arm)
+        with self._graph.inserting_before((self._arm or selects)[0]):
+            for node in self._arm:
+                for source in node.all_input_nodes:
+                    if source not in inside:
+                        node.replace_input_with(source, self._enter(source))
+            for select in selects:
+                result = select.args[position]
+                if isinstance(result, Node) and result in self._exclusive and nodes.is_call(result):
+                    select.update_arg(position, self._enter(result))
+
+    def _enter(self, source: Node) -> Node:
+        """What the arm uses in place of `source`."""
+        if not _needs_gradient(source):
+            return source
+        if source not in self._gated:
+            if source in self._exclusive and nodes.is_call(source):
+                self._gated[source] = self._recompute(source)
+            else:
+                self._gated[source] = self._gate(source)
+        return self._gated[source]
+
+    def _recompute(self, node: Node) -> Node:
+        for source in node.all_input_nodes:
+            if _needs_gradient(source) and not torch.is_tensor(nodes.example(source)):
+                self._exclusive.add(source)  # a tuple cannot be gated, so go on to its inputs
+                _check_repeatable(source)
+        return self._graph.node_copy(node, self._enter)
+
+    def _gate(self, source: Node) -> Node:
+        tensor, taken = nodes.example(source), self._taken
+        if tensor.layout != torch.strided:
+            raise Refusal("an arm sends gradients to a sparse tensor")
+        if nodes.example(taken).device != tensor.device:
+            taken = nodes.add(self._graph, torch.Tensor.to, taken, tensor.device)
+        detached = nodes.add(self._graph, torch.detach, source)
+        return nodes.add(self._graph, torch.where, taken, source, detached)
+
+    def _check_recomputation(self) -> None:
+        producers = [node for node in self._exclusive if nodes.is_call(node)]
+        if any(not nodes.example(node).is_leaf for node in self._exclusive.difference(producers)):
+            raise Refusal(
+                "only one arm uses a tensor that was computed before this graph, "
+                "and a zero gradient could turn into NaN there"
+            )
+        if len(producers) > MOST_RECOMPUTED:
+            raise Refusal("only one arm sends gradients to a long computation before the branch")
+        for producer in producers:
+            _check_repeatable(producer)
+        if producers:
+            node, end = min(producers), self._taken
+            while node is not end and node.op != "root":
+                if node.target in nodes.AUTOCAST_SWITCHES:
+                    raise Refusal("only one arm sends gradients to code under another autocast")
+                node = node.next
+
+
+def _check_repeatable(node: Node) -> None:
+    calls = _audit.calls_of(node)
+    touched = nodes.tensors_in([nodes.example(n) for n in (node, *node.all_input_nodes)])
+    if (
+        calls is None
+        or any(call.written or call.namespace not in {"aten", "prim"} for call in calls)
+        or any(map(_audit.is_random, calls))
+        or any(map(nodes.version, touched))
+        or not any(map(_needs_gradient, node.all_input_nodes))
+    ):
+        raise Refusal(
+            f"only one arm sends gradients to `{nodes.name_of(node)}` before the branch, "
+            "which cannot be computed again inside that arm"
+        )

@@ -1,0 +1,60 @@
+"""Prints, log lines and warnings, as nodes of the graph."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+
+from transpile.runtime import _effects
+from transpile.runtime._private import values
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import Value
+from transpile.runtime._refusal import Refusal
+from transpile.runtime._snapshot import CannotCarry, Inputs, Recipe, Snapshot
+
+
+def write(trace: Trace) -> Value | None:
+    """Returns None for a function that is no writer of messages, to be traced as usual."""
+    function = trace.argument("function")
+    writer = _as_writer(function)
+    if writer is None or trace.is_exporting or values.is_handled_by_dynamo(writer):
+        return None
+    _effects.check_surroundings(trace)
+    if writer is warnings.warn and trace.is_inside_try:
+        raise Refusal("a warning may be raised as an error, and a `try` around it would not see it")
+    snapshot = Snapshot(trace, may_run_any_code=False)
+    with _effects.harmlessly(trace):
+        callee = snapshot.of(function)
+        args = [_argument(trace, snapshot, item) for item in trace.items(trace.argument("args"))]
+        kwargs = {
+            values.as_immutable(name): _argument(trace, snapshot, item)
+            for name, item in trace.entries(trace.argument("kwargs"))
+        }
+    snapshot.description.append(list(kwargs))
+
+    def call(inputs: Inputs) -> object:
+        positional = [recipe(inputs) for recipe in args]
+        return callee(inputs), positional, {name: kwargs[name](inputs) for name in kwargs}
+
+    return _effects.emit(trace, None, snapshot, call)
+
+
+def _as_writer(function: Value) -> object:
+    if method := values.bound_method(function):
+        receiver = values.as_object(method[0])
+        is_logger = isinstance(receiver, logging.Logger | logging.LoggerAdapter)
+        return getattr(receiver, method[1], None) if is_logger else None
+    real = values.as_object(function)
+    is_logging = getattr(logging, str(getattr(real, "__name__", "")), None) is real
+    return real if real is print or real is warnings.warn or is_logging else None
+
+
+def _argument(trace: Trace, snapshot: Snapshot, value: Value) -> Recipe:
+    if values.type_of(value) is not values.as_object(trace.argument("late_type")):
+        return snapshot.of(value)
+    thunk = trace.attribute(value, "thunk")
+    try:
+        return snapshot.result_of(thunk)
+    except CannotCarry:
+        # Dynamo may be able to follow what we cannot carry over, such as a call of a helper.
+        return snapshot.of(trace.call(thunk))

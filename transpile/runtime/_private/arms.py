@@ -1,0 +1,231 @@
+"""Traces an arm into the graph, while holding back what it stores."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import torch
+from torch._dynamo import variables
+from torch._dynamo.current_scope_id import current_scope_id, enter_new_scope
+from torch._dynamo.side_effects import SideEffects
+from torch._dynamo.variables.base import AttrMutationKind
+from torch.fx import Node
+
+from transpile.runtime._private import nodes, values
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import ABSENT, Value
+from transpile.runtime._refusal import Refusal
+
+# Dynamo announces these changes before it makes them. Others it announces too late to undo.
+_UNDOABLE = {"add", "discard", "mp_ass_subscript_impl", "setdefault", "update"}
+_STORE_OWNERS = (variables.UserDefinedObjectVariable, variables.CellVariable)
+
+
+class Slot(Protocol):
+    """A place that an arm stores to."""
+
+    @property
+    def label(self) -> str: ...
+
+    def load(self, trace: Trace) -> Value:
+        """The value there now, or ABSENT."""
+
+    def store(self, trace: Trace, value: Value) -> None: ...
+
+
+@dataclass(frozen=True)
+class Attribute:
+    owner: Value
+    label: str
+    kind: AttrMutationKind
+
+    def load(self, trace: Trace) -> Value:
+        effects = trace._output.side_effects
+        if isinstance(self.owner, variables.CellVariable):
+            return effects.load_cell(self.owner).realize()
+        found = trace.call(hasattr, self.owner, values.constant(self.label)).as_python_constant()
+        return trace.attribute(self.owner, self.label) if found else ABSENT
+
+    def store(self, trace: Trace, value: Value) -> None:
+        trace._output.side_effects.store_attr(self.owner, self.label, value, self.kind)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A key of a dict, or a member of a set."""
+
+    owner: Value
+    key: Any
+
+    @property
+    def label(self) -> str:
+        return f"[{self.key.vt.debug_repr()}]"
+
+    def load(self, trace: Trace) -> Value:
+        value = self.owner.items.get(self.key, ABSENT)
+        return value if value is ABSENT else value.realize()
+
+    def store(self, trace: Trace, value: Value) -> None:
+        _announce(trace._output.side_effects, self.owner)
+        self.owner.items[self.key] = value
+
+
+def _announce(effects: SideEffects, owner: Value) -> None:
+    effects.mutation(owner)
+
+
+@dataclass
+class Arm:
+    nodes: list[Node] = field(default_factory=list)
+    stores: dict[Slot, Value] = field(default_factory=dict)
+
+
+@contextlib.contextmanager
+def tracing_arm(trace: Trace) -> Iterator[Arm]:
+    """What is traced inside adds its nodes to the graph, and leaves Python state as it was."""
+    arm, journal = Arm(), _Journal(trace._output.side_effects)
+    last, state = next(iter(reversed(trace.graph.nodes)), None), _hidden_state(trace)
+    with (
+        enter_new_scope(),
+        _overriding(trace._tx, should_compile_partial_graph=lambda: False),
+        _overriding(trace._output, push_tx=functools.partial(_enter_frame, trace)),
+        _overriding(journal.effects, **journal.overrides()),
+        _without_fake_tensor_errors(),
+    ):
+        yield arm
+    if trace._output.side_effects is not journal.effects:
+        raise Refusal("an arm calls a higher-order operator")
+    if _hidden_state(trace) != state:
+        raise Refusal("an arm changes a mode, a hook or Python's random state")
+    arm.stores = journal.undo()
+    for node in reversed(trace.graph.nodes):
+        if node is last:
+            break
+        if nodes.is_call(node):
+            arm.nodes.append(node)
+    arm.nodes.reverse()
+
+
+def _hidden_state(trace: Trace) -> tuple[object, ...]:
+    """What an arm can change without a store, and without an operator that the audit would see."""
+    output = trace._output
+    return (
+        len(output.random_calls),
+        len(output.side_effects.tensor_hooks),
+        len(output.root_tx.debug_locals),
+        output.shape_env.num_deferred_runtime_asserts,
+        len(trace._tx.symbolic_torch_function_state.mode_stack),
+        torch.is_grad_enabled(),
+        [torch.is_autocast_enabled(device) for device in ("cpu", "cuda")],
+    )
+
+
+def _enter_frame(trace: Trace, frame: Any) -> None:
+    """Only a generator's frame can be older than the arm that runs it."""
+    creator = frame
+    while creator is not trace._tx:
+        if (creator := creator.parent) is None:
+            raise Refusal("an arm advances a generator from outside it")
+    type(trace._output).push_tx(trace._output, frame)
+
+
+@contextlib.contextmanager
+def _overriding(instance: object, **methods: object) -> Iterator[None]:
+    """Replaces methods on one object of this trace, so that no other thread is affected."""
+    previous = {name: vars(instance)[name] for name in methods if name in vars(instance)}
+    vars(instance).update(methods)
+    try:
+        yield
+    finally:
+        for name in methods:
+            del vars(instance)[name]
+        vars(instance).update(previous)
+
+
+@contextlib.contextmanager
+def _without_fake_tensor_errors() -> Iterator[None]:
+    """An arm that the program would not have taken may fail, and torch logs that as an error."""
+
+    def is_mild(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR
+
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    logger.addFilter(is_mild)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_mild)
+
+
+class _Journal:
+    """Lets an arm change older objects, so that it reads its own writes, and can undo that."""
+
+    def __init__(self, effects: SideEffects) -> None:
+        self.effects = effects
+        self._scope = current_scope_id()
+        self._attributes: dict[Value, tuple[dict[str, Value] | None, dict[str, Any]]] = {}
+        self._containers: dict[Value, tuple[dict[Any, Value], bool]] = {}
+
+    def overrides(self) -> dict[str, object]:
+        return {
+            "should_allow_side_effects_in_hop": lambda: True,
+            "store_attr": self._store_attr,
+            "mutation": self._mutation,
+        }
+
+    def _is_older(self, owner: Value) -> bool:
+        return owner.mutation_type is None or owner.mutation_type.scope <= self._scope
+
+    def _store_attr(self, owner: Value, name: str, *args: Any, **kwargs: Any) -> None:
+        if self._is_older(owner) and owner not in self._attributes:
+            if not isinstance(owner, _STORE_OWNERS):
+                raise Refusal(f"an arm sets `{name}` on a module, a class or a tensor")
+            pending = self.effects.store_attr_mutations.get(owner)
+            kinds = self.effects.attr_mutation_kinds.get(owner, {})
+            self._attributes[owner] = pending and dict(pending), dict(kinds)
+        SideEffects.store_attr(self.effects, owner, name, *args, **kwargs)
+
+    def _mutation(self, owner: Value) -> None:
+        if self._is_older(owner):
+            caller = sys._getframe(1)
+            method = caller.f_code.co_name
+            method = caller.f_locals["name"] if method == "call_method" else method
+            is_plain = type(owner) in (variables.ConstDictVariable, variables.SetVariable)
+            if not is_plain or (method not in _UNDOABLE and method != _announce.__name__):
+                kind = getattr(values.type_of(owner), "__name__", "object")
+                raise Refusal(f"an arm changes a {kind} from outside it")
+            was_modified = getattr(owner.mutation_type, "is_modified", True)
+            self._containers.setdefault(owner, (dict(owner.items), was_modified))
+        SideEffects.mutation(self.effects, owner)
+
+    def undo(self) -> dict[Slot, Value]:
+        """Returns the stores that were undone."""
+        stores: dict[Slot, Value] = {}
+        for owner, (pending, kinds) in self._attributes.items():
+            new_kinds = self.effects.attr_mutation_kinds[owner]
+            for name, value in self.effects.store_attr_mutations.pop(owner).items():
+                if isinstance(value, variables.DeletedVariable):
+                    raise Refusal(f"an arm deletes `{name}`")
+                if value is not (pending or {}).get(name):
+                    stores[Attribute(owner, name, new_kinds[name])] = value.realize()
+            self.effects.attr_mutation_kinds[owner] = kinds
+            if pending:
+                self.effects.store_attr_mutations[owner] = pending
+        for owner, (items, was_modified) in self._containers.items():
+            if list(owner.items)[: len(items)] != list(items):
+                raise Refusal("an arm removes an entry from a dict or a set")
+            is_set = isinstance(owner, variables.SetVariable)
+            for key, value in owner.items.items():
+                if key not in items or not (is_set or value is items[key]):
+                    stores[Entry(owner, key)] = value.realize()
+            owner.items.clear()
+            owner.items.update(items)
+            if not was_modified:
+                owner.mutation_type.is_modified = False
+        return stores

@@ -1,0 +1,157 @@
+"""Reads and extends the FX graph that Dynamo is building."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import TracingContext
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch.fx import Node
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+SET_GRAD_ENABLED = torch._C._set_grad_enabled
+ASSERT_ASYNC = torch._assert_async
+AUTOCAST_SWITCHES = (
+    torch.amp.autocast_mode._enter_autocast,
+    torch.amp.autocast_mode._exit_autocast,
+)
+
+# Functions from these modules do nothing but dispatch operators, so a second run is harmless.
+_REPLAYABLE_MODULES = {
+    *("_operator", "builtins", "torch", "torch._C._fft", "torch._C._linalg", "torch._C._nn"),
+    *("torch._C._special", "torch._tensor", "torch.functional", "torch.nn.functional"),
+}
+_DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+@dataclass(frozen=True)
+class Call:
+    """One operator that a node runs."""
+
+    namespace: str
+    name: str
+    tags: frozenset[torch.Tag]
+    is_view: bool
+    arguments: dict[str, Any]
+    written: list[torch.Tensor]
+
+
+def example(node: Node) -> Any:
+    """The fake value that Dynamo computed for `node`."""
+    return node.meta.get("example_value")
+
+
+def tensors_in(value: object) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def storage(tensor: torch.Tensor) -> object:
+    """Equal for tensors that share memory."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    if tensor.layout != torch.strided:
+        return id(tensor)
+    return StorageWeakRef(tensor.untyped_storage())
+
+
+def version(tensor: torch.Tensor) -> int:
+    """How often the trace has written to `tensor`, or to a view of it."""
+    return tensor._version
+
+
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._is_view()
+
+
+def is_call(node: Node) -> bool:
+    return node.op.startswith("call_")
+
+
+def is_operator(node: Node) -> bool:
+    return isinstance(node.target, OpOverload | OpOverloadPacket | HigherOrderOperator)
+
+
+def name_of(node: Node) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def reads_python_number(node: Node) -> bool:
+    """Dynamo passes a changing Python float as a tensor, and reads it back with `item`."""
+    source = node.args[0] if node.target == "item" else None
+    argument = source.meta.get("grapharg") if isinstance(source, Node) else None
+    return bool(argument and argument.pass_arg_as_tensor)
+
+
+def add(graph: torch.fx.Graph, function: Callable[..., Any], *args: Any) -> Node:
+    """Adds a call at the graph's insertion point."""
+    node = graph.call_function(function, args)
+    if function is not SET_GRAD_ENABLED:
+        with _faking():
+            node.meta["example_value"] = function(*torch.fx.map_arg(args, example))
+    return node
+
+
+def calls_of(node: Node) -> list[Call] | None:
+    """The operators that `node` runs, or None if that cannot be seen."""
+    function: Any = node.target
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), example)
+    if node.op == "call_method":
+        function, args = getattr(args[0], function, None), args[1:]
+    elif not isinstance(function, OpOverload | OpOverloadPacket) and (
+        getattr(function, "__module__", None) not in _REPLAYABLE_MODULES
+    ):
+        return None
+    recorder = _Recorder()
+    try:
+        with _faking(), torch.no_grad(), recorder:
+            function(*args, **kwargs)
+    except _EndOfReplay:
+        pass
+    except Exception:
+        return None
+    return recorder.calls
+
+
+@contextlib.contextmanager
+def _faking() -> Iterator[None]:
+    mode: Any = TracingContext.get().fake_mode
+    with mode, enable_python_dispatcher():
+        yield
+
+
+class _EndOfReplay(BaseException):
+    """Going on would add symbols or assertions to the trace."""
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.calls: list[Call] = []
+
+    def __torch_dispatch__(
+        self, op: OpOverload, types: object, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        parameters = op._schema.arguments
+        arguments = dict(zip((p.name for p in parameters), args, strict=False)) | (kwargs or {})
+        names = [p.name for p in parameters if p.alias_info and p.alias_info.is_write]
+        if "batch_norm" in op.name() and arguments.get("training"):
+            names += ["running_mean", "running_var"]  # some schemas do not admit to this
+        written = tensors_in([arguments.get(name) for name in names])
+        name = op.overloadpacket.__name__
+        self.calls.append(
+            Call(op.namespace, name, frozenset(op.tags), op.is_view, arguments, written)
+        )
+        if op.namespace not in {"aten", "prim", "prims"} or _DATA_DEPENDENT.intersection(op.tags):
+            raise _EndOfReplay
+        if written and name.endswith("_"):
+            return args[0]  # the trace has made this write already
+        if written:
+            raise _EndOfReplay
+        return op(*args, **(kwargs or {}))

@@ -1,0 +1,67 @@
+"""The two operators that the runtime adds to a graph."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+
+import torch
+from torch._library.effects import EffectType
+
+Action = Callable[[Sequence[torch.Tensor], Sequence[int]], None]
+
+_actions: dict[str, tuple[object, Action]] = {}
+_actions_lock = threading.Lock()
+
+
+def register(label: str, description: str, identity: object, action: Action) -> str:
+    """Returns the key under which `EFFECT` runs `action`.
+
+    The key ends up in the compiler's disk cache, so it depends only on `description`, and is the
+    same in every process. `identity` tells apart live objects that are described alike.
+    """
+    stem = f"{label}:{hashlib.sha256(description.encode(errors='replace')).hexdigest()[:16]}"
+    with _actions_lock:
+        keys = (f"{stem}:{n}" if n else stem for n in itertools.count())
+        key = next(key for key in keys if _actions.get(key, (identity,))[0] == identity)
+        _actions[key] = identity, action
+    return key
+
+
+def _effect(
+    when: torch.Tensor | None, site: str, tensors: Sequence[torch.Tensor], numbers: Sequence[int]
+) -> torch.Tensor:
+    if when is None or when:
+        _actions[site][1](tensors, numbers)
+    return _token(when)
+
+
+def _token(when: torch.Tensor | None, *_: object) -> torch.Tensor:
+    return torch.ones((), dtype=torch.bool, device="cpu" if when is None else when.device)
+
+
+def _nothing(*_: object) -> None:
+    pass
+
+
+_library = torch.library.Library("transpile", "DEF")  # type: ignore[no-untyped-call]
+for _schema, _kernel, _fake in (
+    (
+        "effect(Tensor? when, str site, Tensor[] tensors, SymInt[] numbers) -> Tensor",
+        _effect,
+        _token,
+    ),
+    ("fence(Tensor token, Tensor(a!) tensor) -> ()", _nothing, _nothing),
+):
+    _tags = (torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag)
+    _name = _library.define(_schema, tags=_tags)  # type: ignore[no-untyped-call]
+    _library.impl(_name, _kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"transpile::{_name}", _fake, lib=_library)
+torch.library._register_effectful_op("transpile::effect", EffectType.ORDERED, lib=_library)
+
+EFFECT = torch.ops.transpile.effect.default
+"""Runs a registered action if `when` is true or None, in order. Gives a true token once it has."""
+FENCE = torch.ops.transpile.fence.default
+"""Claims to write to a tensor, so that real writes to it wait for a token."""

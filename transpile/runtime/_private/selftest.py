@@ -1,0 +1,47 @@
+"""Checks that torch still has the private parts that the runtime leans on.
+
+Importing the other modules checks the names that they import. This checks the rest. Whatever
+slips past it raises while a site is traced, and that site keeps its break.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch._dynamo import variables
+from torch._dynamo.comptime import ComptimeContext
+from torch._dynamo.current_scope_id import current_scope_id, enter_new_scope
+from torch._dynamo.output_graph import OutputGraph
+from torch._dynamo.side_effects import SideEffects
+from torch._dynamo.symbolic_convert import InstructionTranslatorBase
+from torch._dynamo.variables.base import ValueMutationNew
+from torch._higher_order_ops.effects import has_effects
+
+from transpile.runtime._private import operators
+
+_MEMBERS: dict[type, str] = {
+    ComptimeContext: "_i_will_not_complain_if_bc_breaks_InstructionTranslator",
+    InstructionTranslatorBase: """_load_global active_generic_context_managers block_stack
+        error_on_graph_break one_graph should_compile_partial_graph speculation_log
+        symbolic_locals""",
+    OutputGraph: "_current_tx add_graph_finalizer push_tx random_calls",
+    SideEffects: """attr_mutation_kinds id_to_variable is_modified load_cell mutation
+        should_allow_side_effects_in_hop store_attr store_attr_mutations tensor_hooks""",
+    variables.ConstDictVariable: "items mp_ass_subscript_impl",
+    variables.NestedUserFunctionVariable: "closure defaults f_globals",
+}
+
+
+def run() -> None:
+    """Raises RuntimeError, naming what is amiss."""
+    for owner, members in _MEMBERS.items():
+        set_in_init = vars(owner)["__init__"].__code__.co_names
+        for name in members.split():
+            if not hasattr(owner, name) and name not in set_in_init:
+                raise RuntimeError(f"{owner.__name__} has no {name}")
+    with enter_new_scope():
+        if ValueMutationNew().scope != current_scope_id():
+            raise RuntimeError("Dynamo does not record where an object was made")
+    if not has_effects(operators.EFFECT):
+        raise RuntimeError("operators cannot be given an ordered effect")
+    if torch.Tag.pointwise not in torch.ops.aten.add.Tensor.tags:
+        raise RuntimeError("operators are not tagged")

@@ -1,0 +1,138 @@
+"""Looks into Dynamo's stand-ins for Python values."""
+
+from __future__ import annotations
+
+import enum
+import types
+from typing import Any
+
+import torch
+from torch._dynamo import variables
+from torch._dynamo.current_scope_id import current_scope_id
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource
+from torch._dynamo.variables.base import NO_SUCH_SUBOBJ, AttributeMutationNew
+from torch._dynamo.variables.misc import LoggingLoggerVariable, StringFormatVariable
+
+Value = Any
+"""A `VariableTracker`."""
+
+ABSENT: Any = object()
+_IMMUTABLE = (
+    *(type(None), type(...), bool, int, float, complex, str, bytes, range),
+    *(torch.device, torch.dtype, torch.layout, torch.memory_format),
+)
+
+
+def constant(python_value: object) -> Value:
+    return variables.ConstantVariable.create(python_value)
+
+
+def tuple_of(items: list[Value]) -> Value:
+    return variables.TupleVariable(items)
+
+
+def type_of(value: Value) -> type | None:
+    try:
+        return value.python_type()  # type: ignore[no-any-return]
+    except NotImplementedError:
+        return None
+
+
+def is_tensor(value: Value) -> bool:
+    return bool(value.is_tensor())
+
+
+def is_symbol(value: Value) -> bool:
+    """Whether `value` is a number that may differ from call to call."""
+    return isinstance(value.realize(), variables.SymNodeVariable)
+
+
+def example(value: Value) -> Any:
+    """The fake tensor, or the symbolic number."""
+    return value.sym_num if is_symbol(value) else value.as_proxy().node.meta["example_value"]
+
+
+def node_of(value: Value) -> torch.fx.Node:
+    return value.as_proxy().node  # type: ignore[no-any-return]
+
+
+def as_immutable(value: Value) -> Any:
+    """The number, string or the like that `value` is known to be; else ABSENT."""
+    kind = type_of(value) or object
+    if (kind in _IMMUTABLE or issubclass(kind, enum.Enum)) and value.is_python_constant():
+        return value.as_python_constant()
+    return ABSENT
+
+
+def as_object(value: Value) -> Any:
+    """The object from before the trace that `value` stands for; else ABSENT."""
+    value = value.realize()
+    if isinstance(value.mutation_type, AttributeMutationNew) or bound_method(value):
+        return ABSENT
+    real = value.get_real_python_backed_value() if value.source else NO_SUCH_SUBOBJ
+    if real is NO_SUCH_SUBOBJ and value.is_python_constant():
+        real = value.as_python_constant()
+        return real if callable(real) or isinstance(real, types.ModuleType) else ABSENT
+    return ABSENT if real is NO_SUCH_SUBOBJ else real
+
+
+def pin(value: Value) -> None:
+    """Makes the compiled code check that it is given this very object."""
+    if value.source:
+        install_guard(value.source.make_guard(GuardBuilder.ID_MATCH))
+
+
+def attribute_name(value: Value) -> str | None:
+    """The attribute from which `value` was read, as `stderr` for `sys.stderr`."""
+    return value.source.member if isinstance(value.source, AttrSource) else None
+
+
+def have_one_source(first: Value, second: Value) -> bool:
+    return first is second or (first.source is not None and first.source == second.source)
+
+
+def is_from_arm(value: Value) -> bool:
+    """Whether `value` was made inside an arm that has just ended, so that nothing else holds it."""
+    return value.mutation_type is not None and value.mutation_type.scope > current_scope_id()
+
+
+def bound_method(value: Value) -> tuple[Value, str] | None:
+    """The receiver and the method's name."""
+    value = value.realize()
+    if isinstance(value, variables.UserMethodVariable):
+        return value.obj, attribute_name(value) or value.fn.__name__
+    if isinstance(value, variables.GetAttrVariable) and isinstance(
+        value.obj.realize(), LoggingLoggerVariable
+    ):
+        return value.obj, value.name
+    return None
+
+
+def is_handled_by_dynamo(function: Any) -> bool:
+    """Whether the user has told Dynamo to drop or to move calls of `function`."""
+    config = torch._dynamo.config
+    listed = config.ignore_logging_functions | config.reorderable_logging_functions
+    return function in listed or getattr(function, "__func__", None) in listed
+
+
+def pending_format(value: Value) -> tuple[str, list[Value], dict[str, Value]] | None:
+    """The parts of a string that Dynamo has not formatted, since it holds a tensor."""
+    value = value.realize()
+    if isinstance(value, StringFormatVariable):
+        return value.format_string, value.sym_args, value.sym_kwargs
+    return None
+
+
+def exception_arguments(value: Value) -> list[Value] | None:
+    """The arguments of a built-in exception that was made during the trace."""
+    value = value.realize()
+    return list(value.args) if isinstance(value, variables.ExceptionVariable) else None
+
+
+def closure_of(value: Value) -> tuple[types.CodeType, dict[str, Any], list[Value]] | None:
+    """The code, globals and cells of a function that was defined during the trace."""
+    value = value.realize()
+    if not isinstance(value, variables.NestedUserFunctionVariable) or value.defaults:
+        return None
+    return value.get_code(), value.f_globals, list(value.closure.items) if value.closure else []

@@ -1,0 +1,135 @@
+"""A branch on a tensor: both arms go into the graph, and `torch.where` picks between them."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Collection
+
+import torch
+from torch.fx import Node
+
+from transpile.runtime import _audit, _gradients
+from transpile.runtime._merge import Merger, Selection
+from transpile.runtime._private import nodes, values
+from transpile.runtime._private.arms import Arm, tracing_arm
+from transpile.runtime._private.operators import EFFECT
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import Value
+from transpile.runtime._refusal import Refusal
+
+
+def where(trace: Trace) -> Value:
+    operands = trace.items(trace.argument("operands"))
+    caches = [values.as_immutable(name) for name in trace.items(trace.argument("caches"))]
+    return _branch(
+        trace,
+        truth_of(trace, trace.argument("condition")),
+        lambda: trace.call(trace.argument("then"), *operands),
+        lambda: trace.call(trace.argument("otherwise"), *operands),
+        caches,
+    )
+
+
+def connect(trace: Trace) -> Value:
+    """`and` and `or` are branches too: the right side must be harmless when it is not needed."""
+    first = truth_of(trace, trace.argument("first"))
+
+    def right_side() -> Value:
+        second = trace.call(trace.argument("second"))
+        if not values.is_tensor(second):
+            truth = values.as_immutable(trace.call(bool, second))
+            if truth is values.ABSENT:
+                raise Refusal("the truth of the right side is not known while tracing")
+            return trace.emit(torch.full_like, first, truth)
+        if values.example(second).numel() != 1:
+            raise Refusal("the right side does not have exactly one element")
+        return trace.emit("to", truth_of(trace, second), values.example(first).device)
+
+    if values.as_immutable(trace.argument("is_and")):
+        return _branch(trace, first, right_side, lambda: first)
+    return _branch(trace, first, lambda: first, right_side)
+
+
+def truth_of(trace: Trace, condition: Value) -> Value:
+    """A new 0-d boolean tensor, which later writes to `condition` do not reach."""
+    if values.type_of(condition) not in (torch.Tensor, torch.nn.Parameter):
+        raise Refusal("the condition is of a tensor subclass")
+    if values.example(condition).dim():
+        condition = trace.emit("reshape", condition, ())
+    return trace.emit(torch.ne, condition, 0)
+
+
+def _branch(
+    trace: Trace,
+    predicate: Value,
+    then: Callable[[], Value],
+    otherwise: Callable[[], Value],
+    caches: Collection[str] = (),
+) -> Value:
+    taken = values.node_of(predicate), values.node_of(trace.emit(torch.logical_not, predicate))
+    first, first_result = _trace_arm(trace, then, taken[0])
+    second, second_result = _trace_arm(trace, otherwise, taken[1])
+    merger = Merger(trace, predicate)
+    result = merger.merge(first_result, second_result, "the result")
+    merger.merge_stores(first, second, caches)
+    selects = [selection.node for selection in merger.selections]
+    _watch_copies(trace, merger.selections, first, second)
+    tracked = [select for select in selects if nodes.example(select).requires_grad]
+    if tracked and torch.is_grad_enabled():
+        if _gradients.gate_arms((first.nodes, second.nodes), taken, tracked):
+            trace.when_complete(_refuse_gradient_observers)
+    return result
+
+
+def _trace_arm(trace: Trace, run: Callable[[], Value], taken: Node) -> tuple[Arm, Value]:
+    with tracing_arm(trace) as arm:
+        result = run()
+    _audit.check_arm(arm.nodes)
+    for effect in (node for node in arm.nodes if node.target is EFFECT):
+        with trace.graph.inserting_before(effect):
+            own = effect.args[0]
+            when = taken if own is None else nodes.add(trace.graph, torch.logical_and, taken, own)
+        effect.update_arg(0, when)
+    return arm, result
+
+
+def _watch_copies(trace: Trace, selections: list[Selection], *arms: Arm) -> None:
+    """A select copies. That shows if the original would have shared memory that is then written."""
+    watched: list[torch.Tensor] = []
+    for position, arm in enumerate(arms, start=1):
+        sources: list[Node] = [selection.node.args[position] for selection in selections]  # type: ignore[misc]
+        outer = [*_audit.inputs_of(arm.nodes), *set(sources).difference(arm.nodes)]
+        holders = collections.Counter(nodes.storage(nodes.example(source)) for source in sources)
+        holders.update(_audit.storages_of(outer))
+        holders.update(_kept_by_cache(arm, sources))
+        for selection, source in zip(selections, sources, strict=True):
+            if holders[nodes.storage(nodes.example(source))] > 1:
+                watched += [nodes.example(source), nodes.example(selection.node)]
+    parameters = [selection.node for selection in selections if selection.is_parameter]
+    if watched:
+        versions = list(map(nodes.version, watched))
+        trace.when_complete(functools.partial(_check_copies, watched, versions, parameters))
+
+
+def _kept_by_cache(arm: Arm, sources: list[Node]) -> set[object]:
+    stored = [values.node_of(value) for value in arm.stores.values() if values.is_tensor(value)]
+    return _audit.storages_of(stored) if len(stored) > len(set(stored) & set(sources)) else set()
+
+
+def _check_copies(
+    watched: list[torch.Tensor], versions: list[int], parameters: list[Node], graph: torch.fx.Graph
+) -> None:
+    if list(map(nodes.version, watched)) != versions:
+        raise Refusal(
+            "the result would be a copy, and it or its original is written in place later"
+        )
+    if any(user.op == "output" for node in parameters for user in node.users):
+        raise Refusal("the result would be a copy of a parameter, and it leaves the graph")
+
+
+def _refuse_gradient_observers(graph: torch.fx.Graph) -> None:
+    """They would miss the gradient of a producer that an arm has computed again."""
+    for node in filter(nodes.is_call, graph.nodes):
+        if nodes.name_of(node) in {"grad", "register_hook", "retain_grad"}:
+            raise Refusal(f"`{nodes.name_of(node)}` may watch a tensor that only one arm uses")

@@ -1,0 +1,249 @@
+"""Carries the values of a message from trace time to the moment when the graph runs.
+
+Tensors and changing numbers become inputs of the effect operator. Everything else is fixed, and
+Dynamo's guards see to it that it stays so. A thunk is not traced: the values that it reads are
+carried over, and its own code then runs on them.
+"""
+
+from __future__ import annotations
+
+import dis
+import io
+import logging
+import sys
+import types
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from transpile.runtime._private import values
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import ABSENT, Value
+from transpile.runtime._refusal import Refusal
+
+# Functions from these packages compute from their arguments alone.
+_TRUSTED = {"_warnings", "builtins", "logging", "math", "numpy", "torch", "transpile", "warnings"}
+# The operator is handed detached copies, for which these would give other answers.
+_LOST_ON_COPY = {
+    *("_version", "data_ptr", "grad", "grad_fn", "id", "is_contiguous", "is_leaf", "requires_grad"),
+    *("storage_offset", "stride", "untyped_storage"),
+}
+_ITSELF = ""
+
+
+class Inputs(NamedTuple):
+    tensors: Sequence[torch.Tensor]
+    numbers: Sequence[int]
+
+
+Recipe = Callable[[Inputs], Any]
+Uses = dict[str, "Uses"]
+"""The attributes that are read off a value. The key `_ITSELF` marks any other use."""
+
+
+class CannotCarry(Refusal):
+    pass
+
+
+class Snapshot:
+    def __init__(self, trace: Trace, may_run_any_code: bool) -> None:
+        self._trace, self._may_run_any_code = trace, may_run_any_code
+        self.tensors: list[Value] = []
+        self.numbers: list[Value] = []
+        self.description: list[object] = []
+        """Differs if the recipes differ, and is the same in another process."""
+        self.identities: list[int] = []
+
+    def of(self, value: Value, uses: Uses | None = None) -> Recipe:
+        """A recipe for `value`, or for as much of it as `uses` needs."""
+        trace, kind = self._trace, values.type_of(value) or object
+        self.description.append(kind.__qualname__)
+        if values.is_tensor(value):
+            return self._tensor(value, uses or {})
+        if values.is_symbol(value):
+            return self._number(value, kind)
+        if (constant := values.as_immutable(value)) is not ABSENT:
+            self.description.append(constant)
+            self.identities.append(id(kind))
+            return lambda _: constant
+        if kind in (tuple, list, set, frozenset, torch.Size):
+            return self._built(lambda *items: kind(items), trace.items(value))
+        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            self.identities.append(id(kind))
+            return self._built(kind, trace.items(value))
+        if kind is dict:
+            pairs = [values.tuple_of(list(pair)) for pair in trace.entries(value)]
+            return self._built(lambda *items: dict(items), pairs)
+        if pending := values.pending_format(value):
+            return self._formatted(*pending)
+        if (arguments := values.exception_arguments(value)) is not None:
+            return self._built(kind, arguments)
+        if method := values.bound_method(value):
+            receiver, name = self._live(method[0], is_called=True), method[1]
+            self.description.append(name)
+            return lambda inputs: getattr(receiver(inputs), name)
+        if uses and _ITSELF not in uses and not _is_trusted(values.as_object(value)):
+            self.description.append(list(uses))
+            parts = {name: self.of(trace.attribute(value, name), uses[name]) for name in uses}
+            return lambda inputs: _StandIn({name: part(inputs) for name, part in parts.items()})
+        return self._live(value, is_called=len(uses or ()) > 1)
+
+    def result_of(self, thunk: Value) -> Recipe:
+        """A recipe for `thunk()`."""
+        closure = values.closure_of(thunk)
+        if closure is None:
+            function = self._live(thunk, is_called=True)
+            return lambda inputs: function(inputs)()
+        code, scope, cells = closure
+        reads: Uses = {}
+        for path in _paths(code, set(code.co_freevars)):
+            uses = reads
+            for name in (*path, _ITSELF):
+                uses = uses.setdefault(name, {})
+        if lost := _LOST_ON_COPY.intersection(_names(code)):
+            raise CannotCarry(f"the message reads `{min(lost)}`")
+        self.description += [code.co_code, _constants(code), list(reads)]
+        contents = map(self._trace.cell_contents, cells)
+        free = [
+            self.of(v, reads.pop(n, None)) for n, v in zip(code.co_freevars, contents, strict=True)
+        ]
+        named = {
+            name: self.of(self._trace.global_variable(scope, name), uses)
+            for name, uses in reads.items()
+        }
+
+        def run(inputs: Inputs) -> object:
+            names = {"__name__": scope.get("__name__")} | {n: r(inputs) for n, r in named.items()}
+            closure = tuple(types.CellType(recipe(inputs)) for recipe in free)
+            return types.FunctionType(code, names, closure=closure)()
+
+        return run
+
+    def _tensor(self, value: Value, uses: Uses) -> Recipe:
+        kind, index = values.type_of(value), len(self.tensors)
+        if kind not in (torch.Tensor, torch.nn.Parameter):
+            raise CannotCarry("the message holds a tensor subclass")
+        example = values.example(value)
+        shows_flag = example.requires_grad and example.is_leaf
+        self.description.append(shows_flag)
+        self.tensors.append(self._trace.emit("detach", value) if example.requires_grad else value)
+
+        def copy(inputs: Inputs) -> torch.Tensor:
+            # A log record may keep the tensor, and the compiler reuses its memory.
+            tensor = inputs.tensors[index].clone().requires_grad_(shows_flag)
+            return torch.nn.Parameter(tensor, shows_flag) if kind is torch.nn.Parameter else tensor
+
+        return copy
+
+    def _number(self, value: Value, kind: type) -> Recipe:
+        if kind is int:
+            index = len(self.numbers)
+            self.numbers.append(value)
+            return lambda inputs: inputs.numbers[index]
+        one = self._trace.emit(torch.ones, (), dtype=torch.float64, device="cpu")
+        index = len(self.tensors)
+        self.tensors.append(self._trace.emit(torch.mul, one, value))
+        return lambda inputs: kind(inputs.tensors[index].item())
+
+    def _built(self, make: Callable[..., object], items: list[Value]) -> Recipe:
+        self.description.append(len(items))
+        recipes = [self.of(item) for item in items]
+        return lambda inputs: make(*(recipe(inputs) for recipe in recipes))
+
+    def _formatted(self, template: str, args: list[Value], kwargs: dict[str, Value]) -> Recipe:
+        self.description += [template, list(kwargs)]
+
+        def format_with(*items: object) -> str:
+            named = dict(zip(kwargs, items[len(args) :], strict=True))
+            return template.format(*items[: len(args)], **named)
+
+        return self._built(format_with, [*args, *kwargs.values()])
+
+    def _live(self, value: Value, is_called: bool) -> Recipe:
+        """The object itself. It will be in the state that it had before the graph began."""
+        real = values.as_object(value)
+        if real is ABSENT:
+            kind = getattr(values.type_of(value), "__name__", "value")
+            raise CannotCarry(f"the message holds a {kind} that was made inside the graph")
+        stream = values.attribute_name(value) or ""
+        if stream in ("stdout", "stderr") and real is getattr(sys, stream):
+            self.description.append(stream)  # programs swap these from call to call
+            return lambda _: getattr(sys, stream)
+        if not _is_trusted(real):
+            is_code = is_called or isinstance(real, types.FunctionType | types.ModuleType)
+            if is_code and not self._may_run_any_code:
+                raise CannotCarry("the message calls code that may have side effects")
+            if self._trace.has_changed_state:
+                raise CannotCarry("the message shows an object that the graph may have changed")
+        values.pin(value)
+        self.description.append(getattr(real, "name" if _is_logger(real) else "__name__", None))
+        self.identities.append(id(real))
+        if callable(real) and not isinstance(real, torch.nn.Module) or _is_trusted(real):
+            return lambda _: real
+        try:
+            reference = weakref.ref(real)  # the registry must not keep a model alive
+        except TypeError:
+            raise CannotCarry(f"the message holds a {type(real).__name__}") from None
+        return lambda _: reference()
+
+
+class _StandIn:
+    """Has the attributes that a thunk reads off an object, with their values at that point."""
+
+    def __init__(self, attributes: dict[str, object]) -> None:
+        self.__dict__.update(attributes)
+
+    def __getattribute__(self, name: str) -> Any:
+        attributes = object.__getattribute__(self, "__dict__")
+        return attributes if name == "__dict__" and name not in attributes else attributes[name]
+
+
+def _is_logger(real: object) -> bool:
+    return isinstance(real, logging.Logger | logging.LoggerAdapter)
+
+
+def _is_trusted(real: object) -> bool:
+    if _is_logger(real) or isinstance(real, io.IOBase):
+        return True
+    if isinstance(real, type) and issubclass(real, BaseException):
+        return True
+    if isinstance(real, types.ModuleType):
+        return real.__name__.partition(".")[0] in _TRUSTED
+    is_code = isinstance(real, type | types.FunctionType | types.BuiltinFunctionType)
+    return is_code and (real.__module__ or "").partition(".")[0] in _TRUSTED
+
+
+def _nested(code: types.CodeType) -> list[types.CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+
+
+def _names(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(*map(_names, _nested(code)))
+
+
+def _constants(code: types.CodeType) -> list[object]:
+    constants = [
+        (item.co_code, _constants(item)) if isinstance(item, types.CodeType) else item
+        for item in code.co_consts
+    ]
+    return [code.co_names, *constants]
+
+
+def _paths(code: types.CodeType, free: set[str]) -> Iterator[list[str]]:
+    """The outer variables that `code` reads, each with the attributes that it goes on to read."""
+    path: list[str] = []
+    for instruction in dis.get_instructions(code):
+        name, argument = instruction.opname, instruction.argval
+        if name == "EXTENDED_ARG":
+            continue
+        if path and name in ("LOAD_ATTR", "LOAD_METHOD") and not instruction.is_jump_target:
+            path.append(argument)
+            continue
+        if path:
+            yield path
+        is_outer = name == "LOAD_GLOBAL" or (name == "LOAD_DEREF" and argument in free)
+        path = [argument] if is_outer else []
+    for inner in _nested(code):
+        yield from _paths(inner, free.intersection(inner.co_freevars))
