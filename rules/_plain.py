@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from transpile.analysis import effects
 from transpile.analysis import vocabulary as known
 from transpile.analysis.kinds import Kind
-from transpile.analysis.syntax import called_name, is_plain_read, walk
+from transpile.analysis.syntax import called_name, walk
 from transpile.rule import Code, Site
 
 from ._tests import depends_on_tensor, is_negation, links_of, operands_of
@@ -48,7 +48,7 @@ def conditions(values_of: ValuesOf) -> list[Callable[[Site[Any]], str | None]]:
             return "the plain form needs one expression in each arm"
         if any(isinstance(value, ast.Tuple | ast.List | ast.Dict) for value in values):
             return "the plain form selects one tensor"
-        if sorted(_reshapers(site, values[0])) != sorted(_reshapers(site, values[1])):
+        if _reshapers(site, values[0]) != _reshapers(site, values[1]):
             return "the arms may differ in shape or dtype"
         return _hazard(site, values[0], True) or _hazard(site, values[1], True)
 
@@ -86,29 +86,27 @@ def _is_computed_index(site: Site[Any], index: ast.expr) -> bool:
     return any(site._facts.kinds.of(name) is not Kind.STATIC for name in names)
 
 
-def _reshapers(site: Site[Any], expr: ast.AST) -> Iterator[str]:
+def _reshapers(site: Site[Any], expr: ast.expr) -> list[str]:
     """The steps that visibly decide the shape or dtype of `expr`."""
-    if isinstance(expr, ast.Call) and site.resolve(expr.func) == "torch.where":
-        yield from _reshapers(site, expr.args[-1])
-    elif isinstance(expr, ast.BinOp):  # broadcasting favours the side that was reshaped less
-        yield from min((list(_reshapers(site, side)) for side in (expr.left, expr.right)), key=len)
-    elif isinstance(expr, ast.UnaryOp):
-        yield from _reshapers(site, expr.operand)
-    elif isinstance(expr, ast.Constant):
-        yield from ["constant"] * 99
-    elif isinstance(expr, ast.Subscript) and not is_plain_read(expr) or _is_slice(expr):
-        yield ast.dump(expr.slice)  # type: ignore[attr-defined]
-    elif isinstance(expr, ast.Call):
-        is_method = isinstance(expr.func, ast.Attribute) and not site.resolve(expr.func)
-        inputs = [expr.func.value, *expr.args] if is_method else expr.args  # type: ignore[attr-defined]
-        if called_name(expr) in known.RESHAPING:
-            yield " ".join(map(ast.dump, [*inputs[1:], *expr.keywords]))
-        if inputs:
-            yield from _reshapers(site, inputs[0])
-
-
-def _is_slice(expr: ast.AST) -> bool:
-    return isinstance(expr, ast.Subscript) and isinstance(expr.slice, ast.Slice | ast.Tuple)
+    match expr:
+        case ast.Call(args=[_, _, otherwise]) if site.resolve(expr.func) == "torch.where":
+            return _reshapers(site, otherwise)
+        case ast.BinOp(left, _, right):  # broadcasting favours the side that was reduced less
+            sides = [side for side in (left, right) if not isinstance(side, ast.Constant)]
+            return min((_reshapers(site, side) for side in sides), key=len, default=[])
+        case ast.UnaryOp(_, operand):
+            return _reshapers(site, operand)
+        case ast.Subscript(value, ast.Slice() | ast.Tuple() as index):
+            return [ast.dump(index), *_reshapers(site, value)]
+        case ast.Call(callee, args, keywords):
+            is_method = isinstance(callee, ast.Attribute) and not site.resolve(callee)
+            inputs = [getattr(callee, "value", callee), *args] if is_method else args
+            steps = _reshapers(site, inputs[0]) if inputs else []
+            if (name := called_name(expr)) in known.RESHAPING:
+                options = " ".join(map(ast.dump, [*inputs[1:], *keywords]))
+                return [*steps, ("reduce" if name in known.REDUCTIONS else name) + options]
+            return steps
+    return []
 
 
 def where(site: Site[Any], test: ast.expr, then: ast.expr, otherwise: ast.expr | str) -> Code:

@@ -39,8 +39,8 @@ def arms_can_move(branch: Branch) -> str | None:
             return f"an arm assigns `{name}`, which belongs to another scope"
         if name in scope.captured:
             return f"an arm assigns `{name}`, which a closure reads"
-    if name := branch.possibly_unbound():
-        return f"`{name}` is not bound on every path"
+    if unbound := branch.possibly_unbound():
+        return f"`{unbound}` is not bound on every path"
     half_done = any(arm.assigned and not _is_one_step(arm) for arm in branch.arms)
     if half_done and scope.may_catch(branch.node):
         return "an exception handler could see what an arm had assigned so far"
@@ -125,17 +125,23 @@ def select(site: Site[Any], branch: Branch) -> tuple[list[Code], Code]:
 
 def definition(name: str, parameters: str, arm: Arm, outputs: Sequence[str] = ()) -> Code:
     body: list[Sequence[ast.stmt] | Code] = [block for block in arm.blocks if block]
-    if results := [*filter(None, [arm.value]), *outputs]:
+    if results := _results(arm, outputs):
         body.append(Code("return {results}", results=Code.join(", ", results)))
     template = "def {name}({parameters}):\n    {body}\n"
     return Code(template, name=name, parameters=parameters, body=Code.join("\n", body))
 
 
+def _results(arm: Arm, outputs: Sequence[str]) -> list[ast.expr | str]:
+    return [arm.value, *outputs] if arm.value else [*outputs]
+
+
 def _as_expression(site: Site[Any], arm: Arm, outputs: list[str]) -> Code | ast.expr | None:
     """The arm as the body of a lambda, if it is short enough to be one."""
+    if any(map(site._has_comment, arm.statements)):
+        return None  # in a `def`, the comment stays with its statement
     match [statement for statement in arm.statements if not isinstance(statement, ast.Pass)]:
         case []:
-            results = [*filter(None, [arm.value]), *outputs] or ["None"]
+            results = _results(arm, outputs) or ["None"]
             joined = Code.join(", ", results)
             return Code("({items})", items=joined) if len(results) > 1 else joined
         case _ if arm.value:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from transpile.analysis.effects import changes_state, runs_unseen_code
 from transpile.analysis.kinds import Kind
-from transpile.analysis.syntax import is_plain_read, names_read, walk
+from transpile.analysis.syntax import names_read, walk
 from transpile.rule import Code, Site
 
 _SYMBOLS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
@@ -38,10 +39,11 @@ def test_can_be_traced(site: Site[Any]) -> str | None:
             return "the condition reads a Python value out of a tensor"
         if _is_chain(site, operand):
             assert isinstance(operand, ast.Compare)
-            is_simple = all(type(op) in _SYMBOLS for op in operand.ops)
-            if not is_simple or not all(map(is_plain_read, operand.comparators[:-1])):
+            middle, scope = operand.comparators[:-1], site._facts.scope
+            is_pure = not (changes_state(middle, scope) or runs_unseen_code(middle, scope))
+            if not is_pure or not all(type(op) in _SYMBOLS for op in operand.ops):
                 return "splitting the chained comparison would evaluate its middle twice"
-    delayed = [node for node in operands[1:]] + [c for c in operands[:1] if _is_chain(site, c)]
+    delayed = operands[1:] + [c for c in operands[:1] if _is_chain(site, c)]
     return can_be_delayed(site, delayed, "the condition")
 
 

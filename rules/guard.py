@@ -9,7 +9,7 @@ After:
 
     _rt.guard((x < 0).any(), lambda: ValueError(f"negative input: {x.min().item()}"))
 
-The message is built only when the check fails. Assignments and log lines may lead up to the `raise`.
+The message is built only if the check fails. Assignments and log lines may precede the `raise`.
 """
 
 from __future__ import annotations

@@ -75,6 +75,7 @@ class Site(Generic[Node]):
     node: Node
     _facts: FunctionFacts
     _names_in_use: set[str]
+    _has_comment: Callable[[ast.stmt], bool]
 
     @property
     def runtime(self) -> str:

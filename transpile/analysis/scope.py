@@ -55,9 +55,12 @@ class Scope:
     def binds(self, name: str) -> bool:
         """Whether `name` is a variable of this function or one around it, and no import."""
         if name in self.locals:
-            imports = (node for node in self.nodes if isinstance(node, ast.alias))
-            return name not in names_bound(imports)
+            return name not in self._imported
         return self.outer is not None and self.outer.binds(name)
+
+    @cached_property
+    def _imported(self) -> list[str]:
+        return names_bound(node for node in self.nodes if isinstance(node, ast.alias))
 
     def resolve(self, expr: ast.expr) -> str:
         """The full name of an import or a builtin, as in `torch.relu` and `print`; else empty."""
@@ -104,16 +107,15 @@ class Scope:
         """The names seen by closures that may run at any later time."""
         found: set[str] = set()
         for node in self.nodes:
-            if isinstance(node, Function) and node.name not in self.arm_names:
-                found |= free_names(node)
-            elif isinstance(node, ast.Lambda) and not self.runtime_function(self.parents[node]):
-                found |= free_names(node)
-            elif isinstance(node, ast.ClassDef):
-                found |= names_read(node)
-            elif isinstance(node, ast.GeneratorExp) and not self._is_consumed_at_once(node):
-                found |= names_read(node)
-            elif isinstance(node, Function):
+            if isinstance(node, Function) and node.name in self.arm_names:
                 found |= Scope(node, self.module, outer=self).captured & free_names(node)
+            elif isinstance(node, Function | ast.Lambda):
+                if not self.runtime_function(self.parents[node]):
+                    found |= free_names(node)
+            elif isinstance(node, ast.ClassDef) or (
+                isinstance(node, ast.GeneratorExp) and not self._is_consumed_at_once(node)
+            ):
+                found |= names_read(node)
         return found
 
     @cached_property

@@ -55,8 +55,9 @@ STEEP = _words("""
 """)
 """These have an infinite derivative somewhere, which turns a zero gradient into NaN."""
 
-RESHAPING = VIEW_METHODS - {"contiguous", "detach"} | _words("""
-    all amax amin any argmax argmin cat max mean median min norm prod repeat stack std sum var
+REDUCTIONS = _words("amax amin max mean median min norm prod std sum var")
+RESHAPING = (VIEW_METHODS - {"contiguous", "detach"}) | REDUCTIONS | _words("""
+    all any argmax argmin cat repeat stack
 """)
 """These change the shape or the dtype."""
 
@@ -64,11 +65,12 @@ MODE_SWITCHES = _words("""
     autocast enable_grad inference_mode no_grad record_function sdpa_kernel set_grad_enabled
 """)
 
-SIZE_FIRST_FUNCTIONS = _words("""
-    arange as_tensor empty eye from_numpy full linspace logspace ones rand randint randn randperm
-    scalar_tensor tensor zeros
+TAKE_NO_TENSOR_FIRST = _words("""
+    arange as_tensor block_diag cat concat concatenate dstack einsum empty eye from_numpy full
+    hstack linspace logspace meshgrid ones rand randint randn randperm scalar_tensor stack tensor
+    vstack zeros
 """)
-"""Their first argument is no tensor."""
+"""Their first argument is a size, a list or the like."""
 
 _NOT_TENSOR_FUNCTIONS = _words("""
     autocast broadcast_shapes can_cast compile device dtype enable_grad finfo iinfo inference_mode

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterable
 
-from transpile.engine.text import Edit, Text, last_line, parse
+from transpile.engine.text import Edit, Text, is_compound, last_line, parse
 
 _BLACK_INDENT = "    "
 
@@ -15,7 +15,7 @@ def layout_edits(
     statements: Iterable[ast.stmt], text: Text, indent_unit: str, line_length: int
 ) -> Iterable[Edit]:
     for statement in statements:
-        if hasattr(statement, "body") or isinstance(statement, ast.Match):
+        if is_compound(statement):
             continue
         if not (text.starts_line(statement) and text.ends_line(statement)):
             continue

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from transpile.engine.text import Edit, Located, Text, first_line, last_line
+from transpile.engine.text import Edit, Located, Text, first_line, is_compound, last_line
 from transpile.rule import Code
 
 _ATOMS = (
@@ -22,34 +22,40 @@ _LOOSEST = (ast.Tuple, ast.NamedExpr, ast.Yield, ast.YieldFrom)
 
 def edit_for(code: Code, replaced: Sequence[Located], text: Text, indent_unit: str) -> Edit:
     """Puts `code` in place of one expression, or of a run of statements."""
+    new = cst.parse_module(code._text + "\n").visit(_Filler(code, text))
     first, last = replaced[0], replaced[-1]
+    if isinstance(first, ast.stmt) and is_compound(first):
+        return _edit_of_lines(new, first, last, text, indent_unit)
+    # The site may share its line, so only its own characters change.
     indent = text.indent(first.lineno)
-    template = cst.parse_module(code._text + "\n").visit(_Filler(code, text))
-    statements = list(template.body)
-    if isinstance(first, ast.expr) or not hasattr(first, "body") and len(replaced) == 1:
-        # The site may share its line, so only its own characters change.
-        start, end = text.start(first), text.end(last)
-        new = _render(statements, indent, indent_unit, text.newline).lstrip()
-        if isinstance(first, ast.expr) and not isinstance(ast.parse(code._text).body[0].value, _ATOMS):  # type: ignore[attr-defined]
-            new = f"({new})"
-        lost = _lost_comments(text, range(first.lineno, last_line(last)), template)
-        if lost and isinstance(first, ast.stmt) and text.starts_line(first):
-            new = "".join(comment + text.newline + indent for comment in lost) + new
-        elif lost:
-            new = f"({''.join(f'  {comment}{text.newline}{indent}' for comment in lost)}{new})"
-        return Edit(start, end, new)
+    source = _render(new.body, indent, indent_unit, text.newline).lstrip()
+    lost = _lost_comments(text, range(first.lineno, last_line(last)), new)
+    comments = "".join(comment + text.newline + indent for comment in lost)
+    if isinstance(first, ast.expr) and (lost or not _is_atom(code)):
+        source = f"({comments and '  '}{comments}{source})"
+    elif lost and not text.starts_line(first):
+        source += "  " + " ".join(lost)
+    else:
+        source = comments + source
+    return Edit(text.start(first), text.end(last), source)
 
-    is_elif = text.segment(first).startswith("elif")
+
+def _is_atom(code: Code) -> bool:
+    return isinstance(ast.parse(code._text, mode="eval").body, _ATOMS)
+
+
+def _edit_of_lines(new: cst.Module, first: ast.stmt, last: Located, text: Text, unit: str) -> Edit:
+    indent, is_elif = text.indent(first.lineno), text.is_elif(first)
     top = first.lineno if is_elif else text.first_line_with_comments(first.lineno)
     above = [text.comments[line] for line in range(top, first.lineno)]
-    lost = _lost_comments(text, range(first.lineno, last_line(last) + 1), template)
+    lost = _lost_comments(text, range(first.lineno, last_line(last) + 1), new)
     head = [indent + "else:"] if is_elif else []
-    if isinstance(statements[0], cst.FunctionDef) and (is_elif or _wants_gap(text, top)):
+    if isinstance(new.body[0], cst.FunctionDef) and (is_elif or _wants_gap(text, top)):
         head.append("")
-    indent += indent_unit if is_elif else ""
+    indent += unit if is_elif else ""
     head += [indent + comment for comment in above + lost]
-    new = text.newline.join([*head, _render(statements, indent, indent_unit, text.newline)])
-    return Edit(text.line_start(top), text.line_end(last_line(last)), new)
+    source = text.newline.join([*head, _render(new.body, indent, unit, text.newline)])
+    return Edit(text.line_start(top), text.line_end(last_line(last)), source)
 
 
 def _wants_gap(text: Text, line: int) -> bool:
@@ -107,7 +113,7 @@ class _Filler(cst.CSTTransformer):
                 hole := self._holes.get(name), Sequence
             ):
                 first, *rest = self._statements(hole)
-                leading = [*updated_node.leading_lines, *first.leading_lines]
+                leading = [*updated_node.leading_lines, *getattr(first, "leading_lines", ())]
                 return cst.FlattenSentinel([first.with_changes(leading_lines=leading), *rest])
             case cst.EmptyLine(comment=None):
                 return updated_node.with_changes(indent=False)
@@ -117,28 +123,31 @@ class _Filler(cst.CSTTransformer):
 
     def _expression(self, node: ast.expr) -> cst.BaseExpression:
         source = self._text.segment(node)
-        in_call = any(isinstance(parent, cst.Call) for parent in self._parents)
-        if isinstance(node, _LOOSEST):
-            needs_parentheses = not _is_parenthesized(node, source)
-        elif isinstance(node, _ATOMS) or isinstance(self._parents[-1], _LOOSE_PARENTS):
-            needs_parentheses = node.lineno != node.end_lineno and not in_call
-        else:
-            needs_parentheses = not isinstance(node, ast.Constant | ast.Compare) or not isinstance(
-                self._parents[-1],
-                cst.Comparison if isinstance(node, ast.Constant) else cst.BooleanOperation,
-            )
         config = cst.PartialParserConfig(default_newline=self._text.newline)
         parsed = cst.parse_expression(f"({source})", config)
-        if needs_parentheses:
+        if self._needs_parentheses(node, parsed):
             return parsed
         return parsed.with_changes(lpar=parsed.lpar[1:], rpar=parsed.rpar[:-1])
 
-    def _statements(
-        self, block: Sequence[ast.stmt]
-    ) -> Sequence[cst.SimpleStatementLine | cst.BaseCompoundStatement]:
-        text, first, last = self._text, block[0], block[-1]
+    def _needs_parentheses(self, node: ast.expr, parsed: cst.BaseExpression) -> bool:
+        parent = self._parents[-1]
+        if isinstance(node, _LOOSEST):
+            return len(parsed.lpar) == 1  # only the pair that we added
+        if node.lineno != node.end_lineno and not any(
+            isinstance(p, cst.Call) for p in self._parents
+        ):
+            return True
+        if isinstance(node, _ATOMS) or isinstance(parent, _LOOSE_PARENTS):
+            return False
+        if isinstance(parent, cst.Comparison | cst.ComparisonTarget):
+            return not isinstance(node, ast.Constant | ast.BinOp)
+        binds_tighter = isinstance(node, ast.Constant | ast.BinOp | ast.Compare | ast.UnaryOp)
+        return not (binds_tighter and isinstance(parent, cst.BooleanOperation))
+
+    def _statements(self, statements: Sequence[ast.stmt]) -> Sequence[cst.BaseStatement]:
+        text, first, last = self._text, statements[0], statements[-1]
         end = text.line_end(last_line(last)) if text.ends_line(last) else text.end(last)
-        if text.segment(first).startswith("elif") and isinstance(first, ast.If):
+        if text.is_elif(first):
             source = text.indent(first.lineno) + text.source[text.start(first) + 2 : end]
         elif text.starts_line(first):
             top = text.first_line_with_comments(first_line(first))
@@ -147,7 +156,8 @@ class _Filler(cst.CSTTransformer):
             source = " " + text.source[text.start(first) : end]
         wrapper = cst.parse_module(f"if 1:{text.newline}{source}{text.newline}")
         explicit = wrapper.visit(_ExplicitIndents(wrapper.default_indent))
-        return cst.ensure_type(cst.ensure_type(explicit.body[0], cst.If).body, cst.IndentedBlock).body  # type: ignore[return-value]
+        block = cst.ensure_type(explicit.body[0], cst.If).body
+        return cst.ensure_type(block, cst.IndentedBlock).body
 
 
 class _ExplicitIndents(cst.CSTTransformer):
@@ -160,9 +170,3 @@ class _ExplicitIndents(cst.CSTTransformer):
         self, original_node: cst.IndentedBlock, updated_node: cst.IndentedBlock
     ) -> cst.IndentedBlock:
         return updated_node.with_changes(indent=updated_node.indent or self._default)
-
-
-def _is_parenthesized(node: ast.expr, source: str) -> bool:
-    if not isinstance(node, ast.Tuple) or not source.startswith("("):
-        return False
-    return bool(cst.parse_expression(f"({source})").lpar[1:])

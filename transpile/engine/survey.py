@@ -55,7 +55,7 @@ class Survey:
         for node in walk(function.body, stop=Function | ast.ClassDef | ast.JoinedStr):
             rules = [rule for rule in self.rules if isinstance(node, rule.node)]
             if rules and isinstance(node, Located):
-                site = Site(node, facts, names_in_use)
+                site = Site(node, facts, names_in_use, text.has_comment)
                 yield from self._judge(site, [rule for rule in rules if rule.pattern(site)], text)
         for inner_name, inner, inner_owner in functions_in(function.body, f"{name}."):
             yield from self._matches(inner, inner_name, inner_owner, facts, text, names_in_use)

@@ -73,6 +73,9 @@ class Text:
     def segment(self, node: Located) -> str:
         return self.source[self.start(node) : self.end(node)]
 
+    def is_elif(self, node: Located) -> bool:
+        return isinstance(node, ast.If) and self.source.startswith("elif", self.start(node))
+
     def starts_line(self, node: Located) -> bool:
         return not self.source[self.line_start(node.lineno) : self.start(node)].strip()
 
@@ -89,6 +92,11 @@ class Text:
         tokens = tokenize.generate_tokens(lines.__next__)
         return {token.start[0]: token.string for token in tokens if token.type == tokenize.COMMENT}
 
+    def has_comment(self, statement: ast.stmt) -> bool:
+        """Whether a comment stands in `statement`, beside it or directly above it."""
+        lines = range(self.first_line_with_comments(statement.lineno), last_line(statement) + 1)
+        return any(line in self.comments for line in lines)
+
     def first_line_with_comments(self, number: int) -> int:
         """The first of the comment lines that stand directly above a line, or that line."""
         while number - 1 in self.comments and (
@@ -103,6 +111,10 @@ class Text:
             pieces += [self.source[position : edit.start], edit.text]
             position = edit.end
         return Text("".join([*pieces, self.source[position:]]))
+
+
+def is_compound(statement: ast.stmt) -> bool:
+    return hasattr(statement, "body") or isinstance(statement, ast.Match)
 
 
 def first_line(node: Located) -> int:

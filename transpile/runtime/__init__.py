@@ -46,7 +46,7 @@ def where(
         if selected := _traced.where(condition, then, otherwise, operands, caches):
             return selected[0]  # type: ignore[no-any-return]
     elif frames.is_compiler_watching():
-        frames.compile_like_caller(sys._getframe(1), then, otherwise)
+        frames.prepare_fallback(sys._getframe(1), then, otherwise)
     return then(*operands) if condition else otherwise(*operands)
 
 
@@ -59,7 +59,7 @@ def both(first: object, second: Callable[[], object], /) -> object:
         if joined := _traced.connect(first, second, True):
             return joined[0]
     elif frames.is_compiler_watching():
-        frames.compile_like_caller(sys._getframe(1), second)
+        frames.prepare_fallback(sys._getframe(1), second)
     return second() if first else False
 
 
@@ -72,7 +72,7 @@ def either(first: object, second: Callable[[], object], /) -> object:
         if joined := _traced.connect(first, second, False):
             return joined[0]
     elif frames.is_compiler_watching():
-        frames.compile_like_caller(sys._getframe(1), second)
+        frames.prepare_fallback(sys._getframe(1), second)
     return True if first else second()
 
 
@@ -114,7 +114,7 @@ def holds(condition: object, message: Callable[[], object] | None = None, /) -> 
 
 @frames.never_compiled_alone
 def defer(function: Callable[_P, object], /) -> Callable[_P, object]:
-    """Stands for `print`, `warnings.warn` or a logger's method, in a call whose result is unused."""
+    """Stands for `print`, `warnings.warn` or a logger's method, whose result must be unused."""
     if is_tracing() or _origin.is_near_arm(sys._getframe(1)):
         return functools.partial(_write, function)
     return function
@@ -140,16 +140,22 @@ def _write(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Non
 
         if _traced.write(function, args, kwargs, _Late):
             return
-    # The arguments may have been traced even if this call is not.
-    positional, named = list(args), dict(kwargs)
-    for values, keys in ((positional, range(len(args))), (named, kwargs)):
-        for key in keys:
-            if isinstance(values[key], _Late):  # type: ignore[call-overload]
-                values[key] = _message(values[key].thunk)  # type: ignore[call-overload, index]
+    # The arguments may have been traced even if this call is not. Before Python 3.12 a
+    # comprehension is a frame, which Dynamo would compile.
+    positional, named = [], {}
+    for value in args:
+        positional.append(_evaluated(value))
+    for name, value in kwargs.items():
+        named[name] = _evaluated(value)
     if is_tracing():
         function(*positional, **named)
     else:
-        _origin.call_from(_origin.stack_from(sys._getframe()), function, positional, named)
+        _origin.call_from(frames.stack_from(sys._getframe()), function, positional, named)
+
+
+@frames.never_compiled_alone
+def _evaluated(argument: object) -> object:
+    return _message(argument.thunk) if isinstance(argument, _Late) else argument
 
 
 @frames.never_compiled_alone

@@ -17,14 +17,19 @@ from transpile.runtime._private.nodes import Call
 from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._refusal import Refusal
 
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 # Views, and operators that torch tags as pointwise or as reductions, pass without being listed.
-_TAKE_EMPTY_TENSORS = frozenset("""
+_TAKE_EMPTY_TENSORS = _names("""
     _to_copy _unsafe_view addmm arange bmm cat clone constant_pad_nd copy empty empty_like
     empty_strided eye fill full full_like lift_fresh_copy linspace masked_fill mm new_empty
     new_empty_strided new_full new_ones new_zeros ones ones_like repeat scalar_tensor stack sum zero
     zeros zeros_like
-""".split())  # fmt: skip
-_NEED_ELEMENTS = frozenset("""
+""")
+_NEED_ELEMENTS = _names("""
     _adaptive_avg_pool2d _adaptive_avg_pool3d _cdist_forward _euclidean_dist _fft_c2c _fft_c2r
     _fft_r2c _fused_rms_norm _log_softmax _native_batch_norm_legit
     _native_batch_norm_legit_no_training _prelu_kernel _safe_softmax _softmax _trilinear
@@ -41,7 +46,8 @@ _NEED_ELEMENTS = frozenset("""
     sort std std_mean threshold topk trace tril triu upsample_bicubic2d upsample_bilinear2d
     upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
     var var_mean vdot
-""".split())  # fmt: skip
+""")
+_UNSAFE_VIEWS = _names("as_strided as_strided_ detach_ resize_ resize_as_ set_")
 _INTEGER_DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
 _PYTHON_DIVISIONS = {operator.floordiv, operator.mod, operator.truediv}
 
@@ -92,7 +98,7 @@ def _computes_size(node: Node) -> bool:
         return guard_or_false(nodes.example(divisor) != 0)
     is_read = node.target == "item" and not nodes.reads_python_number(node)
     is_partial = getattr(node.target, "__module__", None) == "math"
-    return not (is_read or is_partial or free_unbacked_symbols(value))  # type: ignore[arg-type]
+    return not (is_read or is_partial or free_unbacked_symbols(value))
 
 
 def hazard_of(node: Node, calls: list[Call] | None) -> str | None:
@@ -104,7 +110,7 @@ def hazard_of(node: Node, calls: list[Call] | None) -> str | None:
         if is_random(call):
             return f"`{name}`, which draws random numbers"
         if not _is_total(call):
-            return f"`{name}` ({call.namespace}.{call.name}), which is not known to be safe on all values"
+            return f"`{name}` ({call.namespace}.{call.name}), which may fail on some values"
     gives_nothing = nodes.example(node) is None and bool(storages_of(node.all_input_nodes))
     if (gives_nothing or name.endswith("_")) and node.target not in (operator.and_, operator.or_):
         return None if written_by(calls) else f"`{name}`, which changes a tensor's properties"
@@ -134,11 +140,7 @@ def _is_total(call: Call) -> bool:
         exponent = call.arguments["exponent"]
         return not isinstance(exponent, int) or exponent >= 0
     if call.is_view or torch.Tag.inplace_view in call.tags:
-        return (
-            name not in {"as_strided", "resize", "resize_as", "set", "detach"}
-            or not call.written
-            and name == "detach"
-        )
+        return call.name not in _UNSAFE_VIEWS
     if torch.Tag.pointwise in call.tags or name in _TAKE_EMPTY_TENSORS or name.startswith("sym_"):
         return True
     # Fake tensors do not raise where the real operator would, on an empty input.

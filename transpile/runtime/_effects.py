@@ -7,13 +7,14 @@ import itertools
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
 from transpile.runtime import _audit, _origin
-from transpile.runtime._private import operators
+from transpile.runtime._private import frames, operators
 from transpile.runtime._private.arms import tracing_arm
+from transpile.runtime._private.frames import Place
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
@@ -69,11 +70,9 @@ def emit(trace: Trace, when: Value | None, snapshot: Snapshot, call: Recipe) -> 
     return trace.emit(operators.EFFECT, when, key, snapshot.tensors, snapshot.numbers)
 
 
-def _callers_of(root: _origin.Place) -> Iterator[_origin.Place]:
+def _callers_of(root: Place) -> Iterator[Place]:
     """The frames above the compiled one. Only now, as the graph runs, are they known."""
-    is_below: Callable[[_origin.Place], bool] = lambda place: (  # noqa: E731
-        (place.filename, place.function) != (root.filename, root.function)
-    )
-    yield from itertools.islice(
-        itertools.dropwhile(is_below, _origin.stack_from(sys._getframe())), 1, None
-    )
+    stack = frames.stack_from(sys._getframe())
+    for place in stack:
+        if (place.filename, place.function) == (root.filename, root.function):
+            yield from stack

@@ -26,6 +26,8 @@ class Merger:
     def __init__(self, trace: Trace, predicate: Value) -> None:
         self._trace, self._predicate = trace, predicate
         self.selections: list[Selection] = []
+        self.cached: list[Node] = []
+        """Tensors that are stored whichever arm is taken."""
         self._merged: dict[tuple[Value, Value], Value] = {}
 
     def merge(self, first: Value, second: Value, what: str) -> Value:
@@ -43,6 +45,7 @@ class Merger:
             old, new = slot.load(self._trace), (then.stores | otherwise.stores)[slot]
             if old is ABSENT:
                 merged[slot] = _as_cache(slot, new, caches)
+                self.cached += [values.node_of(new)] if values.is_tensor(new) else []
             elif not _is_same(old, new):
                 pair = (new, old) if slot in then.stores else (old, new)
                 merged[slot] = self.merge(*pair, _name(slot))

@@ -10,21 +10,14 @@ import itertools
 import os
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
 
 from transpile.runtime._private import frames
+from transpile.runtime._private.frames import Place
 
 _RUNTIME_FOLDER = os.path.dirname(__file__) + os.sep
 # A wrapper such as `warning_once` may look further up than its `stacklevel` argument shows.
 _SPARE_FRAMES = 2
 _RELAY = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
-
-
-class Place(NamedTuple):
-    filename: str
-    line: int
-    function: str
-    globals: dict[str, Any]
 
 
 @frames.never_compiled_alone
@@ -35,13 +28,6 @@ def is_near_arm(frame: types.FrameType | None) -> bool:
         if frame and frame.f_code.co_filename.startswith(_RUNTIME_FOLDER):
             return True
     return False
-
-
-@frames.never_compiled_alone
-def stack_from(frame: types.FrameType | None) -> Iterator[Place]:
-    while frame:
-        yield Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, frame.f_globals)
-        frame = frame.f_back
 
 
 @frames.never_compiled_alone

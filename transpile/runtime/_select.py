@@ -10,7 +10,7 @@ import torch
 from torch.fx import Node
 
 from transpile.runtime import _audit, _gradients
-from transpile.runtime._merge import Merger, Selection
+from transpile.runtime._merge import Merger
 from transpile.runtime._private import nodes, values
 from transpile.runtime._private.arms import Arm, tracing_arm
 from transpile.runtime._private.operators import EFFECT
@@ -74,10 +74,11 @@ def _branch(
     result = merger.merge(first_result, second_result, "the result")
     merger.merge_stores(first, second, caches)
     selects = [selection.node for selection in merger.selections]
-    _watch_copies(trace, merger.selections, first, second)
+    _watch_copies(trace, merger, first, second)
     tracked = [select for select in selects if nodes.example(select).requires_grad]
     if tracked and torch.is_grad_enabled():
-        if _gradients.gate_arms((first.nodes, second.nodes), taken, tracked):
+        recomputed = _gradients.gate_arms((first.nodes, second.nodes), taken, tracked)
+        if recomputed:
             trace.when_complete(_refuse_gradient_observers)
     return result
 
@@ -94,15 +95,15 @@ def _trace_arm(trace: Trace, run: Callable[[], Value], taken: Node) -> tuple[Arm
     return arm, result
 
 
-def _watch_copies(trace: Trace, selections: list[Selection], *arms: Arm) -> None:
+def _watch_copies(trace: Trace, merger: Merger, *arms: Arm) -> None:
     """A select copies. That shows if the original would have shared memory that is then written."""
+    selections = merger.selections
     watched: list[torch.Tensor] = []
     for position, arm in enumerate(arms, start=1):
         sources: list[Node] = [selection.node.args[position] for selection in selections]  # type: ignore[misc]
-        outer = [*_audit.inputs_of(arm.nodes), *set(sources).difference(arm.nodes)]
+        outer = [*_audit.inputs_of(arm.nodes), *set(sources).difference(arm.nodes), *merger.cached]
         holders = collections.Counter(nodes.storage(nodes.example(source)) for source in sources)
         holders.update(_audit.storages_of(outer))
-        holders.update(_kept_by_cache(arm, sources))
         for selection, source in zip(selections, sources, strict=True):
             if holders[nodes.storage(nodes.example(source))] > 1:
                 watched += [nodes.example(source), nodes.example(selection.node)]
@@ -110,11 +111,6 @@ def _watch_copies(trace: Trace, selections: list[Selection], *arms: Arm) -> None
     if watched:
         versions = list(map(nodes.version, watched))
         trace.when_complete(functools.partial(_check_copies, watched, versions, parameters))
-
-
-def _kept_by_cache(arm: Arm, sources: list[Node]) -> set[object]:
-    stored = [values.node_of(value) for value in arm.stores.values() if values.is_tensor(value)]
-    return _audit.storages_of(stored) if len(stored) > len(set(stored) & set(sources)) else set()
 
 
 def _check_copies(

@@ -1,16 +1,19 @@
-"""Decides which frames Dynamo compiles. Without a suitable torch, nothing is ever traced."""
+"""Python's frames, and which of them Dynamo compiles. Without a suitable torch, none is traced."""
 
 from __future__ import annotations
 
+import dis
+import functools
 import os
 import sys
 import types
 import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _DYNAMO_FOLDER = os.path.join("torch", "_dynamo", "")
+_MOST_OPERATIONS_IN_SHORT_ARM = 8
 
 
 def warn_unsupported(error: Exception) -> None:
@@ -56,12 +59,44 @@ never_compiled_alone(never_compiled_alone)
 
 
 @never_compiled_alone
-def compile_like_caller(caller: types.FrameType, *arms: Callable[..., Any]) -> None:
-    """Keeps arms out of the compiler if it gave up on their function, as it does on loops."""
+def prepare_fallback(caller: types.FrameType, *arms: Callable[..., Any]) -> None:
+    """An arm that runs outside a graph would be compiled into one of its own. Keeps that rare.
+
+    It is not worth it for a short arm. And if Dynamo gave up on `caller`, as it does when a loop
+    breaks, the original arm ran uncompiled too.
+    """
     generated = getattr(sys.modules.get("torch._dynamo.utils"), "orig_code_map", ())
-    if caller.f_code not in generated:
-        for arm in arms:
+    for arm in arms:
+        if isinstance(arm, types.FunctionType) and (
+            caller.f_code not in generated or _is_short(arm.__code__)
+        ):
             never_compiled_alone(arm)
+
+
+@functools.lru_cache(maxsize=1024)
+@never_compiled_alone
+def _is_short(code: types.CodeType) -> bool:
+    operations = 0
+    for opcode in code.co_code[::2]:
+        name = dis.opname[opcode]
+        if name == "FOR_ITER":
+            return False
+        operations += name.startswith(("CALL", "BINARY_", "INPLACE_"))
+    return operations <= _MOST_OPERATIONS_IN_SHORT_ARM
+
+
+class Place(NamedTuple):
+    filename: str
+    line: int
+    function: str
+    globals: dict[str, Any]
+
+
+@never_compiled_alone
+def stack_from(frame: types.FrameType | None) -> Iterator[Place]:
+    while frame:
+        yield Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, frame.f_globals)
+        frame = frame.f_back
 
 
 @never_compiled_alone

@@ -46,7 +46,7 @@ def _nothing(*_: object) -> None:
     pass
 
 
-_library = torch.library.Library("transpile", "DEF")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("transpile", "DEF")
 for _schema, _kernel, _fake in (
     (
         "effect(Tensor? when, str site, Tensor[] tensors, SymInt[] numbers) -> Tensor",
@@ -56,8 +56,8 @@ for _schema, _kernel, _fake in (
     ("fence(Tensor token, Tensor(a!) tensor) -> ()", _nothing, _nothing),
 ):
     _tags = (torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag)
-    _name = _library.define(_schema, tags=_tags)  # type: ignore[no-untyped-call]
-    _library.impl(_name, _kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    _name = _library.define(_schema, tags=_tags)
+    _library.impl(_name, _kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"transpile::{_name}", _fake, lib=_library)
 torch.library._register_effectful_op("transpile::effect", EffectType.ORDERED, lib=_library)
 

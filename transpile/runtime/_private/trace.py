@@ -21,8 +21,8 @@ from torch._dynamo.variables.builder import SourcelessBuilder, wrap_fx_proxy
 from torch._dynamo.variables.ctx_manager import CatchWarningsCtxManagerVariable
 from torch._guards import CompileContext
 
-from transpile.runtime._origin import Place
 from transpile.runtime._private import nodes, values
+from transpile.runtime._private.frames import Place
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 
@@ -114,7 +114,7 @@ class Trace:
     def gradients_on(self) -> Iterator[None]:
         """For use where they are off."""
         nodes.add(self.graph, nodes.SET_GRAD_ENABLED, True)
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             yield
         nodes.add(self.graph, nodes.SET_GRAD_ENABLED, False)
 
@@ -204,7 +204,7 @@ class Trace:
         return any(map(nodes.version, nodes.tensors_in([nodes.example(n) for n in inputs])))
 
     def _frames(self) -> Iterator[Any]:
-        return reversed(self._output._current_tx)
+        yield from reversed(self._output._current_tx)
 
     # Refusals
 

@@ -135,4 +135,4 @@ def closure_of(value: Value) -> tuple[types.CodeType, dict[str, Any], list[Value
     value = value.realize()
     if not isinstance(value, variables.NestedUserFunctionVariable) or value.defaults:
         return None
-    return value.get_code(), value.f_globals, list(value.closure.items) if value.closure else []
+    return value.get_code(), value.f_globals, list(getattr(value.closure, "items", ()))

@@ -1,0 +1,290 @@
+"""Which arms may both run, and which results may be selected."""
+
+import collections
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, POSITIVE, assert_kept, assert_one_graph, run
+from programs import rewritten as new
+from torch import nn
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+def other_shape(x):
+    return x.mean(0, keepdim=True) if x.sum() > 0 else x * 2
+
+
+def other_dtype(x):
+    return x.double() if x.sum() > 0 else x * 2
+
+
+def other_strides(x):
+    square = x.outer(x + 1)
+    return (square.t() * 2 if x.sum() < 99 else square * 2).t().view(-1)
+
+
+def shape_error(x):
+    return x @ torch.ones(5) if x.sum() > 99 else x.sum()
+
+
+def python_error(x, table=None):
+    try:
+        y = x * table["scale"] if x.sum() > 99 else x * 2
+    except TypeError:
+        y = x * 0
+    return y
+
+
+def lookup(x):
+    index = x.long() * 2 + 9
+    return x[index] if index.max() < 3 else x * 2
+
+
+def integer_division(x):
+    n = x.long()
+    return 6 // n if n.all() else n * 2
+
+
+def factorisation(x):
+    return torch.linalg.cholesky(x.diag()) if x.min() > 0 else x.diag()
+
+
+def empty_reduction(x):
+    return x[:0].max() if x.sum() > 99 else x.sum()
+
+
+def dropout(x):
+    y = F.dropout(x, 0.5) if x.sum() > 0 else x * 2
+    return y + torch.rand(3)
+
+
+def jitter():
+    return random.Random(0).uniform(0, 0) + random.uniform(0, 0)
+
+
+def python_random(x):
+    return x + jitter() if x.sum() > 0 else x * 2
+
+
+def rectify(x):
+    return F.relu(x, inplace=True)
+
+
+def hidden_write(x):
+    h = x - 2
+    y = rectify(h) if x.sum() > 0 else h * 2
+    return y + h
+
+
+def track(x):
+    return x.requires_grad_()
+
+
+def changes_property(x):
+    h = x * 1
+    y = track(h).detach() if x.sum() > 0 else h * 2
+    return y + h.requires_grad
+
+
+def take(source):
+    return next(source)
+
+
+def advances_generator(x):
+    numbers = (x * n for n in range(3))
+    y = take(numbers) if x.sum() > 0 else x * 2
+    return y + next(numbers)
+
+
+def advances_iterator(x):
+    numbers = iter([x, x * 2])
+    y = take(numbers) + 1 if x.sum() > 0 else x * 2
+    return y + next(numbers)
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def own_backward(x):
+    return Reverse.apply(x) if x.sum() > 0 else x * 2
+
+
+def right_side_can_fail(x):
+    index = x.long()[:1] * 9 + 10
+    return x + 1 if index.max() < 3 and x[index].sum() < 0 else x - 1
+
+
+def tensor_or_none(x, default=None):
+    return x + 1 if x.sum() > 0 else default
+
+
+def shared_list(x):
+    first, second = [x], [x * 2]
+    chosen = first if x.sum() > 0 else second
+    chosen.append(x)
+    return len(first) * x
+
+
+class Statistics(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(1))
+        self.register_buffer("variance", torch.ones(1))
+
+    def forward(self, x):
+        x = x[:, None]
+        return F.batch_norm(x, self.mean, self.variance, training=True) if x.sum() > 0 else x * 2
+
+
+@pytest.mark.parametrize(
+    "program, reason",
+    [
+        (other_shape, "shape"),
+        (other_dtype, "dtype"),
+        (other_strides, "strides"),
+        (shape_error, "raises"),
+        (python_error, "raises"),
+        (lookup, "aten.index"),
+        (integer_division, "aten.floor_divide"),
+        (factorisation, "cholesky"),
+        (empty_reduction, "max"),
+        (dropout, "random numbers"),
+        (python_random, "an arm changes"),
+        (hidden_write, "writes in place"),
+        (changes_property, "requires_grad_"),
+        (advances_generator, "generator"),
+        (advances_iterator, "an arm changes"),
+        (right_side_can_fail, "aten.index"),
+        (tensor_or_none, "not a tensor"),
+        (shared_list, "not a tensor"),
+        (Statistics, "writes in place"),
+    ],
+)
+def test_refused(program, reason):
+    assert_kept(program, BOTH_SIGNS, reason)
+
+
+def test_autograd_function_is_refused():
+    assert_kept(own_backward, BOTH_SIGNS_TRACKED, "cannot be seen")
+
+
+def by_truth(x, flag: torch.Tensor):
+    y = x.sum() if flag else x.mean()
+    return y * 10 if not flag else y
+
+
+def containers(x):
+    if x.sum() > 0:
+        result = Pair(x + 1, {"a": [x * 2], "size": len(x)})
+    else:
+        result = Pair(x - 1, {"a": [x * 3], "size": len(x)})
+    return result.first, result.second
+
+
+def writes_to_own_tensor(x):
+    if x.sum() > 0:
+        y = x.log()
+        y[0] = 5
+        y += F.relu(x * 2, inplace=True)
+    else:
+        y = x * 2
+    return y
+
+
+def divides_by_constant(x):
+    n = x.long()
+    return n // 2 + n % 3 if x.sum() > 0 else (n / n).long().clamp(0, 1) * 0
+
+
+class Layers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.block = nn.Sequential(
+            *(nn.Conv1d(1, 4, 2), nn.BatchNorm1d(4), nn.GELU(), nn.Dropout(), nn.MaxPool1d(2)),
+            *(nn.Flatten(), nn.LayerNorm(4), nn.Linear(4, 3), nn.Softmax(-1)),
+        )
+        self.eval()
+
+    def forward(self, x):
+        h = x[None, None, None]
+        if x.sum() > 0:
+            return self.block(h[0]).view(3)
+        return F.scaled_dot_product_attention(h, h, h).view(3)
+
+
+@pytest.mark.parametrize("program", [containers, writes_to_own_tensor, divides_by_constant, Layers])
+def test_selected(program):
+    assert_one_graph(program, BOTH_SIGNS_TRACKED)
+
+
+def test_any_tensor_with_one_element_is_a_condition():
+    flags = [0.25, -0.0, float("nan"), [[2]], [False]]
+    assert_one_graph(by_truth, [(POSITIVE, torch.tensor(flag)) for flag in flags])
+
+
+@pytest.mark.parametrize("flag", [torch.ones(2), torch.ones(0), [], 3, None])
+def test_other_conditions_keep_their_meaning(flag):
+    calls = [(POSITIVE, flag)]
+    expected, compiled = run(by_truth, calls).calls[0], run(new(by_truth), calls, "eager").calls[0]
+    assert (compiled["error"], compiled["result"]) == (expected["error"], expected["result"])
+
+
+def by_size(x):
+    return x[1:] / x.shape[0] if x.sum() > 0 else x[:-1] * (x.shape[0] // 2)
+
+
+def test_dynamic_shapes_share_one_graph():
+    calls = [(torch.linspace(-1, end, size),) for size, end in [(4, 3), (7, 0), (9, 3)]]
+    assert len(assert_one_graph(by_size, calls, dynamic=True).graphs) == 1
+
+
+def add_one(x):
+    x.add_(1)
+
+
+def writes_to_result(x):
+    a, b = x + 1, x - 1
+    y = a if x.sum() > 0 else b
+    add_one(y)
+    return a, b
+
+
+def writes_to_source(x):
+    a = x + 1
+    y = a[:2] if x.sum() > 0 else x[1:] * 2
+    add_one(a)
+    return y
+
+
+def one_tensor_twice(x):
+    if x.sum() > 0:
+        a = b = x + 1
+    else:
+        a, b = x + 2, x + 3
+    add_one(a)
+    return b
+
+
+@pytest.mark.parametrize("program", [writes_to_result, writes_to_source, one_tensor_twice])
+def test_a_write_out_of_sight_takes_the_repair_back(program):
+    assert_kept(program, BOTH_SIGNS, "written in place later")
+
+
+def writes_to_fresh_result(x):
+    y = x + 1 if x.sum() > 0 else x - 1
+    add_one(y)
+    return y
+
+
+def test_a_fresh_result_may_be_written():
+    assert_one_graph(writes_to_fresh_result, BOTH_SIGNS)

@@ -1,0 +1,182 @@
+"""A guard raises what the original did, and nothing that it protects happens."""
+
+import contextlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from programs import BOTH_SIGNS, NEGATIVE, POSITIVE, assert_kept, assert_one_graph, compare
+from programs import rewritten as new
+from torch import nn
+
+
+def checked(x):
+    if x.min() < 0:
+        raise ValueError("negative")
+    return x + 1
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3))
+        self.weight, self.norm = nn.Parameter(torch.ones(3)), nn.BatchNorm1d(1)
+        self.last = torch.zeros(3)
+
+
+class UpdatesAfter(Counter):
+    def forward(self, x):
+        y = checked(x)
+        self.total.add_(x)
+        self.total[torch.tensor([0])] = 7.0
+        with torch.no_grad():
+            self.weight.sub_(0.5)
+        self.last = y
+        return self.norm(y[:, None]) * self.weight
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+def test_no_update_after_a_failed_guard(backend):
+    assert_one_graph(UpdatesAfter, BOTH_SIGNS, backend=backend)
+
+
+def lookups(table, position):
+    ids = (position * 2).long()
+    if ids.min() < 0:
+        raise ValueError("negative id")
+    if (ids >= len(table)).any():
+        raise KeyError("unknown id")
+    return table[ids].sum(-1) + table.gather(1, ids[:4, None] % 4).sum() + 6 // (ids + 1)
+
+
+def look_up_with_two_threads():
+    torch.set_num_threads(2)
+    table = torch.rand(5000, 64)
+    positions = [torch.full((40_000,), value) for value in (3.0, 1e7, -0.5, 4.0)]
+    assert_one_graph(lookups, [(table, position) for position in positions], backend="inductor")
+
+
+def test_no_lookup_after_a_failed_guard():
+    """In a process of its own: a lookup out of range inside a parallel kernel aborts."""
+    here = Path(__file__).parent
+    script = f"import sys; sys.path += {[str(here), str(here.parent)]}\n"
+    script += "import test_guards; test_guards.look_up_with_two_threads()"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def without_gradients(x):
+    with torch.no_grad(), torch.autocast("cpu"):
+        return checked(x)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_modes_are_restored(backend):
+    assert_one_graph(without_gradients, BOTH_SIGNS, backend=backend)
+    assert not torch.is_autocast_enabled("cpu")
+
+
+class UpdatesBufferBefore(Counter):
+    def forward(self, x):
+        self.total.add_(1)
+        return checked(x)
+
+
+class StoresBefore(Counter):
+    def forward(self, x):
+        self.last = x * 2
+        return checked(x)
+
+
+def caught(x):
+    try:
+        return checked(x)
+    except ValueError:
+        return x * 0
+
+
+def caught_around_with(x):
+    try:
+        with torch.no_grad():
+            return checked(x)
+    except ValueError:
+        return x * 0
+
+
+def steps(x):
+    yield checked(x)
+
+
+def caught_from_generator(x):
+    source = steps(x)
+    try:
+        return next(source)
+    except ValueError:
+        return x * 0
+
+
+def cleans_up(x):
+    try:
+        return checked(x)
+    finally:
+        x.add_(1)
+
+
+def suppressed(x):
+    with contextlib.suppress(ValueError):
+        x = checked(x)
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    "program, reason",
+    [
+        (UpdatesBufferBefore, "changed earlier"),
+        (StoresBefore, "changed earlier"),
+        (caught, "`try`"),
+        (caught_around_with, "`try`"),
+        (caught_from_generator, "`try`"),
+        (cleans_up, "`try`"),
+        (suppressed, "context manager"),
+    ],
+)
+def test_refused(program, reason):
+    assert_kept(program, BOTH_SIGNS, reason)
+
+
+def after_another_break(x):
+    torch._dynamo.graph_break()
+    y = x * 2
+    if y.min() < 0:
+        raise ValueError(f"{y}")
+    return y
+
+
+def test_assigning_a_local_is_no_change_of_state():
+    assert compare(after_another_break, new(after_another_break), BOTH_SIGNS).refusals == []
+
+
+class AssertsAfterUpdate(Counter):
+    def forward(self, x):
+        self.total.add_(1)
+        assert (x > 0).all(), "not positive"
+        return x * 2
+
+
+def test_an_assert_that_compiled_whole_still_does():
+    torch._dynamo.reset()
+    compiled = torch.compile(new(AssertsAfterUpdate)(), backend="aot_eager", fullgraph=True)
+    assert torch.equal(compiled(POSITIVE), POSITIVE * 2)
+    with pytest.raises(RuntimeError, match="not positive"):
+        compiled(NEGATIVE)
+
+
+def test_traceback_names_the_raise():
+    torch._dynamo.reset()
+    line = checked.__code__.co_firstlineno + 2
+    for function in (new(checked), torch.compile(new(checked), backend="aot_eager")):
+        with pytest.raises(ValueError) as raised:
+            function(NEGATIVE)
+        assert ("checked", line) in [(entry.name, entry.lineno + 1) for entry in raised.traceback]

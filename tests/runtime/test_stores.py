@@ -1,0 +1,153 @@
+"""Stores are lifted out of arms, and no write that something could read is dropped."""
+
+import pytest
+import torch
+from programs import BOTH_SIGNS, NEGATIVE, POSITIVE, assert_kept, assert_one_graph
+from torch import nn
+
+CALLS = [(NEGATIVE,), *BOTH_SIGNS, (NEGATIVE,)]
+
+
+class Holder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("left", torch.zeros(3))
+        self.register_buffer("right", torch.ones(3), persistent=False)
+        self.last, self.table, self.history = torch.zeros(3), {"best": torch.zeros(3)}, []
+        self.count, self.mode = 0, "fast"
+
+    def remember(self, x):
+        self.last = x * 1
+
+    def tally(self):
+        self.count += 1
+
+    def reset(self):
+        self.mode = "fast"
+
+
+class DifferentBuffers(Holder):
+    def forward(self, x):
+        if x.sum() > 0:
+            self.register_buffer("left", x * 2)
+        else:
+            self.register_buffer("right", x * 3, persistent=False)
+        return self.left - self.right
+
+
+class ReadsItsOwnWrite(Holder):
+    def forward(self, x):
+        if x.sum() > 0:
+            self.last = self.last + x
+            y = self.last * 2
+        else:
+            y = self.last * 3
+        return y
+
+
+class StoresInHelper(Holder):
+    def forward(self, x):
+        if x.sum() > 0:
+            self.remember(x)
+            self.reset()
+        return self.last + 1
+
+
+class StoresInNestedArms(Holder):
+    def forward(self, x):
+        self.last = self.last + 1
+        if x.sum() > 0:
+            self.table["best"] = x * 1
+            if x.max() > 4:
+                self.last = self.table["best"] + self.last
+                self.table["best"] = x * 2
+        return self.table["best"] + self.last
+
+
+@pytest.mark.parametrize(
+    "program", [DifferentBuffers, ReadsItsOwnWrite, StoresInHelper, StoresInNestedArms]
+)
+def test_lifted(program):
+    assert_one_graph(program, CALLS)
+
+
+class CountsInHelper(Holder):
+    def forward(self, x):
+        if x.sum() > 0:
+            self.tally()
+        return x * 2
+
+
+class CreatesAttribute(Holder):
+    def forward(self, x):
+        if x.sum() > 0:
+            self.extra = x * 2
+        return x + hasattr(self, "extra")
+
+
+class CachesData(Holder):
+    def forward(self, x):
+        if x.sum() > 0:
+            if not hasattr(self, "first"):
+                self.first = torch.full((3,), 1.0) * x
+            y = self.first + 0
+        else:
+            y = x * 1
+        return y
+
+
+class CachesSize(Holder):
+    def forward(self, x):
+        size = len(x)
+        if x.sum() > 0:
+            if not hasattr(self, "size"):
+                self.size = torch.tensor(size)
+            y = self.size + 0
+        else:
+            y = x.long().sum()
+        return y
+
+
+class ChangesPersistence(Holder):
+    def forward(self, x):
+        if x.sum() > 0:
+            self.register_buffer("left", x * 2, persistent=False)
+        else:
+            self.register_buffer("left", x * 3, persistent=True)
+        return self.left + 1
+
+
+class Appends(Holder):
+    def forward(self, x):
+        if x.sum() > 0:
+            self.history.append(x * 2)
+        return x + len(self.history)
+
+
+def drop_last(table):
+    return table.popitem()[1]
+
+
+def removes_entry(x):
+    table = {"a": x + 1, "b": x + 2}
+    y = drop_last(table) if x.sum() > 0 else x * 2
+    return y + len(table)
+
+
+@pytest.mark.parametrize(
+    "program, reason",
+    [
+        (CountsInHelper, "`count`, which is not a tensor"),
+        (CreatesAttribute, "only one arm creates `extra`"),
+        (CachesData, "only one arm creates `first`"),
+        (ChangesPersistence, "only one arm creates"),
+        (Appends, "changes a list"),
+        (removes_entry, "changes a dict"),
+    ],
+)
+def test_refused(program, reason):
+    assert_kept(program, CALLS, reason)
+
+
+def test_a_cache_of_a_size_is_not_filled_early():
+    assert_kept(CachesSize, [(NEGATIVE[:2],), (POSITIVE,)], "only one arm creates `size`")

@@ -1,0 +1,91 @@
+"""What annotations and uses show about a variable, wherever they stand in the function."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import re
+from collections.abc import Iterator
+
+from transpile.analysis import vocabulary as known
+from transpile.analysis.scope import Scope
+from transpile.analysis.syntax import called_name, parameters_of, path_of, walk
+
+
+class Kind(enum.IntEnum):
+    """Ordered so that combining two values gives the greater kind."""
+
+    STATIC = enum.auto()
+    """No tensor: a flag, a size, a NumPy array."""
+    UNKNOWN = enum.auto()
+    LIKELY = enum.auto()
+    """Came from tensors through code that is out of sight, or is a container of them."""
+    SCALAR = enum.auto()
+    """A Python value that was read from a tensor."""
+    TENSOR = enum.auto()
+
+
+ARRAY_PACKAGES = ("numpy.", "scipy.", "pandas.", "jax.", "tensorflow.", "cv2.")
+_TENSOR = re.compile(r"Tensor\b")
+_CONTAINER = re.compile(r"(list|tuple|dict|set|sequence|mapping|iterable|callable)\[", re.I)
+_NOT_TENSOR = re.compile(r"\b(bool|int|float|str|bytes|ndarray|NDArray|dtype|device|Size)\b")
+_PYTHON_TYPES = {"bool", "dict", "float", "int", "list", "str", "tuple"}
+
+
+def annotated(annotation: ast.expr) -> Kind:
+    text = ast.unparse(annotation)
+    if _TENSOR.search(text):
+        return Kind.LIKELY if _CONTAINER.search(text) else Kind.TENSOR
+    return Kind.STATIC if _NOT_TENSOR.search(text) else Kind.UNKNOWN
+
+
+def parameter_kinds(scope: Scope) -> Iterator[tuple[str, Kind]]:
+    function = scope.function
+    is_forward = function.name == "forward" and scope.owner is not None
+    required = function.args.args[1 : len(function.args.args) - len(function.args.defaults)]
+    for arg in parameters_of(function):
+        if arg.annotation and arg not in (function.args.vararg, function.args.kwarg):
+            yield arg.arg, annotated(arg.annotation)
+        else:
+            yield arg.arg, Kind.LIKELY if is_forward and arg in required else Kind.UNKNOWN
+
+
+def kinds_by_use(scope: Scope) -> dict[str, Kind]:
+    """Variables that are used as only a tensor, or only an array, can be."""
+    tensors, arrays = [], []
+    nested = (node for node in scope.nodes if isinstance(node, ast.FunctionDef))
+    for node in [*scope.nodes, *walk(nested)]:
+        if isinstance(node, ast.Attribute) and node.attr in {"shape", "requires_grad"}:
+            tensors.append(node.value)
+        elif isinstance(node, ast.Call):
+            full_name, name = scope.resolve(node.func), called_name(node)
+            if full_name.startswith(ARRAY_PACKAGES) or full_name == "torch.from_numpy":
+                arrays += node.args[:1]
+            elif known.is_tensor_function(full_name):
+                tensors += node.args[:1] if name not in known.TAKE_NO_TENSOR_FIRST else []
+            elif isinstance(node.func, ast.Attribute) and not full_name:
+                if name in known.TENSOR_METHODS or name in {"dim", "item", "numel"}:
+                    tensors.append(node.func.value)
+                elif name == "astype":
+                    arrays.append(node.func.value)
+    uses = {path_of(expr): Kind.TENSOR for expr in tensors}
+    uses.update((path_of(expr), Kind.STATIC) for expr in arrays)
+    return {path: kind for path, kind in uses.items() if path and path != "self"}
+
+
+def kinds_if_true(test: ast.expr) -> dict[str, Kind]:
+    """What `isinstance` calls prove about variables once `test` has passed."""
+    match test:
+        case ast.BoolOp(ast.And(), parts):
+            return {path: kind for part in parts for path, kind in kinds_if_true(part).items()}
+        case ast.Call(ast.Name("isinstance"), [value, classes]) if path := path_of(value):
+            names = {node.id for node in walk(classes) if isinstance(node, ast.Name)}
+            if _TENSOR.search(ast.unparse(classes)):
+                return {path: Kind.TENSOR}
+            if names <= _PYTHON_TYPES:
+                return {
+                    path: (
+                        Kind.STATIC if names.isdisjoint({"dict", "list", "tuple"}) else Kind.LIKELY
+                    )
+                }
+    return {}
