@@ -6,10 +6,9 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from transpile.analysis import effects
+from transpile.analysis import plain_forms
 from transpile.analysis import vocabulary as known
-from transpile.analysis.kinds import Kind
-from transpile.analysis.syntax import called_name, walk
+from transpile.analysis.syntax import called_name
 from transpile.rule import Code, Site
 
 from ._tests import depends_on_tensor, is_negation, links_of, operands_of
@@ -36,7 +35,7 @@ def test_is_plain(site: Site[Any], test: ast.expr | None = None) -> str | None:
     operands = operands_of(test or site.node.test)
     if not all(map(site.is_tensor, operands)):
         return "the condition mixes Python values with tensors"
-    return next(filter(None, (_hazard(site, later, False) for later in operands[1:])), None)
+    return plain_forms.failure(site._facts, operands[1:])
 
 
 def conditions(values_of: ValuesOf) -> list[Callable[[Site[Any]], str | None]]:
@@ -46,67 +45,9 @@ def conditions(values_of: ValuesOf) -> list[Callable[[Site[Any]], str | None]]:
         values = values_of(site)
         if values is None:
             return "the plain form needs one expression in each arm"
-        if any(isinstance(value, ast.Tuple | ast.List | ast.Dict) for value in values):
-            return "the plain form selects one tensor"
-        if _reshapers(site, values[0]) != _reshapers(site, values[1]):
-            return "the arms may differ in shape or dtype"
-        return _hazard(site, values[0], True) or _hazard(site, values[1], True)
+        return plain_forms.obstacle(site._facts, site.node, *values)
 
     return [values_are_plain]
-
-
-def _hazard(site: Site[Any], expr: ast.expr, is_differentiated: bool) -> str | None:
-    if effects.changes_state([expr], site._facts.scope):
-        return "running both sides would repeat a side effect"
-    for node in walk(expr):
-        name = called_name(node) if isinstance(node, ast.Call) else ""
-        operator = getattr(node, "op", None) if _has_variable_right_side(node) else None
-        is_lookup = isinstance(node, ast.Subscript) and _is_computed_index(site, node.slice)
-        if any(word in name.lower() for word in ("drop", "batch_norm", "batchnorm")):
-            return f"`{name}` may draw random numbers or update state on the side not taken"
-        if is_lookup or name in known.CAN_FAIL or isinstance(operator, ast.FloorDiv | ast.Mod):
-            return "the side not taken could fail on its values"
-        if is_differentiated and (name in known.STEEP or _is_steep(node, operator)):
-            return "the arm not taken could put NaN into gradients"
-    return None
-
-
-def _has_variable_right_side(node: ast.AST) -> bool:
-    return isinstance(node, ast.BinOp) and not isinstance(node.right, ast.Constant)
-
-
-def _is_steep(node: ast.AST, operator: ast.operator | None) -> bool:
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
-        return not (isinstance(node.right, ast.Constant) and isinstance(node.right.value, int))
-    return isinstance(operator, ast.Div)
-
-
-def _is_computed_index(site: Site[Any], index: ast.expr) -> bool:
-    names = (node for node in walk(index, stop=ast.Slice) if isinstance(node, ast.Name | ast.Call))
-    return any(site._facts.kinds.of(name) is not Kind.STATIC for name in names)
-
-
-def _reshapers(site: Site[Any], expr: ast.expr) -> list[str]:
-    """The steps that visibly decide the shape or dtype of `expr`."""
-    match expr:
-        case ast.Call(args=[_, _, otherwise]) if site.resolve(expr.func) == "torch.where":
-            return _reshapers(site, otherwise)
-        case ast.BinOp(left, _, right):  # broadcasting favours the side that was reduced less
-            sides = [side for side in (left, right) if not isinstance(side, ast.Constant)]
-            return min((_reshapers(site, side) for side in sides), key=len, default=[])
-        case ast.UnaryOp(_, operand):
-            return _reshapers(site, operand)
-        case ast.Subscript(value, ast.Slice() | ast.Tuple() as index):
-            return [ast.dump(index), *_reshapers(site, value)]
-        case ast.Call(callee, args, keywords):
-            is_method = isinstance(callee, ast.Attribute) and not site.resolve(callee)
-            inputs = [getattr(callee, "value", callee), *args] if is_method else args
-            steps = _reshapers(site, inputs[0]) if inputs else []
-            if (name := called_name(expr)) in known.RESHAPING:
-                options = " ".join(map(ast.dump, [*inputs[1:], *keywords]))
-                return [*steps, ("reduce" if name in known.REDUCTIONS else name) + options]
-            return steps
-    return []
 
 
 def where(site: Site[Any], test: ast.expr, then: ast.expr, otherwise: ast.expr | str) -> Code:

@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from transpile.analysis import effects
+from transpile.analysis.aliasing import later_inspection, later_write
 from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.kinds import Kind
+from transpile.analysis.messages import writes_message
 from transpile.analysis.syntax import path_of
 from transpile.rule import Code, Site
 
@@ -41,14 +43,26 @@ def arms_can_move(branch: Branch) -> str | None:
             return f"an arm assigns `{name}`, which a closure reads"
     if unbound := branch.possibly_unbound():
         return f"`{unbound}` is not bound on every path"
-    half_done = any(arm.assigned and not _is_one_step(arm) for arm in branch.arms)
+    if owner := branch.object_freed_early():
+        return f"`{owner}` would be freed when its arm ends"
+    if any(writes_message(call, scope) for call in branch.calls()):
+        return "a message in an arm would name another function as its origin"
+    if any(map(scope.is_recursive_call, branch.calls())):
+        return "an arm is recursive"
+    seen = branch.facts.liveness.after[branch.statement]
+    half_done = any(
+        seen.intersection(arm.assigned) and not _is_one_step(arm) for arm in branch.arms
+    )
     if half_done and scope.may_catch(branch.node):
         return "an exception handler could see what an arm had assigned so far"
     return None
 
 
 def _is_one_step(arm: Arm) -> bool:
-    return len(arm.statements) == 1 and isinstance(arm.statements[0], ast.Assign) and not arm.value
+    match arm.statements:
+        case [ast.Assign([ast.Name()])]:
+            return not arm.value
+    return False
 
 
 def _arms_can_both_run(branch: Branch) -> str | None:
@@ -59,9 +73,8 @@ def _arms_can_both_run(branch: Branch) -> str | None:
             return "an arm raises, after statements that cannot be part of a guard"
         if any(effects.draws_random_numbers(node, scope) for node in arm.nodes):
             return "an arm draws random numbers"
-        calls = (node for node in arm.nodes if isinstance(node, ast.Call))
-        if any(branch.facts.kinds.of(call) is Kind.SCALAR for call in calls):
-            return "an arm reads a Python value out of a tensor"
+    if any(branch.facts.kinds.of(call) is Kind.SCALAR for call in branch.calls()):
+        return "an arm reads a Python value out of a tensor"
     if name := branch.python_result():
         return f"the arms differ in {name}, which is not a tensor"
     if name := branch.outer_write():
@@ -71,22 +84,29 @@ def _arms_can_both_run(branch: Branch) -> str | None:
 
 def _copy_is_harmless(branch: Branch) -> str | None:
     scope, shared = branch.facts.scope, _aliases(branch)
-    if shared and (name := effects.later_write(shared, branch.statement, scope)):
+    if shared and (name := later_write(shared, branch.node, scope)):
         return f"the selected tensor would be a copy, and `{name}` is written in place later"
+    if name := later_inspection({*branch.outputs, *_receivers(branch)}, branch.node, scope):
+        return f"later code asks which tensor `{name}` is, or whether it has gradients"
     return None
 
 
 def _aliases(branch: Branch) -> set[str]:
-    """For a fused site, what receives the value stands in an arm; else, in the statement."""
+    return branch.aliases(_receivers(branch))
+
+
+def _receivers(branch: Branch) -> list[str]:
+    """The variables that take the arms' values. For a fused site, they stand in an arm."""
     statement = branch.statement
     receiver = statement.body[-1] if isinstance(statement, ast.If) else statement
     stores = effects.assigned_values([receiver, getattr(receiver, "value", receiver)])
-    return branch.aliases([path for path, _ in stores])
+    return [path for path, _ in stores] if branch.then.value else []
 
 
 def caveats(branch: Branch) -> list[str]:
     notes = []
-    if _aliases(branch):
+    stored = [{name for name in arm.results if "." in name} for arm in branch.arms]
+    if _aliases(branch) or stored[0] != stored[1]:
         notes.append("compiled, the result is a copy and no alias")
     if _attributes(branch.then) != _attributes(branch.otherwise):
         notes.append("a parameter of the arm not taken gets a zero gradient")
@@ -146,8 +166,8 @@ def _as_expression(site: Site[Any], arm: Arm, outputs: list[str]) -> Code | ast.
             return Code("({items})", items=joined) if len(results) > 1 else joined
         case _ if arm.value:
             return None
-        case [ast.Return(value=ast.expr() as value)]:
-            return value
+        case [ast.Return(value)]:
+            return value or Code("None")
         case [ast.Assign([ast.Name(name)], value)] if [name] == outputs:
             return value
         case [ast.Assign([ast.Tuple(names)], ast.Tuple() as value)] if len(names) > 1:

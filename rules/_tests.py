@@ -59,7 +59,7 @@ def can_be_delayed(site: Site[Any], parts: list[ast.expr], what: str) -> str | N
     if facts.scope.inspects_itself:
         return "the function inspects its own variables"
     bound = facts.bindings.before[facts.scope.statement_of(site.node)]
-    if unbound := (names_read(parts) & facts.scope.locals) - bound:
+    if unbound := (names_read(parts) & facts.scope.locals_at(site.node)) - bound:
         return f"`{min(unbound)}` may be unbound in {what}"
     return None
 
@@ -119,7 +119,3 @@ def _connected(site: Site[Any], values: list[ast.expr], is_and: bool) -> Code:
 
 def _stays_python(site: Site[Any], test: ast.BoolOp) -> bool:
     return depends_on_tensor(site, test) and not depends_on_tensor(site, test.values[0])
-
-
-def raises_in_one_arm(node: ast.If) -> bool:
-    return sum(isinstance(arm[-1], ast.Raise) for arm in (node.body, node.orelse) if arm) == 1

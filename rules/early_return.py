@@ -21,7 +21,7 @@ from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.syntax import always_leaves, contains_return
 from transpile.rule import Code, Fix, Rule, Site
 
-from . import _plain, _select, _tests
+from . import _guards, _plain, _select, _tests
 
 
 def rest_of_block(site: Site[ast.If]) -> list[ast.stmt]:
@@ -38,7 +38,8 @@ def branch_of(site: Site[ast.If]) -> Branch:
 def every_path_returns(site: Site[ast.If]) -> str | None:
     if not (always_leaves(site.node.body) or always_leaves(site.node.orelse)):
         return "an arm returns on some paths only"
-    if not all(always_leaves(arm.statements) for arm in branch_of(site).arms):
+    ends_function = site._facts.scope.parents[site.node] is site._facts.scope.function
+    if not ends_function and not all(always_leaves(a.statements) for a in branch_of(site).arms):
         return "the other path goes on past the end of this block"
     return None
 
@@ -72,7 +73,7 @@ RULE = Rule(
     node=ast.If,
     pattern=lambda site: _tests.tests_a_tensor(site)
     and contains_return(site.node)
-    and not _tests.raises_in_one_arm(site.node),
+    and not _guards.failing_arm(site),
     conditions=[every_path_returns, *_select.conditions(branch_of)],
     replacement=replacement,
     plain_conditions=[_plain.test_is_plain, *_plain.conditions(plain_values)],

@@ -68,6 +68,13 @@ def branch_of(site: Site[ast.If]) -> Branch:
     return Branch(site._facts, node, node.test, *arms)
 
 
+def selects_first(site: Site[ast.If]) -> bool:
+    """Whether the select needs a statement of its own, as it may change what the call looks up."""
+    return bool(setup_of(site.node)) or effects.runs_unseen_code(
+        [site.node.test], site._facts.scope
+    )
+
+
 def shared_part_can_move(site: Site[ast.If]) -> str | None:
     """The shared part is evaluated before the condition or after the arms, no longer between."""
     twins, branch, scope = last_statements(site), branch_of(site), site._facts.scope
@@ -77,9 +84,8 @@ def shared_part_can_move(site: Site[ast.If]) -> str | None:
         return "the condition or the tensors have side effects"
     if not all(map(is_plain_read, twins.read_first)):
         return "an argument ahead of the tensor is computed"
-    is_settled = (isinstance(e, ast.Name | ast.Constant) for e in twins.read_first)
-    if not all(is_settled) and effects.runs_unseen_code([site.node.test, *twins.values], scope):
-        return "a call could change an argument ahead of the tensor"
+    if twins.read_first and selects_first(site) and effects.runs_unseen_code(twins.values, scope):
+        return "a call in an arm could change what the shared statement reads first"
     return None
 
 
@@ -96,7 +102,7 @@ def statement_with(twins: Twins, value: Code | str) -> Code:
 def replacement(site: Site[ast.If]) -> Fix:
     twins, branch = last_statements(site), branch_of(site)
     statements, call = _select.select(site, branch)
-    if setup_of(site.node):
+    if selects_first(site):
         stored = effects.stored_attribute(twins.call) if twins.call else path_of(twins.shared[0])
         stem = (stored or "").rpartition(".")[2].strip("_")
         name = site.fresh_name(f"_{stem if stem.isidentifier() else 'value'}")
@@ -128,7 +134,7 @@ RULE = Rule(
     plain_conditions=[
         _plain.test_is_plain,
         *_plain.conditions(
-            lambda site: None if setup_of(site.node) else last_statements(site).values
+            lambda site: None if selects_first(site) else last_statements(site).values
         ),
     ],
     plain_replacement=plain_replacement,

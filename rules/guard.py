@@ -27,21 +27,28 @@ def raises_when_true(node: ast.If) -> bool:
     return isinstance(node.body[-1], ast.Raise)
 
 
-def parts_of(node: ast.If) -> tuple[list[ast.stmt], ast.Raise, list[ast.stmt]]:
+def parts_of(site: Site[ast.If]) -> tuple[list[ast.stmt], ast.Raise, list[ast.stmt]]:
     """What leads up to the `raise`, the `raise`, and the other arm."""
-    failing, passing = (node.body, node.orelse)[:: 1 if raises_when_true(node) else -1]
-    assert isinstance(failing[-1], ast.Raise)
-    return failing[:-1], failing[-1], passing
+    node, (*setup, statement) = site.node, _guards.failing_arm(site)
+    assert isinstance(statement, ast.Raise)
+    return setup, statement, node.orelse if raises_when_true(node) else node.body
+
+
+def fix_for(site: Site[ast.If], check: list[Code], caveats: list[str]) -> Fix:
+    _, statement, passing = parts_of(site)
+    is_inside = statement in site.node.body + site.node.orelse
+    code = Code.join("\n", [*check, passing] if passing else check)
+    return Fix(code, None if is_inside else statement, line_of=statement, caveats=caveats)
 
 
 def branch_of(site: Site[ast.If]) -> Branch:
-    setup, statement, _ = parts_of(site.node)
+    setup, statement, _ = parts_of(site)
     failure = Arm([setup], statement.exc)
     return Branch(site._facts, site.node, site.node.test, failure, Arm(), is_final=True)
 
 
 def only_builds_an_exception(site: Site[ast.If]) -> str | None:
-    setup, statement, _ = parts_of(site.node)
+    setup, statement, _ = parts_of(site)
     scope, branch = site._facts.scope, branch_of(site)
     if statement.exc is None or statement.cause:
         return "the `raise` passes on another exception"
@@ -61,20 +68,17 @@ def only_builds_an_exception(site: Site[ast.If]) -> str | None:
 
 
 def replacement(site: Site[ast.If]) -> Fix:
-    setup, statement, passing = parts_of(site.node)
+    setup, statement, _ = parts_of(site)
     assert statement.exc
     as_failure = _tests.traceable if raises_when_true(site.node) else _tests.negated
-    statements: list[Code | list[ast.stmt]] = []
+    definitions = []
     error: Code | str = Code("lambda: {error}", error=statement.exc)
     if setup:
         error = site.fresh_name("_error")
-        statements.append(_select.definition(error, "", branch_of(site).then))
+        definitions.append(_select.definition(error, "", branch_of(site).then))
     failed = as_failure(site, site.node.test)
-    statements.append(
-        Code("{rt}.guard({failed}, {error})", rt=site.runtime, failed=failed, error=error)
-    )
-    code = Code.join("\n", [*statements, *filter(None, [passing])])
-    return Fix(code, line_of=statement, caveats=_guards.CAVEATS)
+    check = Code("{rt}.guard({failed}, {error})", rt=site.runtime, failed=failed, error=error)
+    return fix_for(site, [*definitions, check], _guards.CAVEATS)
 
 
 def plain_test(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:
@@ -83,23 +87,22 @@ def plain_test(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:
 
 
 def plain_replacement(site: Site[ast.If]) -> Fix:
-    _, statement, passing = parts_of(site.node)
+    _, statement, _ = parts_of(site)
     static, test = plain_test(site)
     message = next(iter(getattr(statement.exc, "args", ())), None)
     check = _plain.assert_async(site, test, not raises_when_true(site.node), message)
-    code = Code.join("\n", [_plain.under(static, check), *filter(None, [passing])])
-    return Fix(code, caveats=_plain.GUARD_CAVEATS)
+    return fix_for(site, [_plain.under(static, check)], _plain.GUARD_CAVEATS)
 
 
 RULE = Rule(
     name="guard",
     message="a check on a tensor can run inside the graph",
     node=ast.If,
-    pattern=lambda site: _tests.raises_in_one_arm(site.node) and _tests.tests_a_tensor(site),
+    pattern=lambda site: _tests.tests_a_tensor(site) and bool(_guards.failing_arm(site)),
     conditions=[_tests.test_can_be_traced, _guards.nothing_catches_it, only_builds_an_exception],
     replacement=replacement,
     plain_conditions=[
-        lambda site: "the plain form takes a bare `raise`" if parts_of(site.node)[0] else None,
+        lambda site: "the plain form takes a bare `raise`" if parts_of(site)[0] else None,
         lambda site: _plain.test_is_plain(site, plain_test(site)[1]),
     ],
     plain_replacement=plain_replacement,

@@ -21,7 +21,7 @@ import ast
 
 from transpile.analysis import effects
 from transpile.analysis.messages import needs_values, writes_message
-from transpile.analysis.syntax import arguments_of, called_name
+from transpile.analysis.syntax import arguments_of, called_name, is_plain_read
 from transpile.rule import Code, Fix, Rule, Site
 
 from . import _calls, _tests
@@ -37,11 +37,13 @@ def pattern(site: Site[ast.Expr]) -> bool:
     return isinstance(call, ast.Call) and writes_message(call, facts.scope) and facts.is_model_code
 
 
-def late_arguments(site: Site[ast.Expr]) -> list[ast.expr]:
+def late_parts(site: Site[ast.Expr]) -> list[ast.expr]:
     call = call_of(site)
     named = [keyword.value for keyword in call.keywords if keyword.arg]
     plain = [argument for argument in call.args if not isinstance(argument, ast.Starred)]
-    return [argument for argument in plain + named if needs_values(argument)]
+    # Dynamo cannot trace `logging.getLogger(...)`, so a logger fetched on the spot waits too.
+    callee = [] if is_plain_read(call.func) else [call.func]
+    return callee + [argument for argument in plain + named if needs_values(argument)]
 
 
 def needs_no_live_frame(site: Site[ast.Expr]) -> str | None:
@@ -53,7 +55,7 @@ def needs_no_live_frame(site: Site[ast.Expr]) -> str | None:
 
 
 def arguments_can_wait(site: Site[ast.Expr]) -> str | None:
-    late = late_arguments(site)
+    late = late_parts(site)
     if late and effects.changes_state(arguments_of(call_of(site)), site._facts.scope):
         return "building the message has side effects"
     return _tests.can_be_delayed(site, late, "the message")
@@ -61,9 +63,12 @@ def arguments_can_wait(site: Site[ast.Expr]) -> str | None:
 
 def replacement(site: Site[ast.Expr]) -> Fix:
     call = call_of(site)
-    changes = {call.func: Code("{rt}.defer({callee})", rt=site.runtime, callee=call.func)}
-    for argument in late_arguments(site):
-        changes[argument] = Code("{rt}.late(lambda: {value})", rt=site.runtime, value=argument)
+    changes = {
+        part: Code("{rt}.late(lambda: {value})", rt=site.runtime, value=part)
+        for part in late_parts(site)
+    }
+    callee = changes.get(call.func, call.func)
+    changes[call.func] = Code("{rt}.defer({callee})", rt=site.runtime, callee=callee)
     is_constant = all(isinstance(argument, ast.Constant) for argument in call.args)
     caveats = [] if is_constant else ["compiled, a tensor prints without its grad_fn"]
     return Fix(_calls.call_with(call, changes), caveats=caveats)

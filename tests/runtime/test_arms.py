@@ -62,7 +62,7 @@ def dropout(x):
 
 
 def jitter():
-    return random.Random(0).uniform(0, 0) + random.uniform(0, 0)
+    return random.uniform(1, 1)
 
 
 def python_random(x):
@@ -128,6 +128,23 @@ def tensor_or_none(x, default=None):
     return x + 1 if x.sum() > 0 else default
 
 
+def halve(x):
+    return recursive(x / 2)
+
+
+def recursive(x):
+    return halve(x) if x.max() > 1 else x * 1
+
+
+def overflows_half(x):
+    h = x.half()
+    return h.masked_fill(h > 0, -1e9) if x.sum() > 99 else h * 2
+
+
+def mixes_dtypes(x):
+    return (x.double()[None] @ torch.eye(3)).float()[0] if x.sum() > 99 else x * 2
+
+
 def shared_list(x):
     first, second = [x], [x * 2]
     chosen = first if x.sum() > 0 else second
@@ -161,11 +178,14 @@ class Statistics(nn.Module):
         (dropout, "random numbers"),
         (python_random, "an arm changes"),
         (hidden_write, "writes in place"),
-        (changes_property, "requires_grad_"),
+        (changes_property, "on a module, a class or a tensor"),
         (advances_generator, "generator"),
         (advances_iterator, "an arm changes"),
         (right_side_can_fail, "aten.index"),
         (tensor_or_none, "not a tensor"),
+        (recursive, "recursive"),
+        (overflows_half, "dtypes"),
+        (mixes_dtypes, "dtypes"),
         (shared_list, "not a tensor"),
         (Statistics, "writes in place"),
     ],
@@ -275,9 +295,42 @@ def one_tensor_twice(x):
     return b
 
 
-@pytest.mark.parametrize("program", [writes_to_result, writes_to_source, one_tensor_twice])
+def writes_through_data(x):
+    a = x + 1
+    y = a if x.sum() > 0 else x * 2
+    torch._foreach_mul_([a], 2)
+    return y
+
+
+def dense_copy_of_slice(x):
+    y = (x * 2)[::2] if x.sum() > 0 else (x * 3)[::2]
+    add_one(y.contiguous())
+    return y + 0
+
+
+def pick(a, b):
+    return a if a.sum() > 3 else b
+
+
+def caller_writes(x):
+    a, b = x + 1, x - 1
+    pick(a, b).add_(1)
+    return a, b
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        writes_to_result,
+        writes_to_source,
+        one_tensor_twice,
+        caller_writes,
+        writes_through_data,
+        dense_copy_of_slice,
+    ],
+)
 def test_a_write_out_of_sight_takes_the_repair_back(program):
-    assert_kept(program, BOTH_SIGNS, "written in place later")
+    assert_kept(program, BOTH_SIGNS, "is written later")
 
 
 def writes_to_fresh_result(x):
@@ -286,5 +339,33 @@ def writes_to_fresh_result(x):
     return y
 
 
-def test_a_fresh_result_may_be_written():
-    assert_one_graph(writes_to_fresh_result, BOTH_SIGNS)
+def writes_when_original_is_dead(x):
+    h = x + 1
+    if h.sum() > 3:
+        h = h / 2
+    return rectify(h)
+
+
+@pytest.mark.parametrize("program", [writes_to_fresh_result, writes_when_original_is_dead])
+def test_a_result_that_nothing_shares_may_be_written(program):
+    assert_one_graph(program, BOTH_SIGNS)
+
+
+def writes_after_break(x):
+    h = x + 1
+    y = h if x.sum() > 0 else h * 2
+    torch._dynamo.graph_break()
+    add_one(y)
+    return h
+
+
+def test_a_copy_does_not_cross_a_break_beside_its_original():
+    assert_kept(writes_after_break, BOTH_SIGNS, "after a break")
+
+
+def floors(x):
+    return x // 2 if x.sum() > 99 else x * 2
+
+
+def test_operator_without_derivative_is_refused():
+    assert_kept(floors, BOTH_SIGNS_TRACKED, "no derivative")

@@ -82,6 +82,11 @@ def producer_written_into_result(x):
     return y
 
 
+def producer_lends_only_its_shape(x):
+    root = x.sqrt()
+    return root * 2 if x.min() > 0 else torch.broadcast_tensors(x * 3, root)[0]
+
+
 def skips_bad_loss(x):
     loss = (x / x.sum()).square().sum()
     return torch.zeros(()) if loss.isnan() else loss
@@ -97,7 +102,7 @@ def inside_checkpoint(x):
         *(keyword_operand, in_list, Power, producer, producer_as_result, producer_used_later),
         *(producer_gives_tuple, producer_of_inner_arm, producer_of_another_result),
         *(producer_lends_only_its_dtype, producer_written_into_result, skips_bad_loss),
-        inside_checkpoint,
+        *(inside_checkpoint, producer_lends_only_its_shape),
     ],
 )
 def test_no_nan(program):
@@ -131,6 +136,17 @@ def overwritten_producer(x):
     return h.sqrt() if x.min() > 0 else x * 1
 
 
+class ProducerReadsStatistics(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(1)
+
+    def forward(self, x):
+        centred = x - self.norm.running_mean
+        normalised = self.norm(x[:, None])[:, 0]
+        return centred * 2 if x.min() > 0 else normalised.detach() + x
+
+
 def long_producer(x):
     h = x
     for _ in range(40):
@@ -155,6 +171,7 @@ def producer_with_hook(x):
     [
         (random_producer, "cannot be computed again"),
         (overwritten_producer, "cannot be computed again"),
+        (ProducerReadsStatistics, "cannot be computed again"),
         (long_producer, "long computation"),
         (producer_under_autocast, "autocast"),
         (producer_with_hook, "cannot be computed again"),

@@ -1,4 +1,7 @@
-"""A guard raises what the original did, and nothing that it protects happens."""
+"""A guard raises what the original did, and nothing that it protects happens.
+
+PYTEST_DONT_REWRITE: the programs here must keep their own `assert` statements.
+"""
 
 import contextlib
 import subprocess
@@ -7,9 +10,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from programs import BOTH_SIGNS, NEGATIVE, POSITIVE, assert_kept, assert_one_graph, compare
+from programs import BOTH_SIGNS, NEGATIVE, POSITIVE, assert_kept, assert_one_graph, compare, run
 from programs import rewritten as new
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 def checked(x):
@@ -90,6 +94,12 @@ class StoresBefore(Counter):
         return checked(x)
 
 
+class UpdatesDataBefore(Counter):
+    def forward(self, x):
+        self.total.data.add_(1)
+        return checked(x)
+
+
 def caught(x):
     try:
         return checked(x)
@@ -134,6 +144,7 @@ def suppressed(x):
     "program, reason",
     [
         (UpdatesBufferBefore, "changed earlier"),
+        (UpdatesDataBefore, "changed earlier"),
         (StoresBefore, "changed earlier"),
         (caught, "`try`"),
         (caught_around_with, "`try`"),
@@ -165,12 +176,44 @@ class AssertsAfterUpdate(Counter):
         return x * 2
 
 
-def test_an_assert_that_compiled_whole_still_does():
-    torch._dynamo.reset()
-    compiled = torch.compile(new(AssertsAfterUpdate)(), backend="aot_eager", fullgraph=True)
-    assert torch.equal(compiled(POSITIVE), POSITIVE * 2)
-    with pytest.raises(RuntimeError, match="not positive"):
-        compiled(NEGATIVE)
+def test_an_assert_that_had_no_break_gains_none():
+    original, ours = (
+        run(p, BOTH_SIGNS, "aot_eager") for p in (AssertsAfterUpdate, new(AssertsAfterUpdate))
+    )
+    assert (original.breaks, ours.breaks) == (0, 0)
+    assert [call["error"] for call in ours.calls] == [call["error"] for call in original.calls]
+    assert ours.calls[1]["error"] == ("RuntimeError", "not positive")
+
+
+def asserts_negation(x):
+    assert not (x < 0).any(), "negative"
+    return x.sin()
+
+
+def asserts_in_checkpoint(x):
+    return checkpoint(asserts_negation, x, use_reentrant=False)
+
+
+def test_any_other_assert_keeps_its_class():
+    assert_kept(asserts_in_checkpoint, BOTH_SIGNS, "higher-order")
+
+
+def guards_shape(x, size):
+    if size.sum() != len(x) or size.max() > 2:
+        raise ValueError("wrong size")
+    return x @ torch.ones(2)
+
+
+def test_guard_that_protects_a_shape():
+    assert_kept(guards_shape, [(POSITIVE, torch.tensor(3))], "fails on the inputs that it rejects")
+
+
+def guard_then_vmap(x):
+    return torch.vmap(lambda index: x[index[None]])(checked(x).long() % 3)
+
+
+def test_guard_ahead_of_vmap():
+    assert_one_graph(guard_then_vmap, BOTH_SIGNS)
 
 
 def test_traceback_names_the_raise():

@@ -193,3 +193,18 @@ def test_messages_that_the_user_told_dynamo_to_drop_are_dropped(caplog):
     with torch._dynamo.config.patch(ignore_logging_functions={logging.Logger.warning}):
         torch.compile(new(Named)("model"), backend="aot_eager", fullgraph=True)(POSITIVE)
     assert "here" not in caplog.messages
+
+
+def under_switches(x):
+    with torch.no_grad(), torch.autocast("cpu"):
+        print(f"{torch.is_grad_enabled()} {(x[None] @ torch.eye(3) / 7).tolist()}")
+    return x.sin()
+
+
+def test_late_arguments_see_the_switches_of_their_site():
+    assert_one_graph(under_switches, BOTH_SIGNS)
+
+
+def test_huge_integer():
+    calls = [(POSITIVE, step, 0.5) for step in (2, 3, 2**70)]
+    assert_kept(shows_numbers, calls, "64 bits")

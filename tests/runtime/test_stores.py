@@ -2,7 +2,14 @@
 
 import pytest
 import torch
-from programs import BOTH_SIGNS, NEGATIVE, POSITIVE, assert_kept, assert_one_graph
+from programs import (
+    BOTH_SIGNS,
+    BOTH_SIGNS_TRACKED,
+    NEGATIVE,
+    POSITIVE,
+    assert_kept,
+    assert_one_graph,
+)
 from torch import nn
 
 CALLS = [(NEGATIVE,), *BOTH_SIGNS, (NEGATIVE,)]
@@ -124,6 +131,27 @@ class Appends(Holder):
         return x + len(self.history)
 
 
+class CachesState(Holder):
+    def forward(self, x):
+        self.remember(x)
+        if x.sum() > 0:
+            if not hasattr(self, "reference"):
+                self.reference = self.last * 2
+            y = self.reference + 0
+        else:
+            y = x * 1
+        return y
+
+
+def orders_keys(x):
+    parts = {}
+    if x.sum() > 0:
+        parts["a"], parts["b"] = x + 1, x + 2
+    else:
+        parts["b"], parts["a"] = x + 3, x + 4
+    return torch.cat(list(parts.values()))
+
+
 def drop_last(table):
     return table.popitem()[1]
 
@@ -141,6 +169,8 @@ def removes_entry(x):
         (CreatesAttribute, "only one arm creates `extra`"),
         (CachesData, "only one arm creates `first`"),
         (ChangesPersistence, "only one arm creates"),
+        (CachesState, "only one arm creates `reference`"),
+        (orders_keys, "different orders"),
         (Appends, "changes a list"),
         (removes_entry, "changes a dict"),
     ],
@@ -151,3 +181,15 @@ def test_refused(program, reason):
 
 def test_a_cache_of_a_size_is_not_filled_early():
     assert_kept(CachesSize, [(NEGATIVE[:2],), (POSITIVE,)], "only one arm creates `size`")
+
+
+class KeepsWorst(Holder):
+    def forward(self, x):
+        y = x.exp()
+        if y.sum() > 1000:
+            self.last = y
+        return y + self.last
+
+
+def test_a_store_that_is_not_made_keeps_no_gradient_history():
+    assert_kept(KeepsWorst, BOTH_SIGNS_TRACKED, "gradient history")

@@ -12,6 +12,7 @@ from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.flow import Liveness, bound_by_test
 from transpile.analysis.kinds import Kind
 from transpile.analysis.syntax import (
+    called_name,
     names_bound,
     names_read,
     path_of,
@@ -50,7 +51,7 @@ class Arm:
         """The last value of each variable that the arm sets. Its own value is called `return`."""
         found = dict(effects.assigned_values(self.nodes))
         returned = [node for node in self.nodes if isinstance(node, ast.Return)]
-        value = (returned[-1].value or ast.Constant(None)) if returned else self.value
+        value = returned[-1].value if returned else self.value
         if isinstance(value, ast.Tuple):
             return found | {f"return {i}": item for i, item in enumerate(value.elts)}
         return found | ({"return": value} if value else {})
@@ -95,7 +96,7 @@ class Branch:
     def possibly_unbound(self) -> str | None:
         bound = self.facts.bindings.before[self.statement] | bound_by_test(self.test)
         needed = self.then.needs(self.outputs) | self.otherwise.needs(self.outputs)
-        return min((needed & self.facts.scope.locals) - bound, default=None)
+        return min((needed & self.facts.scope.locals_at(self.node)) - bound, default=None)
 
     def jump(self) -> str | None:
         """The keyword of something in an arm that would not work from inside a function."""
@@ -112,14 +113,27 @@ class Branch:
                     return "async for"
         return None
 
+    def calls(self) -> list[ast.Call]:
+        return [node for arm in self.arms for node in arm.nodes if isinstance(node, ast.Call)]
+
+    def object_freed_early(self) -> str | None:
+        """A local that keeps an object alive, such as a temporary directory, and is not read."""
+        for arm in () if self.is_final else self.arms:
+            for name, value in arm.results.items():
+                is_object = isinstance(value, ast.Call) and called_name(value)[:1].isupper()
+                is_dropped = name in arm.assigned and name not in self.outputs
+                if is_object and is_dropped and self.facts.kinds.of(value) is not Kind.TENSOR:
+                    return name
+        return None
+
     def python_result(self) -> str | None:
         """A result that is visibly no tensor, and is not the same in both arms."""
         for arm, other in (self.arms, self.arms[::-1]):
             for name, value in arm.results.items():
                 matters = name in self.outputs or name.startswith("return") or "." in name
                 if matters and self.facts.kinds.of(value) in (Kind.STATIC, Kind.SCALAR):
-                    counterpart = other.results.get(name)
-                    if counterpart is None or not same_code(value, counterpart):
+                    default = ast.Constant(None) if name == "return" else ast.Pass()
+                    if not same_code(value, other.results.get(name, default)):
                         return "its value" if name.startswith("return") else f"`{name}`"
         return None
 
@@ -128,7 +142,7 @@ class Branch:
         for arm in self.arms:
             inherited = arm.needs([])
             for node in arm.nodes:
-                for path in effects.written_in_place(node):
+                for path in effects.written_in_place(node, self.facts.scope):
                     is_certain = isinstance(node, ast.Call | ast.AugAssign)
                     is_tensor = is_certain or self.facts.kinds.of_variable(path) is Kind.TENSOR
                     if is_tensor and path.partition(".")[0] in inherited:
@@ -170,12 +184,22 @@ class Branch:
                     if self._is_configuration(fill.value, path_of(owner) or "", set()):
                         yield name
 
+    @cached_property
+    def _changing_variables(self) -> set[str]:
+        """What this function or another method sets or writes, other than by a `.to()`."""
+        scope = self.facts.scope
+        members = [member for node in scope.class_facts.nodes for member in node.body]
+        methods = [m for m in members if isinstance(m, ast.FunctionDef) and m.name != "__init__"]
+        nodes = [*scope.nodes, *walk(methods)]
+        stores = effects.assigned_values(nodes)
+        assigned = {path for path, value in stores if effects.may_alias(value) != {path}}
+        return assigned.union(*(effects.written_in_place(node, scope) for node in nodes))
+
     def _is_configuration(self, expr: ast.expr, owner: str, seen: set[str]) -> bool:
         """Whether `expr` comes from nothing but globals, devices, dtypes and settled attributes."""
         scope = self.facts.scope
         stores = list(effects.assigned_values(scope.nodes))
-        changing = {path for path, value in stores if effects.may_alias(value) != {path}}
-        changing.update(*map(effects.written_in_place, scope.nodes))
+        changing = self._changing_variables
         for node in walk(expr, stop=ast.Attribute):
             if isinstance(node, ast.Attribute) and node.attr in {"device", "dtype"}:
                 continue

@@ -32,7 +32,7 @@ def may_alias(expr: ast.expr) -> set[str]:
     return set()
 
 
-def written_in_place(node: ast.AST) -> set[str]:
+def written_in_place(node: ast.AST, scope: Scope) -> set[str]:
     """The variables whose contents `node` itself, not its children, would overwrite."""
     if isinstance(node, ast.AugAssign):
         return may_alias(node.target)
@@ -43,9 +43,9 @@ def written_in_place(node: ast.AST) -> set[str]:
     written = [keyword.value for keyword in node.keywords if keyword.arg == "out"]
     if any(keyword.arg == "inplace" for keyword in node.keywords):
         written += node.args[:1]
-    if is_in_place_call(node) and isinstance(node.func, ast.Attribute):
-        is_function = (path_of(node.func.value) or "").rpartition(".")[2] in {"torch", "init", "F"}
-        written += node.args[:1] if is_function else [node.func.value]
+    if is_in_place_call(node):
+        is_method = isinstance(node.func, ast.Attribute) and not scope.resolve(node.func)
+        written += [getattr(node.func, "value", node.func)] if is_method else node.args[:1]
     return set().union(*map(may_alias, written))
 
 
@@ -57,7 +57,7 @@ def is_in_place_call(call: ast.Call) -> bool:
 def draws_random_numbers(node: ast.AST, scope: Scope) -> bool:
     full_name = scope.resolve(node.func) if isinstance(node, ast.Call) else ""
     return full_name.startswith(("random.", "numpy.random.")) or (
-        full_name.startswith("torch.") and full_name.rpartition(".")[2] in known.RANDOM_FUNCTIONS
+        isinstance(node, ast.Call) and called_name(node) in known.RANDOM_FUNCTIONS
     )
 
 
@@ -67,7 +67,7 @@ def changes_state(nodes: Iterable[ast.AST], scope: Scope) -> bool:
         if isinstance(node, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await):
             return True
         if isinstance(node, ast.Call) and (
-            written_in_place(node)
+            written_in_place(node, scope)
             or is_in_place_call(node)
             or called_name(node) in _MUTATING_METHODS
             or scope.resolve(node.func) in {"next", "setattr", "delattr", "input"}
@@ -118,36 +118,3 @@ def _paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]
             yield from _paired(element, item)
     elif path := path_of(target):
         yield path, value
-
-
-def later_write(variables: set[str], last: ast.stmt, scope: Scope) -> str | None:
-    """One of `variables`, or an alias, that may be written in place once `last` has run."""
-    ancestors = [last, *scope.ancestors(last)]
-    sure_to_run = {
-        later
-        for statement in ancestors
-        if isinstance(statement, ast.stmt)
-        for later in scope.statements_after(statement)
-    }
-    end = (last.end_lineno or 0, last.end_col_offset or 0)
-    following = [node for node in scope.nodes if _start(node) >= end]
-    next_turn = [loop for loop in ancestors if isinstance(loop, ast.For | ast.While)][-1:]
-    watched = set(variables)
-    for node in [*following, *walk(next_turn)]:
-        if hit := watched & written_in_place(node):
-            return min(hit)
-        for path, value in assigned_values([node]):
-            if may_alias(value) & watched:
-                watched.add(path)
-            elif node in sure_to_run and not any(map(written_in_place, walk(value))):
-                watched.discard(path)
-    # An attribute outlives the call, so any method may be the next to run.
-    attributes = {path for path in variables | watched if path.startswith("self.")}
-    for node in walk(scope.class_facts.nodes if attributes else []):
-        if hit := attributes & written_in_place(node):
-            return min(hit)
-    return None
-
-
-def _start(node: ast.AST) -> tuple[int, int]:
-    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)

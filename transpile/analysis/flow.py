@@ -68,11 +68,12 @@ class Liveness:
                 exits = replace(exits, after_raise=exits.after_raise | live)
             body = self._block(node.body, live, exits)
             return (body - _with_targets(node)) | names_read(node.items)
-        if isinstance(node, (*TRY_STATEMENTS, ast.Match)):
-            every = live | exits.after_break | exits.after_continue | names_read(node)
-            for block in _blocks_of(node):
-                self._block(block, every, replace(exits, after_raise=every | exits.after_raise))
-            return every
+        if isinstance(node, TRY_STATEMENTS):
+            return self._try(node, live, exits)
+        if isinstance(node, ast.Match):
+            tests = [part for case in node.cases for part in (case.pattern, case.guard) if part]
+            cases = [self._block(case.body, live, exits) for case in node.cases]
+            return live.union(*cases, names_read([node.subject, *tests]))
         if isinstance(node, ast.Break):
             return exits.after_break
         if isinstance(node, ast.Continue):
@@ -80,6 +81,16 @@ class Liveness:
         if isinstance(node, ast.Return | ast.Raise):
             return frozenset(names_read(node))
         return (live - _surely_binds(node)) | names_read(node)
+
+    def _try(self, node: ast.Try, live: Names, exits: _Exits) -> Names:
+        if node.finalbody:  # runs on every way out, and then goes on that way
+            onwards = live | exits.after_break | exits.after_continue
+            live = self._block(node.finalbody, onwards, exits) | onwards
+            exits = replace(exits, after_raise=exits.after_raise | names_read(node.finalbody))
+        handlers = [self._block(handler.body, live, exits) for handler in node.handlers]
+        types = names_read(filter(None, (handler.type for handler in node.handlers)))
+        inner = replace(exits, after_raise=exits.after_raise.union(*handlers, types))
+        return self._block(node.body, self._block(node.orelse, live, exits), inner)
 
     def _loop(self, node: ast.For | ast.AsyncFor | ast.While, live: Names, exits: _Exits) -> Names:
         header = node.test if isinstance(node, ast.While) else node.iter
@@ -120,21 +131,18 @@ class Bindings:
         if not isinstance(node, (*TRY_STATEMENTS, ast.For, ast.AsyncFor, ast.While, ast.Match)):
             return (bound | _surely_binds(node)) - _deleted(node)
         bound -= _deleted(node)
-        if isinstance(node, ast.Try):
+        if isinstance(node, TRY_STATEMENTS):
             ends = [self._block([*node.body, *node.orelse], bound)]
             ends += [self._block(handler.body, bound) for handler in node.handlers]
             final, end = self._block(node.finalbody, bound), _common(ends)
             return None if end is None or final is None else (end - _deleted(node)) | final
-        for block in _blocks_of(node):
-            in_loop = isinstance(node, ast.For | ast.AsyncFor) and block is node.body
-            self._block(block, bound.union(names_bound(node.target)) if in_loop else bound)  # type: ignore[union-attr]
+        if isinstance(node, ast.Match):
+            for case in node.cases:
+                self._block(case.body, bound.union(names_bound(case.pattern)))
+        elif isinstance(node, ast.For | ast.AsyncFor | ast.While):
+            self._block(node.body, bound.union(names_bound(getattr(node, "target", []))))
+            self._block(node.orelse, bound)
         return bound
-
-
-def _blocks_of(node: ast.AST) -> list[list[ast.stmt]]:
-    clauses = [*getattr(node, "handlers", ()), *getattr(node, "cases", ())]
-    own = [getattr(node, name, []) for name in ("body", "orelse", "finalbody")]
-    return own + [clause.body for clause in clauses]
 
 
 def _common(ends: list[Names | None]) -> Names | None:

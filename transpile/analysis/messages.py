@@ -24,7 +24,7 @@ def writes_message(call: ast.Call, scope: Scope) -> bool:
         return False
     receiver = path_of(call.func.value) or ""
     is_named_so = _LOGGER_NAME.fullmatch(receiver.rpartition(".")[2])
-    return bool(is_named_so) or scope.module.is_logger(receiver)
+    return bool(is_named_so) or scope.module.is_logger(call.func.value)
 
 
 def needs_values(expr: ast.expr) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -28,10 +29,11 @@ class ClassFacts:
 
 
 class ModuleFacts:
-    def __init__(self, tree: ast.Module, runtime_name: str) -> None:
+    def __init__(self, tree: ast.Module, runtime_name: str, runtime_line: int | None) -> None:
         self.imports = Imports(tree)
         self.runtime_name = runtime_name
         """The name under which rewritten code reaches `transpile.runtime`."""
+        self._runtime_line = runtime_line
         self.globals: dict[str, ast.expr | None] = {}
         """Names that the module defines itself, with the value assigned if there is one."""
         self.torch_names = list(_names_for_torch(tree))
@@ -47,8 +49,13 @@ class ModuleFacts:
                 names = (target.id for target in node.targets if isinstance(target, ast.Name))
                 self.globals.update(dict.fromkeys(names, node.value))
 
-    def is_logger(self, name: str) -> bool:
-        value = self.globals.get(name)
+    def has_runtime_at(self, line: int) -> bool:
+        """Whether the module imports the runtime above `line`. If not, the function there must."""
+        return self._runtime_line is not None and self._runtime_line < line
+
+    def is_logger(self, expr: ast.expr) -> bool:
+        """Whether `expr` fetches a logger, or is a global that was given one."""
+        value = self.globals.get(path_of(expr) or "", expr)
         return isinstance(value, ast.Call) and called_name(value) in _LOGGER_FACTORIES
 
     def class_facts(self, node: ast.ClassDef) -> ClassFacts:
@@ -79,7 +86,8 @@ class ModuleFacts:
                 paths = [path_of(target) or "" for target in inner.targets]
                 attributes = [path for path in paths if path.startswith("self.")]
                 facts.is_nn_module |= bool(attributes) and maker.startswith("torch.nn.")
-                if is_tensor_function(maker):
+                # A plain rewrite writes `torch.where`, and must not create evidence for a next run.
+                if is_tensor_function(maker) and maker != "torch.where":
                     facts.tensors.update(attributes)
         for member in node.body:
             if isinstance(member, ast.AnnAssign) and "Tensor" in ast.unparse(member.annotation):
@@ -92,7 +100,7 @@ def _names_for_torch(node: ast.AST) -> Iterator[str]:
             if alias.name == "torch" or (alias.name.startswith("torch.") and not alias.asname):
                 yield alias.asname or "torch"
     elif isinstance(node, ast.Module | ast.Try) or (
-        isinstance(node, ast.If) and "TYPE_CHECKING" not in ast.unparse(node.test)
+        isinstance(node, ast.If) and not re.search("TYPE_CHECKING|__name__", ast.unparse(node.test))
     ):
         for statement in node.body:
             yield from _names_for_torch(statement)

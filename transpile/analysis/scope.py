@@ -10,6 +10,7 @@ from transpile.analysis.imports import dotted_parts
 from transpile.analysis.module import ClassFacts, ModuleFacts
 from transpile.analysis.syntax import (
     TRY_STATEMENTS,
+    Comprehension,
     Function,
     arguments_of,
     free_names,
@@ -17,6 +18,7 @@ from transpile.analysis.syntax import (
     names_bound,
     names_read,
     parameters_of,
+    path_of,
     walk,
 )
 
@@ -61,6 +63,19 @@ class Scope:
     @cached_property
     def _imported(self) -> list[str]:
         return names_bound(node for node in self.nodes if isinstance(node, ast.alias))
+
+    def locals_at(self, node: ast.AST) -> set[str]:
+        """The function's locals, less those that a comprehension or lambda around `node` hides."""
+        hidden: set[str] = set()
+        for ancestor in self.ancestors(node):
+            if isinstance(ancestor, Comprehension):
+                hidden.update(names_bound(loop.target for loop in ancestor.generators))
+            elif isinstance(ancestor, ast.Lambda):
+                hidden.update(arg.arg for arg in parameters_of(ancestor))
+        return self.locals - hidden
+
+    def is_recursive_call(self, call: ast.Call) -> bool:
+        return path_of(call.func) in (self.function.name, f"self.{self.function.name}")
 
     def resolve(self, expr: ast.expr) -> str:
         """The full name of an import or a builtin, as in `torch.relu` and `print`; else empty."""

@@ -10,7 +10,7 @@ from transpile.analysis.vocabulary import MODE_SWITCHES
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-TRY_STATEMENTS = (ast.Try, getattr(ast, "TryStar", ast.Try))
+TRY_STATEMENTS: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))
 
 
 def walk(nodes: ast.AST | Iterable[ast.AST], stop: object = ()) -> Iterator[ast.AST]:
@@ -77,7 +77,7 @@ def always_leaves(block: Sequence[ast.stmt]) -> bool:
     if isinstance(last, ast.If):
         return always_leaves(last.body) and always_leaves(last.orelse)
     if isinstance(last, ast.With):
-        return always_leaves(last.body)
+        return always_leaves(last.body) and not may_swallow(last)
     return isinstance(last, ast.Return | ast.Raise)
 
 

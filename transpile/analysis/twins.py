@@ -17,7 +17,7 @@ class Twins:
     call: ast.Call | None
     """The call that takes the value. None if the statement stores it."""
     read_first: list[ast.expr]
-    """What the statement evaluates ahead of the value, apart from its callee."""
+    """What the statement evaluates ahead of the value."""
     shared: list[ast.expr]
 
 
@@ -52,4 +52,4 @@ def _calls(statement: ast.stmt, a: ast.Call, b: ast.Call, targets: list[ast.expr
         return None
     index = ours.index(different[0][0])
     shared = [a.func, *ours[:index], *ours[index + 1 :], *targets]
-    return Twins(statement, different[0], a, ours[:index], shared)
+    return Twins(statement, different[0], a, [a.func, *ours[:index]], shared)

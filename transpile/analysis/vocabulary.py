@@ -56,10 +56,13 @@ STEEP = _words("""
 """These have an infinite derivative somewhere, which turns a zero gradient into NaN."""
 
 REDUCTIONS = _words("amax amin max mean median min norm prod std sum var")
-RESHAPING = (VIEW_METHODS - {"contiguous", "detach"}) | REDUCTIONS | _words("""
-    all any argmax argmin cat repeat stack
+KEEP_SHAPE = _words("""
+    abs add ceil clamp clamp_max clamp_min clip clone contiguous cos detach div elu erf exp flip
+    floor full_like gelu leaky_relu log log1p log_softmax masked_fill maximum minimum mul nan_to_num
+    neg ones_like pow relu roll round rsqrt sigmoid sign silu sin softmax softplus sqrt square sub
+    tanh tril triu where zeros_like
 """)
-"""These change the shape or the dtype."""
+"""These give the shape and dtype of their input."""
 
 MODE_SWITCHES = _words("""
     autocast enable_grad inference_mode no_grad record_function sdpa_kernel set_grad_enabled

@@ -85,8 +85,9 @@ def _rewrite_module(
     """Returns the new text, and changes `tree` to match it."""
     if "torch" not in text.source:
         return text, []
-    imported = runtime_import.imported_name(tree)
-    module = ModuleFacts(tree, imported or runtime_import.unused_name(text.source))
+    existing = runtime_import.existing_import(tree)
+    new = runtime_import.unused_name(text.source), runtime_import.torch_import_line(tree)
+    module = ModuleFacts(tree, *(existing or new))
     if "torch" not in module.imports.roots:
         return text, []
     scripted = scripted_names(tree) if may_script(text.source) else ()
@@ -95,14 +96,14 @@ def _rewrite_module(
         function: rewrite_function(function, name, owner, text, survey, line_length)
         for name, function, owner in functions_in(tree.body)
     }
-    edits, users = [], []
+    edits, needs_import = [], False
     for function, outcome in outcomes.items():
         if outcome.edit:
             function.body = outcome.body
             edits.append(outcome.edit)
-            if f"{module.runtime_name}." in outcome.edit.text:
-                users.append(function.lineno)
-    if users and not imported:
-        edits.append(runtime_import.add_import(tree, text, module.runtime_name, min(users)))
+            is_user = runtime_import.is_used(module.runtime_name, outcome.edit.text)
+            needs_import |= is_user and module.has_runtime_at(function.lineno)
+    if needs_import and not existing:
+        edits.append(runtime_import.add_import(tree.body, tree.body, text, module.runtime_name))
     findings = [finding for outcome in outcomes.values() for finding in outcome.findings]
     return text.edited(edits) if edits else text, findings

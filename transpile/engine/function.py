@@ -15,11 +15,11 @@ from typing import Any
 import libcst as cst
 
 from transpile.analysis.syntax import Function, walk, walk_frame
-from transpile.engine import origins
+from transpile.engine import origins, runtime_import
 from transpile.engine.layout import layout_edits
 from transpile.engine.splice import edit_for
 from transpile.engine.survey import Match, Survey
-from transpile.engine.text import FILENAME, Edit, Located, Text, last_line, parse
+from transpile.engine.text import FILENAME, Edit, Located, Text, first_line, last_line, parse
 from transpile.findings import Finding
 from transpile.rule import Code, Fix
 
@@ -78,12 +78,11 @@ class _Rewrite:
         self, function: Function, name: str, owner: ast.ClassDef | None, file: Text, survey: Survey
     ) -> None:
         self._name, self._owner, self._file, self._survey = name, owner, file, survey
-        self._span = file.line_start(function.lineno), file.line_end(last_line(function))
+        self._span = file.line_start(first_line(function)), file.line_end(last_line(function))
         indent, body_indent = file.indent(function.lineno), file.indent(function.body[0].lineno)
         self._indent_unit = body_indent.removeprefix(indent) or "    "
         self._header = f"if 1:{file.newline}" if indent else ""
         self._twin = copy.deepcopy(function)
-        self._twin.decorator_list = []
         self._twins: dict[ast.AST, Any]
         self._load(Text(self._header + file.source[slice(*self._span)]))
 
@@ -105,6 +104,8 @@ class _Rewrite:
         else:
             raise RecursionError
         findings += [_refused(m, self._twins[m.site.node], self._file) for m in matches]
+        if not self._survey.module.has_runtime_at(self._twin.lineno):
+            self._import_runtime()
         if line_length is not None:
             statements = (node for node in walk(self._function) if isinstance(node, ast.stmt))
             written = [node for node in statements if origins.was_written(self._twins[node])]
@@ -113,6 +114,12 @@ class _Rewrite:
         compile(self._text.source, FILENAME, "exec", dont_inherit=True)
         edit = Edit(*self._span, self._text.source.removeprefix(self._header))
         return Outcome(findings, edit, self._twin.body)
+
+    def _import_runtime(self) -> None:
+        name = self._survey.module.runtime_name
+        if runtime_import.is_used(name, self._text.source):
+            edit = runtime_import.add_import(self._function.body, self._twin.body, self._text, name)
+            self._load(self._text.edited([edit]))
 
     def _steps(self, matches: list[Match]) -> Iterator[_Step]:
         for match in reversed(list(self._innermost(matches))):
@@ -145,7 +152,7 @@ class _Rewrite:
     def _explicit_supers(self, step: _Step) -> Iterator[_Step]:
         """`super()` finds its arguments in its own frame, so spell them out before it moves."""
         scope = step.match.site._facts.scope
-        if self._survey.plain or not scope.owner or not scope.parameters:
+        if self._survey.plain or not scope.class_facts.nodes or not scope.parameters:
             return
         code = Code("super(__class__, {instance})", instance=scope.parameters[0])
         for node in walk_frame(step.replaced):

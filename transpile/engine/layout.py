@@ -15,7 +15,7 @@ def layout_edits(
     statements: Iterable[ast.stmt], text: Text, indent_unit: str, line_length: int
 ) -> Iterable[Edit]:
     for statement in statements:
-        if is_compound(statement):
+        if is_compound(statement) or _is_exempt(statement, text):
             continue
         if not (text.starts_line(statement) and text.ends_line(statement)):
             continue
@@ -30,6 +30,15 @@ def layout_edits(
         # Indenting a line that lies inside a string would change the string.
         if ast.dump(parse(new.lstrip()).body[0]) == ast.dump(statement):
             yield Edit(text.start(statement), text.end(statement), new.lstrip())
+
+
+def _is_exempt(statement: ast.stmt, text: Text) -> bool:
+    """Whether a `# fmt:` comment tells formatters to keep away."""
+    is_off = False
+    for line, comment in text.comments.items():
+        if line < statement.lineno and (switch := re.match(r"#\s*fmt:\s*(off|on)", comment)):
+            is_off = switch[1] == "off"
+    return is_off or bool(re.search(r"fmt:\s*skip", text.comments.get(last_line(statement), "")))
 
 
 def _black(source: str, width: int, line_length: int) -> list[str]:

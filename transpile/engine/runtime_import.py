@@ -6,26 +6,33 @@ import ast
 import itertools
 import re
 
-from transpile.engine.text import Edit, Text, first_line, last_line
+from transpile.engine.text import Edit, Text, first_line, is_compound, last_line
 
 # The underscore keeps the name out of `import *`, where it could replace or be replaced by another.
 _PREFERRED_NAME = "_rt"
 
 
-def imported_name(tree: ast.Module) -> str | None:
-    """The name that the module already has for the runtime, unless something else uses it too."""
+def existing_import(tree: ast.Module) -> tuple[str, int] | None:
+    """The module's own name for the runtime and its line, unless something else uses the name."""
     for statement in tree.body:
         match statement:
             case ast.ImportFrom("transpile", [ast.alias("runtime", str(name))], 0):
-                if not any(_rebinds(node, name) for node in ast.walk(tree)):
-                    return name
+                others = (
+                    node for node in ast.walk(tree) if node not in (statement, *statement.names)
+                )
+                if not any(_binds(node, name) for node in others):
+                    return name, statement.lineno
     return None
 
 
-def _rebinds(node: ast.AST, name: str) -> bool:
+def _binds(node: ast.AST, name: str) -> bool:
     if isinstance(node, ast.Name):
         return node.id == name and not isinstance(node.ctx, ast.Load)
-    return isinstance(node, ast.arg) and node.arg == name
+    return name in (getattr(node, field, None) for field in ("arg", "asname", "name"))
+
+
+def is_used(name: str, source: str) -> bool:
+    return re.search(rf"\b{name}\.", source) is not None
 
 
 def unused_name(source: str) -> str:
@@ -33,36 +40,50 @@ def unused_name(source: str) -> str:
     return next(name for name in names if not re.search(rf"\b{name}\b", source))
 
 
-def add_import(tree: ast.Module, text: Text, name: str, first_use: int) -> Edit:
-    """Adds the import to `tree`, ahead of the line `first_use`, and returns the same edit."""
+def torch_import_line(tree: ast.Module) -> int | None:
+    """The end of the first top-level statement that imports torch when the module loads."""
+    return next((last_line(node) for node in tree.body if _imports_torch(node)), None)
+
+
+def add_import(block: list[ast.stmt], twin: list[ast.stmt], text: Text, name: str) -> Edit:
+    """The edit that adds the import to `block`. It is added to `twin` at once."""
     line = f"from transpile import runtime as {name}"
-    index = _index_for_import([node for node in tree.body if last_line(node) < first_use])
-    while index and tree.body[index].lineno == last_line(tree.body[index - 1]):
-        index += 1  # statements joined by semicolons
-    if index:
-        neighbour = tree.body[index - 1]
-        offset, new = text.line_end(last_line(neighbour)), text.newline + line
-    else:
-        neighbour = tree.body[0]
-        offset, new = text.line_start(first_line(neighbour)), line + text.newline
+    index = _index_for_import(block, name, text)
     statement = ast.parse(line).body[0]
     for node in ast.walk(statement):
-        ast.copy_location(node, neighbour)
-    tree.body.insert(index, statement)
-    return Edit(offset, offset, new)
+        ast.copy_location(node, twin[max(index - 1, 0)])
+    if not text.starts_line(block[index]):  # after a semicolon, or in a one-line function
+        start = text.end(block[index - 1]) if index else text.start(block[0])
+        edit = Edit(start, start, f"; {line}" if index else f"{line}; ")
+    elif index:
+        end, gap = text.line_end(last_line(block[index - 1])), 1 + is_compound(block[index - 1])
+        edit = Edit(end, end, text.newline * gap + text.indent(block[0].lineno) + line)
+    else:
+        start = text.line_start(text.first_line_with_comments(first_line(block[0])))
+        edit = Edit(start, start, text.indent(block[0].lineno) + line + text.newline)
+    twin.insert(index, statement)
+    return edit
 
 
-def _index_for_import(body: list[ast.stmt]) -> int:
-    """After torch's import if there is one: what comes before it may be setting torch up."""
-    after_torch = (i + 1 for i, node in enumerate(body) if _package(node).startswith("torch"))
-    index = next(after_torch, None)
-    if index is None:
-        has_docstring = ast.get_docstring(ast.Module(body, [])) is not None
-        leading = itertools.takewhile(_package, body[has_docstring:])
-        return has_docstring + len(list(leading))
-    while index < len(body) and _sorts_before_ours(body[index], body[index - 1]):
-        index += 1
-    return index
+def _index_for_import(block: list[ast.stmt], name: str, text: Text) -> int:
+    """The runtime imports torch, so it follows torch's own import and what prepares for that."""
+    for index, statement in enumerate(block):
+        if _imports_torch(statement) and not is_used(name, text.segment(statement)):
+            while index + 1 < len(block) and _sorts_before_ours(block[index + 1], block[index]):
+                index += 1
+            return index + 1
+        if is_used(name, text.segment(statement)):
+            break
+    return int(ast.get_docstring(ast.Module(block, [])) is not None)
+
+
+def _imports_torch(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If) and re.search(
+        "TYPE_CHECKING|__name__", ast.unparse(statement.test)
+    ):
+        return False
+    nested = statement.body if isinstance(statement, ast.If | ast.Try | ast.With) else []
+    return _package(statement).startswith("torch") or any(map(_imports_torch, nested))
 
 
 def _sorts_before_ours(statement: ast.stmt, previous: ast.stmt) -> bool:

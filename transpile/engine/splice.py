@@ -37,7 +37,8 @@ def edit_for(code: Code, replaced: Sequence[Located], text: Text, indent_unit: s
         source += "  " + " ".join(lost)
     else:
         source = comments + source
-    return Edit(text.start(first), text.end(last), source)
+    follows_keyword = text.source[text.start(first) - 1].isalpha()  # as in `return(a) if ...`
+    return Edit(text.start(first), text.end(last), " " * follows_keyword + source)
 
 
 def _is_atom(code: Code) -> bool:
@@ -66,7 +67,7 @@ def _wants_gap(text: Text, line: int) -> bool:
 
 
 def _render(body: Sequence[cst.BaseStatement], indent: str, unit: str, newline: str) -> str:
-    block = cst.If(cst.Integer("1"), cst.IndentedBlock(body, indent=indent))
+    block = cst.If(cst.Integer("1"), cst.IndentedBlock(body, indent=indent or unit))
     module = cst.Module([block], default_indent=unit, default_newline=newline)
     return module.code.removeprefix("if 1:" + newline).rstrip("\r\n")
 
@@ -139,9 +140,11 @@ class _Filler(cst.CSTTransformer):
             return True
         if isinstance(node, _ATOMS) or isinstance(parent, _LOOSE_PARENTS):
             return False
+        if isinstance(node, ast.Constant):
+            return isinstance(parent, cst.Attribute)
         if isinstance(parent, cst.Comparison | cst.ComparisonTarget):
-            return not isinstance(node, ast.Constant | ast.BinOp)
-        binds_tighter = isinstance(node, ast.Constant | ast.BinOp | ast.Compare | ast.UnaryOp)
+            return not isinstance(node, ast.BinOp)
+        binds_tighter = isinstance(node, ast.BinOp | ast.Compare | ast.UnaryOp)
         return not (binds_tighter and isinstance(parent, cst.BooleanOperation))
 
     def _statements(self, statements: Sequence[ast.stmt]) -> Sequence[cst.BaseStatement]:

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from transpile.analysis.facts import FunctionFacts, functions_in
 from transpile.analysis.module import ModuleFacts
 from transpile.analysis.syntax import Function, walk
-from transpile.engine.text import Located, Text, last_line
+from transpile.engine.text import Located, Text, first_line, last_line
 from transpile.rule import Rule, Site
 
+# These compile the source or the bytecode of a function, and cannot compile the runtime.
+_OTHER_COMPILER = re.compile(r"^(?!torch\.).*(jit|vectorize|\.kernel|\.func|\.function|\.script)$")
 _SUPPRESSION = re.compile(r"#\s*transpile:\s*ignore(?:\[([^\]]*)\])?")
 
 
@@ -36,7 +38,7 @@ class Survey:
         self, function: Function, name: str, owner: ast.ClassDef | None, text: Text
     ) -> list[Match]:
         """The sites in `function` and in the functions nested in it."""
-        names_in_use = set(re.findall(r"\w+", text.segment(function)))
+        names_in_use = set(re.findall(r"\w+", text.segment(function))) | {self.module.runtime_name}
         return list(self._matches(function, name, owner, None, text, names_in_use))
 
     def _matches(
@@ -67,6 +69,9 @@ class Survey:
             return True
         if function.name == "__init__" and owner:
             return self.module.class_facts(owner).is_nn_module
+        decorators = (getattr(d, "func", d) for d in function.decorator_list)
+        if any(_OTHER_COMPILER.search(self.module.imports.resolve(d) or "") for d in decorators):
+            return True
         # The asserts of a test are for the test runner to explain.
         return function.name.startswith("test_") and function.name != "test_step"
 
@@ -106,4 +111,4 @@ def _is_suppressed(site: Site[Located], rule: Rule, text: Text) -> bool:
 def _header_lines(statement: ast.stmt) -> range:
     body = getattr(statement, "body", None)
     end = max(body[0].lineno - 1, statement.lineno) if body else last_line(statement)
-    return range(statement.lineno, end + 1)
+    return range(first_line(statement), end + 1)

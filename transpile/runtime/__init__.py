@@ -82,8 +82,8 @@ def negate(condition: object, /) -> object:
     if is_tracing():
         from transpile.runtime import _traced
 
-        if _traced.is_predicate(condition):
-            return condition == 0
+        if negated := _traced.negate(condition):
+            return negated[0]
     return False if condition else True  # noqa: SIM211 - Dynamo gives up on a frame with `not`
 
 
@@ -122,7 +122,7 @@ def defer(function: Callable[_P, object], /) -> Callable[_P, object]:
 
 @frames.never_compiled_alone
 def late(argument: Callable[[], _T], /) -> _T:
-    """`argument()`, as an argument of a deferred call. A graph evaluates it when it runs."""
+    """`argument()`, as a part of a deferred call. A graph evaluates it when it runs."""
     if is_tracing():
         return cast(_T, _Late(argument))
     return _message(argument)
@@ -142,7 +142,7 @@ def _write(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Non
             return
     # The arguments may have been traced even if this call is not. Before Python 3.12 a
     # comprehension is a frame, which Dynamo would compile.
-    positional, named = [], {}
+    function, positional, named = _evaluated(function), [], {}
     for value in args:
         positional.append(_evaluated(value))
     for name, value in kwargs.items():
@@ -154,7 +154,7 @@ def _write(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Non
 
 
 @frames.never_compiled_alone
-def _evaluated(argument: object) -> object:
+def _evaluated(argument: Any) -> Any:
     return _message(argument.thunk) if isinstance(argument, _Late) else argument
 
 

@@ -12,6 +12,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false
 
+from transpile.runtime._dtypes import fails_for_its_dtypes
 from transpile.runtime._private import nodes
 from transpile.runtime._private.nodes import Call
 from transpile.runtime._private.operators import EFFECT
@@ -33,7 +34,8 @@ _NEED_ELEMENTS = _names("""
     _adaptive_avg_pool2d _adaptive_avg_pool3d _cdist_forward _euclidean_dist _fft_c2c _fft_c2r
     _fft_r2c _fused_rms_norm _log_softmax _native_batch_norm_legit
     _native_batch_norm_legit_no_training _prelu_kernel _safe_softmax _softmax _trilinear
-    _weight_norm_interface adaptive_max_pool2d adaptive_max_pool3d addbmm addmv addr all amax amin
+    _unsafe_index _weight_norm_interface
+    adaptive_max_pool2d adaptive_max_pool3d addbmm addmv addr all amax amin
     aminmax any argmax argmin avg_pool2d avg_pool3d baddbmm binary_cross_entropy_with_logits
     block_diag bucketize celu complex convolution count_nonzero cudnn_batch_norm cummax cummin
     cumprod cumsum diag_embed diagonal_copy dist dot elu flip floor_divide gelu glu hardshrink
@@ -61,6 +63,11 @@ def check_arm(arm: list[Node]) -> None:
         calls = calls_of(node)
         if hazard := hazard_of(node, calls):
             raise Refusal(f"an arm runs {hazard}")
+        if any(map(fails_for_its_dtypes, calls or ())):
+            raise Refusal(f"an arm runs `{nodes.name_of(node)}`, which fails for these dtypes")
+        gradients = (tensor.grad_fn for tensor in nodes.tensors_in(nodes.example(node)))
+        if any(type(function).__name__ == "NotImplemented" for function in gradients):
+            raise Refusal(f"an arm runs `{nodes.name_of(node)}`, which has no derivative")
         if outside & written_by(calls):
             raise Refusal(
                 f"an arm writes in place to a tensor from outside it, in `{nodes.name_of(node)}`"

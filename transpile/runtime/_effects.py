@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import sys
 import types
 import weakref
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -23,8 +25,9 @@ from transpile.runtime._snapshot import Inputs, Recipe, Snapshot
 MOST_VARIANTS = 3
 """A message that needs more graphs than this holds a Python value that keeps changing."""
 
-# Dynamo compiles one frame at a time, so this needs no lock.
-_variants: weakref.WeakKeyDictionary[types.CodeType, dict[int, set[str]]]
+# For each compiled function, the keys that each of its sites has had. Dynamo compiles one frame at
+# a time, so this needs no lock.
+_variants: weakref.WeakKeyDictionary[types.CodeType, dict[object, set[str]]]
 _variants = weakref.WeakKeyDictionary()
 
 
@@ -47,27 +50,62 @@ def harmlessly(trace: Trace) -> Iterator[None]:
 
 def emit(trace: Trace, when: Value | None, snapshot: Snapshot, call: Recipe) -> Value:
     """`call` gives a function with its arguments. Returns the token of the new node."""
-    stack, grad_enabled = trace.stack(), trace.grad_enabled_at_entry
-    root = stack[-1]
+    stack, modes, grad_enabled_outside = trace.stack(), _Modes.now(), trace.grad_enabled_at_entry
 
     def action(tensors: Sequence[torch.Tensor], numbers: Sequence[int]) -> None:
         try:
-            function, args, kwargs = call(Inputs(tensors, numbers))
-            _origin.call_from(itertools.chain(stack, _callers_of(root)), function, args, kwargs)
+            with modes.restored():
+                function, args, kwargs = call(Inputs(tensors, numbers))
+            callers = _callers_of(stack[-1])
+            _origin.call_from(itertools.chain(stack, callers), function, args, kwargs)
         except BaseException:
             # An exception skips the node that would have ended a `no_grad` block.
-            torch.set_grad_enabled(grad_enabled)
+            torch.set_grad_enabled(grad_enabled_outside)
             raise
 
-    places = [(p.globals.get("__name__"), p.function, p.line) for p in stack]
-    description = repr([places, grad_enabled, snapshot.description])
+    places = tuple((place.globals.get("__name__"), place.line) for place in stack)
+    description = repr(
+        [places, stack[-1].function, modes, grad_enabled_outside, snapshot.description]
+    )
     identity = [id(place.globals) for place in stack], snapshot.identities
     key = operators.register(f"line{stack[2].line}", description, identity, action)
-    seen = _variants.setdefault(trace.root_code, {}).setdefault(trace.ordinal, set())
-    seen.add(key)
-    if min(len(seen), trace.recompilations + 1) > MOST_VARIANTS and not trace.break_is_fatal:
+    _limit_variants(trace, places, repr([snapshot.description, snapshot.identities]))
+    tokens = trace.shared("tokens", lambda: [None])
+    tokens.append(
+        trace.emit(operators.EFFECT, when, key, snapshot.tensors, snapshot.numbers, tokens[-1])
+    )
+    return tokens[-1]
+
+
+def _limit_variants(trace: Trace, places: object, variant: str) -> None:
+    visits = trace.shared("visits", collections.Counter[object])
+    if not visits and trace.is_first_compilation:
+        _variants.pop(trace.root_code, None)
+    visits[places] += 1  # each turn of a loop has its own values
+    seen = _variants.setdefault(trace.root_code, {}).setdefault((places, visits[places]), set())
+    if len(seen) <= MOST_VARIANTS:
+        seen.add(variant)
+    if len(seen) > MOST_VARIANTS and not trace.break_is_fatal:
         raise Refusal("the message holds a Python value that changes from call to call")
-    return trace.emit(operators.EFFECT, when, key, snapshot.tensors, snapshot.numbers)
+
+
+class _Modes(NamedTuple):
+    """A compiled graph runs without the switches that were on when it was traced."""
+
+    grad_enabled: bool
+    autocast: dict[str, torch.dtype]
+
+    @classmethod
+    def now(cls) -> _Modes:
+        devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+        return cls(torch.is_grad_enabled(), {d: torch.get_autocast_dtype(d) for d in devices})
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        with torch.set_grad_enabled(self.grad_enabled), contextlib.ExitStack() as stack:
+            for device, dtype in self.autocast.items():
+                stack.enter_context(torch.autocast(device, dtype))
+            yield
 
 
 def _callers_of(root: Place) -> Iterator[Place]:

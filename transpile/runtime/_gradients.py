@@ -10,12 +10,13 @@ producers are computed again inside the arm, and the gates move up to their inpu
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from transpile.runtime import _audit
+from transpile.runtime import _audit, _writes
 from transpile.runtime._private import nodes
 from transpile.runtime._refusal import Refusal
 
@@ -30,9 +31,8 @@ def gate_arms(
     arms: tuple[list[Node], list[Node]], taken: tuple[Node, Node], selects: list[Node]
 ) -> bool:
     """Gates both arms of `selects`. Returns whether any producer was computed again."""
-    results = [[select.args[position] for select in selects] for position in (1, 2)]
-    reached = [[_ancestors([result]) for result in side] for side in results]  # type: ignore[list-item]
-    exclusive = [_exclusive(arms[side], reached[side], reached[1 - side]) for side in (0, 1)]
+    results: list[list[Node]] = [[s.args[i] for s in selects] for i in (1, 2)]  # type: ignore[misc]
+    exclusive = [_exclusive(arms[side], results[side], results[1 - side]) for side in (0, 1)]
     for side in (0, 1):
         _Gates(arms[side], taken[side], exclusive[side]).install(selects, position=side + 1)
     return any(nodes.is_call(node) for side in exclusive for node in side)
@@ -47,25 +47,35 @@ def _gradient_sources(node: Node) -> list[Node]:
     return sources[:1] if nodes.name_of(node) in _FIRST_ARGUMENT_ONLY else sources
 
 
-def _ancestors(starts: Iterable[Node]) -> set[Node]:
-    """The nodes that a gradient reaches from `starts`, those included."""
+def ancestors(starts: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> set[Node]:
+    """`starts`, and the nodes that a gradient reaches from them, short of any to `stop` at."""
     found: set[Node] = set()
     stack = list(starts)
     while stack:
         node = stack.pop()
-        if node not in found and _needs_gradient(node):
+        if node not in found and _needs_gradient(node) and not stop(node):
             found.add(node)
             stack += _gradient_sources(node)
     return found
 
 
-def _exclusive(arm: list[Node], ours: list[set[Node]], theirs: list[set[Node]]) -> set[Node]:
+def _has_separate_paths(node: Node) -> bool:
+    """As `broadcast_tensors` does: each result may lead back to one input only."""
+    is_tuple = not torch.is_tensor(nodes.example(node))
+    return is_tuple and sum(map(_needs_gradient, node.all_input_nodes)) > 1
+
+
+def _exclusive(arm: list[Node], ours: list[Node], theirs: list[Node]) -> set[Node]:
     """The nodes before the branch that, for some result, only this arm sends a gradient to."""
     # A write in place makes a path that the graph's edges do not show.
-    writes = any(map(nodes.version, nodes.tensors_in(list(map(nodes.example, arm)))))
-    hidden = _ancestors(_audit.inputs_of(arm)) if writes else set()
-    differences = ((mine | hidden) - other for mine, other in zip(ours, theirs, strict=True))
-    return set().union(*differences).difference(arm)
+    hidden = _audit.inputs_of(arm) if _writes.written_by_any(arm) else []
+    found: set[Node] = set()
+    for mine, other in zip(ours, theirs, strict=True):
+        shared = ancestors([other], stop=_has_separate_paths)
+        # A tuple cannot be gated, so it is computed again whenever one of its items is.
+        gateable = {node for node in shared if torch.is_tensor(nodes.example(node))}
+        found |= ancestors([mine, *hidden], stop=gateable.__contains__)
+    return found.difference(arm)
 
 
 class _Gates:
@@ -73,6 +83,7 @@ class _Gates:
         self._arm, self._taken, self._exclusive = arm, taken, exclusive
         self._graph = taken.graph
         self._gated: dict[Node, Node] = {}
+        self._overwritten: set[object] = set()
         self._check_recomputation()
 
     def install(self, selects: list[Node], position: int) -> None:
@@ -99,10 +110,7 @@ class _Gates:
         return self._gated[source]
 
     def _recompute(self, node: Node) -> Node:
-        for source in node.all_input_nodes:
-            if _needs_gradient(source) and not torch.is_tensor(nodes.example(source)):
-                self._exclusive.add(source)  # a tuple cannot be gated, so go on to its inputs
-                _check_repeatable(source)
+        self._check_repeatable(node)
         return self._graph.node_copy(node, self._enter)
 
     def _gate(self, source: Node) -> Node:
@@ -123,27 +131,25 @@ class _Gates:
             )
         if len(producers) > MOST_RECOMPUTED:
             raise Refusal("only one arm sends gradients to a long computation before the branch")
-        for producer in producers:
-            _check_repeatable(producer)
         if producers:
-            node, end = min(producers), self._taken
-            while node is not end and node.op != "root":
-                if node.target in nodes.AUTOCAST_SWITCHES:
-                    raise Refusal("only one arm sends gradients to code under another autocast")
-                node = node.next
+            first = min(producers)
+            since = [node for node in self._graph.nodes if first < node < self._taken]
+            self._overwritten = _writes.written_by_any(since)
+            if any(node.target in nodes.AUTOCAST_SWITCHES for node in since):
+                raise Refusal("only one arm sends gradients to code under another autocast")
 
-
-def _check_repeatable(node: Node) -> None:
-    calls = _audit.calls_of(node)
-    touched = nodes.tensors_in([nodes.example(n) for n in (node, *node.all_input_nodes)])
-    if (
-        calls is None
-        or any(call.written or call.namespace not in {"aten", "prim"} for call in calls)
-        or any(map(_audit.is_random, calls))
-        or any(map(nodes.version, touched))
-        or not any(map(_needs_gradient, node.all_input_nodes))
-    ):
-        raise Refusal(
-            f"only one arm sends gradients to `{nodes.name_of(node)}` before the branch, "
-            "which cannot be computed again inside that arm"
-        )
+    def _check_repeatable(self, node: Node) -> None:
+        calls, value = _audit.calls_of(node), nodes.example(node)
+        if (
+            calls is None
+            or any(call.written or call.namespace not in {"aten", "prim"} for call in calls)
+            or any(map(_audit.is_random, calls))
+            or any(map(free_unbacked_symbols, nodes.tensors_in(value)))
+            or any(map(nodes.version, nodes.tensors_in(value)))
+            or self._overwritten & _audit.storages_of([node, *node.all_input_nodes])
+            or not any(map(_needs_gradient, node.all_input_nodes))
+        ):
+            raise Refusal(
+                f"only one arm sends gradients to `{nodes.name_of(node)}` before the branch, "
+                "which cannot be computed again inside that arm"
+            )

@@ -7,27 +7,34 @@ import functools
 import torch
 from torch.fx import Node
 
-from transpile.runtime import _audit, _effects
+from transpile.runtime import _audit, _effects, _writes
 from transpile.runtime._private import nodes, values
 from transpile.runtime._private.operators import EFFECT, FENCE
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._select import truth_of
+from transpile.runtime._select import is_compound, truth_of
 from transpile.runtime._snapshot import Inputs, Snapshot
 
 
 def guard(trace: Trace) -> Value:
     is_assert = values.as_immutable(trace.argument("is_assert"))
-    condition, thunk = truth_of(trace, trace.argument("condition")), trace.argument("thunk")
+    condition, thunk = trace.argument("condition"), trace.argument("thunk")
+    truth = truth_of(trace, condition)
     try:
-        _check_surroundings(trace, is_assert)
+        return _add_guard(trace, truth, thunk, is_assert)
     except Refusal:
-        if not (is_assert and trace.break_is_fatal):
+        message = _fixed_message(thunk)
+        if not is_assert or message is None or is_compound(trace, condition):
             raise
-        # Dynamo does this to a plain `assert`, so code that compiled without a break still does.
-        trace.emit(nodes.ASSERT_ASYNC, condition, _fixed_message(thunk))
-        return condition
+        # Dynamo takes such an `assert` into the graph in this way, so the original had no break.
+        trace.emit(nodes.ASSERT_ASYNC, truth, message)
+        return truth
+
+
+def _add_guard(trace: Trace, condition: Value, thunk: Value, is_assert: bool) -> Value:
+    trace.recall_refusal()
+    _check_surroundings(trace, is_assert)
     snapshot = Snapshot(trace, may_run_any_code=True)
     with _effects.harmlessly(trace):
         results = [] if values.as_immutable(thunk) is None else [snapshot.result_of(thunk)]
@@ -43,6 +50,7 @@ def guard(trace: Trace) -> Value:
     if not guards:
         trace.when_complete(functools.partial(_protect, guards))
     guards[values.node_of(token)] = torch.is_grad_enabled()
+    trace.refuse_if_tracing_fails("the code after it fails on the inputs that it rejects")
     return token
 
 
@@ -54,47 +62,45 @@ def _check_surroundings(trace: Trace, is_assert: bool) -> None:
     _effects.check_surroundings(trace)
     if trace.is_inside_try:
         raise Refusal("a `try` around it would not see an exception from the graph")
-    if trace.has_changed_state:
+    if _writes.has_changed_state(trace):
         raise Refusal("state that was changed earlier in the graph would be lost if it raised")
     if is_assert and trace.is_exporting:
         raise Refusal("an exported program should not depend on this process")
 
 
-def _fixed_message(thunk: Value) -> str:
-    closure = values.closure_of(thunk)
-    if closure and not closure[0].co_names and not closure[0].co_freevars:
-        return str(closure[0].co_consts[-1])
-    return "assertion error"
+def _fixed_message(thunk: Value) -> str | None:
+    if values.as_immutable(thunk) is None:
+        return "assertion error"
+    code = values.code_of(thunk)
+    is_literal = code and not code.co_names and not code.co_freevars
+    return str(code.co_consts[-1]) if code and is_literal else None
 
 
-def _protect(guards: dict[Node, bool], graph: torch.fx.Graph) -> None:
+def _protect(guards: dict[Node, bool], module: torch.fx.GraphModule) -> None:
     """A compiler orders effects only among themselves, so the rest must wait for a guard's token.
 
     `guards` holds each guard's node, and whether gradients are on there.
     """
-    token, written = None, set[object]()
+    graph, token = module.graph, None
+    written = _writes.inputs_written(graph)
     for node in list(filter(nodes.is_call, graph.nodes)):
         if node in guards:
             token = node
         elif token is not None and node.target is not EFFECT:
             calls = _audit.calls_of(node)
-            written |= _audit.written_by(calls)
             if _audit.hazard_of(node, calls):
                 _wait_for(token, node, calls)
-    token = max(guards)
     # No input is written ahead of a guard, so one fence after the last guard covers them all.
+    token = max(guards)
     with graph.inserting_before(token.next):
-        for source in graph.find_nodes(op="placeholder"):
-            tensor = nodes.example(source)
-            if torch.is_tensor(tensor) and (
-                nodes.version(tensor) or nodes.storage(tensor) in written
-            ):
-                hides_write = tensor.requires_grad and guards[token]
-                if hides_write:
-                    nodes.add(graph, nodes.SET_GRAD_ENABLED, False)
-                graph.call_function(FENCE, (token, source))
-                if hides_write:
-                    nodes.add(graph, nodes.SET_GRAD_ENABLED, True)
+        for source in written:
+            hides_write = nodes.example(source).requires_grad and guards[token]
+            if hides_write:
+                nodes.add(graph, nodes.SET_GRAD_ENABLED, False)
+            graph.call_function(FENCE, (token, source))
+            if hides_write:
+                nodes.add(graph, nodes.SET_GRAD_ENABLED, True)
+    module.recompile()
 
 
 def _wait_for(token: Node, node: Node, calls: list[nodes.Call] | None) -> None:
@@ -120,7 +126,8 @@ def _wait_for(token: Node, node: Node, calls: list[nodes.Call] | None) -> None:
             if nodes.example(token).device != tensor.device:
                 ready = nodes.add(graph, torch.Tensor.to, token, tensor.device)
             zero = False if tensor.dtype == torch.bool else 0
-            node.replace_input_with(source, nodes.add(graph, torch.where, ready, source, zero))
+            copy = nodes.add(graph, torch.where, ready, source, zero, like=source)
+        node.replace_input_with(source, copy)
 
 
 def _is_integer(tensor: torch.Tensor) -> bool:

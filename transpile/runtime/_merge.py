@@ -37,6 +37,11 @@ class Merger:
         return self._merged[first, second]
 
     def merge_stores(self, then: Arm, otherwise: Arm, caches: Collection[str]) -> None:
+        orders = [
+            [slot for slot in arm.stores if self._is_new_key(slot)] for arm in (then, otherwise)
+        ]
+        if orders[0] != orders[1] and set(orders[0]) == set(orders[1]):
+            raise Refusal("the arms add keys to a dict in different orders")
         merged = {}
         for slot in then.stores | otherwise.stores:
             if slot in then.stores and slot in otherwise.stores:
@@ -51,6 +56,9 @@ class Merger:
                 merged[slot] = self.merge(*pair, _name(slot))
         for slot, value in merged.items():
             slot.store(self._trace, value)
+
+    def _is_new_key(self, slot: Slot) -> bool:
+        return not isinstance(slot, Attribute) and slot.load(self._trace) is ABSENT
 
     def _merge(self, first: Value, second: Value, what: str) -> Value:
         if _is_same(first, second):
@@ -90,7 +98,7 @@ class Merger:
             predicate = trace.emit("to", predicate, a.device)
         with self._keeping_gradients([tensor for tensor in (a, b) if tensor.requires_grad]):
             selected = trace.emit(torch.where, predicate, first, second)
-        if not _same_strides(values.example(selected), torch.empty_like(a)):
+        if not nodes.same_strides(values.example(selected), torch.empty_like(a)):
             raise Refusal(f"selecting would change the strides of {what}")
         self.selections.append(Selection(values.node_of(selected), torch.nn.Parameter in kinds))
         return selected
@@ -113,12 +121,26 @@ def _name(slot: Slot) -> str:
 def _as_cache(slot: Slot, value: Value, caches: Collection[str]) -> Value:
     is_declared = isinstance(slot, Attribute) and slot.label in caches
     if values.is_tensor(value):
-        is_inert = not values.example(value).requires_grad
+        is_inert = not any(map(_is_parameter, _inputs_behind(values.node_of(value))))
+        is_inert &= not values.example(value).requires_grad
     else:
         is_inert = values.as_immutable(value) is not ABSENT
     if not (is_declared and is_inert):
         raise Refusal(f"only one arm creates {_name(slot)}")
     return value
+
+
+def _inputs_behind(node: Node) -> set[Node]:
+    found, stack = {node}, [node]
+    while stack:
+        sources = set(stack.pop().all_input_nodes) - found
+        found |= sources
+        stack += sources
+    return {source for source in found if not nodes.is_call(source)}
+
+
+def _is_parameter(node: Node) -> bool:
+    return isinstance(nodes.example(node), torch.nn.Parameter)
 
 
 def _is_same(first: Value, second: Value) -> bool:
@@ -147,9 +169,4 @@ def _difference(a: torch.Tensor, b: torch.Tensor) -> str | None:
     if a.device != b.device:
         return "device"
     # A dense copy allows every view that the original does, if its dimensions are in that order.
-    return None if _same_strides(torch.empty_like(a), torch.empty_like(b)) else "strides"
-
-
-def _same_strides(a: torch.Tensor, b: torch.Tensor) -> bool:
-    steps = zip(a.shape, a.stride(), b.stride(), strict=True)
-    return all(guard_or_false(size <= 1) or guard_or_false(m == n) for size, m, n in steps)
+    return None if nodes.same_strides(torch.empty_like(a), torch.empty_like(b)) else "strides"

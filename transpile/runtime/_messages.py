@@ -16,7 +16,7 @@ from transpile.runtime._snapshot import CannotCarry, Inputs, Recipe, Snapshot
 def write(trace: Trace) -> Value | None:
     """Returns None for a function that is no writer of messages, to be traced as usual."""
     function = trace.argument("function")
-    writer = _as_writer(function)
+    writer = logging.Logger if _is_late(trace, function) else _as_writer(function)
     if writer is None or trace.is_exporting or values.is_handled_by_dynamo(writer):
         return None
     _effects.check_surroundings(trace)
@@ -24,7 +24,7 @@ def write(trace: Trace) -> Value | None:
         raise Refusal("a warning may be raised as an error, and a `try` around it would not see it")
     snapshot = Snapshot(trace, may_run_any_code=False)
     with _effects.harmlessly(trace):
-        callee = snapshot.of(function)
+        callee = _argument(trace, snapshot, function)
         args = [_argument(trace, snapshot, item) for item in trace.items(trace.argument("args"))]
         kwargs = {
             values.as_immutable(name): _argument(trace, snapshot, item)
@@ -49,8 +49,12 @@ def _as_writer(function: Value) -> object:
     return real if real is print or real is warnings.warn or is_logging else None
 
 
+def _is_late(trace: Trace, value: Value) -> bool:
+    return values.type_of(value) is values.as_object(trace.argument("late_type"))
+
+
 def _argument(trace: Trace, snapshot: Snapshot, value: Value) -> Recipe:
-    if values.type_of(value) is not values.as_object(trace.argument("late_type")):
+    if not _is_late(trace, value):
         return snapshot.of(value)
     thunk = trace.attribute(value, "thunk")
     try:

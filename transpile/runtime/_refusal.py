@@ -3,3 +3,15 @@
 
 class Refusal(Exception):
     """The site must keep its graph break. The message says why."""
+
+
+class LastingRefusal(Refusal):
+    """Holds for the site from now on.
+
+    After a break, Dynamo compiles the site's function without its caller, and the cause may lie in
+    that caller.
+    """
+
+
+class FrameRefusal(LastingRefusal):
+    """A break is not safe either, so the frame must run uncompiled."""

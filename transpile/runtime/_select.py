@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import collections
-import functools
 from collections.abc import Callable, Collection
 
 import torch
 from torch.fx import Node
 
-from transpile.runtime import _audit, _gradients
+from transpile.runtime import _audit, _copies, _gradients
 from transpile.runtime._merge import Merger
 from transpile.runtime._private import nodes, values
 from transpile.runtime._private.arms import Arm, tracing_arm
@@ -20,6 +18,8 @@ from transpile.runtime._refusal import Refusal
 
 
 def where(trace: Trace) -> Value:
+    if any(trace.is_running(trace.argument(arm)) for arm in ("then", "otherwise")):
+        raise Refusal("an arm is recursive, and only the condition ends the recursion")
     operands = trace.items(trace.argument("operands"))
     caches = [values.as_immutable(name) for name in trace.items(trace.argument("caches"))]
     return _branch(
@@ -47,8 +47,23 @@ def connect(trace: Trace) -> Value:
         return trace.emit("to", truth_of(trace, second), values.example(first).device)
 
     if values.as_immutable(trace.argument("is_and")):
-        return _branch(trace, first, right_side, lambda: first)
-    return _branch(trace, first, lambda: first, right_side)
+        return _as_compound(trace, _branch(trace, first, right_side, lambda: first))
+    return _as_compound(trace, _branch(trace, first, lambda: first, right_side))
+
+
+def negate(trace: Trace) -> Value:
+    truth = truth_of(trace, trace.argument("condition"))
+    return _as_compound(trace, trace.emit(torch.logical_not, truth))
+
+
+def _as_compound(trace: Trace, predicate: Value) -> Value:
+    trace.shared("compound", set[Node]).add(values.node_of(predicate))
+    return predicate
+
+
+def is_compound(trace: Trace, condition: Value) -> bool:
+    """Whether the original asked a tensor for its truth on the way to `condition`."""
+    return values.node_of(condition) in trace.shared("compound", set[Node])
 
 
 def truth_of(trace: Trace, condition: Value) -> Value:
@@ -67,6 +82,7 @@ def _branch(
     otherwise: Callable[[], Value],
     caches: Collection[str] = (),
 ) -> Value:
+    trace.recall_refusal()
     taken = values.node_of(predicate), values.node_of(trace.emit(torch.logical_not, predicate))
     first, first_result = _trace_arm(trace, then, taken[0])
     second, second_result = _trace_arm(trace, otherwise, taken[1])
@@ -74,7 +90,7 @@ def _branch(
     result = merger.merge(first_result, second_result, "the result")
     merger.merge_stores(first, second, caches)
     selects = [selection.node for selection in merger.selections]
-    _watch_copies(trace, merger, first, second)
+    _copies.watch(trace, merger, first, second)
     tracked = [select for select in selects if nodes.example(select).requires_grad]
     if tracked and torch.is_grad_enabled():
         recomputed = _gradients.gate_arms((first.nodes, second.nodes), taken, tracked)
@@ -95,37 +111,8 @@ def _trace_arm(trace: Trace, run: Callable[[], Value], taken: Node) -> tuple[Arm
     return arm, result
 
 
-def _watch_copies(trace: Trace, merger: Merger, *arms: Arm) -> None:
-    """A select copies. That shows if the original would have shared memory that is then written."""
-    selections = merger.selections
-    watched: list[torch.Tensor] = []
-    for position, arm in enumerate(arms, start=1):
-        sources: list[Node] = [selection.node.args[position] for selection in selections]  # type: ignore[misc]
-        outer = [*_audit.inputs_of(arm.nodes), *set(sources).difference(arm.nodes), *merger.cached]
-        holders = collections.Counter(nodes.storage(nodes.example(source)) for source in sources)
-        holders.update(_audit.storages_of(outer))
-        for selection, source in zip(selections, sources, strict=True):
-            if holders[nodes.storage(nodes.example(source))] > 1:
-                watched += [nodes.example(source), nodes.example(selection.node)]
-    parameters = [selection.node for selection in selections if selection.is_parameter]
-    if watched:
-        versions = list(map(nodes.version, watched))
-        trace.when_complete(functools.partial(_check_copies, watched, versions, parameters))
-
-
-def _check_copies(
-    watched: list[torch.Tensor], versions: list[int], parameters: list[Node], graph: torch.fx.Graph
-) -> None:
-    if list(map(nodes.version, watched)) != versions:
-        raise Refusal(
-            "the result would be a copy, and it or its original is written in place later"
-        )
-    if any(user.op == "output" for node in parameters for user in node.users):
-        raise Refusal("the result would be a copy of a parameter, and it leaves the graph")
-
-
-def _refuse_gradient_observers(graph: torch.fx.Graph) -> None:
+def _refuse_gradient_observers(module: torch.fx.GraphModule) -> None:
     """They would miss the gradient of a producer that an arm has computed again."""
-    for node in filter(nodes.is_call, graph.nodes):
+    for node in filter(nodes.is_call, module.graph.nodes):
         if nodes.name_of(node) in {"grad", "register_hook", "retain_grad"}:
             raise Refusal(f"`{nodes.name_of(node)}` may watch a tensor that only one arm uses")

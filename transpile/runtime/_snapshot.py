@@ -7,21 +7,23 @@ carried over, and its own code then runs on them.
 
 from __future__ import annotations
 
-import dis
 import io
 import logging
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_true
 
+from transpile.runtime import _thunks, _writes
 from transpile.runtime._private import values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
+from transpile.runtime._thunks import ITSELF, Uses
 
 # Functions from these packages compute from their arguments alone.
 _TRUSTED = {"_warnings", "builtins", "logging", "math", "numpy", "torch", "transpile", "warnings"}
@@ -30,7 +32,6 @@ _LOST_ON_COPY = {
     *("_version", "data_ptr", "grad", "grad_fn", "id", "is_contiguous", "is_leaf", "requires_grad"),
     *("storage_offset", "stride", "untyped_storage"),
 }
-_ITSELF = ""
 
 
 class Inputs(NamedTuple):
@@ -39,8 +40,6 @@ class Inputs(NamedTuple):
 
 
 Recipe = Callable[[Inputs], Any]
-Uses = dict[str, "Uses"]
-"""The attributes that are read off a value. The key `_ITSELF` marks any other use."""
 
 
 class CannotCarry(Refusal):
@@ -61,7 +60,7 @@ class Snapshot:
         trace, kind = self._trace, values.type_of(value) or object
         self.description.append(kind.__qualname__)
         if values.is_tensor(value):
-            return self._tensor(value, uses or {})
+            return self._tensor(value)
         if values.is_symbol(value):
             return self._number(value, kind)
         if (constant := values.as_immutable(value)) is not ABSENT:
@@ -84,7 +83,7 @@ class Snapshot:
             receiver, name = self._live(method[0], is_called=True), method[1]
             self.description.append(name)
             return lambda inputs: getattr(receiver(inputs), name)
-        if uses and _ITSELF not in uses and not _is_trusted(values.as_object(value)):
+        if uses and ITSELF not in uses and not _is_trusted(values.as_object(value)):
             self.description.append(list(uses))
             parts = {name: self.of(trace.attribute(value, name), uses[name]) for name in uses}
             return lambda inputs: _StandIn({name: part(inputs) for name, part in parts.items()})
@@ -97,14 +96,11 @@ class Snapshot:
             function = self._live(thunk, is_called=True)
             return lambda inputs: function(inputs)()
         code, scope, cells = closure
-        reads: Uses = {}
-        for path in _paths(code, set(code.co_freevars)):
-            uses = reads
-            for name in (*path, _ITSELF):
-                uses = uses.setdefault(name, {})
-        if lost := _LOST_ON_COPY.intersection(_names(code)):
+        reads = _thunks.reads_of(code)
+        reads_class = any("__class__" in uses for uses in reads.values())
+        if lost := _LOST_ON_COPY.intersection(_thunks.names_in(code)):
             raise CannotCarry(f"the message reads `{min(lost)}`")
-        self.description += [code.co_code, _constants(code), list(reads)]
+        self.description += [_thunks.describe(code), list(reads)]
         contents = map(self._trace.cell_contents, cells)
         free = [
             self.of(v, reads.pop(n, None)) for n, v in zip(code.co_freevars, contents, strict=True)
@@ -116,12 +112,14 @@ class Snapshot:
 
         def run(inputs: Inputs) -> object:
             names = {"__name__": scope.get("__name__")} | {n: r(inputs) for n, r in named.items()}
+            if names.get("type") is type and reads_class:
+                names["type"] = lambda value: value.__class__  # a stand-in answers for its object
             closure = tuple(types.CellType(recipe(inputs)) for recipe in free)
             return types.FunctionType(code, names, closure=closure)()
 
         return run
 
-    def _tensor(self, value: Value, uses: Uses) -> Recipe:
+    def _tensor(self, value: Value) -> Recipe:
         kind, index = values.type_of(value), len(self.tensors)
         if kind not in (torch.Tensor, torch.nn.Parameter):
             raise CannotCarry("the message holds a tensor subclass")
@@ -139,6 +137,9 @@ class Snapshot:
 
     def _number(self, value: Value, kind: type) -> Recipe:
         if kind is int:
+            number = values.example(value)
+            if not (guard_or_true(number < 2**63) and guard_or_true(number >= -(2**63))):
+                raise CannotCarry("the message holds an integer of more than 64 bits")
             index = len(self.numbers)
             self.numbers.append(value)
             return lambda inputs: inputs.numbers[index]
@@ -175,7 +176,7 @@ class Snapshot:
             is_code = is_called or isinstance(real, types.FunctionType | types.ModuleType)
             if is_code and not self._may_run_any_code:
                 raise CannotCarry("the message calls code that may have side effects")
-            if self._trace.has_changed_state:
+            if _writes.has_changed_state(self._trace):
                 raise CannotCarry("the message shows an object that the graph may have changed")
         values.pin(value)
         self.description.append(getattr(real, "name" if _is_logger(real) else "__name__", None))
@@ -213,37 +214,3 @@ def _is_trusted(real: object) -> bool:
         return real.__name__.partition(".")[0] in _TRUSTED
     is_code = isinstance(real, type | types.FunctionType | types.BuiltinFunctionType)
     return is_code and (real.__module__ or "").partition(".")[0] in _TRUSTED
-
-
-def _nested(code: types.CodeType) -> list[types.CodeType]:
-    return [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
-
-
-def _names(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*map(_names, _nested(code)))
-
-
-def _constants(code: types.CodeType) -> list[object]:
-    constants = [
-        (item.co_code, _constants(item)) if isinstance(item, types.CodeType) else item
-        for item in code.co_consts
-    ]
-    return [code.co_names, *constants]
-
-
-def _paths(code: types.CodeType, free: set[str]) -> Iterator[list[str]]:
-    """The outer variables that `code` reads, each with the attributes that it goes on to read."""
-    path: list[str] = []
-    for instruction in dis.get_instructions(code):
-        name, argument = instruction.opname, instruction.argval
-        if name == "EXTENDED_ARG":
-            continue
-        if path and name in ("LOAD_ATTR", "LOAD_METHOD") and not instruction.is_jump_target:
-            path.append(argument)
-            continue
-        if path:
-            yield path
-        is_outer = name == "LOAD_GLOBAL" or (name == "LOAD_DEREF" and argument in free)
-        path = [argument] if is_outer else []
-    for inner in _nested(code):
-        yield from _paths(inner, free.intersection(inner.co_freevars))

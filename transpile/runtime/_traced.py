@@ -25,13 +25,14 @@ else:
     IS_SUPPORTED = True
     _trace_where = while_tracing(_select.where)
     _trace_connect = while_tracing(_select.connect)
+    _trace_negate = while_tracing(_select.negate)
     _trace_guard = while_tracing(_guards.guard)
     _trace_write = while_tracing(_messages.write)
 
 Done = tuple[Any, ...]
 
 
-def is_predicate(condition: object) -> bool:
+def _is_predicate(condition: object) -> bool:
     """A tensor with several elements has no truth, and must go on raising."""
     return IS_SUPPORTED and isinstance(condition, torch.Tensor) and condition.numel() == 1
 
@@ -40,21 +41,28 @@ def where(
     condition: object, then: object, otherwise: object, operands: object, caches: object
 ) -> Done:
     done: Done = ()
-    if is_predicate(condition):
+    if _is_predicate(condition):
         comptime(_trace_where)
     return done
 
 
 def connect(first: object, second: object, is_and: bool) -> Done:
     done: Done = ()
-    if is_predicate(first):
+    if _is_predicate(first):
         comptime(_trace_connect)
+    return done
+
+
+def negate(condition: object) -> Done:
+    done: Done = ()
+    if _is_predicate(condition):
+        comptime(_trace_negate)
     return done
 
 
 def guard(condition: object, thunk: object, is_assert: bool) -> Done:
     done: Done = ()
-    if is_predicate(condition):
+    if _is_predicate(condition):
         comptime(_trace_guard)
     return done
 

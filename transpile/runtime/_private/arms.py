@@ -91,10 +91,11 @@ def tracing_arm(trace: Trace) -> Iterator[Arm]:
     """What is traced inside adds its nodes to the graph, and leaves Python state as it was."""
     arm, journal = Arm(), _Journal(trace._output.side_effects)
     last, state = next(iter(reversed(trace.graph.nodes)), None), _hidden_state(trace)
+    entered: list[Any] = []
     with (
         enter_new_scope(),
         _overriding(trace._tx, should_compile_partial_graph=lambda: False),
-        _overriding(trace._output, push_tx=functools.partial(_enter_frame, trace)),
+        _overriding(trace._output, push_tx=functools.partial(_enter_frame, trace, entered)),
         _overriding(journal.effects, **journal.overrides()),
         _without_fake_tensor_errors(),
     ):
@@ -103,6 +104,8 @@ def tracing_arm(trace: Trace) -> Iterator[Arm]:
         raise Refusal("an arm calls a higher-order operator")
     if _hidden_state(trace) != state:
         raise Refusal("an arm changes a mode, a hook or Python's random state")
+    if not all(_descends_from(frame, trace._tx) for frame in entered):
+        raise Refusal("an arm advances a generator from outside it")
     arm.stores = journal.undo()
     for node in reversed(trace.graph.nodes):
         if node is last:
@@ -126,13 +129,16 @@ def _hidden_state(trace: Trace) -> tuple[object, ...]:
     )
 
 
-def _enter_frame(trace: Trace, frame: Any) -> None:
-    """Only a generator's frame can be older than the arm that runs it."""
-    creator = frame
-    while creator is not trace._tx:
-        if (creator := creator.parent) is None:
-            raise Refusal("an arm advances a generator from outside it")
+def _enter_frame(trace: Trace, entered: list[Any], frame: Any) -> None:
+    entered.append(frame)
     type(trace._output).push_tx(trace._output, frame)
+
+
+def _descends_from(frame: Any, ancestor: Any) -> bool:
+    """Only a generator's frame can be older than the arm that runs it."""
+    while frame is not None and frame is not ancestor:
+        frame = frame.parent
+    return frame is ancestor
 
 
 @contextlib.contextmanager

@@ -44,7 +44,7 @@ try:
     is_compiler_watching = _eval_frame.get_eval_frame_callback
     is_tracing = torch.compiler.is_dynamo_compiling
 except (ImportError, AttributeError, TypeError) as _error:
-    if "torch" in sys.modules:  # code that makes torch optional must import without it
+    if sys.modules.get("torch"):  # code that makes torch optional must import without it
         warn_unsupported(_error)
 
 

@@ -11,7 +11,9 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import TracingContext
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -35,6 +37,7 @@ _DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_sha
 class Call:
     """One operator that a node runs."""
 
+    operator: Callable[..., Any]
     namespace: str
     name: str
     tags: frozenset[torch.Tag]
@@ -89,10 +92,29 @@ def reads_python_number(node: Node) -> bool:
     return bool(argument and argument.pass_arg_as_tensor)
 
 
-def add(graph: torch.fx.Graph, function: Callable[..., Any], *args: Any) -> Node:
-    """Adds a call at the graph's insertion point."""
+def same_strides(a: torch.Tensor, b: torch.Tensor) -> bool:
+    steps = zip(a.shape, a.stride(), b.stride(), strict=True)
+    return all(guard_or_false(size <= 1) or guard_or_false(m == n) for size, m, n in steps)
+
+
+def of_subgraphs(module: torch.fx.GraphModule, graph: torch.fx.Graph) -> list[Node]:
+    """The nodes in the other graphs of `module`, such as those of checkpointed code."""
+    modules = (inner for inner in module.modules() if isinstance(inner, torch.fx.GraphModule))
+    return [node for inner in modules if inner.graph is not graph for node in inner.graph.nodes]
+
+
+def with_real_tensors() -> contextlib.AbstractContextManager[object]:
+    return unset_fake_temporarily()
+
+
+def add(
+    graph: torch.fx.Graph, function: Callable[..., Any], *args: Any, like: Node | None = None
+) -> Node:
+    """Adds a call at the graph's insertion point. `like` is a node with the same kind of value."""
     node = graph.call_function(function, args)
-    if function is not SET_GRAD_ENABLED:
+    if like:
+        node.meta["example_value"] = example(like)
+    elif function is not SET_GRAD_ENABLED:
         with _faking():
             node.meta["example_value"] = function(*torch.fx.map_arg(args, example))
     return node
@@ -146,7 +168,7 @@ class _Recorder(TorchDispatchMode):
         written = tensors_in([arguments.get(name) for name in names])
         name = op.overloadpacket.__name__
         self.calls.append(
-            Call(op.namespace, name, frozenset(op.tags), op.is_view, arguments, written)
+            Call(op, op.namespace, name, frozenset(op.tags), op.is_view, arguments, written)
         )
         if op.namespace not in {"aten", "prim", "prims"} or _DATA_DEPENDENT.intersection(op.tags):
             raise _EndOfReplay

@@ -31,7 +31,11 @@ def register(label: str, description: str, identity: object, action: Action) -> 
 
 
 def _effect(
-    when: torch.Tensor | None, site: str, tensors: Sequence[torch.Tensor], numbers: Sequence[int]
+    when: torch.Tensor | None,
+    site: str,
+    tensors: Sequence[torch.Tensor],
+    numbers: Sequence[int],
+    after: torch.Tensor | None,
 ) -> torch.Tensor:
     if when is None or when:
         _actions[site][1](tensors, numbers)
@@ -46,22 +50,28 @@ def _nothing(*_: object) -> None:
     pass
 
 
+def _define(
+    name: str, schema: str, kernel: Callable[..., object], fake: Callable[..., object]
+) -> None:
+    _library.define(name + schema, tags=(torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag))
+    _library.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"transpile::{name}", fake, lib=_library)
+
+
 _library = torch.library.Library("transpile", "DEF")
-for _schema, _kernel, _fake in (
-    (
-        "effect(Tensor? when, str site, Tensor[] tensors, SymInt[] numbers) -> Tensor",
-        _effect,
-        _token,
-    ),
-    ("fence(Tensor token, Tensor(a!) tensor) -> ()", _nothing, _nothing),
-):
-    _tags = (torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag)
-    _name = _library.define(_schema, tags=_tags)
-    _library.impl(_name, _kernel, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"transpile::{_name}", _fake, lib=_library)
+_define(
+    "effect",
+    "(Tensor? when, str site, Tensor[] tensors, SymInt[] numbers, Tensor? after) -> Tensor",
+    _effect,
+    _token,
+)
+_define("fence", "(Tensor token, Tensor(a!) tensor) -> ()", _nothing, _nothing)
 torch.library._register_effectful_op("transpile::effect", EffectType.ORDERED, lib=_library)
 
 EFFECT = torch.ops.transpile.effect.default
-"""Runs a registered action if `when` is true or None, in order. Gives a true token once it has."""
+"""Runs a registered action if `when` is true or None, and then gives a token, which is true.
+
+`after` is the previous effect's token. Without it, Inductor reorders effects that have a result.
+"""
 FENCE = torch.ops.transpile.fence.default
 """Claims to write to a tensor, so that real writes to it wait for a token."""

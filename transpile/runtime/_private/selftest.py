@@ -23,7 +23,7 @@ _MEMBERS: dict[type, str] = {
     InstructionTranslatorBase: """_load_global active_generic_context_managers block_stack
         error_on_graph_break one_graph should_compile_partial_graph speculation_log
         symbolic_locals""",
-    OutputGraph: "_current_tx add_graph_finalizer push_tx random_calls",
+    OutputGraph: "_current_tx add_graph_finalizer pop_tx push_tx random_calls",
     SideEffects: """attr_mutation_kinds id_to_variable is_modified load_cell mutation
         should_allow_side_effects_in_hop store_attr store_attr_mutations tensor_hooks""",
     variables.ConstDictVariable: "items mp_ass_subscript_impl",

@@ -15,7 +15,7 @@ from torch._dynamo.bytecode_transformation import create_instruction
 from torch._dynamo.comptime import ComptimeContext, comptime
 from torch._dynamo.resume_execution import ContinueExecutionCache
 from torch._dynamo.source import LocalCellSource
-from torch._dynamo.utils import unpack_iterable
+from torch._dynamo.utils import ExactWeakKeyDictionary, unpack_iterable
 from torch._dynamo.variables.base import AttributeMutationNew, ValueMutationNew
 from torch._dynamo.variables.builder import SourcelessBuilder, wrap_fx_proxy
 from torch._dynamo.variables.ctx_manager import CatchWarningsCtxManagerVariable
@@ -24,12 +24,13 @@ from torch._guards import CompileContext
 from transpile.runtime._private import nodes, values
 from transpile.runtime._private.frames import Place
 from transpile.runtime._private.values import Value
-from transpile.runtime._refusal import Refusal
+from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
 
 __all__ = ["Trace", "comptime", "while_tracing"]
 
 _T = TypeVar("_T")
 _logger = logging.getLogger("transpile.runtime")
+_lasting_refusals = ExactWeakKeyDictionary()
 
 
 def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[ComptimeContext], None]:
@@ -41,7 +42,6 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
     def run(context: ComptimeContext) -> None:
         trace = Trace(context._i_will_not_complain_if_bc_breaks_InstructionTranslator())
         try:
-            trace._recall_refusal()
             result = handler(trace)
         except exc.RestartAnalysis:
             raise
@@ -60,6 +60,8 @@ class Trace:
         sites.append(None)
         self.ordinal = len(sites)
         """Tells this site from the others in the graph. The same each time the frame is traced."""
+        arm = tx.symbolic_locals.get("then")
+        self._arm_code = values.code_of(arm) if arm is not None else None
 
     # The frame of the entry point
 
@@ -123,18 +125,54 @@ class Trace:
         state = vars(self._output).setdefault("_transpile", {})
         return state[name] if name in state else state.setdefault(name, make())  # type: ignore[no-any-return]
 
-    def when_complete(self, finish: Callable[[torch.fx.Graph], None]) -> None:
+    def when_complete(self, finish: Callable[[torch.fx.GraphModule], None]) -> None:
         """Runs `finish` on the whole graph. If that refuses, so does this site, in a new trace."""
 
         def run(module: torch.fx.GraphModule) -> None:
             try:
-                finish(module.graph)
+                finish(module)
             except Exception as error:
-                self._late_refusals()[self.ordinal] = _reason(error)
+                # The bare reason holds no traceback, and so none of the trace.
+                refusal = type(error) if isinstance(error, Refusal) else Refusal
+                self._late_refusals()[self.ordinal] = refusal, _reason(error)
+                if isinstance(error, LastingRefusal) and self._arm_code:
+                    _lasting_refusals[self._arm_code] = refusal, _reason(error)
                 raise exc.RestartAnalysis(restart_reason=f"transpile: {error}") from None
-            module.recompile()
 
         self._output.add_graph_finalizer(run)
+
+    def refuse_if_tracing_fails(self, reason: str) -> None:
+        """Takes this site back if later code raises on fake tensors, which is fatal to Dynamo."""
+        output, refusals, ordinal = self._output, self._late_refusals(), self.ordinal
+        sites = self.shared("fallible", dict[int, tuple[type[Refusal], str]])
+        sites[ordinal] = Refusal, reason
+
+        def leave_frame() -> Any:
+            frame = type(output).pop_tx(output)
+            if frame.parent is None and isinstance(sys.exc_info()[1], exc.TorchRuntimeError):
+                refusals.update(sites)
+                raise exc.RestartAnalysis(restart_reason=f"transpile: {reason}") from None
+            return frame
+
+        output.pop_tx = leave_frame
+
+    @property
+    def ends_in_break(self) -> bool:
+        """For a complete graph: whether its frame goes on after it."""
+        return bool(self._output.compile_subgraph_reason.graph_break)
+
+    def stored_tensors(self) -> list[torch.fx.Node]:
+        """The tensors that the graph leaves in objects from before it."""
+        effects, found = self._output.side_effects, []
+
+        def note(value: Value) -> None:
+            if type(value) is variables.TensorVariable:
+                found.append(values.node_of(value))
+
+        for owner in self._changed_objects():
+            contents = effects.store_attr_mutations.get(owner) or getattr(owner, "items", ())
+            variables.VariableTracker.visit(note, contents)
+        return found
 
     # The surroundings of the site
 
@@ -147,12 +185,17 @@ class Trace:
 
     @property
     def root_code(self) -> types.CodeType:
-        return self._output.root_tx.f_code  # type: ignore[no-any-return]
+        """The function being compiled, even if this graph resumes it after a break."""
+        code: types.CodeType = self._output.root_tx.f_code
+        resumed = ContinueExecutionCache.generated_code_metadata.get(code)
+        return resumed.code if resumed else code
 
     @property
-    def recompilations(self) -> int:
+    def is_first_compilation(self) -> bool:
+        """Whether Dynamo has not compiled the function before, or has been reset since."""
         compile_id = CompileContext.current_compile_id()
-        return (compile_id and compile_id.frame_compile_id) or 0
+        is_resumed = self.root_code is not self._output.root_tx.f_code
+        return not is_resumed and not (compile_id and compile_id.frame_compile_id)
 
     @property
     def grad_enabled_at_entry(self) -> bool:
@@ -170,8 +213,10 @@ class Trace:
 
     @property
     def break_is_fatal(self) -> bool:
-        is_strict = self._output.root_tx.one_graph or self._tx.error_on_graph_break
-        return bool(is_strict) or self.is_in_transform
+        return bool(self._output.root_tx.one_graph or self._tx.error_on_graph_break)
+
+    def is_running(self, function: Value) -> bool:
+        return any(tx.f_code is values.code_of(function) for tx in self._frames())
 
     @property
     def is_inside_try(self) -> bool:
@@ -188,37 +233,40 @@ class Trace:
         )
 
     @property
-    def has_changed_state(self) -> bool:
-        """Whether the graph so far changes anything that its caller can see."""
+    def has_changed_objects(self) -> bool:
+        """Whether the graph so far changes a Python object that its caller can see."""
+        return bool(self._changed_objects())
+
+    def _changed_objects(self) -> list[Value]:
+        def is_visible(value: Value) -> bool:
+            if isinstance(value.source, LocalCellSource):  # a resumed frame inherits its own cells
+                return value.source.local_name not in self.root_code.co_cellvars
+            return not isinstance(value.mutation_type, AttributeMutationNew | ValueMutationNew)
+
         effects = self._output.side_effects
-        resumed = ContinueExecutionCache.generated_code_metadata.get(self.root_code)
-        own_cells = resumed.code.co_cellvars if resumed else ()
-        for value in effects.id_to_variable.values():
-            is_new = isinstance(value.mutation_type, AttributeMutationNew | ValueMutationNew)
-            is_local = isinstance(value.source, LocalCellSource) and (
-                value.source.local_name in own_cells
-            )
-            if not is_new and not is_local and effects.is_modified(value):
-                return True
-        inputs = self._output.root_tracer.graph.find_nodes(op="placeholder")
-        return any(map(nodes.version, nodes.tensors_in([nodes.example(n) for n in inputs])))
+        tracked = filter(is_visible, effects.id_to_variable.values())
+        return list(filter(effects.is_modified, tracked))
 
     def _frames(self) -> Iterator[Any]:
         yield from reversed(self._output._current_tx)
 
     # Refusals
 
-    def _late_refusals(self) -> dict[int, str]:
+    def _late_refusals(self) -> dict[int, tuple[type[Refusal], str]]:
         # Dynamo keeps this log when it traces a frame again.
         return vars(self._tx.speculation_log).setdefault("_transpile", {})  # type: ignore[no-any-return]
 
-    def _recall_refusal(self) -> None:
-        if reason := self._late_refusals().get(self.ordinal):
-            raise Refusal(reason)
+    def recall_refusal(self) -> None:
+        """Raises what an earlier trace found out after it had passed this site."""
+        lasting = self._arm_code and _lasting_refusals.get(self._arm_code)
+        if recalled := lasting or self._late_refusals().get(self.ordinal):
+            raise recalled[0](recalled[1])
 
     def _break_graph(self, error: Exception) -> NoReturn:
         if isinstance(error, exc.Unsupported):
             error.remove_from_stats()  # one site, one break
+        if isinstance(error, FrameRefusal):
+            self._output.root_tx.should_compile_partial_graph = lambda: False
         reason, place = _reason(error), self.stack()[2]
         _logger.info("%s:%d keeps its graph break: %s", place.filename, place.line, reason)
         exc.unimplemented(
@@ -235,7 +283,7 @@ def _reason(error: Exception) -> str:
     if isinstance(error, exc.Unsupported):
         detail = error.msg.partition("Explanation: ")[2] or error.msg
         return "it holds another graph break: " + detail.partition("\n")[0]
-    if isinstance(error, exc.ObservedException | exc.TorchRuntimeError):
+    if isinstance(error, exc.ObservedException | exc.TorchRuntimeError | IndexError):
         return "tracing it raises: " + (str(error).partition("\n")[0] or type(error).__name__)
     return f"it could not be traced ({type(error).__name__}: {error})"
 

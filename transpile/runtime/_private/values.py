@@ -130,6 +130,14 @@ def exception_arguments(value: Value) -> list[Value] | None:
     return list(value.args) if isinstance(value, variables.ExceptionVariable) else None
 
 
+def code_of(function: Value) -> types.CodeType | None:
+    function = function.realize()
+    is_python = isinstance(
+        function, variables.NestedUserFunctionVariable | variables.UserFunctionVariable
+    )
+    return function.get_code() if is_python else None
+
+
 def closure_of(value: Value) -> tuple[types.CodeType, dict[str, Any], list[Value]] | None:
     """The code, globals and cells of a function that was defined during the trace."""
     value = value.realize()

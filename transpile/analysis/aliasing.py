@@ -1,0 +1,80 @@
+"""Whether later code could tell a selected tensor from the one that the branch passed on."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from transpile.analysis.effects import assigned_values, may_alias, written_in_place
+from transpile.analysis.scope import Scope
+from transpile.analysis.syntax import path_of, walk
+
+
+def later_write(variables: set[str], site: ast.AST, scope: Scope) -> str | None:
+    """One of `variables`, or an alias, that may be written in place once `site` has run."""
+    around = [site, *scope.ancestors(site)]
+    statements = [node for node in around if isinstance(node, ast.stmt)]
+    sure_to_run = {later for node in statements for later in scope.statements_after(node)}
+    end = _end(site)
+    watched = _with_earlier_aliases(variables, [n for n in scope.nodes if _start(n) < end], scope)
+    everything = set(watched)
+    following = [node for node in scope.nodes if _start(node) >= end]
+    next_turn = [loop for loop in around if isinstance(loop, ast.For | ast.While)][-1:]
+    for node in [*around, *following, *walk(next_turn)]:
+        if hit := watched & written_in_place(node, scope):
+            return min(hit)
+        for path, sources in _aliasings(node):
+            if sources & watched:
+                watched.add(path)
+            elif node in sure_to_run and not any(written_in_place(n, scope) for n in walk(node)):
+                watched.discard(path)
+    # An attribute outlives the call, so any method may be the next to run.
+    attributes = {path for path in everything | watched if path.startswith("self.")}
+    for node in walk(scope.class_facts.nodes if attributes else []):
+        if hit := attributes & written_in_place(node, scope):
+            return min(hit)
+    return None
+
+
+def later_inspection(results: set[str], site: ast.AST, scope: Scope) -> str | None:
+    """One of `results` whose identity, or need for gradients, the function goes on to ask about."""
+    for node in scope.nodes:
+        asked: list[ast.expr] = []
+        match node:
+            case ast.Attribute(value, "requires_grad" | "grad_fn" | "is_leaf"):
+                asked = [value]
+            case ast.Compare(
+                left, [ast.Is() | ast.IsNot()], [ast.Name() | ast.Attribute() as right]
+            ):
+                asked = [left, right]
+        if _start(node) >= _end(site) and (hit := results.intersection(map(path_of, asked))):
+            return min(hit)
+    return None
+
+
+def _with_earlier_aliases(variables: set[str], earlier: list[ast.AST], scope: Scope) -> set[str]:
+    groups: dict[str, set[str]] = {}
+    for node in earlier:
+        for path, sources in _aliasings(node):
+            if not sources and scope.parents[node] is scope.function:
+                groups.pop(path, set()).discard(path)
+            group = {path}.union(*(groups.get(name, {name}) for name in (path, *sources)))
+            groups.update(dict.fromkeys(group, group))
+    return variables.union(*(groups.get(name, ()) for name in variables))
+
+
+def _aliasings(node: ast.AST) -> Iterator[tuple[str, set[str]]]:
+    """Each variable that `node` binds, with those whose memory it may then share."""
+    for path, value in assigned_values([node]):
+        yield path, may_alias(value)
+    if isinstance(node, ast.For) and isinstance(node.target, ast.Name):
+        items = node.iter.elts if isinstance(node.iter, ast.List | ast.Tuple) else [node.iter]
+        yield node.target.id, set().union(*map(may_alias, items))
+
+
+def _start(node: ast.AST) -> tuple[int, int]:
+    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
+
+
+def _end(node: ast.AST) -> tuple[int, int]:
+    return getattr(node, "end_lineno", 0), getattr(node, "end_col_offset", 0)

@@ -1,0 +1,102 @@
+"""A select makes a new tensor where the original passed one on. Finds where that would show.
+
+Most of the evidence lies after the site, so the checks run when the graph is complete.
+"""
+
+from __future__ import annotations
+
+import collections
+from dataclasses import dataclass
+
+from torch.fx import GraphModule, Node
+
+from transpile.runtime import _audit, _gradients, _writes
+from transpile.runtime._merge import Merger, Selection
+from transpile.runtime._private import nodes
+from transpile.runtime._private.arms import Arm
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
+
+
+def watch(trace: Trace, merger: Merger, then: Arm, otherwise: Arm) -> None:
+    selects = [selection.node for selection in merger.selections]
+    for position, arm in enumerate((then, otherwise), start=1):
+        sources: list[Node] = [select.args[position] for select in selects]  # type: ignore[misc]
+        outer = _audit.storages_of([*_audit.inputs_of(arm.nodes), *set(sources) - set(arm.nodes)])
+        holders = collections.Counter(nodes.storage(nodes.example(source)) for source in sources)
+        holders.update(_audit.storages_of(merger.cached))
+        for selection, source in zip(merger.selections, sources, strict=True):
+            original, copy = nodes.example(source), nodes.example(selection.node)
+            is_held_twice = holders[nodes.storage(original)] > 1
+            is_strided = not nodes.same_strides(original, copy)
+            if is_held_twice or is_strided or nodes.storage(original) in outer:
+                versions = nodes.version(original), nodes.version(copy)
+                is_view = source in arm.nodes or nodes.is_view(original)
+                is_seen = is_held_twice or is_strided
+                trace.when_complete(
+                    _Copy(trace, selection, source, versions, is_view, is_seen).check
+                )
+            if copy.requires_grad and not original.requires_grad:
+                trace.when_complete(_Tracked(trace, selection.node).check)
+
+
+@dataclass(frozen=True)
+class _Copy:
+    trace: Trace
+    selection: Selection
+    source: Node
+    versions: tuple[int, int]
+    is_view: bool
+    is_seen: bool
+    """Whether a write would show even if nothing else in the graph used the original."""
+
+    def check(self, module: GraphModule) -> None:
+        select = self.selection.node
+        if self.selection.is_parameter and _leaves_graph(select):
+            raise Refusal("the result would be a copy of a parameter, and it leaves the graph")
+        is_needed = self._original_is_needed()
+        if (is_needed or self.is_seen) and self._is_written(module):
+            # After a break, both arms' results would enter one graph. Dynamo checks whether two
+            # inputs are one tensor, but not whether they share memory.
+            refusal = FrameRefusal if self.is_view else LastingRefusal
+            raise refusal("the result would be a copy, and it or its original is written later")
+        if is_needed and self.trace.ends_in_break and _leaves_graph(select):
+            raise LastingRefusal("the result would be a copy, and code after a break may write it")
+
+    def _original_is_needed(self) -> bool:
+        """Whether the caller, or a node after the select, can reach the original's memory."""
+        select = self.selection.node
+        for node in _sharing_memory_with(self.source):
+            if not nodes.is_call(node) or any(user > select for user in node.users):
+                return True
+        return False
+
+    def _is_written(self, module: GraphModule) -> bool:
+        select = self.selection.node
+        tensors = nodes.example(self.source), nodes.example(select)
+        later = [node for node in select.graph.nodes if node > select]
+        written = _writes.written_by_any([*later, *nodes.of_subgraphs(module, select.graph)])
+        return tuple(map(nodes.version, tensors)) != self.versions or any(
+            nodes.storage(tensor) in written for tensor in tensors
+        )
+
+
+@dataclass(frozen=True)
+class _Tracked:
+    """A select that needs gradients although one of its arms does not."""
+
+    trace: Trace
+    select: Node
+
+    def check(self, _: GraphModule) -> None:
+        if self.select in _gradients.ancestors(self.trace.stored_tensors()):
+            raise LastingRefusal("a stored tensor would keep the gradient history of either arm")
+
+
+def _sharing_memory_with(source: Node) -> list[Node]:
+    storage = nodes.storage(nodes.example(source))
+    return [node for node in source.graph.nodes if storage in _audit.storages_of([node])]
+
+
+def _leaves_graph(select: Node) -> bool:
+    return any(user.op == "output" for node in _sharing_memory_with(select) for user in node.users)
