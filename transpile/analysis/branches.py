@@ -43,8 +43,15 @@ class Arm:
 
     def needs(self, outputs: Sequence[str]) -> frozenset[str]:
         """The names whose values from before the arm it may read or pass on."""
-        at_end = frozenset(outputs) | (names_read(self.value) if self.value else set())
-        return Liveness(self.statements, at_end).at_entry
+        key = frozenset(outputs)
+        if key not in self._needs:
+            at_end = key | (names_read(self.value) if self.value else set())
+            self._needs[key] = Liveness(self.statements, at_end).at_entry
+        return self._needs[key]
+
+    @cached_property
+    def _needs(self) -> dict[frozenset[str], frozenset[str]]:
+        return {}
 
     @cached_property
     def results(self) -> dict[str, ast.expr]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 
 from transpile.analysis.imports import dotted_parts
@@ -11,6 +12,7 @@ from transpile.analysis.vocabulary import MODE_SWITCHES
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 TRY_STATEMENTS: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))
+_free_names: weakref.WeakKeyDictionary[ast.AST, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
 def walk(nodes: ast.AST | Iterable[ast.AST], stop: object = ()) -> Iterator[ast.AST]:
@@ -119,12 +121,15 @@ def names_read(nodes: ast.AST | Iterable[ast.AST]) -> set[str]:
     return found
 
 
-def free_names(function: Function | ast.Lambda) -> set[str]:
+def free_names(function: Function | ast.Lambda) -> frozenset[str]:
     """The names that the body of `function` shares with the scopes around it."""
-    body = function.body if isinstance(function.body, list) else [function.body]
-    shared = {name for node in walk(body) if isinstance(node, ast.Nonlocal) for name in node.names}
-    own = {arg.arg for arg in parameters_of(function)}.union(names_bound(body))
-    return (names_read(body) - own) | shared
+    if function not in _free_names:  # every enclosing scope asks
+        body = function.body if isinstance(function.body, list) else [function.body]
+        statements = walk(body, stop=ast.expr)
+        shared = {name for n in statements if isinstance(n, ast.Nonlocal) for name in n.names}
+        own = {arg.arg for arg in parameters_of(function)}.union(names_bound(body))
+        _free_names[function] = frozenset((names_read(body) - own) | shared)
+    return _free_names[function]
 
 
 def _evaluated_on_definition(function: Function | ast.Lambda) -> list[ast.AST]:

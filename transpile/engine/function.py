@@ -23,7 +23,8 @@ from transpile.engine.text import FILENAME, Edit, Located, Text, first_line, las
 from transpile.findings import Finding
 from transpile.rule import Code, Fix
 
-MAX_ROUNDS = 50
+MAX_ROUNDS = 32
+"""How deep repairs may nest. Each `elif` and each early return is a level."""
 
 
 @dataclass
@@ -56,12 +57,22 @@ def rewrite_function(
     failure = None
     if any(match.refusal is None for match in matches):
         try:
+            _check_depth(matches)
             return _Rewrite(function, name, owner, text, survey).run(line_length)
         except (origins.Diverged, SyntaxError, cst.ParserSyntaxError, cst.CSTValidationError):
             failure = "the function is laid out in a way that a rewrite would not preserve"
         except RecursionError:
             failure = "the function is nested too deeply to rewrite"
     return Outcome([_refused(match, match.site.node, text, failure) for match in matches])
+
+
+def _check_depth(matches: list[Match]) -> None:
+    """Spares the rounds where it is plain that they would run out."""
+    repairable = {match.site.node for match in matches if match.refusal is None}
+    for match in matches:
+        around = match.site._facts.scope.ancestors(match.site.node)
+        if len(repairable.intersection(around)) >= MAX_ROUNDS:
+            raise RecursionError
 
 
 def _refused(match: Match, origin: Located, text: Text, failure: str | None = None) -> Finding:
@@ -94,7 +105,7 @@ class _Rewrite:
 
     def run(self, line_length: int | None) -> Outcome:
         findings = []
-        for _ in range(MAX_ROUNDS):
+        for _ in range(MAX_ROUNDS + 1):
             matches = self._survey.matches(self._function, self._name, self._owner, self._text)
             steps = list(self._steps([match for match in matches if match.refusal is None]))
             if not steps:
