@@ -122,11 +122,11 @@ def _state(subject):
 def _gradients(result, args, subject):
     parameters = list(subject.parameters()) if isinstance(subject, torch.nn.Module) else []
     leaves = [t for t in tree_leaves(args) + parameters if torch.is_tensor(t) and t.requires_grad]
-    outputs = [t for t in tree_leaves(result) if torch.is_tensor(t) and t.requires_grad]
+    weighted = enumerate(tree_leaves(result), start=1)
+    outputs = [n * t.sum() for n, t in weighted if torch.is_tensor(t) and t.requires_grad]
     found = [None] * len(leaves)
     if outputs and leaves:
-        total = sum((index + 1) * output.sum() for index, output in enumerate(outputs))
-        found = torch.autograd.grad(total, leaves, allow_unused=True)
+        found = torch.autograd.grad(sum(outputs), leaves, allow_unused=True)
     return [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
 
 

@@ -7,6 +7,7 @@ import textwrap
 import threading
 import traceback
 import warnings
+from pathlib import Path
 
 import pytest
 
@@ -277,22 +278,8 @@ def test_the_parser_stays_quiet_without_silencing_others():
     assert [str(warning.message) for warning in caught] == ["still heard"]
 
 
-PLUGIN = '''\
-"""`pow(t, n)` becomes `t ** n`."""
-
-import ast
-
-from transpile.rule import Code, Fix, Rule
-
-RULE = Rule(
-    name="builtin-pow",
-    message="`pow` on a tensor can be `**`",
-    node=ast.Call,
-    pattern=lambda site: site.resolve(site.node.func) == "pow" and site.is_tensor(site.node),
-    conditions=[lambda site: "it has a modulus" if len(site.node.args) != 2 else None],
-    replacement=lambda site: Fix(Code("{t} ** {n}", t=site.node.args[0], n=site.node.args[1])),
-)
-'''
+GUIDE = (Path(__file__).parents[1] / "docs" / "writing-a-rule.md").read_text()
+PLUGIN = GUIDE.partition("```python\n")[2].partition("```")[0]
 
 
 def run_with_plugin(folder, plugin, *arguments):
@@ -306,9 +293,9 @@ def run_with_plugin(folder, plugin, *arguments):
     return subprocess.run(command, cwd=folder, input=source, capture_output=True, text=True)
 
 
-def test_another_package_adds_a_rule(tmp_path):
+def test_another_package_adds_the_rule_from_the_guide(tmp_path):
     done = run_with_plugin(tmp_path, PLUGIN, "fix", "--show-refused", "-")
-    assert "lambda: (x.abs() + 1) ** 2, lambda: pow(x, 2, 3))" in done.stdout
+    assert "lambda: (x.abs() + 1)**2, lambda: pow(x, 2, 3))" in done.stdout
     assert "builtin-pow refused: it has a modulus" in done.stderr
 
 

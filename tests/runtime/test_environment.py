@@ -1,6 +1,7 @@
 """The runtime among torch's other features, in threads, and where torch is unsuitable."""
 
 import concurrent.futures
+import logging
 import os
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from programs import rewritten as new
 
 import transpile.runtime
 
+logger = logging.getLogger("model")
+
 
 class Model(torch.nn.Module):
     def forward(self, x):
@@ -26,6 +29,7 @@ class Model(torch.nn.Module):
 class Branches(torch.nn.Module):
     def forward(self, x):
         print("exporting")
+        logger.info("exporting")
         assert (x < 9).all(), "too large"
         return x.log() if x.min() > 0 else x * 2
 

@@ -87,6 +87,16 @@ def producer_lends_only_its_shape(x):
     return root * 2 if x.min() > 0 else torch.broadcast_tensors(x * 3, root)[0]
 
 
+def producer_shared_by_one_result(x):
+    root = x.sqrt()
+    return (root * 2, x * 2) if x.min() > 0 else (root * 3, root * 4)
+
+
+def test_an_infinite_gradient_stays_infinite():
+    compiled = assert_one_graph(producer_shared_by_one_result, AT_ZERO)
+    assert compiled.calls[1]["gradients"][0].isinf().all()
+
+
 def skips_bad_loss(x):
     loss = (x / x.sum()).square().sum()
     return torch.zeros(()) if loss.isnan() else loss

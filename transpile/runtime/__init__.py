@@ -129,8 +129,11 @@ def late(argument: Callable[[], _T], /) -> _T:
 
 
 class _Late:
-    def __init__(self, thunk: Callable[[], object]) -> None:
+    def __init__(self, thunk: Callable[[], Any]) -> None:
         self.thunk = thunk
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        return self.thunk()(*args, **kwargs)
 
 
 @frames.never_compiled_alone
@@ -142,7 +145,7 @@ def _write(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Non
             return
     # The arguments may have been traced even if this call is not. Before Python 3.12 a
     # comprehension is a frame, which Dynamo would compile.
-    function, positional, named = _evaluated(function), [], {}
+    positional, named = [], {}
     for value in args:
         positional.append(_evaluated(value))
     for name, value in kwargs.items():
@@ -150,7 +153,9 @@ def _write(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Non
     if is_tracing():
         function(*positional, **named)
     else:
-        _origin.call_from(frames.stack_from(sys._getframe()), function, positional, named)
+        _origin.call_from(
+            frames.stack_from(sys._getframe()), _evaluated(function), positional, named
+        )
 
 
 @frames.never_compiled_alone

@@ -32,10 +32,11 @@ def gate_arms(
 ) -> bool:
     """Gates both arms of `selects`. Returns whether any producer was computed again."""
     results: list[list[Node]] = [[s.args[i] for s in selects] for i in (1, 2)]  # type: ignore[misc]
-    exclusive = [_exclusive(arms[side], results[side], results[1 - side]) for side in (0, 1)]
+    # What one arm computes again no longer gets that arm's gradient, so the other must do so too.
+    exclusive = _exclusive(arms[0], *results) | _exclusive(arms[1], *reversed(results))
     for side in (0, 1):
-        _Gates(arms[side], taken[side], exclusive[side]).install(selects, position=side + 1)
-    return any(nodes.is_call(node) for side in exclusive for node in side)
+        _Gates(arms[side], taken[side], exclusive).install(selects, position=side + 1)
+    return any(map(nodes.is_call, exclusive))
 
 
 def _needs_gradient(node: Node) -> bool:
