@@ -73,10 +73,7 @@ def traceable(site: Site[Any], test: ast.expr) -> Code:
     if isinstance(test, ast.UnaryOp) and is_negation(test):
         return negated(site, test.operand)
     if isinstance(test, ast.Compare) and _is_chain(site, test):
-        *earlier, code = links_of(test)
-        for link in reversed(earlier):
-            code = Code("{rt}.both({a}, lambda: {b})", rt=site.runtime, a=link, b=code)
-        return code
+        return _call(site, "both", links_of(test))
     return Code("{test}", test=test)
 
 
@@ -98,23 +95,19 @@ def _is_chain(site: Site[Any], test: ast.expr) -> bool:
 
 
 def _connected(site: Site[Any], values: list[ast.expr], is_and: bool) -> Code:
-    first, *rest = values
-    if not rest:
-        return traceable(site, first)
-    word = " and " if is_and else " or "
-    if depends_on_tensor(site, first):
-        return Code(
-            "{rt}.{function}({first}, lambda: {rest})",
-            rt=site.runtime,
-            function="both" if is_and else "either",
-            first=traceable(site, first),
-            rest=_connected(site, rest, is_and),
-        )
-    # Python asks only the left side for its truth, so a static left side can stay as it is.
-    right = _connected(site, rest, is_and)
-    if len(rest) == 1 and isinstance(rest[0], ast.BoolOp) and _stays_python(site, rest[0]):
-        right = Code("({right})", right=right)
-    return Code.join(word, [first, right])
+    """Python asks only the left side for its truth, so leading static operands stay as they are."""
+    count = next(index for index, value in enumerate(values) if depends_on_tensor(site, value))
+    static, rest = values[:count], [traceable(site, value) for value in values[count:]]
+    last = _call(site, "both" if is_and else "either", rest) if len(rest) > 1 else rest[0]
+    if len(rest) == 1 and isinstance(values[-1], ast.BoolOp) and _stays_python(site, values[-1]):
+        last = Code("({last})", last=last)
+    return Code.join(" and " if is_and else " or ", [*static, last])
+
+
+def _call(site: Site[Any], function: str, operands: list[Code]) -> Code:
+    delayed = [Code("lambda: {operand}", operand=operand) for operand in operands[1:]]
+    arguments = Code.join(", ", [operands[0], *delayed])
+    return Code("{rt}.{name}({arguments})", rt=site.runtime, name=function, arguments=arguments)
 
 
 def _stays_python(site: Site[Any], test: ast.BoolOp) -> bool:

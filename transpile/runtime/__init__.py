@@ -51,29 +51,15 @@ def where(
 
 
 @frames.never_compiled_alone
-def both(first: object, second: Callable[[], object], /) -> object:
-    """Has the truth of `first and second()`."""
-    if is_tracing():
-        from transpile.runtime import _traced
-
-        if joined := _traced.connect(first, second, True):
-            return joined[0]
-    elif frames.is_compiler_watching():
-        frames.prepare_fallback(sys._getframe(1), second)
-    return second() if first else False
+def both(first: object, /, *rest: Callable[[], object]) -> object:
+    """Has the truth of `first and rest[0]() and ...`."""
+    return _connect(first, rest, True)
 
 
 @frames.never_compiled_alone
-def either(first: object, second: Callable[[], object], /) -> object:
-    """Has the truth of `first or second()`."""
-    if is_tracing():
-        from transpile.runtime import _traced
-
-        if joined := _traced.connect(first, second, False):
-            return joined[0]
-    elif frames.is_compiler_watching():
-        frames.prepare_fallback(sys._getframe(1), second)
-    return True if first else second()
+def either(first: object, /, *rest: Callable[[], object]) -> object:
+    """Has the truth of `first or rest[0]() or ...`."""
+    return _connect(first, rest, False)
 
 
 @frames.never_compiled_alone
@@ -126,6 +112,24 @@ def late(argument: Callable[[], _T], /) -> _T:
     if is_tracing():
         return cast(_T, _Late(argument))
     return _message(argument)
+
+
+@frames.never_compiled_alone
+def _connect(value: object, rest: Sequence[Callable[[], object]], is_and: bool) -> object:
+    if not is_tracing() and frames.is_compiler_watching():
+        frames.prepare_fallback(sys._getframe(2), *rest)
+    for operand in rest:
+        if is_tracing():
+            from transpile.runtime import _traced
+
+            if joined := _traced.connect(value, operand, is_and):
+                value = joined[0]
+                continue
+        is_true = True if value else False  # noqa: SIM210 - Dynamo gives up on `bool`
+        if is_true != is_and:
+            return is_true
+        value = operand()
+    return value
 
 
 class _Late:

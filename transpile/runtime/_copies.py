@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 
 from transpile.runtime import _audit, _gradients, _writes
 from transpile.runtime._merge import Merger, Selection
-from transpile.runtime._private import nodes
+from transpile.runtime._private import breaks, nodes, surroundings
 from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
@@ -33,11 +33,11 @@ def watch(trace: Trace, merger: Merger, then: Arm, otherwise: Arm) -> None:
                 versions = nodes.version(original), nodes.version(copy)
                 is_view = source in arm.nodes or nodes.is_view(original)
                 is_seen = is_held_twice or is_strided
-                trace.when_complete(
-                    _Copy(trace, selection, source, versions, is_view, is_seen).check
+                breaks.when_complete(
+                    trace, _Copy(trace, selection, source, versions, is_view, is_seen).check
                 )
             if copy.requires_grad and not original.requires_grad:
-                trace.when_complete(_Tracked(trace, selection.node).check)
+                breaks.when_complete(trace, _Tracked(trace, selection.node).check)
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class _Copy:
             # inputs are one tensor, but not whether they share memory.
             refusal = FrameRefusal if self.is_view else LastingRefusal
             raise refusal("the result would be a copy, and it or its original is written later")
-        if is_needed and self.trace.ends_in_break and _leaves_graph(select):
+        if is_needed and surroundings.ends_in_break(self.trace) and _leaves_graph(select):
             raise LastingRefusal("the result would be a copy, and code after a break may write it")
 
     def _original_is_needed(self) -> bool:
@@ -89,7 +89,7 @@ class _Tracked:
     select: Node
 
     def check(self, _: GraphModule) -> None:
-        if self.select in _gradients.ancestors(self.trace.stored_tensors()):
+        if self.select in _gradients.ancestors(surroundings.stored_tensors(self.trace)):
             raise LastingRefusal("a stored tensor would keep the gradient history of either arm")
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 
 from transpile.runtime import _audit, _origin
-from transpile.runtime._private import frames, operators
+from transpile.runtime._private import frames, operators, surroundings
 from transpile.runtime._private.arms import tracing_arm
 from transpile.runtime._private.frames import Place
 from transpile.runtime._private.trace import Trace
@@ -32,9 +32,9 @@ _variants = weakref.WeakKeyDictionary()
 
 
 def check_surroundings(trace: Trace) -> None:
-    if trace.is_in_transform:
+    if surroundings.is_in_transform(trace):
         raise Refusal("it is inside a higher-order operator, which may drop or repeat it")
-    if trace.is_inside_foreign_with:
+    if surroundings.is_inside_foreign_with(trace):
         raise Refusal("it is inside a context manager that a graph does not enter")
 
 
@@ -50,7 +50,11 @@ def harmlessly(trace: Trace) -> Iterator[None]:
 
 def emit(trace: Trace, when: Value | None, snapshot: Snapshot, call: Recipe) -> Value:
     """`call` gives a function with its arguments. Returns the token of the new node."""
-    stack, modes, grad_enabled_outside = trace.stack(), _Modes.now(), trace.grad_enabled_at_entry
+    stack, modes, grad_enabled_outside = (
+        surroundings.stack(trace),
+        _Modes.now(),
+        surroundings.grad_enabled_at_entry(trace),
+    )
 
     def action(tensors: Sequence[torch.Tensor], numbers: Sequence[int]) -> None:
         try:
@@ -68,7 +72,7 @@ def emit(trace: Trace, when: Value | None, snapshot: Snapshot, call: Recipe) -> 
         [places, stack[-1].function, modes, grad_enabled_outside, snapshot.description]
     )
     identity = [id(place.globals) for place in stack], snapshot.identities
-    key = operators.register(f"line{stack[2].line}", description, identity, action)
+    key = operators.register(f"line{surroundings.site(trace).line}", description, identity, action)
     _limit_variants(trace, places, repr([snapshot.description, snapshot.identities]))
     tokens = trace.shared("tokens", lambda: [None])
     tokens.append(
@@ -79,13 +83,15 @@ def emit(trace: Trace, when: Value | None, snapshot: Snapshot, call: Recipe) -> 
 
 def _limit_variants(trace: Trace, places: object, variant: str) -> None:
     visits = trace.shared("visits", collections.Counter[object])
-    if not visits and trace.is_first_compilation:
-        _variants.pop(trace.root_code, None)
+    if not visits and surroundings.is_first_compilation(trace):
+        _variants.pop(surroundings.root_code(trace), None)
     visits[places] += 1  # each turn of a loop has its own values
-    seen = _variants.setdefault(trace.root_code, {}).setdefault((places, visits[places]), set())
+    seen = _variants.setdefault(surroundings.root_code(trace), {}).setdefault(
+        (places, visits[places]), set()
+    )
     if len(seen) <= MOST_VARIANTS:
         seen.add(variant)
-    if len(seen) > MOST_VARIANTS and not trace.break_is_fatal:
+    if len(seen) > MOST_VARIANTS and not surroundings.break_is_fatal(trace):
         raise Refusal("the message holds a Python value that changes from call to call")
 
 

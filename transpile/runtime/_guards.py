@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 
 from transpile.runtime import _audit, _effects, _writes
-from transpile.runtime._private import nodes, values
+from transpile.runtime._private import breaks, nodes, surroundings, values
 from transpile.runtime._private.operators import EFFECT, FENCE
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -33,7 +33,7 @@ def guard(trace: Trace) -> Value:
 
 
 def _add_guard(trace: Trace, condition: Value, thunk: Value, is_assert: bool) -> Value:
-    trace.recall_refusal()
+    breaks.recall(trace)
     _check_surroundings(trace, is_assert)
     snapshot = Snapshot(trace, may_run_any_code=True)
     with _effects.harmlessly(trace):
@@ -48,9 +48,9 @@ def _add_guard(trace: Trace, condition: Value, thunk: Value, is_assert: bool) ->
     token = _effects.emit(trace, failed, snapshot, call)
     guards = trace.shared("guards", dict[Node, bool])
     if not guards:
-        trace.when_complete(functools.partial(_protect, guards))
+        breaks.when_complete(trace, functools.partial(_protect, guards))
     guards[values.node_of(token)] = torch.is_grad_enabled()
-    trace.refuse_if_tracing_fails("the code after it fails on the inputs that it rejects")
+    breaks.refuse_if_tracing_fails(trace, "the code after it fails on the inputs that it rejects")
     return token
 
 
@@ -60,11 +60,11 @@ def _raise(error: BaseException) -> None:
 
 def _check_surroundings(trace: Trace, is_assert: bool) -> None:
     _effects.check_surroundings(trace)
-    if trace.is_inside_try:
+    if surroundings.is_inside_try(trace):
         raise Refusal("a `try` around it would not see an exception from the graph")
     if _writes.has_changed_state(trace):
         raise Refusal("state that was changed earlier in the graph would be lost if it raised")
-    if is_assert and trace.is_exporting:
+    if is_assert and surroundings.is_exporting(trace):
         raise Refusal("an exported program should not depend on this process")
 
 

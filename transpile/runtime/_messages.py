@@ -6,7 +6,7 @@ import logging
 import warnings
 
 from transpile.runtime import _effects
-from transpile.runtime._private import values
+from transpile.runtime._private import surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
@@ -17,10 +17,10 @@ def write(trace: Trace) -> Value | None:
     """Returns None for a function that is no writer of messages, to be traced as usual."""
     function = trace.argument("function")
     writer = logging.Logger if _is_late(trace, function) else _as_writer(function)
-    if writer is None or trace.is_exporting or values.is_handled_by_dynamo(writer):
+    if writer is None or surroundings.is_exporting(trace) or values.is_handled_by_dynamo(writer):
         return None
     _effects.check_surroundings(trace)
-    if writer is warnings.warn and trace.is_inside_try:
+    if writer is warnings.warn and surroundings.is_inside_try(trace):
         raise Refusal("a warning may be raised as an error, and a `try` around it would not see it")
     snapshot = Snapshot(trace, may_run_any_code=False)
     with _effects.harmlessly(trace):

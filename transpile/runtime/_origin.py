@@ -7,14 +7,12 @@ that carry the file, line, function name and globals of the real ones.
 from __future__ import annotations
 
 import itertools
-import os
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from transpile.runtime._private import frames
 from transpile.runtime._private.frames import Place
 
-_RUNTIME_FOLDER = os.path.dirname(__file__) + os.sep
 # A wrapper such as `warning_once` may look further up than its `stacklevel` argument shows.
 _SPARE_FRAMES = 2
 _RELAY = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
@@ -25,7 +23,7 @@ def is_near_arm(frame: types.FrameType | None) -> bool:
     """Whether the runtime called `frame`, or one of the next few frames above it."""
     for _ in range(2 + _SPARE_FRAMES):
         frame = frame and frame.f_back
-        if frame and frame.f_code.co_filename.startswith(_RUNTIME_FOLDER):
+        if frame and frame.f_code.co_filename.startswith(frames.RUNTIME_FOLDER):
             return True
     return False
 
@@ -59,7 +57,7 @@ def _as_written(stack: Iterable[Place]) -> Iterator[Place]:
     """Drops our frames and Dynamo's. An arm keeps its line and takes the name of its function."""
     current, is_fragment = None, False
     for place in stack:
-        if place.filename.startswith(_RUNTIME_FOLDER):
+        if place.filename.startswith(frames.RUNTIME_FOLDER):
             is_fragment = current is not None
         elif not frames.is_compiler_file(place.filename):
             if current and is_fragment:

@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from transpile.runtime import _audit, _copies, _gradients
 from transpile.runtime._merge import Merger
-from transpile.runtime._private import nodes, values
+from transpile.runtime._private import breaks, nodes, surroundings, values
 from transpile.runtime._private.arms import Arm, tracing_arm
 from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.trace import Trace
@@ -18,7 +18,7 @@ from transpile.runtime._refusal import Refusal
 
 
 def where(trace: Trace) -> Value:
-    if any(trace.is_running(trace.argument(arm)) for arm in ("then", "otherwise")):
+    if any(surroundings.is_running(trace, trace.argument(arm)) for arm in ("then", "otherwise")):
         raise Refusal("an arm is recursive, and only the condition ends the recursion")
     operands = trace.items(trace.argument("operands"))
     caches = [values.as_immutable(name) for name in trace.items(trace.argument("caches"))]
@@ -82,7 +82,7 @@ def _branch(
     otherwise: Callable[[], Value],
     caches: Collection[str] = (),
 ) -> Value:
-    trace.recall_refusal()
+    breaks.recall(trace)
     taken = values.node_of(predicate), values.node_of(trace.emit(torch.logical_not, predicate))
     first, first_result = _trace_arm(trace, then, taken[0])
     second, second_result = _trace_arm(trace, otherwise, taken[1])
@@ -95,7 +95,7 @@ def _branch(
     if tracked and torch.is_grad_enabled():
         recomputed = _gradients.gate_arms((first.nodes, second.nodes), taken, tracked)
         if recomputed:
-            trace.when_complete(_refuse_gradient_observers)
+            breaks.when_complete(trace, _refuse_gradient_observers)
     return result
 
 

@@ -155,10 +155,10 @@ class Snapshot:
 
     def _formatted(self, template: str, args: list[Value], kwargs: dict[str, Value]) -> Recipe:
         self.description += [template, list(kwargs)]
+        count, names = len(args), list(kwargs)  # the recipe outlives the trace and its values
 
         def format_with(*items: object) -> str:
-            named = dict(zip(kwargs, items[len(args) :], strict=True))
-            return template.format(*items[: len(args)], **named)
+            return template.format(*items[:count], **dict(zip(names, items[count:], strict=True)))
 
         return self._built(format_with, [*args, *kwargs.values()])
 

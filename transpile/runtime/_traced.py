@@ -15,7 +15,7 @@ from transpile.runtime._private import frames
 try:
     from transpile.runtime import _guards, _messages, _select
     from transpile.runtime._private import selftest
-    from transpile.runtime._private.trace import comptime, while_tracing
+    from transpile.runtime._private.breaks import comptime, while_tracing
 
     selftest.run()
 except Exception as error:

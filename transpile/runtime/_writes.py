@@ -12,7 +12,7 @@ import torch
 from torch.fx import Graph, Node
 
 from transpile.runtime import _audit
-from transpile.runtime._private import nodes
+from transpile.runtime._private import nodes, surroundings
 from transpile.runtime._private.trace import Trace
 
 _IN_PLACE = {
@@ -45,7 +45,7 @@ def inputs_written(graph: Graph) -> list[Node]:
 
 def has_changed_state(trace: Trace) -> bool:
     """Whether the graph so far changes anything that its caller can see."""
-    return trace.has_changed_objects or bool(inputs_written(trace.graph))
+    return bool(surroundings.changed_objects(trace) or inputs_written(trace.graph))
 
 
 def _may_write(node: Node) -> bool:

@@ -46,14 +46,14 @@ class Attribute:
     kind: AttrMutationKind
 
     def load(self, trace: Trace) -> Value:
-        effects = trace._output.side_effects
+        effects = trace.output.side_effects
         if isinstance(self.owner, variables.CellVariable):
             return effects.load_cell(self.owner).realize()
         found = trace.call(hasattr, self.owner, values.constant(self.label)).as_python_constant()
         return trace.attribute(self.owner, self.label) if found else ABSENT
 
     def store(self, trace: Trace, value: Value) -> None:
-        trace._output.side_effects.store_attr(self.owner, self.label, value, self.kind)
+        trace.output.side_effects.store_attr(self.owner, self.label, value, self.kind)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Entry:
         return value if value is ABSENT else value.realize()
 
     def store(self, trace: Trace, value: Value) -> None:
-        _announce(trace._output.side_effects, self.owner)
+        _announce(trace.output.side_effects, self.owner)
         self.owner.items[self.key] = value
 
 
@@ -89,22 +89,22 @@ class Arm:
 @contextlib.contextmanager
 def tracing_arm(trace: Trace) -> Iterator[Arm]:
     """What is traced inside adds its nodes to the graph, and leaves Python state as it was."""
-    arm, journal = Arm(), _Journal(trace._output.side_effects)
+    arm, journal = Arm(), _Journal(trace.output.side_effects)
     last, state = next(iter(reversed(trace.graph.nodes)), None), _hidden_state(trace)
     entered: list[Any] = []
     with (
         enter_new_scope(),
-        _overriding(trace._tx, should_compile_partial_graph=lambda: False),
-        _overriding(trace._output, push_tx=functools.partial(_enter_frame, trace, entered)),
+        _overriding(trace.tx, should_compile_partial_graph=lambda: False),
+        _overriding(trace.output, push_tx=functools.partial(_enter_frame, trace, entered)),
         _overriding(journal.effects, **journal.overrides()),
         _without_fake_tensor_errors(),
     ):
         yield arm
-    if trace._output.side_effects is not journal.effects:
+    if trace.output.side_effects is not journal.effects:
         raise Refusal("an arm calls a higher-order operator")
     if _hidden_state(trace) != state:
         raise Refusal("an arm changes a mode, a hook or Python's random state")
-    if not all(_descends_from(frame, trace._tx) for frame in entered):
+    if not all(_descends_from(frame, trace.tx) for frame in entered):
         raise Refusal("an arm advances a generator from outside it")
     arm.stores = journal.undo()
     for node in reversed(trace.graph.nodes):
@@ -117,13 +117,13 @@ def tracing_arm(trace: Trace) -> Iterator[Arm]:
 
 def _hidden_state(trace: Trace) -> tuple[object, ...]:
     """What an arm can change without a store, and without an operator that the audit would see."""
-    output = trace._output
+    output = trace.output
     return (
         len(output.random_calls),
         len(output.side_effects.tensor_hooks),
         len(output.root_tx.debug_locals),
         output.shape_env.num_deferred_runtime_asserts,
-        len(trace._tx.symbolic_torch_function_state.mode_stack),
+        len(trace.tx.symbolic_torch_function_state.mode_stack),
         torch.is_grad_enabled(),
         [torch.is_autocast_enabled(device) for device in ("cpu", "cuda")],
     )
@@ -131,7 +131,7 @@ def _hidden_state(trace: Trace) -> tuple[object, ...]:
 
 def _enter_frame(trace: Trace, entered: list[Any], frame: Any) -> None:
     entered.append(frame)
-    type(trace._output).push_tx(trace._output, frame)
+    type(trace.output).push_tx(trace.output, frame)
 
 
 def _descends_from(frame: Any, ancestor: Any) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+RUNTIME_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _DYNAMO_FOLDER = os.path.join("torch", "_dynamo", "")
 _MOST_OPERATIONS_IN_SHORT_ARM = 8
 

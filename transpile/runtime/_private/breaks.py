@@ -1,0 +1,117 @@
+"""Turns a refusal into a graph break, also when its cause comes to light after the site.
+
+Dynamo answers a break by tracing the frame afresh, so a refusal never has to undo anything.
+"""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch._dynamo import exc
+from torch._dynamo.comptime import ComptimeContext, comptime
+from torch._dynamo.utils import ExactWeakKeyDictionary
+
+from transpile.runtime._private import surroundings, values
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import Value
+from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
+
+__all__ = ["comptime", "recall", "refuse_if_tracing_fails", "when_complete", "while_tracing"]
+
+# Not the exception itself, whose traceback would keep the whole trace alive.
+Verdict = tuple[type[Refusal], str]
+
+_logger = logging.getLogger("transpile.runtime")
+_lasting_verdicts = ExactWeakKeyDictionary()
+"""By the code of a site's first arm."""
+
+
+def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[ComptimeContext], None]:
+    """Prepares `handler` for `comptime`. Whatever goes wrong in it becomes a graph break."""
+
+    def run(context: ComptimeContext) -> None:
+        trace = Trace(context._i_will_not_complain_if_bc_breaks_InstructionTranslator())
+        try:
+            result = handler(trace)
+        except exc.RestartAnalysis:
+            raise
+        except Exception as error:
+            _break_graph(trace, error)
+        if result is not None:
+            trace.tx.symbolic_locals["done"] = values.tuple_of([result])
+
+    return run
+
+
+def when_complete(trace: Trace, finish: Callable[[torch.fx.GraphModule], None]) -> None:
+    """Runs `finish` on the whole graph. If that refuses, so does this site, in a new trace."""
+
+    def run(module: torch.fx.GraphModule) -> None:
+        try:
+            finish(module)
+        except Exception as error:
+            verdict = type(error) if isinstance(error, Refusal) else Refusal, _reason(error)
+            _late_verdicts(trace)[trace.ordinal] = verdict
+            if isinstance(error, LastingRefusal) and trace.arm_code:
+                _lasting_verdicts[trace.arm_code] = verdict
+            raise exc.RestartAnalysis(restart_reason=f"transpile: {error}") from None
+
+    trace.output.add_graph_finalizer(run)
+
+
+def refuse_if_tracing_fails(trace: Trace, reason: str) -> None:
+    """Takes this site back if later code raises on fake tensors, which is fatal to Dynamo."""
+    output, sites = trace.output, trace.shared("fallible", dict[int, Verdict])
+    sites[trace.ordinal] = Refusal, reason
+
+    def leave_frame() -> Any:
+        frame = type(output).pop_tx(output)
+        if frame.parent is None and isinstance(sys.exc_info()[1], exc.TorchRuntimeError):
+            _late_verdicts(trace).update(sites)
+            raise exc.RestartAnalysis(restart_reason=f"transpile: {reason}") from None
+        return frame
+
+    output.pop_tx = leave_frame
+
+
+def recall(trace: Trace) -> None:
+    """Raises what an earlier trace found out after it had passed this site."""
+    lasting = trace.arm_code and _lasting_verdicts.get(trace.arm_code)
+    if verdict := lasting or _late_verdicts(trace).get(trace.ordinal):
+        raise verdict[0](verdict[1])
+
+
+def _late_verdicts(trace: Trace) -> dict[int, Verdict]:
+    # Dynamo keeps this log when it traces a frame again.
+    verdicts: dict[int, Verdict] = vars(trace.tx.speculation_log).setdefault("_transpile", {})
+    return verdicts
+
+
+def _break_graph(trace: Trace, error: Exception) -> NoReturn:
+    if isinstance(error, exc.Unsupported):
+        error.remove_from_stats()  # one site, one break
+    if isinstance(error, FrameRefusal):
+        trace.output.root_tx.should_compile_partial_graph = lambda: False
+    reason, place = _reason(error), surroundings.site(trace)
+    _logger.info("%s:%d keeps its graph break: %s", place.filename, place.line, reason)
+    exc.unimplemented(
+        gb_type="transpile kept a graph break",
+        context=f"{place.filename}:{place.line}",
+        explanation=reason,
+        hints=[],
+    )
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Refusal):
+        return str(error)
+    if isinstance(error, exc.Unsupported):
+        detail = error.msg.partition("Explanation: ")[2] or error.msg
+        return "it holds another graph break: " + detail.partition("\n")[0]
+    if isinstance(error, exc.ObservedException | exc.TorchRuntimeError | IndexError):
+        return "tracing it raises: " + (str(error).partition("\n")[0] or type(error).__name__)
+    return f"it could not be traced ({type(error).__name__}: {error})"
