@@ -367,5 +367,15 @@ def floors(x):
     return x // 2 if x.sum() > 99 else x * 2
 
 
-def test_operator_without_derivative_is_refused():
-    assert_kept(floors, BOTH_SIGNS_TRACKED, "no derivative")
+def spoils_its_gradient(x):
+    if x.sum() > 99:
+        y = x.exp()
+        x = y.mul_(2)
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    "program, reason", [(floors, "no derivative"), (spoils_its_gradient, "its gradient needs")]
+)
+def test_an_arm_whose_backward_cannot_run_is_refused(program, reason):
+    assert_kept(program, BOTH_SIGNS_TRACKED, reason)

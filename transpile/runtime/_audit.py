@@ -65,13 +65,13 @@ def check_arm(arm: list[Node]) -> None:
             raise Refusal(f"an arm runs {hazard}")
         if any(map(fails_for_its_dtypes, calls or ())):
             raise Refusal(f"an arm runs `{nodes.name_of(node)}`, which fails for these dtypes")
-        gradients = (tensor.grad_fn for tensor in nodes.tensors_in(nodes.example(node)))
-        if any(type(function).__name__ == "NotImplemented" for function in gradients):
-            raise Refusal(f"an arm runs `{nodes.name_of(node)}`, which has no derivative")
         if outside & written_by(calls):
             raise Refusal(
                 f"an arm writes in place to a tensor from outside it, in `{nodes.name_of(node)}`"
             )
+    results, inputs = (nodes.tensors_in(list(map(nodes.example, n))) for n in (arm, inputs_of(arm)))
+    if obstacle := nodes.backward_obstacle(results, inputs):
+        raise Refusal(f"an arm {obstacle}")
 
 
 def inputs_of(arm: list[Node]) -> list[Node]:

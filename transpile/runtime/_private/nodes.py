@@ -12,6 +12,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import TracingContext
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -73,6 +74,27 @@ def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 
 
+def backward_obstacle(results: list[torch.Tensor], inputs: list[torch.Tensor]) -> str | None:
+    """Why autograd could not get from `results` back to `inputs`."""
+    seen = {None, *(tensor.grad_fn for tensor in inputs)}
+    steps = [tensor.grad_fn for tensor in results]
+    while steps:
+        step = steps.pop()
+        if step is None or step in seen:
+            continue
+        seen.add(step)
+        steps += [earlier for earlier, _ in step.next_functions]
+        if type(step).__name__ == "NotImplemented":
+            return "has no derivative"
+        try:
+            for name in dir(step):
+                if name.startswith("_saved_"):
+                    getattr(step, name)  # checks that the tensor is as it was saved
+        except RuntimeError:
+            return "overwrites a tensor that its gradient needs"
+    return None
+
+
 def is_call(node: Node) -> bool:
     return node.op.startswith("call_")
 
@@ -132,7 +154,9 @@ def calls_of(node: Node) -> list[Call] | None:
         return None
     recorder = _Recorder()
     try:
-        with _faking(), torch.no_grad(), recorder:
+        # The recorder drops a write, but the write has been counted by the time it gets there.
+        operands = tuple(tensors_in([example(source) for source in node.all_input_nodes]))
+        with _unsafe_preserve_version_counter(operands), _faking(), torch.no_grad(), recorder:
             function(*args, **kwargs)
     except _EndOfReplay:
         pass
