@@ -55,10 +55,11 @@ def emit(trace: Trace, when: Value | None, snapshot: Snapshot, call: Recipe) -> 
         _Modes.now(),
         surroundings.grad_enabled_at_entry(trace),
     )
+    runs_code = snapshot.runs_code  # the action must not keep the snapshot, and so the trace
 
     def action(tensors: Sequence[torch.Tensor], numbers: Sequence[int]) -> None:
         try:
-            with modes.restored():
+            with modes.restored() if runs_code else contextlib.nullcontext():
                 function, args, kwargs = call(Inputs(tensors, numbers))
             callers = _callers_of(stack[-1])
             _origin.call_from(itertools.chain(stack, callers), function, args, kwargs)

@@ -6,7 +6,9 @@ that carry the file, line, function name and globals of the real ones.
 
 from __future__ import annotations
 
+import functools
 import itertools
+import logging
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
@@ -15,16 +17,21 @@ from transpile.runtime._private.frames import Place
 
 # A wrapper such as `warning_once` may look further up than its `stacklevel` argument shows.
 _SPARE_FRAMES = 2
+_QUIET_LEVELS: dict[object, int] = {
+    logging.Logger.debug: logging.DEBUG,
+    logging.Logger.info: logging.INFO,
+}
 _RELAY = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 
 
 @frames.never_compiled_alone
 def is_near_arm(frame: types.FrameType | None) -> bool:
     """Whether the runtime called `frame`, or one of the next few frames above it."""
-    for _ in range(2 + _SPARE_FRAMES):
-        frame = frame and frame.f_back
-        if frame and frame.f_code.co_filename.startswith(frames.RUNTIME_FOLDER):
+    remaining = 2 + _SPARE_FRAMES
+    while remaining and frame and (frame := frame.f_back):
+        if frame.f_globals.get("__package__") == __package__:
             return True
+        remaining -= 1
     return False
 
 
@@ -36,15 +43,27 @@ def call_from(
     kwargs: Mapping[str, object],
 ) -> None:
     """Calls `function` as if the stack, innermost first, were that of the original program."""
-    level = kwargs.get("stacklevel", args[2] if _is_warn(function) and len(args) > 2 else 1)
-    depth = (level if isinstance(level, int) else 1) + _SPARE_FRAMES
-    for place in itertools.islice(_as_written(stack), max(depth, 1)):
-        code = _RELAY.replace(
-            co_filename=place.filename, co_name=place.function, co_firstlineno=place.line
-        )
-        relay = frames.never_compiled_alone(types.FunctionType(code, place.globals))
-        function, args, kwargs = relay, (function, args, kwargs), {}
+    if function is not print and not _is_muted(function):
+        level = kwargs.get("stacklevel", args[2] if _is_warn(function) and len(args) > 2 else 1)
+        depth = max(level if isinstance(level, int) else 1, 1) + _SPARE_FRAMES
+        for place in itertools.islice(_as_written(stack), depth):
+            relay = types.FunctionType(_relay_at(*place[:3]), place.globals)
+            function, args, kwargs = relay, (function, args, kwargs), {}
     function(*args, **kwargs)
+
+
+@functools.lru_cache(maxsize=4096)
+@frames.never_compiled_alone
+def _relay_at(filename: str, line: int, name: str) -> types.CodeType:
+    code = _RELAY.replace(co_filename=filename, co_name=name, co_firstlineno=line)
+    return frames.never_compiled_alone(types.FunctionType(code, {})).__code__
+
+
+@frames.never_compiled_alone
+def _is_muted(function: object) -> bool:
+    """A disabled `logger.debug` never looks at the stack, and should stay cheap."""
+    level = _QUIET_LEVELS.get(getattr(function, "__func__", None))
+    return level is not None and not function.__self__.isEnabledFor(level)  # type: ignore[attr-defined]
 
 
 @frames.never_compiled_alone

@@ -54,6 +54,7 @@ class Snapshot:
         self.description: list[object] = []
         """Differs if the recipes differ, and is the same in another process."""
         self.identities: list[int] = []
+        self.runs_code = False
 
     def of(self, value: Value, uses: Uses | None = None) -> Recipe:
         """A recipe for `value`, or for as much of it as `uses` needs."""
@@ -91,7 +92,7 @@ class Snapshot:
 
     def result_of(self, thunk: Value) -> Recipe:
         """A recipe for `thunk()`."""
-        closure = values.closure_of(thunk)
+        self.runs_code, closure = True, values.closure_of(thunk)
         if closure is None:
             function = self._live(thunk, is_called=True)
             return lambda inputs: function(inputs)()
