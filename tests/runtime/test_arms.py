@@ -379,3 +379,23 @@ def spoils_its_gradient(x):
 )
 def test_an_arm_whose_backward_cannot_run_is_refused(program, reason):
     assert_kept(program, BOTH_SIGNS_TRACKED, reason)
+
+
+def clamps_overflow(x):
+    h = x + x * 3
+    if h.isinf().any() or h.isnan().any():
+        h = h.nan_to_num(posinf=9.0, neginf=-9.0)
+    return h
+
+
+def rejects_overflow(x):
+    h = x + x * 3
+    if not h.isfinite().all():
+        raise OverflowError
+    return h / 8
+
+
+@pytest.mark.parametrize("program", [clamps_overflow, rejects_overflow])
+def test_float16_overflow_is_seen_under_inductor(program):
+    calls = [(torch.tensor([1.0, v], dtype=torch.half, requires_grad=True),) for v in (2, -3e4)]
+    assert_one_graph(program, calls, backend="inductor")

@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_o
 from transpile.runtime._dtypes import fails_for_its_dtypes
 from transpile.runtime._private import nodes
 from transpile.runtime._private.nodes import Call
-from transpile.runtime._private.operators import EFFECT
+from transpile.runtime._private.operators import EFFECT, STORED
 from transpile.runtime._refusal import Refusal
 
 
@@ -91,7 +91,7 @@ def written_by(calls: list[Call] | None) -> set[object]:
 def calls_of(node: Node) -> list[Call] | None:
     """The operators that `node` runs, or None if that cannot be seen."""
     if nodes.tensors_in(nodes.example(node)) or storages_of(node.all_input_nodes):
-        return [] if _computes_size(node) else nodes.calls_of(node)
+        return [] if node.target is STORED or _computes_size(node) else nodes.calls_of(node)
     is_switch = node.target in (nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES)
     return [] if is_switch or _computes_size(node) else None
 

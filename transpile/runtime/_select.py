@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 import torch
 from torch.fx import Node
 
-from transpile.runtime import _audit, _copies, _gradients
+from transpile.runtime import _audit, _copies, _gradients, _rounding
 from transpile.runtime._merge import Merger
 from transpile.runtime._private import breaks, nodes, surroundings, values
 from transpile.runtime._private.arms import Arm, tracing_arm
@@ -72,7 +72,9 @@ def truth_of(trace: Trace, condition: Value) -> Value:
         raise Refusal("the condition is of a tensor subclass")
     if values.example(condition).dim():
         condition = trace.emit("reshape", condition, ())
-    return trace.emit(torch.ne, condition, 0)
+    predicate = trace.emit(torch.ne, condition, 0)
+    _rounding.round_for_condition(trace, values.node_of(predicate))
+    return predicate
 
 
 def _branch(
@@ -91,6 +93,8 @@ def _branch(
     merger.merge_stores(first, second, caches)
     selects = [selection.node for selection in merger.selections]
     _copies.watch(trace, merger, first, second)
+    for arm in (first, second):
+        arm.nodes[:0] = _rounding.round_inputs(trace, arm.nodes)
     tracked = [select for select in selects if nodes.example(select).requires_grad]
     if tracked and torch.is_grad_enabled():
         recomputed = _gradients.gate_arms((first.nodes, second.nodes), taken, tracked)

@@ -1,4 +1,4 @@
-"""The two operators that the runtime adds to a graph."""
+"""The operators that the runtime adds to a graph."""
 
 from __future__ import annotations
 
@@ -53,7 +53,8 @@ def _nothing(*_: object) -> None:
 def _define(
     name: str, schema: str, kernel: Callable[..., object], fake: Callable[..., object]
 ) -> None:
-    _library.define(name + schema, tags=(torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag))
+    on_host = [torch.Tag.cudagraph_unsafe] if kernel is not torch.clone else []
+    _library.define(name + schema, tags=(*on_host, torch.Tag.pt2_compliant_tag))
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"transpile::{name}", fake, lib=_library)
 
@@ -66,6 +67,8 @@ _define(
     _token,
 )
 _define("fence", "(Tensor token, Tensor(a!) tensor) -> ()", _nothing, _nothing)
+_define("stored", "(Tensor tensor) -> Tensor", torch.clone, torch.clone)
+torch.library.register_autograd("transpile::stored", lambda _, gradient: gradient, lib=_library)
 torch.library._register_effectful_op("transpile::effect", EffectType.ORDERED, lib=_library)
 
 EFFECT = torch.ops.transpile.effect.default
@@ -75,3 +78,5 @@ EFFECT = torch.ops.transpile.effect.default
 """
 FENCE = torch.ops.transpile.fence.default
 """Claims to write to a tensor, so that real writes to it wait for a token."""
+STORED = torch.ops.transpile.stored.default
+"""A copy that a compiler cannot see through, so it must write the tensor out in its own dtype."""

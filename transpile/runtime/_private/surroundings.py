@@ -70,8 +70,11 @@ def ends_in_break(trace: Trace) -> bool:
 
 def is_in_transform(trace: Trace) -> bool:
     """Whether this is inside `vmap`, `torch.cond`, checkpointing or the like."""
-    is_nested = trace.output.current_tracer.parent is not None
-    return is_nested or torch._C._functorch.peek_interpreter_stack() is not None
+    return trace.output.current_tracer.parent is not None or is_in_function_transform()
+
+
+def is_in_function_transform() -> bool:
+    return torch._C._functorch.peek_interpreter_stack() is not None
 
 
 def is_inside_foreign_with(trace: Trace) -> bool:
