@@ -18,7 +18,10 @@ from transpile.runtime import _origin
 from transpile.runtime._private import frames
 from transpile.runtime._private.frames import is_tracing
 
-__all__ = ["both", "defer", "either", "guard", "holds", "late", "negate", "where"]
+__all__ = [
+    *("both", "defer", "either", "guard", "holds", "late", "lift", "negate", "repeat", "surely"),
+    "where",
+]
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
@@ -74,7 +77,35 @@ def negate(condition: object, /) -> object:
 
 
 @frames.never_compiled_alone
-def guard(failed: object, error: Callable[[], BaseException | type[BaseException]], /) -> None:
+def surely(stopped: object, /) -> bool:
+    """The truth of a loop's stop flag. While tracing, False if it depends on a tensor."""
+    return True if stopped else False  # noqa: SIM210
+
+
+@frames.never_compiled_alone
+def repeat(
+    test: Callable[..., object], body: Callable[..., tuple[Any, ...]], /, *state: Any
+) -> tuple[Any, ...]:
+    """`while test(*state): state = body(*state)`, and then `state`."""
+    while test(*state):
+        state = body(*state)
+    return state
+
+
+@frames.never_compiled_alone
+def lift(value: _T, /, *, dense: bool = False) -> _T:
+    """`value`. The call, lookup or `in` test that follows stays in the graph if it can."""
+    return value
+
+
+@frames.never_compiled_alone
+def guard(
+    failed: object,
+    error: Callable[[], BaseException | type[BaseException]],
+    /,
+    *,
+    on_device: bool = False,
+) -> None:
     """`if failed: raise error()`."""
     if is_tracing():
         from transpile.runtime import _traced
@@ -86,7 +117,9 @@ def guard(failed: object, error: Callable[[], BaseException | type[BaseException
 
 
 @frames.never_compiled_alone
-def holds(condition: object, message: Callable[[], object] | None = None, /) -> bool:
+def holds(
+    condition: object, message: Callable[[], object] | None = None, /, *, on_device: bool = False
+) -> bool:
     """Runs `assert condition, message()` and returns True."""
     if is_tracing():
         from transpile.runtime import _traced
