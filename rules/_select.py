@@ -6,15 +6,16 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from transpile.analysis import effects
-from transpile.analysis.aliasing import later_inspection, later_write
+from transpile.analysis import effects, mismatches
+from transpile.analysis.aliasing import has_one_name, later_inspection, later_write
 from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.kinds import Kind
 from transpile.analysis.messages import writes_message
-from transpile.analysis.syntax import path_of
+from transpile.analysis.scope import Scope
+from transpile.analysis.syntax import path_of, walk
 from transpile.rule import Code, Site
 
-from ._tests import test_can_be_traced, traceable
+from ._tests import operands_of, test_can_be_traced, traceable
 
 BranchOf = Callable[[Site[Any]], Branch]
 
@@ -24,7 +25,7 @@ def conditions(branch_of: BranchOf) -> list[Callable[[Site[Any]], str | None]]:
 
     def arms_allow_it(site: Site[Any]) -> str | None:
         branch = branch_of(site)
-        return arms_can_move(branch) or _arms_can_both_run(branch) or _copy_is_harmless(branch)
+        return arms_can_move(branch) or arms_can_both_run(branch) or _copy_is_harmless(branch)
 
     return [test_can_be_traced, arms_allow_it]
 
@@ -36,11 +37,8 @@ def arms_can_move(branch: Branch) -> str | None:
         return f"an arm uses `{jump}`"
     if scope.inspects_itself:
         return "the function inspects its own variables"
-    for name in branch.assigned:
-        if name in scope.shared:
-            return f"an arm assigns `{name}`, which belongs to another scope"
-        if name in scope.captured:
-            return f"an arm assigns `{name}`, which a closure reads"
+    if reason := next(filter(None, (_can_share(name, branch) for name in branch.nonlocals)), None):
+        return reason
     if unbound := branch.possibly_unbound():
         return f"`{unbound}` is not bound on every path"
     if owner := branch.object_freed_early():
@@ -58,6 +56,19 @@ def arms_can_move(branch: Branch) -> str | None:
     return None
 
 
+def _can_share(name: str, branch: Branch) -> str | None:
+    """Why an arm cannot declare `name` as `nonlocal`, or None."""
+    nodes = branch.facts.scope.nodes
+    if any(isinstance(node, ast.Global) and name in node.names for node in nodes):
+        return f"an arm assigns `{name}`, which belongs to another scope"
+    if not branch.is_declared(name):
+        return f"an arm is the first to assign `{name}`, which a closure reads"
+    for node in branch.then.nodes + branch.otherwise.nodes:
+        if isinstance(node, ast.AnnAssign) and path_of(node.target) == name:
+            return f"an arm annotates `{name}`, which would have to be `nonlocal`"
+    return None
+
+
 def _is_one_step(arm: Arm) -> bool:
     match arm.statements:
         case [ast.Assign([ast.Name()])]:
@@ -65,25 +76,53 @@ def _is_one_step(arm: Arm) -> bool:
     return False
 
 
-def _arms_can_both_run(branch: Branch) -> str | None:
+def arms_can_both_run(branch: Branch) -> str | None:
     """What the runtime is sure to refuse is not worth an edit."""
-    scope = branch.facts.scope
+    if any(isinstance(node, ast.Raise) for arm in branch.arms for node in arm.statements):
+        return "an arm raises, after statements that cannot be part of a guard"
+    if _is_drawn(branch.test, branch.facts.scope):
+        return None  # with a rate of 0, the runtime traces one arm only
     for arm in branch.arms:
-        if any(isinstance(statement, ast.Raise) for statement in arm.statements):
-            return "an arm raises, after statements that cannot be part of a guard"
-        if any(effects.draws_random_numbers(node, scope) for node in arm.nodes):
-            return "an arm draws random numbers"
-    if any(branch.facts.kinds.of(call) is Kind.SCALAR for call in branch.calls()):
-        return "an arm reads a Python value out of a tensor"
-    if name := branch.python_result():
-        return f"the arms differ in {name}, which is not a tensor"
-    if name := branch.outer_write():
-        return f"an arm writes to `{name}` in place"
-    return None
+        if reason := effects.unrepeatable(
+            _sure_to_run(arm, branch), arm.assigned, branch.facts.scope
+        ):
+            return f"an arm {reason}"
+    return mismatches.find(branch, _receivers(branch))
+
+
+def _sure_to_run(arm: Arm, branch: Branch) -> list[ast.AST]:
+    """The nodes of `arm`, less those under a static test, which a trace may never meet."""
+    static = [
+        node
+        for node in arm.nodes
+        if isinstance(node, ast.If | ast.IfExp)
+        and all(branch.facts.kinds.of(part) < Kind.SCALAR for part in operands_of(node.test))
+    ]
+    spared = set(walk(static))
+    return [node for node in arm.nodes if node not in spared]
+
+
+def _is_drawn(test: ast.expr, scope: Scope) -> bool:
+    """Whether `test` compares a random draw, or reads a flag that such a comparison sets."""
+    drawn: set[str] = set()
+
+    def depends(expr: ast.expr) -> bool:
+        if isinstance(expr, ast.Call) and not scope.runtime_function(expr):
+            return scope.resolve(expr.func) == "torch.rand" or (
+                isinstance(expr.func, ast.Attribute) and depends(expr.func.value)
+            )
+        parts = (part for part in ast.iter_child_nodes(expr) if isinstance(part, ast.expr))
+        return path_of(expr) in drawn or any(map(depends, parts))
+
+    for path, value in effects.assigned_values(scope.nodes):
+        if depends(value):
+            drawn.add(path)
+    return depends(test)
 
 
 def _copy_is_harmless(branch: Branch) -> str | None:
-    scope, shared = branch.facts.scope, _aliases(branch)
+    scope = branch.facts.scope
+    shared = {name for name in _aliases(branch) if not has_one_name(name, scope)}
     if shared and (name := later_write(shared, branch.node, scope)):
         return f"the selected tensor would be a copy, and `{name}` is written in place later"
     if name := later_inspection({*branch.outputs, *_receivers(branch)}, branch.node, scope):
@@ -121,7 +160,7 @@ def _attributes(arm: Arm) -> set[str]:
 
 def select(site: Site[Any], branch: Branch) -> tuple[list[Code], Code]:
     """The arms that need a `def`, and the call. That gives the arms' value, then their outputs."""
-    shorts = [_as_expression(site, arm, branch.outputs) for arm in branch.arms]
+    shorts = [_as_expression(site, arm, branch) for arm in branch.arms]
     long_arms = [arm for arm, short in zip(branch.arms, shorts, strict=True) if short is None]
     operands = list(dict.fromkeys(name for arm in long_arms for name in branch.operands(arm)))
     parameters = ", ".join(operands)
@@ -130,7 +169,7 @@ def select(site: Site[Any], branch: Branch) -> tuple[list[Code], Code]:
     for stem, arm, short in zip(("_then", "_else"), branch.arms, shorts, strict=True):
         if short is None:
             name = site.fresh_name(stem)
-            definitions.append(definition(name, parameters, arm, branch.outputs))
+            definitions.append(definition(name, parameters, arm, branch.outputs, branch.nonlocals))
             arguments.append(name)
         else:
             head = f"lambda {parameters}".rstrip()
@@ -143,10 +182,14 @@ def select(site: Site[Any], branch: Branch) -> tuple[list[Code], Code]:
     return definitions, call
 
 
-def definition(name: str, parameters: str, arm: Arm, outputs: Sequence[str] = ()) -> Code:
+def definition(
+    name: str, parameters: str, arm: Arm, outputs: Sequence[str] = (), nonlocals: Sequence[str] = ()
+) -> Code:
     body: list[Sequence[ast.stmt] | Code] = [block for block in arm.blocks if block]
-    if results := _results(arm, outputs):
-        body.append(Code("return {results}", results=Code.join(", ", results)))
+    if shared := [name for name in nonlocals if name in arm.assigned]:
+        body.insert(0, Code("nonlocal {names}", names=", ".join(shared)))
+    if values := _results(arm, outputs):
+        body.append(Code("return {values}", values=Code.join(", ", values)))
     template = "def {name}({parameters}):\n    {body}\n"
     return Code(template, name=name, parameters=parameters, body=Code.join("\n", body))
 
@@ -155,15 +198,18 @@ def _results(arm: Arm, outputs: Sequence[str]) -> list[ast.expr | str]:
     return [arm.value, *outputs] if arm.value else [*outputs]
 
 
-def _as_expression(site: Site[Any], arm: Arm, outputs: list[str]) -> Code | ast.expr | None:
+def _as_expression(site: Site[Any], arm: Arm, branch: Branch) -> Code | ast.expr | None:
     """The arm as the body of a lambda, if it is short enough to be one."""
     if any(map(site._has_comment, arm.statements)):
         return None  # in a `def`, the comment stays with its statement
+    if any(isinstance(node, ast.NamedExpr) for node in arm.nodes):
+        return None
+    outputs = branch.outputs
     match [statement for statement in arm.statements if not isinstance(statement, ast.Pass)]:
         case []:
-            results = _results(arm, outputs) or ["None"]
-            joined = Code.join(", ", results)
-            return Code("({items})", items=joined) if len(results) > 1 else joined
+            values = _results(arm, outputs) or ["None"]
+            joined = Code.join(", ", values)
+            return Code("({items})", items=joined) if len(values) > 1 else joined
         case _ if arm.value:
             return None
         case [ast.Return(value)]:

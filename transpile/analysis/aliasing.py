@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from transpile.analysis.effects import assigned_values, may_alias, written_in_place
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import path_of, walk
+from transpile.analysis.syntax import end_of, path_of, start_of, walk
 
 
 def later_write(variables: set[str], site: ast.AST, scope: Scope) -> str | None:
@@ -15,10 +15,10 @@ def later_write(variables: set[str], site: ast.AST, scope: Scope) -> str | None:
     around = [site, *scope.ancestors(site)]
     statements = [node for node in around if isinstance(node, ast.stmt)]
     sure_to_run = {later for node in statements for later in scope.statements_after(node)}
-    end = _end(site)
-    watched = _with_earlier_aliases(variables, [n for n in scope.nodes if _start(n) < end], scope)
+    end = end_of(site)
+    watched = _with_earlier_aliases(variables, [n for n in scope.nodes if start_of(n) < end], scope)
     everything = set(watched)
-    following = [node for node in scope.nodes if _start(node) >= end]
+    following = [node for node in scope.nodes if start_of(node) >= end]
     next_turn = [loop for loop in around if isinstance(loop, ast.For | ast.While)][-1:]
     for node in [*around, *following, *walk(next_turn)]:
         if hit := watched & written_in_place(node, scope):
@@ -36,6 +36,14 @@ def later_write(variables: set[str], site: ast.AST, scope: Scope) -> str | None:
     return None
 
 
+def has_one_name(name: str, scope: Scope) -> bool:
+    """Whether the function makes each value of `name` itself, and never gives it another name."""
+    if name not in scope.locals or name in scope.parameters:
+        return False
+    pairs = [pair for node in scope.nodes for pair in _aliasings(node)]
+    return not any(sources - {path} for path, sources in pairs if name in {path, *sources})
+
+
 def later_inspection(results: set[str], site: ast.AST, scope: Scope) -> str | None:
     """One of `results` whose identity, or need for gradients, the function goes on to ask about."""
     for node in scope.nodes:
@@ -47,7 +55,7 @@ def later_inspection(results: set[str], site: ast.AST, scope: Scope) -> str | No
                 left, [ast.Is() | ast.IsNot()], [ast.Name() | ast.Attribute() as right]
             ):
                 asked = [left, right]
-        if _start(node) >= _end(site) and (hit := results.intersection(map(path_of, asked))):
+        if start_of(node) >= end_of(site) and (hit := results.intersection(map(path_of, asked))):
             return min(hit)
     return None
 
@@ -70,11 +78,3 @@ def _aliasings(node: ast.AST) -> Iterator[tuple[str, set[str]]]:
     if isinstance(node, ast.For) and isinstance(node.target, ast.Name):
         items = node.iter.elts if isinstance(node.iter, ast.List | ast.Tuple) else [node.iter]
         yield node.target.id, set().union(*map(may_alias, items))
-
-
-def _start(node: ast.AST) -> tuple[int, int]:
-    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
-
-
-def _end(node: ast.AST) -> tuple[int, int]:
-    return getattr(node, "end_lineno", 0), getattr(node, "end_col_offset", 0)

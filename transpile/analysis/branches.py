@@ -12,11 +12,13 @@ from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.flow import Liveness, bound_by_test
 from transpile.analysis.kinds import Kind
 from transpile.analysis.syntax import (
+    Loop,
     called_name,
+    loop_jumps,
     names_bound,
     names_read,
     path_of,
-    same_code,
+    shared_names,
     walk,
     walk_frame,
 )
@@ -39,7 +41,8 @@ class Arm:
 
     @cached_property
     def assigned(self) -> list[str]:
-        return names_bound(self.statements)
+        """The names that it binds, itself or through the `nonlocal` of a function in it."""
+        return list(dict.fromkeys(names_bound(self.statements) + shared_names(self.statements)))
 
     def needs(self, outputs: Sequence[str]) -> frozenset[str]:
         """The names whose values from before the arm it may read or pass on."""
@@ -89,31 +92,70 @@ class Branch:
         return list(dict.fromkeys(self.then.assigned + self.otherwise.assigned))
 
     @cached_property
-    def outputs(self) -> list[str]:
+    def needed_later(self) -> list[str]:
         """The names that an arm assigns and later code reads."""
         if self.is_final or not self.assigned:
             return []
         return [name for name in self.assigned if name in self.facts.liveness.after[self.statement]]
 
+    @cached_property
+    def outputs(self) -> list[str]:
+        """The names that the arms return."""
+        return [name for name in self.needed_later if name not in self.nonlocals]
+
+    @cached_property
+    def nonlocals(self) -> list[str]:
+        """The names that the arms must assign where they are.
+
+        Other code sees them while an arm runs, or they may have no value for an arm to pass on.
+        """
+        scope = self.facts.scope
+        seen = scope.shared | scope.captured_at(self.node)
+        passed_on = self._needs(self.needed_later) - self._needs([]) - self._bound
+        return [
+            name
+            for name in self.assigned
+            if name in seen or (name in passed_on and self.is_declared(name))
+        ]
+
     def operands(self, arm: Arm) -> list[str]:
         """The names that `arm` both inherits and assigns. As a function, it must be passed them."""
-        needed = arm.needs(self.outputs)
+        needed = arm.needs(self.outputs).difference(self.nonlocals, self._private)
         return [name for name in arm.assigned if name in needed]
 
     def possibly_unbound(self) -> str | None:
-        bound = self.facts.bindings.before[self.statement] | bound_by_test(self.test)
-        needed = self.then.needs(self.outputs) | self.otherwise.needs(self.outputs)
-        return min((needed & self.facts.scope.locals_at(self.node)) - bound, default=None)
+        needed = self._needs(self.outputs) & self.facts.scope.locals_at(self.node)
+        return min(needed - self._bound - self._private, default=None)
+
+    def is_declared(self, name: str) -> bool:
+        """Whether the function has `name` ahead of the arms, so that `nonlocal` will find it."""
+        scope = self.facts.scope
+        return name in scope.shared or name in self._bound or name in scope.named_before(self.node)
+
+    def _needs(self, outputs: Sequence[str]) -> frozenset[str]:
+        return self.then.needs(outputs) | self.otherwise.needs(outputs)
+
+    @cached_property
+    def _bound(self) -> frozenset[str]:
+        return self.facts.bindings.before[self.statement] | bound_by_test(self.test)
+
+    @cached_property
+    def _private(self) -> set[str]:
+        """Names with no value ahead of the arms and no reader after. They fail alike as locals."""
+        loops = [n for n in self.facts.scope.ancestors(self.node) if isinstance(n, Loop)]
+        excluded = {*self.needed_later, *self.nonlocals, *names_bound([self.test, *loops])}
+        for arm in self.arms:
+            excluded |= arm.needs([]).difference(names_bound(arm.statements))
+        return {name for name in self.assigned if not (name in excluded or self.is_declared(name))}
 
     def jump(self) -> str | None:
         """The keyword of something in an arm that would not work from inside a function."""
         for arm in self.arms:
-            for node in walk(arm.statements, stop=ast.For | ast.AsyncFor | ast.While):
-                if isinstance(node, ast.Break | ast.Continue):
-                    return type(node).__name__.lower()
+            if jumps := loop_jumps(arm.statements):
+                return type(jumps[0]).__name__.lower()
+            if arm.value and names_bound(arm.value):
+                return ":="
             for node in arm.nodes:
-                if isinstance(node, ast.For | ast.While) and node.orelse:
-                    return "for ... else"
                 if type(node) in _IMMOVABLE:
                     return _IMMOVABLE[type(node)]
                 if isinstance(node, ast.comprehension) and node.is_async:
@@ -128,32 +170,9 @@ class Branch:
         for arm in () if self.is_final else self.arms:
             for name, value in arm.results.items():
                 is_object = isinstance(value, ast.Call) and called_name(value)[:1].isupper()
-                is_dropped = name in arm.assigned and name not in self.outputs
+                is_dropped = name in arm.assigned and name not in self.outputs + self.nonlocals
                 if is_object and is_dropped and self.facts.kinds.of(value) is not Kind.TENSOR:
                     return name
-        return None
-
-    def python_result(self) -> str | None:
-        """A result that is visibly no tensor, and is not the same in both arms."""
-        for arm, other in (self.arms, self.arms[::-1]):
-            for name, value in arm.results.items():
-                matters = name in self.outputs or name.startswith("return") or "." in name
-                if matters and self.facts.kinds.of(value) in (Kind.STATIC, Kind.SCALAR):
-                    default = ast.Constant(None) if name == "return" else ast.Pass()
-                    if not same_code(value, other.results.get(name, default)):
-                        return "its value" if name.startswith("return") else f"`{name}`"
-        return None
-
-    def outer_write(self) -> str | None:
-        """A tensor from before the branch that an arm visibly overwrites."""
-        for arm in self.arms:
-            inherited = arm.needs([])
-            for node in arm.nodes:
-                for path in effects.written_in_place(node, self.facts.scope):
-                    is_certain = isinstance(node, ast.Call | ast.AugAssign)
-                    is_tensor = is_certain or self.facts.kinds.of_variable(path) is Kind.TENSOR
-                    if is_tensor and path.partition(".")[0] in inherited:
-                        return path
         return None
 
     def aliases(self, receivers: Sequence[str] = ()) -> set[str]:
@@ -164,7 +183,8 @@ class Branch:
         shared: set[str] = set()
         for arm in self.arms:
             inherited = arm.needs(self.outputs)
-            shared.update(name for name in self.outputs if name in inherited - {*arm.assigned})
+            passed_on = inherited.intersection(self.outputs).difference(arm.assigned)
+            shared.update(filter(self._is_replaced, passed_on))
             for name, value in arm.results.items():
                 sources = effects.may_alias(value)
                 if sources and name.startswith("return"):
@@ -172,6 +192,14 @@ class Branch:
                 elif sources and (name in self.outputs or "." in name):
                     shared |= sources | {name}
         return shared
+
+    def _is_replaced(self, name: str) -> bool:
+        """Whether an arm gives `name` a new tensor. `+=` does not, and an inner select may not."""
+        return any(
+            path == name and not self.facts.scope.runtime_function(value)
+            for arm in self.arms
+            for path, value in effects.assigned_values(arm.nodes)
+        )
 
     @cached_property
     def caches(self) -> list[str]:
@@ -231,7 +259,6 @@ _IMMOVABLE: dict[type[ast.AST], str] = {
     ast.Await: "await",
     ast.AsyncFor: "async for",
     ast.AsyncWith: "async with",
-    ast.NamedExpr: ":=",
     ast.Delete: "del",
     ast.Global: "global",
     ast.Nonlocal: "nonlocal",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from transpile.analysis import vocabulary as known
 from transpile.analysis.scope import Scope
@@ -59,6 +59,20 @@ def draws_random_numbers(node: ast.AST, scope: Scope) -> bool:
     return full_name.startswith(("random.", "numpy.random.")) or (
         isinstance(node, ast.Call) and called_name(node) in known.RANDOM_FUNCTIONS
     )
+
+
+def unrepeatable(nodes: Iterable[ast.AST], own: Collection[str], scope: Scope) -> str | None:
+    """What `nodes` do that a graph cannot take back. They make the variables in `own`."""
+    for node in nodes:
+        if draws_random_numbers(node, scope):
+            return "draws random numbers"
+        match node:
+            case ast.Call(ast.Attribute(_, "backward" | "numpy" as name)):
+                return f"calls `{name}`"
+            case ast.Call(ast.Attribute(owner, "append" | "extend")) if path := path_of(owner):
+                if path.partition(".")[0] not in own and not scope.resolve(owner):
+                    return f"appends to `{path}`"
+    return None
 
 
 def changes_state(nodes: Iterable[ast.AST], scope: Scope) -> bool:

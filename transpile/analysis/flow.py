@@ -9,10 +9,13 @@ from dataclasses import dataclass, replace
 from transpile.analysis.syntax import (
     TRY_STATEMENTS,
     Function,
+    evaluated_on_definition,
+    free_names,
     may_swallow,
     names_bound,
     names_read,
     parameters_of,
+    shared_names,
     walk_frame,
 )
 
@@ -80,6 +83,10 @@ class Liveness:
             return exits.after_continue
         if isinstance(node, ast.Return | ast.Raise):
             return frozenset(names_read(node))
+        if isinstance(node, Function) and (shared := shared_names([node])):
+            only_written = frozenset(shared) - Liveness(node.body).at_entry
+            reads = (free_names(node) - only_written) | names_read(evaluated_on_definition(node))
+            return (live - _surely_binds(node)) | reads
         return (live - _surely_binds(node)) | names_read(node)
 
     def _try(self, node: ast.Try, live: Names, exits: _Exits) -> Names:

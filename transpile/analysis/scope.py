@@ -12,13 +12,16 @@ from transpile.analysis.syntax import (
     TRY_STATEMENTS,
     Comprehension,
     Function,
+    Loop,
     arguments_of,
+    end_of,
     free_names,
     may_swallow,
     names_bound,
     names_read,
     parameters_of,
     path_of,
+    start_of,
     walk,
 )
 
@@ -120,26 +123,42 @@ class Scope:
     @cached_property
     def captured(self) -> set[str]:
         """The names seen by closures that may run at any later time."""
-        found: set[str] = set()
+        return set().union(*self._closures.values())
+
+    def captured_at(self, site: ast.AST) -> set[str]:
+        """The same, less the closures that are made only after `site` is done with."""
+        loops = [node for node in self.ancestors(site) if isinstance(node, Loop)]
+        last = loops[-1] if loops else self.statement_of(site)
+        return set().union(
+            *(names for n, names in self._closures.items() if start_of(n) < end_of(last))
+        )
+
+    def named_before(self, site: ast.AST) -> set[str]:
+        """The names that code above `site` binds or annotates, on any path."""
+        above = [n for n in self.nodes if isinstance(n, ast.stmt) and end_of(n) <= start_of(site)]
+        return {*self.parameters, *names_bound(above)}
+
+    @cached_property
+    def _closures(self) -> dict[ast.AST, set[str]]:
+        found: dict[ast.AST, set[str]] = {}
         for node in self.nodes:
             if isinstance(node, Function) and node.name in self.arm_names:
-                found |= Scope(node, self.module, outer=self).captured & free_names(node)
+                found[node] = Scope(node, self.module, outer=self).captured & free_names(node)
             elif isinstance(node, Function | ast.Lambda):
                 if not self.runtime_function(self.parents[node]):
-                    found |= free_names(node)
+                    found[node] = set(free_names(node))
             elif isinstance(node, ast.ClassDef) or (
                 isinstance(node, ast.GeneratorExp) and not self._is_consumed_at_once(node)
             ):
-                found |= names_read(node)
+                found[node] = names_read(node)
         return found
 
     @cached_property
     def arm_names(self) -> set[str]:
         """The names that are handed to the runtime, which calls them at once or never."""
         calls = (n for n in self.nodes if isinstance(n, ast.Call) and self.runtime_function(n))
-        return {
-            arg.id for call in calls for arg in arguments_of(call)[1:3] if isinstance(arg, ast.Name)
-        }
+        handed = (arg for call in calls for arg in arguments_of(call)[1:3])
+        return {arg.id for arg in handed if isinstance(arg, ast.Name)}
 
     def _is_consumed_at_once(self, generator: ast.GeneratorExp) -> bool:
         parent = self.parents[generator]

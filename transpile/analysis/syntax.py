@@ -11,6 +11,8 @@ from transpile.analysis.vocabulary import MODE_SWITCHES
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+Loop = ast.For | ast.AsyncFor | ast.While
+Jump = ast.Break | ast.Continue
 TRY_STATEMENTS: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))
 _free_names: weakref.WeakKeyDictionary[ast.AST, frozenset[str]] = weakref.WeakKeyDictionary()
 
@@ -34,6 +36,14 @@ def path_of(expr: ast.expr) -> str | None:
     """The text of a name or a chain of attributes, such as `self.config.size`."""
     parts = dotted_parts(expr)
     return ".".join(parts) if parts else None
+
+
+def start_of(node: ast.AST) -> tuple[int, int]:
+    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
+
+
+def end_of(node: ast.AST) -> tuple[int, int]:
+    return getattr(node, "end_lineno", 0), getattr(node, "end_col_offset", 0)
 
 
 def called_name(call: ast.Call) -> str:
@@ -71,6 +81,28 @@ def may_swallow(statement: ast.With | ast.AsyncWith) -> bool:
 
 def contains_return(statement: ast.stmt) -> bool:
     return any(isinstance(node, ast.Return) for node in walk_frame(statement))
+
+
+def loop_jumps(block: Sequence[ast.stmt]) -> list[Jump]:
+    """Each `break` and `continue` in `block` that belongs to a loop around it."""
+    found: list[Jump] = []
+    for node in walk(block, stop=Loop | ast.expr):
+        if isinstance(node, Jump):
+            found.append(node)
+        elif isinstance(node, Loop):
+            found += loop_jumps(node.orelse)
+    return found
+
+
+def shared_names(block: Sequence[ast.stmt]) -> list[str]:
+    """The names that `block`, or a function in it, declares `nonlocal` and looks for outside."""
+    found: list[str] = []
+    for node in walk(block, stop=Function | ast.expr):
+        if isinstance(node, ast.Nonlocal):
+            found += node.names
+        elif isinstance(node, Function) and (inner := shared_names(node.body)):
+            found += [name for name in inner if name in free_names(node)]
+    return found
 
 
 def always_leaves(block: Sequence[ast.stmt]) -> bool:
@@ -112,7 +144,7 @@ def names_read(nodes: ast.AST | Iterable[ast.AST]) -> set[str]:
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             found.add(node.target.id)
         elif isinstance(node, Function | ast.Lambda):
-            found |= free_names(node) | names_read(_evaluated_on_definition(node))
+            found |= free_names(node) | names_read(evaluated_on_definition(node))
         elif isinstance(node, Comprehension):
             loops = node.generators
             inside = names_read(ast.iter_child_nodes(node))
@@ -125,13 +157,13 @@ def free_names(function: Function | ast.Lambda) -> frozenset[str]:
     """The names that the body of `function` shares with the scopes around it."""
     if function not in _free_names:  # every enclosing scope asks
         body = function.body if isinstance(function.body, list) else [function.body]
-        statements = walk(body, stop=ast.expr)
+        statements = walk(body, stop=Function | ast.expr)
         shared = {name for n in statements if isinstance(n, ast.Nonlocal) for name in n.names}
         own = {arg.arg for arg in parameters_of(function)}.union(names_bound(body))
         _free_names[function] = frozenset((names_read(body) - own) | shared)
     return _free_names[function]
 
 
-def _evaluated_on_definition(function: Function | ast.Lambda) -> list[ast.AST]:
+def evaluated_on_definition(function: Function | ast.Lambda) -> list[ast.AST]:
     returns = getattr(function, "returns", None)
     return [function.args, *getattr(function, "decorator_list", ()), *filter(None, [returns])]

@@ -1,0 +1,85 @@
+"""Results that visibly cannot be selected, since the arms differ in more than their values."""
+
+from __future__ import annotations
+
+import ast
+
+from transpile.analysis import effects
+from transpile.analysis.branches import Arm, Branch
+from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.kinds import Kind
+from transpile.analysis.syntax import called_name, path_of, same_code, walk
+
+_TAKE_SIZES = {
+    *("arange", "chunk", "empty", "expand", "eye", "narrow", "new_empty", "new_ones", "new_zeros"),
+    *("ones", "range", "repeat", "reshape", "split", "topk", "unflatten", "view", "zeros"),
+}
+
+
+def find(branch: Branch, receivers: list[str]) -> str | None:
+    """Why one of the results cannot come out of a graph. `receivers` take the arms' own values."""
+    facts = branch.facts
+    for arm, other in (branch.arms, branch.arms[::-1]):
+        for name, value in arm.results.items():
+            is_returned = name.startswith("return")
+            if not is_returned and name not in branch.outputs:
+                continue
+            theirs = _counterpart(name, other)
+            if theirs and same_code(value, theirs):
+                continue
+            shown = "its value" if is_returned else f"`{name}`"
+            if _is_fixed(value, facts) and (theirs or not is_returned):
+                return f"the arms differ in {shown}, which is neither a tensor nor a number"
+            if _is_number(value) and theirs and _is_surely_tensor(theirs, facts):
+                return f"one arm gives a number for {shown}, and the other a tensor"
+            if _is_number(value) and _sets_a_size(receivers if is_returned else [name], branch):
+                return f"the arms differ in {shown}, which sets a size"
+    return None
+
+
+def _counterpart(name: str, other: Arm) -> ast.expr | None:
+    gives_none = name == "return" and not any(key.startswith("return") for key in other.results)
+    return ast.Constant(None) if gives_none else other.results.get(name)
+
+
+def _is_number(expr: ast.expr) -> bool:
+    if isinstance(expr, ast.UnaryOp):
+        return _is_number(expr.operand)
+    return isinstance(expr, ast.Constant) and isinstance(expr.value, int | float)
+
+
+def _is_fixed(expr: ast.expr, facts: FunctionFacts) -> bool:
+    """Whether `expr` is a value that a graph is specialised on, such as None, text or a shape."""
+    match expr:
+        case ast.Constant(str() | bytes() | None) | ast.JoinedStr():
+            return True
+        case ast.Attribute(_, name):
+            return name in {"device", "dtype", "shape"}
+        case ast.Call(ast.Attribute(_, "size" | "numpy"), [], []):
+            return True
+    return isinstance(expr, ast.Call) and facts.scope.resolve(expr.func).startswith("numpy.")
+
+
+def _is_surely_tensor(expr: ast.expr, facts: FunctionFacts, seen: tuple[str, ...] = ()) -> bool:
+    """The kinds alone do not tell, since what an earlier select gave may be a number."""
+    if facts.kinds.of(expr) is not Kind.TENSOR:
+        return False
+    match expr:
+        case ast.Call(ast.Attribute()):
+            return not any(map(facts.scope.runtime_function, (expr, expr.func)))
+        case ast.BinOp(left, _, right):
+            return any(_is_surely_tensor(side, facts, seen) for side in (left, right))
+        case ast.Name(name) if name not in seen:
+            values = [v for path, v in effects.assigned_values(facts.scope.nodes) if path == name]
+            return all(_is_surely_tensor(value, facts, (*seen, name)) for value in values)
+    return False
+
+
+def _sets_a_size(names: list[str], branch: Branch) -> bool:
+    sizes: list[ast.expr] = []
+    for node in walk(branch.facts.scope.statements_after(branch.statement)):
+        if isinstance(node, ast.Slice):
+            sizes += filter(None, [node.lower, node.upper, node.step])
+        elif isinstance(node, ast.Call) and called_name(node) in _TAKE_SIZES:
+            sizes += node.args
+    return any(path_of(size) in names for size in sizes)
