@@ -1,0 +1,1 @@
+"""A seeded property test: a generated program behaves alike as written, rewritten and compiled."""

@@ -1,0 +1,145 @@
+"""Turns a seed into a file that defines `program`, a function or an nn.Module, and its `CALLS`."""
+
+import math
+import random
+import re
+import textwrap
+from dataclasses import dataclass
+
+from generated.expansion import Expander, grammar
+from generated.rehearsal import is_sound, telling_calls
+
+_DTYPES = {"float32": 12, "float64": 5, "bfloat16": 1, "int64": 2}
+_SHAPES = {(): 2, (3,): 5, (2, 3): 3}
+_POOLS = [
+    [0.25, 0.5, 1.0, 2.0, 3.0],
+    [-0.25, -0.5, -1.0, -2.0],
+    [-2.0, -0.75, 0.0, 0.25, 1.0, 1.5, 4.0],
+    [-1.0, 0.0, 0.0, 0.25, 1.0],
+    [0.0],
+]
+_CANDIDATES = 12
+_REST = ", ..."
+_MAIN = """\
+if __name__ == "__main__":
+    subject = program() if isinstance(program, type) else program
+    for arguments in CALLS:
+        print(subject(*arguments))
+"""
+
+
+@dataclass(frozen=True)
+class _Setting:
+    dtype: str
+    shape: tuple[int, ...]
+    module: bool
+    annotated: bool
+    tracked: str  # the arguments that need gradients
+    nonfinite: bool
+    ragged: bool  # the number of rows differs between calls
+
+
+def generate(seed: int) -> str:
+    rng = random.Random(seed)
+    while True:
+        setting = _setting(rng)
+        definitions, parameters = _definitions(rng, setting)
+        candidates = [_call(rng, setting, parameters) for _ in range(_CANDIDATES)]
+        chosen = telling_calls(_file(definitions, candidates), rng.choice([3, 4]))
+        source = _file(definitions, [candidates[index] for index in chosen])
+        if chosen and is_sound(source):
+            return source
+
+
+def _setting(rng: random.Random) -> _Setting:
+    (dtype,) = rng.choices(list(_DTYPES), list(_DTYPES.values()))
+    (shape,) = rng.choices(list(_SHAPES), list(_SHAPES.values()))
+    real, module = dtype != "int64", rng.random() < 0.35
+    return _Setting(
+        dtype,
+        shape,
+        module,
+        annotated=rng.random() < 0.8,
+        tracked=rng.choice(["", "", "x", "xy"]) if real else "",
+        nonfinite=real and rng.random() < 0.4,
+        ragged=len(shape) == 2 and not module and rng.random() < 0.1,
+    )
+
+
+def _expander(rng: random.Random, setting: _Setting) -> Expander:
+    traits = {
+        "whole" if setting.dtype == "int64" else "real",
+        ("point", "vector", "matrix")[len(setting.shape)],
+    }
+    optional = {"rows": setting.shape, "module": setting.module}
+    optional["constant_y"] = "y" not in setting.tracked
+    fixed = {
+        "shape": str(setting.shape),
+        "dtype": f"torch.{setting.dtype}",
+        "annotation": ": torch.Tensor" if setting.annotated else "",
+        "rest": _REST,
+    }
+    return Expander(rng, traits | {name for name, held in optional.items() if held}, fixed)
+
+
+def _definitions(rng: random.Random, setting: _Setting) -> tuple[str, list[str]]:
+    expander = _expander(rng, setting)
+
+    def declarations(prefix: str, text: str) -> list[str]:
+        names = re.findall(r"self\.(\w+)" if prefix == "self" else r"(?<![.%\w])\w+", text)
+        symbols = sorted({f"{prefix}.{name}" for name in names} & grammar().keys())
+        return [expander.expand(symbol) for symbol in symbols]
+
+    body = f"{expander.expand('body')}\nreturn a{_REST}"
+    results = sorted(set(re.findall(r"\b([bns])\b(?:\[\w+\])?(?: \+?= |\.\w+_\()", body)))
+    body = body.replace(_REST, "".join(f", {name}" for name in results))
+    body = "\n".join([*declarations("local", body), body])
+    parameters = [name for name in "xykm" if re.search(rf"\b{name}\b", body)]
+    signature = ", ".join(name + expander.fixed["annotation"] for name in parameters)
+    if setting.module:
+        setup = "\n".join(["super().__init__()", *declarations("self", body)])
+        methods = [_suite("def __init__(self)", setup)]
+        methods.append(_suite(f"def forward(self, {signature})", body))
+        program = _suite("class program(torch.nn.Module)", "\n\n".join(methods))
+    else:
+        program = _suite(f"def program({signature})", body)
+    return "\n\n\n".join([*declarations("global", body), program]), parameters
+
+
+def _suite(header: str, body: str) -> str:
+    return f"{header}:\n{textwrap.indent(body, '    ')}"
+
+
+def _call(rng: random.Random, setting: _Setting, parameters: list[str]) -> str:
+    shape = (rng.choice([2, 4]), 3) if setting.ragged else setting.shape
+
+    def values(pool: list[object], shape: tuple[int, ...]) -> object:
+        return [values(pool, shape[1:]) for _ in range(shape[0])] if shape else rng.choice(pool)
+
+    def numbers() -> object:
+        pool = rng.choice(_POOLS)
+        if setting.dtype == "int64":
+            pool = [math.ceil(value) for value in pool]
+        elif setting.nonfinite and rng.random() < 0.3:
+            pool = pool + [rng.choice([math.nan, math.nan, math.inf, -math.inf])] * 2
+        return values(pool, shape)
+
+    data = {"x": numbers()}
+    data["y"] = data["x"] if rng.random() < 0.25 else numbers()
+    data["k"] = rng.choice([-1, 0, 0, 1, 2, 2, 5])
+    data["m"] = values(rng.choice([[True, False], [True, False], [True], [False]]), shape)
+
+    def argument(name: str) -> str:
+        text = re.sub("nan|inf", r"math.\g<0>", str(data[name]))
+        if name in "xy" and setting.dtype not in ("float32", "int64"):
+            text += f", dtype=torch.{setting.dtype}"
+        return f"torch.tensor({text}{', requires_grad=True' * (name in setting.tracked)})"
+
+    return f"({', '.join(map(argument, parameters))}{',' * (len(parameters) == 1)})"
+
+
+def _file(definitions: str, calls: list[str]) -> str:
+    rows = "".join(f"    {call},\n" for call in calls)
+    text = f"{definitions}\n\n\nCALLS = [\n{rows}]\n\n{_MAIN}"
+    imports = [f"import {name}\n" for name in ("logging", "math", "warnings") if f"{name}." in text]
+    return f"{''.join(imports)}\nimport torch\n\n\n{text}".lstrip()

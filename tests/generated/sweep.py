@@ -1,0 +1,146 @@
+"""Checks many generated programs, and writes each that fails to a file.
+
+    python tests/generated/sweep.py --start 0 --count 5000
+    python tests/generated/sweep.py --seed 17
+    python tests/generated/sweep.py --file failures/seed_17.py
+
+Once a failure is repaired, move its file to tests/generated/found/ to keep it as a test.
+"""
+
+import argparse
+import functools
+import gc
+import logging
+import sys
+import textwrap
+import time
+from collections import Counter
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+import black
+import torch
+
+import transpile
+from generated.check import Verdict, check
+from generated.generator import generate
+from generated.shrink import shrink
+from generated.worker import Worker
+
+_WARM_UP = """\
+import torch
+def program(x: torch.Tensor):
+    return x.sin() if x.sum() > 0 else x * 2
+CALLS = [(torch.ones(3, requires_grad=True),)]
+"""
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    torch.set_num_threads(1)
+    logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
+    if options.file or options.seed is not None:
+        source = options.file.read_text() if options.file else generate(options.seed)
+        return _show(source, options.backend)
+
+    # Each worker inherits the imports that this pays for, and need not scan them for garbage.
+    check(_WARM_UP)
+    gc.freeze()
+    worker = Worker(functools.partial(check, backend=options.backend))
+    try:
+        return sweep(range(options.start, options.start + options.count), worker, options)
+    finally:
+        worker.close()
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--start", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=100, help="how many seeds")
+    parser.add_argument("--backend", default="aot_eager")
+    parser.add_argument("--out", type=Path, default=Path("failures"), help="for failing programs")
+    parser.add_argument(
+        "--shrink", type=int, metavar="N", help="shrink only N failures of each kind"
+    )
+    parser.add_argument("--seed", type=int, help="print and check this one program")
+    parser.add_argument("--file", type=Path, help="print and check a program that was written out")
+    return parser
+
+
+def _show(source: str, backend: str) -> int:
+    print(source, "# Rewritten:\n", transpile.rewrite(source).code, sep="\n", flush=True)
+    verdict = check(source, backend)
+    print(verdict)
+    return int(bool(verdict.failure))
+
+
+def sweep(seeds: range, worker: Worker, options: argparse.Namespace) -> int:
+    totals: Counter[str] = Counter()
+    reasons: Counter[str] = Counter()
+    failures: dict[str, list[int]] = {}
+    began = time.monotonic()
+    for seed in seeds:
+        source = generate(seed)
+        verdict = worker.check(source)
+        totals.update(_counts(verdict))
+        reasons.update(verdict.reasons)
+        if verdict.torchs_own:
+            print(f"seed {seed}: torch's own", flush=True)
+        if verdict.failure:
+            print(f"seed {seed}: {verdict.failure}: {verdict.detail}", flush=True)
+            failures.setdefault(verdict.failure, []).append(seed)
+            _write(seed, source, verdict, options)
+        if totals["programs"] % 50 == 0 or seed == seeds[-1]:
+            counts = ", ".join(f"{name} {count}" for name, count in totals.items())
+            print(f"{time.monotonic() - began:.0f} s: {counts}", flush=True)
+
+    print("\nPrograms that keep a break, by reason:")
+    for reason, count in reasons.most_common():
+        print(f"{count:6}  {reason}")
+    print("\nFailures, by kind:")
+    for kind, failed in failures.items():
+        print(f"{len(failed):6}  {kind}: seeds {' '.join(map(str, failed))}")
+    print("", *(f"{count:6}  {name}" for name, count in totals.items()), sep="\n", flush=True)
+
+    # Shrinking is slow, so it comes last, where interrupting it loses nothing.
+    for kind, failed in failures.items():
+        for seed in failed[: 0 if kind == "hang" else options.shrink]:
+            _shrink(seed, kind, worker, options)
+    return int(bool(failures))
+
+
+def _counts(verdict: Verdict) -> dict[str, int]:
+    return {
+        "programs": 1,
+        "rewritten": int(verdict.rewritten),
+        "one graph": int(verdict.one_graph),
+        "torch's own": int(verdict.torchs_own),
+        "failures": int(bool(verdict.failure)),
+    }
+
+
+def _shrink(seed: int, kind: str, worker: Worker, options: argparse.Namespace) -> None:
+    def still_fails(source: str) -> bool:
+        verdict = worker.check(source)
+        if verdict.failure == kind:
+            _write(seed, source, verdict, options)
+        return verdict.failure == kind
+
+    shrink(generate(seed), still_fails)
+    print(f"shrunk {options.out}/seed_{seed}.py", flush=True)
+
+
+def _write(seed: int, source: str, verdict: Verdict, options: argparse.Namespace) -> None:
+    detail = textwrap.fill(verdict.detail.replace("\\", "\\\\").replace('"""', "'''"), 100)
+    docstring = f'"""Seed {seed} under {options.backend}: {verdict.failure}.\n\n{detail}\n"""'
+    text = f"{docstring}\n\n# ruff: noqa\n{source}"
+    options.out.mkdir(parents=True, exist_ok=True)
+    path = options.out / f"seed_{seed}.py"
+    path.write_text(black.format_str(text, mode=black.Mode(line_length=100)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
