@@ -5,11 +5,14 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from transpile.analysis import numbers
 from transpile.analysis.effects import changes_state, runs_unseen_code
 from transpile.analysis.kinds import Kind
+from transpile.analysis.lifts import is_lifted
 from transpile.analysis.syntax import names_read, walk
 from transpile.rule import Code, Site
 
+_UNTRACED = "the condition reads a Python value out of a tensor"
 _SYMBOLS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 
 
@@ -35,8 +38,6 @@ def tests_a_tensor(site: Site[Any]) -> bool:
 def test_can_be_traced(site: Site[Any]) -> str | None:
     operands = operands_of(site.node.test)
     for operand in operands:
-        if site._facts.kinds.of(operand) is Kind.SCALAR:
-            return "the condition reads a Python value out of a tensor"
         if _is_chain(site, operand):
             assert isinstance(operand, ast.Compare)
             middle, scope = operand.comparators[:-1], site._facts.scope
@@ -44,7 +45,23 @@ def test_can_be_traced(site: Site[Any]) -> str | None:
             if not is_pure or not all(type(op) in _SYMBOLS for op in operand.ops):
                 return "splitting the chained comparison would evaluate its middle twice"
     delayed = operands[1:] + [c for c in operands[:1] if _is_chain(site, c)]
-    return can_be_delayed(site, delayed, "the condition")
+    return can_be_delayed(site, delayed, "the condition") or _numbers_are_traced(site, operands)
+
+
+def _numbers_are_traced(site: Site[Any], operands: list[ast.expr]) -> str | None:
+    """A read that no rule has lifted is a break, and what it gives is an ordinary Python value."""
+    facts = site._facts
+    varying = [operand for operand in operands if facts.kinds.of(operand) >= Kind.SCALAR]
+    parts = (node for node in walk(varying) if isinstance(node, ast.Call | ast.Compare))
+    reads = (part for part in parts if numbers.reads_tensor(facts, part))
+    if any(not is_lifted(facts.scope, read) for read in reads):
+        return _UNTRACED
+    is_traced = (site.is_tensor(part) or numbers.is_traced(facts, part) for part in varying)
+    return None if not varying or any(is_traced) else _UNTRACED
+
+
+def waits_for_lift(reason: str) -> bool:
+    return reason == _UNTRACED
 
 
 def can_be_delayed(site: Site[Any], parts: list[ast.expr], what: str) -> str | None:
@@ -91,7 +108,8 @@ def links_of(chain: ast.Compare) -> list[Code]:
 
 
 def _is_chain(site: Site[Any], test: ast.expr) -> bool:
-    return isinstance(test, ast.Compare) and len(test.ops) > 1 and site.is_tensor(test)
+    is_chain = isinstance(test, ast.Compare) and len(test.ops) > 1
+    return is_chain and site._facts.kinds.of(test) >= Kind.SCALAR
 
 
 def _connected(site: Site[Any], values: list[ast.expr], is_and: bool) -> Code:

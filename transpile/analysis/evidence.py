@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator
 
 from transpile.analysis import vocabulary as known
+from transpile.analysis.lifts import callee_of, unlifted
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import called_name, parameters_of, path_of, walk
+from transpile.analysis.syntax import parameters_of, path_of, walk
 
 
 class Kind(enum.IntEnum):
@@ -32,6 +33,10 @@ _NOT_TENSOR = re.compile(r"\b(bool|int|float|str|bytes|ndarray|NDArray|dtype|dev
 _PYTHON_TYPES = {"bool", "dict", "float", "int", "list", "str", "tuple"}
 
 
+def is_text(expr: ast.expr) -> bool:
+    return isinstance(expr, ast.Constant) and isinstance(expr.value, str | bytes | None)
+
+
 def annotated(annotation: ast.expr) -> Kind:
     text = ast.unparse(annotation)
     if _TENSOR.search(text):
@@ -52,25 +57,37 @@ def parameter_kinds(scope: Scope) -> Iterator[tuple[str, Kind]]:
 
 def kinds_by_use(scope: Scope) -> dict[str, Kind]:
     """Variables that are used as only a tensor, or only an array, can be."""
-    tensors, arrays = [], []
+    tensors, arrays, searched, compared = [], [], [], set()
     nested = (node for node in scope.nodes if isinstance(node, ast.FunctionDef))
     for node in [*scope.nodes, *walk(nested)]:
         if isinstance(node, ast.Attribute) and node.attr in {"shape", "requires_grad"}:
             tensors.append(node.value)
+        elif isinstance(node, ast.Compare) and _is_number(node.left):
+            searched += node.comparators if isinstance(node.ops[0], ast.In | ast.NotIn) else []
+        elif isinstance(node, ast.Compare) and _is_number(node.comparators[0]):
+            compared.add(path_of(node.left))
         elif isinstance(node, ast.Call):
-            full_name, name = scope.resolve(node.func), called_name(node)
+            callee = callee_of(scope, node)
+            full_name, name = callee.full_name, callee.name
             if full_name.startswith(ARRAY_PACKAGES) or full_name == "torch.from_numpy":
                 arrays += node.args[:1]
             elif known.is_tensor_function(full_name):
                 tensors += node.args[:1] if name not in known.TAKE_NO_TENSOR_FIRST else []
-            elif isinstance(node.func, ast.Attribute) and not full_name:
+            elif callee.receiver:
                 if name in known.TENSOR_METHODS or name in {"dim", "item", "numel"}:
-                    tensors.append(node.func.value)
+                    tensors.append(callee.receiver)
                 elif name == "astype":
-                    arrays.append(node.func.value)
+                    arrays.append(callee.receiver)
+    # Only a tensor can both hold a number and be compared with one.
+    tensors += [e for e in (unlifted(scope, e) for e in searched) if path_of(e) in compared]
     uses = {path_of(expr): Kind.TENSOR for expr in tensors}
     uses.update((path_of(expr), Kind.STATIC) for expr in arrays)
     return {path: kind for path, kind in uses.items() if path and path != "self"}
+
+
+def _is_number(expr: ast.expr) -> bool:
+    literal = expr.operand if isinstance(expr, ast.UnaryOp) else expr
+    return isinstance(literal, ast.Constant) and isinstance(literal.value, int | float)
 
 
 def kinds_if_true(test: ast.expr) -> dict[str, Kind]:

@@ -3,46 +3,66 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from transpile.analysis import evidence
+from transpile.analysis import calls, evidence, results
 from transpile.analysis import vocabulary as known
+from transpile.analysis.chains import Chains, results_of
 from transpile.analysis.evidence import Kind
+from transpile.analysis.forms import Forms
+from transpile.analysis.helpers import helper_called, passed_to
+from transpile.analysis.lifts import callee_of, unlifted
+from transpile.analysis.results import Result
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import (
     Comprehension,
     Function,
+    always_leaves,
     arguments_of,
-    called_name,
+    contains_return,
     parameters_of,
     path_of,
 )
 
 __all__ = ["Kind", "Kinds"]
 
-_STATIC_BUILTINS = {"callable", "hasattr", "id", "isinstance", "issubclass", "len", "range", "type"}
-_CONVERTERS = {"all", "any", "bool", "complex", "float", "format", "int", "repr", "str"}
-_PASS_THROUGH = {"abs", "enumerate", "max", "min", "pow", "reversed", "round", "sum", "zip"}
-_SIZE_NAME = re.compile(
-    r"(^|_)(num|n|len|dims?|ndim|rank|shape|sizes?|height|width|heads|channels|idx)($|_)|^[ijkn]$"
-)
+_MOST_OPEN_HELPERS = 6
 _ORDERINGS = ast.Lt | ast.LtE | ast.Gt | ast.GtE
+_COUNTS = ast.Call | ast.Subscript
 Variables = dict[str, Kind]
 
 
 class Kinds:
     """Follows the function from top to bottom. Where paths join, the greater kind wins."""
 
-    def __init__(self, scope: Scope, outer: Kinds | None = None) -> None:
-        self._scope, self._outer = scope, outer
+    def __init__(
+        self, scope: Scope, outer: Kinds | None = None, tensors: frozenset[str] = frozenset()
+    ) -> None:
+        """`tensors` names the parameters that one caller is known to pass tensors for."""
+        self._scope, self._outer, self._tensors = scope, outer, tensors
         self._expressions: dict[ast.expr, Kind] = {}
+        self._results: dict[ast.expr, Result] = {}
         self._ever: Variables = {}
+        self._functions: dict[str, Function] = {}
+        self._arms: set[ast.AST] = set()
+        self._stores: list[tuple[str, bool]] = []
+        """Each assignment so far, and whether it may have been of a number."""
+        self._returns_vary = self._may_select_rows = False
 
     def of(self, expr: ast.expr) -> Kind:
-        default = Kind.STATIC if isinstance(expr, ast.Constant) else Kind.UNKNOWN
-        return self._followed._expressions.get(expr, default)
+        return self._followed._so_far(expr)
+
+    def _so_far(self, expr: ast.expr) -> Kind:
+        if isinstance(expr, ast.Constant):
+            return Kind.STATIC
+        return self._expressions.get(expr) or (
+            self._outer.of(expr) if self._outer else Kind.UNKNOWN
+        )
+
+    @cached_property
+    def chains(self) -> Chains:
+        return self._outer.chains if self._outer else Chains(self._scope)
 
     def of_variable(self, path: str) -> Kind:
         """The greatest kind that a variable has anywhere in the function."""
@@ -64,9 +84,12 @@ class Kinds:
 
     @cached_property
     def _followed(self) -> Kinds:
+        if self._outer and self._scope.function in self._outer._followed._arms:
+            return self._outer._followed
         variables: Variables = {}
         for name, kind in evidence.parameter_kinds(self._scope):
-            self._bind(name, kind, variables)
+            is_given = name in self._tensors and kind is not Kind.STATIC
+            self._bind(name, Kind.TENSOR if is_given else kind, variables)
         self._block(self._scope.function.body, variables)
         return self
 
@@ -80,7 +103,7 @@ class Kinds:
     def _refined(self, path: str, kind: Kind) -> Kind:
         if kind not in (Kind.STATIC, Kind.TENSOR) and path in self._by_use:
             return self._by_use[path]
-        return Kind.UNKNOWN if kind is Kind.LIKELY and _SIZE_NAME.search(path) else kind
+        return Kind.UNKNOWN if kind is Kind.LIKELY and calls.SIZE_NAME.search(path) else kind
 
     def _bind(self, path: str, kind: Kind, variables: Variables) -> None:
         variables[path] = kind = self._refined(path, kind)
@@ -98,23 +121,35 @@ class Kinds:
                 case ast.AnnAssign(target, annotation, value):
                     given = self._expression(value, variables) if value else Kind.UNKNOWN
                     declared = evidence.annotated(annotation)
-                    self._store(target, given if declared is Kind.UNKNOWN else declared, variables)
+                    is_given = declared is Kind.UNKNOWN or given is Kind.SCALAR
+                    self._store(target, given if is_given else declared, variables)
                 case ast.AugAssign(target, _, value):
-                    self._store(target, self._greatest([target, value], variables), variables)
-                case ast.If(test, body, orelse):
-                    self._expression(test, variables)
-                    taken = variables | evidence.kinds_if_true(test)
-                    self._block(body, taken)
-                    self._block(orelse, variables)
-                    self._join(taken, variables)
+                    self._store(target, self._combined(target, value, variables), variables, True)
+                case ast.If():
+                    self._branch(node, variables)
                 case ast.For() | ast.AsyncFor() | ast.While():
                     self._loop(node, variables)
                 case ast.ExceptHandler() | ast.match_case():
                     self._maybe(list(ast.iter_child_nodes(node)), variables)
                 case ast.expr():
                     self._expression(node, variables)
+                case ast.FunctionDef(name):
+                    self._functions[name] = node
                 case _ if not isinstance(node, Function | ast.ClassDef):
                     self._block(list(ast.iter_child_nodes(node)), variables)
+
+    def _branch(self, node: ast.If, variables: Variables) -> None:
+        varies, start = self._expression(node.test, variables) >= Kind.SCALAR, len(self._stores)
+        taken = variables | evidence.kinds_if_true(node.test)
+        self._block(node.body, taken)
+        self._block(node.orelse, variables)
+        self._join(taken, variables)
+        self._returns_vary |= varies and contains_return(node)
+        if varies and not always_leaves(node.body) and not always_leaves(node.orelse):
+            for path, is_number in self._stores[start:]:
+                if path in variables:
+                    chosen = results.merged([Result(variables[path], (), is_number)], True)
+                    self._bind(path, chosen.kind, variables)
 
     def _loop(self, loop: ast.For | ast.AsyncFor | ast.While, variables: Variables) -> None:
         before = None
@@ -152,27 +187,48 @@ class Kinds:
         return iterable
 
     def _assign(self, target: ast.expr, value: ast.expr, variables: Variables) -> None:
-        if not isinstance(target, ast.Tuple | ast.List):
-            return self._store(target, self._expressions.get(value, Kind.STATIC), variables)
-        items = value.elts if isinstance(value, ast.Tuple | ast.List) else []
-        for index, element in enumerate(target.elts):
-            self._assign(
-                element, items[index] if len(items) == len(target.elts) else value, variables
-            )
+        self._unpack(target, self._result(value), variables)
 
-    def _store(self, target: ast.expr, kind: Kind, variables: Variables) -> None:
+    def _unpack(self, target: ast.expr, value: Result, variables: Variables) -> None:
+        if not isinstance(target, ast.Tuple | ast.List):
+            return self._store(target, value.kind, variables, value.is_number)
+        for index, element in enumerate(target.elts):
+            fits = len(value.items) == len(target.elts)
+            self._unpack(element, value.items[index] if fits else Result(value.kind), variables)
+
+    def _store(
+        self, target: ast.expr, kind: Kind, variables: Variables, is_number: bool = False
+    ) -> None:
+        if isinstance(target, ast.Attribute):
+            target = ast.Attribute(unlifted(self._scope, target.value), target.attr)
         if path := path_of(target):
             self._bind(path, kind, variables)
+            self._stores.append((path, is_number))
         else:
             self._expression(target, variables)
+
+    def _result(self, expr: ast.expr) -> Result:
+        items = expr.elts if isinstance(expr, ast.Tuple | ast.List) else []
+        return self._results.get(expr) or Result(
+            self._so_far(expr), tuple(map(self._result, items)), results.is_number(expr)
+        )
 
     # Expressions
 
     def _greatest(self, parts: Iterable[ast.expr], variables: Variables) -> Kind:
         return max([self._expression(part, variables) for part in parts], default=Kind.STATIC)
 
+    def _combined(self, left: ast.expr, right: ast.expr, variables: Variables) -> Kind:
+        kinds = {self._expression(left, variables), self._expression(right, variables)}
+        return Kind.LIKELY if kinds == {Kind.LIKELY, Kind.SCALAR} else max(kinds)
+
     def _expression(self, expr: ast.expr, variables: Variables) -> Kind:
-        kind = self._expressions[expr] = self._evaluate(expr, variables)
+        kind = self._evaluate(expr, variables)
+        if kind is Kind.STATIC and self._may_select_rows and isinstance(expr, _COUNTS):
+            forms = Forms(self._scope, self.chains, self._so_far)
+            if (rows := forms.counted_by(expr)) and forms.selections_in(rows):
+                kind = Kind.SCALAR
+        self._expressions[expr] = kind
         return kind
 
     def _evaluate(self, expr: ast.expr, variables: Variables) -> Kind:
@@ -186,23 +242,30 @@ class Kinds:
                 kind = variables.get(path) or self._inherited(path)
                 return of_owner if kind is Kind.UNKNOWN and name in known.VIEW_ATTRIBUTES else kind
             case ast.Call():
+                self._results.pop(expr, None)
                 self._expression(expr.func, variables)
-                return self._result_of(expr, self._greatest(arguments_of(expr), variables))
+                return self._call(expr, variables)
             case ast.Compare(left, _, rights):
                 return _compared(expr, [self._expression(e, variables) for e in (left, *rights)])
             case ast.BinOp(left, _, right):
-                kind = self._greatest([left, right], variables)
-                return Kind.STATIC if isinstance(left, ast.JoinedStr) or _is_text(left) else kind
+                kind = self._combined(left, right, variables)
+                return (
+                    Kind.STATIC
+                    if isinstance(left, ast.JoinedStr) or evidence.is_text(left)
+                    else kind
+                )
             case ast.BoolOp(_, parts):
                 proven = evidence.kinds_if_true(expr)
                 return self._greatest(parts, variables | proven if proven else variables)
             case ast.IfExp(test, first, second):
-                self._expression(test, variables)
-                return self._greatest([first, second], variables)
+                varies = self._expression(test, variables) >= Kind.SCALAR
+                self._greatest([first, second], variables)
+                return self._one_of(expr, [first, second], varies)
             case ast.UnaryOp(_, operand):
                 return self._expression(operand, variables)
             case ast.Subscript(value, index):
                 self._expression(index, variables)
+                self._may_select_rows |= not isinstance(index, ast.Constant | ast.Slice)
                 kind = self._expression(value, variables)
                 return Kind.STATIC if (path_of(value) or "").endswith("shape") else kind
             case ast.NamedExpr(target, value):
@@ -227,41 +290,62 @@ class Kinds:
             return kind
         return Kind.LIKELY if kind is Kind.TENSOR else Kind.UNKNOWN
 
-    def _result_of(self, call: ast.Call, arguments: Kind) -> Kind:
-        full_name, name = self._scope.resolve(call.func), called_name(call)
-        if full_name.startswith("transpile.runtime."):
-            return Kind.TENSOR if name in {"where", "both", "either", "negate"} else Kind.STATIC
-        if known.is_tensor_function(full_name):
-            return Kind.TENSOR
-        if full_name.startswith("torch."):
-            return Kind.SCALAR if name in known.SCALAR_READS else Kind.STATIC
-        if full_name in _STATIC_BUILTINS or full_name.startswith(evidence.ARRAY_PACKAGES):
-            return Kind.STATIC
-        if full_name in _CONVERTERS or full_name.startswith("math."):
-            return Kind.SCALAR if arguments >= Kind.SCALAR else Kind.STATIC
-        if full_name in _PASS_THROUGH:
-            return arguments
-        if isinstance(call.func, ast.Attribute) and not full_name:
-            receiver = self._expressions[call.func.value]
-            if name in known.METADATA_METHODS or name == "numpy" or receiver is Kind.STATIC:
-                return Kind.STATIC
-            if name in known.SCALAR_READS or receiver is Kind.SCALAR:
-                return Kind.SCALAR
-            if name in known.TENSOR_METHODS and path_of(call.func.value) != "self":
-                return Kind.TENSOR
-            if receiver is Kind.TENSOR:
-                return Kind.STATIC if name.startswith(("is_", "has_")) else Kind.TENSOR
-        is_from_tensors = arguments in (Kind.LIKELY, Kind.TENSOR) and not _SIZE_NAME.search(name)
-        return Kind.LIKELY if is_from_tensors else Kind.UNKNOWN
+    def _one_of(self, expr: ast.expr, options: list[ast.expr], varies: bool) -> Kind:
+        self._results[expr] = results.merged(list(map(self._result, options)), varies)
+        return self._results[expr].kind
 
+    # Calls
 
-def _is_text(expr: ast.expr) -> bool:
-    return isinstance(expr, ast.Constant) and isinstance(expr.value, str | bytes | None)
+    def _call(self, call: ast.Call, variables: Variables) -> Kind:
+        if name := self._scope.runtime_function(call):
+            return self._runtime_call(name, call, variables)
+        arguments = self._greatest(arguments_of(call), variables)
+        callee = callee_of(self._scope, call)
+        self._may_select_rows |= callee.name in known.ROW_SELECTORS
+        receiver = self._so_far(callee.receiver) if callee.receiver else Kind.UNKNOWN
+        if kind := calls.known_result(callee, receiver, arguments):
+            return kind
+        guess = calls.guessed_result(callee, arguments)
+        if result := self._returned_by_helper(call):
+            self._results[call] = results.or_else(result, guess)
+            return self._results[call].kind
+        return guess
+
+    def _runtime_call(self, name: str, call: ast.Call, variables: Variables) -> Kind:
+        """Arms are followed where they run. Their parameters are named after what is passed."""
+        options = []
+        for argument in arguments_of(call):
+            arm = self._functions.get(argument.id) if isinstance(argument, ast.Name) else argument
+            if name != "lift" and isinstance(arm, ast.FunctionDef | ast.Lambda):
+                self._arms.add(arm)
+                self._block(arm.body if isinstance(arm.body, list) else [arm.body], dict(variables))
+                options += results_of(arm) if argument is not call.args[0] else []
+            else:
+                self._expression(argument, variables)
+        if name in ("where", "repeat"):
+            return self._one_of(call, options, True)
+        if name == "lift" and call.args:
+            return self._so_far(call.args[0])
+        return Kind.TENSOR if name in ("both", "either", "negate") else Kind.STATIC
+
+    def _returned_by_helper(self, call: ast.Call) -> Result | None:
+        helper, cache = helper_called(self._scope, call), self._scope.module.results
+        if helper is None:
+            return None
+        passed = passed_to(helper.function, call).items()
+        tensors = frozenset(name for name, value in passed if self._so_far(value) is Kind.TENSOR)
+        key = helper.function, tensors
+        if key not in cache and sum(found is None for found in cache.values()) < _MOST_OPEN_HELPERS:
+            cache[key] = None
+            kinds = Kinds(helper, None, tensors)._followed
+            options = list(map(kinds._result, results_of(helper.function)))
+            cache[key] = results.merged(options, kinds._returns_vary)
+        return cache.get(key)
 
 
 def _compared(node: ast.Compare, kinds: list[Kind]) -> Kind:
     op, operands = node.ops[0], [node.left, *node.comparators]
-    if isinstance(op, ast.Is | ast.IsNot) or any(map(_is_text, operands)):
+    if isinstance(op, ast.Is | ast.IsNot) or any(map(evidence.is_text, operands)):
         return Kind.STATIC
     if isinstance(op, ast.In | ast.NotIn):
         return Kind.SCALAR if kinds[1] is Kind.TENSOR else Kind.STATIC

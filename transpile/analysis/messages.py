@@ -6,6 +6,8 @@ import ast
 import re
 
 from transpile.analysis import vocabulary as known
+from transpile.analysis.chains import Chains
+from transpile.analysis.lifts import callee_of
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import called_name, path_of, walk
 
@@ -25,6 +27,29 @@ def writes_message(call: ast.Call, scope: Scope) -> bool:
     receiver = path_of(call.func.value) or ""
     is_named_so = _LOGGER_NAME.fullmatch(receiver.rpartition(".")[2])
     return bool(is_named_so) or scope.module.is_logger(call.func.value)
+
+
+def is_in_message(node: ast.AST, scope: Scope, chains: Chains) -> bool:
+    """Whether `node` is part of a log line or an exception, which are built outside the graph."""
+    for parent in chains.ancestors(node):
+        blocks = (getattr(parent, field, None) for field in ("body", "orelse"))
+        if isinstance(parent, ast.If) and any(
+            block and node in block and isinstance(block[-1], ast.Raise) for block in blocks
+        ):
+            return True
+        if isinstance(parent, ast.Raise) or getattr(parent, "msg", None) is node:
+            return True
+        if isinstance(parent, ast.Call) and (
+            writes_message(parent, scope) or scope.runtime_function(parent.func) == "defer"
+        ):
+            return True
+        if scope.runtime_function(chains.arms.get(parent)) in ("guard", "holds", "late"):
+            return True
+        callee = callee_of(scope, parent).full_name if isinstance(parent, ast.Call) else ""
+        if isinstance(node, ast.Lambda) and callee.startswith("torch._check"):
+            return True
+        node = parent
+    return False
 
 
 def needs_values(expr: ast.expr) -> bool:

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from transpile.analysis.imports import Imports
 from transpile.analysis.syntax import Function, called_name, path_of, walk, walk_frame
 from transpile.analysis.vocabulary import is_tensor_function
+
+if TYPE_CHECKING:
+    from transpile.analysis.results import Result
+    from transpile.analysis.scope import Scope
 
 _LOGGER_FACTORIES = {"getLogger", "get_logger", "getChild", "LoggerAdapter"}
 
@@ -20,6 +27,8 @@ class ClassFacts:
 
     is_nn_module: bool = False
     tensors: set[str] = field(default_factory=set)
+    buffer_objects: set[str] = field(default_factory=set)
+    """Those that were made by `nn.Buffer`."""
     nodes: list[ast.ClassDef] = field(default_factory=list)
     """The class, and those of its bases that this module defines."""
 
@@ -38,6 +47,11 @@ class ModuleFacts:
         """Names that the module defines itself, with the value assigned if there is one."""
         self.torch_names = list(_names_for_torch(tree))
         """The global names of the `torch` package itself."""
+        self.functions = {n.name: n for n in walk_frame(tree) if isinstance(n, Function)}
+        self.scopes: dict[Function, Scope] = {}
+        self.results: dict[tuple[Function, frozenset[str]], Result | None] = {}
+        """What each helper gives when these parameters are tensors. None while that is open."""
+        self._tree = tree
         self._classes: dict[str, ast.ClassDef] = {}
         self._class_facts: dict[ast.ClassDef, ClassFacts] = {}
         for node in walk_frame(tree):
@@ -48,6 +62,15 @@ class ModuleFacts:
             elif isinstance(node, ast.Assign):
                 names = (target.id for target in node.targets if isinstance(target, ast.Name))
                 self.globals.update(dict.fromkeys(names, node.value))
+
+    @cached_property
+    def calls(self) -> dict[str, list[ast.Call]]:
+        """Every call in the module, by the last name of its callee."""
+        found = defaultdict(list)
+        for node in ast.walk(self._tree):
+            if isinstance(node, ast.Call):
+                found[called_name(node)].append(node)
+        return found
 
     def has_runtime_at(self, line: int) -> bool:
         """Whether the module imports the runtime above `line`. If not, the function there must."""
@@ -73,6 +96,7 @@ class ModuleFacts:
                 inherited = self.class_facts(local)
                 facts.is_nn_module |= inherited.is_nn_module
                 facts.tensors |= inherited.tensors
+                facts.buffer_objects |= inherited.buffer_objects
                 facts.nodes += [other for other in inherited.nodes if other not in facts.nodes]
 
     def _read_attributes(self, node: ast.ClassDef, facts: ClassFacts) -> None:
@@ -89,6 +113,8 @@ class ModuleFacts:
                 # A plain rewrite writes `torch.where`, and must not create evidence for a next run.
                 if is_tensor_function(maker) and maker != "torch.where":
                     facts.tensors.update(attributes)
+                if maker.startswith("torch.") and maker.endswith(".Buffer"):
+                    facts.buffer_objects.update(attributes)
         for member in node.body:
             if isinstance(member, ast.AnnAssign) and "Tensor" in ast.unparse(member.annotation):
                 facts.tensors.add(f"self.{path_of(member.target)}")

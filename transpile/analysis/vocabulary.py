@@ -94,3 +94,43 @@ def is_tensor_function(full_name: str) -> bool:
         and not name.startswith(_PREDICATE_PREFIXES)
         and name not in _NOT_TENSOR_FUNCTIONS | SCALAR_READS
     )
+
+
+ROW_SELECTORS = _words("masked_select unique")
+"""The length of their result depends on the values of their input."""
+
+FULL_REDUCTIONS = REDUCTIONS | _words("all any count_nonzero logsumexp nanmean nansum")
+POSITIONS = _words("argmax argmin count_nonzero")
+"""Without a dimension, these give one integer."""
+
+TAKE_SIZES = _words("""
+    adaptive_avg_pool1d adaptive_avg_pool2d arange bincount broadcast_to chunk empty expand eye
+    interpolate kthvalue multinomial narrow new_empty new_ones new_zeros one_hot ones permute rand
+    randint randn randperm repeat repeat_interleave reshape resize_ roll select split squeeze
+    tensor_split tile topk transpose tril triu unflatten unfold unsqueeze view zeros
+""")
+"""Every number that these take is a size, a count or a dimension."""
+
+SIZE_POSITIONS = {"full": 0, "linspace": 2, "logspace": 2, "new_full": 1, "pad": 1}
+"""The one input that is a size. A receiver is input 0."""
+
+NUMBER_POSITIONS = {"full": 1, "full_like": 1, "nan_to_num": 1, "new_full": 2, "pad": 3}
+NUMBER_KEYWORDS = {
+    **dict.fromkeys(_words("add add_ sub sub_ index_add index_add_"), ("alpha",)),
+    **dict.fromkeys(_words("addcdiv addcdiv_ addcmul addcmul_ pad"), ("value",)),
+    **dict.fromkeys(_words("full full_like new_full"), ("fill_value",)),
+    **dict.fromkeys(_words("nan_to_num nan_to_num_"), ("nan", "neginf", "posinf")),
+}
+"""Inputs that must be numbers, so that torch reads a tensor's value to get one."""
+
+CLAMPS = _words("clamp clamp_ clip clip_")
+
+REARRANGES = _words("""
+    argsort cat chunk column_stack concat concatenate cummax cummin cumprod cumsum diff expand
+    expand_as flatten flip hstack kthvalue median nonzero permute quantile rearrange repeat
+    repeat_interleave reshape reshape_as roll sort split stack t tile topk transpose unbind
+    unflatten view view_as vstack
+""")
+"""These depend on how many rows there are, or on their order."""
+
+MATRIX_PRODUCTS = _words("bmm cdist einsum linear matmul mm")

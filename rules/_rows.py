@@ -1,0 +1,28 @@
+"""What `x[mask]` and `unique` have in common: the graph can only mark their rows, not drop any."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from transpile.analysis import rows
+from transpile.analysis.uses import End
+from transpile.rule import Reason, Site
+
+from . import _lift
+
+_KEEP_ALL = "keep every row, and apply the mask with `torch.where` or `masked_fill`"
+_WITH_MASK = "hand on the whole tensor with its mask, and select outside the compiled code"
+ADVICE = {
+    **dict.fromkeys([End.REARRANGED, End.MULTIPLIED, End.LOOP], _KEEP_ALL),
+    **dict.fromkeys([End.RETURNED, End.STORED, End.FOREIGN, End.TEXT], _WITH_MASK),
+}
+COUNT_ADVICE = dict.fromkeys([End.SIZE, End.SLICE, End.LIST_INDEX], "pad to a fixed size")
+
+
+def rows_end_well(site: Site[Any]) -> str | None:
+    uses = rows.uses_of(site._facts, site.node)
+    reason = _lift.first_bad_use("the selection", uses, ADVICE)
+    reason = reason or _lift.first_bad_use("the length of the selection", uses, COUNT_ADVICE)
+    if not reason and {use.end for use in uses}.isdisjoint({End.COMPUTED, End.TESTED, End.MESSAGE}):
+        return Reason("the selection is neither reduced nor written back", _KEEP_ALL)
+    return reason or _lift.tests_can_be_repaired(site, "the length of the selection", uses)

@@ -1,0 +1,82 @@
+"""A tensor that stands where a number is expected stays in the graph.
+
+torch reads such a tensor's value out of sight: as a fill value, as `alpha=` or `value=`, as one of
+two bounds, in `pow(t, n)`, and as an index that has no dimensions.
+
+Before:
+
+    y = x.new_full((4,), x.min() - 1)
+    z = x[x.argmax()]
+
+After:
+
+    y = _rt.lift(x).new_full((4,), x.min() - 1)
+    z = _rt.lift(x)[x.argmax()]
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from transpile.analysis import vocabulary as known
+from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.kinds import Kind
+from transpile.analysis.lifts import callee_of
+from transpile.analysis.rows import indices_of
+from transpile.rule import Code, Fix, Rule, Site
+
+from . import _lift
+
+
+def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
+    if isinstance(node, ast.Subscript):
+        return isinstance(node.ctx, ast.Load) and has_computed_index(facts, node)
+    return isinstance(node, ast.Call) and Kind.TENSOR in map(facts.kinds.of, numbers(facts, node))
+
+
+def has_computed_index(facts: FunctionFacts, lookup: ast.Subscript) -> bool:
+    indices = [index for index in indices_of(lookup) if facts.kinds.of(index) is Kind.TENSOR]
+    if not any(map(facts.forms.is_computed_position, indices)):
+        return False
+    chains = facts.kinds.chains
+    # Inside an arm, the runtime sees to every lookup.
+    is_in_arm = any(node in chains.arms for node in chains.ancestors(lookup))
+    return not is_in_arm and facts.kinds.of(lookup.value) is not Kind.STATIC
+
+
+def numbers(facts: FunctionFacts, call: ast.Call) -> list[ast.expr]:
+    """The arguments that must be numbers."""
+    callee = callee_of(facts.scope, call)
+    if callee.full_name == "pow":
+        return call.args if len(call.args) == 2 else []
+    if not callee.is_torch or facts.kinds.of(call) is Kind.STATIC:
+        return []
+    if callee.name in known.CLAMPS:
+        bounds = [bound for bound in callee.inputs[1:] if ast.unparse(bound) != "None"]
+        return bounds if Kind.STATIC in map(facts.kinds.of, bounds) else []
+    names = known.NUMBER_KEYWORDS.get(callee.name, ())
+    positional = callee.inputs[: len(callee.inputs) - len(call.keywords)]
+    found = positional[known.NUMBER_POSITIONS.get(callee.name, len(positional)) :]
+    return found + [keyword.value for keyword in call.keywords if keyword.arg in names]
+
+
+def is_a_power(site: Site[Any]) -> str | None:
+    is_power = isinstance(site.node, ast.Call) and site.resolve(site.node.func) == "pow"
+    return None if is_power else "the plain form is for `pow(t, n)`"
+
+
+def plain_replacement(site: Site[ast.Call]) -> Fix:
+    base, exponent = site.node.args
+    return Fix(Code("{base} ** {exponent}", base=base, exponent=exponent))
+
+
+RULE = Rule(
+    name="as-number",
+    message="a tensor that stands for a number can stay in the graph",
+    node=(ast.Call, ast.Subscript),
+    pattern=_lift.pattern(is_break),
+    replacement=_lift.replacement,
+    plain_conditions=[is_a_power],
+    plain_replacement=plain_replacement,
+)

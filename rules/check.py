@@ -1,0 +1,40 @@
+"""`torch._check_tensor_all` runs inside the graph.
+
+Before:
+
+    torch._check_tensor_all(x >= 0)
+
+After:
+
+    _rt.lift(torch._check_tensor_all)(x >= 0)
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from transpile.analysis.facts import FunctionFacts
+from transpile.rule import Fix, Rule, Site
+
+from . import _guards, _lift
+
+_CHECKS = ("torch._check_tensor_all", "torch._check_tensor_all_with")
+
+
+def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
+    return isinstance(node, ast.Call) and facts.scope.resolve(node.func) in _CHECKS
+
+
+def replacement(site: Site[Any]) -> Fix:
+    return Fix(_lift.replacement(site).code, caveats=_guards.CAVEATS)
+
+
+RULE = Rule(
+    name="check",
+    message="torch's own check on a tensor can run inside the graph",
+    node=ast.Call,
+    pattern=_lift.pattern(is_break),
+    conditions=[_guards.nothing_catches_it],
+    replacement=replacement,
+)

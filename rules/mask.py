@@ -1,0 +1,78 @@
+"""Rows picked by a boolean mask stay in the graph, if they are only reduced or written back.
+
+The graph computes on every row and masks the result. What the other rows hold, even NaN or
+infinity, reaches neither values nor gradients.
+
+Before:
+
+    keep = x > 0
+    y = x[keep].log().mean()
+    z[keep] = x[keep].sqrt()
+
+After:
+
+    keep = x > 0
+    y = _rt.lift(x)[keep].log().mean()
+    z[keep] = _rt.lift(x)[keep].sqrt()
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from transpile.analysis import rows
+from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.kinds import Kind
+from transpile.analysis.lifts import callee_of
+from transpile.analysis.syntax import same_code, walk
+from transpile.rule import Rule, Site
+
+from . import _lift, _rows
+
+
+def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
+    if isinstance(node, ast.Call):
+        callee = callee_of(facts.scope, node)
+        return callee.name == "masked_select" and facts.forms.selects_rows(node)
+    if not isinstance(node, ast.Subscript):
+        return False
+    # A plain store through a mask is no break.
+    if not isinstance(node.ctx, ast.Load) and not is_updated(facts, node):
+        return False
+    return facts.forms.selects_rows(node) or is_used_as_masked(facts, node)
+
+
+def is_updated(facts: FunctionFacts, node: ast.expr) -> bool:
+    parent = facts.scope.parents[node]
+    return isinstance(parent, ast.AugAssign) and parent.target is node
+
+
+def is_used_as_masked(facts: FunctionFacts, lookup: ast.Subscript) -> bool:
+    """For an index of unknown dtype, the evidence is a write back through it or a reduction."""
+    index = rows.indices_of(lookup)[0]
+    if facts.kinds.of(lookup.value) is Kind.STATIC or not facts.forms.may_be_mask(index):
+        return False
+    return any(
+        (
+            same_code(rows.indices_of(end)[0], index) and facts.kinds.of(end.value) is Kind.TENSOR
+            if isinstance(end, ast.Subscript) and isinstance(end.ctx, ast.Store)
+            else facts.kinds.of(lookup.value) >= Kind.LIKELY and lookup in walk(end)
+        )
+        for end in rows.reductions_and_writes(facts, lookup)
+        if end is not lookup or isinstance(lookup.ctx, ast.Load)
+    )
+
+
+def rows_end_well(site: Site[Any]) -> str | None:
+    return _rows.rows_end_well(site) if _lift.operation_of(site) is site.node else None
+
+
+RULE = Rule(
+    name="mask",
+    message="rows picked by a mask can stay in the graph",
+    node=(ast.Subscript, ast.Call, ast.Name, ast.Attribute),
+    pattern=_lift.pattern(is_break),
+    conditions=[rows_end_well],
+    replacement=_lift.replacement,
+)

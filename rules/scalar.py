@@ -1,0 +1,86 @@
+"""A number or truth value that is read out of a tensor stays in the graph.
+
+It covers `.item()`, `.tolist()`, `float`, `int`, `bool`, `math.*`, `any`, `all`, `torch.equal`,
+`torch.allclose` and `v in t`. The number keeps its double precision, and carries no gradient.
+
+Before:
+
+    peak = x.abs().max().item()
+    y = x / math.sqrt(peak)
+
+After:
+
+    peak = _rt.lift(x.abs().max()).item()
+    y = x / _rt.lift(math.sqrt)(peak)
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from transpile.analysis import numbers
+from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.kinds import Kind
+from transpile.analysis.lifts import callee_of
+from transpile.analysis.uses import End
+from transpile.rule import Reason, Rule, Site
+
+from . import _lift
+
+_AS_A_NUMBER = "pass it in as a Python number, or work it out from shapes"
+ADVICE = {
+    End.SIZE: f"{_AS_A_NUMBER}, or pad to a fixed size",
+    End.LOOP: f"{_AS_A_NUMBER}, or loop up to a fixed bound and mask",
+    End.SLICE: f"{_AS_A_NUMBER}, or mask with `torch.arange(n) < bound`",
+    End.LIST_INDEX: "stack the items into a tensor, and index that",
+    End.FOREIGN: "use torch's own function, on the tensor",
+    End.TEXT: "build the text outside the compiled code",
+}
+
+
+def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
+    if numbers.converts_number(facts, node):
+        return numbers.is_traced(facts, node)
+    return numbers.reads_tensor(facts, node)
+
+
+def operand_stays_in_graph(site: Site[Any]) -> str | None:
+    operation, facts = _lift.operation_of(site), site._facts
+    if not isinstance(operation, ast.Call):
+        return None
+    for operand in callee_of(facts.scope, operation).inputs:
+        if facts.kinds.of(operand) is Kind.TENSOR and facts.forms.has_varying_length(operand):
+            return Reason(
+                "the number is read from a tensor whose length depends on values",
+                "reduce over a mask instead, as in `mask.int().argmax()` for the first match",
+            )
+    return None
+
+
+def number_stays_in_graph(site: Site[Any]) -> str | None:
+    facts, operation = site._facts, _lift.operation_of(site)
+    if numbers.converts_number(facts, operation):
+        return None
+    uses = numbers.uses_of(facts, operation)
+    if reason := _lift.first_bad_use("the number", uses, ADVICE):
+        return reason
+    ends = {use.end for use in uses}
+    goes_to_caller = End.RETURNED in ends and facts.is_helper
+    is_kept = End.STORED in ends and facts.computes_after(operation)
+    if ends & {End.COMPUTED, End.TESTED} or goes_to_caller or is_kept:
+        return _lift.tests_can_be_repaired(site, "the number", uses)
+    return Reason(
+        "the number does not come back to tensor arithmetic or a test",
+        "hand on the tensor, and read it outside the compiled code",
+    )
+
+
+RULE = Rule(
+    name="scalar",
+    message="a number read from a tensor can stay in the graph",
+    node=(ast.Call, ast.Compare, ast.Name),
+    pattern=_lift.pattern(is_break),
+    conditions=[number_stays_in_graph, operand_stays_in_graph],
+    replacement=_lift.replacement,
+)

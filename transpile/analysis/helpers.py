@@ -1,0 +1,44 @@
+"""Finds the function of the same module that a call runs."""
+
+from __future__ import annotations
+
+import ast
+
+from transpile.analysis.scope import Scope
+from transpile.analysis.syntax import Function, path_of
+
+
+def helper_called(scope: Scope, call: ast.Call) -> Scope | None:
+    """A nested function, a function of the module, or a method reached through `self`."""
+    owner, _, name = (path_of(call.func) or "").rpartition(".")
+    if owner == "self":
+        for node in scope.class_facts.nodes:
+            for member in node.body:
+                if isinstance(member, Function) and member.name == name:
+                    return _scope_of(member, scope, node)
+    if owner or not name:
+        return None
+    around: Scope | None = scope
+    while around and name not in around.locals:
+        around = around.outer
+    if around is None:
+        function = scope.module.functions.get(name)
+        return _scope_of(function, scope, None) if function else None
+    nested = (node for node in around.nodes if isinstance(node, Function) and node.name == name)
+    return next((Scope(function, scope.module, outer=around) for function in nested), None)
+
+
+def _scope_of(function: Function, caller: Scope, owner: ast.ClassDef | None) -> Scope:
+    scopes = caller.module.scopes
+    if function not in scopes:
+        scopes[function] = Scope(function, caller.module, owner)
+    return scopes[function]
+
+
+def passed_to(function: Function, call: ast.Call) -> dict[str, ast.expr]:
+    """The argument that each parameter gets."""
+    names = [arg.arg for arg in [*function.args.posonlyargs, *function.args.args]]
+    if isinstance(call.func, ast.Attribute) and names[:1] in (["self"], ["cls"]):
+        names = names[1:]
+    named = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+    return dict(zip(names, call.args, strict=False)) | named
