@@ -27,6 +27,7 @@ class Kind(enum.IntEnum):
 
 
 ARRAY_PACKAGES = ("numpy.", "scipy.", "pandas.", "jax.", "tensorflow.", "cv2.")
+ORDERINGS = ast.Lt | ast.LtE | ast.Gt | ast.GtE
 _TENSOR = re.compile(r"Tensor\b")
 _CONTAINER = re.compile(r"(list|tuple|dict|set|sequence|mapping|iterable|callable)\[", re.I)
 _NOT_TENSOR = re.compile(r"\b(bool|int|float|str|bytes|ndarray|NDArray|dtype|device|Size)\b")
@@ -46,11 +47,14 @@ def annotated(annotation: ast.expr) -> Kind:
 
 def parameter_kinds(scope: Scope) -> Iterator[tuple[str, Kind]]:
     function = scope.function
+    text = ast.get_docstring(function, clean=False) or ""
     is_forward = function.name == "forward" and scope.owner is not None
     required = function.args.args[1 : len(function.args.args) - len(function.args.defaults)]
     for arg in parameters_of(function):
         if arg.annotation and arg not in (function.args.vararg, function.args.kwarg):
             yield arg.arg, annotated(arg.annotation)
+        elif re.search(rf"^\s*{arg.arg}\s*[(:][\s`]*(torch\.)?\w*Tensor\b", text, re.M):
+            yield arg.arg, Kind.TENSOR
         else:
             yield arg.arg, Kind.LIKELY if is_forward and arg in required else Kind.UNKNOWN
 
@@ -62,9 +66,9 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
     for node in [*scope.nodes, *walk(nested)]:
         if isinstance(node, ast.Attribute) and node.attr in {"shape", "requires_grad"}:
             tensors.append(node.value)
-        elif isinstance(node, ast.Compare) and _is_number(node.left):
+        elif isinstance(node, ast.Compare) and is_literal_number(node.left):
             searched += node.comparators if isinstance(node.ops[0], ast.In | ast.NotIn) else []
-        elif isinstance(node, ast.Compare) and _is_number(node.comparators[0]):
+        elif isinstance(node, ast.Compare) and is_literal_number(node.comparators[0]):
             compared.add(path_of(node.left))
         elif isinstance(node, ast.Call):
             callee = callee_of(scope, node)
@@ -85,7 +89,7 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
     return {path: kind for path, kind in uses.items() if path and path != "self"}
 
 
-def _is_number(expr: ast.expr) -> bool:
+def is_literal_number(expr: ast.expr) -> bool:
     literal = expr.operand if isinstance(expr, ast.UnaryOp) else expr
     return isinstance(literal, ast.Constant) and isinstance(literal.value, int | float)
 

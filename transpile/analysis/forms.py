@@ -19,6 +19,7 @@ _INDEX_NAME = re.compile(
     r"|labels?|targets?|rows?|cols?|steps?|timesteps?|layer|level|dim|axis|batch|item|slices?)($|_)"
     r"|^.$"
 )
+_COUNTER_NAME = re.compile(r"(^|_)(num|len|dim|size|layer|level|block|head|stage)")
 _CONSTANT_MAKERS = {"arange", "as_tensor", "linspace", "tensor"}
 Parts = Callable[[ast.expr], list[ast.expr]]
 
@@ -152,6 +153,12 @@ class Forms:
         tensors = [e for e in self.history(expr, _terms) if self._kind_of(e) is Kind.TENSOR]
         roots = [e for e in tensors if not self._chains.origins(e) and not _terms(e)]
         return bool(roots) and all(map(self._gives_position, roots))
+
+    def is_from_argument(self, index: ast.expr) -> bool:
+        """Whether `index` is an argument, or arithmetic on one, that is not named as a size."""
+        history = self.history(index, _terms)
+        found = (binding for expr in history for binding in self._chains.bindings_of(expr))
+        return any(isinstance(b, ast.arg) and not _COUNTER_NAME.search(b.arg) for b in found)
 
     def _gives_position(self, expr: ast.expr) -> bool:
         if not isinstance(expr, ast.Call):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import Function, path_of
@@ -26,6 +27,14 @@ def helper_called(scope: Scope, call: ast.Call) -> Scope | None:
         return _scope_of(function, scope, None) if function else None
     nested = (node for node in around.nodes if isinstance(node, Function) and node.name == name)
     return next((Scope(function, scope.module, outer=around) for function in nested), None)
+
+
+def callers_of(scope: Scope) -> Iterator[tuple[Scope | None, ast.Call]]:
+    """The module's own calls of a function, by name, each with the function that it stands in."""
+    for call, function, owner in scope.module.calls.get(scope.function.name, ()):
+        is_method_call = isinstance(call.func, ast.Attribute)
+        if function is not scope.function and is_method_call == (scope.owner is not None):
+            yield _scope_of(function, scope, owner) if function else None, call
 
 
 def _scope_of(function: Function, caller: Scope, owner: ast.ClassDef | None) -> Scope:

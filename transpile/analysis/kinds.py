@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from transpile.analysis import calls, evidence, results
+from transpile.analysis import calls, evidence, guesses, results
 from transpile.analysis import vocabulary as known
 from transpile.analysis.chains import Chains, results_of
 from transpile.analysis.evidence import Kind
@@ -28,7 +28,6 @@ from transpile.analysis.syntax import (
 __all__ = ["Kind", "Kinds"]
 
 _MOST_OPEN_HELPERS = 6
-_ORDERINGS = ast.Lt | ast.LtE | ast.Gt | ast.GtE
 _COUNTS = ast.Call | ast.Subscript
 Variables = dict[str, Kind]
 
@@ -37,7 +36,7 @@ class Kinds:
     """Follows the function from top to bottom. Where paths join, the greater kind wins."""
 
     def __init__(
-        self, scope: Scope, outer: Kinds | None = None, tensors: frozenset[str] = frozenset()
+        self, scope: Scope, outer: Kinds | None = None, tensors: frozenset[str] | None = None
     ) -> None:
         """`tensors` names the parameters that one caller is known to pass tensors for."""
         self._scope, self._outer, self._tensors = scope, outer, tensors
@@ -87,8 +86,11 @@ class Kinds:
         if self._outer and self._scope.function in self._outer._followed._arms:
             return self._outer._followed
         variables: Variables = {}
+        tensors = self._tensors
+        if tensors is None:
+            tensors = frozenset(guesses.tensor_parameters(self._scope, _kind_in))
         for name, kind in evidence.parameter_kinds(self._scope):
-            is_given = name in self._tensors and kind is not Kind.STATIC
+            is_given = name in tensors and kind is not Kind.STATIC
             self._bind(name, Kind.TENSOR if is_given else kind, variables)
         self._block(self._scope.function.body, variables)
         return self
@@ -139,7 +141,7 @@ class Kinds:
                     self._block(list(ast.iter_child_nodes(node)), variables)
 
     def _branch(self, node: ast.If, variables: Variables) -> None:
-        varies, start = self._expression(node.test, variables) >= Kind.SCALAR, len(self._stores)
+        varies, start = self._test(node, variables), len(self._stores)
         taken = variables | evidence.kinds_if_true(node.test)
         self._block(node.body, taken)
         self._block(node.orelse, variables)
@@ -150,6 +152,19 @@ class Kinds:
                 if path in variables:
                     chosen = results.merged([Result(variables[path], (), is_number)], True)
                     self._bind(path, chosen.kind, variables)
+
+    def _test(self, node: ast.If | ast.IfExp, variables: Variables) -> bool:
+        """Whether the test depends on a tensor.
+
+        An argument that indexes a tensor is often one itself, whatever its annotation says.
+        """
+        kind = self._expression(node.test, variables)
+        for lookup in guesses.guarded_lookups(node) if kind < Kind.SCALAR else ():
+            forms = Forms(self._scope, self.chains, self._so_far)
+            is_table = self._expression(lookup.value, variables) is Kind.TENSOR
+            if is_table and forms.is_from_argument(lookup.slice):
+                kind = self._expressions[node.test] = Kind.TENSOR
+        return kind >= Kind.SCALAR
 
     def _loop(self, loop: ast.For | ast.AsyncFor | ast.While, variables: Variables) -> None:
         before = None
@@ -257,8 +272,8 @@ class Kinds:
             case ast.BoolOp(_, parts):
                 proven = evidence.kinds_if_true(expr)
                 return self._greatest(parts, variables | proven if proven else variables)
-            case ast.IfExp(test, first, second):
-                varies = self._expression(test, variables) >= Kind.SCALAR
+            case ast.IfExp(_, first, second):
+                varies = self._test(expr, variables)
                 self._greatest([first, second], variables)
                 return self._one_of(expr, [first, second], varies)
             case ast.UnaryOp(_, operand):
@@ -329,18 +344,28 @@ class Kinds:
         return Kind.TENSOR if name in ("both", "either", "negate") else Kind.STATIC
 
     def _returned_by_helper(self, call: ast.Call) -> Result | None:
-        helper, cache = helper_called(self._scope, call), self._scope.module.results
-        if helper is None:
+        if (helper := helper_called(self._scope, call)) is None:
             return None
         passed = passed_to(helper.function, call).items()
         tensors = frozenset(name for name, value in passed if self._so_far(value) is Kind.TENSOR)
-        key = helper.function, tensors
-        if key not in cache and sum(found is None for found in cache.values()) < _MOST_OPEN_HELPERS:
-            cache[key] = None
-            kinds = Kinds(helper, None, tensors)._followed
-            options = list(map(kinds._result, results_of(helper.function)))
-            cache[key] = results.merged(options, kinds._returns_vary)
-        return cache.get(key)
+        if (kinds := _kinds_given(helper, tensors)) is None:
+            return None
+        options = list(map(kinds._result, results_of(helper.function)))
+        return results.merged(options, kinds._returns_vary)
+
+
+def _kinds_given(scope: Scope, tensors: frozenset[str]) -> Kinds | None:
+    """Another function of the module. None for recursion, and for a long chain of calls."""
+    cache, key = scope.module.kinds, (scope.function, tensors)
+    if key not in cache and list(cache.values()).count(None) < _MOST_OPEN_HELPERS:
+        cache[key] = None
+        cache[key] = Kinds(scope, None, tensors)._followed
+    return cache.get(key)
+
+
+def _kind_in(scope: Scope, expr: ast.expr) -> Kind:
+    kinds = _kinds_given(scope, frozenset())
+    return kinds.of(expr) if kinds else Kind.UNKNOWN
 
 
 def _compared(node: ast.Compare, kinds: list[Kind]) -> Kind:
@@ -350,5 +375,5 @@ def _compared(node: ast.Compare, kinds: list[Kind]) -> Kind:
     if isinstance(op, ast.In | ast.NotIn):
         return Kind.SCALAR if kinds[1] is Kind.TENSOR else Kind.STATIC
     if max(kinds) is Kind.LIKELY:
-        return Kind.TENSOR if isinstance(op, _ORDERINGS) else Kind.UNKNOWN
+        return Kind.TENSOR if isinstance(op, evidence.ORDERINGS) else Kind.UNKNOWN
     return max(kinds)

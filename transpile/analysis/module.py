@@ -15,9 +15,11 @@ from transpile.analysis.syntax import Function, called_name, path_of, walk, walk
 from transpile.analysis.vocabulary import is_tensor_function
 
 if TYPE_CHECKING:
-    from transpile.analysis.results import Result
+    from transpile.analysis.kinds import Kinds
     from transpile.analysis.scope import Scope
 
+Caller = tuple[ast.Call, Function | None, ast.ClassDef | None]
+"""A call, with the function and the class that it stands in."""
 _LOGGER_FACTORIES = {"getLogger", "get_logger", "getChild", "LoggerAdapter"}
 
 
@@ -49,8 +51,8 @@ class ModuleFacts:
         """The global names of the `torch` package itself."""
         self.functions = {n.name: n for n in walk_frame(tree) if isinstance(n, Function)}
         self.scopes: dict[Function, Scope] = {}
-        self.results: dict[tuple[Function, frozenset[str]], Result | None] = {}
-        """What each helper gives when these parameters are tensors. None while that is open."""
+        self.kinds: dict[tuple[Function, frozenset[str]], Kinds | None] = {}
+        """Each function when these parameters are tensors. None while it is being followed."""
         self._tree = tree
         self._classes: dict[str, ast.ClassDef] = {}
         self._class_facts: dict[ast.ClassDef, ClassFacts] = {}
@@ -64,12 +66,20 @@ class ModuleFacts:
                 self.globals.update(dict.fromkeys(names, node.value))
 
     @cached_property
-    def calls(self) -> dict[str, list[ast.Call]]:
+    def calls(self) -> dict[str, list[Caller]]:
         """Every call in the module, by the last name of its callee."""
         found = defaultdict(list)
-        for node in ast.walk(self._tree):
+        stack: list[tuple[ast.AST, Function | None, ast.ClassDef | None]]
+        stack = [(self._tree, None, None)]
+        while stack:
+            node, function, owner = stack.pop()
             if isinstance(node, ast.Call):
-                found[called_name(node)].append(node)
+                found[called_name(node)].append((node, function, owner))
+            elif isinstance(node, Function) and not (function and node.name.startswith("_")):
+                function = node  # an arm, such as `_then`, counts as its host
+            elif isinstance(node, ast.ClassDef):
+                function, owner = None, node
+            stack += [(child, function, owner) for child in ast.iter_child_nodes(node)]
         return found
 
     def has_runtime_at(self, line: int) -> bool:

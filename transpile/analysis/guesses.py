@@ -1,0 +1,167 @@
+"""Which tested arguments are tensors, where no annotation or use says so.
+
+A wrong guess is harmless when the code runs, but it is a needless edit.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from transpile.analysis import vocabulary as known
+from transpile.analysis.calls import SIZE_NAME
+from transpile.analysis.evidence import ORDERINGS, Kind, is_literal_number
+from transpile.analysis.helpers import callers_of, passed_to
+from transpile.analysis.lifts import callee_of
+from transpile.analysis.scope import Scope
+from transpile.analysis.syntax import names_read, parameters_of, path_of, walk
+
+_OPTION = re.compile(
+    r"^(add|allow|apply|as|do|enable|force|has|include|is|keep|no|output|return|should|skip|use"
+    r"|with)_|(ed|ing|i[sz]e|able|ive|al)$|(^|_)(align|axis|bias|cent(er|re)|clip|debug|decay|depth"
+    r"|dilation|drop(out)?|epochs?|eps(ilon)?|first|flags?|flip|groups|index|inplace|inver(se|t)"
+    r"|iters?|kernel|last|layers?|level|log|lr|max|min|mode|momentum|norm|option|order|p|pad|prob"
+    r"|rate|ratio|reduce|residual|reverse|seed|shuffle|smooth|strict|stride|train|transpose|verbose"
+    r"|version|warmup|window)($|_)"
+)
+KindIn = Callable[[Scope, ast.expr], Kind]
+"""The kind of an expression in another function."""
+
+
+def tensor_parameters(scope: Scope, kind_in: KindIn) -> Iterator[str]:
+    """The unannotated parameters that decide a branch, and that look like tensors."""
+    bare = {arg.arg for arg in parameters_of(scope.function) if not arg.annotation} - {"self"}
+    tested: dict[str, list[ast.AST]] = defaultdict(list)
+    for test, arms in _branches(scope) if bare else ():
+        for name in bare.intersection(_tested_names(test)):
+            tested[name] += arms
+    for name, arms in tested.items():
+        given = list(_given(scope, name, kind_in))
+        if Kind.TENSOR in given or (
+            min(given, default=Kind.LIKELY) >= Kind.LIKELY
+            and _is_undeclared(scope, name)
+            and _is_used_as_data(scope, name)
+            and _computes(scope, arms, name)
+        ):
+            yield name
+
+
+def _branches(scope: Scope) -> Iterator[tuple[ast.expr, list[ast.AST]]]:
+    for node in scope.nodes:
+        if isinstance(node, ast.If):
+            leaves = isinstance(node.body[-1], ast.Return) and not node.orelse
+            yield node.test, [
+                *node.body,
+                *(scope.statements_after(node) if leaves else node.orelse),
+            ]
+        elif isinstance(node, ast.IfExp):
+            yield node.test, [node.body, node.orelse]
+
+
+def _tested_names(test: ast.expr) -> list[str]:
+    """The variables whose truth is asked for, or that are compared with a number."""
+    match test:
+        case ast.Name(name):
+            return [name]
+        case ast.UnaryOp(ast.Not(), operand):
+            return _tested_names(operand)
+        case ast.BoolOp(_, parts):
+            return [name for part in parts for name in _tested_names(part)]
+        case ast.Compare(left, _, rights) if _compares_values(test):
+            return [term.id for term in (left, *rights) if isinstance(term, ast.Name)]
+    return []
+
+
+def _compares_values(node: ast.Compare) -> bool:
+    is_by_value = not any(
+        isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn) for op in node.ops
+    )
+    return is_by_value and any(map(is_literal_number, (node.left, *node.comparators)))
+
+
+def _given(scope: Scope, name: str, kind_in: KindIn) -> Iterator[Kind]:
+    """What the module's own calls pass. An item of another argument may well be a tensor."""
+    for caller, call in callers_of(scope):
+        if value := passed_to(scope.function, call).get(name):
+            kind = kind_in(caller, value) if caller else Kind.STATIC
+            is_item = isinstance(value, ast.Subscript) and isinstance(value.slice, ast.Name)
+            yield Kind.LIKELY if is_item and kind is Kind.UNKNOWN else kind
+
+
+def _is_undeclared(scope: Scope, name: str) -> bool:
+    """Whether the signature leaves it open. Where others have types, this is no tensor."""
+    function = scope.function
+    required = function.args.args[: len(function.args.args) - len(function.args.defaults)]
+    return (
+        name in (arg.arg for arg in required)
+        and not function.returns
+        and not any(arg.annotation for arg in parameters_of(function))
+        and not function.name.startswith("__")
+        and not (_OPTION.search(name) or SIZE_NAME.search(name))
+        and not re.search(
+            rf"\b{name}\b\W+(int|float|bool|str)\b", ast.get_docstring(function) or ""
+        )
+    )
+
+
+def _is_used_as_data(scope: Scope, name: str) -> bool:
+    """Whether every use is a test, or arithmetic whose result a tensor could stand in for."""
+    for node in scope.nodes:
+        if not (isinstance(node, ast.Name) and node.id == name):
+            continue
+        value: ast.AST = node
+        while isinstance(parent := scope.parents[value], ast.BinOp | ast.UnaryOp | ast.BoolOp):
+            if any(isinstance(side, ast.List | ast.Tuple) for side in ast.iter_child_nodes(parent)):
+                return False
+            value = parent
+        if isinstance(parent, ast.Call):
+            callee = callee_of(scope, parent)
+            if not scope.runtime_function(parent) and callee.name not in known.KEEP_SHAPE:
+                return False
+        elif isinstance(parent, ast.Compare):
+            if not _compares_values(parent):
+                return False
+        elif not isinstance(parent, _STATEMENTS_OF_VALUES) or isinstance(node.ctx, ast.Store):
+            return False
+    return True
+
+
+_STATEMENTS_OF_VALUES = (
+    ast.If | ast.IfExp | ast.Assign | ast.AugAssign | ast.Return | ast.Lambda | ast.Attribute
+)
+
+
+def _computes(scope: Scope, arms: list[ast.AST], name: str) -> bool:
+    """Whether the arms do arithmetic on other variables, and run nothing but torch."""
+    others, computes = scope.locals - {name, "self"}, False
+    for node in walk(arms):
+        if isinstance(node, ast.Raise | ast.For | ast.While):
+            return False
+        if isinstance(node, ast.Call) and not scope.runtime_function(node):
+            callee = callee_of(scope, node)
+            is_method = callee.receiver and callee.name in known.TENSOR_METHODS
+            if not is_method and not known.is_tensor_function(callee.full_name):
+                return False
+            computes |= callee.name in known.KEEP_SHAPE | known.REDUCTIONS
+        elif isinstance(node, ast.BinOp | ast.AugAssign):
+            computes |= not others.isdisjoint(names_read(node))
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            computes |= not isinstance(getattr(node.slice, "value", 0), str)
+    return computes
+
+
+def guarded_lookups(node: ast.If | ast.IfExp) -> Iterator[ast.Subscript]:
+    """`table[i]`, in `table[i] if i >= 0 else default` and in the same as an `if` statement."""
+    match node:
+        case ast.IfExp(test, first, second):
+            pass
+        case ast.If(test, [ast.Assign(_, first)], [ast.Assign(_, second)]):
+            pass
+        case _:
+            return
+    if isinstance(test, ast.Compare) and isinstance(test.ops[0], ORDERINGS):
+        names = {path_of(term) for term in (test.left, *test.comparators)} - {None}
+        lookups = (arm for arm in (first, second) if isinstance(arm, ast.Subscript))
+        yield from (lookup for lookup in lookups if path_of(lookup.slice) in names)
