@@ -2,7 +2,7 @@
 - id: transpile-check
   name: transpile check
   description: Fails if torch.compile graph breaks can be repaired. Changes nothing.
-  entry: transpile check
+  entry: transpile check --no-show-refused
   language: python
   types: [python]
   require_serial: true

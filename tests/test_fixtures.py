@@ -1,12 +1,13 @@
 """Checks every folder of tests/fixtures. docs/writing-a-rule.md describes the files."""
 
+import ast
 import os
 import re
 import textwrap
 from pathlib import Path
 
 import pytest
-from programs import compare, load, run
+from programs import _assert_same, compare, load, run
 
 import transpile
 from transpile.engine.registry import load_rules
@@ -14,15 +15,26 @@ from transpile.engine.registry import load_rules
 FIXTURES = Path(__file__).parent / "fixtures"
 BEFORE = sorted(FIXTURES.glob("*/*before.py"))
 REFUSED = sorted(FIXTURES.glob("*/*refused.py"))
+RULES = {rule.name: rule for rule in load_rules()}
 
 
-def label(path):
-    return f"{path.parent.name}/{path.stem}" if isinstance(path, Path) else None
+def label(case):
+    if isinstance(case, Path):
+        return f"{case.parent.name}/{case.stem}"
+    return getattr(case, "name", None)
 
 
 def rewrite(path, source=None):
-    plain = path.name.startswith("plain")
-    return transpile.rewrite(source or path.read_text(), plain=plain, line_length=100)
+    """An opt-in is on in its own folder. So are explanations, there and in the opt-ins' folders."""
+    rule = RULES[path.parent.name]
+    explanations = [name for name, other in RULES.items() if other.only_explains]
+    return transpile.rewrite(
+        source or path.read_text(),
+        plain=path.name.startswith("plain"),
+        line_length=100,
+        ignore=[] if rule.cost or rule.only_explains else explanations,
+        enable=[rule.name] if rule.cost else [],
+    )
 
 
 def after(path):
@@ -35,7 +47,7 @@ def module_of(path):
 
 def test_every_rule_has_a_fixture_folder():
     for rule in load_rules():
-        for name in ("before.py", "after.py", "refused.py"):
+        for name in ["refused.py"] + ["before.py", "after.py"] * (not rule.only_explains):
             assert (FIXTURES / rule.name / name).exists()
 
 
@@ -60,9 +72,20 @@ def test_text(path):
 def test_behaviour(path, name):
     old, new = module_of(path), module_of(after(path))
     original, calls = getattr(old, name), old.CALLS[getattr(old, name)]
-    compiled = compare(original, getattr(new, name), calls, places=False)
+    if RULES[path.parent.name].cost:
+        compiled = compare_at_a_cost(original, getattr(new, name), calls, old.when_compiled)
+    else:
+        compiled = compare(original, getattr(new, name), calls, places=False)
     assert (compiled.refusals, compiled.breaks, compiled.most_graphs_in_a_call) == ([], 0, 1)
     assert run(original, calls, "eager").breaks, "the original has no break to repair"
+
+
+def compare_at_a_cost(original, new, calls, when_compiled):
+    """Eager code pays nothing. `when_compiled` gives what a call does once it has paid."""
+    expected = compare(original, new, calls, backend=None, places=False).calls
+    compiled = run(new, calls, "aot_eager", places=False)
+    _assert_same(list(map(when_compiled, expected)), compiled.calls, "compiled call")
+    return compiled
 
 
 @pytest.mark.parametrize("path", REFUSED, ids=label)
@@ -76,10 +99,37 @@ def test_refused(path):
     assert {finding.line: finding.message for finding in result.findings} == expected
 
 
-@pytest.mark.parametrize("rule", load_rules(), ids=lambda rule: rule.name)
+@pytest.mark.parametrize(
+    "path, name",
+    [
+        (path, program.__name__)
+        for path in REFUSED
+        if RULES[path.parent.name].only_explains
+        for program in module_of(path).CALLS
+    ],
+    ids=label,
+)
+def test_only_real_breaks_are_explained(path, name):
+    module = module_of(path)
+    program = getattr(module, name)
+    (node,) = (n for n in ast.parse(path.read_text()).body if getattr(n, "name", "") == name)
+    is_explained = "# refused" in ast.get_source_segment(path.read_text(), node)
+    assert bool(run(program, module.CALLS[program], "eager").breaks) == is_explained
+
+
+@pytest.mark.parametrize("rule", [r for r in RULES.values() if r.only_explains], ids=label)
+def test_documented_break(rule):
+    example = re.search(r"Stays:\n\n((?:    .*\n+)+)", rule.doc)[1]
+    head = "import torch\n\n\ndef forward(self, x: torch.Tensor):\n"
+    (finding,) = transpile.rewrite(head + example).findings
+    assert (finding.rule, finding.fixed, bool(finding.advice)) == (rule.name, False, True)
+
+
+@pytest.mark.parametrize("rule", [r for r in RULES.values() if not r.only_explains], ids=label)
 def test_documented_example(rule):
     before, expected = re.findall(r"(?:Before|After):\n\n((?:    .*\n?)+)", rule.doc)
     head = "import torch\n\n\ndef example(self, x: torch.Tensor):\n"
     tail = "" if "return" in before else "    return y, z\n"
-    code = transpile.rewrite(head + before + tail, line_length=100).code
+    enable = [rule.name] if rule.cost else []
+    code = transpile.rewrite(head + before + tail, line_length=100, enable=enable).code
     assert textwrap.indent(textwrap.dedent(expected), "    ").rstrip() in code

@@ -71,7 +71,7 @@ def test_the_search_ends_at_a_repository_or_environment(tmp_path, path):
     [
         ("[tool.transpile]\nexclued = []", "'exclued'.*did you mean 'exclude'"),
         ("[tool.transpile]\nline_length = 80", "'line_length'.*did you mean 'line-length'"),
-        ("[tool.transpile]\nzzz = 1", "'zzz'.*choose from exclude"),
+        ("[tool.transpile]\nzzz = 1", "'zzz'.*choose from enable, exclude"),
         ("[tool.transpile]\nexclude = 'vendor'", "exclude must be a list of strings"),
         ("[tool.transpile]\nignore = [1]", "ignore must be a list of strings"),
         ("[tool.transpile]\nplain = 'yes'", "plain must be true or false"),

@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _codemod(options: argparse.Namespace) -> int:
     from transpile.codemod import command
-    from transpile.engine.registry import RuleError
+    from transpile.engine.registry import RuleError, check_enable
     from transpile.settings import SettingsError
 
     stdin = "-" in options.paths
@@ -44,13 +44,18 @@ def _codemod(options: argparse.Namespace) -> int:
     if "" in options.paths:  # Likely an unset shell variable, and Path would read it as ".".
         return _fail("a path is empty")
     try:
+        check_enable(options.enable)
+    except (RuleError, ValueError) as error:
+        return _fail(str(error))
+    try:
         return command.run(
             None if stdin else [Path(path) for path in options.paths],
             options.mode,
             plain=options.plain,
             show_refused=options.show_refused,
+            enable=options.enable,
         )
-    except (RuleError, SettingsError) as error:
+    except SettingsError as error:
         return _fail(str(error))
 
 
@@ -65,9 +70,17 @@ def _rules(options: argparse.Namespace) -> int:
     if options.name is None:
         width = max(map(len, rules))
         for name in sorted(rules):
-            print(f"{name:{width}}  {rules[name].summary}", flush=True)
+            rule = rules[name]
+            mark = "[opt-in] " if rule.cost else "[explains] " if rule.only_explains else ""
+            print(f"{name:{width}}  {mark}{rule.summary}", flush=True)
     elif options.name in rules:
-        print(f"{options.name}: {rules[options.name].doc.strip()}", flush=True)
+        rule = rules[options.name]
+        parts = [f"{rule.name}: {rule.doc.strip()}"]
+        if rule.cost:
+            parts.append(f"Off unless you pass --enable {rule.name}. Cost: {rule.cost}.")
+        if rule.advice:
+            parts.append(f"By hand, where a site stays: {rule.advice}.")
+        print(*parts, sep="\n\n", flush=True)
     else:
         return _fail(f"unknown rule {options.name!r}{suggestion(options.name, rules)}")
     return 0
@@ -80,7 +93,13 @@ def _run(options: argparse.Namespace) -> int:
     if not words:
         return _fail("name a script to run, or a module with -m")
     try:
-        run_program(words[0], words[1:], is_module=options.is_module, packages=options.packages)
+        run_program(
+            words[0],
+            words[1:],
+            is_module=options.is_module,
+            packages=options.packages,
+            enable=options.enable,
+        )
     except LaunchError as error:
         return _fail(str(error))
     return 0
@@ -120,7 +139,7 @@ def _parser() -> argparse.ArgumentParser:
 
     check = add(
         "check",
-        "report what can be fixed, and write nothing",
+        "report what can be fixed and what stays, and write nothing",
         "Exits with 0 if there is nothing to fix, 1 if there is, and 2 after an error.",
     )
     _add_codemod_options(check)
@@ -141,7 +160,7 @@ def _parser() -> argparse.ArgumentParser:
         "run",
         "run a program under the import hook",
         "The program and the named packages are rewritten as they load. No file changes.",
-        usage="%(prog)s [-h] [--package NAME]... (SCRIPT | -m MODULE) [ARG ...]",
+        usage="%(prog)s [-h] [--package NAME]... [--enable RULE]... (SCRIPT | -m MODULE) [ARG ...]",
     )
     run.add_argument(
         "--package",
@@ -151,6 +170,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="a package or module to rewrite; may be repeated",
     )
+    _add_enable(run)
     run.add_argument(
         "-m", action="store_true", dest="is_module", help="run a module, as python -m does"
     )
@@ -175,5 +195,19 @@ def _add_codemod_options(parser: argparse.ArgumentParser) -> None:
         help="use only torch, not transpile.runtime; each finding names what that assumes",
     )
     parser.add_argument(
-        "--show-refused", action="store_true", help="also list the sites left alone, and why"
+        "--show-refused",
+        action=argparse.BooleanOptionalAction,
+        help="list the sites left alone, why, and what to change by hand (check does by default)",
+    )
+    _add_enable(parser)
+
+
+def _add_enable(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--enable",
+        action="extend",
+        type=lambda names: [name.strip() for name in names.split(",")],
+        default=[],
+        metavar="RULE",
+        help="turn on an opt-in rule, at its stated cost; may be repeated or comma-separated",
     )

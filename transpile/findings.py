@@ -17,6 +17,8 @@ class Finding:
     message: str
     fixed: bool
     """False when the site was left as it is; the message then gives the reason."""
+    advice: str = ""
+    """What to change by hand at a site that was left, if the rule can say."""
 
 
 @dataclass(frozen=True)

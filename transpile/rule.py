@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
 
-__all__ = ["Code", "Fix", "Rule", "Site"]
+__all__ = ["Code", "Fix", "Reason", "Rule", "Site"]
 
 Node = TypeVar("Node", bound=ast.AST, covariant=True)
 _hole_numbers = itertools.count()
@@ -76,6 +76,7 @@ class Site(Generic[Node]):
     _facts: FunctionFacts
     _names_in_use: set[str]
     _has_comment: Callable[[ast.stmt], bool]
+    _has_own_lines: Callable[[ast.stmt], bool]
 
     @property
     def runtime(self) -> str:
@@ -98,7 +99,23 @@ class Site(Generic[Node]):
         return name
 
 
+class Reason(str):
+    """Why a site stays, with advice that suits it better than the rule's own."""
+
+    advice: str
+
+    def __new__(cls, text: str, advice: str = "") -> Reason:
+        reason = super().__new__(cls, text)
+        reason.advice = advice
+        return reason
+
+
+NodeType = type[ast.stmt] | type[ast.expr]
 Condition = Callable[[Site[Any]], str | None]
+
+
+def _no_replacement(site: Site[Any]) -> Fix:
+    raise NotImplementedError("the rule only explains")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,21 +124,32 @@ class Rule:
 
     name: str
     message: str
-    """What the finding says about a site that can be repaired."""
-    node: type[ast.stmt] | type[ast.expr]
+    """What the finding says about a site that can be repaired or, with no `replacement`, stays."""
+    node: NodeType | tuple[NodeType, ...]
     pattern: Callable[[Site[Any]], bool]
     """Whether a node of that type is a break of this kind."""
     conditions: Sequence[Condition] = ()
     """Each gives the reason to leave a site alone, or None."""
-    replacement: Callable[[Site[Any]], Fix]
+    replacement: Callable[[Site[Any]], Fix] = _no_replacement
+    """Without one, the rule only explains a break that no rewrite cures."""
     plain_conditions: Sequence[Condition] = ()
     """Further conditions under `--plain`."""
     plain_replacement: Callable[[Site[Any]], Fix] | None = None
     """The form that needs nothing but torch, if there is one."""
     priority: int = 0
     """Of the rules that can repair one site, the highest does."""
+    outer_first: bool = False
+    """Whether the sites inside one of its own wait for it. As a rule, inner sites go first."""
+    advice: str = ""
+    """What to change by hand at a site that stays."""
+    cost: str = ""
+    """What compiled code gives up for this repair. A rule with a cost is off until enabled."""
     doc: str = field(default="", repr=False)
     """By default, the docstring of the rule's module."""
+
+    @property
+    def only_explains(self) -> bool:
+        return self.replacement is _no_replacement
 
     @property
     def summary(self) -> str:

@@ -18,7 +18,7 @@ else:
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_KEYS = ("exclude", "ignore", "keep", "line-length", "plain")
+_KEYS = ("enable", "exclude", "ignore", "keep", "line-length", "plain")
 _DEFAULT_LINE_LENGTH = 88
 
 
@@ -38,6 +38,7 @@ class Settings:
     """Name patterns, each with the files that it is limited to, if any."""
     line_length: int = _DEFAULT_LINE_LENGTH
     plain: bool = False
+    enable: tuple[str, ...] = ()
 
     def excludes(self, path: Path, *, directory: bool = False) -> bool:
         """Whether `exclude` matches `path` or a directory above it."""
@@ -53,14 +54,18 @@ class Settings:
             if files is None or files.match_file(self._relative(path))
         )
 
-    def check_rules(self, known: Collection[str]) -> None:
-        """Checks `ignore`. This is a step of its own because loading the rules is slow."""
-        for name in self.ignore:
-            if name not in known:
-                raise SettingsError(
-                    f"{self.origin}: unknown rule {name!r} in tool.transpile.ignore"
-                    f"{suggestion(name, known)}"
-                )
+    def check_rules(self, known: Collection[str], opt_in: Collection[str] = ()) -> None:
+        """Checks `ignore` and `enable`. A step of its own, because loading the rules is slow."""
+        for key, names, allowed, noun in (
+            ("ignore", self.ignore, known, "rule"),
+            ("enable", self.enable, opt_in, "opt-in rule"),
+        ):
+            for name in names:
+                if name not in allowed:
+                    raise SettingsError(
+                        f"{self.origin}: unknown {noun} {name!r} in tool.transpile.{key}"
+                        f"{suggestion(name, allowed)}"
+                    )
 
     def _relative(self, path: Path) -> str:
         return os.path.relpath(path, self.origin.parent if self.origin else None)
@@ -167,6 +172,7 @@ def _parse(origin: Path, table: object, line_length: int) -> Settings:
         keep=tuple(keep),
         line_length=table.get("line-length", line_length),
         plain=table.get("plain", False),
+        enable=tuple(table.get("enable", ())),
     )
 
 

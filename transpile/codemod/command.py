@@ -24,18 +24,23 @@ def run(
     mode: Literal["check", "diff", "fix"],
     *,
     plain: bool | None,
-    show_refused: bool,
+    show_refused: bool | None,
+    enable: Sequence[str] = (),
 ) -> int:
-    """Works on `paths`, or on standard input if that is None. `plain` overrides the setting.
+    """Works on `paths`, or on standard input if that is None.
+
+    `plain` overrides the setting, and `enable` adds to it. `show_refused` is by default on for
+    `check` alone.
 
     Raises SettingsError or RuleError, and then has written nothing.
     """
     stdin = paths is None
     tree = Tree({_STDIN: SettingsFinder().for_path(_STDIN)}) if paths is None else discover(paths)
-    jobs = _plan(tree, plain)
+    jobs = _plan(tree, plain, enable)
 
     # Standard output stays clean whenever it carries code.
     prints_code = mode == "diff" or (mode == "fix" and stdin)
+    show_refused = mode == "check" if show_refused is None else show_refused
     report = Report(sys.stderr if prints_code else sys.stdout, show_refused=show_refused)
     for directory, error in tree.unreadable:
         report.add(unreadable(directory, error))
@@ -53,10 +58,11 @@ def run(
     return 1 if mode == "check" and report.changed else 0
 
 
-def _plan(tree: Tree, plain: bool | None) -> list[Job]:
+def _plan(tree: Tree, plain: bool | None, enable: Sequence[str]) -> list[Job]:
     rules = [rule.name for rule in load_rules()]
+    opt_in = [rule.name for rule in load_rules() if rule.cost]
     for settings in tree.files.values():
-        settings.check_rules(rules)
+        settings.check_rules(rules, opt_in)
     scripted = scripted_across(tree)
     return [
         Job(
@@ -65,6 +71,7 @@ def _plan(tree: Tree, plain: bool | None) -> list[Job]:
             line_length=settings.line_length,
             ignore=settings.ignore,
             keep=(*settings.kept(path), *sorted(scripted[path])),
+            enable=(*settings.enable, *enable),
         )
         for path, settings in tree.files.items()
     ]

@@ -42,6 +42,7 @@ class Job:
     line_length: int
     ignore: tuple[str, ...]
     keep: tuple[str, ...]
+    enable: tuple[str, ...] = ()
 
     def run(self, *, write: bool) -> Outcome:
         """Reads and rewrites the file, and stores the result if `write` is set."""
@@ -77,6 +78,7 @@ class Job:
             line_length=self.line_length,
             ignore=self.ignore,
             keep=self.keep,
+            enable=self.enable,
         )
         if result.code == source:
             return old, result.findings

@@ -26,6 +26,7 @@ class Report:
             return
         self._files += 1
         self.changed += outcome.changed
+        advised = {""}  # Each piece of advice is given once in a file.
         for finding in outcome.findings:
             self._fixes += finding.fixed
             self._refusals += not finding.fixed
@@ -34,6 +35,9 @@ class Report:
                 rule = (finding.rule, Style.CYAN if finding.fixed else Style.YELLOW)
                 message = finding.message if finding.fixed else f"refused: {finding.message}"
                 print_line(self._stream, (place, Style.BOLD), rule, (message, None))
+                if finding.advice not in advised:
+                    advised.add(finding.advice)
+                    print_line(self._stream, ("    by hand:", Style.GREEN), (finding.advice, None))
 
     def summarise(self, *, applied: bool, excluded: int) -> None:
         files = _count(self._files, "file")

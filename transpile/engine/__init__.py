@@ -5,17 +5,17 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Collection
+from dataclasses import replace
 
 from transpile.analysis.facts import functions_in
 from transpile.analysis.module import ModuleFacts
 from transpile.analysis.torchscript import may_script, scripted_names
 from transpile.engine import runtime_import
-from transpile.engine.function import rewrite_function
-from transpile.engine.registry import load_rules
+from transpile.engine.registry import select_rules
 from transpile.engine.survey import Survey
 from transpile.engine.text import Text, parse
 from transpile.findings import Finding, Result, RewriteError
-from transpile.rule import Rule
+from transpile.rule import Reason, Rule
 
 __all__ = ["rewrite"]
 
@@ -29,6 +29,7 @@ def rewrite(
     line_length: int | None = 88,
     ignore: Collection[str] = (),
     keep: Collection[str] = (),
+    enable: Collection[str] = (),
 ) -> Result:
     """Repairs the graph breaks in the source of one module.
 
@@ -37,11 +38,13 @@ def rewrite(
         line_length: The width for new statements. None leaves them as the rules wrote them.
         ignore: Names of rules to leave out.
         keep: Patterns for the qualified names of functions and classes to leave alone.
+        enable: Names of opt-in rules to turn on. `ignore` overrides it.
 
     Raises:
         RewriteError: The source is not valid Python.
+        ValueError: `ignore` or `enable` holds a wrong name.
     """
-    rules = _rules_except(ignore)
+    rules = select_rules(ignore, enable)
     text = Text(source.removeprefix(_BOM))
     try:
         tree = _parse(text.source)
@@ -51,15 +54,17 @@ def rewrite(
     if new is not text:
         _parse(new.source)
     code = _BOM * source.startswith(_BOM) + new.source
-    return Result(code, tuple(sorted(findings)), lambda: tree)
+    return Result(code, tuple(sorted(_with_notes(f, rules) for f in findings)), lambda: tree)
 
 
-def _rules_except(ignore: Collection[str]) -> list[Rule]:
-    rules = load_rules()
-    if unknown := set(ignore) - {rule.name for rule in rules}:
-        names = ", ".join(rule.name for rule in rules)
-        raise ValueError(f"unknown rule {min(unknown)!r}; the rules are {names}")
-    return sorted((rule for rule in rules if rule.name not in ignore), key=lambda r: -r.priority)
+def _with_notes(finding: Finding, rules: list[Rule]) -> Finding:
+    """Adds the cost to a repair, and the advice to a site that stays."""
+    rule = next(rule for rule in rules if rule.name == finding.rule)
+    message = finding.message
+    if finding.fixed:
+        return replace(finding, message=f"{message} (cost: {rule.cost})") if rule.cost else finding
+    advice = message.advice if isinstance(message, Reason) else ""
+    return replace(finding, message=str(message), advice=advice or rule.advice)
 
 
 def _parse(source: str) -> ast.Module:
@@ -83,6 +88,9 @@ def _rewrite_module(
     keep: Collection[str],
 ) -> tuple[Text, list[Finding]]:
     """Returns the new text, and changes `tree` to match it."""
+    # Imported here so that `install` can check names against the registry without libcst.
+    from transpile.engine.function import rewrite_function
+
     if "torch" not in text.source:
         return text, []
     existing = runtime_import.existing_import(tree)

@@ -7,9 +7,11 @@ import functools
 import importlib
 import importlib.metadata
 import pkgutil
+from collections.abc import Collection
 from types import ModuleType
 
 from transpile.rule import Rule
+from transpile.settings import suggestion
 
 ENTRY_POINT_GROUP = "transpile.rules"
 
@@ -34,6 +36,27 @@ def load_rules() -> tuple[Rule, ...]:
         if rules.setdefault(rule.name, rule) is not rule:
             raise RuleError(f"cannot load a rule from {name}: the name {rule.name!r} is taken")
     return tuple(rules[name] for name in sorted(rules))
+
+
+def select_rules(ignore: Collection[str], enable: Collection[str]) -> list[Rule]:
+    """The rules that are on, highest priority first. Raises ValueError for a wrong name."""
+    rules = load_rules()
+    if unknown := set(ignore) - {rule.name for rule in rules}:
+        names = ", ".join(rule.name for rule in rules)
+        raise ValueError(f"unknown rule {min(unknown)!r}; the rules are {names}")
+    check_enable(enable)
+    chosen = (r for r in rules if r.name not in ignore and (not r.cost or r.name in enable))
+    return sorted(chosen, key=lambda rule: -rule.priority)
+
+
+def check_enable(names: Collection[str]) -> None:
+    """Raises ValueError unless each name is that of an opt-in rule."""
+    if isinstance(names, str):
+        raise TypeError(f"enable takes a list of names, such as [{names!r}]")
+    known = [rule.name for rule in load_rules() if rule.cost]
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{name!r} is not an opt-in rule{suggestion(str(name), known)}")
 
 
 def _rule_of(module: ModuleType) -> Rule:

@@ -6,13 +6,15 @@ import ast
 import fnmatch
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from transpile.analysis.eager_only import eager_only_parts
 from transpile.analysis.facts import FunctionFacts, functions_in
 from transpile.analysis.module import ModuleFacts
+from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import Function, walk
 from transpile.engine.text import Located, Text, first_line, last_line
-from transpile.rule import Rule, Site
+from transpile.rule import Reason, Rule, Site
 
 # These compile the source or the bytecode of a function, and cannot compile the runtime.
 _OTHER_COMPILER = re.compile(r"^(?!torch\.).*(jit|vectorize|\.kernel|\.func|\.function|\.script)$")
@@ -53,14 +55,25 @@ class Survey:
         if self._is_left_alone(function, name, owner):
             return
         facts = FunctionFacts(function, self.module, owner, outer)
+        passed_over: set[ast.AST] = set()
+        past_repair: set[ast.AST] = set()  # Inside a break that stays, only an opt-in can help.
         # Positions inside f-strings are unreliable before Python 3.12.
         for node in walk(function.body, stop=Function | ast.ClassDef | ast.JoinedStr):
+            if node in passed_over:
+                continue
+            if parts := eager_only_parts(node, facts.scope):
+                passed_over.update(walk(parts))
+                continue
             rules = [rule for rule in self.rules if isinstance(node, rule.node)]
+            rules = [rule for rule in rules if rule.cost] if node in past_repair else rules
             if rules and isinstance(node, Located):
-                site = Site(node, facts, names_in_use, text.has_comment)
-                yield from self._judge(site, [rule for rule in rules if rule.pattern(site)], text)
+                site = Site(node, facts, names_in_use, text.has_comment, text.starts_line)
+                if match := self._judge(site, [rule for rule in rules if rule.pattern(site)], text):
+                    (past_repair if match.refusal else passed_over).update(walk(_held_back(match)))
+                    yield match
         for inner_name, inner, inner_owner in functions_in(function.body, f"{name}."):
-            yield from self._matches(inner, inner_name, inner_owner, facts, text, names_in_use)
+            if inner not in passed_over:
+                yield from self._matches(inner, inner_name, inner_owner, facts, text, names_in_use)
 
     def _is_left_alone(self, function: Function, name: str, owner: ast.ClassDef | None) -> bool:
         parts = name.split(".")
@@ -75,28 +88,55 @@ class Survey:
         # The asserts of a test are for the test runner to explain.
         return function.name.startswith("test_") and function.name != "test_step"
 
-    def _judge(self, site: Site[Located], rules: list[Rule], text: Text) -> Iterator[Match]:
+    def _judge(self, site: Site[Located], rules: list[Rule], text: Text) -> Match | None:
         """The first rule that can repair the site or, failing that, the last one's refusal."""
-        if not rules or any(_is_suppressed(site, rule, text) for rule in rules):
-            return
-        for rule in rules:
-            refusal = self._refusal(rule, site)
-            if refusal is None:
+        suppressed = [rule for rule in rules if _is_suppressed(site, rule, text)]
+        # To decline an opt-in or an explanation leaves the site to the ordinary rules.
+        if any(not (rule.cost or rule.only_explains) for rule in suppressed):
+            return None
+        match = None
+        for rule in (rule for rule in rules if rule not in suppressed):
+            if rule.only_explains and match:
+                continue
+            match = Match(rule, site, self._refusal(rule, site))
+            if match.refusal is None or (rule.only_explains and rule.outer_first):
                 break
-        yield Match(rule, site, refusal)
+        return match
 
     def _refusal(self, rule: Rule, site: Site[Located]) -> str | None:
-        if self.plain and rule.plain_replacement is None:
-            return "there is no plain form: this repair needs transpile.runtime"
-        conditions = [*rule.conditions, *(rule.plain_conditions if self.plain else ())]
-        return next(filter(None, (condition(site) for condition in conditions)), None)
+        is_plain = self.plain and not rule.only_explains
+        if is_plain and rule.plain_replacement is None:
+            return Reason(
+                "there is no plain form: this repair needs transpile.runtime",
+                "use the default style for this file, if it may depend on transpile",
+            )
+        conditions = [*rule.conditions, *(rule.plain_conditions if is_plain else ())]
+        reason = next(filter(None, (condition(site) for condition in conditions)), None)
+        return reason or (rule.message if rule.only_explains else None)
+
+
+def _held_back(match: Match) -> list[Located]:
+    """The code whose sites wait for this one."""
+    rule, node = match.rule, match.site.node
+    if not rule.outer_first:
+        return []
+    if match.refusal:
+        return [node] if rule.only_explains else []
+    last = rule.replacement(replace(match.site, _names_in_use=set())).through
+    if last and isinstance(node, ast.stmt):
+        following = match.site._facts.scope.statements_after(node)
+        return [node, *following[: following.index(last) + 1]]
+    return [node]
 
 
 def _is_suppressed(site: Site[Located], rule: Rule, text: Text) -> bool:
     """A comment covers its statement, or the whole function if it stands on the `def`."""
     if "transpile" not in text.source:
         return False
-    lines = list(_header_lines(site._facts.scope.statement_of(site.node)))
+    statement = site._facts.scope.statement_of(site.node)
+    lines = list(_header_lines(statement))
+    if rule.cost:
+        lines += _lines_above(statement, site._facts.scope, text)
     facts: FunctionFacts | None = site._facts
     while facts:
         lines += _header_lines(facts.scope.function)
@@ -106,6 +146,16 @@ def _is_suppressed(site: Site[Located], rule: Rule, text: Text) -> bool:
         if found and (found[1] is None or rule.name in re.split(r"[\s,]+", found[1])):
             return True
     return False
+
+
+def _lines_above(statement: ast.stmt, scope: Scope, text: Text) -> range:
+    """An opt-in may act on an earlier repair, which moved the site's comment above its new code."""
+    block = scope.block_of(statement)
+    for previous in reversed(block[: block.index(statement)]):
+        if not (isinstance(previous, Function) and previous.name in scope.arm_names):
+            break
+        statement = previous
+    return range(text.first_line_with_comments(statement.lineno), statement.lineno)
 
 
 def _header_lines(statement: ast.stmt) -> range:

@@ -8,12 +8,12 @@ import re
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 
-from transpile.hook.loader import RewritingLoader
+from transpile.hook.loader import RewritingLoader, checked_opt_ins
 from transpile.settings import SettingsFinder
 
 # Rewritten code imports these two, so they must be complete before any of it runs.
@@ -22,13 +22,14 @@ _TEST_FILE = re.compile(r"(test_.*|.*_test|conftest)\.py")
 _NAMES_SHOWN = 5
 
 
-def install(*packages: str) -> Hook:
+def install(*packages: str, enable: Collection[str] = ()) -> Hook:
     """Rewrites the named packages or modules, with their submodules, as they are imported.
 
     No file changes. Call it before they are imported. The handle that it returns has an
-    `uninstall()` method, and is a context manager.
+    `uninstall()` method, and is a context manager. `enable` names opt-in rules to turn on, beside
+    those in the settings.
     """
-    finder = Finder(packages)
+    finder = Finder(packages, enable)
     for top in sorted({name.partition(".")[0] for name in packages}):
         if top not in sys.modules and importlib.util.find_spec(top) is None:
             warnings.warn(f"transpile cannot find a package named {top!r}", RuntimeWarning, 2)
@@ -59,12 +60,13 @@ class Hook:
 class Finder:
     """Lets the other finders locate a module, and then swaps its loader."""
 
-    def __init__(self, packages: Sequence[str]) -> None:
+    def __init__(self, packages: Sequence[str], enable: Collection[str] = ()) -> None:
         if not packages:
             raise TypeError("name at least one package to rewrite")
         for name in packages:
             _check_name(name)
         self._prefixes = tuple(f"{name}." for name in packages)
+        self._enable = checked_opt_ins(enable)
         self._settings = SettingsFinder()
         self._searching: set[tuple[int, str]] = set()
         self._reported: set[tuple[str, type]] = set()
@@ -109,7 +111,7 @@ class Finder:
     def _adopt(self, spec: ModuleSpec) -> None:
         loader = spec.loader
         if type(loader) is SourceFileLoader:
-            spec.loader = RewritingLoader(loader.name, loader.path, self._settings)
+            spec.loader = RewritingLoader(loader.name, loader.path, self._settings, self._enable)
         elif _was_missed(spec) and not _TEST_FILE.fullmatch(os.path.basename(spec.origin or "")):
             # Replacing another loader would drop whatever it does. pytest's, on tests, is expected.
             subject = (spec.name.partition(".")[0], type(loader))

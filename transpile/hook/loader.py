@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import warnings
+from collections.abc import Collection
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source
@@ -23,15 +24,26 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+def checked_opt_ins(enable: Collection[str]) -> tuple[str, ...]:
+    """Raises ValueError for a wrong name now, where a loader could only warn at each import."""
+    if enable:
+        from transpile.engine.registry import check_enable
+
+        check_enable(enable)
+    return tuple(enable)
+
+
 class RewritingLoader(SourceFileLoader):
     """Differs from Python's loader only in the code that it returns.
 
     It overrides `get_code` and not `source_to_code`, whose result would be saved as a .pyc file.
     """
 
-    def __init__(self, fullname: str, path: str, settings: SettingsFinder) -> None:
+    def __init__(
+        self, fullname: str, path: str, settings: SettingsFinder, enable: Collection[str] = ()
+    ) -> None:
         super().__init__(fullname, path)
-        self._settings = settings
+        self._settings, self._enable = settings, enable
 
     def get_code(self, fullname: str) -> CodeType | None:
         source = self.get_data(self.path)
@@ -67,21 +79,22 @@ class RewritingLoader(SourceFileLoader):
             if settings.excludes(Path(self.path)):
                 return None
             ignore, keep = settings.ignore, settings.kept(Path(self.path))
-            entry = Entry(self.path, source, (ignore, keep))
+            enable = tuple(sorted({*settings.enable, *self._enable}))
+            entry = Entry(self.path, source, (ignore, keep, enable))
             with suppress(KeyError):
                 return entry.load()
-            code = self._compile(decode_source(source), ignore, keep)
+            code = self._compile(decode_source(source), ignore, keep, enable)
             entry.store(code)
             return code
         finally:
             _thread.is_rewriting = False
 
     def _compile(
-        self, text: str, ignore: tuple[str, ...], keep: tuple[str, ...]
+        self, text: str, ignore: tuple[str, ...], keep: tuple[str, ...], enable: tuple[str, ...]
     ) -> CodeType | None:
         from transpile.engine import rewrite  # Only a cache miss pays for libcst.
 
-        result = rewrite(text, line_length=None, ignore=ignore, keep=keep)
+        result = rewrite(text, line_length=None, ignore=ignore, keep=keep, enable=enable)
         if result.code == text:
             return None
         # The tree carries the original positions, which tracebacks and `inspect` look up on disk.

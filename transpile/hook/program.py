@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 
 from transpile.hook.finder import install
-from transpile.hook.loader import RewritingLoader
+from transpile.hook.loader import RewritingLoader, checked_opt_ins
 from transpile.settings import SettingsFinder
 
 
@@ -20,7 +20,12 @@ class LaunchError(Exception):
 
 
 def run_program(
-    target: str, arguments: Sequence[str], *, is_module: bool, packages: Sequence[str]
+    target: str,
+    arguments: Sequence[str],
+    *,
+    is_module: bool,
+    packages: Sequence[str],
+    enable: Sequence[str] = (),
 ) -> None:
     """Runs `target`, itself rewritten, as `__main__`. Whatever it raises passes through.
 
@@ -29,14 +34,15 @@ def run_program(
     """
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
         sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
-    if packages:
-        try:
-            install(*packages)
-        except ValueError as error:
-            raise LaunchError(error) from error
+    try:
+        enable = checked_opt_ins(enable)
+        if packages:
+            install(*packages, enable=enable)
+    except ValueError as error:
+        raise LaunchError(error) from error
 
     sys.argv[:] = ["-m" if is_module else target, *arguments]
-    main, code = _module(target) if is_module else _script(target)
+    main, code = _module(target, enable) if is_module else _script(target, enable)
     if is_module:
         sys.argv[0] = main.__file__ or target
     vars(main).update(__name__="__main__", __builtins__=builtins)
@@ -44,22 +50,22 @@ def run_program(
     exec(code, vars(main))
 
 
-def _script(path: str) -> tuple[ModuleType, CodeType]:
+def _script(path: str, enable: Sequence[str]) -> tuple[ModuleType, CodeType]:
     main = ModuleType("__main__")
     main.__file__ = os.path.abspath(path)
-    main.__loader__ = RewritingLoader("__main__", main.__file__, SettingsFinder())
+    main.__loader__ = RewritingLoader("__main__", main.__file__, SettingsFinder(), enable)
     try:
         return main, _code(main.__loader__, "__main__")
     except OSError as error:
         raise LaunchError(f"cannot run {path}: {error.strerror}") from error
 
 
-def _module(name: str) -> tuple[ModuleType, CodeType]:
+def _module(name: str, enable: Sequence[str]) -> tuple[ModuleType, CodeType]:
     spec = _find(name)
     if spec.submodule_search_locations is not None:
         spec = _find(f"{name}.__main__")
     if type(spec.loader) is SourceFileLoader:
-        spec.loader = RewritingLoader(spec.name, spec.loader.path, SettingsFinder())
+        spec.loader = RewritingLoader(spec.name, spec.loader.path, SettingsFinder(), enable)
     code = _code(spec.loader, spec.name)
     return importlib.util.module_from_spec(spec), code
 

@@ -8,23 +8,32 @@ import pytest
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("transpile").addoption(
+    group = parser.getgroup("transpile")
+    group.addoption(
         "--transpile",
         action="append",
         default=[],
         metavar="PACKAGE",
         help="repair graph breaks in PACKAGE as it is imported; may be repeated or comma-separated",
     )
+    group.addoption(
+        "--transpile-enable",
+        action="append",
+        default=[],
+        metavar="RULE",
+        help="turn on an opt-in rule in those packages; may be repeated or comma-separated",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Installs the hook this early because conftest.py often imports the code under test."""
-    if packages := _packages(early_config):
+    options = early_config.known_args_namespace
+    if packages := _names(options.transpile):
         from transpile.hook.finder import Finder, Hook
 
         try:
-            finder = Finder(packages)
+            finder = Finder(packages, _names(options.transpile_enable))
         except ValueError as error:
             raise pytest.UsageError(f"--transpile: {error}") from error
         if report := finder.already_imported():
@@ -37,11 +46,10 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
     config = terminalreporter.config
     if config.pluginmanager.has_plugin("dsession"):  # With xdist, the workers do the importing.
         return
-    for name in _packages(config):
+    for name in _names(config.known_args_namespace.transpile):
         if name not in sys.modules:
             terminalreporter.line(f"--transpile: {name} was never imported", yellow=True)
 
 
-def _packages(config: pytest.Config) -> list[str]:
-    values = config.known_args_namespace.transpile
+def _names(values: list[str]) -> list[str]:
     return [name.strip() for value in values for name in value.split(",")]
