@@ -44,6 +44,7 @@ RULE = Rule(
     pattern=_tests.tests_a_tensor,
     conditions=[_tests.test_can_be_traced, _guards.nothing_catches_it, message_can_wait],
     replacement=replacement,
+    advice=_guards.ADVICE,
     plain_conditions=[_plain.test_is_plain],
     plain_replacement=plain_replacement,
 )

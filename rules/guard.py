@@ -18,7 +18,7 @@ import ast
 
 from transpile.analysis import effects
 from transpile.analysis.branches import Arm, Branch
-from transpile.rule import Code, Fix, Rule, Site
+from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _guards, _plain, _select, _tests
 
@@ -47,10 +47,30 @@ def branch_of(site: Site[ast.If]) -> Branch:
     return Branch(site._facts, site.node, site.node.test, failure, Arm(), is_final=True)
 
 
+def hides_context(statement: ast.Raise) -> bool:
+    """Whether it is `raise E(...) from None`."""
+    cause = statement.cause
+    is_none = isinstance(cause, ast.Constant) and cause.value is None
+    return is_none and isinstance(statement.exc, ast.Call)
+
+
+def without_context(site: Site[ast.If], name: str) -> Code:
+    """Defines the function that builds such an exception."""
+    setup, statement, _ = parts_of(site)
+    assert statement.exc
+    ending = Code(
+        "{error} = {value}\n{error}.__suppress_context__ = True\nreturn {error}",
+        error=site.fresh_name("error"),
+        value=statement.exc,
+    )
+    body = Code.join("\n", [setup, ending] if setup else [ending])
+    return Code("def {name}():\n    {body}\n", name=name, body=body)
+
+
 def only_builds_an_exception(site: Site[ast.If]) -> str | None:
     setup, statement, _ = parts_of(site)
     scope, branch = site._facts.scope, branch_of(site)
-    if statement.exc is None or statement.cause:
+    if statement.exc is None or (statement.cause and not hides_context(statement)):
         return "the `raise` passes on another exception"
     if not setup:
         return _guards.message_can_wait(site, [statement.exc])
@@ -61,9 +81,12 @@ def only_builds_an_exception(site: Site[ast.If]) -> str | None:
             case ast.Expr(ast.Call(func=callee)) if scope.runtime_function(callee) == "defer":
                 pass
             case _:
-                return "more than assignments and log lines lead up to the `raise`"
+                return Reason(
+                    "more than assignments and log lines lead up to the `raise`",
+                    _guards.HAS_SIDE_EFFECTS.advice,
+                )
     if effects.changes_state([*setup, statement.exc], scope) or branch.operands(branch.then):
-        return "building the exception has side effects"
+        return _guards.HAS_SIDE_EFFECTS
     return _select.arms_can_move(branch)
 
 
@@ -73,7 +96,10 @@ def replacement(site: Site[ast.If]) -> Fix:
     as_failure = _tests.traceable if raises_when_true(site.node) else _tests.negated
     definitions = []
     error: Code | str = Code("lambda: {error}", error=statement.exc)
-    if setup:
+    if statement.cause:
+        error = site.fresh_name("_error")
+        definitions.append(without_context(site, error))
+    elif setup:
         error = site.fresh_name("_error")
         definitions.append(_select.definition(error, "", branch_of(site).then))
     failed = as_failure(site, site.node.test)
@@ -101,6 +127,7 @@ RULE = Rule(
     pattern=lambda site: _tests.tests_a_tensor(site) and bool(_guards.failing_arm(site)),
     conditions=[_tests.test_can_be_traced, _guards.nothing_catches_it, only_builds_an_exception],
     replacement=replacement,
+    advice=_guards.ADVICE,
     plain_conditions=[
         lambda site: "the plain form takes a bare `raise`" if parts_of(site)[0] else None,
         lambda site: _plain.test_is_plain(site, plain_test(site)[1]),

@@ -22,9 +22,14 @@ import ast
 from transpile.analysis import effects
 from transpile.analysis.messages import needs_values, writes_message
 from transpile.analysis.syntax import arguments_of, called_name, is_plain_read
-from transpile.rule import Code, Fix, Rule, Site
+from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _calls, _tests
+
+HAS_SIDE_EFFECTS = Reason(
+    "building the message has side effects",
+    "assign that argument to a variable first, and pass the variable",
+)
 
 
 def call_of(site: Site[ast.Expr]) -> ast.Call:
@@ -50,14 +55,17 @@ def needs_no_live_frame(site: Site[ast.Expr]) -> str | None:
     call = call_of(site)
     keywords = {keyword.arg for keyword in call.keywords}
     if called_name(call) == "exception" or keywords & {"exc_info", "stack_info"}:
-        return "the message shows the current exception or stack"
+        return Reason(
+            "the message shows the current exception or stack",
+            "log the exception or the stack outside the compiled code",
+        )
     return None
 
 
 def arguments_can_wait(site: Site[ast.Expr]) -> str | None:
     late = late_parts(site)
     if late and effects.changes_state(arguments_of(call_of(site)), site._facts.scope):
-        return "building the message has side effects"
+        return HAS_SIDE_EFFECTS
     return _tests.can_be_delayed(site, late, "the message")
 
 
@@ -81,4 +89,5 @@ RULE = Rule(
     pattern=pattern,
     conditions=[needs_no_live_frame, arguments_can_wait],
     replacement=replacement,
+    advice="put the message under `if not torch.compiler.is_compiling():`",
 )
