@@ -13,20 +13,15 @@ from transpile.cli import main
 from transpile.codemod import job
 
 HERE = Path()
-# A loop cannot be left from inside a select.
-REFUSED = """\
+STAYS = """\
 import torch
 
 
-def search(xs: torch.Tensor):
-    for x in xs:
-        if x.sum() > 0:
-            y = x + 1
-            break
-        else:
-            y = x - 1
-    return y
+def search(x, y):
+    classes = torch.bincount(x)
+    return x.nonzero(), y.nonzero(), classes
 """
+LOGS = "import torch\n\n\ndef forward(x):\n    print(x)\n    assert x.min() > 0\n"
 
 
 @pytest.fixture(autouse=True)
@@ -62,13 +57,47 @@ def test_check_then_fix_then_check(cli):
     assert cli("check") == (0, "Nothing to fix in 2 files.\n", "")
 
 
-def test_refused_sites_are_counted_and_shown_on_request(cli):
-    write(HERE, {"model.py": REFUSED})
-    summary = "Nothing to fix in 1 file; 1 site refused"
-    assert cli("check") == (0, f"{summary} (--show-refused says why).\n", "")
-    status, out, _ = cli("check", "--show-refused")
-    assert status == 0
-    assert re.fullmatch(rf"model.py:6:9 \S+ refused: .+\n{summary}.\n", out)
+def test_check_says_what_stays_and_gives_each_piece_of_advice_once(cli):
+    write(HERE, {"model.py": STAYS})
+    status, out, err = cli("check")
+    expected = [
+        "model.py:5:15 data-size refused: .*`bincount`.*",
+        "    by hand: .*index_add.*",
+        "model.py:6:12 data-size refused: .*`nonzero`.*",
+        "    by hand: .*nonzero_static.*",
+        "model.py:6:25 data-size refused: .*`nonzero`.*",
+        "Nothing to fix in 1 file; 3 sites refused.",
+    ]
+    assert (status, err) == (0, "")
+    assert re.fullmatch("\n".join(expected) + "\n", out)
+    assert cli("check", "--plain") == cli("fix", "--show-refused") == (0, out, "")
+
+
+@pytest.mark.parametrize("arguments", [["fix"], ["check", "--no-show-refused"]])
+def test_otherwise_what_stays_is_only_counted(cli, arguments):
+    write(HERE, {"model.py": STAYS})
+    summary = "Nothing to fix in 1 file; 3 sites refused (--show-refused says why).\n"
+    assert cli(*arguments) == (0, summary, "")
+
+
+def test_enable_as_a_flag_adds_to_the_setting(cli):
+    def opt_ins(*flags):
+        return set(re.findall(r" (\S+) [^\n]*\(cost: ", cli("check", *flags)[1]))
+
+    write(HERE, {"model.py": LOGS})
+    assert opt_ins() == set()
+    assert opt_ins("--enable", "drop-log") == {"drop-log"}
+    write(HERE, {"pyproject.toml": "[tool.transpile]\nenable = ['device-assert']"})
+    assert opt_ins() == {"device-assert"}
+    assert opt_ins("--enable", "drop-log,dense-experts") == {"device-assert", "drop-log"}
+
+
+@pytest.mark.parametrize("command", ["check", "fix", "run"])
+def test_a_wrong_name_after_enable(cli, command, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    write(HERE, {"model.py": LOGS})
+    complaint = "transpile: 'drop' is not an opt-in rule; did you mean 'drop-log'?\n"
+    assert cli(command, "--enable", "drop", "model.py") == (2, "", complaint)
 
 
 @pytest.mark.parametrize("source", [STEP, STEP.rstrip(), STEP.replace("\n", "\r\n")])
@@ -184,7 +213,11 @@ def test_each_file_follows_its_own_settings(cli):
 
 @pytest.mark.parametrize(
     ("line", "complaint"),
-    [("plian = true", "'plian'"), ("ignore = ['brnach']", "'brnach'.*did you mean 'branch'")],
+    [
+        ("plian = true", "'plian'"),
+        ("ignore = ['brnach']", "'brnach'.*did you mean 'branch'"),
+        ("enable = ['droplog']", "'droplog'.*enable.*did you mean 'drop-log'"),
+    ],
 )
 def test_bad_settings_stop_the_run_before_any_write(cli, line, complaint):
     write(HERE, {"a.py": STEP, "z/pyproject.toml": f"[tool.transpile]\n{line}", "z/b.py": STEP})
@@ -231,6 +264,14 @@ def test_rules(cli):
     status, out, _ = cli("rules", "branch")
     assert status == 0
     assert out.startswith("branch: ") and "else:" in out
+
+
+def test_rules_marks_opt_ins_and_explanations(cli):
+    marks = dict(line.split()[:2] for line in cli("rules")[1].splitlines())
+    assert (marks["drop-log"], marks["data-size"]) == ("[opt-in]", "[explains]")
+    assert not marks["branch"].startswith("[")
+    assert "--enable drop-log. Cost: compiled, " in cli("rules", "drop-log")[1]
+    assert "By hand" in cli("rules", "data-size")[1]
 
 
 def test_a_broken_plug_in_is_named(tmp_path):

@@ -1,0 +1,56 @@
+"""`forward` reads the clock or Python's random generator, which a graph cannot do.
+
+Stays:
+
+    import random
+
+    y = x * random.random()
+
+Torch's generator would give other numbers, so no rewrite keeps the results.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from transpile.rule import Reason, Rule, Site
+
+from . import _explain
+
+_CLOCK = re.compile(
+    r"time\.(time|monotonic|perf_counter|process_time)(_ns)?|datetime\.datetime\.(now|utcnow)"
+)
+_DRAW = re.compile(r"random\.(random|choices?|gauss|getrandbits|sample|shuffle|\w+variate)")
+# Dynamo passes these into the graph as inputs, so only a decision on one breaks it.
+_TRACED_DRAW = re.compile(r"random\.(randint|randrange|uniform)|numpy\.random\.[a-z_]+")
+_DECISIONS = ast.BoolOp | ast.If | ast.IfExp | ast.While
+
+
+def reason(site: Site[ast.Call]) -> str | None:
+    name, scope = site.resolve(site.node.func), site._facts.scope
+    if _CLOCK.fullmatch(name):
+        return Reason("a graph cannot read the clock", "time the call from outside the model")
+    parent = scope.parents[site.node]
+    decides = isinstance(parent, ast.Compare) and isinstance(scope.parents[parent], _DECISIONS)
+    if _DRAW.fullmatch(name) or (_TRACED_DRAW.fullmatch(name) and decides):
+        return Reason(
+            "a graph cannot draw from this generator",
+            "draw with torch, as in `torch.rand(())`, which gives other numbers for the same seed",
+        )
+    return None
+
+
+def pattern(site: Site[ast.Call]) -> bool:
+    return reason(site) is not None and _explain.runs_in_forward(site._facts)
+
+
+RULE = Rule(
+    name="host-value",
+    message="a graph cannot read this value",
+    node=ast.Call,
+    pattern=pattern,
+    conditions=[reason],
+    priority=-100,
+    advice="get the value outside the model and pass it in as a tensor",
+)
