@@ -36,7 +36,11 @@ def tests_a_tensor(site: Site[Any]) -> bool:
 
 
 def test_can_be_traced(site: Site[Any]) -> str | None:
-    operands = operands_of(site.node.test)
+    return can_be_traced(site, site.node.test)
+
+
+def can_be_traced(site: Site[Any], test: ast.expr) -> str | None:
+    operands = operands_of(test)
     for operand in operands:
         if _is_chain(site, operand):
             assert isinstance(operand, ast.Compare)

@@ -24,7 +24,7 @@ from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
 from transpile.analysis.lifts import callee_of
 from transpile.analysis.rows import indices_of
-from transpile.rule import Code, Fix, Rule, Site
+from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _lift
 
@@ -61,6 +61,16 @@ def numbers(facts: FunctionFacts, call: ast.Call) -> list[ast.expr]:
     return found + [keyword.value for keyword in call.keywords if keyword.arg in names]
 
 
+def indexes_a_tensor(site: Site[Any]) -> str | None:
+    is_lookup = isinstance(site.node, ast.Subscript)
+    history = site._facts.forms.history(site.node.value) if is_lookup else ()
+    if any(isinstance(expr, ast.List | ast.Tuple | ast.ListComp | ast.Dict) for expr in history):
+        return Reason(
+            "the tensor indexes a Python container", "stack the items into a tensor, and index that"
+        )
+    return None
+
+
 def is_a_power(site: Site[Any]) -> str | None:
     is_power = isinstance(site.node, ast.Call) and site.resolve(site.node.func) == "pow"
     return None if is_power else "the plain form is for `pow(t, n)`"
@@ -76,6 +86,7 @@ RULE = Rule(
     message="a tensor that stands for a number can stay in the graph",
     node=(ast.Call, ast.Subscript),
     pattern=_lift.pattern(is_break),
+    conditions=[indexes_a_tensor],
     replacement=_lift.replacement,
     plain_conditions=[is_a_power],
     plain_replacement=plain_replacement,

@@ -1,15 +1,14 @@
-"""A buffer that is cast and assigned to its module again stays in the graph.
+"""Assigning an `nn.Buffer` to its module stays in the graph.
 
-torch breaks where an `nn.Buffer` is assigned, and a cast with nothing to do returns that buffer.
+It covers `self.table = self.table.to(x.dtype)`, since a cast with nothing to do returns the buffer.
 
 Before:
 
-    self.table = nn.Buffer(torch.ones(3))
-    self.table = self.table.to(x.dtype)
+    self.table = torch.nn.Buffer(x.float())
 
 After:
 
-    _rt.lift(self).table = self.table.to(x.dtype)
+    _rt.lift(self).table = torch.nn.Buffer(x.float())
 """
 
 from __future__ import annotations
@@ -19,6 +18,7 @@ import ast
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.lifts import callee_of
 from transpile.analysis.syntax import path_of
+from transpile.analysis.vocabulary import makes_buffer
 from transpile.rule import Rule
 
 from . import _lift
@@ -45,12 +45,14 @@ def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
         callee = callee_of(facts.scope, expr) if isinstance(expr, ast.Call) else None
         return callee.inputs[:1] if callee and callee.name in _CASTS else []
 
-    buffers = facts.scope.class_facts.buffer_objects
-    if not buffers or not isinstance(facts.scope.parents[node], ast.Assign):
+    def is_buffer(expr: ast.expr) -> bool:
+        maker = facts.scope.resolve(expr.func) if isinstance(expr, ast.Call) else ""
+        return makes_buffer(maker) or path_of(expr) in facts.scope.class_facts.buffer_objects
+
+    if path_of(node.value) != "self" or not isinstance(facts.scope.parents[node], ast.Assign):
         return False
-    values = facts.kinds.chains.values_of(node)
-    history = (expr for value in values for expr in facts.forms.history(value, cast_from))
-    return path_of(node.value) == "self" and any(path_of(expr) in buffers for expr in history)
+    values = facts.kinds.chains.values_of(node) if facts.may_be_compiled else []
+    return any(any(map(is_buffer, facts.forms.history(value, cast_from))) for value in values)
 
 
 RULE = Rule(

@@ -14,7 +14,6 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.facts import FunctionFacts
 from transpile.rule import Fix, Rule, Site
 
 from . import _guards, _lift
@@ -22,8 +21,8 @@ from . import _guards, _lift
 _CHECKS = ("torch._check_tensor_all", "torch._check_tensor_all_with")
 
 
-def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
-    return isinstance(node, ast.Call) and facts.scope.resolve(node.func) in _CHECKS
+def is_break(site: Site[ast.Call]) -> bool:
+    return site.resolve(site.node.func) in _CHECKS
 
 
 def replacement(site: Site[Any]) -> Fix:
@@ -34,7 +33,7 @@ RULE = Rule(
     name="check",
     message="torch's own check on a tensor can run inside the graph",
     node=ast.Call,
-    pattern=_lift.pattern(is_break),
+    pattern=is_break,
     conditions=[_guards.nothing_catches_it],
     replacement=replacement,
 )

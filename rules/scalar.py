@@ -6,12 +6,12 @@ It covers `.item()`, `.tolist()`, `float`, `int`, `bool`, `math.*`, `any`, `all`
 Before:
 
     peak = x.abs().max().item()
-    y = x / math.sqrt(peak)
+    y = x / peak + int(peak)
 
 After:
 
     peak = _rt.lift(x.abs().max()).item()
-    y = x / _rt.lift(math.sqrt)(peak)
+    y = x / peak + _rt.lift(int)(peak)
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ import re
 
 from transpile.analysis import evidence
 from transpile.analysis import vocabulary as known
-from transpile.analysis.evidence import Kind
+from transpile.analysis.annotations import Kind
 from transpile.analysis.lifts import Callee
 
 SIZE_NAME = re.compile(

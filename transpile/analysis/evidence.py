@@ -1,48 +1,25 @@
-"""What annotations and uses show about a variable, wherever they stand in the function."""
+"""What signatures and uses show about a variable, wherever they stand in the function."""
 
 from __future__ import annotations
 
 import ast
-import enum
 import re
 from collections.abc import Iterator
 
 from transpile.analysis import vocabulary as known
+from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.lifts import callee_of, unlifted
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import parameters_of, path_of, walk
 
-
-class Kind(enum.IntEnum):
-    """Ordered so that combining two values gives the greater kind."""
-
-    STATIC = enum.auto()
-    """No tensor: a flag, a size, a NumPy array."""
-    UNKNOWN = enum.auto()
-    LIKELY = enum.auto()
-    """Came from tensors through code that is out of sight, or is a container of them."""
-    SCALAR = enum.auto()
-    """A Python value that was read from a tensor."""
-    TENSOR = enum.auto()
-
-
 ARRAY_PACKAGES = ("numpy.", "scipy.", "pandas.", "jax.", "tensorflow.", "cv2.")
 ORDERINGS = ast.Lt | ast.LtE | ast.Gt | ast.GtE
-_TENSOR = re.compile(r"Tensor\b")
-_CONTAINER = re.compile(r"(list|tuple|dict|set|sequence|mapping|iterable|callable)\[", re.I)
-_NOT_TENSOR = re.compile(r"\b(bool|int|float|str|bytes|ndarray|NDArray|dtype|device|Size)\b")
+_TAKE_TENSORS = {"torch.allclose", "torch.equal", "torch.is_nonzero"}
 _PYTHON_TYPES = {"bool", "dict", "float", "int", "list", "str", "tuple"}
 
 
 def is_text(expr: ast.expr) -> bool:
     return isinstance(expr, ast.Constant) and isinstance(expr.value, str | bytes | None)
-
-
-def annotated(annotation: ast.expr) -> Kind:
-    text = ast.unparse(annotation)
-    if _TENSOR.search(text):
-        return Kind.LIKELY if _CONTAINER.search(text) else Kind.TENSOR
-    return Kind.STATIC if _NOT_TENSOR.search(text) else Kind.UNKNOWN
 
 
 def parameter_kinds(scope: Scope) -> Iterator[tuple[str, Kind]]:
@@ -77,6 +54,8 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
                 arrays += node.args[:1]
             elif known.is_tensor_function(full_name):
                 tensors += node.args[:1] if name not in known.TAKE_NO_TENSOR_FIRST else []
+            elif full_name in _TAKE_TENSORS:
+                tensors += node.args[:2]
             elif callee.receiver:
                 if name in known.TENSOR_METHODS or name in {"dim", "item", "numel"}:
                     tensors.append(callee.receiver)
@@ -101,7 +80,7 @@ def kinds_if_true(test: ast.expr) -> dict[str, Kind]:
             return {path: kind for part in parts for path, kind in kinds_if_true(part).items()}
         case ast.Call(ast.Name("isinstance"), [value, classes]) if path := path_of(value):
             names = {node.id for node in walk(classes) if isinstance(node, ast.Name)}
-            if _TENSOR.search(ast.unparse(classes)):
+            if annotated(classes) is Kind.TENSOR:
                 return {path: Kind.TENSOR}
             if names <= _PYTHON_TYPES:
                 return {

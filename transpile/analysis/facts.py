@@ -15,7 +15,7 @@ from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import Function, called_name, path_of, walk
 
 _NEVER_COMPILED = re.compile(
-    r"^_*(repr|str|extra_repr|init|reset|load|save|from|convert|plot|show|draw|visuali[sz]e"
+    r"^_*(repr|str|extra_repr|init|reset|load|save|from_(pretrained|config|dict|file)|convert|plot|show|draw|visuali[sz]e"
     r"|post_?process|pre_?process|download|export|getitem|collate)(_|$)|state_dict$"
 )
 _OUTSIDE_GRAPHS = {"backward", "zero_grad"}

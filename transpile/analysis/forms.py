@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from transpile.analysis import vocabulary as known
+from transpile.analysis.annotations import Kind
 from transpile.analysis.chains import Chains
-from transpile.analysis.evidence import Kind
 from transpile.analysis.lifts import callee_of, keyword_of, unlifted
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import path_of, walk

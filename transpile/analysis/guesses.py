@@ -11,8 +11,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from transpile.analysis import vocabulary as known
+from transpile.analysis.annotations import Kind
 from transpile.analysis.calls import SIZE_NAME
-from transpile.analysis.evidence import ORDERINGS, Kind, is_literal_number
+from transpile.analysis.evidence import ORDERINGS, is_literal_number
 from transpile.analysis.helpers import callers_of, passed_to
 from transpile.analysis.lifts import callee_of
 from transpile.analysis.scope import Scope

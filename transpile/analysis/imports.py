@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 
@@ -63,6 +64,18 @@ class Imports:
                 self.starred.append(prefix)
             else:
                 self.names.setdefault(alias.asname or alias.name, prefix + alias.name)
+
+
+def imports_on_load(block: Iterable[ast.stmt]) -> Iterator[ast.Import | ast.ImportFrom]:
+    """The imports that may run when `block` runs as part of an imported module."""
+    for statement in block:
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            yield statement
+        elif isinstance(statement, ast.Try | ast.With) or (
+            isinstance(statement, ast.If)
+            and not re.search("TYPE_CHECKING|__name__", ast.unparse(statement.test))
+        ):
+            yield from imports_on_load(statement.body)
 
 
 def _statements(tree: ast.Module) -> Iterator[ast.AST]:

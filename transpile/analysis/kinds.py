@@ -8,8 +8,8 @@ from functools import cached_property
 
 from transpile.analysis import calls, evidence, guesses, results
 from transpile.analysis import vocabulary as known
+from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.chains import Chains, results_of
-from transpile.analysis.evidence import Kind
 from transpile.analysis.forms import Forms
 from transpile.analysis.helpers import helper_called, passed_to
 from transpile.analysis.lifts import callee_of, unlifted
@@ -73,8 +73,8 @@ class Kinds:
         annotations = filter(None, (arg.annotation for arg in parameters_of(function)))
         return (
             function.name == "forward"
-            or any(evidence.annotated(annotation) >= Kind.LIKELY for annotation in annotations)
-            or Kind.TENSOR in self._followed._expressions.values()
+            or any(annotated(annotation) >= Kind.LIKELY for annotation in annotations)
+            or not {Kind.SCALAR, Kind.TENSOR}.isdisjoint(self._followed._expressions.values())
         )
 
     @cached_property
@@ -122,7 +122,7 @@ class Kinds:
                         self._assign(target, value, variables)
                 case ast.AnnAssign(target, annotation, value):
                     given = self._expression(value, variables) if value else Kind.UNKNOWN
-                    declared = evidence.annotated(annotation)
+                    declared = annotated(annotation)
                     is_given = declared is Kind.UNKNOWN or given is Kind.SCALAR
                     self._store(target, given if is_given else declared, variables)
                 case ast.AugAssign(target, _, value):

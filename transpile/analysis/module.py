@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from transpile.analysis.imports import Imports
+from transpile.analysis.annotations import Kind, annotated
+from transpile.analysis.imports import Imports, imports_on_load
 from transpile.analysis.syntax import Function, called_name, path_of, walk, walk_frame
-from transpile.analysis.vocabulary import is_tensor_function
+from transpile.analysis.vocabulary import is_tensor_function, makes_buffer
 
 if TYPE_CHECKING:
     from transpile.analysis.kinds import Kinds
@@ -123,20 +123,15 @@ class ModuleFacts:
                 # A plain rewrite writes `torch.where`, and must not create evidence for a next run.
                 if is_tensor_function(maker) and maker != "torch.where":
                     facts.tensors.update(attributes)
-                if maker.startswith("torch.") and maker.endswith(".Buffer"):
+                if makes_buffer(maker):
                     facts.buffer_objects.update(attributes)
         for member in node.body:
-            if isinstance(member, ast.AnnAssign) and "Tensor" in ast.unparse(member.annotation):
+            if isinstance(member, ast.AnnAssign) and annotated(member.annotation) is Kind.TENSOR:
                 facts.tensors.add(f"self.{path_of(member.target)}")
 
 
-def _names_for_torch(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Import):
-        for alias in node.names:
+def _names_for_torch(tree: ast.Module) -> Iterator[str]:
+    for statement in imports_on_load(tree.body):
+        for alias in statement.names if isinstance(statement, ast.Import) else ():
             if alias.name == "torch" or (alias.name.startswith("torch.") and not alias.asname):
                 yield alias.asname or "torch"
-    elif isinstance(node, ast.Module | ast.Try) or (
-        isinstance(node, ast.If) and not re.search("TYPE_CHECKING|__name__", ast.unparse(node.test))
-    ):
-        for statement in node.body:
-            yield from _names_for_torch(statement)

@@ -6,8 +6,9 @@ import ast
 from collections.abc import Iterator
 
 from transpile.analysis import vocabulary as known
+from transpile.analysis.annotations import Kind
 from transpile.analysis.calls import PASS_THROUGH, SIZE_NAME
-from transpile.analysis.evidence import ARRAY_PACKAGES, Kind, is_text
+from transpile.analysis.evidence import ARRAY_PACKAGES, is_text
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.lifts import Callee, callee_of, is_lifted
 from transpile.analysis.syntax import arguments_of, names_read

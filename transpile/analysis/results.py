@@ -9,7 +9,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from transpile.analysis.evidence import Kind
+from transpile.analysis.annotations import Kind
 
 
 @dataclass(frozen=True)

@@ -134,3 +134,7 @@ REARRANGES = _words("""
 """These depend on how many rows there are, or on their order."""
 
 MATRIX_PRODUCTS = _words("bmm cdist einsum linear matmul mm")
+
+
+def makes_buffer(full_name: str) -> bool:
+    return full_name.startswith("torch.") and full_name.endswith(".Buffer")

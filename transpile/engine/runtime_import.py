@@ -6,6 +6,7 @@ import ast
 import itertools
 import re
 
+from transpile.analysis.imports import imports_on_load
 from transpile.engine.text import Edit, Text, first_line, is_compound, last_line
 
 # The underscore keeps the name out of `import *`, where it could replace or be replaced by another.
@@ -78,12 +79,7 @@ def _index_for_import(block: list[ast.stmt], name: str, text: Text) -> int:
 
 
 def _imports_torch(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.If) and re.search(
-        "TYPE_CHECKING|__name__", ast.unparse(statement.test)
-    ):
-        return False
-    nested = statement.body if isinstance(statement, ast.If | ast.Try | ast.With) else []
-    return _package(statement).startswith("torch") or any(map(_imports_torch, nested))
+    return any(_package(found).startswith("torch") for found in imports_on_load([statement]))
 
 
 def _sorts_before_ours(statement: ast.stmt, previous: ast.stmt) -> bool:
