@@ -21,7 +21,7 @@ from transpile.rule import Reason, Rule, Site
 
 from . import _experts
 
-MESSAGE = "each expert gets a number of rows that depends on the data"
+MESSAGE = "an expert's rows depend on the data"
 BY_HAND = "use a grouped matrix product, or run every expert on all rows and weight the results"
 
 

@@ -1,4 +1,4 @@
-"""`forward` reads the clock or Python's random generator, which a graph cannot do.
+"""`forward` reads the clock or a generator of Python or NumPy, which a graph cannot do.
 
 Stays:
 
@@ -21,9 +21,11 @@ from . import _explain
 _CLOCK = re.compile(
     r"time\.(time|monotonic|perf_counter|process_time)(_ns)?|datetime\.datetime\.(now|utcnow)"
 )
-_DRAW = re.compile(r"random\.(random|choices?|gauss|getrandbits|sample|shuffle|\w+variate)")
+_DRAW = re.compile(
+    r"random\.(random|choices?|gauss|getrandbits|sample|shuffle|\w+variate)|numpy\.random\.[a-z_]+"
+)
 # Dynamo passes these into the graph as inputs, so only a decision on one breaks it.
-_TRACED_DRAW = re.compile(r"random\.(randint|randrange|uniform)|numpy\.random\.[a-z_]+")
+_TRACED_DRAW = re.compile(r"random\.(randint|randrange|uniform)")
 _DECISIONS = ast.BoolOp | ast.If | ast.IfExp | ast.While
 
 

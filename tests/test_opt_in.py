@@ -128,3 +128,33 @@ def test_pytest_passes_them_on(tmp_path):
     write(tmp_path, {"model.py": MODEL, "conftest.py": f"{REPORT}report()"})
     command = ["-m", "pytest", "-s", "--transpile=model", "--transpile-enable=drop-log"]
     assert "False True\n" in python(*command, cwd=tmp_path).stdout
+
+
+def test_compiled_code_does_not_spare_an_idle_expert():
+    source = (
+        "import torch\n"
+        "def mix(x: torch.Tensor, experts):\n"
+        "    for e, expert in enumerate(experts):\n"
+        "        mine = x.argmax(-1) == e\n"
+        "        if not mine.any():\n"
+        "            continue\n"
+        "        x[mine] = expert(x[mine])\n"
+    )
+    code = transpile.rewrite(source, enable=["dense-experts"]).code
+    assert "if not torch.compiler.is_dynamo_compiling() and not mine.any():" in code
+    declined = source.replace("(experts):", "(experts):  # transpile: ignore[dense-experts]")
+    assert transpile.rewrite(declined, enable=["dense-experts"]).code == declined
+
+
+@pytest.mark.parametrize("part", ["torch.where(routed[e])", "experts[e.item()](x[rows])"])
+def test_a_loop_goes_over_every_expert_only_if_its_whole_body_is_ready(part):
+    source = (
+        "import torch\n"
+        "def mix(x, routed, experts):\n"
+        "    for e in routed.sum(1).nonzero().flatten():\n"
+        "        (rows,) = torch.where(routed[e])\n"
+        "        x[rows] = experts[e.item()](x[rows])\n"
+    )
+    assert "range(len(" in transpile.rewrite(source, enable=["dense-experts"]).code
+    declined = source.replace(part, f"{part}  # transpile: ignore[dense-experts]")
+    assert "range(len(" not in transpile.rewrite(declined, enable=["dense-experts"]).code

@@ -9,7 +9,7 @@ from transpile.analysis.experts import ExpertLoop, indices_of, operation, search
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import names_bound, names_read, path_of, walk
+from transpile.analysis.syntax import may_swallow, names_bound, names_read, path_of, walk
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,12 @@ def obstacle(loop: ExpertLoop, facts: FunctionFacts) -> str | None:
     scope = facts.scope
     if hits := hits_of(loop, scope):
         if hits.flags is None or not _counts_the_routing(hits.flags, loop, scope):
-            return "the source does not show that only experts without rows are left out"
+            return "the loop may leave out experts with rows"
         name = path_of(loop.node.iter)
         if len(_mentions(name, scope)) > 2 or name in scope.captured:
             return "other code reads the list of experts"
         if Numbering(loop, hits, facts).is_unclear:
-            return "the number of the expert is used as a tensor"
+            return "the expert's number is used as a tensor"
     elif not any(loop.shortcuts()):
         return None
     carried = facts.liveness.after[loop.node.body[-1]]
@@ -74,7 +74,7 @@ def obstacle(loop: ExpertLoop, facts: FunctionFacts) -> str | None:
         if isinstance(step, ast.stmt) and not (loop.writes_back(step) or _is_local(step, carried)):
             return "a turn does more than write its rows back"
     if loop.node.orelse or set(names_bound(loop.node.target)) & facts.liveness.after[loop.node]:
-        return "a turn does more than write its rows back"
+        return "later code sees which turn came last"
     return None
 
 
@@ -83,7 +83,8 @@ def _is_local(step: ast.stmt, carried: frozenset[str]) -> bool:
         targets = step.targets if isinstance(step, ast.Assign) else [step.target]
         is_stored = any(isinstance(node, ast.Attribute | ast.Subscript) for node in walk(targets))
         return not is_stored and carried.isdisjoint(names_bound(targets))
-    return isinstance(step, ast.If | ast.Continue)
+    is_switch = isinstance(step, ast.With) and not may_swallow(step)
+    return is_switch or isinstance(step, ast.If | ast.Continue)
 
 
 def _counts_the_routing(flags: ast.expr, loop: ExpertLoop, scope: Scope) -> bool:

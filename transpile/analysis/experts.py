@@ -70,8 +70,7 @@ class ExpertLoop:
         self.node, self._scope = node, scope
         self.inside = list(walk(node.body, stop=ast.For | ast.While | Function | ast.Lambda))
         loops = [node, *(n for n in scope.ancestors(node) if isinstance(n, ast.For))]
-        self._keys = set(names_bound(loop.target for loop in loops))
-        self._varying = set(self._keys)
+        self._varying = set(names_bound(loop.target for loop in loops))
         self._masks: dict[str, ast.expr] = {}
         self._rows: set[str] = set()
         self.selections: list[ast.Call | ast.Subscript] = []
@@ -135,10 +134,11 @@ class ExpertLoop:
         return mask if mask and self.routing_of(mask) else None
 
     def _is_boolean_mask(self, index: ast.expr) -> bool:
-        name = path_of(index) or ""
-        shows_it = "mask" in name or any(
-            isinstance(n, ast.Compare) or operation(n, self._scope)[0] in {"any", "bool", "eq"}
-            for n in walk(self._masks.get(name, index))
+        shows_it = any(
+            isinstance(node, ast.Compare)
+            or (isinstance(node, ast.Name) and "mask" in node.id)
+            or operation(node, self._scope)[0] in {"any", "bool", "eq"}
+            for node in walk([index, self._masks.get(path_of(index) or "", index)])
         )
         return shows_it and self.routing_of(index) is not None
 
@@ -158,7 +158,7 @@ class ExpertLoop:
             return True
         if name in TENSOR_METHODS | METADATA_METHODS or self._holds_rows(node.func):
             return False
-        is_told_which = any(path_of(argument) in self._keys for argument in node.args)
+        is_told_which = any(self._varies(arg) and not self._holds_rows(arg) for arg in node.args)
         return self._varies(node.func) or (is_told_which and not self._scope.resolve(node.func))
 
     def writes_back(self, node: ast.AST) -> bool:

@@ -133,10 +133,13 @@ def _is_suppressed(site: Site[Located], rule: Rule, text: Text) -> bool:
     """A comment covers its statement, or the whole function if it stands on the `def`."""
     if "transpile" not in text.source:
         return False
-    statement = site._facts.scope.statement_of(site.node)
+    scope = site._facts.scope
+    statement = scope.statement_of(site.node)
     lines = list(_header_lines(statement))
     if rule.cost:
-        lines += _lines_above(statement, site._facts.scope, text)
+        lines += _lines_above(statement, scope, text)
+        loops = (node for node in scope.ancestors(statement) if isinstance(node, ast.For))
+        lines += [line for loop in loops for line in _header_lines(loop)]
     facts: FunctionFacts | None = site._facts
     while facts:
         lines += _header_lines(facts.scope.function)
