@@ -15,19 +15,29 @@ from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import path_of, walk
 from transpile.rule import Code, Site
 
-from ._tests import operands_of, test_can_be_traced, traceable
+from ._tests import depends_on_tensor, operands_of, test_can_be_traced, traceable, waits_for_lift
 
 BranchOf = Callable[[Site[Any]], Branch]
 
 
 def conditions(branch_of: BranchOf) -> list[Callable[[Site[Any]], str | None]]:
     """The conditions of a rule whose sites `branch_of` splits into arms."""
+    return [test_can_be_selected, lambda site: arms_allow_it(branch_of(site))]
 
-    def arms_allow_it(site: Site[Any]) -> str | None:
-        branch = branch_of(site)
-        return arms_can_move(branch) or arms_can_both_run(branch) or _copy_is_harmless(branch)
 
-    return [test_can_be_traced, arms_allow_it]
+def arms_allow_it(branch: Branch) -> str | None:
+    return arms_can_move(branch) or arms_can_both_run(branch) or _copy_is_harmless(branch)
+
+
+def test_can_be_selected(site: Site[Any]) -> str | None:
+    """A flag that comes out of a select is in the graph, whatever the arms gave it."""
+    scope, reason = site._facts.scope, test_can_be_traced(site)
+    if not (reason and waits_for_lift(reason)):
+        return reason
+    stores = effects.assigned_values(scope.nodes)
+    selected = {path for path, value in stores if scope.runtime_function(value) == "where"}
+    varying = [part for part in operands_of(site.node.test) if depends_on_tensor(site, part)]
+    return None if all(path_of(part) in selected for part in varying) else reason
 
 
 def arms_can_move(branch: Branch) -> str | None:
@@ -216,6 +226,9 @@ def _as_expression(site: Site[Any], arm: Arm, branch: Branch) -> Code | ast.expr
             return value or Code("None")
         case [ast.Assign([ast.Name(name)], value)] if [name] == outputs:
             return value
+        case [ast.Assign([ast.Name(name)], ast.Constant() as value)] if name in outputs:
+            items = Code.join(", ", [value if output == name else output for output in outputs])
+            return Code("({items})", items=items)
         case [ast.Assign([ast.Tuple(names)], ast.Tuple() as value)] if len(names) > 1:
             return value if [path_of(name) for name in names] == outputs else None
         case [ast.Expr(ast.Call() as call)] if not outputs:

@@ -24,7 +24,7 @@ from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.syntax import contains_return
 from transpile.rule import Code, Fix, Rule, Site
 
-from . import _guards, _plain, _select, _tests
+from . import _guards, _jumps, _plain, _select, _tests
 
 
 def branch_of(site: Site[ast.If]) -> Branch:
@@ -69,6 +69,7 @@ RULE = Rule(
     node=ast.If,
     pattern=lambda site: _tests.tests_a_tensor(site)
     and not contains_return(site.node)
+    and not _jumps.leaves_loop(site, site.node)
     and not _guards.failing_arm(site),
     conditions=_select.conditions(branch_of),
     replacement=replacement,

@@ -1,6 +1,7 @@
 """A `return` under a test on a tensor becomes one `where` over the rest of the function.
 
-It also covers an `if` of which both arms return.
+It also covers an `if` of which both arms return, an arm that returns on some paths only, and an
+`if` inside a static one or inside `torch.no_grad()`.
 
 Before:
 
@@ -16,12 +17,14 @@ After:
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
+from typing import cast
 
 from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.syntax import always_leaves, contains_return
 from transpile.rule import Code, Fix, Rule, Site
 
-from . import _guards, _plain, _select, _tests
+from . import _guards, _jumps, _plain, _returns, _select, _tests
 
 
 def rest_of_block(site: Site[ast.If]) -> list[ast.stmt]:
@@ -35,13 +38,11 @@ def branch_of(site: Site[ast.If]) -> Branch:
     return Branch(site._facts, node, node.test, arms[0], arms[1], is_final=True)
 
 
-def every_path_returns(site: Site[ast.If]) -> str | None:
-    if not (always_leaves(site.node.body) or always_leaves(site.node.orelse)):
-        return "an arm returns on some paths only"
-    ends_function = site._facts.scope.parents[site.node] is site._facts.scope.function
-    if not ends_function and not all(always_leaves(a.statements) for a in branch_of(site).arms):
-        return "the other path goes on past the end of this block"
-    return None
+def arms_allow_it(site: Site[ast.If]) -> str | None:
+    if _returns.is_in_place(site):
+        return _select.arms_allow_it(branch_of(site))
+    lowering = _returns.lowering(replace(site, _names_in_use=set()))
+    return lowering if isinstance(lowering, str) else None
 
 
 def fix_for(site: Site[ast.If], definitions: list[Code], call: Code, caveats: list[str]) -> Fix:
@@ -50,11 +51,15 @@ def fix_for(site: Site[ast.If], definitions: list[Code], call: Code, caveats: li
 
 
 def replacement(site: Site[ast.If]) -> Fix:
+    if not _returns.is_in_place(site):
+        return cast(Fix, _returns.lowering(site))
     branch = branch_of(site)
     return fix_for(site, *_select.select(site, branch), _select.caveats(branch))
 
 
 def plain_values(site: Site[ast.If]) -> tuple[ast.expr, ast.expr] | None:
+    if not _returns.is_in_place(site):
+        return None
     match [arm.statements for arm in branch_of(site).arms]:
         case [[ast.Return(ast.expr() as then)], [ast.Return(ast.expr() as otherwise)]]:
             return then, otherwise
@@ -73,8 +78,9 @@ RULE = Rule(
     node=ast.If,
     pattern=lambda site: _tests.tests_a_tensor(site)
     and contains_return(site.node)
+    and not _jumps.leaves_loop(site, site.node)
     and not _guards.failing_arm(site),
-    conditions=[every_path_returns, *_select.conditions(branch_of)],
+    conditions=[_select.test_can_be_selected, arms_allow_it],
     replacement=replacement,
     plain_conditions=[_plain.test_is_plain, *_plain.conditions(plain_values)],
     plain_replacement=plain_replacement,

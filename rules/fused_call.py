@@ -25,7 +25,13 @@ import ast
 from transpile.analysis import effects
 from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.kinds import Kind
-from transpile.analysis.syntax import contains_return, is_plain_read, names_read, path_of
+from transpile.analysis.syntax import (
+    contains_return,
+    is_plain_read,
+    loop_jumps,
+    names_read,
+    path_of,
+)
 from transpile.analysis.twins import Twins, twins_of
 from transpile.rule import Code, Fix, Rule, Site
 
@@ -43,7 +49,7 @@ def last_statements(site: Site[ast.If]) -> Twins:
 def pattern(site: Site[ast.If]) -> bool:
     node = site.node
     twins = twins_of(node.body[-1], node.orelse[-1]) if node.orelse else None
-    if not twins or not _tests.tests_a_tensor(site):
+    if not twins or not _tests.tests_a_tensor(site) or loop_jumps([node]):
         return False
     if isinstance(twins.statement, ast.AugAssign) and type(twins.statement.op) not in _AUGMENTED:
         return False

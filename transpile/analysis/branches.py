@@ -35,9 +35,13 @@ class Arm:
     def statements(self) -> list[ast.stmt]:
         return [statement for block in self.blocks for statement in block]
 
+    @property
+    def parts(self) -> list[ast.AST]:
+        return [*self.statements, *filter(None, [self.value])]
+
     @cached_property
     def nodes(self) -> list[ast.AST]:
-        return list(walk_frame([*self.statements, *filter(None, [self.value])]))
+        return list(walk_frame(self.parts))
 
     @cached_property
     def assigned(self) -> list[str]:
@@ -78,6 +82,8 @@ class Branch:
     otherwise: Arm
     is_final: bool = False
     """Whether the function ends with the arms, so that no variable is needed afterwards."""
+    live: frozenset[str] | None = None
+    """The names needed afterwards, if those are not the ones needed after the statement."""
 
     @property
     def arms(self) -> tuple[Arm, Arm]:
@@ -96,7 +102,8 @@ class Branch:
         """The names that an arm assigns and later code reads."""
         if self.is_final or not self.assigned:
             return []
-        return [name for name in self.assigned if name in self.facts.liveness.after[self.statement]]
+        live = self.facts.liveness.after[self.statement] if self.live is None else self.live
+        return [name for name in self.assigned if name in live]
 
     @cached_property
     def outputs(self) -> list[str]:
@@ -125,7 +132,18 @@ class Branch:
 
     def possibly_unbound(self) -> str | None:
         needed = self._needs(self.outputs) & self.facts.scope.locals_at(self.node)
-        return min(needed - self._bound - self._private, default=None)
+        return min((needed - self._bound - self._private) | self._orphans(), default=None)
+
+    def _orphans(self) -> set[str]:
+        """Names that other code reads in vain. Once the arms move, it would find a global."""
+        scope, leaving = self.facts.scope, set(self.assigned).difference(self.needed_later)
+        if not (leaving := {name for name in leaving if not self.is_declared(name)}):
+            return set()
+        inside = set(walk(part for arm in self.arms for part in arm.parts))
+        outside = [node for node in scope.nodes if node not in inside]
+        names = [node for node in outside if isinstance(node, ast.Name)]
+        own = [*names_bound(names), *(node.arg for node in outside if isinstance(node, ast.arg))]
+        return (leaving & names_read(names)).difference(own)
 
     def is_declared(self, name: str) -> bool:
         """Whether the function has `name` ahead of the arms, so that `nonlocal` will find it."""

@@ -51,6 +51,7 @@ class Liveness:
     """A name is live if its current value may still be read. Errs towards live."""
 
     def __init__(self, block: Sequence[ast.stmt], needed: Names = NOTHING) -> None:
+        self.before: dict[ast.stmt, Names] = {}
         self.after: dict[ast.stmt, Names] = {}
         self.at_entry = self._block(block, needed, _Exits())
 
@@ -58,12 +59,13 @@ class Liveness:
         for statement in reversed(block):
             self.after[statement] = live = live | exits.after_raise
             live = self._statement(statement, live, exits)
+            self.before[statement] = live | exits.after_raise
         return live | exits.after_raise
 
     def _statement(self, node: ast.stmt, live: Names, exits: _Exits) -> Names:
         if isinstance(node, ast.If):
             arms = self._block(node.body, live, exits) | self._block(node.orelse, live, exits)
-            return arms | names_read(node.test)
+            return _ahead_of(node.test, arms | names_read(node.test))
         if isinstance(node, ast.For | ast.AsyncFor | ast.While):
             return self._loop(node, live, exits)
         if isinstance(node, ast.With | ast.AsyncWith):
@@ -82,12 +84,13 @@ class Liveness:
         if isinstance(node, ast.Continue):
             return exits.after_continue
         if isinstance(node, ast.Return | ast.Raise):
-            return frozenset(names_read(node))
+            return _ahead_of(getattr(node, "value", None), frozenset(names_read(node)))
         if isinstance(node, Function) and (shared := shared_names([node])):
             only_written = frozenset(shared) - Liveness(node.body).at_entry
             reads = (free_names(node) - only_written) | names_read(evaluated_on_definition(node))
             return (live - _surely_binds(node)) | reads
-        return (live - _surely_binds(node)) | names_read(node)
+        value = node.value if isinstance(node, ast.Assign | ast.Expr) else None
+        return _ahead_of(value, (live - _surely_binds(node)) | names_read(node))
 
     def _try(self, node: ast.Try, live: Names, exits: _Exits) -> Names:
         if node.finalbody:  # runs on every way out, and then goes on that way
@@ -136,7 +139,8 @@ class Bindings:
             end = self._block(node.body, bound | _with_targets(node))
             return (bound | _with_targets(node)) - _deleted(node) if may_swallow(node) else end
         if not isinstance(node, (*TRY_STATEMENTS, ast.For, ast.AsyncFor, ast.While, ast.Match)):
-            return (bound | _surely_binds(node)) - _deleted(node)
+            walrus = bound_by_test(node.value) if isinstance(node, ast.Assign) else NOTHING
+            return (bound | walrus | _surely_binds(node)) - _deleted(node)
         bound -= _deleted(node)
         if isinstance(node, TRY_STATEMENTS):
             ends = [self._block([*node.body, *node.orelse], bound)]
@@ -167,8 +171,26 @@ def _deleted(statement: ast.stmt) -> Names:
     return frozenset(found)
 
 
+def _leading_walrus(expr: ast.expr | None) -> ast.NamedExpr | None:
+    """The `:=` that `expr` evaluates ahead of all else but the lookup of a method."""
+    match expr:
+        case ast.NamedExpr():
+            return expr
+        case ast.Compare(first) | ast.BoolOp(_, [first, *_]) | ast.UnaryOp(_, first):
+            return _leading_walrus(first)
+        case ast.Call(ast.Attribute(ast.Name(owner)), [first, *_]):
+            walrus = _leading_walrus(first)
+            return walrus if walrus and walrus.target.id != owner else None
+    return None
+
+
 def bound_by_test(test: ast.expr) -> Names:
     """The name in `if (name := ...) > 0`, which is bound whatever the outcome."""
-    while isinstance(test, ast.Compare | ast.BoolOp):
-        test = test.left if isinstance(test, ast.Compare) else test.values[0]
-    return frozenset([test.target.id]) if isinstance(test, ast.NamedExpr) else NOTHING
+    walrus = _leading_walrus(test)
+    return frozenset([walrus.target.id]) if walrus else NOTHING
+
+
+def _ahead_of(expr: ast.expr | None, live: Names) -> Names:
+    """What is live ahead of `expr`, where `live` holds all that it and later code read."""
+    walrus = _leading_walrus(expr)
+    return (live - {walrus.target.id}) | names_read(walrus.value) if walrus else live

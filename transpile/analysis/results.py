@@ -30,7 +30,7 @@ def merged(options: Sequence[Result], varies: bool) -> Result:
     """One of `options`. If the choice `varies` with a tensor, so does a number among them."""
     kind = max((option.kind for option in options), default=Kind.STATIC)
     has_number = any(option.is_number for option in options)
-    if varies and has_number:
+    if varies and (has_number or (len(options) > 1 and kind is Kind.STATIC)):
         kind = max(kind, Kind.SCALAR)
     items: tuple[Result, ...] = ()
     if len({len(option.items) for option in options}) == 1:

@@ -8,23 +8,28 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import libcst as cst
 
-from transpile.analysis.syntax import Function, walk, walk_frame
+from transpile.analysis.syntax import Function, start_of, walk, walk_frame
 from transpile.engine import origins, runtime_import
 from transpile.engine.layout import layout_edits
+from transpile.engine.lowerings import Ledger, Place, Unfinished, moved, statements_in
 from transpile.engine.splice import edit_for
 from transpile.engine.survey import Match, Survey
 from transpile.engine.text import FILENAME, Edit, Located, Text, first_line, last_line, parse
 from transpile.findings import Finding
+from transpile.lowering import Lowering
 from transpile.rule import Code, Fix
 
 MAX_ROUNDS = 32
 """How deep repairs may nest. Each `elif` and each early return is a level."""
+_LAYOUT_ERRORS = origins.Diverged, SyntaxError, cst.ParserSyntaxError, cst.CSTValidationError
+_LAYOUT = "the function is laid out in a way that a rewrite would not preserve"
 
 
 @dataclass
@@ -58,9 +63,14 @@ def rewrite_function(
     if any(match.refusal is None for match in matches):
         try:
             _check_depth(matches)
-            return _Rewrite(function, name, owner, text, survey).run(line_length)
-        except (origins.Diverged, SyntaxError, cst.ParserSyntaxError, cst.CSTValidationError):
-            failure = "the function is laid out in a way that a rewrite would not preserve"
+            declined: dict[Place, str] = {}
+            while True:
+                try:
+                    return _Rewrite(function, name, owner, text, survey, declined).run(line_length)
+                except Unfinished as error:
+                    declined[error.place] = error.reason
+        except _LAYOUT_ERRORS:
+            failure = _LAYOUT
         except RecursionError:
             failure = "the function is nested too deeply to rewrite"
     return Outcome([_refused(match, match.site.node, text, failure) for match in matches])
@@ -86,8 +96,16 @@ def _finding(match: Match, origin: Located, text: Text, message: str, fixed: boo
 
 class _Rewrite:
     def __init__(
-        self, function: Function, name: str, owner: ast.ClassDef | None, file: Text, survey: Survey
+        self,
+        function: Function,
+        name: str,
+        owner: ast.ClassDef | None,
+        file: Text,
+        survey: Survey,
+        declined: Mapping[Place, str],
     ) -> None:
+        """`declined` holds the sites whose lowering could not be finished, with the reasons."""
+        self._declined, self._ledger = declined, Ledger()
         self._name, self._owner, self._file, self._survey = name, owner, file, survey
         self._span = file.line_start(first_line(function)), file.line_end(last_line(function))
         indent, body_indent = file.indent(function.lineno), file.indent(function.body[0].lineno)
@@ -102,18 +120,20 @@ class _Rewrite:
         tree = parse(text.source)
         self._function = next(node for node in walk(tree) if isinstance(node, Function))
         self._twins = origins.pair(self._function, self._twin)
+        self._parents = {c: n for n in walk(self._function) for c in ast.iter_child_nodes(n)}
 
     def run(self, line_length: int | None) -> Outcome:
-        findings = []
-        for _ in range(MAX_ROUNDS + 1):
-            matches = self._survey.matches(self._function, self._name, self._owner, self._text)
-            steps = list(self._steps([match for match in matches if match.refusal is None]))
-            if not steps:
+        findings: list[Finding] = []
+        while True:
+            matches, lowering = self._repair(findings)
+            if not lowering:
                 break
-            findings += [self._repaired(step) for step in steps if step.reported]
-            self._load(self._text.edited([self._apply(step) for step in steps]))
-        else:
-            raise RecursionError
+            self._lower(lowering)
+        matches.sort(key=lambda m: (self._text.end(m.site.node), -self._text.start(m.site.node)))
+        self._ledger.check(self._twin, {self._twins[m.site.node]: m.refusal for m in matches})
+        findings += [
+            self._repaired(e.match, e.origin, e.caveats) for e in self._ledger.entries.values()
+        ]
         findings += [_refused(m, self._twins[m.site.node], self._file) for m in matches]
         if not self._survey.module.has_runtime_at(self._twin.lineno):
             self._import_runtime()
@@ -125,6 +145,49 @@ class _Rewrite:
         compile(self._text.source, FILENAME, "exec", dont_inherit=True)
         edit = Edit(*self._span, self._text.source.removeprefix(self._header))
         return Outcome(findings, edit, self._twin.body)
+
+    def _repair(self, findings: list[Finding]) -> tuple[list[Match], _Step | None]:
+        """Runs rounds until only refusals and lowerings are left. Gives the last of those."""
+        for _ in range(MAX_ROUNDS + 1):
+            matches = self._matches()
+            ready = list(self._steps([match for match in matches if match.refusal is None]))
+            steps = [step for step in ready if not isinstance(step.fix, Lowering)]
+            if not steps:
+                return matches, next(reversed(ready), None)
+            for step in (step for step in steps if step.reported):
+                origin = self._twins[step.replaced[0]]
+                if entry := self._ledger.entry_of(origin):
+                    entry.caveats += step.fix.caveats
+                else:
+                    findings.append(self._repaired(step.match, origin, step.fix.caveats))
+            self._load(self._text.edited([self._apply(step) for step in steps]))
+        raise RecursionError
+
+    def _matches(self) -> list[Match]:
+        matches = self._survey.matches(self._function, self._name, self._owner, self._text)
+        for index, match in enumerate(matches):
+            reason = self._declined.get(start_of(self._twins[match.site.node]))
+            if reason and not match.refusal and isinstance(self._trial(match).fix, Lowering):
+                matches[index] = replace(match, refusal=reason)
+        return matches
+
+    def _lower(self, step: _Step) -> None:
+        lowering, twins = cast(Lowering, step.fix), self._twins
+        origin, old = twins[step.match.site.node], set(statements_in(self._twin))
+        place = self._ledger.place_of(origin)
+        comments = Counter(self._text.comments.values())
+        try:
+            for node, fix in lowering.changes:
+                current = {twin: node for node, twin in self._twins.items()}
+                nodes = {node: current.get(twin) for node, twin in twins.items()}
+                fix = moved(fix, nodes)
+                change = _Step(step.match, fix, self._reach(nodes[node], fix), reported=False)
+                copied = Counter(self._text.comments.values()) - comments
+                self._load(self._text.edited([self._apply(change, [*copied.elements()])]))
+        except _LAYOUT_ERRORS:
+            raise Unfinished(place, _LAYOUT) from None
+        written = set(statements_in(self._twin)) - old
+        self._ledger.add(step.match, origin, [twins[test] for test in lowering.tests], written)
 
     def _import_runtime(self) -> None:
         name = self._survey.module.runtime_name
@@ -141,24 +204,29 @@ class _Rewrite:
         """The matches whose fixes hold no other match, from last to first."""
         next_start = len(self._text.source)
         for match in sorted(matches, key=self._order):
-            # A trial fix shows how far the site reaches, without using up any fresh name.
-            trial = replace(match, site=replace(match.site, _names_in_use=set()))
-            if self._text.end(self._step(trial).replaced[-1]) <= next_start:
+            if self._text.end(self._trial(match).replaced[-1]) <= next_start:
                 yield match
             next_start = self._text.start(match.site.node)
 
     def _order(self, match: Match) -> tuple[int, int]:
         return -self._text.start(match.site.node), self._text.end(match.site.node)
 
+    def _trial(self, match: Match) -> _Step:
+        """Shows how far a fix reaches, without using up any fresh name."""
+        return self._step(replace(match, site=replace(match.site, _names_in_use=set())))
+
     def _step(self, match: Match) -> _Step:
-        rule, node = match.rule, match.site.node
+        rule = match.rule
         replacement = rule.plain_replacement if self._survey.plain else None
         fix = (replacement or rule.replacement)(match.site)
-        replaced: list[Located] = [node]
-        if fix.through and isinstance(node, ast.stmt):
-            following = match.site._facts.scope.statements_after(node)
-            replaced += following[: following.index(fix.through) + 1]
-        return _Step(match, fix, replaced)
+        return _Step(match, fix, self._reach(match.site.node, fix))
+
+    def _reach(self, node: Any, fix: Fix) -> list[Located]:
+        if not (fix.through and isinstance(node, ast.stmt)):
+            return [node]
+        fields = (value for _, value in ast.iter_fields(self._parents[node]))
+        block = next(value for value in fields if isinstance(value, list) and node in value)
+        return block[block.index(node) : block.index(fix.through) + 1]
 
     def _explicit_supers(self, step: _Step) -> Iterator[_Step]:
         """`super()` finds its arguments in its own frame, so spell them out before it moves."""
@@ -170,19 +238,24 @@ class _Rewrite:
             if isinstance(node, ast.Call) and scope.resolve(node.func) == "super" and not node.args:
                 yield _Step(step.match, Fix(code), [node], reported=False)
 
-    def _repaired(self, step: _Step) -> Finding:
-        caveats = "; ".join(step.fix.caveats)
-        message = step.match.rule.message + (f" ({caveats})" if caveats else "")
-        return _finding(step.match, self._twins[step.replaced[0]], self._file, message, fixed=True)
+    def _repaired(self, match: Match, origin: Located, caveats: Sequence[str]) -> Finding:
+        notes = "; ".join(dict.fromkeys(caveats))
+        message = match.rule.message + (f" ({notes})" if notes else "")
+        return _finding(match, origin, self._file, message, fixed=True)
 
-    def _apply(self, step: _Step) -> Edit:
+    def _apply(self, step: _Step, copied: Sequence[str] = ()) -> Edit:
         scope, first = step.match.site._facts.scope, step.replaced[0]
         position = self._twins[step.fix.line_of or first]
         new: list[Any] = origins.instantiate(step.fix.code, self._twins, position)
         if isinstance(first, ast.expr):
             new = [new[0].value]
+            if isinstance(getattr(first, "ctx", None), ast.Store):
+                new[0].ctx = ast.Store()
             if step.reported:
                 origins.mark_as_written(self._twins[scope.statement_of(first)])
         old = [self._twins[node] for node in step.replaced]
-        origins.replace(self._twins[scope.parents[first]], old, new)
-        return edit_for(step.fix.code, step.replaced, self._text, self._indent_unit)
+        origins.replace(self._twins[self._parents[first]], old, new)
+        is_test = first is getattr(self._parents[first], "test", None) and not step.reported
+        return edit_for(
+            step.fix.code, step.replaced, self._text, self._indent_unit, is_test, copied
+        )

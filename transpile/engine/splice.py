@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import libcst as cst
 
@@ -16,22 +16,46 @@ _ATOMS = (
     *(ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.GeneratorExp),
 )
 # Any expression can stand bare under these parents, except the ones in _LOOSEST.
-_LOOSE_PARENTS = (cst.Arg, cst.Lambda, cst.Assign, cst.AugAssign, cst.Return, cst.Element, cst.If)
+_LOOSE_PARENTS = (
+    cst.Arg,
+    cst.Lambda,
+    cst.Assign,
+    cst.AugAssign,
+    cst.Return,
+    cst.Element,
+    cst.If,
+    cst.NamedExpr,
+)
 _LOOSEST = (ast.Tuple, ast.NamedExpr, ast.Yield, ast.YieldFrom)
 
 
-def edit_for(code: Code, replaced: Sequence[Located], text: Text, indent_unit: str) -> Edit:
-    """Puts `code` in place of one expression, or of a run of statements."""
-    new = cst.parse_module(code._text + "\n").visit(_Filler(code, text))
+def edit_for(
+    code: Code,
+    replaced: Sequence[Located],
+    text: Text,
+    indent_unit: str,
+    is_test: bool = False,
+    copied: Collection[str] = (),
+) -> Edit:
+    """Puts `code` in place of one expression, or of a run of statements.
+
+    The whole test of a statement needs no parentheses. `copied` are the comments that an earlier
+    edit has already put somewhere else.
+    """
+    new = cst.parse_module(code._text + "\n").visit(_Filler(code, text, is_test))
     first, last = replaced[0], replaced[-1]
-    if isinstance(first, ast.stmt) and is_compound(first):
-        return _edit_of_lines(new, first, last, text, indent_unit)
+    has_block = any(isinstance(part, cst.BaseCompoundStatement) for part in new.body) or any(
+        isinstance(hole, Sequence) for hole in code._holes.values()
+    )
+    has_own_lines = text.starts_line(first) and text.ends_line(last)
+    if isinstance(first, ast.stmt) and (is_compound(first) or (has_block and has_own_lines)):
+        return _edit_of_lines(new, first, last, text, indent_unit, copied)
     # The site may share its line, so only its own characters change.
     indent = text.indent(first.lineno)
     source = _render(new.body, indent, indent_unit, text.newline).lstrip()
-    lost = _lost_comments(text, range(first.lineno, last_line(last)), new)
+    lost = _lost_comments(text, range(first.lineno, last_line(last)), new, copied)
     comments = "".join(comment + text.newline + indent for comment in lost)
-    if isinstance(first, ast.expr) and (lost or not _is_atom(code)):
+    if isinstance(first, ast.expr) and (lost or not (is_test or _is_atom(code))):
         source = f"({comments and '  '}{comments}{source})"
     elif lost and not text.starts_line(first):
         source += "  " + " ".join(lost)
@@ -45,18 +69,34 @@ def _is_atom(code: Code) -> bool:
     return isinstance(ast.parse(code._text, mode="eval").body, _ATOMS)
 
 
-def _edit_of_lines(new: cst.Module, first: ast.stmt, last: Located, text: Text, unit: str) -> Edit:
+def _edit_of_lines(
+    new: cst.Module, first: ast.stmt, last: Located, text: Text, unit: str, copied: Collection[str]
+) -> Edit:
     indent, is_elif = text.indent(first.lineno), text.is_elif(first)
     top = first.lineno if is_elif else text.first_line_with_comments(first.lineno)
-    above = [text.comments[line] for line in range(top, first.lineno)]
-    lost = _lost_comments(text, range(first.lineno, last_line(last) + 1), new)
+    if text.comments.get(first.lineno) in _lost_comments(text, _lines(first, last), new, copied):
+        new = _with_header_comment(new, first, text.comments[first.lineno])
+    lost = _lost_comments(text, range(top, last_line(last) + 1), new, copied)
     head = [indent + "else:"] if is_elif else []
     if isinstance(new.body[0], cst.FunctionDef) and (is_elif or _wants_gap(text, top)):
         head.append("")
     indent += unit if is_elif else ""
-    head += [indent + comment for comment in above + lost]
+    head += [indent + comment for comment in lost]
     source = text.newline.join([*head, _render(new.body, indent, unit, text.newline)])
     return Edit(text.line_start(top), text.line_end(last_line(last)), source)
+
+
+def _lines(first: Located, last: Located) -> range:
+    return range(first.lineno, last_line(last) + 1)
+
+
+def _with_header_comment(new: cst.Module, old: ast.stmt, comment: str) -> cst.Module:
+    """An `if` that is written again keeps the comment beside it, which may be a suppression."""
+    first, *rest = new.body
+    if not (isinstance(old, ast.If) and isinstance(first, cst.If)):
+        return new
+    header = cst.TrailingWhitespace(cst.SimpleWhitespace("  "), cst.Comment(comment))
+    return new.with_changes(body=[first.with_deep_changes(first.body, header=header), *rest])
 
 
 def _wants_gap(text: Text, line: int) -> bool:
@@ -72,12 +112,13 @@ def _render(body: Sequence[cst.BaseStatement], indent: str, unit: str, newline: 
     return module.code.removeprefix("if 1:" + newline).rstrip("\r\n")
 
 
-def _lost_comments(text: Text, lines: range, new: cst.Module) -> list[str]:
+def _lost_comments(text: Text, lines: range, new: cst.Module, copied: Collection[str]) -> list[str]:
     comments = [text.comments[line] for line in lines if line in text.comments]
     if not comments:
         return []
     kept = _Comments()
     new.visit(kept)
+    kept.seen.update(copied)
     lost = []
     for comment in comments:
         kept.seen[comment] -= 1
@@ -97,8 +138,8 @@ class _Comments(cst.CSTVisitor):
 class _Filler(cst.CSTTransformer):
     """Replaces each placeholder of a template with the source that it stands for."""
 
-    def __init__(self, code: Code, text: Text) -> None:
-        self._holes, self._text = code._holes, text
+    def __init__(self, code: Code, text: Text, is_test: bool) -> None:
+        self._holes, self._text, self._is_test = code._holes, text, is_test
         self._parents: list[cst.CSTNode] = []
 
     def on_visit(self, node: cst.CSTNode) -> bool:
@@ -139,6 +180,8 @@ class _Filler(cst.CSTTransformer):
         ):
             return True
         if isinstance(node, _ATOMS) or isinstance(parent, _LOOSE_PARENTS):
+            return False
+        if self._is_test and isinstance(parent, cst.Expr):
             return False
         if isinstance(node, ast.Constant):
             return isinstance(parent, cst.Attribute)

@@ -1,0 +1,147 @@
+"""The counter that bounds a `while` loop. It stays a Python value, outside every select."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from transpile.analysis import effects
+from transpile.analysis.branches import Arm
+from transpile.analysis.syntax import names_read, walk
+from transpile.rule import Site
+
+from ._jumps import jumps_in
+from ._tests import depends_on_tensor
+
+_PLAIN = (
+    *(ast.Name, ast.Constant, ast.Attribute, ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp),
+    *(ast.operator, ast.unaryop, ast.cmpop, ast.boolop, ast.expr_context, ast.Subscript),
+)
+
+
+@dataclass
+class Stretch:
+    """A part of the body that runs only until the loop stops."""
+
+    runs: list[list[ast.stmt]] = field(default_factory=list)
+    bounds: list[ast.expr] = field(default_factory=list)
+    """Tests on the counter. If one holds at the end of the stretch, the loop has stopped."""
+
+    @property
+    def statements(self) -> list[ast.stmt]:
+        return [statement for run in self.runs for statement in run]
+
+
+@dataclass(frozen=True)
+class Budget:
+    site: Site[ast.While]
+    counter: str
+    update: ast.stmt
+
+    @cached_property
+    def header(self) -> list[ast.expr]:
+        """The parts of the loop's test that stay there."""
+        return [part for part in _parts(self.site.node.test, ast.And) if self._is_python(part)]
+
+    @cached_property
+    def conditions(self) -> list[ast.expr]:
+        """The other parts, which move into the body."""
+        return [part for part in _parts(self.site.node.test, ast.And) if part not in self.header]
+
+    @property
+    def can_reorder(self) -> bool:
+        """Whether the header may be asked ahead of the conditions, which then run once less."""
+        parts, scope = _parts(self.site.node.test, ast.And), self.site._facts.scope
+        last = max(map(parts.index, self.header), default=0)
+        overtaken = [part for part in parts[:last] if part in self.conditions]
+        return not (
+            effects.changes_state(overtaken, scope) or effects.runs_unseen_code(overtaken, scope)
+        )
+
+    @cached_property
+    def parts(self) -> list[Stretch | ast.stmt]:
+        """The body, as stretches and the statements between them that run on every turn."""
+        found: list[Stretch | ast.stmt] = [Stretch()] if self.conditions else []
+        for run in self._runs():
+            is_new_run = True
+            for statement in run:
+                bounds = self._bounds_in(statement)
+                if statement is self.update or (bounds and self._only_breaks(statement)):
+                    found.append(statement)
+                    continue
+                if not found or not isinstance(last := found[-1], Stretch) or last.bounds:
+                    found.append(last := Stretch())
+                if is_new_run or not last.runs:
+                    last.runs.append([])
+                last.runs[-1].append(statement)
+                last.bounds, is_new_run = bounds, False
+        return found
+
+    def _runs(self) -> list[list[ast.stmt]]:
+        """The update goes to an end of the body if nothing can tell, which saves a stretch."""
+        body = self.site.node.body
+        index = body.index(self.update)
+        above, below = body[:index], body[index + 1 :]
+        if not self.site._facts.scope.may_catch(self.site.node):
+            if not self._notices_update(below):
+                return [above, below, [self.update]]
+            if not self._notices_update(above) and not self.conditions:
+                return [[self.update], above, below]
+        return [body]
+
+    def _notices_update(self, block: list[ast.stmt]) -> bool:
+        return self.counter in names_read(block) or bool(jumps_in(block))
+
+    def _bounds_in(self, statement: ast.stmt) -> list[ast.expr]:
+        match statement:
+            case ast.If(test, [*steps, ast.Break() | ast.Return()], []) if not jumps_in(steps):
+                parts = _parts(test, ast.Or)
+                return [p for p in parts if self._is_python(p) and self.counter in names_read(p)]
+        return []
+
+    def _only_breaks(self, statement: ast.stmt) -> bool:
+        match statement:
+            case ast.If(test, [ast.Break()], []):
+                return self._is_python(test)
+        return False
+
+    def _is_python(self, expr: ast.expr) -> bool:
+        """Whether `expr` is harmless, and made of the counter and of what the loop leaves alone."""
+        for node in walk(expr):
+            is_length = isinstance(node, ast.Call) and self.site.resolve(node.func) == "len"
+            if not (is_length or isinstance(node, _PLAIN)):
+                return False
+        changing = set(Arm([self.site.node.body]).assigned) - {self.counter}
+        return not (names_read(expr) & changing or depends_on_tensor(self.site, expr))
+
+    @property
+    def bounds_the_loop(self) -> bool:
+        loop, scope = self.site.node, self.site._facts.scope
+        others = [
+            statement for statement in loop.body + loop.orelse if statement is not self.update
+        ]
+        if self.counter in {*Arm([others]).assigned, *scope.shared, *scope.captured}:
+            return False
+        is_tested = self.counter in names_read(self.header) or any(map(self._bounds_in, loop.body))
+        return is_tested and self._is_python(self.update.value)  # type: ignore[attr-defined]
+
+
+def budget_of(site: Site[ast.While]) -> Budget | None:
+    return next((budget for budget in _candidates(site) if budget.bounds_the_loop), None)
+
+
+def _candidates(site: Site[ast.While]) -> Iterator[Budget]:
+    for statement in site.node.body:
+        match statement:
+            case ast.AugAssign(ast.Name(name)):
+                yield Budget(site, name, statement)
+            case ast.Assign([ast.Name(name)], ast.BinOp() as value) if name in names_read(value):
+                yield Budget(site, name, statement)
+
+
+def _parts(test: ast.expr, operator: type[ast.boolop]) -> list[ast.expr]:
+    if isinstance(test, ast.BoolOp) and isinstance(test.op, operator):
+        return [part for value in test.values for part in _parts(value, operator)]
+    return [test]

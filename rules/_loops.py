@@ -1,0 +1,228 @@
+"""Lowers a loop that a tensor may cut short to one whose turns are all there, under flags.
+
+In eager mode `surely` leaves the loop where the original did. A graph holds every turn.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import cached_property
+
+from transpile.analysis.branches import Arm
+from transpile.analysis.kinds import Kind
+from transpile.analysis.syntax import Loop, is_plain_read, may_swallow, names_bound, names_read
+from transpile.lowering import Change, Lowering, around, conditional, in_place_of
+from transpile.rule import Code, Fix, Site
+
+from . import _plain
+from ._budget import Budget, Stretch, budget_of
+from ._jumps import Flags, jumps_in, tensor_exits
+from ._tests import depends_on_tensor
+
+MOST_TURNS = 65
+"""The runtime unrolls no more than this."""
+_ENDLESS = {"itertools.count", "itertools.cycle"}
+
+
+class LoopPlan:
+    def __init__(self, site: Site[ast.For] | Site[ast.While]) -> None:
+        self._site, self._loop, self._facts = site, site.node, site._facts
+        body = self._loop.body
+        self._exits = tensor_exits(site, body)
+        start = next((i for i, s in enumerate(body) if tensor_exits(site, [s])), len(body))
+        self._tail = body[start:]
+        has_test = isinstance(self._loop, ast.While) and depends_on_tensor(site, self._loop.test)
+        self._stops = has_test or not all(isinstance(j, ast.Continue) for j in jumps_in(self._tail))
+        self._jumps = jumps_in(body if self._stops else self._tail)
+        self._returns = [jump for jump in self._jumps if isinstance(jump, ast.Return)]
+        self._flags = Flags(site, has_test or any(isinstance(j, ast.Break) for j in self._jumps))
+
+    @cached_property
+    def _budget(self) -> Budget | None:
+        is_while = isinstance(self._loop, ast.While)
+        return budget_of(self._site) if is_while and self._stops else None  # type: ignore[arg-type]
+
+    @cached_property
+    def _parts(self) -> list[Stretch | ast.stmt]:
+        return self._budget.parts if self._budget else [Stretch([self._loop.body])]
+
+    # What stands in the way
+
+    def obstacle(self) -> str | None:
+        if reason := next(filter(None, map(self._jump_obstacle, self._jumps)), None):
+            return reason
+        if len(self._returns) > 1:
+            return "the loop has more than one `return`"
+        if isinstance(self._loop, ast.While):
+            return self._while_obstacle(self._loop)
+        if not self._stops:
+            return None
+        maker = self._site.resolve(getattr(self._loop.iter, "func", self._loop.iter))
+        if maker in _ENDLESS or (self._turns or 0) > MOST_TURNS:
+            return f"a graph would have to hold every turn, and there are more than {MOST_TURNS}"
+        is_computed = any(r.value and not is_plain_read(r.value) for r in self._returns)
+        if is_computed and isinstance(self._loop.iter, ast.Call) and not maker.isidentifier():
+            return "the iterator would be closed before the result is computed"
+        return None
+
+    def _jump_obstacle(self, jump: ast.stmt) -> str | None:
+        keyword = type(jump).__name__.lower()
+        for node in self._facts.scope.ancestors(jump):
+            if node is self._loop:
+                break
+            is_switch = isinstance(node, ast.With) and not may_swallow(node)
+            if not (isinstance(node, ast.If) or (is_switch and keyword != "return")):
+                return f"`{keyword}` stands in a `try`, a `with`, a `match` or an inner loop"
+        return None
+
+    def _while_obstacle(self, loop: ast.While) -> str | None:
+        if not self._stops:
+            changed = names_read(loop.test).intersection(Arm([self._tail]).assigned)
+            return f"a tensor decides whether `{min(changed)}` changes" if changed else None
+        if not (budget := self._budget):
+            return "no Python counter bounds the loop"
+        if budget.conditions and loop.orelse:
+            return "the loop has both a test on a tensor and an `else`"
+        if not budget.can_reorder:
+            return "the counter is tested after a call that may have side effects"
+        last = self._parts[-1]
+        free = jumps_in(last.statements) if isinstance(last, Stretch) and not last.bounds else []
+        if any(isinstance(jump, ast.Continue) and jump not in free for jump in self._jumps):
+            return f"`continue` may skip the update or the test of `{budget.counter}`"
+        return None
+
+    @cached_property
+    def _turns(self) -> int | None:
+        """The length of a `range` of literals."""
+        match getattr(self._loop, "iter", None):
+            case ast.Call(callee, args, []) if self._site.resolve(callee) == "range":
+                try:
+                    return len(range(*map(ast.literal_eval, args)))
+                except (ValueError, TypeError, OverflowError):
+                    pass
+        return None
+
+    # The changes
+
+    def lowering(self) -> Lowering:
+        tests = [node.test for node in self._exits]
+        if not self._stops:
+            changes = [*self._declarations(), *self._flags.changes(self._tail)]
+            return Lowering(changes=changes, tests=tests)
+        changes = [*self._declarations(), self._surroundings(), self._body(), *self._header()]
+        if orelse := self._loop.orelse:
+            changes.append(in_place_of(orelse, conditional(f"not {self._flags.stop}", [orelse])))
+        for part in self._parts:
+            changes += self._flags.changes(part.statements) if isinstance(part, Stretch) else []
+        return Lowering(changes=changes, tests=tests)
+
+    def _surroundings(self) -> Change:
+        flags = [self._flags.stop, *([self._flags.returned] if self._returns else [])]
+        before = [f"{name} = None" for name in self._first_bound if name not in self._inherited]
+        before += [f"{flag} = False" for flag in dict.fromkeys(flags)]
+        after: list[Code | str] = []
+        if self._budget and self._count:
+            before.append(f"{self._count} = {self._budget.counter}")
+            after.append(f"{self._budget.counter} = {self._count}")
+        for statement in self._returns:
+            code = Code("return {value}", value=statement.value) if statement.value else "return"
+            after.append(conditional(self._flags.returned, [code]))
+        return around(self._loop, before, after)
+
+    def _body(self) -> Change:
+        stop, runtime = self._flags.stop, self._site.runtime
+        code: list[Code | list[ast.stmt] | str] = []
+        conditions = self._budget.conditions if self._budget else []
+        for part in self._parts:
+            if not isinstance(part, Stretch):
+                code.append([part])
+                if self._budget and self._count and part is self._budget.update:
+                    arms = f"lambda: {self._count}, lambda: {self._budget.counter}"
+                    code.append(f"{self._count} = {runtime}.where({stop}, {arms})")
+                continue
+            test = Code.join(" and ", [f"not {stop}", *conditions])
+            body: list[list[ast.stmt] | str] = [self._item_assignment, *part.runs]
+            code.append(conditional(test, body, [f"{stop} = True"] if conditions else []))
+            if conditions or jumps_in(part.statements):
+                leave = Code.join(" or ", [f"{runtime}.surely({stop})", *part.bounds])
+                code.append(conditional(leave, ["break"]))
+            conditions = []
+        return in_place_of(self._loop.body, Code.join("\n", code))
+
+    def _header(self) -> Iterator[Change]:
+        if isinstance(self._loop, ast.For) and self._item:
+            yield self._loop.target, Fix(Code(self._item))
+        if isinstance(self._loop, ast.While) and self._budget and self._budget.conditions:
+            header = self._budget.header
+            yield self._loop.test, Fix(Code.join(" and ", header) if header else Code("True"))
+
+    # The variables. A graph goes on past the stop, so what is read later must stay as it was then.
+
+    @cached_property
+    def _read_later(self) -> set[str]:
+        scope = self._facts.scope
+        values = filter(None, (statement.value for statement in self._returns))
+        seen = scope.shared | scope.captured_at(self._loop) | names_read(values)
+        return seen | self._facts.liveness.after[self._loop]
+
+    @cached_property
+    def _item(self) -> str:
+        """A new loop variable, if the old one outlives the loop."""
+        target = getattr(self._loop, "target", None)
+        if not target or not self._stops:
+            return ""
+        is_seen = names_read(target) or self._read_later.intersection(names_bound(target))
+        return self._site.fresh_name("_item") if is_seen else ""
+
+    @property
+    def _item_assignment(self) -> str:
+        target = getattr(self._loop, "target", None)
+        names = ast.unparse(ast.Assign([target], ast.Name(self._item), lineno=0)) if target else ""
+        return names if self._item else ""
+
+    @cached_property
+    def _count(self) -> str:
+        """A variable for the counter's value at the stop, if that is needed."""
+        is_needed = self._budget and self._budget.counter in self._read_later
+        return self._site.fresh_name("_count") if is_needed else ""
+
+    @cached_property
+    def _first_bound(self) -> list[str]:
+        """The names that pass out of a select, and may have no value ahead of the loop."""
+        target = names_bound(getattr(self._loop, "target", [])) if self._item else []
+        needed = self._read_later | names_read(self._loop.orelse)
+        for part in self._parts[1:]:
+            needed |= Arm(part.runs).needs([]) if isinstance(part, Stretch) else set()
+        body = self._loop.body if self._stops else self._tail
+        known = self._facts.bindings.before[self._loop if self._stops else body[0]]
+        names = dict.fromkeys([*target, *Arm([body]).assigned])
+        return [name for name in names if name in needed - known - self._facts.scope.shared]
+
+    @cached_property
+    def _inherited(self) -> set[str]:
+        """The names whose state ahead of the loop may be seen. Any other may as well be None."""
+        loop, before = self._loop, self._facts.liveness.before
+        captured = self._facts.scope.captured_at(loop)
+        is_endless = isinstance(loop, ast.While) and getattr(loop.test, "value", None) is True
+        if not (self._turns or is_endless):
+            return captured | before[loop]
+        return captured | before[loop.body[0]].difference(names_bound(getattr(loop, "target", [])))
+
+    def _declarations(self) -> Iterator[Change]:
+        """An annotation lets an arm say `nonlocal`, and leaves the name unbound."""
+        scope = self._facts.scope
+        outermost = [n for n in (self._loop, *scope.ancestors(self._loop)) if isinstance(n, Loop)]
+        names = [name for name in self._first_bound if name in self._inherited or not self._stops]
+        names = [name for name in names if name not in scope.named_before(outermost[-1])]
+        if names:
+            yield around(outermost[-1], [f"{name}: {self._type_of(name)}" for name in names])
+
+    def _type_of(self, name: str) -> str:
+        torch = _plain.torch_name(self._site)
+        if torch and self._facts.kinds.of_variable(name) is Kind.TENSOR:
+            return f"{torch}.Tensor"
+        match self._loop:
+            case ast.For(ast.Name(target), ast.Call(ast.Name("range"))) if target == name:
+                return "int"
+        return "object"
