@@ -202,7 +202,8 @@ def compare(original, new, calls, backend="aot_eager", places=True, **options):
 
 def assert_one_graph(program, calls, **options):
     compiled = compare(program, rewritten(program), calls, **options)
-    assert (compiled.refusals, compiled.breaks, compiled.most_graphs_in_a_call) == ([], 0, 1)
+    found = compiled.refusals, compiled.breaks, compiled.most_graphs_in_a_call
+    assert found == ([], 0, 1), (*found, *counters["graph_break"], *counters["unimplemented"])
     assert run(program, calls, "eager").breaks, "the original has no break to repair"
     return compiled
 

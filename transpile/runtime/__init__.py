@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
-from transpile.runtime import _origin
+from transpile.runtime import _lifted, _origin
 from transpile.runtime._private import frames
 from transpile.runtime._private.frames import is_tracing
 
@@ -79,7 +79,12 @@ def negate(condition: object, /) -> object:
 @frames.never_compiled_alone
 def surely(stopped: object, /) -> bool:
     """The truth of a loop's stop flag. While tracing, False if it depends on a tensor."""
-    return True if stopped else False  # noqa: SIM210
+    if is_tracing():
+        from transpile.runtime import _traced
+
+        if known := _traced.surely(stopped):
+            return known[0]  # type: ignore[no-any-return]
+    return True if stopped else False  # noqa: SIM210 - Dynamo gives up on `bool`
 
 
 @frames.never_compiled_alone
@@ -87,6 +92,14 @@ def repeat(
     test: Callable[..., object], body: Callable[..., tuple[Any, ...]], /, *state: Any
 ) -> tuple[Any, ...]:
     """`while test(*state): state = body(*state)`, and then `state`."""
+    if is_tracing():
+        from transpile.runtime import _traced
+
+        if final := _traced.repeat(test, body, state):
+            return final[0]  # type: ignore[no-any-return]
+    elif frames.is_compiler_watching():  # Dynamo gave up on the original loop too
+        frames.never_compiled_alone(test)
+        frames.never_compiled_alone(body)
     while test(*state):
         state = body(*state)
     return state
@@ -94,7 +107,15 @@ def repeat(
 
 @frames.never_compiled_alone
 def lift(value: _T, /, *, dense: bool = False) -> _T:
-    """`value`. The call, lookup or `in` test that follows stays in the graph if it can."""
+    """`value`. The call, lookup or `in` test that follows stays in the graph if it can.
+
+    With `dense`, masked rows may go through heavy work, which is then done on all rows.
+    """
+    if is_tracing():
+        from transpile.runtime import _traced
+
+        if _traced.lift() and _lifted.can_gain(value):
+            return cast(_T, _lifted.Lifted(value, "", dense))
     return value
 
 
@@ -106,11 +127,11 @@ def guard(
     *,
     on_device: bool = False,
 ) -> None:
-    """`if failed: raise error()`."""
+    """`if failed: raise error()`. With `on_device`, a graph asserts instead, without waiting."""
     if is_tracing():
         from transpile.runtime import _traced
 
-        if _traced.guard(failed, error, False):
+        if _traced.guard(failed, error, False, on_device):
             return
     if failed:
         raise _message(error)
@@ -124,7 +145,7 @@ def holds(
     if is_tracing():
         from transpile.runtime import _traced
 
-        if _traced.guard(condition, message, True):
+        if _traced.guard(condition, message, True, on_device):
             return True
     if condition:
         return True

@@ -12,11 +12,13 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false
 
+from transpile.runtime import _total
 from transpile.runtime._dtypes import fails_for_its_dtypes
 from transpile.runtime._private import nodes
 from transpile.runtime._private.nodes import Call
 from transpile.runtime._private.operators import EFFECT, STORED
 from transpile.runtime._refusal import Refusal
+from transpile.runtime._stand_ins import carried_by
 
 
 def _names(text: str) -> frozenset[str]:
@@ -54,24 +56,49 @@ _INTEGER_DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
 _PYTHON_DIVISIONS = {operator.floordiv, operator.mod, operator.truediv}
 
 
-def check_arm(arm: list[Node]) -> None:
-    """Refuses unless running `arm` for nothing is harmless."""
-    outside = storages_of(inputs_of(arm))
+def check_arm(arm: list[Node]) -> dict[Node, _total.Harmless]:
+    """Refuses unless running `arm` for nothing can be made harmless.
+
+    Returns the nodes that need harmless operands for that. Writes are left to the caller.
+    """
+    partial = {}
     for node in arm:
         if node.target is EFFECT:
             continue
-        calls = calls_of(node)
-        if hazard := hazard_of(node, calls):
+        calls, name = calls_of(node), nodes.name_of(node)
+        failing = failing_calls(name, calls or [])
+        if failing and not any(map(is_random, calls or ())):
+            if harmless := _total.remedy(name, failing):
+                partial[node] = harmless
+        if node not in partial and (hazard := hazard_of(node, calls)):
             raise Refusal(f"an arm runs {hazard}")
-        if any(map(fails_for_its_dtypes, calls or ())):
-            raise Refusal(f"an arm runs `{nodes.name_of(node)}`, which fails for these dtypes")
-        if outside & written_by(calls):
-            raise Refusal(
-                f"an arm writes in place to a tensor from outside it, in `{nodes.name_of(node)}`"
-            )
-    results, inputs = (nodes.tensors_in(list(map(nodes.example, n))) for n in (arm, inputs_of(arm)))
+        if any(fails_for_its_dtypes(call) for call in calls or () if _is_total(call)):
+            raise Refusal(f"an arm runs `{name}`, which fails for these dtypes")
+    made = [node for node in arm if not carried_by(node)]
+    results, inputs = (
+        nodes.tensors_in(list(map(nodes.example, n))) for n in (made, inputs_of(arm))
+    )
     if obstacle := nodes.backward_obstacle(results, inputs):
         raise Refusal(f"an arm {obstacle}")
+    return partial
+
+
+def check_harmless(arm: list[Node]) -> None:
+    """Refuses unless `arm` is harmless as it stands."""
+    for node in check_arm(arm):
+        raise Refusal(f"an arm runs {hazard_of(node, calls_of(node))}")
+    if outer_writes(arm):
+        raise Refusal("an arm writes in place to a tensor from outside it")
+
+
+def outer_writes(arm: list[Node]) -> set[object]:
+    return storages_of(inputs_of(arm)) & set().union(*(written_by(calls_of(n)) for n in arm))
+
+
+def failing_calls(name: str, calls: list[Call]) -> list[Call]:
+    """Those of a node's operators that fail on some values."""
+    # On fake tensors, `one_hot` is a comparison.
+    return calls if name == "one_hot" else [call for call in calls if not _is_total(call)]
 
 
 def inputs_of(arm: list[Node]) -> list[Node]:
@@ -90,6 +117,8 @@ def written_by(calls: list[Call] | None) -> set[object]:
 
 def calls_of(node: Node) -> list[Call] | None:
     """The operators that `node` runs, or None if that cannot be seen."""
+    if carried_by(node):
+        return []
     if nodes.tensors_in(nodes.example(node)) or storages_of(node.all_input_nodes):
         return [] if node.target is STORED or _computes_size(node) else nodes.calls_of(node)
     is_switch = node.target in (nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES)
@@ -99,6 +128,8 @@ def calls_of(node: Node) -> list[Call] | None:
 def _computes_size(node: Node) -> bool:
     """Whether `node` gives Python numbers that do not depend on any tensor's values."""
     value = nodes.example(node)
+    if nodes.name_of(node) in {"getitem", "mul", "numel", "size"} and type(value) is int:
+        return True
     if not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool | torch.Size):
         return False
     if node.target in _PYTHON_DIVISIONS and isinstance(divisor := node.args[1], Node):
@@ -113,11 +144,10 @@ def hazard_of(node: Node, calls: list[Call] | None) -> str | None:
     name = nodes.name_of(node)
     if calls is None:
         return f"`{name}`, whose operators cannot be seen"
-    for call in calls:
-        if is_random(call):
-            return f"`{name}`, which draws random numbers"
-        if not _is_total(call):
-            return f"`{name}` ({call.namespace}.{call.name}), which may fail on some values"
+    if any(map(is_random, calls)):
+        return f"`{name}`, which draws random numbers"
+    for call in failing_calls(name, calls):
+        return f"`{name}` ({call.namespace}.{call.name}), which may fail on some values"
     gives_nothing = nodes.example(node) is None and bool(storages_of(node.all_input_nodes))
     if (gives_nothing or name.endswith("_")) and node.target not in (operator.and_, operator.or_):
         return None if written_by(calls) else f"`{name}`, which changes a tensor's properties"
@@ -136,7 +166,7 @@ def _is_attention(call: Call) -> bool:
 
 def _is_total(call: Call) -> bool:
     if call.namespace != "aten":
-        return call.namespace == "prim"  # questions about metadata
+        return call.namespace == "prim" or call.name == "fma"  # questions about metadata
     name = call.name if call.name.endswith("__") else call.name.removesuffix("_")
     operands = nodes.tensors_in(list(call.arguments.values()))
     if name in _INTEGER_DIVISIONS and not any(t.is_floating_point() for t in operands):

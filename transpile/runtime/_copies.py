@@ -12,9 +12,10 @@ from torch.fx import GraphModule, Node
 
 from transpile.runtime import _audit, _gradients, _writes
 from transpile.runtime._merge import Merger, Selection
-from transpile.runtime._private import breaks, nodes, surroundings
+from transpile.runtime._private import breaks, nodes, surroundings, values
 from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
 
 
@@ -38,6 +39,21 @@ def watch(trace: Trace, merger: Merger, then: Arm, otherwise: Arm) -> None:
                 )
             if copy.requires_grad and not original.requires_grad:
                 breaks.when_complete(trace, _Tracked(trace, selection.node).check)
+
+
+def watch_loop(trace: Trace, state: list[Value], results: list[Value]) -> None:
+    """A loop that makes no turn passes its state on, and `torch.while_loop` copies it."""
+    site, pairs = breaks.site_of(trace), [
+        list(map(values.node_of, side)) for side in (state, results)
+    ]
+
+    def check(module: GraphModule) -> None:
+        written = _writes.written_by_any(n for n in module.graph.nodes if n > max(pairs[1]))
+        if written & _audit.storages_of([*pairs[0], *pairs[1]]):
+            reason = "the loop's result would be a copy, and it or its original is written later"
+            breaks.take_back(trace, [site], Refusal(reason))
+
+    breaks.when_complete(trace, check)
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def harmlessly(trace: Trace) -> Iterator[None]:
     """Reading an attribute can run code, and a graph does so whether or not the action runs."""
     with tracing_arm(trace) as arm:
         yield
-    _audit.check_arm(arm.nodes)
+    _audit.check_harmless(arm.nodes)
     if arm.stores:
         raise Refusal("building the message has side effects")
 

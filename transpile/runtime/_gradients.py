@@ -44,20 +44,36 @@ def _needs_gradient(node: Node) -> bool:
 
 
 def _gradient_sources(node: Node) -> list[Node]:
-    sources = node.all_input_nodes
-    return sources[:1] if nodes.name_of(node) in _FIRST_ARGUMENT_ONLY else sources
+    sources, name = node.all_input_nodes, nodes.name_of(node)
+    if name.endswith("_like") or name.startswith("new_"):
+        return []  # such a tensor has gradients only from what is written into it
+    return sources[:1] if name in _FIRST_ARGUMENT_ONLY else sources
 
 
-def ancestors(starts: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> set[Node]:
+def ancestors(
+    starts: Iterable[Node],
+    stop: Callable[[Node], bool] = lambda _: False,
+    sources: Callable[[Node], list[Node]] = _gradient_sources,
+) -> set[Node]:
     """`starts`, and the nodes that a gradient reaches from them, short of any to `stop` at."""
-    found: set[Node] = set()
-    stack = list(starts)
-    while stack:
-        node = stack.pop()
-        if node not in found and _needs_gradient(node) and not stop(node):
-            found.add(node)
-            stack += _gradient_sources(node)
-    return found
+    return nodes.ancestors(starts, lambda node: not _needs_gradient(node) or stop(node), sources)
+
+
+def _with_writes(arm: list[Node]) -> Callable[[Node], list[Node]]:
+    """A write in place makes a path that the graph's edges do not show."""
+    writers: dict[object, list[Node]] = {}
+    for node in arm:
+        for storage in _writes.written_by_any([node]):
+            writers.setdefault(storage, []).extend(node.all_input_nodes)
+    inside = set(arm)
+
+    def sources(node: Node) -> list[Node]:
+        storages = _audit.storages_of([node]) if node in inside else ()
+        return _gradient_sources(node) + [
+            n for storage in storages for n in writers.get(storage, ())
+        ]
+
+    return sources
 
 
 def _has_separate_paths(node: Node) -> bool:
@@ -68,14 +84,13 @@ def _has_separate_paths(node: Node) -> bool:
 
 def _exclusive(arm: list[Node], ours: list[Node], theirs: list[Node]) -> set[Node]:
     """The nodes before the branch that, for some result, only this arm sends a gradient to."""
-    # A write in place makes a path that the graph's edges do not show.
-    hidden = _audit.inputs_of(arm) if _writes.written_by_any(arm) else []
     found: set[Node] = set()
+    sources = _with_writes(arm)
     for mine, other in zip(ours, theirs, strict=True):
         shared = ancestors([other], stop=_has_separate_paths)
         # A tuple cannot be gated, so it is computed again whenever one of its items is.
         gateable = {node for node in shared if torch.is_tensor(nodes.example(node))}
-        found |= ancestors([mine, *hidden], stop=gateable.__contains__)
+        found |= ancestors([mine], gateable.__contains__, sources)
     return found.difference(arm)
 
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from transpile.runtime._private import nodes, values
+from transpile.runtime import _audit, _late_stores, _numbers, _rewriting
+from transpile.runtime._private import breaks, nodes, terms, values
 from transpile.runtime._private.arms import Arm, Attribute, Slot
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
+from transpile.runtime._stand_ins import DTYPES, carried_in
 
 
 class Selection(NamedTuple):
@@ -23,8 +26,10 @@ class Selection(NamedTuple):
 
 
 class Merger:
-    def __init__(self, trace: Trace, predicate: Value) -> None:
-        self._trace, self._predicate = trace, predicate
+    def __init__(self, trace: Trace, taken: tuple[Value, Value], written: list[Node]) -> None:
+        """`written` are the outer tensors of which the arms have worked on copies."""
+        self._trace, self._taken, self._predicate = trace, taken, taken[0]
+        self._written = written
         self.selections: list[Selection] = []
         self.cached: list[Node] = []
         """Tensors that are stored whichever arm is taken."""
@@ -44,28 +49,57 @@ class Merger:
             raise Refusal("the arms add keys to a dict in different orders")
         merged = {}
         for slot in then.stores | otherwise.stores:
-            if slot in then.stores and slot in otherwise.stores:
-                merged[slot] = self.merge(then.stores[slot], otherwise.stores[slot], _name(slot))
-                continue
-            old, new = slot.load(self._trace), (then.stores | otherwise.stores)[slot]
-            if old is ABSENT:
-                merged[slot] = _as_cache(slot, new, caches)
-                self.cached += [values.node_of(new)] if values.is_tensor(new) else []
-            elif not _is_same(old, new):
-                pair = (new, old) if slot in then.stores else (old, new)
-                merged[slot] = self.merge(*pair, _name(slot))
+            stored = [arm.stores.get(slot, ABSENT) for arm in (then, otherwise)]
+            try:
+                merged[slot] = self._merge_store(slot, stored, caches)
+            except Refusal:
+                made = [
+                    pair for pair in zip(self._taken, stored, strict=True) if pair[1] is not ABSENT
+                ]
+                values_made = [value for _, value in made]
+                if any(map(self._is_written, values_made)) or not _late_stores.is_possible(
+                    self._trace, slot, values_made
+                ):
+                    raise
+                for when, value in made:
+                    _late_stores.add(self._trace, when, slot, value)  # type: ignore[arg-type]
         for slot, value in merged.items():
-            slot.store(self._trace, value)
+            if value is not ABSENT:
+                slot.store(self._trace, value)
+
+    def _merge_store(self, slot: Slot, stored: list[Value], caches: Collection[str]) -> Value:
+        """What to store, or ABSENT if the write changes nothing."""
+        first, second = stored
+        if first is not ABSENT and second is not ABSENT:
+            return self.merge(first, second, _name(slot))
+        if _late_stores.is_undecided(self._trace, slot):
+            raise Refusal(f"only one arm sets {_name(slot)}, and so did an earlier one")
+        old, new = slot.load(self._trace), second if first is ABSENT else first
+        if old is ABSENT:
+            _check_cache(slot, new, caches)
+            self.cached += [values.node_of(new)] if values.is_tensor(new) else []
+            return new
+        if _is_same(old, new):
+            return ABSENT
+        return self.merge(*((old, new) if first is ABSENT else (new, old)), _name(slot))
+
+    def _is_written(self, value: Value) -> bool:
+        storages = _audit.storages_of([values.node_of(value)]) if values.is_tensor(value) else set()
+        return bool(storages & _audit.storages_of(self._written))
 
     def _is_new_key(self, slot: Slot) -> bool:
         return not isinstance(slot, Attribute) and slot.load(self._trace) is ABSENT
 
     def _merge(self, first: Value, second: Value, what: str) -> Value:
-        if _is_same(first, second):
+        trace, kind = self._trace, values.type_of(first) or object
+        if values.have_one_source(first, second):
             return first
         if values.is_tensor(first) and values.is_tensor(second):
-            return self._select(first, second, what)
-        trace, kind = self._trace, values.type_of(first) or object
+            return self._merge_tensors(first, second, what)
+        if _is_same(first, second):
+            return first
+        if kind in DTYPES and values.type_of(second) in DTYPES:
+            return self._select_number(first, second)
         if kind is values.type_of(second):
             is_private = values.is_from_arm(first) and values.is_from_arm(second)
             if kind is tuple or kind is torch.Size or (kind is list and is_private):
@@ -79,6 +113,25 @@ class Merger:
                 ]
                 return trace.call(dict, self.merge(pairs[0], pairs[1], what))
         raise Refusal(f"the arms differ in {what}, which is not a tensor in both")
+
+    def _merge_tensors(self, first: Value, second: Value, what: str) -> Value:
+        if carried_in(first) or carried_in(second):
+            raise Refusal(f"{what} holds masked rows")
+        if values.example(first) is values.example(second):
+            for outer in self._written:  # as after `x += 1`
+                if nodes.example(outer) is values.example(first):
+                    return self._trace.value(terms.of(outer))
+        if _is_same(first, second) and not self._is_written(first):
+            return first
+        return self._select(first, second, what)
+
+    def _select_number(self, first: Value, second: Value) -> Value:
+        trace, predicate = self._trace, self._trace.term(self._predicate)
+        _rewriting.check_surroundings(trace)
+        pair = (_numbers.of(trace.term(value), like=predicate) for value in (first, second))
+        number = _numbers.select(predicate, *pair)
+        nodes.mark_as_select(number.carrier.node)
+        return trace.run(replace(number, sites=number.sites | {breaks.site_of(trace)}).stand_in())
 
     def _merge_items(self, first: Value, second: Value, what: str) -> list[Value]:
         ours, theirs = self._trace.items(first), self._trace.items(second)
@@ -100,6 +153,7 @@ class Merger:
             selected = trace.emit(torch.where, predicate, first, second)
         if not nodes.same_strides(values.example(selected), torch.empty_like(a)):
             raise Refusal(f"selecting would change the strides of {what}")
+        nodes.mark_as_select(values.node_of(selected))
         self.selections.append(Selection(values.node_of(selected), torch.nn.Parameter in kinds))
         return selected
 
@@ -118,25 +172,15 @@ def _name(slot: Slot) -> str:
     return f"`{slot.label}`"
 
 
-def _as_cache(slot: Slot, value: Value, caches: Collection[str]) -> Value:
+def _check_cache(slot: Slot, value: Value, caches: Collection[str]) -> None:
     is_declared = isinstance(slot, Attribute) and slot.label in caches
     if values.is_tensor(value):
-        is_inert = not any(map(_is_parameter, _inputs_behind(values.node_of(value))))
+        is_inert = not any(map(_is_parameter, nodes.ancestors([values.node_of(value)])))
         is_inert &= not values.example(value).requires_grad
     else:
         is_inert = values.as_immutable(value) is not ABSENT
     if not (is_declared and is_inert):
         raise Refusal(f"only one arm creates {_name(slot)}")
-    return value
-
-
-def _inputs_behind(node: Node) -> set[Node]:
-    found, stack = {node}, [node]
-    while stack:
-        sources = set(stack.pop().all_input_nodes) - found
-        found |= sources
-        stack += sources
-    return {source for source in found if not nodes.is_call(source)}
 
 
 def _is_parameter(node: Node) -> bool:
@@ -150,6 +194,8 @@ def _is_same(first: Value, second: Value) -> bool:
         # As after `x.to(x.device)`. With gradients, one of the two has passed a gate.
         tensor = values.example(first)
         return tensor is values.example(second) and not tensor.requires_grad
+    if carried_in(first) or carried_in(second):
+        return carried_in(first) is carried_in(second)
     if values.is_symbol(first) and values.is_symbol(second):
         a, b = values.example(first), values.example(second)
         return type(a) is type(b) and guard_or_false(a == b)

@@ -7,17 +7,32 @@ from collections.abc import Callable, Collection
 import torch
 from torch.fx import Node
 
-from transpile.runtime import _audit, _copies, _gradients, _rounding
+from transpile.runtime import (
+    _audit,
+    _copies,
+    _gradients,
+    _heavy,
+    _late_stores,
+    _numbers,
+    _predicated,
+    _rewriting,
+    _rounding,
+)
 from transpile.runtime._merge import Merger
-from transpile.runtime._private import breaks, nodes, surroundings, values
+from transpile.runtime._predicates import as_compound, depends_on_tensor, known_truth, truth_of
+from transpile.runtime._private import breaks, nodes, resume, surroundings, values
 from transpile.runtime._private.arms import Arm, tracing_arm
 from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
+from transpile.runtime._stand_ins import carried_in
 
 
-def where(trace: Trace) -> Value:
+def where(trace: Trace) -> Value | None:
+    if not depends_on_tensor(trace.argument("condition")):
+        return None
+    resume.before_call(trace, _as_tensor)
     if any(surroundings.is_running(trace, trace.argument(arm)) for arm in ("then", "otherwise")):
         raise Refusal("an arm is recursive, and only the condition ends the recursion")
     operands = trace.items(trace.argument("operands"))
@@ -31,50 +46,45 @@ def where(trace: Trace) -> Value:
     )
 
 
-def connect(trace: Trace) -> Value:
+def _as_tensor(trace: Trace, condition: Value) -> Value:
+    number = carried_in(condition)
+    return trace.value(_numbers.truth(number)) if number else condition
+
+
+def connect(trace: Trace) -> Value | None:
     """`and` and `or` are branches too: the right side must be harmless when it is not needed."""
+    if not depends_on_tensor(trace.argument("first")):
+        return None
     first = truth_of(trace, trace.argument("first"))
 
     def right_side() -> Value:
         second = trace.call(trace.argument("second"))
-        if not values.is_tensor(second):
-            truth = values.as_immutable(trace.call(bool, second))
-            if truth is values.ABSENT:
+        if not depends_on_tensor(second):
+            truth = trace.call(bool, second)
+            known = (
+                bool(values.example(truth))
+                if values.is_symbol(truth)
+                else values.as_immutable(truth)
+            )
+            if known is values.ABSENT:
                 raise Refusal("the truth of the right side is not known while tracing")
-            return trace.emit(torch.full_like, first, truth)
-        if values.example(second).numel() != 1:
+            return trace.emit(torch.full_like, first, known)
+        if values.is_tensor(second) and values.example(second).numel() != 1:
             raise Refusal("the right side does not have exactly one element")
         return trace.emit("to", truth_of(trace, second), values.example(first).device)
 
     if values.as_immutable(trace.argument("is_and")):
-        return _as_compound(trace, _branch(trace, first, right_side, lambda: first))
-    return _as_compound(trace, _branch(trace, first, lambda: first, right_side))
+        return as_compound(trace, _branch(trace, first, right_side, lambda: first))
+    return as_compound(trace, _branch(trace, first, lambda: first, right_side))
 
 
-def negate(trace: Trace) -> Value:
+def negate(trace: Trace) -> Value | None:
+    if not depends_on_tensor(trace.argument("condition")):
+        return None
     truth = truth_of(trace, trace.argument("condition"))
-    return _as_compound(trace, trace.emit(torch.logical_not, truth))
-
-
-def _as_compound(trace: Trace, predicate: Value) -> Value:
-    trace.shared("compound", set[Node]).add(values.node_of(predicate))
-    return predicate
-
-
-def is_compound(trace: Trace, condition: Value) -> bool:
-    """Whether the original asked a tensor for its truth on the way to `condition`."""
-    return values.node_of(condition) in trace.shared("compound", set[Node])
-
-
-def truth_of(trace: Trace, condition: Value) -> Value:
-    """A new 0-d boolean tensor, which later writes to `condition` do not reach."""
-    if values.type_of(condition) not in (torch.Tensor, torch.nn.Parameter):
-        raise Refusal("the condition is of a tensor subclass")
-    if values.example(condition).dim():
-        condition = trace.emit("reshape", condition, ())
-    predicate = trace.emit(torch.ne, condition, 0)
-    _rounding.round_for_condition(trace, values.node_of(predicate))
-    return predicate
+    if (known := known_truth(trace, truth)) is not None:
+        return values.constant(not known)
+    return as_compound(trace, trace.emit(torch.logical_not, truth))
 
 
 def _branch(
@@ -85,13 +95,19 @@ def _branch(
     caches: Collection[str] = (),
 ) -> Value:
     breaks.recall(trace)
-    taken = values.node_of(predicate), values.node_of(trace.emit(torch.logical_not, predicate))
-    first, first_result = _trace_arm(trace, then, taken[0])
-    second, second_result = _trace_arm(trace, otherwise, taken[1])
-    merger = Merger(trace, predicate)
+    if (known := known_truth(trace, predicate)) is not None:
+        return then() if known else otherwise()
+    conditions = predicate, trace.emit(torch.logical_not, predicate)
+    taken = values.node_of(conditions[0]), values.node_of(conditions[1])
+    first, first_result = _trace_arm(trace, then, conditions[0])
+    second, second_result = _trace_arm(trace, otherwise, conditions[1])
+    _heavy.watch(trace, (first, second), taken[0])
+    written = _predicated.redirect_writes(trace, (first, second), taken[0])
+    merger = Merger(trace, conditions, list(written))
     result = merger.merge(first_result, second_result, "the result")
     merger.merge_stores(first, second, caches)
-    selects = [selection.node for selection in merger.selections]
+    _late_stores.schedule(trace)
+    selects = [*written.values(), *(selection.node for selection in merger.selections)]
     _copies.watch(trace, merger, first, second)
     for arm in (first, second):
         arm.nodes[:0] = _rounding.round_inputs(trace, arm.nodes)
@@ -103,15 +119,18 @@ def _branch(
     return result
 
 
-def _trace_arm(trace: Trace, run: Callable[[], Value], taken: Node) -> tuple[Arm, Value]:
-    with tracing_arm(trace) as arm:
+def _trace_arm(trace: Trace, run: Callable[[], Value], condition: Value) -> tuple[Arm, Value]:
+    taken, earlier_stores = values.node_of(condition), len(_late_stores.waiting(trace))
+    with _rewriting.reading_operands(trace), tracing_arm(trace) as arm:
         result = run()
-    _audit.check_arm(arm.nodes)
+    for node, harmless in _audit.check_arm(arm.nodes).items():
+        _predicated.make_total(arm, node, harmless, taken)
     for effect in (node for node in arm.nodes if node.target is EFFECT):
         with trace.graph.inserting_before(effect):
             own = effect.args[0]
             when = taken if own is None else nodes.add(trace.graph, torch.logical_and, taken, own)
         effect.update_arg(0, when)
+    _late_stores.restrict(trace, earlier_stores, condition)
     return arm, result
 
 

@@ -23,6 +23,7 @@ from transpile.runtime._private import values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
+from transpile.runtime._stand_ins import Number, carried_in
 from transpile.runtime._thunks import ITSELF, Uses
 
 # Functions from these packages compute from their arguments alone.
@@ -60,6 +61,13 @@ class Snapshot:
         """A recipe for `value`, or for as much of it as `uses` needs."""
         trace, kind = self._trace, values.type_of(value) or object
         self.description.append(kind.__qualname__)
+        if isinstance(carried := carried_in(value), Number):
+            return self._traced_number(carried)
+        if carried:
+            rows, chosen = (
+                self._tensor(trace.value(t)) for t in (carried.carrier, carried.mask.flat)
+            )
+            return lambda inputs: rows(inputs)[chosen(inputs)]
         if values.is_tensor(value):
             return self._tensor(value)
         if values.is_symbol(value):
@@ -135,6 +143,13 @@ class Snapshot:
             return torch.nn.Parameter(tensor, shows_flag) if kind is torch.nn.Parameter else tensor
 
         return copy
+
+    def _traced_number(self, number: Number) -> Recipe:
+        if number.may_be_int or number.bits > 64:
+            raise CannotCarry("the message holds a number that may be an int, or a huge one")
+        index = len(self.tensors)
+        self.tensors.append(number.carrier)
+        return lambda inputs: inputs.tensors[index].item()
 
     def _number(self, value: Value, kind: type) -> Recipe:
         if kind is int:

@@ -13,9 +13,10 @@ import torch
 from transpile.runtime._private import frames
 
 try:
-    from transpile.runtime import _guards, _messages, _select
+    from transpile.runtime import _guards, _lifting, _loops, _messages, _select
+    from transpile.runtime._late_stores import store_if  # noqa: F401 - graphs fetch it from here
     from transpile.runtime._private import selftest
-    from transpile.runtime._private.breaks import comptime, while_tracing
+    from transpile.runtime._private.breaks import comptime, declining, while_tracing
 
     selftest.run()
 except Exception as error:
@@ -28,13 +29,19 @@ else:
     _trace_negate = while_tracing(_select.negate)
     _trace_guard = while_tracing(_guards.guard)
     _trace_write = while_tracing(_messages.write)
+    _trace_surely = while_tracing(_loops.surely)
+    _trace_repeat = declining(_loops.repeat)
+    _trace_lift = while_tracing(_lifting.prepare)
+    _trace_apply = declining(_lifting.apply)
 
 Done = tuple[Any, ...]
 
 
 def _is_predicate(condition: object) -> bool:
     """A tensor with several elements has no truth, and must go on raising."""
-    return IS_SUPPORTED and isinstance(condition, torch.Tensor) and condition.numel() == 1
+    if isinstance(condition, torch.Tensor):
+        return IS_SUPPORTED and condition.numel() == 1
+    return IS_SUPPORTED and isinstance(condition, (int, float))  # it may be a traced number
 
 
 def where(
@@ -60,7 +67,7 @@ def negate(condition: object) -> Done:
     return done
 
 
-def guard(condition: object, thunk: object, is_assert: bool) -> Done:
+def guard(condition: object, thunk: object, is_assert: bool, on_device: bool) -> Done:
     done: Done = ()
     if _is_predicate(condition):
         comptime(_trace_guard)
@@ -71,4 +78,39 @@ def write(function: object, args: object, kwargs: object, late_type: type) -> Do
     done: Done = ()
     if IS_SUPPORTED:
         comptime(_trace_write)
+    return done
+
+
+def surely(stopped: object) -> Done:
+    done: Done = ()
+    if _is_predicate(stopped):
+        comptime(_trace_surely)
+    return done
+
+
+def _while_loop(test: Any, body: Any, state: tuple[torch.Tensor, ...]) -> Any:
+    # torch wants a 0-d boolean, and results that are no aliases.
+    return torch.while_loop(
+        lambda *now: test(*now).reshape(()) != 0,
+        lambda *now: tuple([tensor.clone() for tensor in body(*now)]),
+        tuple([tensor.clone() for tensor in state]),
+    )
+
+
+def repeat(test: object, body: object, state: object, while_loop: object = _while_loop) -> Done:
+    done: Done = ()
+    if IS_SUPPORTED:
+        comptime(_trace_repeat)
+    return done
+
+
+def lift() -> bool:
+    if IS_SUPPORTED:
+        comptime(_trace_lift)
+    return IS_SUPPORTED
+
+
+def apply(function: object, method: str, args: object, kwargs: object, dense: bool) -> Done:
+    done: Done = ()
+    comptime(_trace_apply)
     return done

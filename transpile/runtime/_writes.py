@@ -45,7 +45,14 @@ def inputs_written(graph: Graph) -> list[Node]:
 
 def has_changed_state(trace: Trace) -> bool:
     """Whether the graph so far changes anything that its caller can see."""
-    return bool(surroundings.changed_objects(trace) or inputs_written(trace.graph))
+    return has_changed_objects(trace) or bool(inputs_written(trace.graph))
+
+
+def has_changed_objects(trace: Trace) -> bool:
+    has_late_stores = surroundings.calls_after_graph(trace) or trace.shared(
+        "late stores", list[object]
+    )
+    return bool(has_late_stores or surroundings.changed_objects(trace))
 
 
 def _may_write(node: Node) -> bool:

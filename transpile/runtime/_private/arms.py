@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -17,7 +16,7 @@ from torch._dynamo.side_effects import SideEffects
 from torch._dynamo.variables.base import AttrMutationKind
 from torch.fx import Node
 
-from transpile.runtime._private import nodes, values
+from transpile.runtime._private import hooks, nodes, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
@@ -51,6 +50,17 @@ class Attribute:
             return effects.load_cell(self.owner).realize()
         found = trace.call(hasattr, self.owner, values.constant(self.label)).as_python_constant()
         return trace.attribute(self.owner, self.label) if found else ABSENT
+
+    @property
+    def is_in_instance_dict(self) -> bool:
+        return self.kind is AttrMutationKind.INSTANCE_DICT
+
+    @property
+    def is_of_older_object(self) -> bool:
+        """Whether the owner is an ordinary object from before the trace."""
+        return not isinstance(self.owner, variables.CellVariable) and (
+            values.as_object(self.owner) is not ABSENT
+        )
 
     def store(self, trace: Trace, value: Value) -> None:
         trace.output.side_effects.store_attr(self.owner, self.label, value, self.kind)
@@ -87,15 +97,19 @@ class Arm:
 
 
 @contextlib.contextmanager
-def tracing_arm(trace: Trace) -> Iterator[Arm]:
-    """What is traced inside adds its nodes to the graph, and leaves Python state as it was."""
+def tracing_arm(trace: Trace, may_advance: Value | None = None) -> Iterator[Arm]:
+    """What is traced inside adds its nodes to the graph, and leaves Python state as it was.
+
+    `may_advance` is a generator that the arm may run although it is older.
+    """
     arm, journal = Arm(), _Journal(trace.output.side_effects)
     last, state = next(iter(reversed(trace.graph.nodes)), None), _hidden_state(trace)
     entered: list[Any] = []
+    hooks.allow_buffer_assignment(trace)
     with (
         enter_new_scope(),
         _overriding(trace.tx, should_compile_partial_graph=lambda: False),
-        _overriding(trace.output, push_tx=functools.partial(_enter_frame, trace, entered)),
+        _overriding(trace.output, push_tx=_noting(entered, trace.output.push_tx)),
         _overriding(journal.effects, **journal.overrides()),
         _without_fake_tensor_errors(),
     ):
@@ -104,7 +118,8 @@ def tracing_arm(trace: Trace) -> Iterator[Arm]:
         raise Refusal("an arm calls a higher-order operator")
     if _hidden_state(trace) != state:
         raise Refusal("an arm changes a mode, a hook or Python's random state")
-    if not all(_descends_from(frame, trace.tx) for frame in entered):
+    roots = [trace.tx, getattr(may_advance, "inline_tracer", trace.tx)]
+    if not all(any(_descends_from(frame, root) for root in roots) for frame in entered):
         raise Refusal("an arm advances a generator from outside it")
     arm.stores = journal.undo()
     for node in reversed(trace.graph.nodes):
@@ -129,9 +144,12 @@ def _hidden_state(trace: Trace) -> tuple[object, ...]:
     )
 
 
-def _enter_frame(trace: Trace, entered: list[Any], frame: Any) -> None:
-    entered.append(frame)
-    type(trace.output).push_tx(trace.output, frame)
+def _noting(entered: list[Any], enter: Callable[[Any], None]) -> Callable[[Any], None]:
+    def push_tx(frame: Any) -> None:
+        entered.append(frame)
+        enter(frame)
+
+    return push_tx
 
 
 def _descends_from(frame: Any, ancestor: Any) -> bool:

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch._dynamo import exc
-from torch._dynamo.comptime import ComptimeContext, comptime
+from torch._dynamo.comptime import ComptimeContext
+from torch._dynamo.comptime import comptime as _comptime
 from torch._dynamo.utils import ExactWeakKeyDictionary
 
 from transpile.runtime._private import surroundings, values
@@ -20,7 +21,8 @@ from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
 
-__all__ = ["comptime", "recall", "refuse_if_tracing_fails", "when_complete", "while_tracing"]
+comptime = _comptime
+RESTART = exc.RestartAnalysis
 
 # Not the exception itself, whose traceback would keep the whole trace alive.
 Verdict = tuple[type[Refusal], str]
@@ -47,12 +49,58 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
     return run
 
 
-def when_complete(trace: Trace, finish: Callable[[torch.fx.GraphModule], None]) -> None:
+def declining(handler: Callable[[Trace], Value | None]) -> Callable[[ComptimeContext], None]:
+    """Like `while_tracing`, but a refusal leaves the original operation to Dynamo."""
+
+    def run(trace: Trace) -> Value | None:
+        if trace.ordinal in _late_verdicts(trace):
+            return None
+        site = site_of(trace)
+        try:
+            return handler(trace)
+        except exc.RestartAnalysis:
+            raise
+        except Exception as error:
+            take_back(trace, [site], error)
+
+    return while_tracing(run)
+
+
+class Site(NamedTuple):
+    """What is needed to refuse a site after the trace has passed it."""
+
+    ordinal: int
+    speculations: int
+    place: tuple[str, int]
+    logs_itself: bool
+
+
+def site_of(trace: Trace) -> Site:
+    place = surroundings.site(trace)
+    return Site(trace.ordinal, trace.tx.speculation_log.index, place[:2], bool(trace.arm_code))
+
+
+def take_back(trace: Trace, sites: Collection[Site], error: Exception) -> NoReturn:
+    """Traces the frame afresh, with `sites` refused."""
+    reason, first = _reason(error), min(sites)
+    _late_verdicts(trace).update({site.ordinal: (Refusal, reason) for site in sites})
+    # From there on the trace takes another path, and what failed on this one may not.
+    del trace.tx.speculation_log.entries[first.speculations :]
+    if not first.logs_itself:
+        _log(first.place, reason)
+    raise exc.RestartAnalysis(restart_reason=f"transpile: {reason}") from None
+
+
+def when_complete(
+    trace: Trace, finish: Callable[[torch.fx.GraphModule], None], is_first: bool = False
+) -> None:
     """Runs `finish` on the whole graph. If that refuses, so does this site, in a new trace."""
 
     def run(module: torch.fx.GraphModule) -> None:
         try:
             finish(module)
+        except exc.RestartAnalysis:
+            raise
         except Exception as error:
             verdict = type(error) if isinstance(error, Refusal) else Refusal, _reason(error)
             _late_verdicts(trace)[trace.ordinal] = verdict
@@ -60,19 +108,32 @@ def when_complete(trace: Trace, finish: Callable[[torch.fx.GraphModule], None]) 
                 _lasting_verdicts[trace.arm_code] = verdict
             raise exc.RestartAnalysis(restart_reason=f"transpile: {error}") from None
 
-    trace.output.add_graph_finalizer(run)
+    finalizers = trace.output.register_finalizer_fns
+    finalizers.insert(0 if is_first else len(finalizers), run)
 
 
 def refuse_if_tracing_fails(trace: Trace, reason: str) -> None:
     """Takes this site back if later code raises on fake tensors, which is fatal to Dynamo."""
-    output, sites = trace.output, trace.shared("fallible", dict[int, Verdict])
-    sites[trace.ordinal] = Refusal, reason
+
+    def refuse(error: BaseException) -> None:
+        if isinstance(error, exc.TorchRuntimeError):
+            _late_verdicts(trace)[trace.ordinal] = Refusal, reason
+            raise exc.RestartAnalysis(restart_reason=f"transpile: {reason}") from None
+
+    when_tracing_fails(trace, refuse)
+
+
+def when_tracing_fails(trace: Trace, react: Callable[[BaseException], None]) -> None:
+    """Calls `react` if Dynamo is about to give up on the frame, or to raise."""
+    output, reactions = trace.output, trace.shared("reactions", list[Any])
+    reactions.append(react)
+    outer = trace.output.root_tx
 
     def leave_frame() -> Any:
-        frame = type(output).pop_tx(output)
-        if frame.parent is None and isinstance(sys.exc_info()[1], exc.TorchRuntimeError):
-            _late_verdicts(trace).update(sites)
-            raise exc.RestartAnalysis(restart_reason=f"transpile: {reason}") from None
+        frame, error = type(output).pop_tx(output), sys.exc_info()[1]
+        if frame is outer and error and not output.should_exit:
+            for reaction in () if isinstance(error, exc.RestartAnalysis) else reactions:
+                reaction(error)
         return frame
 
     output.pop_tx = leave_frame
@@ -97,13 +158,17 @@ def _break_graph(trace: Trace, error: Exception) -> NoReturn:
     if isinstance(error, FrameRefusal):
         trace.output.root_tx.should_compile_partial_graph = lambda: False
     reason, place = _reason(error), surroundings.site(trace)
-    _logger.info("%s:%d keeps its graph break: %s", place.filename, place.line, reason)
+    _log(place[:2], reason)
     exc.unimplemented(
         gb_type="transpile kept a graph break",
         context=f"{place.filename}:{place.line}",
         explanation=reason,
         hints=[],
     )
+
+
+def _log(place: tuple[str, int], reason: str) -> None:
+    _logger.info("%s:%d keeps its graph break: %s", *place, reason)
 
 
 def _reason(error: Exception) -> str:

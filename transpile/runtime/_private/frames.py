@@ -31,6 +31,7 @@ def _never() -> bool:
     return False
 
 
+Tensor: Any = ()
 is_tracing: Callable[[], bool] = _never
 is_compiler_watching: Callable[[], object] = _never
 """True inside a call to a compiled function, where any new frame may be compiled."""
@@ -43,6 +44,7 @@ try:
     _SKIP_THIS_FRAME = _eval_frame._FrameExecStrategy(_action.SKIP, _action.DEFAULT)
     _set_strategy = _eval_frame.set_code_exec_strategy
     is_compiler_watching = _eval_frame.get_eval_frame_callback
+    Tensor = torch.Tensor
     is_tracing = torch.compiler.is_dynamo_compiling
 except (ImportError, AttributeError, TypeError) as _error:
     if sys.modules.get("torch"):  # code that makes torch optional must import without it
@@ -84,6 +86,11 @@ def _is_short(code: types.CodeType) -> bool:
             return False
         operations += name.startswith(("CALL", "BINARY_", "INPLACE_"))
     return operations <= _MOST_OPERATIONS_IN_SHORT_ARM
+
+
+def traced_globals() -> dict[str, Any]:
+    """The globals of the entry points that Dynamo inlines."""
+    return vars(sys.modules["transpile.runtime._traced"])
 
 
 class Place(NamedTuple):

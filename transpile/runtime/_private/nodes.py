@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
@@ -14,13 +14,14 @@ from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.experimental.symbolic_shapes import _constrain_range_for_size, guard_or_false
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
 ASSERT_ASYNC = torch._assert_async
+COND = torch.ops.higher_order.cond
 AUTOCAST_SWITCHES = (
     torch.amp.autocast_mode._enter_autocast,
     torch.amp.autocast_mode._exit_autocast,
@@ -31,6 +32,7 @@ _REPLAYABLE_MODULES = {
     *("_operator", "builtins", "torch", "torch._C._fft", "torch._C._linalg", "torch._C._nn"),
     *("torch._C._special", "torch._tensor", "torch.functional", "torch.nn.functional"),
 }
+_READ_DATA = torch._C._autograd._get_data_attr
 _DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -45,6 +47,15 @@ class Call:
     is_view: bool
     arguments: dict[str, Any]
     written: list[torch.Tensor]
+
+
+class Replay(NamedTuple):
+    calls: list[Call] | None
+    """None if the operators cannot be seen."""
+    result: Any = None
+    """None if the replay had to stop early."""
+    results: Sequence[Any] = ()
+    """Of each call that ran."""
 
 
 def example(node: Node) -> Any:
@@ -74,6 +85,32 @@ def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 
 
+def is_dense(tensor: torch.Tensor) -> bool:
+    with faking():
+        return same_strides(tensor, torch.empty_like(tensor))
+
+
+def likely_size(size: int | torch.SymInt) -> int:
+    """A size as it is on this call, without making the graph depend on that."""
+    return size if isinstance(size, int) else size.node.hint or 1
+
+
+def ancestors(
+    starts: Iterable[Node],
+    stop: Callable[[Node], bool] = lambda _: False,
+    sources: Callable[[Node], Iterable[Node]] = lambda node: node.all_input_nodes,
+) -> set[Node]:
+    """`starts` and the nodes that they come from, short of any to `stop` at."""
+    found: set[Node] = set()
+    stack = list(starts)
+    while stack:
+        node = stack.pop()
+        if node not in found and not stop(node):
+            found.add(node)
+            stack += sources(node)
+    return found
+
+
 def backward_obstacle(results: list[torch.Tensor], inputs: list[torch.Tensor]) -> str | None:
     """Why autograd could not get from `results` back to `inputs`."""
     seen = {None, *(tensor.grad_fn for tensor in inputs)}
@@ -97,6 +134,14 @@ def backward_obstacle(results: list[torch.Tensor], inputs: list[torch.Tensor]) -
 
 def is_call(node: Node) -> bool:
     return node.op.startswith("call_")
+
+
+def is_select(node: Node) -> bool:
+    return "selects between arms" in node.meta
+
+
+def mark_as_select(node: Node) -> None:
+    node.meta["selects between arms"] = True
 
 
 def is_operator(node: Node) -> bool:
@@ -137,36 +182,80 @@ def add(
     if like:
         node.meta["example_value"] = example(like)
     elif function is not SET_GRAD_ENABLED:
-        with _faking():
-            node.meta["example_value"] = function(*torch.fx.map_arg(args, example))
+        evaluate(node)
     return node
+
+
+def evaluate(node: Node) -> None:
+    with faking():
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), example)
+        node.meta["example_value"] = invoke(node.target, args, kwargs)
+
+
+def invoke(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if isinstance(target, str):
+        return getattr(args[0], target)(*args[1:], **kwargs)
+    return target(*args, **kwargs)
+
+
+def new_symbol(kind: type) -> Any:
+    """A bool, int or float about whose value Dynamo knows nothing, and promises nothing."""
+    symbols: Any = TracingContext.get().fake_mode.shape_env  # type: ignore[union-attr]
+    with symbols.ignore_fresh_unbacked_symbols():
+        return getattr(symbols, f"create_unbacked_sym{kind.__name__}")()
+
+
+def new_size() -> Any:
+    size = new_symbol(int)
+    _constrain_range_for_size(size)
+    return size
+
+
+def is_assumed_about(numbers: list[Any]) -> bool:
+    """Whether Dynamo has taken a claim about one of `numbers` on trust, as it does an `assert`."""
+    symbols = {symbol for number in numbers for symbol in number.node._expr.free_symbols}
+    known: Any = TracingContext.get().fake_mode.shape_env  # type: ignore[union-attr]
+    claims = (claim.expr for group in known.deferred_runtime_asserts.values() for claim in group)
+    return any(symbols & claim.free_symbols for claim in claims) or any(
+        symbol in known.replacements for symbol in symbols
+    )
 
 
 def calls_of(node: Node) -> list[Call] | None:
     """The operators that `node` runs, or None if that cannot be seen."""
-    function: Any = node.target
-    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), example)
-    if node.op == "call_method":
-        function, args = getattr(args[0], function, None), args[1:]
-    elif not isinstance(function, OpOverload | OpOverloadPacket) and (
-        getattr(function, "__module__", None) not in _REPLAYABLE_MODULES
+    return replay_of(node).calls
+
+
+def replay_of(node: Node) -> Replay:
+    return replay(node.target, *torch.fx.map_arg((node.args, node.kwargs), example))
+
+
+def replay(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Replay:
+    """Runs a call on fake values, without its writes."""
+    if not (
+        isinstance(target, str | OpOverload | OpOverloadPacket)
+        or getattr(target, "__objclass__", None) is torch._C.TensorBase
+        or getattr(target, "__module__", None) in _REPLAYABLE_MODULES
+        or target is _READ_DATA
     ):
-        return None
-    recorder = _Recorder()
+        return Replay(None)
+    recorder, result, operands = _Recorder(), None, []
+    torch.fx.node.map_aggregate((args, kwargs), lambda value: operands.extend(tensors_in(value)))
     try:
         # The recorder drops a write, but the write has been counted by the time it gets there.
-        operands = tuple(tensors_in([example(source) for source in node.all_input_nodes]))
-        with _unsafe_preserve_version_counter(operands), _faking(), torch.no_grad(), recorder:
-            function(*args, **kwargs)
+        with _unsafe_preserve_version_counter(tuple(operands)), faking(), torch.no_grad(), recorder:
+            result = invoke(target, args, kwargs)
     except _EndOfReplay:
         pass
     except Exception:
-        return None
-    return recorder.calls
+        # torch's parser of arguments puts its own error in place of ours.
+        if not recorder.has_ended:
+            return Replay(None)
+    return Replay(recorder.calls, result, recorder.results)
 
 
 @contextlib.contextmanager
-def _faking() -> Iterator[None]:
+def faking() -> Iterator[None]:
     mode: Any = TracingContext.get().fake_mode
     with mode, enable_python_dispatcher():
         yield
@@ -180,6 +269,8 @@ class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.calls: list[Call] = []
+        self.results: list[Any] = []
+        self.has_ended = False
 
     def __torch_dispatch__(
         self, op: OpOverload, types: object, args: Sequence[Any] = (), kwargs: Any = None
@@ -194,10 +285,22 @@ class _Recorder(TorchDispatchMode):
         self.calls.append(
             Call(op, op.namespace, name, frozenset(op.tags), op.is_view, arguments, written)
         )
-        if op.namespace not in {"aten", "prim", "prims"} or _DATA_DEPENDENT.intersection(op.tags):
+        is_in_place = bool(written) and name.endswith("_")
+        self.has_ended |= (
+            op.namespace not in {"aten", "prim", "prims"}
+            or (bool(_DATA_DEPENDENT.intersection(op.tags)) and not _is_lookup(name, arguments))
+            or (bool(written) and not is_in_place)
+        )
+        if self.has_ended:
             raise _EndOfReplay
-        if written and name.endswith("_"):
-            return args[0]  # the trace has made this write already
-        if written:
-            raise _EndOfReplay
-        return op(*args, **(kwargs or {}))
+        # The trace makes the write itself.
+        self.results.append(args[0] if is_in_place else op(*args, **(kwargs or {})))
+        return self.results[-1]
+
+
+def _is_lookup(name: str, arguments: dict[str, Any]) -> bool:
+    """Indexing has a size that depends on data only if an index is a mask."""
+    indices = tensors_in(arguments.get("indices"))
+    return name == "index" and all(
+        index.dtype not in (torch.bool, torch.uint8) for index in indices
+    )

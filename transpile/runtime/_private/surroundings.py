@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -12,12 +13,17 @@ from torch._dynamo.resume_execution import ContinueExecutionCache
 from torch._dynamo.source import LocalCellSource
 from torch._dynamo.variables.base import AttributeMutationNew, ValueMutationNew
 from torch._dynamo.variables.ctx_manager import CatchWarningsCtxManagerVariable
+from torch._dynamo.variables.lists import ListIteratorVariable, RangeIteratorVariable
 from torch._guards import CompileContext
 
 from transpile.runtime._private import values
-from transpile.runtime._private.frames import RUNTIME_FOLDER, Place
+from transpile.runtime._private.frames import RUNTIME_FOLDER, Place, is_compiler_file
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
+
+_STOPS_EXCEPTION = {"CHECK_EG_MATCH", "CHECK_EXC_MATCH", "POP_EXCEPT", "RAISE_VARARGS"}
+_SEQUENCE_ITERATORS = (ListIteratorVariable, RangeIteratorVariable)
+_MODULES = (variables.UnspecializedNNModuleVariable, variables.UnspecializedBuiltinNNModuleVariable)
 
 
 def stack(trace: Trace) -> list[Place]:
@@ -55,6 +61,28 @@ def grad_enabled_at_entry(trace: Trace) -> bool:
     return bool(trace.output.tracing_context.global_context.global_state["grad_enabled"][1])
 
 
+def is_inside_arm(trace: Trace) -> bool:
+    return "store_attr" in vars(trace.output.side_effects)
+
+
+def caller(trace: Trace) -> Any:
+    """The frame in which rewritten code calls the runtime."""
+    return next(tx for tx in trace.frames() if not tx.f_code.co_filename.startswith(RUNTIME_FOLDER))
+
+
+def loop_of(trace: Trace) -> object:
+    """The same for each turn of the loop around the site, and new for another run of that loop."""
+    frame = caller(trace)
+    iterators = [value for value in frame.stack if hasattr(values.type_of(value), "__next__")]
+    return frame, frame.instruction_pointer, *iterators
+
+
+def nodes_of_subgraph(trace: Trace, node: torch.fx.Node) -> list[torch.fx.Node]:
+    """For a node that fetches the body of a higher-order operator."""
+    body = trace.output.nn_modules.get(node.target) if node.op == "get_attr" else None
+    return list(body.graph.nodes) if isinstance(body, torch.fx.GraphModule) else []
+
+
 def is_exporting(trace: Trace) -> bool:
     return bool(trace.tx.export)
 
@@ -88,34 +116,82 @@ def is_inside_foreign_with(trace: Trace) -> bool:
 
 
 def is_inside_try(trace: Trace) -> bool:
-    return any(map(_is_inside_try, trace.frames()))
+    return any(any(_handlers(tx)) for tx in trace.frames())
 
 
-def _is_inside_try(tx: Any) -> bool:
+def is_inside_except(trace: Trace) -> bool:
+    """Whether a `try` around the site could stop an exception, and does not only clean up."""
+    return any("except" in _handlers(tx) for tx in trace.frames())
+
+
+def _handlers(tx: Any) -> Iterator[str]:
     if sys.version_info < (3, 11):
-        return any(block.with_context is None for block in tx.block_stack)
+        yield from ("except" for block in tx.block_stack if block.with_context is None)
+        return
     # Each handler lies in the range of the next one out. `with` blocks have handlers too.
     entry, seen = tx.current_instruction.exn_tab_entry, set()
     while entry and id(entry.target) not in seen:
         seen.add(id(entry.target))
-        index = tx.indexof[entry.target]
-        opnames = [instruction.opname for instruction in tx.instructions[index : index + 2]]
+        opnames = [
+            instruction.opname for instruction in tx.instructions[tx.indexof[entry.target] :]
+        ]
         if opnames[0] == "PUSH_EXC_INFO" and opnames[1] != "WITH_EXCEPT_START":
-            return True
+            body = opnames[1 : opnames.index("RERAISE")]
+            yield "finally" if _STOPS_EXCEPTION.isdisjoint(body) else "except"
         entry = entry.target.exn_tab_entry
-    return False
+
+
+def loop_iterators_are_private(trace: Trace) -> bool:
+    """Whether nothing could tell that the loops around the site have taken further items."""
+    held: list[Value] = []
+    for tx in trace.frames():
+        variables.VariableTracker.visit(
+            held.append, list(tx.symbolic_locals.values()), side_effects=trace.output.side_effects
+        )
+
+    def is_private(value: Value) -> bool:
+        if isinstance(value, variables.LocalGeneratorObjectVariable):
+            inner = value.inline_tracer
+            is_builtin = is_compiler_file(inner.f_code.co_filename)  # such as `enumerate`
+            parts = [*inner.stack, *inner.symbolic_locals.values()] if is_builtin else None
+        elif isinstance(value, variables.ZipVariable):
+            parts = [part for part in value.iterables if not isinstance(part, list)]
+        elif isinstance(value, _SEQUENCE_ITERATORS):
+            parts = []
+        else:
+            return not hasattr(values.type_of(value), "__next__") and not isinstance(
+                value, variables.IteratorVariable
+            )
+        is_shared = value.source is not None or any(value is other for other in held)
+        return parts is not None and not is_shared and all(map(is_private, parts))
+
+    return all(map(is_private, caller(trace).stack))
 
 
 def changed_objects(trace: Trace) -> list[Value]:
     """The Python objects that the graph so far changes, and that its caller can see."""
+    effects = trace.output.side_effects
 
     def is_visible(value: Value) -> bool:
         if isinstance(value.source, LocalCellSource):  # a resumed frame inherits its own cells
             return value.source.local_name not in root_code(trace).co_cellvars
         return not isinstance(value.mutation_type, AttributeMutationNew | ValueMutationNew)
 
-    effects = trace.output.side_effects
-    return list(filter(effects.is_modified, filter(is_visible, effects.id_to_variable.values())))
+    def is_restored(value: Value) -> bool:
+        is_plain = type(value) in (variables.UserDefinedObjectVariable, *_MODULES)
+        before = getattr(value.value, "__dict__", {}) if is_plain else {}
+        stores = effects.store_attr_mutations.get(value, {})
+        return bool(stores) and all(
+            name in before and values.is_known_to_be(new, before[name])
+            for name, new in stores.items()
+        )
+
+    changed = filter(effects.is_modified, filter(is_visible, effects.id_to_variable.values()))
+    return [value for value in changed if not is_restored(value)]
+
+
+def calls_after_graph(trace: Trace) -> bool:
+    return bool(trace.output.root_tx.debug_locals)
 
 
 def stored_tensors(trace: Trace) -> list[torch.fx.Node]:

@@ -13,7 +13,7 @@ from torch._dynamo.bytecode_transformation import create_instruction
 from torch._dynamo.utils import unpack_iterable
 from torch._dynamo.variables.builder import SourcelessBuilder, wrap_fx_proxy
 
-from transpile.runtime._private import nodes, values
+from transpile.runtime._private import nodes, terms, values
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 
@@ -23,21 +23,21 @@ _T = TypeVar("_T")
 class Trace:
     """Reads the variables of the entry point, traces calls, and adds to the graph."""
 
-    def __init__(self, tx: Any) -> None:
+    def __init__(self, tx: Any, is_site: bool = True) -> None:
         self.tx, self.output = tx, tx.output
-        self.ordinal = next(self.shared("ordinals", itertools.count))
+        self.ordinal = next(self.shared("ordinals", itertools.count)) if is_site else -1
         """Tells this site from the others in the graph. The same each time the frame is traced."""
-        arm = tx.symbolic_locals.get("then")
+        arm = tx.symbolic_locals.get("then") if is_site else None
         self.arm_code = values.code_of(arm) if arm is not None else None
 
     def argument(self, name: str) -> Value:
         return self.tx.symbolic_locals[name].realize()
 
-    def call(self, function: Value, *args: Value) -> Value:
+    def call(self, function: Value, /, *args: Value, **kwargs: Value) -> Value:
         """Traces a call. `function` may also be a builtin or a class."""
         if not isinstance(function, variables.VariableTracker):
             function = SourcelessBuilder.create(self.tx, function)
-        return function.call_function(self.tx, list(args), {}).realize()
+        return function.call_function(self.tx, list(args), kwargs).realize()
 
     def items(self, container: Value) -> list[Value]:
         return [item.realize() for item in unpack_iterable(self.tx, container)]
@@ -63,16 +63,33 @@ class Trace:
     def graph(self) -> torch.fx.Graph:
         return self.output.current_tracer.graph  # type: ignore[no-any-return]
 
+    def term(self, value: Value) -> Any:
+        """A tensor or a changing number as a term; containers item by item; else the constant."""
+        return torch.fx.node.map_aggregate(
+            value.as_proxy(),
+            lambda part: terms.of(part.node) if isinstance(part, torch.fx.Proxy) else part,
+        )
+
+    def value(self, tensor: terms.Term) -> Value:
+        proxy = torch.fx.Proxy(tensor.node, self.output.current_tracer)
+        properties = variables.TensorVariable.specialize(tensor.example)
+        return variables.TensorVariable(proxy, **properties | {"class_type": torch.Tensor})
+
+    def run(self, operation: terms.Operation) -> Value:
+        return self.emit(operation.target, *operation.args, **operation.kwargs)
+
     def emit(self, function: Callable[..., Any] | str, *args: object, **kwargs: object) -> Value:
         """Appends a call of a function, or of a method by name, to the graph."""
 
         def as_proxy(argument: Any) -> Any:
+            if terms.is_term(argument):
+                return torch.fx.Proxy(argument.node, self.output.current_tracer)
             is_traced = isinstance(argument, variables.VariableTracker)
             return argument.as_proxy() if is_traced else argument
 
         kind = "call_method" if isinstance(function, str) else "call_function"
-        proxies = torch.fx.node.map_aggregate(args, as_proxy)  # type: ignore[type-var]
-        proxy = self.output.create_proxy(kind, function, proxies, kwargs)
+        proxies, named = torch.fx.node.map_aggregate((args, kwargs), as_proxy)  # type: ignore[type-var]
+        proxy = self.output.create_proxy(kind, function, proxies, dict(named))
         return wrap_fx_proxy(self.tx, proxy) if function is not nodes.ASSERT_ASYNC else None
 
     @contextlib.contextmanager
@@ -87,6 +104,10 @@ class Trace:
         """State that the sites of one graph share. It lives and dies with that graph."""
         state = vars(self.output).setdefault("_transpile", {})
         return state[name] if name in state else state.setdefault(name, make())  # type: ignore[no-any-return]
+
+    def is_first(self, name: str) -> bool:
+        """True once for each graph."""
+        return not next(self.shared(name, itertools.count))
 
     def frames(self) -> Iterator[Any]:
         """Dynamo's translators for the frames that are being traced, innermost first."""

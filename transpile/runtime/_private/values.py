@@ -43,6 +43,18 @@ def is_tensor(value: Value) -> bool:
     return bool(value.is_tensor())
 
 
+def is_plain_tensor(value: Value) -> bool:
+    return type_of(value) in (torch.Tensor, torch.nn.Parameter)
+
+
+def holds_node(value: Value) -> bool:
+    """Whether `value` is a tensor or a changing number, or a tuple or list with one in it."""
+    value = value.realize()
+    if type_of(value) in (list, tuple):
+        return any(map(holds_node, value.items))
+    return is_tensor(value) or is_symbol(value)
+
+
 def is_symbol(value: Value) -> bool:
     """Whether `value` is a number that may differ from call to call."""
     return isinstance(value.realize(), variables.SymNodeVariable)
@@ -77,6 +89,13 @@ def as_object(value: Value) -> Any:
     return ABSENT if real is NO_SUCH_SUBOBJ else real
 
 
+def is_known_to_be(value: Value, real: object) -> bool:
+    constant = as_immutable(value.realize())
+    if constant is ABSENT:
+        return as_object(value) is real
+    return type(constant) is type(real) and repr(constant) == repr(real)
+
+
 def pin(value: Value) -> None:
     """Makes the compiled code check that it is given this very object."""
     if value.source:
@@ -95,6 +114,10 @@ def have_one_source(first: Value, second: Value) -> bool:
 def is_from_arm(value: Value) -> bool:
     """Whether `value` was made inside an arm that has just ended, so that nothing else holds it."""
     return value.mutation_type is not None and value.mutation_type.scope > current_scope_id()
+
+
+def is_generator(value: Value) -> bool:
+    return isinstance(value, variables.LocalGeneratorObjectVariable)
 
 
 def bound_method(value: Value) -> tuple[Value, str] | None:

@@ -1,0 +1,292 @@
+"""Python numbers that come from tensors keep Python's precision, types and exceptions."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from programs import (
+    BOTH_SIGNS,
+    BOTH_SIGNS_TRACKED,
+    NEGATIVE,
+    POSITIVE,
+    assert_kept,
+    assert_one_graph,
+    compare,
+    rewritten,
+)
+from torch import nn
+
+from transpile import runtime as rt
+
+NAN, INF = math.nan, math.inf
+ODD = [(torch.tensor([value, 0.5, 0.25]),) for value in (2.5, -3.5, NAN, INF, 0.0)]
+INTEGERS = [(torch.tensor(values),) for values in ([7, 2, 1], [-7, 2, 1], [7, -2, 0], [5, 0, 2])]
+
+
+def keeps_double_precision(x: torch.Tensor):
+    peak = x.max().item()
+    return x * ((peak + 1e9) - 1e9)
+
+
+def promotes_as_a_number(x: torch.Tensor):
+    mean, count = x.mean().item(), int((x > 0).sum())
+    whole = x.long()
+    return (
+        x.sum() * mean,
+        whole * mean,
+        whole.int() * count,
+        x.bfloat16().sum() * mean,
+        whole / 2**count,
+    )
+
+
+def compares_with_itself(x: torch.Tensor):
+    first = x[0].item()
+    return x * 0 if first != first else x + 1
+
+
+def takes_extremes(x: torch.Tensor):
+    first = x[0].item()
+    return x * max(first, 1.0) + min(2.0, first) + abs(first) * (first > 1) + max(0, first)
+
+
+def divides(x: torch.Tensor):
+    return x * (1 / x[0].item()) + 7.5 // x[1].item() + x[1].item() % -0.3
+
+
+def divides_integers(x: torch.Tensor):
+    a, b = x[0].item(), x[1].item()
+    return x * (a // b) + a % b + (a + 1) % 3
+
+
+def calls_math(x: torch.Tensor):
+    first = float(x[0])
+    return x * math.sqrt(first) + math.log(first) + math.exp(-first) + math.tanh(x[1])
+
+
+def rounds(x: torch.Tensor):
+    first = x[0].item()
+    return x * round(first) + math.floor(first) + math.ceil(first) + int(x[0])
+
+
+def never_wraps(x: torch.Tensor):
+    big = x[0].item()
+    square = big * big * 4
+    return x * 1.0 if square > 10**18 else x * (square / 2)
+
+
+def fills(x: torch.Tensor):
+    low = x.min().item()
+    y = x.masked_fill(x > 1, low) + torch.full((3,), low) + torch.full_like(x, low)
+    y[0] = low
+    return y + torch.tensor([low, 1.0, 2]) + torch.where(x > 1, x, low) + x.clamp(low + 0.5, 2.5)
+
+
+def passes_keywords(x: torch.Tensor):
+    rate = x.sum().item() / 10
+    y = torch.add(x, x, alpha=rate).addcmul(x, x, value=-rate)
+    return y.sub_(x, alpha=rate).lerp(x, rate)
+
+
+def passes_tensors_as_numbers(x: torch.Tensor):
+    low = x.min().detach()
+    padded = F.pad(x, (1, 1), value=low)
+    return padded, x.new_full((2,), low), x.clamp(-2, low), torch.nan_to_num(x / 0, posinf=low)
+
+
+def chooses_numbers(x: torch.Tensor):
+    if x.sum() > 0:
+        rate, steps, is_on = 0.1, 2, True
+    else:
+        rate, steps, is_on = 0.3, 5, False
+    return x * rate + steps if is_on else x.double().float() - steps
+
+
+def returns_numbers(x: torch.Tensor):
+    total, count = x.sum().item(), int((x > 0).sum())
+    return x * total, total, count, count > 1
+
+
+def lists_numbers(x: torch.Tensor):
+    low, high = x[:2].tolist()
+    return (x - low) * high
+
+
+def indexes(x: torch.Tensor):
+    at = int(x[2])
+    table = torch.arange(12.0).view(4, 3) + x
+    out = torch.zeros(4)
+    out[at] = 1.0
+    return table[at] * 1, table[:, at - 1] * 1, out
+
+
+def quantifies(x: torch.Tensor):
+    if any(part.sum() < 0 for part in x.unbind()) or not all(x > -9):
+        return x * 2
+    return x - 1 if all([x.sum() > 7, x.max().item() > 1]) else x + 1
+
+
+def compares_tensors(x: torch.Tensor):
+    if torch.equal(x, x.abs()) and not x.equal(x[:2]):
+        x = x + 1
+    if torch.allclose(x, x.round(), atol=0.1) and 0 not in x:
+        x = x * 2
+    return x * 3 if math.isnan(x.sum()) or bool(x.min() > 4) else x * 1
+
+
+def logs_a_number(x: torch.Tensor):
+    mean = x.mean().item()
+    print(f"mean {mean:.2f}", mean)
+    return x - mean
+
+
+@pytest.mark.parametrize(
+    "program, calls",
+    [
+        (keeps_double_precision, BOTH_SIGNS_TRACKED),
+        (promotes_as_a_number, BOTH_SIGNS),
+        (compares_with_itself, ODD),
+        (takes_extremes, ODD),
+        (divides, ODD),
+        (divides_integers, INTEGERS),
+        (calls_math, ODD),
+        (rounds, ODD),
+        (never_wraps, [(torch.tensor([value]),) for value in (3, 2**31, 2**62)]),
+        (fills, BOTH_SIGNS_TRACKED),
+        (passes_keywords, BOTH_SIGNS),
+        (passes_tensors_as_numbers, BOTH_SIGNS_TRACKED),
+        (chooses_numbers, BOTH_SIGNS_TRACKED),
+        (returns_numbers, BOTH_SIGNS),
+        (lists_numbers, BOTH_SIGNS),
+        (indexes, [*BOTH_SIGNS, (POSITIVE - 2,)]),
+        (quantifies, BOTH_SIGNS),
+        (compares_tensors, [*BOTH_SIGNS, *ODD]),
+        (logs_a_number, BOTH_SIGNS),
+    ],
+)
+def test_one_graph(program, calls):
+    assert_one_graph(program, calls)
+
+
+@pytest.mark.parametrize("program", [compares_with_itself, calls_math, takes_extremes])
+def test_inductor(program):
+    assert_one_graph(program, ODD, backend="inductor")
+
+
+def test_dynamic_shapes():
+    calls = [(torch.arange(size) - 1.0,) for size in (3, 4, 5)]
+    assert len(assert_one_graph(divides, calls, dynamic=True).graphs) == 1
+
+
+class Averages(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(()))
+        self.last = 0.0
+
+    def forward(self, x):
+        self.total += x.sum()
+        y = x * (1 / float(self.total))
+        self.last = y.sum().item()
+        return y
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+def test_an_exception_keeps_earlier_writes(backend):
+    calls = [(POSITIVE,), (-POSITIVE,), (NEGATIVE,)]
+    compiled = assert_one_graph(Averages, calls, backend=backend)
+    assert compiled.calls[1]["error"][0] == "ZeroDivisionError"
+
+
+def repeat_rows(x, count):
+    return x.repeat(count)
+
+
+def branch_on(x, value):
+    return x + 1 if value else x
+
+
+def insist_on(x, value):
+    assert value
+    return x * 2
+
+
+def becomes_a_size(x):
+    return repeat_rows(x * 2, rt.lift((x > 0).sum()).item())
+
+
+def meets_a_plain_if(x):
+    return branch_on(x * 2, value=rt.lift(x.sum()).item() > 0)
+
+
+def meets_a_plain_assert(x):
+    return insist_on(x * 2, value=rt.lift(x.sum()).item() > 0)
+
+
+def leaves_as_a_huge_int(x):
+    return rt.lift(x.long().max()).item() * 2**62, x + 1
+
+
+def leaves_as_int_or_float(x):
+    return max(rt.lift(x.sum()).item(), 0), x + 1
+
+
+def writes_a_picked_row(x):
+    table = torch.zeros(4, 2)
+    table[rt.lift(x.argmax()).item()].add_(1)
+    return table
+
+
+def divides_under_except(x):
+    try:
+        return x * (1 / rt.lift(x[1]).item())
+    except ZeroDivisionError:
+        return x
+
+
+@pytest.mark.parametrize(
+    "program, reason",
+    [
+        (becomes_a_size, "goes into `repeat`"),
+        (meets_a_plain_if, "another graph break"),
+        (meets_a_plain_assert, "needed in Python"),
+        (leaves_as_a_huge_int, "a huge one"),
+        (leaves_as_int_or_float, "an int on some calls"),
+        (writes_a_picked_row, "would be a copy"),
+        (divides_under_except, "a `try` around it"),
+    ],
+)
+def test_gets_its_break_back(program, reason):
+    compiled = compare(program, program, BOTH_SIGNS)
+    assert any(reason in refusal for refusal in compiled.refusals), compiled.refusals
+
+
+def sizes_from_a_table(x: torch.Tensor):
+    shapes = torch.tensor([(1, 2), (1, 1)])
+    start, parts = 0, []
+    for height, width in shapes:
+        part = x[start : start + height * width].view(height, width)
+        parts.append(part * torch.linspace(0, width - 1, width))
+        start += height * width
+    return parts, x.sum(torch.arange(0, x.dim()).tolist())
+
+
+def test_constants_routed_through_a_tensor():
+    assert_one_graph(sizes_from_a_table, BOTH_SIGNS_TRACKED)
+
+
+def chooses_a_size(x: torch.Tensor):
+    count = 1 if x.sum() > 0 else 2
+    return repeat_rows(x, count)
+
+
+def test_a_chosen_number_that_becomes_a_size():
+    assert_kept(chooses_a_size, BOTH_SIGNS, "goes into `repeat`")
+
+
+def test_fullgraph_takes_what_torch_alone_can():
+    compiled = torch.compile(rewritten(keeps_double_precision), backend="eager", fullgraph=True)
+    assert torch.equal(compiled(POSITIVE), keeps_double_precision(POSITIVE))
+    compiled = torch.compile(becomes_a_size, backend="eager", fullgraph=True)
+    assert torch.equal(compiled(POSITIVE), becomes_a_size(POSITIVE))

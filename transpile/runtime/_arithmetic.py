@@ -1,0 +1,191 @@
+"""Python's own arithmetic on traced numbers: in double precision, and with its exceptions."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from transpile.runtime import _checks, _numbers
+from transpile.runtime._numbers import WIDEST, as_float
+from transpile.runtime._private.terms import Operation, Term
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
+from transpile.runtime._stand_ins import Number, carried_by, sites_of
+
+_COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne"}
+_ROUNDINGS = {"ceil": "ceil", "floor": "floor", "int": "trunc", "round": "round", "trunc": "trunc"}
+_TESTS = {"isfinite", "isinf", "isnan"}
+_NEVER_FAIL = {"asinh", "atan", "atan2", "copysign", "erf", "erfc", "tanh"}
+_MAY_FAIL = {
+    *("acos", "acosh", "asin", "atanh", "cos", "cosh", "exp", "expm1", "fmod", "hypot", "lgamma"),
+    *("log", "log10", "log1p", "log2", "sin", "sinh", "sqrt", "tan"),
+}
+_FLOAT_BITS = 1024
+
+
+def compute(trace: Trace, operation: Operation) -> Number:
+    """`operation`, all of whose operands are numbers and one at least is traced."""
+    like = next(filter(None, map(carried_by, operation.terms))).carrier
+    operands = [_numbers.of(value, like) for value in operation.args]
+    if operation.kwargs:
+        raise Refusal(f"`{operation.name}` of a traced number has keyword arguments")
+    result = _Arithmetic(trace, operation).apply(*operands)
+    return replace(result, sites=sites_of(operation))
+
+
+def _plain_name(operation: Operation) -> str:
+    """`add` for `iadd` and `__add__`, and `sqrt` for Dynamo's `_sym_sqrt`."""
+    name = operation.name.strip("_").removeprefix("sym_")
+    is_augmented = operation.target is getattr(operator, name, None) and name.startswith("i")
+    return name[1:] if is_augmented and hasattr(operator, name[1:]) else name
+
+
+class _Arithmetic:
+    def __init__(self, trace: Trace, operation: Operation) -> None:
+        self._trace, self._name, self._given = trace, _plain_name(operation), operation.args
+        self._is_math = getattr(operation.target, "__module__", None) == "math"
+
+    def apply(self, a: Number, *others: Number) -> Number:
+        result = (
+            self._binary(a, *others) if len(others) == 1 else None if others else self._unary(a)
+        )
+        if result is None:
+            raise Refusal(f"a number that was read from a tensor goes into `{self._name}`")
+        return result
+
+    def _unary(self, a: Number) -> Number | None:
+        name = self._name
+        if name in {"bool", "truth", "not"}:
+            return Number(~_numbers.truth(a) if name == "not" else _numbers.truth(a))
+        if name in {"float", "fabs"}:
+            return Number(as_float(a).abs() if name == "fabs" else as_float(a))
+        if name in _TESTS:
+            return Number(getattr(torch, name)(as_float(a)))
+        if name in _ROUNDINGS:
+            return self._rounded(a) if a.kind is float else _as_int(a)
+        if name in {"abs", "neg", "pos"}:
+            a, function = a if a.kind is float else _as_int(a), getattr(operator, name)
+            estimate = None if a.estimate is None else function(a.estimate)
+            return replace(a, carrier=function(a.carrier), estimate=estimate)
+        return self._math(a)
+
+    def _rounded(self, a: Number) -> Number:
+        is_bad = ~torch.isfinite(a.carrier)
+        self._check(is_bad, int, a)
+        whole = getattr(torch, _ROUNDINGS[self._name])(torch.where(is_bad, 0.0, a.carrier))
+        small = torch.where(whole.abs() < 2.0**WIDEST, whole, 0.0)
+        return Number(small.to(torch.int64), bits=_FLOAT_BITS, estimate=whole)
+
+    def _math(self, *operands: Number) -> Number | None:
+        if self._name not in _NEVER_FAIL | _MAY_FAIL or (self._name == "log" and operands[1:]):
+            return None
+        result = getattr(torch, self._name)(*map(as_float, operands))
+        if self._name in _MAY_FAIL:
+            self._check_result(result, getattr(math, self._name), *operands)
+        return Number(result)
+
+    def _binary(self, a: Number, b: Number) -> Number | None:
+        name, is_float = self._name, float in (a.kind, b.kind)
+        if name in _COMPARISONS:
+            return Number(_compare(getattr(operator, name), a, b))
+        if name in {"max", "min"}:  # the first, unless the second beats it: NaN never does
+            beats = _compare(operator.gt if name == "max" else operator.lt, b, a)
+            return _numbers.select(beats, b, a)
+        if name in {"and", "or", "xor"} and a.kind is b.kind is bool:
+            return Number(getattr(operator, f"__{name}__")(a.carrier, b.carrier))
+        if name in {"add", "sub", "mul"}:
+            bits = a.bits + b.bits if name == "mul" else max(a.bits, b.bits) + 1
+            return self._exact(getattr(operator, name), a, b, bits)
+        if name == "pow":
+            return self._power(a, b)
+        if name == "truediv" or (name in {"floordiv", "mod"} and is_float):
+            self._check_divisor(a, b)
+            quotient = getattr(operator, name)(as_float(a), as_float(b))
+            return Number(quotient, may_be_int=name != "truediv" and _may_be_ints(a, b))
+        if name in {"floordiv", "mod"}:
+            return self._integer_division(a, b)
+        return self._math(a, b)
+
+    def _exact(self, function: Callable[..., Any], a: Number, b: Number, bits: int) -> Number:
+        if float in (a.kind, b.kind):
+            return Number(function(as_float(a), as_float(b)), may_be_int=_may_be_ints(a, b))
+        estimate = function(as_float(a), as_float(b)) if bits > WIDEST else None
+        carrier = function(_as_int(a).carrier, _as_int(b).carrier)
+        return Number(carrier, bits=bits, estimate=estimate)
+
+    def _power(self, a: Number, b: Number) -> Number:
+        exponent = self._given[1]
+        if float not in (a.kind, b.kind) and not self._is_math:
+            if type(exponent) is not int:
+                raise Refusal("an int to a traced power is a float on some calls")
+            if exponent >= 0:
+                return self._exact(operator.pow, a, b, a.bits * exponent)
+        result = torch.pow(as_float(a), as_float(b))
+        self._check_result(result, math.pow if self._is_math else _real_power, a, b)
+        return Number(result, may_be_int=_may_be_ints(a, b) and float in (a.kind, b.kind))
+
+    def _integer_division(self, a: Number, b: Number) -> Number:
+        if max(a.bits, b.bits) > WIDEST + 1:
+            raise Refusal("an integer that is divided may need more than 64 bits")
+        self._check_divisor(a, b)
+        dividend, divisor = (as_int64(self._trace, number) for number in (a, b))
+        # The smallest int64 over -1 overflows, and that stops the process on some machines.
+        is_unit = (divisor == 0) | (divisor == -1)
+        safe = torch.where(is_unit, 1, divisor)
+        if self._name == "mod":
+            return Number(dividend % safe, bits=min(b.bits, WIDEST))
+        quotient = torch.where(is_unit, -dividend, dividend // safe)
+        return Number(quotient, bits=min(a.bits, WIDEST))
+
+    def _check_divisor(self, a: Number, b: Number) -> None:
+        if type(self._given[1]) not in (int, float) or not self._given[1]:
+            self._check(~_numbers.truth(b), getattr(operator, self._name), a, b)
+
+    def _check_result(self, result: Term, function: Callable[..., Any], *operands: Number) -> None:
+        """Python raises where C makes NaN of a number, or infinity of a finite one."""
+        failed = ~torch.isfinite(result)
+        for operand in operands:
+            value = as_float(operand)
+            failed = failed & torch.where(result.isnan(), ~value.isnan(), torch.isfinite(value))
+        self._check(failed, function, *operands)
+
+    def _check(self, failed: Term, function: Callable[..., Any], *operands: Number) -> None:
+        _checks.run_if(self._trace, failed, function, [operand.carrier for operand in operands])
+
+
+def as_int64(trace: Trace, number: Number) -> Term:
+    if number.estimate is not None:
+        _checks.run_if(trace, ~_numbers.fits(number), _too_large, [])
+    return _as_int(number).carrier
+
+
+def _too_large() -> None:
+    raise OverflowError("int too big to convert")
+
+
+def _real_power(base: float, exponent: float) -> None:
+    if isinstance(base**exponent, complex):
+        raise ValueError(f"{base} ** {exponent} is complex, which a compiled graph cannot hold")
+
+
+def _as_int(number: Number) -> Number:
+    return Number(number.carrier.to(torch.int64)) if number.kind is bool else number
+
+
+def _may_be_ints(*operands: Number) -> bool:
+    return all(operand.kind is not float or operand.may_be_int for operand in operands)
+
+
+def _compare(function: Callable[..., Term], a: Number, b: Number) -> Term:
+    if float in (a.kind, b.kind):
+        return function(as_float(a), as_float(b))
+    result = function(_as_int(a).carrier, _as_int(b).carrier)
+    for number in (a, b):
+        if number.estimate is not None:
+            result = torch.where(_numbers.fits(number), result, function(as_float(a), as_float(b)))
+    return result

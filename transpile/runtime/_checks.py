@@ -1,0 +1,118 @@
+"""Raises from inside the graph, and leaves state as the original would have left it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from transpile.runtime import _effects, _protection, _writes
+from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms, values
+from transpile.runtime._private.operators import EFFECT
+from transpile.runtime._private.terms import Term
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import Value
+from transpile.runtime._refusal import Refusal
+from transpile.runtime._snapshot import Inputs, Recipe, Snapshot
+
+_LOST = "state that was changed earlier in the graph would be lost if it raised"
+_WRITES = "_transpile_writes"
+
+
+def run_if(
+    trace: Trace, failed: Term, function: Callable[..., Any], numbers: list[Term], label: str = ""
+) -> None:
+    """Calls `function` on the values of `numbers` if `failed`, so that it raises what it does.
+
+    `label` tells apart functions of one name.
+    """
+    snapshot = Snapshot(trace, may_run_any_code=True)
+    snapshot.description += [getattr(function, "func", function).__name__, label]
+    snapshot.tensors += numbers
+    count = len(numbers)
+
+    def call(inputs: Inputs) -> object:
+        return function, [tensor.item() for tensor in inputs.tensors[:count]], {}
+
+    check_surroundings(trace)
+    emit(trace, trace.value(failed), snapshot, call)
+
+
+def check_surroundings(trace: Trace) -> None:
+    _effects.check_surroundings(trace)
+    if surroundings.is_inside_except(trace):
+        raise Refusal("a `try` around it would not see an exception from the graph")
+    if surroundings.is_inside_try(trace):
+        return  # its `finally` may put things back, which shows when the graph is complete
+    if _writes.has_changed_objects(trace):
+        raise Refusal(_LOST)
+
+
+def emit(trace: Trace, failed: Value, snapshot: Snapshot, call: Recipe) -> Value:
+    """`call` gives a function that may raise, with its arguments. Returns the token."""
+    written = _writes.inputs_written(trace.graph)
+    if written and surroundings.is_exporting(trace):
+        raise Refusal(_LOST)
+    if written:
+        call = _with_writes(trace, snapshot, call, written)
+    token = _effects.emit(trace, failed, snapshot, call)
+    guards = trace.shared("guards", dict[Node, bool])
+    if not guards:
+        breaks.when_complete(trace, functools.partial(_protection.protect, guards))
+    guards[values.node_of(token)] = torch.is_grad_enabled()
+    if surroundings.is_inside_try(trace):
+        breaks.when_complete(trace, functools.partial(_check_clean_up, trace, token))
+    return token
+
+
+def _check_clean_up(trace: Trace, token: Value, module: GraphModule) -> None:
+    """An exception skips every `finally` in the graph, and every store. That must come out even."""
+    later = [node for node in module.graph.nodes if node > values.node_of(token)]
+    guards = trace.shared("guards", dict[Node, bool])
+    if (
+        surroundings.ends_in_break(trace)
+        or _writes.has_changed_state(trace)
+        or any(node.target is EFFECT and node not in guards for node in later)
+    ):
+        raise Refusal("a `finally` around it may do more than undo what the graph has changed")
+
+
+def _with_writes(trace: Trace, snapshot: Snapshot, call: Recipe, written: list[Node]) -> Recipe:
+    """A compiler puts off writes to inputs until the graph ends, so the exception takes them along."""
+    start, names = len(snapshot.tensors), [node.name for node in written]
+    snapshot.tensors += [terms.of(node).detach() for node in written]
+    snapshot.description.append(names)
+    if trace.is_first("writes on failure"):
+        hooks.wrap_compiled(trace, _making_writes)
+
+    def run(inputs: Inputs, function: Any, *args: Any) -> None:
+        try:
+            function(*args)
+        except BaseException as error:
+            contents = (tensor.clone() for tensor in inputs.tensors[start:])
+            vars(error)[_WRITES] = dict(zip(names, contents, strict=True))
+            raise
+
+    def call_with_writes(inputs: Inputs) -> object:
+        function, args, _ = call(inputs)
+        return run, [inputs, function, *args], {}
+
+    return call_with_writes
+
+
+def _making_writes(module: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
+    names = [node.name for node in module.graph.find_nodes(op="placeholder")]
+
+    def run(*inputs: Any) -> Any:
+        try:
+            return compiled(*inputs)
+        except BaseException as error:
+            with torch.no_grad():
+                for name, contents in vars(error).pop(_WRITES, {}).items():
+                    inputs[names.index(name)].copy_(contents)
+            raise
+
+    return run

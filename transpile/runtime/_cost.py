@@ -1,0 +1,41 @@
+"""How much work operators do, to weigh against the graph break that running them would save."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from transpile.runtime._private import nodes
+from transpile.runtime._private.nodes import Call, Replay
+
+# About a millisecond or two, which is ten times what a break costs.
+MOST_WASTED_FLOPS = {"cpu": 10**8}
+MOST_WASTED_FLOPS_ON_ACCELERATOR = 10**11
+_SECOND_FACTOR = {"addmm": "mat2", "baddbmm": "batch2", "bmm": "mat2", "mm": "mat2"}
+
+
+def is_heavy(replays: Iterable[Replay]) -> bool:
+    share = 0.0
+    for replay in replays:
+        for call, result in zip(replay.calls or (), replay.results, strict=False):
+            for tensor in nodes.tensors_in(result)[:1]:
+                limit = MOST_WASTED_FLOPS.get(tensor.device.type, MOST_WASTED_FLOPS_ON_ACCELERATOR)
+                share += _flops(call, tensor) / limit
+    return share > 1
+
+
+def _flops(call: Call, result: torch.Tensor) -> int:
+    if call.name in _SECOND_FACTOR:
+        return 2 * _count(*result.shape, call.arguments[_SECOND_FACTOR[call.name]].shape[-2])
+    if call.name == "convolution":
+        return 2 * _count(*result.shape, *call.arguments["weight"].shape[1:])
+    if call.name.startswith("_scaled_dot_product"):
+        return 4 * _count(*result.shape, call.arguments["key"].shape[-2])
+    return 0
+
+
+def _count(*sizes: Any) -> int:
+    return math.prod(map(nodes.likely_size, sizes))

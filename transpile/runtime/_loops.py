@@ -1,0 +1,51 @@
+"""Loops that a tensor ends."""
+
+from __future__ import annotations
+
+import collections
+
+import torch
+
+from transpile.runtime import _copies, _predicates, _rewriting, _writes
+from transpile.runtime._private import nodes, surroundings, values
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import Value
+from transpile.runtime._refusal import Refusal
+
+MOST_TURNS = 64
+"""How many turns of one loop a graph may hold after the point where it might have ended."""
+
+
+def surely(trace: Trace) -> Value | None:
+    stopped = trace.argument("stopped")
+    if not _predicates.depends_on_tensor(stopped):
+        return None
+    known = _predicates.known_truth(trace, _predicates.truth_of(trace, stopped))
+    if known is not None:
+        return values.constant(known)
+    if not surroundings.loop_iterators_are_private(trace):
+        raise Refusal("the loop would take further items from an iterator that outlives it")
+    turns = trace.shared("turns", collections.Counter[object])
+    turns[surroundings.loop_of(trace)] += 1
+    if turns[surroundings.loop_of(trace)] > MOST_TURNS:
+        raise Refusal(f"the loop may go on for more than {MOST_TURNS} turns")
+    return values.constant(False)
+
+
+def repeat(trace: Trace) -> Value | None:
+    """`torch.while_loop` gives wrong gradients when it makes no turn, so none may be needed."""
+    state = trace.items(trace.argument("state"))
+    if not state or not all(map(values.is_plain_tensor, state)):
+        return None
+    _rewriting.check_surroundings(trace)
+    before = next(iter(reversed(trace.graph.nodes)))
+    result = trace.call(*map(trace.argument, ("while_loop", "test", "body", "state")))
+    added = [node for node in trace.graph.nodes if node > before]
+    inside = [node for loop in added for node in surroundings.nodes_of_subgraph(trace, loop)]
+    tensors = nodes.tensors_in(list(map(nodes.example, inside)))
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        raise Refusal("the loop needs gradients, and has no budget of steps")
+    if any(_writes.inputs_written(graph) for graph in {node.graph for node in inside}):
+        raise Refusal("the loop writes in place, and has no budget of steps")
+    _copies.watch_loop(trace, state, trace.items(result))
+    return result

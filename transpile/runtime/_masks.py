@@ -1,0 +1,126 @@
+"""`x[mask]` and `y[mask] = rows`, on all rows, so that no size depends on data."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from transpile.runtime import _audit, _writes
+from transpile.runtime._private import nodes, terms
+from transpile.runtime._private.terms import Operation, Term
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
+from transpile.runtime._stand_ins import Mask, Rows, Sites, carried_by, sites_of
+
+
+def is_masked_index(index: Any) -> bool:
+    first = index[0] if isinstance(index, tuple) and index else index
+    return terms.is_tensor(first) and first.example.dtype == torch.bool and first.example.dim() > 0
+
+
+def choose(trace: Trace, operation: Operation, sites: Sites, is_dense: bool) -> Rows:
+    """For `tensor[mask]`, where plain indices may follow the mask."""
+    tensor, source = _split(*operation.args)
+    sites |= sites_of(operation)
+    mask = mask_for(trace, source, sites, is_dense)
+    rows = tensor.flatten(0, source.example.dim() - 1)
+    return Rows(filled(mask, rows, 1), mask, sites | mask.sites)
+
+
+def distinct(trace: Trace, tensor: Term, sites: Sites, is_sorted: bool) -> Rows:
+    """For `unique`: the items that differ from the one before them."""
+    items = tensor.flatten().sort()[0] if is_sorted else tensor.flatten()
+    is_first = torch.cat([torch.ones_like(items[:1], dtype=torch.bool), items[1:] != items[:-1]])
+    return choose(trace, Operation.call(operator.getitem, items, is_first), sites, False)
+
+
+def places(trace: Trace, tensor: Term, sites: Sites, as_tuple: bool) -> Rows:
+    """For `nonzero`."""
+    source = tensor if tensor.example.dtype == torch.bool else tensor != 0
+    mask, ones = mask_for(trace, source, sites, True), torch.ones_like(source, dtype=torch.int64)
+    columns = [(ones.cumsum(dim) - 1).flatten() for dim in range(source.example.dim())]
+    table = torch.stack(columns, 1)
+    return Rows(table.unbind(1) if as_tuple else table, mask, sites | mask.sites)
+
+
+def write_back(trace: Trace, operation: Operation, rows: Rows) -> Operation:
+    """For `tensor[mask] = rows`."""
+    tensor, source = _split(*operation.args[:2])
+    if mask_for(trace, source, rows.sites, False) is not rows.mask:
+        raise Refusal("masked rows are stored through another mask")
+    dims, carrier = source.example.dim(), rows.carrier
+    if (carrier.example.dtype, carrier.example.dim()) != (
+        tensor.example.dtype,
+        tensor.example.dim() - dims + 1,
+    ):
+        raise Refusal("masked rows are stored in a tensor of another dtype or rank")
+    spread = carrier.unflatten(0, source.size())
+    chosen = source.to(tensor.example.device)[(..., *[None] * (tensor.example.dim() - dims))]
+    return Operation.call(operator.setitem, tensor, ..., torch.where(chosen, spread, tensor))
+
+
+def filled(mask: Mask, rows: Term, value: Any) -> Term:
+    """`rows`, with `value` in those that are not chosen."""
+    chosen = mask.flat.to(rows.example.device)[(..., *[None] * (rows.example.dim() - 1))]
+    is_flag = rows.example.dtype == torch.bool and not terms.is_term(value)
+    return torch.where(chosen, rows, bool(value) if is_flag else value)
+
+
+def _split(tensor: Term, index: Any) -> tuple[Term, Term]:
+    """A view of the tensor to which only the mask is left to apply, and that mask."""
+    source, *rest = index if isinstance(index, tuple) else [index]
+    outer, inner = carried_by(tensor), carried_by(source)
+    if outer or inner:  # a choice among rows that were chosen before
+        if not (outer and inner and outer.mask is inner.mask and source.example.dim() == 1):
+            raise Refusal("masked rows meet a mask of other rows")
+        tensor, source = outer.carrier, inner.carrier & inner.mask.flat
+    dims = source.example.dim()
+    sizes = zip(tensor.example.shape, source.example.shape, strict=False)
+    if tensor.example.dim() < dims or not all(guard_or_false(m == n) for m, n in sizes):
+        raise Refusal("a mask does not have the shape of its tensor")
+    if tensor.example.layout != torch.strided or not all(map(_is_plain_index, rest)):
+        raise Refusal("a mask is one of several lookups in an index, or its tensor is sparse")
+    return (tensor[(*[slice(None)] * dims, *rest)] if rest else tensor), source
+
+
+def _is_plain_index(part: Any) -> bool:
+    inside = Operation.call(operator.getitem, part).terms
+    is_lookup = isinstance(part, list | tuple | bool)
+    return not (is_lookup or any(terms.is_tensor(term) or carried_by(term) for term in inside))
+
+
+def mask_for(trace: Trace, source: Term, sites: Sites, is_dense: bool) -> Mask:
+    """One object for all the masks of a graph that are sure to be equal."""
+    masks, version = trace.shared("masks", list[Mask]), nodes.version(source.example)
+    for mask in masks:
+        if mask.version == version and _are_equal(mask.source.node, source.node, mask.flat.node):
+            return mask
+    if not guard_or_false(source.example.numel() > 0):
+        raise Refusal("a mask may have no elements")
+    masks.append(Mask(source, version, source.flatten().clone(), nodes.new_size(), sites, is_dense))
+    return masks[-1]
+
+
+def _are_equal(first: Node, second: Node, since: Node, depth: int = 8) -> bool:
+    """Whether `second` now holds what `first` did at the node `since`."""
+    if first is second:
+        later = (node for node in since.graph.nodes if node > since)
+        return not _audit.storages_of([first]) & _writes.written_by_any(later)
+    if not (depth and nodes.is_call(first) and first.target == second.target):
+        return False
+    calls, shapes = _audit.calls_of(first), []
+    if calls is None or any(_audit.is_random(call) or call.written for call in calls):
+        return False
+    sources: list[list[Node]] = [[], []]
+    for node, found in zip((first, second), sources, strict=True):
+        shapes.append(repr(torch.fx.map_arg((node.args, node.kwargs), found.append)))
+        if any(map(nodes.version, nodes.tensors_in(nodes.example(node)))):
+            return False
+    start = min(first, second)
+    return shapes[0] == shapes[1] and all(
+        _are_equal(a, b, start, depth - 1) for a, b in zip(*sources, strict=True)
+    )

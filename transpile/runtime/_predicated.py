@@ -1,0 +1,98 @@
+"""Lets an arm write in place, and run operators that fail on some values."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+from torch.fx import GraphModule, Node
+
+from transpile.runtime import _audit, _total
+from transpile.runtime._private import breaks, nodes, terms
+from transpile.runtime._private.arms import Arm
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
+
+
+def make_total(arm: Arm, node: Node, harmless: _total.Harmless, taken: Node) -> None:
+    """Feeds `node` harmless operands when its arm is not taken."""
+    shared = _audit.storages_of([node]) | _audit.written_by(_audit.calls_of(node))
+    before = node.prev
+    with node.graph.inserting_before(node):
+        for source in node.all_input_nodes:
+            operand = terms.of(source)
+            if terms.is_tensor(operand) and nodes.storage(operand.example) not in shared:
+                if (value := harmless(operand)) is not None:
+                    when = terms.of(taken).to(operand.example.device)
+                    node.replace_input_with(source, torch.where(when, operand, value).node)
+    while (before := before.next) is not node:
+        arm.nodes.insert(arm.nodes.index(node), before)
+
+
+def redirect_writes(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> dict[Node, Node]:
+    """Gives each arm its own copy of an outer tensor that either writes, and writes one back.
+
+    Returns each such tensor with the select between its copies.
+    """
+    written = set().union(*(_audit.outer_writes(arm.nodes) for arm in arms))
+    inputs = [source for arm in arms for source in _audit.inputs_of(arm.nodes)]
+    groups: dict[object, list[Node]] = {}
+    for source in dict.fromkeys(inputs):
+        for storage in _audit.storages_of([source]) & written:
+            groups.setdefault(storage, []).append(source)
+    selects = {}
+    for sources in groups.values():
+        _check_writable(sources, arms)
+        copies = [_private_copy(arm, sources) for arm in arms]
+        when = terms.of(predicate).to(nodes.example(sources[0]).device)
+        selects[sources[0]] = torch.where(when, *map(terms.of, copies)).node
+    for outer, select in selects.items():
+        trace.graph.call_method("copy_", (outer, select)).meta["example_value"] = nodes.example(
+            outer
+        )
+    if selects:
+        breaks.when_complete(trace, functools.partial(_check_backward, predicate))
+    return selects
+
+
+def _private_copy(arm: Arm, sources: list[Node]) -> Node:
+    users = [
+        node for node in arm.nodes if any(source in sources for source in node.all_input_nodes)
+    ]
+    if not users:
+        return sources[0]
+    with sources[0].graph.inserting_before(arm.nodes[0]):
+        copy = nodes.add(sources[0].graph, torch.clone, sources[0], like=sources[0])
+    for user in users:
+        for source in sources:
+            user.replace_input_with(source, copy)
+    arm.nodes.insert(0, copy)
+    return copy
+
+
+def _check_writable(sources: list[Node], arms: tuple[Arm, Arm]) -> None:
+    tensor = nodes.example(sources[0])
+    if any(nodes.example(source) is not tensor for source in sources) or not torch.is_tensor(
+        tensor
+    ):
+        raise Refusal("an arm writes in place to a tensor, and uses another view of it")
+    if tensor.layout != torch.strided or not nodes.is_dense(tensor):
+        raise Refusal("an arm writes in place to a tensor that is sparse or has gaps")
+    arm_nodes = [node for arm in arms for node in arm.nodes]
+    switches_mode = any(node.target is nodes.SET_GRAD_ENABLED for node in arm_nodes)
+    if tensor.requires_grad and (switches_mode or torch.is_grad_enabled()):
+        calls = (call for node in arm_nodes for call in _audit.calls_of(node) or ())
+        written = [
+            t for call in calls for t in call.written if nodes.storage(t) == nodes.storage(tensor)
+        ]
+        if switches_mode or tensor.is_leaf or not all(t.requires_grad for t in written):
+            raise Refusal(
+                "an arm writes in place to a tensor with gradients, behind autograd's back"
+            )
+
+
+def _check_backward(predicate: Node, module: GraphModule) -> None:
+    """The write now happens on every call, and autograd refuses a tensor that it had saved."""
+    earlier = [nodes.example(node) for node in predicate.graph.nodes if node < predicate]
+    if nodes.backward_obstacle(nodes.tensors_in(earlier), []):
+        raise Refusal("an arm overwrites a tensor that an earlier gradient needs")

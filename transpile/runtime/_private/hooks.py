@@ -1,0 +1,103 @@
+"""Steps into what Dynamo does after a site: its operations, its stores, and the compiled call.
+
+Each hook sits on an object of one trace, so nothing outlives that trace or reaches another thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._dynamo import variables
+from torch._dynamo.side_effects import SideEffects
+from torch.fx import GraphModule, Proxy
+from torch.fx.node import map_aggregate
+
+from transpile.runtime._private import terms, values
+from transpile.runtime._private.terms import Operation
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import Value
+
+Compiled = Callable[..., Any]
+
+
+def rewrite_operations(trace: Trace, rewrite: Callable[[Trace, Operation], Operation]) -> None:
+    """Hands `rewrite` each call that Dynamo adds to the main graph from now on."""
+    output, tracer = trace.output, trace.output.tracers[0]
+    create = tracer.create_proxy
+
+    def create_proxy(
+        kind: str, target: Any, args: Any, kwargs: Any, *more: Any, **named: Any
+    ) -> Any:
+        if kind in ("call_function", "call_method") and output.current_tracer is tracer:
+            args, kwargs = map_aggregate((tuple(args), kwargs), _as_term)
+            operation = Operation(target, args, dict(kwargs))
+            if operation.terms:
+                operation = rewrite(Trace(output.current_tx, is_site=False), operation)
+            operation = operation.with_terms(lambda term: Proxy(term.node, tracer))
+            kind, target = operation.kind, operation.target
+            args, kwargs = operation.args, operation.kwargs
+        return create(kind, target, args, kwargs, *more, **named)
+
+    tracer.create_proxy = create_proxy
+
+
+def _as_term(value: Any) -> Any:
+    return terms.of(value.node) if isinstance(value, Proxy) else value
+
+
+def allow_buffer_assignment(trace: Trace) -> None:
+    """Dynamo cannot assign an `nn.Buffer` that has been through a no-op such as `.to()`.
+
+    It has lost track of where that tensor came from. This hands it the original instead.
+    """
+    if not trace.is_first("buffer assignment"):
+        return
+    output, enter = trace.output, trace.output.push_tx
+
+    def push_tx(frame: Any) -> None:
+        if frame.f_code is torch.nn.Module.__setattr__.__code__:
+            value = frame.symbolic_locals["value"]
+            if type(value) is variables.TensorVariable and not value.source:
+                inputs = filter(values.is_tensor, output.input_source_to_var.values())
+                same = (known for known in inputs if values.example(known) is values.example(value))
+                frame.symbolic_locals["value"] = next(same, value)
+        enter(frame)
+
+    output.push_tx = push_tx
+
+
+def wrap_compiled(trace: Trace, wrap: Callable[[GraphModule, Compiled], Compiled]) -> None:
+    """Puts plain Python around the function that the backend makes of the graph."""
+    compile_graph = trace.output.call_user_compiler
+
+    def call_user_compiler(module: GraphModule, inputs: list[Any]) -> Compiled:
+        return wrap(module, compile_graph(module, inputs))
+
+    trace.output.call_user_compiler = call_user_compiler
+
+
+def can_call_after_graph(trace: Trace) -> bool:
+    return not (trace.tx.export or torch._dynamo.config.nested_graph_breaks)
+
+
+def call_after_graph(trace: Trace, function: Value, *args: Value) -> None:
+    """The call comes before the stores that Dynamo itself makes after the graph."""
+    trace.output.root_tx.debug_locals.append((function, list(args)))
+
+
+def watch_attributes(trace: Trace, on_read: Callable[[Value, str], None]) -> None:
+    """Reports each look at an attribute that has no store waiting."""
+    effects = trace.output.side_effects
+
+    def has_pending(owner: Value, name: str, *args: Any, **kwargs: Any) -> bool:
+        if not has_waiting_store(trace, owner, name):
+            on_read(owner, name)
+        return SideEffects.has_pending_mutation_of_attr(effects, owner, name, *args, **kwargs)
+
+    effects.has_pending_mutation_of_attr = has_pending
+
+
+def has_waiting_store(trace: Trace, owner: Value, name: str) -> bool:
+    return name in trace.output.side_effects.store_attr_mutations.get(owner, ())

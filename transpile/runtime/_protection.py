@@ -1,0 +1,74 @@
+"""Holds back what a guard protects. A compiler orders effects only among themselves."""
+
+from __future__ import annotations
+
+import torch
+from torch.fx import Node
+
+from transpile.runtime import _audit, _writes
+from transpile.runtime._private import nodes
+from transpile.runtime._private.operators import EFFECT, FENCE
+
+
+def protect(guards: dict[Node, bool], module: torch.fx.GraphModule) -> None:
+    """`guards` holds each guard's node, and whether gradients are on there."""
+    graph, token = module.graph, None
+    stretches: dict[Node, list[Node]] = {}
+    for node in list(filter(nodes.is_call, graph.nodes)):
+        if node in guards:
+            token = node
+        elif token is not None and node.target is not EFFECT:
+            stretches.setdefault(token, []).append(node)
+    inputs = _writes.inputs_written(graph)
+    for token, stretch in stretches.items():
+        written = _writes.written_by_any(stretch)
+        for node in stretch:
+            calls = _audit.calls_of(node)
+            if _audit.hazard_of(node, calls):
+                _wait_for(token, node, calls)
+        with graph.inserting_before(token.next):
+            for source in inputs:
+                # The last guard also covers writes that only a version counter shows.
+                if nodes.storage(nodes.example(source)) in written or token is max(guards):
+                    _fence(token, source, guards[token])
+    module.recompile()
+
+
+def _fence(token: Node, source: Node, grad_enabled: bool) -> None:
+    hides_write = grad_enabled and nodes.example(source).requires_grad
+    if hides_write:
+        nodes.add(token.graph, nodes.SET_GRAD_ENABLED, False)
+    token.graph.call_function(FENCE, (token, source))
+    if hides_write:
+        nodes.add(token.graph, nodes.SET_GRAD_ENABLED, True)
+
+
+def _wait_for(token: Node, node: Node, calls: list[nodes.Call] | None) -> None:
+    """Feeds `node` copies that depend on `token`: of every index, or else of one operand."""
+    shared = _audit.storages_of([node]) | _audit.written_by(calls)
+
+    def can_be_copied(source: Node) -> bool:
+        tensor = nodes.example(source)
+        return (
+            torch.is_tensor(tensor)
+            and tensor.layout == torch.strided
+            and nodes.storage(tensor) not in shared
+            and (calls is not None or not nodes.version(tensor))
+        )
+
+    operands = list(filter(can_be_copied, node.all_input_nodes))
+    indices = [source for source in operands if _is_integer(nodes.example(source))]
+    takes_any_tensor = calls is not None or nodes.is_operator(node)
+    graph = node.graph
+    for source in indices or operands[:takes_any_tensor]:
+        tensor, ready = nodes.example(source), token
+        with graph.inserting_before(node):
+            if nodes.example(token).device != tensor.device:
+                ready = nodes.add(graph, torch.Tensor.to, token, tensor.device)
+            zero = False if tensor.dtype == torch.bool else 0
+            copy = nodes.add(graph, torch.where, ready, source, zero, like=source)
+        node.replace_input_with(source, copy)
+
+
+def _is_integer(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)

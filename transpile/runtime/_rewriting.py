@@ -1,0 +1,175 @@
+"""Sends each operation on a stand-in to its rewrite, and sees to it that no stand-in is left.
+
+Whatever cannot be rewritten gives the sites behind it their breaks back, in a fresh trace.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from transpile.runtime import _arithmetic, _constants, _numbers, _operands, _rows
+from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms
+from transpile.runtime._private.terms import Operation, Term
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
+from transpile.runtime._stand_ins import Number, Sites, carried_by, sites_of
+
+_MAKE_TENSORS = {"as_tensor", "full", "scalar_tensor", "tensor"}
+
+
+def begin(trace: Trace) -> None:
+    """Must come before the first stand-in of a graph."""
+    if trace.is_first("rewriting"):
+        hooks.rewrite_operations(trace, _rewrite)
+        breaks.when_complete(trace, functools.partial(_finish, trace), is_first=True)
+        breaks.when_tracing_fails(trace, functools.partial(_give_up, trace))
+
+
+def check_surroundings(trace: Trace) -> None:
+    if surroundings.is_in_transform(trace) or surroundings.is_exporting(trace):
+        raise Refusal("a value read from a tensor cannot be traced in an export or a transform")
+
+
+@contextlib.contextmanager
+def reading_operands(trace: Trace) -> Iterator[None]:
+    """Inside, a tensor that is passed where a number is expected becomes a traced number."""
+    begin(trace)
+    readers = trace.shared("readers", list[breaks.Site])
+    readers.append(breaks.site_of(trace))
+    try:
+        yield
+    finally:
+        readers.pop()
+
+
+def follow_constants(trace: Trace) -> None:
+    """From now on, a tensor made from constants may be passed where a number is expected."""
+    begin(trace)
+    trace.shared("follows constants", list[bool]).append(True)
+
+
+def _rewrite(trace: Trace, operation: Operation) -> Operation:
+    sites = frozenset(trace.shared("readers", list[breaks.Site])[-1:])
+    try:
+        if trace.shared("follows constants", list[bool]):
+            _constants.note_write(trace, operation)
+            operation = _with_operands_read(trace, operation, sites)
+        elif sites:
+            operation = _with_operands_read(trace, operation, sites)
+        carried = list(filter(None, map(carried_by, operation.terms)))
+        sites = sites_of(operation)
+        if not carried:
+            return operation
+        if not all(isinstance(each, Number) for each in carried):
+            return _rows.rewrite(trace, operation)
+        if operation.name in _MAKE_TENSORS or any(map(terms.is_tensor, operation.terms)):
+            return _operands.rewrite(trace, operation)
+        return _arithmetic.compute(trace, operation).stand_in()
+    except breaks.RESTART:
+        raise
+    except Exception as error:
+        if not sites:
+            raise
+        breaks.take_back(trace, sites, error)
+
+
+def _with_operands_read(trace: Trace, operation: Operation, sites: Sites) -> Operation:
+    while (operand := _first_read(operation)) is not None:
+        constant = _constants.value_of(trace, operand.node)
+        if constant is not None:
+            number = constant.item()
+        elif sites and not (surroundings.is_exporting(trace) or _needs_no_help(trace, operation)):
+            number = _numbers.read(trace, operand, sites).stand_in().add()
+        else:
+            break
+        operation = _substituted(operation, operand, number)
+    return operation
+
+
+def _substituted(operation: Operation, operand: Term, number: Any) -> Operation:
+    receiver = operation.args[:1] if operation.kind == "call_method" else ()
+    rest = Operation(operation.target, operation.args[len(receiver) :], operation.kwargs)
+    rest = rest.with_terms(lambda term: number if term.node is operand.node else term)
+    return Operation(operation.target, (*receiver, *rest.args), rest.kwargs)
+
+
+def _needs_no_help(trace: Trace, operation: Operation) -> bool:
+    """Dynamo can index by an input of the graph, though not in a way that an arm could skip."""
+    indices = [term.node for term in operation.terms[1:] if terms.is_tensor(term)]
+    is_lookup = operation.target is operator.getitem and not any(map(nodes.is_call, indices))
+    return is_lookup and not surroundings.is_inside_arm(trace)
+
+
+def _first_read(operation: Operation) -> Term | None:
+    """The first operand whose value the operation would read as a Python number."""
+    operands = operation.terms[operation.kind == "call_method" :]
+    small = [t for t in operands if terms.is_tensor(t) and t.example.dim() == 0]
+    if not small:
+        return None
+    calls = operation.replay(_as_example).calls or []
+    read = [call.arguments["self"] for call in calls if call.name == "_local_scalar_dense"]
+    return next((term for term in small if any(term.example is tensor for tensor in read)), None)
+
+
+def _as_example(term: Term) -> Any:
+    number = carried_by(term)
+    return number.kind(0) if isinstance(number, Number) else term.example
+
+
+def _give_up(trace: Trace, _: BaseException) -> None:
+    carried = filter(None, map(carried_by, trace.output.graph.nodes))
+    if sites := frozenset().union(*(each.sites for each in carried)):
+        breaks.take_back(trace, sites, Refusal("the code after it cannot be traced"))
+
+
+def _finish(trace: Trace, module: GraphModule) -> None:
+    stand_ins = list(filter(carried_by, module.graph.nodes))
+    if not stand_ins:
+        return
+    for node in stand_ins:
+        if reason := _obstacle(trace, node):
+            breaks.take_back(trace, carried_by(node).sites, Refusal(reason))
+    output = module.graph.output_node()
+    results: list[Node] = list(output.args[0])  # type: ignore[arg-type]
+    numbers = [position for position, result in enumerate(results) if carried_by(result)]
+    for node in reversed(stand_ins):
+        output.replace_input_with(node, node.args[0])  # type: ignore[arg-type]
+        module.graph.erase_node(node)
+    module.recompile()
+    if numbers:
+        hooks.wrap_compiled(trace, functools.partial(_giving_numbers, numbers))
+
+
+def _obstacle(trace: Trace, node: Node) -> str | None:
+    carried = carried_by(node)
+    if not isinstance(carried, Number):
+        is_assumed = nodes.is_assumed_about([carried.mask.size])
+        return "masked rows leave the graph" if node.users or is_assumed else None
+    if any(user.op != "output" for user in node.users) or nodes.is_assumed_about(
+        [nodes.example(node)]
+    ):
+        return "a number that was read from a tensor is needed in Python"
+    if node.users and surroundings.ends_in_break(trace):
+        return "a number that was read from a tensor is needed at or after another graph break"
+    if node.users and (carried.may_be_int or carried.estimate is not None):
+        return "a number leaves the graph that may be an int on some calls only, or a huge one"
+    return None
+
+
+def _giving_numbers(
+    positions: list[int], _: GraphModule, compiled: hooks.Compiled
+) -> hooks.Compiled:
+    def run(*inputs: torch.Tensor) -> list[Any]:
+        results = list(compiled(*inputs))
+        for position in positions:
+            results[position] = results[position].item()
+        return results
+
+    return run

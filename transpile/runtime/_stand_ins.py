@@ -1,0 +1,119 @@
+"""Values that a graph cannot hold, and the tensors that carry them through it.
+
+Dynamo is shown a stand-in: a node whose fake value is a number, or a tensor with an unknown count
+of rows. Each operation on a stand-in is rewritten as one on its carrier, so no stand-in ever runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from transpile.runtime._private import nodes, values
+from transpile.runtime._private.breaks import Site
+from transpile.runtime._private.terms import Operation, Term, is_term
+from transpile.runtime._private.values import Value
+
+Sites = frozenset[Site]
+"""Where a value comes from. These get their breaks back if something cannot be done with it."""
+
+DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    """A Python number, in a 0-d tensor of the dtype that `DTYPES` gives."""
+
+    carrier: Term
+    sites: Sites = frozenset()
+    bits: int = 1
+    """For an int: its magnitude is below two to this power."""
+    estimate: Term | None = None
+    """For an int that may not fit into 64 bits, where `carrier` wraps: its value in float64."""
+    may_be_int: bool = False
+    """For a float that, on some calls, Python would have as an int."""
+
+    @property
+    def kind(self) -> type:
+        return next(kind for kind, dtype in DTYPES.items() if dtype == self.carrier.example.dtype)
+
+    def stand_in(self) -> Operation:
+        return _stand_in(self, lambda _: nodes.new_symbol(self.kind))
+
+
+@dataclass(frozen=True, eq=False)
+class Mask:
+    """A choice of rows."""
+
+    source: Term
+    """The mask as the program made it."""
+    version: int
+    flat: Term
+    size: Any
+    """The symbol for how many rows are chosen."""
+    sites: Sites
+    is_dense: bool
+    """Whether the user accepts heavy work on the rows that are not chosen."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """`carrier[mask.flat]`, or a tuple of such tensors. The other rows hold nothing of meaning."""
+
+    carrier: Term
+    mask: Mask
+    sites: Sites
+
+    def stand_in(self) -> Operation:
+        def example(carrier: Any) -> Any:
+            if isinstance(carrier, tuple | list):
+                return type(carrier)([example(item) for item in carrier])
+            chosen = torch.empty(self.mask.size, dtype=torch.int64, device=carrier.device)
+            return carrier.index_select(0, chosen)
+
+        return _stand_in(self, example)
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """The shape of some rows."""
+
+    carrier: Term
+    mask: Mask
+    sites: Sites
+
+    def stand_in(self) -> Operation:
+        return _stand_in(self, lambda carrier: torch.Size([self.mask.size, *carrier.shape[1:]]))
+
+
+Carried = Number | Rows | Shape
+
+
+def _stand_in(carried: Carried, example: Callable[[Any], Any]) -> Operation:
+    def stand_in(carrier: Any) -> Any:
+        return example(carrier)
+
+    vars(stand_in)["carried"] = carried
+    return Operation.call(stand_in, carried.carrier)
+
+
+def carried_by(source: Node | Term | object) -> Any:
+    """What a node or a term stands in for; else None."""
+    node = source.node if is_term(source) else source  # type: ignore[attr-defined]
+    is_function = isinstance(node, Node) and node.op == "call_function"
+    return getattr(node.target, "__dict__", {}).get("carried") if is_function else None
+
+
+def carried_in(value: Value) -> Any:
+    """What a traced value stands in for; else None."""
+    is_node = values.is_symbol(value) or values.is_tensor(value)
+    return carried_by(values.node_of(value)) if is_node else None
+
+
+def sites_of(operation: Operation) -> Sites:
+    found = filter(None, map(carried_by, operation.terms))
+    return frozenset().union(*(carried.sites for carried in found))

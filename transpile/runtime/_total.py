@@ -1,0 +1,63 @@
+"""Operands on which a partial operator cannot fail: index 0, divisor 1, the identity matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+from transpile.runtime._private import nodes
+from transpile.runtime._private.nodes import Call
+from transpile.runtime._private.terms import Term
+
+Harmless = Callable[[Term], Any]
+"""Gives the number or the term to use in place of an operand, or None to leave it."""
+
+_LOOKUPS = {
+    *("embedding", "gather", "index", "index_add", "index_copy", "index_fill", "index_put"),
+    *("index_select", "nll_loss2d_forward", "nll_loss_forward", "scatter", "scatter_add"),
+    *("scatter_reduce", "take"),
+}
+_DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
+_FACTORISATIONS = {
+    *("_linalg_check_errors", "_linalg_det", "_linalg_eigh", "_linalg_slogdet", "_linalg_solve_ex"),
+    *("_linalg_svd", "cholesky_inverse", "cholesky_solve", "linalg_cholesky_ex", "linalg_inv_ex"),
+    *("linalg_pinv", "linalg_qr", "linalg_solve_triangular"),
+}
+
+
+def remedy(name: str, failing: list[Call]) -> Harmless | None:
+    """For a node called `name`, of whose operators those in `failing` fail on some values."""
+    names = {call.name.removesuffix("_") for call in failing}
+    operands = nodes.tensors_in([list(call.arguments.values()) for call in failing])
+    if not all(guard_or_false(tensor.numel() > 0) for tensor in operands):
+        return None
+    if name == "one_hot" or (names <= _LOOKUPS and not any(map(_fills_mask, failing))):
+        return lambda operand: 0 if _is_integer(operand.example) else None
+    if names <= _DIVISIONS and all(torch.is_tensor(c.arguments["other"]) for c in failing):
+        return lambda operand: 1 if _is_integer(operand.example) else None
+    if names == {"binary_cross_entropy"}:
+        return lambda operand: 0.5
+    return _identity if names <= _FACTORISATIONS else None
+
+
+def _fills_mask(call: Call) -> bool:
+    """A mask picks a number of items that its values may not match."""
+    indices = nodes.tensors_in(call.arguments.get("indices"))
+    has_mask = any(index.dtype in (torch.bool, torch.uint8) for index in indices)
+    is_one_value = "values" in call.arguments and call.arguments["values"].dim() == 0
+    return has_mask and not (is_one_value and len(indices) == 1)
+
+
+def _is_integer(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
+
+
+def _identity(operand: Term) -> Term:
+    """With distinct entries on the diagonal, so that eigenvectors have a derivative."""
+    if operand.example.dim() < 2:
+        return 1.0
+    ones = torch.ones_like(operand)
+    return ones.cumsum(-1).triu().tril()
