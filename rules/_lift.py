@@ -24,10 +24,10 @@ def pattern(is_break: Callable[[FunctionFacts, Any], bool]) -> Callable[[Site[An
     """Matches the operations of `is_break` that run inside a graph, and are not lifted yet."""
 
     def matches(site: Site[Any]) -> bool:
-        facts = site._facts
-        operation = operation_of(site)
+        facts, operation = site._facts, operation_of(site)
         return (
-            is_break(facts, operation)
+            not isinstance(operation, ast.Name)
+            and is_break(facts, operation)
             and (operation is not site.node or not _keeps_its_text(operation))
             and not is_lifted(facts.scope, operation)
             and facts.may_be_compiled

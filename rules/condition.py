@@ -20,7 +20,7 @@ from typing import Any
 
 from transpile.analysis import effects, numbers
 from transpile.analysis.kinds import Kind
-from transpile.analysis.lifts import callee_of
+from transpile.analysis.lifts import callee_of, items_of
 from transpile.analysis.messages import is_in_message
 from transpile.analysis.syntax import names_read, walk
 from transpile.rule import Code, Fix, Reason, Rule, Site
@@ -29,17 +29,8 @@ from . import _lift, _tests
 
 _CONNECTIVES = ("both", "either")
 _TESTS = (*_CONNECTIVES, "guard", "holds", "negate", "where")
-_GIVE_BOOLS = {
-    "all",
-    "allclose",
-    "any",
-    "bool",
-    "equal",
-    "is_nonzero",
-    "isfinite",
-    "isinf",
-    "isnan",
-}
+_TESTS_FOR_NAN = ("isfinite", "isinf", "isnan")
+_GIVE_BOOLS = {"all", "allclose", "any", "bool", "equal", "is_nonzero", *_TESTS_FOR_NAN}
 
 
 def asks_for_truth(site: Site[Any], node: ast.expr) -> bool:
@@ -53,17 +44,21 @@ def asks_for_truth(site: Site[Any], node: ast.expr) -> bool:
 def pattern(site: Site[Any]) -> bool:
     facts = site._facts
     parent = facts.scope.parents[site.node]
-    is_kept = isinstance(parent, ast.Assign | ast.Return) or _is_bool_call(site, parent)
     return (
-        is_kept
-        and asks_for_truth(site, site.node)
+        asks_for_truth(site, site.node)
+        and (isinstance(parent, ast.Assign | ast.Return) or _only_truth_is_read(site, site.node))
         and facts.may_be_compiled
         and not is_in_message(site.node, facts.scope, facts.kinds.chains)
     )
 
 
-def _is_bool_call(site: Site[Any], node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and callee_of(site._facts.scope, node).full_name == "bool"
+def _only_truth_is_read(site: Site[Any], value: ast.AST) -> bool:
+    """Whether `value` is the argument of `bool`, or an item of that of `any` or `all`."""
+    parents, readers = site._facts.kinds.chains.parents, {"bool"}
+    if isinstance(value, ast.expr) and value in items_of(parents[value]):
+        value, readers = parents[value], {"all", "any"}
+    call = parents[value]
+    return isinstance(call, ast.Call) and callee_of(site._facts.scope, call).full_name in readers
 
 
 def is_only_tested(site: Site[Any], value: ast.AST, seen: frozenset[str] = frozenset()) -> bool:
@@ -88,9 +83,9 @@ def is_only_tested(site: Site[Any], value: ast.AST, seen: frozenset[str] = froze
             is_operand = facts.scope.runtime_function(call) in _CONNECTIVES
             return call is not None and is_operand and is_only_tested(site, call, seen)
         case ast.Call(args=[first, *_]) if first is value:
-            runtime_function = facts.scope.runtime_function(parent)
-            return runtime_function in _TESTS or _is_bool_call(site, parent)
-    return getattr(parent, "test", None) is value
+            if facts.scope.runtime_function(parent) in _TESTS:
+                return True
+    return getattr(parent, "test", None) is value or _only_truth_is_read(site, value)
 
 
 def is_bool(site: Site[Any], expr: ast.expr) -> bool:
@@ -116,7 +111,7 @@ def _is_number(site: Site[Any], expr: ast.expr) -> bool:
 def is_test_for_nan(site: Site[Any]) -> bool:
     """`x.isnan().any() or x.isinf().any()`, whose second part is harmless to run in any case."""
     for operand in getattr(site.node, "values", [site.node]):
-        for names in (("any", "all"), ("isfinite", "isinf", "isnan")):
+        for names in (("any", "all"), _TESTS_FOR_NAN):
             callee = (
                 callee_of(site._facts.scope, operand) if isinstance(operand, ast.Call) else None
             )

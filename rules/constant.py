@@ -53,7 +53,19 @@ def holds_sizes(facts: FunctionFacts, call: ast.Call) -> bool:
         return False
     ends = {use.end for use in numbers.uses_of(facts, call)}
     names = [path_of(target) or "" for target in facts.kinds.chains.targets_of(call)]
-    return bool(ends & _AS_SIZES) or (any(map(_SHAPES.search, names)) and facts.hands_on(call))
+    return bool(ends & _AS_SIZES) or (any(map(_SHAPES.search, names)) and is_handed_on(facts, call))
+
+
+def is_handed_on(facts: FunctionFacts, value: ast.expr) -> bool:
+    """Whether the variable that gets `value` is returned, or passed to a submodule."""
+    chains = facts.kinds.chains
+    reads = (read for target in chains.targets_of(value) for read in chains.reads_of(target))
+    return any(
+        isinstance(node, ast.Return)
+        or (isinstance(node, ast.Call) and (path_of(node.func) or "").startswith("self."))
+        for read in reads
+        for node in chains.ancestors(read)
+    )
 
 
 def range_of(site: Site[Any]) -> list[ast.expr]:

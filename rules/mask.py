@@ -53,15 +53,17 @@ def is_used_as_masked(facts: FunctionFacts, lookup: ast.Subscript) -> bool:
     index = rows.indices_of(lookup)[0]
     if facts.kinds.of(lookup.value) is Kind.STATIC or not facts.forms.may_be_mask(index):
         return False
-    return any(
-        (
-            same_code(rows.indices_of(end)[0], index) and facts.kinds.of(end.value) is Kind.TENSOR
-            if isinstance(end, ast.Subscript) and isinstance(end.ctx, ast.Store)
-            else facts.kinds.of(lookup.value) >= Kind.LIKELY and lookup in walk(end)
-        )
-        for end in rows.reductions_and_writes(facts, lookup)
-        if end is not lookup or isinstance(lookup.ctx, ast.Load)
-    )
+    is_tensor = facts.kinds.of(lookup.value) >= Kind.LIKELY
+    if is_updated(facts, lookup):
+        return is_tensor
+    for end in rows.reductions_and_writes(facts, lookup):
+        if isinstance(end, ast.Subscript) and isinstance(end.ctx, ast.Store):
+            is_same_index = same_code(rows.indices_of(end)[0], index)
+            if is_same_index and facts.kinds.of(end.value) is Kind.TENSOR:
+                return True
+        elif lookup in walk(end) and (is_tensor or end is lookup):
+            return True
+    return False
 
 
 def rows_end_well(site: Site[Any]) -> str | None:

@@ -20,10 +20,12 @@ import ast
 from typing import Any
 
 from transpile.analysis import numbers
+from transpile.analysis.calls import ASKS_ABOUT_VALUES
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
 from transpile.analysis.lifts import callee_of
-from transpile.analysis.uses import End
+from transpile.analysis.syntax import path_of, walk
+from transpile.analysis.uses import End, Use
 from transpile.rule import Reason, Rule, Site
 
 from . import _lift
@@ -58,6 +60,22 @@ def operand_stays_in_graph(site: Site[Any]) -> str | None:
     return None
 
 
+def is_kept_midway(facts: FunctionFacts, use: Use) -> bool:
+    """Whether the number is stored on `self`, with work on tensors still to come."""
+    statement = facts.scope.statement_of(use.node) if use.node in facts.scope.parents else None
+    if use.end is not End.STORED or statement is None or "self." not in ast.unparse(statement):
+        return False
+    work = (node for node in facts.scope.nodes if isinstance(node, ast.Call | ast.BinOp))
+    below = (node for node in work if node.lineno > (statement.end_lineno or 0))
+    return any(facts.kinds.of(node) in (Kind.LIKELY, Kind.TENSOR) for node in below)
+
+
+def is_property_in_use(facts: FunctionFacts, name: str) -> bool:
+    members = facts.scope.class_facts
+    reads = (node for node in walk(members.nodes) if isinstance(node, ast.Attribute))
+    return name in members.properties and f"self.{name}" in map(path_of, reads)
+
+
 def number_stays_in_graph(site: Site[Any]) -> str | None:
     facts, operation = site._facts, _lift.operation_of(site)
     if numbers.converts_number(facts, operation):
@@ -65,10 +83,19 @@ def number_stays_in_graph(site: Site[Any]) -> str | None:
     uses = numbers.uses_of(facts, operation)
     if reason := _lift.first_bad_use("the number", uses, ADVICE):
         return reason
-    ends = {use.end for use in uses}
-    goes_to_caller = End.RETURNED in ends and facts.is_helper
-    is_kept = End.STORED in ends and facts.computes_after(operation)
-    if ends & {End.COMPUTED, End.TESTED} or goes_to_caller or is_kept:
+    returned = [use for use in uses if use.end is End.RETURNED]
+    callers = facts.callers() if returned else ()
+    later = [use for caller, call in callers for use in numbers.uses_of(caller, call)]
+    if reason := _lift.first_bad_use("in a caller, the number", later, ADVICE):
+        return reason
+    name = facts.scope.function.name
+    is_tested_unseen = ASKS_ABOUT_VALUES.fullmatch(name) or is_property_in_use(facts, name)
+    is_needed = any(use.end in (End.COMPUTED, End.TESTED) for use in uses + later)
+    if (
+        is_needed
+        or (returned and is_tested_unseen)
+        or any(is_kept_midway(facts, use) for use in uses)
+    ):
         return _lift.tests_can_be_repaired(site, "the number", uses)
     return Reason(
         "the number does not come back to tensor arithmetic or a test",

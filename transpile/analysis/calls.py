@@ -15,7 +15,7 @@ SIZE_NAME = re.compile(
 CONVERTERS = {"all", "any", "bool", "complex", "float", "format", "int", "repr", "str"}
 PASS_THROUGH = {"abs", "enumerate", "max", "min", "pow", "reversed", "round", "sum", "zip"}
 _STATIC_BUILTINS = {"callable", "hasattr", "id", "isinstance", "issubclass", "len", "range", "type"}
-_ASKS_ABOUT_VALUES = re.compile(
+ASKS_ABOUT_VALUES = re.compile(
     r"_?(is|has|any|all|contains)_(\w+_)?(nans?|infs?|(non_?)?finite|converged|overflow(ed)?"
     r"|zeros?|close|positive|negative)(_or_\w+)?"
 )
@@ -51,4 +51,4 @@ def guessed_result(callee: Callee, arguments: Kind) -> Kind:
     """For code that is out of sight."""
     if arguments not in (Kind.LIKELY, Kind.TENSOR) or SIZE_NAME.search(callee.name):
         return Kind.UNKNOWN
-    return Kind.SCALAR if _ASKS_ABOUT_VALUES.fullmatch(callee.name) else Kind.LIKELY
+    return Kind.SCALAR if ASKS_ABOUT_VALUES.fullmatch(callee.name) else Kind.LIKELY

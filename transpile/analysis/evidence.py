@@ -73,6 +73,16 @@ def is_literal_number(expr: ast.expr) -> bool:
     return isinstance(literal, ast.Constant) and isinstance(literal.value, int | float)
 
 
+def narrowed(variables: dict[str, Kind], test: ast.expr) -> dict[str, Kind]:
+    """The variables once `test` has passed. A list that was declared static stays so."""
+    proven = kinds_if_true(test).items()
+    return variables | {
+        path: kind
+        for path, kind in proven
+        if kind is not Kind.LIKELY or variables.get(path) is not Kind.STATIC
+    }
+
+
 def kinds_if_true(test: ast.expr) -> dict[str, Kind]:
     """What `isinstance` calls prove about variables once `test` has passed."""
     match test:

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from functools import cached_property
 
 from transpile.analysis.flow import Bindings, Liveness
 from transpile.analysis.forms import Forms
-from transpile.analysis.kinds import Kind, Kinds
+from transpile.analysis.helpers import callers_of
+from transpile.analysis.kinds import Kinds
 from transpile.analysis.module import ModuleFacts
+from transpile.analysis.purpose import is_never_compiled
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import Function, called_name, path_of, walk
-
-_NEVER_COMPILED = re.compile(
-    r"^_*(repr|str|extra_repr|init|reset|load|save|from_(pretrained|config|dict|file)|convert|plot|show|draw|visuali[sz]e"
-    r"|post_?process|pre_?process|download|export|getitem|collate)(_|$)|state_dict$"
-)
-_OUTSIDE_GRAPHS = {"backward", "zero_grad"}
+from transpile.analysis.syntax import Function, walk
 
 
 class FunctionFacts:
@@ -43,7 +38,7 @@ class FunctionFacts:
 
     @cached_property
     def forms(self) -> Forms:
-        return Forms(self.scope, self.kinds.chains, self.kinds.of)
+        return Forms(self.scope, lambda: self.kinds.chains, self.kinds.of)
 
     @property
     def is_model_code(self) -> bool:
@@ -52,35 +47,15 @@ class FunctionFacts:
 
     @cached_property
     def may_be_compiled(self) -> bool:
-        """Whether it is model code, and neither a training loop nor named as set-up or output."""
-        if self._host is not self:
-            return self._host.may_be_compiled
-        called = {called_name(node) for node in self.scope.nodes if isinstance(node, ast.Call)}
-        is_aside = _NEVER_COMPILED.search(self.scope.function.name) or called & _OUTSIDE_GRAPHS
-        return self.is_model_code and not is_aside
+        """Whether it is model code, and nothing shows that it serves set-up, input or output."""
+        return self.is_model_code and not is_never_compiled(self._host.scope)
 
-    @property
-    def is_helper(self) -> bool:
-        """Whether the module calls this function itself, so that tensor work may follow."""
-        name = self._host.scope.function.name
-        return name != "forward" and name in self.scope.module.calls
-
-    def computes_after(self, node: ast.expr) -> bool:
-        """Whether an operation on tensors stands below the statement of `node`."""
-        line = self.scope.statement_of(node).end_lineno or 0
-        later = (n for n in self._host.scope.nodes if isinstance(n, ast.Call | ast.BinOp))
-        return any(n.lineno > line and self.kinds.of(n) is Kind.TENSOR for n in later)
-
-    def hands_on(self, value: ast.expr) -> bool:
-        """Whether the variable that gets `value` is returned, or passed to a submodule."""
-        chains = self.kinds.chains
-        reads = (read for target in chains.targets_of(value) for read in chains.reads_of(target))
-        return any(
-            isinstance(node, ast.Return)
-            or (isinstance(node, ast.Call) and (path_of(node.func) or "").startswith("self."))
-            for read in reads
-            for node in chains.ancestors(read)
-        )
+    def callers(self) -> Iterator[tuple[FunctionFacts, ast.Call]]:
+        """The calls of this function that stand in the module's own model code."""
+        for scope, call in callers_of(self._host.scope):
+            facts = scope and FunctionFacts(scope.function, scope.module, scope.owner)
+            if facts and facts.may_be_compiled:
+                yield facts, call
 
     @property
     def _host(self) -> FunctionFacts:

@@ -13,7 +13,7 @@ from transpile.analysis.lifts import callee_of, keyword_of, unlifted
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import path_of, walk
 
-_MASK_NAME = re.compile(r"(^|_)(mask|keep|valid|visible|active)$|^(is|has|mask|valid)_", re.I)
+_MASK_NAME = re.compile(r"(^|_)(mask|valid|visible|active)$|^keep$|^(is|has|mask|valid)_", re.I)
 _INDEX_NAME = re.compile(
     r"(^|_)(ids?|idxs?|ind|inds|index|indexes|indices|keys?|names?|pos|positions?|order|perm|slots?"
     r"|labels?|targets?|rows?|cols?|steps?|timesteps?|layer|level|dim|axis|batch|item|slices?)($|_)"
@@ -27,8 +27,15 @@ Parts = Callable[[ast.expr], list[ast.expr]]
 class Forms:
     """Looks back from an expression, through the assignments that it may see."""
 
-    def __init__(self, scope: Scope, chains: Chains, kind_of: Callable[[ast.expr], Kind]) -> None:
-        self._scope, self._chains, self._kind_of = scope, chains, kind_of
+    def __init__(
+        self, scope: Scope, chains: Callable[[], Chains], kind_of: Callable[[ast.expr], Kind]
+    ) -> None:
+        self._scope, self._get_chains, self._kind_of = scope, chains, kind_of
+
+    @property
+    def _chains(self) -> Chains:
+        """Most functions never need them."""
+        return self._get_chains()
 
     def history(self, expr: ast.expr, parts: Parts = lambda expr: []) -> Iterator[ast.expr]:
         """`expr` and all that it came from, by way of variables, selects and `parts`."""
@@ -49,20 +56,17 @@ class Forms:
         return next(filter(self.is_mask, indices), None)
 
     def is_mask(self, expr: ast.expr) -> bool:
-        if self._kind_of(expr) in (Kind.STATIC, Kind.SCALAR):
+        if isinstance(expr, ast.Slice) or self._kind_of(expr) in (Kind.STATIC, Kind.SCALAR):
             return False
         return any(map(self._shows_mask, self.history(expr, self._same_dtype)))
 
     def may_be_mask(self, expr: ast.expr) -> bool:
         """Whether `expr` is an argument of which nothing shows that it holds positions."""
-        bindings = self._chains.bindings_of(expr)
-        return (
-            isinstance(expr, ast.Name)
-            and not _INDEX_NAME.search(expr.id)
-            and self._kind_of(expr) is not Kind.STATIC
-            and bool(bindings)
-            and all(isinstance(arg, ast.arg) and _allows_mask(arg.annotation) for arg in bindings)
-        )
+        if not isinstance(expr, ast.Name) or _INDEX_NAME.search(expr.id):
+            return False
+        bindings = self._chains.bindings_of(expr) if self._kind_of(expr) is not Kind.STATIC else ()
+        allowed = [isinstance(arg, ast.arg) and _allows_mask(arg.annotation) for arg in bindings]
+        return bool(allowed) and all(allowed)
 
     def _same_dtype(self, expr: ast.expr) -> list[ast.expr]:
         match expr:
@@ -150,9 +154,14 @@ class Forms:
 
     def is_computed_position(self, expr: ast.expr) -> bool:
         """Whether `expr` is an integer tensor of no dimensions that the function computes."""
-        tensors = [e for e in self.history(expr, _terms) if self._kind_of(e) is Kind.TENSOR]
-        roots = [e for e in tensors if not self._chains.origins(e) and not _terms(e)]
-        return bool(roots) and all(map(self._gives_position, roots))
+        counters = self._scope.class_facts.counters
+        if path_of(expr) in counters and not self._chains.origins(expr):
+            return False  # torch copes with an input of the graph
+        history = self.history(expr, self._same_shape)
+        tensors = [e for e in history if self._kind_of(e) is Kind.TENSOR]
+        roots = [e for e in tensors if not (self._chains.origins(e) or self._same_shape(e))]
+        has_root = bool(roots) or not counters.isdisjoint(map(path_of, tensors))
+        return has_root and all(path_of(e) in counters or self._reduces_all(e) for e in roots)
 
     def is_from_argument(self, index: ast.expr) -> bool:
         """Whether `index` is an argument, or arithmetic on one, that is not named as a size."""
@@ -160,14 +169,18 @@ class Forms:
         found = (binding for expr in history for binding in self._chains.bindings_of(expr))
         return any(isinstance(b, ast.arg) and not _COUNTER_NAME.search(b.arg) for b in found)
 
-    def _gives_position(self, expr: ast.expr) -> bool:
+    def _reduces_all(self, expr: ast.expr) -> bool:
         if not isinstance(expr, ast.Call):
             return False
         callee = callee_of(self._scope, expr)
-        if callee.name in known.CLAMPS | {"int", "long"} and callee.is_torch:
-            return self.is_computed_position(callee.inputs[0])
-        reduces = callee.name in known.POSITIONS | {"max", "min", "sum"}
+        reduces = callee.name in known.POSITIONS | known.REDUCTIONS
         return callee.is_torch and reduces and len(callee.inputs) == 1
+
+    def _same_shape(self, expr: ast.expr) -> list[ast.expr]:
+        callee = callee_of(self._scope, expr) if isinstance(expr, ast.Call) else None
+        if callee and callee.is_torch and callee.name in known.KEEP_SHAPE | {"int", "long", "to"}:
+            return callee.inputs
+        return _terms(expr)
 
     # Constants
 
@@ -191,7 +204,9 @@ class Forms:
         match expr:
             case ast.Call() if self._kind_of(expr) is Kind.TENSOR:
                 callee, device = callee_of(self._scope, expr), keyword_of(expr, "device")
-                is_pure = callee.is_torch and callee.name not in known.RANDOM_FUNCTIONS | {"empty"}
+                is_blank = callee.name == "empty" or callee.name.endswith("_like")
+                is_pure = callee.is_torch and not is_blank
+                is_pure &= callee.name not in known.RANDOM_FUNCTIONS
                 return [part for part in callee.inputs if part is not device] if is_pure else []
             case ast.List(items) | ast.Tuple(items):
                 return [*items, *self._appended_to(expr)]

@@ -27,17 +27,23 @@ _OPTION = re.compile(
     r"|rate|ratio|reduce|residual|reverse|seed|shuffle|smooth|strict|stride|train|transpose|verbose"
     r"|version|warmup|window)($|_)"
 )
+_CONVERTERS = {"bool", "float", "int", "math.isfinite", "math.isinf", "math.isnan", "pow"}
+_VALUE_HOLDERS = (
+    ast.If | ast.IfExp | ast.Assign | ast.AugAssign | ast.Return | ast.Lambda | ast.Attribute
+)
 KindIn = Callable[[Scope, ast.expr], Kind]
 """The kind of an expression in another function."""
 
 
 def tensor_parameters(scope: Scope, kind_in: KindIn) -> Iterator[str]:
-    """The unannotated parameters that decide a branch, and that look like tensors."""
+    """The unannotated parameters that are tested or converted, and that look like tensors."""
     bare = {arg.arg for arg in parameters_of(scope.function) if not arg.annotation} - {"self"}
     tested: dict[str, list[ast.AST]] = defaultdict(list)
     for test, arms in _branches(scope) if bare else ():
         for name in bare.intersection(_tested_names(test)):
             tested[name] += arms
+    for name in bare.intersection(_converted_names(scope) if bare else ()):
+        tested[name] = tested[name] or [n for n in scope.nodes if isinstance(n, ast.BinOp)]
     for name, arms in tested.items():
         given = list(_given(scope, name, kind_in))
         if Kind.TENSOR in given or (
@@ -53,12 +59,17 @@ def _branches(scope: Scope) -> Iterator[tuple[ast.expr, list[ast.AST]]]:
     for node in scope.nodes:
         if isinstance(node, ast.If):
             leaves = isinstance(node.body[-1], ast.Return) and not node.orelse
-            yield node.test, [
-                *node.body,
-                *(scope.statements_after(node) if leaves else node.orelse),
-            ]
+            otherwise = scope.statements_after(node) if leaves else node.orelse
+            yield node.test, [*node.body, *otherwise]
         elif isinstance(node, ast.IfExp):
             yield node.test, [node.body, node.orelse]
+
+
+def _converted_names(scope: Scope) -> Iterator[str]:
+    """There would be no point in `float(n)` or `math.isnan(n)` for most Python arguments."""
+    for call in (node for node in scope.nodes if isinstance(node, ast.Call)):
+        if callee_of(scope, call).full_name in _CONVERTERS:
+            yield from (first.id for first in call.args[:1] if isinstance(first, ast.Name))
 
 
 def _tested_names(test: ast.expr) -> list[str]:
@@ -119,19 +130,15 @@ def _is_used_as_data(scope: Scope, name: str) -> bool:
             value = parent
         if isinstance(parent, ast.Call):
             callee = callee_of(scope, parent)
-            if not scope.runtime_function(parent) and callee.name not in known.KEEP_SHAPE:
+            is_numeric = callee.name in known.KEEP_SHAPE or callee.full_name in _CONVERTERS
+            if not (is_numeric or scope.runtime_function(parent)):
                 return False
         elif isinstance(parent, ast.Compare):
             if not _compares_values(parent):
                 return False
-        elif not isinstance(parent, _STATEMENTS_OF_VALUES) or isinstance(node.ctx, ast.Store):
+        elif not isinstance(parent, _VALUE_HOLDERS) or isinstance(node.ctx, ast.Store):
             return False
     return True
-
-
-_STATEMENTS_OF_VALUES = (
-    ast.If | ast.IfExp | ast.Assign | ast.AugAssign | ast.Return | ast.Lambda | ast.Attribute
-)
 
 
 def _computes(scope: Scope, arms: list[ast.AST], name: str) -> bool:
@@ -143,7 +150,9 @@ def _computes(scope: Scope, arms: list[ast.AST], name: str) -> bool:
         if isinstance(node, ast.Call) and not scope.runtime_function(node):
             callee = callee_of(scope, node)
             is_method = callee.receiver and callee.name in known.TENSOR_METHODS
-            if not is_method and not known.is_tensor_function(callee.full_name):
+            is_numeric = callee.full_name in {*_CONVERTERS, "abs", "max", "min"}
+            is_numeric |= callee.full_name.startswith("math.")
+            if not (is_method or is_numeric or known.is_tensor_function(callee.full_name)):
                 return False
             computes |= callee.name in known.KEEP_SHAPE | known.REDUCTIONS
         elif isinstance(node, ast.BinOp | ast.AugAssign):

@@ -1,4 +1,4 @@
-"""Finds the function of the same module that a call runs."""
+"""Finds the function of the same module that a call runs, and the calls of a function."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import Function, path_of
 
 
-def helper_called(scope: Scope, call: ast.Call) -> Scope | None:
-    """A nested function, a function of the module, or a method reached through `self`."""
-    owner, _, name = (path_of(call.func) or "").rpartition(".")
+def helper_run_by(scope: Scope, use: ast.Call | ast.Attribute) -> Scope | None:
+    """A nested function, a function of the module, or a method or property of `self`."""
+    owner, _, name = (path_of(getattr(use, "func", use)) or "").rpartition(".")
     if owner == "self":
         for node in scope.class_facts.nodes:
             for member in node.body:

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from transpile.analysis import calls, evidence, guesses, results
-from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.chains import Chains, results_of
-from transpile.analysis.forms import Forms
-from transpile.analysis.helpers import helper_called, passed_to
-from transpile.analysis.lifts import callee_of, unlifted
+from transpile.analysis.expression_kinds import ExpressionKinds, Variables
+from transpile.analysis.lifts import unlifted
 from transpile.analysis.results import Result
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import (
-    Comprehension,
     Function,
     always_leaves,
-    arguments_of,
     contains_return,
     parameters_of,
     path_of,
@@ -28,26 +24,21 @@ from transpile.analysis.syntax import (
 __all__ = ["Kind", "Kinds"]
 
 _MOST_OPEN_HELPERS = 6
-_COUNTS = ast.Call | ast.Subscript
-Variables = dict[str, Kind]
 
 
-class Kinds:
+class Kinds(ExpressionKinds):
     """Follows the function from top to bottom. Where paths join, the greater kind wins."""
 
     def __init__(
         self, scope: Scope, outer: Kinds | None = None, tensors: frozenset[str] | None = None
     ) -> None:
         """`tensors` names the parameters that one caller is known to pass tensors for."""
-        self._scope, self._outer, self._tensors = scope, outer, tensors
-        self._expressions: dict[ast.expr, Kind] = {}
-        self._results: dict[ast.expr, Result] = {}
+        super().__init__(scope, tensors)
+        self._outer = outer
         self._ever: Variables = {}
-        self._functions: dict[str, Function] = {}
-        self._arms: set[ast.AST] = set()
         self._stores: list[tuple[str, bool]] = []
         """Each assignment so far, and whether it may have been of a number."""
-        self._returns_vary = self._may_select_rows = False
+        self._returns_vary = False
 
     def of(self, expr: ast.expr) -> Kind:
         return self._followed._so_far(expr)
@@ -142,7 +133,7 @@ class Kinds:
 
     def _branch(self, node: ast.If, variables: Variables) -> None:
         varies, start = self._test(node, variables), len(self._stores)
-        taken = variables | evidence.kinds_if_true(node.test)
+        taken = evidence.narrowed(variables, node.test)
         self._block(node.body, taken)
         self._block(node.orelse, variables)
         self._join(taken, variables)
@@ -152,19 +143,6 @@ class Kinds:
                 if path in variables:
                     chosen = results.merged([Result(variables[path], (), is_number)], True)
                     self._bind(path, chosen.kind, variables)
-
-    def _test(self, node: ast.If | ast.IfExp, variables: Variables) -> bool:
-        """Whether the test depends on a tensor.
-
-        An argument that indexes a tensor is often one itself, whatever its annotation says.
-        """
-        kind = self._expression(node.test, variables)
-        for lookup in guesses.guarded_lookups(node) if kind < Kind.SCALAR else ():
-            forms = Forms(self._scope, self.chains, self._so_far)
-            is_table = self._expression(lookup.value, variables) is Kind.TENSOR
-            if is_table and forms.is_from_argument(lookup.slice):
-                kind = self._expressions[node.test] = Kind.TENSOR
-        return kind >= Kind.SCALAR
 
     def _loop(self, loop: ast.For | ast.AsyncFor | ast.While, variables: Variables) -> None:
         before = None
@@ -222,132 +200,7 @@ class Kinds:
         else:
             self._expression(target, variables)
 
-    def _result(self, expr: ast.expr) -> Result:
-        items = expr.elts if isinstance(expr, ast.Tuple | ast.List) else []
-        return self._results.get(expr) or Result(
-            self._so_far(expr), tuple(map(self._result, items)), results.is_number(expr)
-        )
-
-    # Expressions
-
-    def _greatest(self, parts: Iterable[ast.expr], variables: Variables) -> Kind:
-        return max([self._expression(part, variables) for part in parts], default=Kind.STATIC)
-
-    def _combined(self, left: ast.expr, right: ast.expr, variables: Variables) -> Kind:
-        kinds = {self._expression(left, variables), self._expression(right, variables)}
-        return Kind.LIKELY if kinds == {Kind.LIKELY, Kind.SCALAR} else max(kinds)
-
-    def _expression(self, expr: ast.expr, variables: Variables) -> Kind:
-        kind = self._evaluate(expr, variables)
-        if kind is Kind.STATIC and self._may_select_rows and isinstance(expr, _COUNTS):
-            forms = Forms(self._scope, self.chains, self._so_far)
-            if (rows := forms.counted_by(expr)) and forms.selections_in(rows):
-                kind = Kind.SCALAR
-        self._expressions[expr] = kind
-        return kind
-
-    def _evaluate(self, expr: ast.expr, variables: Variables) -> Kind:
-        match expr:
-            case ast.Name(name):
-                return variables.get(name) or self._inherited(name)
-            case ast.Attribute(owner, name):
-                of_owner, path = self._expression(owner, variables), path_of(expr) or ""
-                if name in known.METADATA_ATTRIBUTES:
-                    return Kind.STATIC
-                kind = variables.get(path) or self._inherited(path)
-                return of_owner if kind is Kind.UNKNOWN and name in known.VIEW_ATTRIBUTES else kind
-            case ast.Call():
-                self._results.pop(expr, None)
-                self._expression(expr.func, variables)
-                return self._call(expr, variables)
-            case ast.Compare(left, _, rights):
-                return _compared(expr, [self._expression(e, variables) for e in (left, *rights)])
-            case ast.BinOp(left, _, right):
-                kind = self._combined(left, right, variables)
-                return (
-                    Kind.STATIC
-                    if isinstance(left, ast.JoinedStr) or evidence.is_text(left)
-                    else kind
-                )
-            case ast.BoolOp(_, parts):
-                proven = evidence.kinds_if_true(expr)
-                return self._greatest(parts, variables | proven if proven else variables)
-            case ast.IfExp(_, first, second):
-                varies = self._test(expr, variables)
-                self._greatest([first, second], variables)
-                return self._one_of(expr, [first, second], varies)
-            case ast.UnaryOp(_, operand):
-                return self._expression(operand, variables)
-            case ast.Subscript(value, index):
-                self._expression(index, variables)
-                self._may_select_rows |= not isinstance(index, ast.Constant | ast.Slice)
-                kind = self._expression(value, variables)
-                return Kind.STATIC if (path_of(value) or "").endswith("shape") else kind
-            case ast.NamedExpr(target, value):
-                self._store(target, self._expression(value, variables), variables)
-                return self._expressions[value]
-            case ast.Lambda(_, body):
-                own = {arg.arg: self._refined(arg.arg, Kind.UNKNOWN) for arg in parameters_of(expr)}
-                self._expression(body, variables | own)
-                return Kind.UNKNOWN
-            case _ if isinstance(expr, Comprehension):
-                return self._comprehension(expr, dict(variables))
-        self._block(list(ast.iter_child_nodes(expr)), variables)
-        return Kind.STATIC if isinstance(expr, ast.Constant | ast.JoinedStr) else Kind.UNKNOWN
-
-    def _comprehension(self, expr: Comprehension, variables: Variables) -> Kind:
-        for loop in expr.generators:
-            self._iterate(loop.target, loop.iter, variables)
-            self._block(loop.ifs, variables)
-        items = [expr.key, expr.value] if isinstance(expr, ast.DictComp) else [expr.elt]
-        kind = self._greatest(items, variables)
-        if isinstance(expr, ast.GeneratorExp):
-            return kind
-        return Kind.LIKELY if kind is Kind.TENSOR else Kind.UNKNOWN
-
-    def _one_of(self, expr: ast.expr, options: list[ast.expr], varies: bool) -> Kind:
-        self._results[expr] = results.merged(list(map(self._result, options)), varies)
-        return self._results[expr].kind
-
-    # Calls
-
-    def _call(self, call: ast.Call, variables: Variables) -> Kind:
-        if name := self._scope.runtime_function(call):
-            return self._runtime_call(name, call, variables)
-        arguments = self._greatest(arguments_of(call), variables)
-        callee = callee_of(self._scope, call)
-        self._may_select_rows |= callee.name in known.ROW_SELECTORS
-        receiver = self._so_far(callee.receiver) if callee.receiver else Kind.UNKNOWN
-        if kind := calls.known_result(callee, receiver, arguments):
-            return kind
-        guess = calls.guessed_result(callee, arguments)
-        if result := self._returned_by_helper(call):
-            self._results[call] = results.or_else(result, guess)
-            return self._results[call].kind
-        return guess
-
-    def _runtime_call(self, name: str, call: ast.Call, variables: Variables) -> Kind:
-        """Arms are followed where they run. Their parameters are named after what is passed."""
-        options = []
-        for argument in arguments_of(call):
-            arm = self._functions.get(argument.id) if isinstance(argument, ast.Name) else argument
-            if name != "lift" and isinstance(arm, ast.FunctionDef | ast.Lambda):
-                self._arms.add(arm)
-                self._block(arm.body if isinstance(arm.body, list) else [arm.body], dict(variables))
-                options += results_of(arm) if argument is not call.args[0] else []
-            else:
-                self._expression(argument, variables)
-        if name in ("where", "repeat"):
-            return self._one_of(call, options, True)
-        if name == "lift" and call.args:
-            return self._so_far(call.args[0])
-        return Kind.TENSOR if name in ("both", "either", "negate") else Kind.STATIC
-
-    def _returned_by_helper(self, call: ast.Call) -> Result | None:
-        if (helper := helper_called(self._scope, call)) is None:
-            return None
-        passed = passed_to(helper.function, call).items()
-        tensors = frozenset(name for name, value in passed if self._so_far(value) is Kind.TENSOR)
+    def _result_of_helper(self, helper: Scope, tensors: frozenset[str]) -> Result | None:
         if (kinds := _kinds_given(helper, tensors)) is None:
             return None
         options = list(map(kinds._result, results_of(helper.function)))
@@ -366,14 +219,3 @@ def _kinds_given(scope: Scope, tensors: frozenset[str]) -> Kinds | None:
 def _kind_in(scope: Scope, expr: ast.expr) -> Kind:
     kinds = _kinds_given(scope, frozenset())
     return kinds.of(expr) if kinds else Kind.UNKNOWN
-
-
-def _compared(node: ast.Compare, kinds: list[Kind]) -> Kind:
-    op, operands = node.ops[0], [node.left, *node.comparators]
-    if isinstance(op, ast.Is | ast.IsNot) or any(map(evidence.is_text, operands)):
-        return Kind.STATIC
-    if isinstance(op, ast.In | ast.NotIn):
-        return Kind.SCALAR if kinds[1] is Kind.TENSOR else Kind.STATIC
-    if max(kinds) is Kind.LIKELY:
-        return Kind.TENSOR if isinstance(op, evidence.ORDERINGS) else Kind.UNKNOWN
-    return max(kinds)

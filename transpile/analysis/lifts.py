@@ -60,5 +60,12 @@ def callee_of(scope: Scope, call: ast.Call) -> Callee:
     return Callee(name, full_name, receiver, [*filter(None, [receiver]), *arguments_of(call)])
 
 
+def items_of(sequence: ast.AST) -> list[ast.expr]:
+    """What a list, a tuple or a generator that is written out holds."""
+    if isinstance(sequence, ast.ListComp | ast.GeneratorExp):
+        return [sequence.elt]
+    return sequence.elts if isinstance(sequence, ast.List | ast.Tuple) else []
+
+
 def keyword_of(call: ast.Call, *names: str) -> ast.expr | None:
     return next((keyword.value for keyword in call.keywords if keyword.arg in names), None)

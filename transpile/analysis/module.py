@@ -31,6 +31,10 @@ class ClassFacts:
     tensors: set[str] = field(default_factory=set)
     buffer_objects: set[str] = field(default_factory=set)
     """Those that were made by `nn.Buffer`."""
+    counters: set[str] = field(default_factory=set)
+    """Those that have no dimensions."""
+    properties: set[str] = field(default_factory=set)
+    """The bare names of its properties."""
     nodes: list[ast.ClassDef] = field(default_factory=list)
     """The class, and those of its bases that this module defines."""
 
@@ -106,6 +110,8 @@ class ModuleFacts:
                 inherited = self.class_facts(local)
                 facts.is_nn_module |= inherited.is_nn_module
                 facts.tensors |= inherited.tensors
+                facts.counters |= inherited.counters
+                facts.properties |= inherited.properties
                 facts.buffer_objects |= inherited.buffer_objects
                 facts.nodes += [other for other in inherited.nodes if other not in facts.nodes]
 
@@ -114,7 +120,8 @@ class ModuleFacts:
             if isinstance(inner, ast.Call) and called_name(inner) == "register_buffer":
                 facts.is_nn_module = True
                 if inner.args and isinstance(inner.args[0], ast.Constant):
-                    facts.tensors.add(f"self.{inner.args[0].value!s}")
+                    facts.tensors.add(path := f"self.{inner.args[0].value!s}")
+                    facts.counters.update(path for e in inner.args[1:2] if _has_no_dimensions(e))
             elif isinstance(inner, ast.Assign) and isinstance(inner.value, ast.Call):
                 maker = self.imports.resolve(inner.value.func) or ""
                 paths = [path_of(target) or "" for target in inner.targets]
@@ -123,11 +130,28 @@ class ModuleFacts:
                 # A plain rewrite writes `torch.where`, and must not create evidence for a next run.
                 if is_tensor_function(maker) and maker != "torch.where":
                     facts.tensors.update(attributes)
+                facts.counters.update(
+                    path for path in attributes if _has_no_dimensions(inner.value)
+                )
                 if makes_buffer(maker):
                     facts.buffer_objects.update(attributes)
         for member in node.body:
+            if isinstance(member, Function) and "property" in map(path_of, member.decorator_list):
+                facts.properties.add(member.name)
             if isinstance(member, ast.AnnAssign) and annotated(member.annotation) is Kind.TENSOR:
                 facts.tensors.add(f"self.{path_of(member.target)}")
+
+
+def _has_no_dimensions(maker: ast.expr) -> bool:
+    """`torch.tensor(0)` or `torch.zeros(())`, perhaps inside `nn.Buffer`."""
+    if not (isinstance(maker, ast.Call) and maker.args):
+        return False
+    name, first = called_name(maker), maker.args[0]
+    if name in ("ones", "zeros"):
+        return isinstance(first, ast.Tuple | ast.List) and not first.elts
+    if name == "Buffer":
+        return _has_no_dimensions(first)
+    return name == "tensor" and isinstance(first, ast.Constant | ast.UnaryOp)
 
 
 def _names_for_torch(tree: ast.Module) -> Iterator[str]:

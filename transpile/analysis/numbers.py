@@ -10,8 +10,9 @@ from transpile.analysis.annotations import Kind
 from transpile.analysis.calls import PASS_THROUGH, SIZE_NAME
 from transpile.analysis.evidence import ARRAY_PACKAGES, is_text
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.lifts import Callee, callee_of, is_lifted
-from transpile.analysis.syntax import arguments_of, names_read
+from transpile.analysis.helpers import helper_run_by
+from transpile.analysis.lifts import Callee, callee_of, is_lifted, items_of
+from transpile.analysis.syntax import arguments_of, names_read, path_of
 from transpile.analysis.uses import End, Use, follow, method_call
 
 _READING_BUILTINS = {"all", "any", "bool", "float", "int", "round"}
@@ -30,8 +31,7 @@ def reads_tensor(facts: FunctionFacts, expr: ast.expr) -> bool:
     callee = callee_of(facts.scope, expr)
     if callee.is_torch:
         return callee.name in _READS and kind_of(expr) is Kind.SCALAR
-    kinds = set(map(kind_of, callee.inputs))
-    return _converts(callee) and Kind.TENSOR in kinds and kind_of(expr) >= Kind.SCALAR
+    return _converts(callee) and Kind.TENSOR in map(kind_of, _operands(callee))
 
 
 def converts_number(facts: FunctionFacts, expr: ast.expr) -> bool:
@@ -40,6 +40,10 @@ def converts_number(facts: FunctionFacts, expr: ast.expr) -> bool:
         return False
     callee = callee_of(facts.scope, expr)
     return _converts(callee) and callee.name != "round" and not reads_tensor(facts, expr)
+
+
+def _operands(callee: Callee) -> list[ast.expr]:
+    return [item for part in callee.inputs for item in items_of(part) or [part]]
 
 
 def _converts(callee: Callee) -> bool:
@@ -54,7 +58,7 @@ def sources_of(facts: FunctionFacts, expr: ast.expr) -> list[ast.expr]:
             return []
         if isinstance(part, ast.Call):
             callee = callee_of(facts.scope, part)
-            return callee.inputs if callee.full_name or callee.receiver else []
+            return _operands(callee) if callee.full_name or callee.receiver else []
         return [child for child in ast.iter_child_nodes(part) if isinstance(child, ast.expr)]
 
     found: list[ast.expr] = []
@@ -63,8 +67,11 @@ def sources_of(facts: FunctionFacts, expr: ast.expr) -> list[ast.expr]:
             continue
         if rows := facts.forms.counted_by(part):
             found += facts.forms.selections_in(rows)
-        elif facts.scope.runtime_function(part) or (
-            isinstance(part, ast.Call | ast.Compare) and not parts(part)
+        elif (
+            facts.scope.runtime_function(part)
+            or (isinstance(part, ast.Call | ast.Compare) and not parts(part))
+            or isinstance(part, ast.Attribute)
+            and helper_run_by(facts.scope, part)
         ):
             found.append(part)
     return found
@@ -157,9 +164,9 @@ def _call(facts: FunctionFacts, value: ast.expr, call: ast.Call) -> Iterator[End
     elif callee.receiver and name.endswith("_"):
         yield End.COMPUTED
     else:
-        kinds = map(facts.kinds.of, arguments_of(call))
-        is_own = full_name[:1] in ("", ".") and callee.receiver is None and not name[:1].isupper()
-        yield End.COMPUTED if is_own and Kind.TENSOR in kinds else End.PASSED_ON
+        is_own = helper_run_by(facts.scope, call) or (path_of(call.func) or "").startswith("self.")
+        is_with_tensors = Kind.TENSOR in map(facts.kinds.of, arguments_of(call))
+        yield End.COMPUTED if is_own and is_with_tensors else End.PASSED_ON
 
 
 def _is_size(callee: Callee, call: ast.Call, value: ast.expr) -> bool:
