@@ -58,7 +58,8 @@ def sources_of(facts: FunctionFacts, expr: ast.expr) -> list[ast.expr]:
             return []
         if isinstance(part, ast.Call):
             callee = callee_of(facts.scope, part)
-            return _operands(callee) if callee.full_name or callee.receiver else []
+            is_builtin = _converts(callee) or callee.full_name in PASS_THROUGH
+            return _operands(callee) if is_builtin or callee.receiver else []
         return [child for child in ast.iter_child_nodes(part) if isinstance(child, ast.expr)]
 
     found: list[ast.expr] = []
