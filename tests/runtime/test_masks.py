@@ -57,7 +57,7 @@ def writes_back(x: torch.Tensor, mask: torch.BoolTensor):
 
 
 def narrows_twice(x: torch.Tensor, mask: torch.BoolTensor):
-    rows = x[mask]
+    rows = rt.lift(x)[mask]
     return rows[rows > 1].sum()
 
 
@@ -88,12 +88,17 @@ def checks_labels(x: torch.Tensor, mask: torch.BoolTensor):
     "program",
     [
         *(reduces, spreads, takes_extremes, takes_extremes_if_any, counts, writes_back),
-        *(narrows_twice, selects, divides_integers, shows_rows, checks_labels),
+        *(selects, divides_integers, shows_rows, checks_labels),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 def test_one_graph(program):
     assert_one_graph(program, calls_with())
+
+
+def test_rows_can_be_narrowed_again():
+    compiled = compare(narrows_twice, narrows_twice, calls_with())
+    assert (compiled.breaks, compiled.most_graphs_in_a_call) == (0, 1)
 
 
 class Head(nn.Module):

@@ -37,7 +37,7 @@ def promotes_as_a_number(x: torch.Tensor):
         whole * mean,
         whole.int() * count,
         x.bfloat16().sum() * mean,
-        whole / 2**count,
+        whole / 2.0**count,
     )
 
 
@@ -229,7 +229,7 @@ def leaves_as_a_huge_int(x):
 
 
 def leaves_as_int_or_float(x):
-    return max(rt.lift(x.sum()).item(), 0), x + 1
+    return max(rt.lift(x.sum().abs()).item(), 0), x + 1
 
 
 def writes_a_picked_row(x):
@@ -250,7 +250,7 @@ def divides_under_except(x):
     [
         (becomes_a_size, "goes into `repeat`"),
         (meets_a_plain_if, "another graph break"),
-        (meets_a_plain_assert, "needed in Python"),
+        (meets_a_plain_assert, "a number that was read"),
         (leaves_as_a_huge_int, "a huge one"),
         (leaves_as_int_or_float, "an int on some calls"),
         (writes_a_picked_row, "would be a copy"),

@@ -67,7 +67,7 @@ def looks_up(x: torch.Tensor):
 
 def factorises(x: torch.Tensor):
     if x.min() > 0:
-        return torch.linalg.cholesky(x.diag()) + torch.linalg.inv(x.diag())
+        return (torch.linalg.cholesky(x.diag()) + torch.linalg.inv(x.diag())).contiguous()
     return x.diag()
 
 

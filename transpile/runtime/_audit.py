@@ -63,7 +63,7 @@ def check_arm(arm: list[Node]) -> dict[Node, _total.Harmless]:
     """
     partial = {}
     for node in arm:
-        if node.target is EFFECT:
+        if node.target in (EFFECT, nodes.ASSERT_ASYNC):
             continue
         calls, name = calls_of(node), nodes.name_of(node)
         failing = failing_calls(name, calls or [])
@@ -87,6 +87,8 @@ def check_harmless(arm: list[Node]) -> None:
     """Refuses unless `arm` is harmless as it stands."""
     for node in check_arm(arm):
         raise Refusal(f"an arm runs {hazard_of(node, calls_of(node))}")
+    if any(node.target is nodes.ASSERT_ASYNC for node in arm):
+        raise Refusal("an arm asserts")
     if outer_writes(arm):
         raise Refusal("an arm writes in place to a tensor from outside it")
 
@@ -128,7 +130,7 @@ def calls_of(node: Node) -> list[Call] | None:
 def _computes_size(node: Node) -> bool:
     """Whether `node` gives Python numbers that do not depend on any tensor's values."""
     value = nodes.example(node)
-    if nodes.name_of(node) in {"getitem", "mul", "numel", "size"} and type(value) is int:
+    if type(value) is int and node.target != "item":
         return True
     if not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool | torch.Size):
         return False

@@ -38,7 +38,9 @@ def _obstacle(arm_nodes: list[Node]) -> str | None:
     tensors = nodes.tensors_in(list(map(nodes.example, arm_nodes)))
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return "it needs gradients"
-    if any(node.target is EFFECT for node in arm_nodes) or _audit.outer_writes(arm_nodes):
+    if any(
+        node.target in (EFFECT, nodes.ASSERT_ASYNC) for node in arm_nodes
+    ) or _audit.outer_writes(arm_nodes):
         return "it checks, logs or writes in place"
     switches = (nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES)
     devices = {tensor.device.type for tensor in tensors}

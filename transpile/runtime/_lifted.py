@@ -40,7 +40,7 @@ class Lifted:
 
     @frames.never_compiled_alone
     def __setitem__(self, index: Any, item: Any) -> None:
-        _apply(operator.setitem, "", (self._value, index, item), {}, self._dense)
+        _apply(self._value, "__setitem__", (index, item), {}, self._dense)
 
     @frames.never_compiled_alone
     def __contains__(self, item: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Lets an arm write in place, and run operators that fail on some values."""
+"""Lets an arm write in place, have effects, and run operators that fail on some values."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from torch.fx import GraphModule, Node
 from transpile.runtime import _audit, _total
 from transpile.runtime._private import breaks, nodes, terms
 from transpile.runtime._private.arms import Arm
+from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
@@ -27,6 +28,20 @@ def make_total(arm: Arm, node: Node, harmless: _total.Harmless, taken: Node) -> 
                     node.replace_input_with(source, torch.where(when, operand, value).node)
     while (before := before.next) is not node:
         arm.nodes.insert(arm.nodes.index(node), before)
+
+
+def restrict_effects(arm: Arm, taken: Node) -> None:
+    """Guards, messages and device-side asserts inherit the arm's condition."""
+    for node in arm.nodes:
+        with node.graph.inserting_before(node):
+            if node.target is EFFECT and node.args[0] is None:
+                node.update_arg(0, taken)
+            elif node.target in (EFFECT, nodes.ASSERT_ASYNC):
+                own = terms.of(node.args[0])  # type: ignore[arg-type]
+                when = terms.of(taken).to(own.example.device)
+                node.update_arg(
+                    0, (when & own if node.target is EFFECT else ~when | (own != 0)).node
+                )
 
 
 def redirect_writes(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> dict[Node, Node]:

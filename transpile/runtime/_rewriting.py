@@ -15,9 +15,10 @@ import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime import _arithmetic, _constants, _numbers, _operands, _rows
-from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms
+from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms, values
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import Number, Sites, carried_by, sites_of
 
@@ -51,8 +52,16 @@ def reading_operands(trace: Trace) -> Iterator[None]:
 
 def follow_constants(trace: Trace) -> None:
     """From now on, a tensor made from constants may be passed where a number is expected."""
+
+    def as_number(bound: Value) -> Value:
+        is_scalar = values.is_tensor(bound) and values.example(bound).dim() == 0
+        constant = _constants.value_of(trace, values.node_of(bound)) if is_scalar else None
+        return bound if constant is None else values.constant(constant.item())
+
     begin(trace)
-    trace.shared("follows constants", list[bool]).append(True)
+    if not (marks := trace.shared("follows constants", list[bool])):
+        marks.append(True)
+        hooks.rewrite_slice_bounds(trace, as_number)
 
 
 def _rewrite(trace: Trace, operation: Operation) -> Operation:
@@ -69,6 +78,9 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
             return operation
         if not all(isinstance(each, Number) for each in carried):
             return _rows.rewrite(trace, operation)
+        # Dynamo gives a float out of a graph by way of a tensor.
+        if surroundings.is_complete(trace) and (reason := _obstacle_to_leaving(trace, carried[0])):
+            raise Refusal(reason)
         if operation.name in _MAKE_TENSORS or any(map(terms.is_tensor, operation.terms)):
             return _operands.rewrite(trace, operation)
         return _arithmetic.compute(trace, operation).stand_in()
@@ -156,9 +168,13 @@ def _obstacle(trace: Trace, node: Node) -> str | None:
         [nodes.example(node)]
     ):
         return "a number that was read from a tensor is needed in Python"
-    if node.users and surroundings.ends_in_break(trace):
+    return _obstacle_to_leaving(trace, carried) if node.users else None
+
+
+def _obstacle_to_leaving(trace: Trace, number: Number) -> str | None:
+    if surroundings.ends_in_break(trace):
         return "a number that was read from a tensor is needed at or after another graph break"
-    if node.users and (carried.may_be_int or carried.estimate is not None):
+    if number.may_be_int or number.estimate is not None:
         return "a number leaves the graph that may be an int on some calls only, or a huge one"
     return None
 

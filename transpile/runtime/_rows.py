@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ from transpile.runtime._stand_ins import Mask, Number, Rows, Shape, carried_by, 
 PROBE = 10007
 """A count of rows that shows where they go in an operation, as no other size is likely to have it."""
 
+_RESHAPES = {"reshape", "view"}
 # These keep rows apart if only their first operand has rows.
 _LAYERS = {"conv1d", "conv2d", "conv3d", "embedding", "layer_norm", "linear", "one_hot", "rms_norm"}
 _KEEP_ROWS = {
@@ -45,6 +47,11 @@ _KEEP_ROWS = {
 
 def rewrite(trace: Trace, operation: Operation) -> Operation:
     carried = [c for c in map(carried_by, operation.terms) if isinstance(c, Rows | Shape)]
+    if (
+        any(getattr(each, "is_nested", False) for each in carried)
+        and operation.name not in _RESHAPES
+    ):
+        raise Refusal(f"masked rows under a new dimension go into `{operation.name}`")
     if operation.target is operator.setitem and _masks.is_masked_index(operation.args[1]):
         if isinstance(stored := carried_by(operation.args[2]), Rows):
             return _masks.write_back(trace, operation, stored)
@@ -66,6 +73,10 @@ class _Rewrite:
             return measure
         if any(isinstance(carried_by(term), Shape) for term in operation.terms):
             raise self._refusal()
+        match operation.args:
+            case (table, (None, index)) if operation.name == "getitem" and _is_rows(index):
+                lookup = rewrite(self._trace, Operation.call(operator.getitem, table, index))
+                return replace(carried_by(lookup.add()), is_nested=True).stand_in()  # type: ignore[no-any-return]
         if self._is_scatter():
             return self._scatter()
         if _reductions.is_loss(operation):

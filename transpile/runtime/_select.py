@@ -22,7 +22,6 @@ from transpile.runtime._merge import Merger
 from transpile.runtime._predicates import as_compound, depends_on_tensor, known_truth, truth_of
 from transpile.runtime._private import breaks, nodes, resume, surroundings, values
 from transpile.runtime._private.arms import Arm, tracing_arm
-from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
@@ -125,11 +124,7 @@ def _trace_arm(trace: Trace, run: Callable[[], Value], condition: Value) -> tupl
         result = run()
     for node, harmless in _audit.check_arm(arm.nodes).items():
         _predicated.make_total(arm, node, harmless, taken)
-    for effect in (node for node in arm.nodes if node.target is EFFECT):
-        with trace.graph.inserting_before(effect):
-            own = effect.args[0]
-            when = taken if own is None else nodes.add(trace.graph, torch.logical_and, taken, own)
-        effect.update_arg(0, when)
+    _predicated.restrict_effects(arm, taken)
     _late_stores.restrict(trace, earlier_stores, condition)
     return arm, result
 

@@ -67,13 +67,16 @@ class Rows:
     carrier: Term
     mask: Mask
     sites: Sites
+    is_nested: bool = False
+    """Whether the rows stand under a first dimension of size 1, as in `x[None, rows]`."""
 
     def stand_in(self) -> Operation:
         def example(carrier: Any) -> Any:
             if isinstance(carrier, tuple | list):
                 return type(carrier)([example(item) for item in carrier])
             chosen = torch.empty(self.mask.size, dtype=torch.int64, device=carrier.device)
-            return carrier.index_select(0, chosen)
+            rows = carrier.index_select(0, chosen)
+            return rows[None] if self.is_nested else rows
 
         return _stand_in(self, example)
 

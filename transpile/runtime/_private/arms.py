@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -102,14 +102,14 @@ def tracing_arm(trace: Trace, may_advance: Value | None = None) -> Iterator[Arm]
 
     `may_advance` is a generator that the arm may run although it is older.
     """
-    arm, journal = Arm(), _Journal(trace.output.side_effects)
+    arm, journal = Arm(), _Journal(trace.output.side_effects, _iterators_of(may_advance))
     last, state = next(iter(reversed(trace.graph.nodes)), None), _hidden_state(trace)
     entered: list[Any] = []
     hooks.allow_buffer_assignment(trace)
     with (
         enter_new_scope(),
         _overriding(trace.tx, should_compile_partial_graph=lambda: False),
-        _overriding(trace.output, push_tx=_noting(entered, trace.output.push_tx)),
+        _noting_frames(trace, entered),
         _overriding(journal.effects, **journal.overrides()),
         _without_fake_tensor_errors(),
     ):
@@ -130,6 +130,13 @@ def tracing_arm(trace: Trace, may_advance: Value | None = None) -> Iterator[Arm]
     arm.nodes.reverse()
 
 
+def _iterators_of(generator: Value | None) -> list[Value]:
+    """A generator expression is handed its first iterator when it is made."""
+    frame = getattr(generator, "inline_tracer", None)
+    given = frame.symbolic_locals.items() if frame else ()
+    return [value for name, value in given if name in (".0", "implicit0")]
+
+
 def _hidden_state(trace: Trace) -> tuple[object, ...]:
     """What an arm can change without a store, and without an operator that the audit would see."""
     output = trace.output
@@ -144,12 +151,14 @@ def _hidden_state(trace: Trace) -> tuple[object, ...]:
     )
 
 
-def _noting(entered: list[Any], enter: Callable[[Any], None]) -> Callable[[Any], None]:
-    def push_tx(frame: Any) -> None:
-        entered.append(frame)
-        enter(frame)
-
-    return push_tx
+@contextlib.contextmanager
+def _noting_frames(trace: Trace, entered: list[Any]) -> Iterator[None]:
+    observers = hooks.frame_observers(trace)
+    observers.append(entered.append)
+    try:
+        yield
+    finally:
+        observers.remove(entered.append)
 
 
 def _descends_from(frame: Any, ancestor: Any) -> bool:
@@ -190,8 +199,8 @@ def _without_fake_tensor_errors() -> Iterator[None]:
 class _Journal:
     """Lets an arm change older objects, so that it reads its own writes, and can undo that."""
 
-    def __init__(self, effects: SideEffects) -> None:
-        self.effects = effects
+    def __init__(self, effects: SideEffects, exempt: list[Value]) -> None:
+        self.effects, self._exempt = effects, exempt
         self._scope = current_scope_id()
         self._attributes: dict[Value, tuple[dict[str, Value] | None, dict[str, Any]]] = {}
         self._containers: dict[Value, tuple[dict[Any, Value], bool]] = {}
@@ -204,6 +213,8 @@ class _Journal:
         }
 
     def _is_older(self, owner: Value) -> bool:
+        if any(owner is value for value in self._exempt):
+            return False
         return owner.mutation_type is None or owner.mutation_type.scope <= self._scope
 
     def _store_attr(self, owner: Value, name: str, *args: Any, **kwargs: Any) -> None:

@@ -5,6 +5,7 @@ Each hook sits on an object of one trace, so nothing outlives that trace or reac
 
 from __future__ import annotations
 
+import dis
 from collections.abc import Callable
 from typing import Any
 
@@ -47,25 +48,52 @@ def _as_term(value: Any) -> Any:
     return terms.of(value.node) if isinstance(value, Proxy) else value
 
 
+def frame_observers(trace: Trace) -> list[Callable[[Any], None]]:
+    """Each function in this list is shown the frames that Dynamo enters."""
+    output, observers = trace.output, trace.shared("frame observers", list[Callable[[Any], None]])
+
+    def push_tx(frame: Any) -> None:
+        for observe in observers:
+            observe(frame)
+        type(output).push_tx(output, frame)
+
+    output.push_tx = push_tx
+    return observers
+
+
 def allow_buffer_assignment(trace: Trace) -> None:
     """Dynamo cannot assign an `nn.Buffer` that has been through a no-op such as `.to()`.
 
     It has lost track of where that tensor came from. This hands it the original instead.
     """
-    if not trace.is_first("buffer assignment"):
-        return
-    output, enter = trace.output, trace.output.push_tx
 
-    def push_tx(frame: Any) -> None:
+    def observe(frame: Any) -> None:
         if frame.f_code is torch.nn.Module.__setattr__.__code__:
             value = frame.symbolic_locals["value"]
             if type(value) is variables.TensorVariable and not value.source:
-                inputs = filter(values.is_tensor, output.input_source_to_var.values())
+                inputs = filter(values.is_tensor, trace.output.input_source_to_var.values())
                 same = (known for known in inputs if values.example(known) is values.example(value))
                 frame.symbolic_locals["value"] = next(same, value)
-        enter(frame)
 
-    output.push_tx = push_tx
+    if trace.is_first("buffer assignment"):
+        frame_observers(trace).append(observe)
+
+
+def rewrite_slice_bounds(trace: Trace, rewrite: Callable[[Value], Value]) -> None:
+    """Dynamo reads a tensor in a slice before any operation is made. This gets it first."""
+
+    def build_slice(frame: Any, instruction: Any) -> None:
+        bounds = frame.popn(instruction.argval)
+        frame.push_many([rewrite(bound.realize()) for bound in bounds])
+        type(frame).dispatch_table[instruction.opcode](frame, instruction)
+
+    def observe(frame: Any) -> None:
+        frame.dispatch_table = list(type(frame).dispatch_table)
+        frame.dispatch_table[dis.opmap["BUILD_SLICE"]] = build_slice
+
+    for frame in trace.frames():
+        observe(frame)
+    frame_observers(trace).append(observe)
 
 
 def wrap_compiled(trace: Trace, wrap: Callable[[GraphModule, Compiled], Compiled]) -> None:

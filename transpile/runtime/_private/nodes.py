@@ -30,6 +30,7 @@ AUTOCAST_SWITCHES = (
 # Functions from these modules do nothing but dispatch operators, so a second run is harmless.
 _REPLAYABLE_MODULES = {
     *("_operator", "builtins", "torch", "torch._C._fft", "torch._C._linalg", "torch._C._nn"),
+    "torch._refs",
     *("torch._C._special", "torch._tensor", "torch.functional", "torch.nn.functional"),
 }
 _READ_DATA = torch._C._autograd._get_data_attr

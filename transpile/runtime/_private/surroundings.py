@@ -16,7 +16,7 @@ from torch._dynamo.variables.ctx_manager import CatchWarningsCtxManagerVariable
 from torch._dynamo.variables.lists import ListIteratorVariable, RangeIteratorVariable
 from torch._guards import CompileContext
 
-from transpile.runtime._private import values
+from transpile.runtime._private import nodes, values
 from transpile.runtime._private.frames import RUNTIME_FOLDER, Place, is_compiler_file
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -91,6 +91,11 @@ def break_is_fatal(trace: Trace) -> bool:
     return bool(trace.output.root_tx.one_graph or trace.tx.error_on_graph_break)
 
 
+def is_complete(trace: Trace) -> bool:
+    """Whether Dynamo has reached the end of the graph, and is collecting its outputs."""
+    return bool(trace.output.should_exit)
+
+
 def ends_in_break(trace: Trace) -> bool:
     """For a complete graph: whether its frame goes on after it."""
     return bool(trace.output.compile_subgraph_reason.graph_break)
@@ -155,7 +160,7 @@ def loop_iterators_are_private(trace: Trace) -> bool:
             is_builtin = is_compiler_file(inner.f_code.co_filename)  # such as `enumerate`
             parts = [*inner.stack, *inner.symbolic_locals.values()] if is_builtin else None
         elif isinstance(value, variables.ZipVariable):
-            parts = [part for part in value.iterables if not isinstance(part, list)]
+            parts = value.iterable.items
         elif isinstance(value, _SEQUENCE_ITERATORS):
             parts = []
         else:
@@ -177,17 +182,39 @@ def changed_objects(trace: Trace) -> list[Value]:
             return value.source.local_name not in root_code(trace).co_cellvars
         return not isinstance(value.mutation_type, AttributeMutationNew | ValueMutationNew)
 
-    def is_restored(value: Value) -> bool:
-        is_plain = type(value) in (variables.UserDefinedObjectVariable, *_MODULES)
-        before = getattr(value.value, "__dict__", {}) if is_plain else {}
-        stores = effects.store_attr_mutations.get(value, {})
-        return bool(stores) and all(
-            name in before and values.is_known_to_be(new, before[name])
-            for name, new in stores.items()
-        )
-
     changed = filter(effects.is_modified, filter(is_visible, effects.id_to_variable.values()))
-    return [value for value in changed if not is_restored(value)]
+    return [value for value in changed if not _is_restored(trace, value)]
+
+
+def _is_restored(trace: Trace, owner: Value) -> bool:
+    """As after `self.total += x`, or when a `finally` has put a flag back."""
+
+    def is_same(new: Value, old: object) -> bool:
+        if values.is_tensor(new):
+            inputs = trace.output.graph.find_nodes(op="placeholder")
+            same = (node for node in inputs if nodes.example(node) is values.example(new))
+            return any(node.meta["grapharg"].example is old for node in same)
+        return values.is_known_to_be(new, old)
+
+    if type(owner) in (variables.ConstDictVariable, variables.SetVariable):
+        before = {
+            values.as_immutable(values.wrapped(k)): v for k, v in owner.original_items.items()
+        }
+        after = {
+            values.as_immutable(values.wrapped(key)): item for key, item in owner.items.items()
+        }
+        is_set = isinstance(owner, variables.SetVariable)
+        return (
+            values.ABSENT not in after
+            and list(before) == list(after)
+            and all(is_set or values.is_same_object(after[key], before[key]) for key in after)
+        )
+    is_plain = type(owner) in (variables.UserDefinedObjectVariable, *_MODULES)
+    fields = getattr(owner.value, "__dict__", {}) if is_plain else {}
+    stores = trace.output.side_effects.store_attr_mutations.get(owner, {})
+    return bool(stores) and all(
+        name in fields and is_same(new.realize(), fields[name]) for name, new in stores.items()
+    )
 
 
 def calls_after_graph(trace: Trace) -> bool:

@@ -96,6 +96,20 @@ def is_known_to_be(value: Value, real: object) -> bool:
     return type(constant) is type(real) and repr(constant) == repr(real)
 
 
+def is_same_object(first: Value, second: Value) -> bool:
+    if first is second:
+        return True
+    first, second = first.realize(), second.realize()
+    return first is second or (
+        is_tensor(first) and is_tensor(second) and example(first) is example(second)
+    )
+
+
+def wrapped(key: Any) -> Value:
+    """The value behind a key of a traced dict."""
+    return getattr(key, "vt", key).realize()
+
+
 def pin(value: Value) -> None:
     """Makes the compiled code check that it is given this very object."""
     if value.source:
