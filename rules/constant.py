@@ -35,7 +35,7 @@ _AS_SIZES = {End.SIZE, End.SLICE, End.LOOP}
 
 
 def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
-    if not isinstance(node, ast.Call):
+    if not isinstance(node, ast.Call) or facts.scope.function.name == "__init__":
         return False
     callee = callee_of(facts.scope, node)
     if callee.full_name in ("torch.tensor", "torch.as_tensor"):

@@ -90,12 +90,11 @@ def number_stays_in_graph(site: Site[Any]) -> str | None:
         return reason
     name = facts.scope.function.name
     is_tested_unseen = ASKS_ABOUT_VALUES.fullmatch(name) or is_property_in_use(facts, name)
-    is_needed = any(use.end in (End.COMPUTED, End.TESTED) for use in uses + later)
-    if (
-        is_needed
-        or (returned and is_tested_unseen)
-        or any(is_kept_midway(facts, use) for use in uses)
-    ):
+    # A constructor is worth an edit for its checks, and is otherwise set-up.
+    wanted = {End.TESTED} if name == "__init__" else {End.COMPUTED, End.TESTED}
+    is_needed = any(use.end in wanted for use in uses + later)
+    is_needed |= name != "__init__" and any(is_kept_midway(facts, use) for use in uses)
+    if is_needed or (returned and is_tested_unseen):
         return _lift.tests_can_be_repaired(site, "the number", uses)
     return Reason(
         "the number does not come back to tensor arithmetic or a test",

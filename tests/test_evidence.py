@@ -46,6 +46,7 @@ def test_argument_is_taken_for_a_tensor(signature, test):
         ("f(x, gain)", "x = x[:gain]\nif gain > 1:"),
         ("f(x, gain)", "x = x.repeat(gain + 1)\nif gain > 1:"),
         ("f(x, gain)", "if gain is not None and gain > 1:"),
+        ("f(x, box)", "if isinstance(box, torch.Tensor):\n    return box\nif 0 in box:"),
         ("f(x: torch.Tensor)", "if is_supported(x):"),
     ],
 )

@@ -136,7 +136,8 @@ class Kinds(ExpressionKinds):
         taken = evidence.narrowed(variables, node.test)
         self._block(node.body, taken)
         self._block(node.orelse, variables)
-        self._join(taken, variables)
+        if not always_leaves(node.body):
+            self._join(taken, variables)
         self._returns_vary |= varies and contains_return(node)
         if varies and not always_leaves(node.body) and not always_leaves(node.orelse):
             for path, is_number in self._stores[start:]:

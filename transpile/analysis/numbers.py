@@ -167,7 +167,8 @@ def _call(facts: FunctionFacts, value: ast.expr, call: ast.Call) -> Iterator[End
     else:
         is_own = helper_run_by(facts.scope, call) or (path_of(call.func) or "").startswith("self.")
         is_with_tensors = Kind.TENSOR in map(facts.kinds.of, arguments_of(call))
-        yield End.COMPUTED if is_own and is_with_tensors else End.PASSED_ON
+        is_size = SIZE_NAME.search(path_of(value) or "")
+        yield End.COMPUTED if is_own and is_with_tensors and not is_size else End.PASSED_ON
 
 
 def _is_size(callee: Callee, call: ast.Call, value: ast.expr) -> bool:
