@@ -61,6 +61,14 @@ def narrows_twice(x: torch.Tensor, mask: torch.BoolTensor):
     return rows[rows > 1].sum()
 
 
+def has_one_item(x: torch.Tensor, mask: torch.BoolTensor):
+    item, keep = x[0], mask[0] == 1
+    y = torch.ones_like(item)
+    y[keep] = 1 / item[keep]
+    y[~keep & mask[1]] = 0.0
+    return y
+
+
 def selects(x: torch.Tensor, mask: torch.BoolTensor):
     return torch.masked_select(x, mask).exp().sum()
 
@@ -88,7 +96,7 @@ def checks_labels(x: torch.Tensor, mask: torch.BoolTensor):
     "program",
     [
         *(reduces, spreads, takes_extremes, takes_extremes_if_any, counts, writes_back),
-        *(selects, divides_integers, shows_rows, checks_labels),
+        *(has_one_item, selects, divides_integers, shows_rows, checks_labels),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")

@@ -86,7 +86,7 @@ def fills(x: torch.Tensor):
 def passes_keywords(x: torch.Tensor):
     rate = x.sum().item() / 10
     y = torch.add(x, x, alpha=rate).addcmul(x, x, value=-rate)
-    return y.sub_(x, alpha=rate).lerp(x, rate)
+    return y.sub_(x, alpha=rate).addcdiv_(x, x + 9, value=rate).lerp(x, rate)
 
 
 def passes_tensors_as_numbers(x: torch.Tensor):
@@ -263,7 +263,7 @@ def test_gets_its_break_back(program, reason):
 
 
 def sizes_from_a_table(x: torch.Tensor):
-    shapes = torch.tensor([(1, 2), (1, 1)])
+    shapes = torch.as_tensor([(1, x.shape[0] - 1), (1, 1)])
     start, parts = 0, []
     for height, width in shapes:
         part = x[start : start + height * width].view(height, width)

@@ -14,12 +14,12 @@ from transpile.runtime._private import nodes, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import Mask, Rows, Sites, carried_by, sites_of
+from transpile.runtime._stand_ins import DTYPES, Mask, Rows, Sites, carried_by, sites_of
 
 
 def is_masked_index(index: Any) -> bool:
     first = index[0] if isinstance(index, tuple) and index else index
-    return terms.is_tensor(first) and first.example.dtype == torch.bool and first.example.dim() > 0
+    return terms.is_tensor(first) and first.example.dtype == torch.bool
 
 
 def choose(trace: Trace, operation: Operation, sites: Sites, is_dense: bool) -> Rows:
@@ -27,7 +27,8 @@ def choose(trace: Trace, operation: Operation, sites: Sites, is_dense: bool) -> 
     tensor, source = _split(*operation.args)
     sites |= sites_of(operation)
     mask = mask_for(trace, source, sites, is_dense)
-    rows = tensor.flatten(0, source.example.dim() - 1)
+    dims = source.example.dim()
+    rows = tensor.flatten(0, dims - 1) if dims else tensor[None]
     return Rows(filled(mask, rows, 1), mask, sites | mask.sites)
 
 
@@ -58,9 +59,26 @@ def write_back(trace: Trace, operation: Operation, rows: Rows) -> Operation:
         tensor.example.dim() - dims + 1,
     ):
         raise Refusal("masked rows are stored in a tensor of another dtype or rank")
-    spread = carrier.unflatten(0, source.size())
+    spread = carrier.unflatten(0, source.size()) if dims else carrier[0]
     chosen = source.to(tensor.example.device)[(..., *[None] * (tensor.example.dim() - dims))]
     return Operation.call(operator.setitem, tensor, ..., torch.where(chosen, spread, tensor))
+
+
+def fill_if(operation: Operation) -> Operation:
+    """For `tensor[flag] = value`. Dynamo can do that with any mask but a 0-d one."""
+    tensor, flag, value = operation.args
+    if terms.is_tensor(value):
+        value = value.to(tensor.example.device, tensor.example.dtype)
+    filled = tensor.masked_fill(flag.to(tensor.example.device), value)
+    return Operation.call(operator.setitem, tensor, ..., filled)
+
+
+def is_fill_by_flag(operation: Operation) -> bool:
+    if operation.target is not operator.setitem or any(map(carried_by, operation.terms)):
+        return False
+    _, flag, value = operation.args
+    is_scalar = value.example.dim() == 0 if terms.is_tensor(value) else type(value) in DTYPES
+    return terms.is_tensor(flag) and is_masked_index(flag) and flag.example.dim() == 0 and is_scalar
 
 
 def filled(mask: Mask, rows: Term, value: Any) -> Term:

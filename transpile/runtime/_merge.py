@@ -142,7 +142,7 @@ class Merger:
     def _select(self, first: Value, second: Value, what: str) -> Value:
         trace, kinds = self._trace, {values.type_of(first), values.type_of(second)}
         a, b = values.example(first), values.example(second)
-        if not kinds <= {torch.Tensor, torch.nn.Parameter}:
+        if not (values.is_plain_tensor(first) and values.is_plain_tensor(second)):
             raise Refusal(f"{what} is of a tensor subclass")
         if difference := _difference(a, b):
             raise Refusal(f"the arms differ in the {difference} of {what}")

@@ -28,7 +28,7 @@ def truth_of(trace: Trace, condition: Value) -> Value:
     """A new 0-d boolean tensor, which later writes to `condition` do not reach."""
     if isinstance(number := carried_in(condition), Number):
         return trace.emit(torch.ne, trace.value(_numbers.truth(number)), 0)
-    if values.type_of(condition) not in (torch.Tensor, torch.nn.Parameter):
+    if not values.is_plain_tensor(condition):
         raise Refusal("the condition is of a tensor subclass")
     if values.example(condition).dim():
         condition = trace.emit("reshape", condition, ())

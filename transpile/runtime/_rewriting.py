@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _arithmetic, _constants, _numbers, _operands, _rows
+from transpile.runtime import _arithmetic, _constants, _masks, _numbers, _operands, _rows
 from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms, values
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
@@ -67,6 +67,8 @@ def follow_constants(trace: Trace) -> None:
 def _rewrite(trace: Trace, operation: Operation) -> Operation:
     sites = frozenset(trace.shared("readers", list[breaks.Site])[-1:])
     try:
+        if _masks.is_fill_by_flag(operation):
+            return _masks.fill_if(operation)
         if trace.shared("follows constants", list[bool]):
             _constants.note_write(trace, operation)
             operation = _with_operands_read(trace, operation, sites)
@@ -123,7 +125,8 @@ def _first_read(operation: Operation) -> Term | None:
     """The first operand whose value the operation would read as a Python number."""
     operands = operation.terms[operation.kind == "call_method" :]
     small = [t for t in operands if terms.is_tensor(t) and t.example.dim() == 0]
-    if not small:
+    is_index = operation.name in {"getitem", "setitem"}
+    if not small or (is_index and _masks.is_masked_index(operation.args[1])):
         return None
     calls = operation.replay(_as_example).calls or []
     read = [call.arguments["self"] for call in calls if call.name == "_local_scalar_dense"]

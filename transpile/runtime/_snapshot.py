@@ -130,7 +130,7 @@ class Snapshot:
 
     def _tensor(self, value: Value) -> Recipe:
         kind, index = values.type_of(value), len(self.tensors)
-        if kind not in (torch.Tensor, torch.nn.Parameter):
+        if not values.is_plain_tensor(value):
             raise CannotCarry("the message holds a tensor subclass")
         example = values.example(value)
         shows_flag = example.requires_grad and example.is_leaf

@@ -68,7 +68,7 @@ class Operation:
 
     @property
     def name(self) -> str:
-        return str(getattr(self.target, "__name__", self.target))
+        return str(getattr(self.target, "__name__", self.target)).partition(".")[0]
 
     @property
     def kind(self) -> str:

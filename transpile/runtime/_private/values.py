@@ -44,7 +44,7 @@ def is_tensor(value: Value) -> bool:
 
 
 def is_plain_tensor(value: Value) -> bool:
-    return type_of(value) in (torch.Tensor, torch.nn.Parameter)
+    return type_of(value) in (torch.Tensor, torch.nn.Parameter, torch.nn.Buffer)
 
 
 def holds_node(value: Value) -> bool:
