@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import dropwhile, takewhile
 
-from transpile.analysis import effects
 from transpile.analysis.branches import Arm
 from transpile.analysis.syntax import names_read, walk
-from transpile.rule import Site
+from transpile.rule import Code, Site
 
 from ._jumps import jumps_in
 from ._tests import depends_on_tensor
@@ -26,8 +26,8 @@ class Stretch:
     """A part of the body that runs only until the loop stops."""
 
     runs: list[list[ast.stmt]] = field(default_factory=list)
-    bounds: list[ast.expr] = field(default_factory=list)
-    """Tests on the counter. If one holds at the end of the stretch, the loop has stopped."""
+    bounds: Sequence[ast.expr | Code] = ()
+    """Tests on the counter. If one holds at the end of the stretch, the loop is over."""
 
     @property
     def statements(self) -> list[ast.stmt]:
@@ -42,28 +42,25 @@ class Budget:
 
     @cached_property
     def header(self) -> list[ast.expr]:
-        """The parts of the loop's test that stay there."""
-        return [part for part in _parts(self.site.node.test, ast.And) if self._is_python(part)]
+        """The leading parts of the loop's test, which stay there."""
+        return list(takewhile(self._is_python, _parts(self.site.node.test, ast.And)))
 
     @cached_property
     def conditions(self) -> list[ast.expr]:
-        """The other parts, which move into the body."""
-        return [part for part in _parts(self.site.node.test, ast.And) if part not in self.header]
+        """The parts that follow, up to the last that is not Python. They move into the body."""
+        rest = _parts(self.site.node.test, ast.And)[len(self.header) :]
+        return list(dropwhile(self._is_python, rest[::-1]))[::-1]
 
-    @property
-    def can_reorder(self) -> bool:
-        """Whether the header may be asked ahead of the conditions, which then run once less."""
-        parts, scope = _parts(self.site.node.test, ast.And), self.site._facts.scope
-        last = max(map(parts.index, self.header), default=0)
-        overtaken = [part for part in parts[:last] if part in self.conditions]
-        return not (
-            effects.changes_state(overtaken, scope) or effects.runs_unseen_code(overtaken, scope)
-        )
+    @cached_property
+    def _trailer(self) -> list[ast.expr]:
+        """The remaining parts. They are still asked after the conditions, which may raise."""
+        return _parts(self.site.node.test, ast.And)[len(self.header) + len(self.conditions) :]
 
     @cached_property
     def parts(self) -> list[Stretch | ast.stmt]:
         """The body, as stretches and the statements between them that run on every turn."""
-        found: list[Stretch | ast.stmt] = [Stretch()] if self.conditions else []
+        spent = [Code("not {part}", part=part) for part in self._trailer]
+        found: list[Stretch | ast.stmt] = [Stretch(bounds=spent)] if self.conditions else []
         for run in self._runs():
             is_new_run = True
             for statement in run:
@@ -124,7 +121,9 @@ class Budget:
         ]
         if self.counter in {*Arm([others]).assigned, *scope.shared, *scope.captured}:
             return False
-        is_tested = self.counter in names_read(self.header) or any(map(self._bounds_in, loop.body))
+        is_tested = self.counter in names_read(self.header + self._trailer) or any(
+            map(self._bounds_in, loop.body)
+        )
         return is_tested and self._is_python(self.update.value)  # type: ignore[attr-defined]
 
 

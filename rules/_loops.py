@@ -10,12 +10,10 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from transpile.analysis.branches import Arm
-from transpile.analysis.kinds import Kind
 from transpile.analysis.syntax import Loop, is_plain_read, may_swallow, names_bound, names_read
 from transpile.lowering import Change, Lowering, around, conditional, in_place_of
 from transpile.rule import Code, Fix, Site
 
-from . import _plain
 from ._budget import Budget, Stretch, budget_of
 from ._jumps import Flags, jumps_in, tensor_exits
 from ._tests import depends_on_tensor
@@ -84,8 +82,6 @@ class LoopPlan:
             return "no Python counter bounds the loop"
         if budget.conditions and loop.orelse:
             return "the loop has both a test on a tensor and an `else`"
-        if not budget.can_reorder:
-            return "the counter is tested after a call that may have side effects"
         last = self._parts[-1]
         free = jumps_in(last.statements) if isinstance(last, Stretch) and not last.bounds else []
         if any(isinstance(jump, ast.Continue) and jump not in free for jump in self._jumps):
@@ -108,9 +104,8 @@ class LoopPlan:
     def lowering(self) -> Lowering:
         tests = [node.test for node in self._exits]
         if not self._stops:
-            changes = [*self._declarations(), *self._flags.changes(self._tail)]
-            return Lowering(changes=changes, tests=tests)
-        changes = [*self._declarations(), self._surroundings(), self._body(), *self._header()]
+            return Lowering(changes=list(self._flags.changes(self._tail)), tests=tests)
+        changes = [self._surroundings(), self._body(), *self._header()]
         if orelse := self._loop.orelse:
             changes.append(in_place_of(orelse, conditional(f"not {self._flags.stop}", [orelse])))
         for part in self._parts:
@@ -119,9 +114,13 @@ class LoopPlan:
 
     def _surroundings(self) -> Change:
         flags = [self._flags.stop, *([self._flags.returned] if self._returns else [])]
-        before = [f"{name} = None" for name in self._first_bound if name not in self._inherited]
-        before += [f"{flag} = False" for flag in dict.fromkeys(flags)]
+        unset = self._unseen + self._unbound_without_a_turn
+        before = [" = ".join([*unset, "None"])] if unset else []
+        before += [f"{flag} = False" for flag in dict.fromkeys([*flags, self._ran]) if flag]
         after: list[Code | str] = []
+        if self._ran:
+            names = ", ".join(self._unbound_without_a_turn)
+            after.append(conditional(f"not {self._ran}", [f"del {names}"]))
         if self._budget and self._count:
             before.append(f"{self._count} = {self._budget.counter}")
             after.append(f"{self._budget.counter} = {self._count}")
@@ -132,7 +131,7 @@ class LoopPlan:
 
     def _body(self) -> Change:
         stop, runtime = self._flags.stop, self._site.runtime
-        code: list[Code | list[ast.stmt] | str] = []
+        code: list[Code | list[ast.stmt] | str] = [f"{self._ran} = True"] if self._ran else []
         conditions = self._budget.conditions if self._budget else []
         for part in self._parts:
             if not isinstance(part, Stretch):
@@ -190,39 +189,51 @@ class LoopPlan:
     @cached_property
     def _first_bound(self) -> list[str]:
         """The names that pass out of a select, and may have no value ahead of the loop."""
-        target = names_bound(getattr(self._loop, "target", [])) if self._item else []
-        needed = self._read_later | names_read(self._loop.orelse)
+        loop, scope = self._loop, self._facts.scope
+        target = names_bound(getattr(loop, "target", [])) if self._item else []
+        needed = self._read_later | names_read(loop.orelse)
         for part in self._parts[1:]:
             needed |= Arm(part.runs).needs([]) if isinstance(part, Stretch) else set()
-        body = self._loop.body if self._stops else self._tail
-        known = self._facts.bindings.before[self._loop if self._stops else body[0]]
-        names = dict.fromkeys([*target, *Arm([body]).assigned])
-        return [name for name in names if name in needed - known - self._facts.scope.shared]
+        needed -= self._facts.bindings.before[loop] | scope.shared | scope.captured_at(loop)
+        return [
+            name for name in dict.fromkeys(target + Arm([loop.body]).assigned) if name in needed
+        ]
 
     @cached_property
-    def _inherited(self) -> set[str]:
-        """The names whose state ahead of the loop may be seen. Any other may as well be None."""
-        loop, before = self._loop, self._facts.liveness.before
-        captured = self._facts.scope.captured_at(loop)
+    def _set_by_a_turn(self) -> list[str]:
+        """Those whose state ahead of the loop no code can see, once a turn has begun."""
+        loop = self._loop
+        seen = self._facts.liveness.before[loop.body[0]]
+        seen = seen.difference(names_bound(getattr(loop, "target", [])))
+        return [name for name in self._first_bound if name not in seen]
+
+    @cached_property
+    def _unseen(self) -> list[str]:
+        """Those that may as well start as None, even if there is no turn."""
+        loop = self._loop
         is_endless = isinstance(loop, ast.While) and getattr(loop.test, "value", None) is True
-        if not (self._turns or is_endless):
-            return captured | before[loop]
-        return captured | before[loop.body[0]].difference(names_bound(getattr(loop, "target", [])))
+        if self._turns or is_endless:
+            return self._set_by_a_turn
+        return [name for name in self._first_bound if name not in self._facts.liveness.before[loop]]
 
-    def _declarations(self) -> Iterator[Change]:
-        """An annotation lets an arm say `nonlocal`, and leaves the name unbound."""
-        scope = self._facts.scope
-        outermost = [n for n in (self._loop, *scope.ancestors(self._loop)) if isinstance(n, Loop)]
-        names = [name for name in self._first_bound if name in self._inherited or not self._stops]
-        names = [name for name in names if name not in scope.named_before(outermost[-1])]
-        if names:
-            yield around(outermost[-1], [f"{name}: {self._type_of(name)}" for name in names])
+    @cached_property
+    def _unbound_without_a_turn(self) -> list[str]:
+        """Those that may start as None if they are deleted again when there was no turn."""
+        loop, scope = self._loop, self._facts.scope
+        is_nested = any(isinstance(node, Loop) for node in scope.ancestors(loop))
+        is_asked_first = self._budget and self._budget.conditions
+        if is_nested or is_asked_first or scope.may_catch(loop) or jumps_in(loop.orelse):
+            return []
+        header = loop.test if isinstance(loop, ast.While) else loop.iter
+        others = [header, *loop.orelse]
+        taken = {
+            *self._unseen,
+            *scope.named_before(loop),
+            *names_read(others),
+            *names_bound(others),
+        }
+        return [name for name in self._set_by_a_turn if name not in taken]
 
-    def _type_of(self, name: str) -> str:
-        torch = _plain.torch_name(self._site)
-        if torch and self._facts.kinds.of_variable(name) is Kind.TENSOR:
-            return f"{torch}.Tensor"
-        match self._loop:
-            case ast.For(ast.Name(target), ast.Call(ast.Name("range"))) if target == name:
-                return "int"
-        return "object"
+    @cached_property
+    def _ran(self) -> str:
+        return self._site.fresh_name("_ran") if self._unbound_without_a_turn else ""

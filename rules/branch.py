@@ -24,7 +24,7 @@ from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.syntax import contains_return
 from transpile.rule import Code, Fix, Rule, Site
 
-from . import _guards, _jumps, _plain, _select, _tests
+from . import _guards, _jumps, _plain, _reductions, _select, _tests
 
 
 def branch_of(site: Site[ast.If]) -> Branch:
@@ -34,6 +34,8 @@ def branch_of(site: Site[ast.If]) -> Branch:
 
 def replacement(site: Site[ast.If]) -> Fix:
     branch = branch_of(site)
+    if lowering := _reductions.moved_into_arms(site, branch):
+        return lowering
     definitions, call = _select.select(site, branch)
     if branch.outputs:
         call = Code("{names} = {call}", names=", ".join(branch.outputs), call=call)

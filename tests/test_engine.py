@@ -294,6 +294,7 @@ def run_with_plugin(folder, plugin, *arguments):
 
 
 def test_another_package_adds_the_rule_from_the_guide(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.transpile]\nignore = ["as-number"]\n')
     done = run_with_plugin(tmp_path, PLUGIN, "fix", "--show-refused", "-")
     assert "lambda: (x.abs() + 1)**2, lambda: pow(x, 2, 3))" in done.stdout
     assert "builtin-pow refused: it has a modulus" in done.stderr
