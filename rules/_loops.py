@@ -10,7 +10,16 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from transpile.analysis.branches import Arm
-from transpile.analysis.syntax import Loop, is_plain_read, may_swallow, names_bound, names_read
+from transpile.analysis.optionals import binding_test
+from transpile.analysis.syntax import (
+    Loop,
+    end_of,
+    is_plain_read,
+    may_swallow,
+    names_bound,
+    names_read,
+    start_of,
+)
 from transpile.lowering import Change, Lowering, around, conditional, in_place_of
 from transpile.rule import Code, Fix, Site
 
@@ -104,13 +113,21 @@ class LoopPlan:
     def lowering(self) -> Lowering:
         tests = [node.test for node in self._exits]
         if not self._stops:
-            return Lowering(changes=list(self._flags.changes(self._tail)), tests=tests)
-        changes = [self._surroundings(), self._body(), *self._header()]
+            changes = [*self._defaults(), *self._flags.changes(self._tail)]
+            return Lowering(changes=changes, tests=tests)
+        changes = [*self._defaults(), self._surroundings(), self._body(), *self._header()]
         if orelse := self._loop.orelse:
             changes.append(in_place_of(orelse, conditional(f"not {self._flags.stop}", [orelse])))
         for part in self._parts:
             changes += self._flags.changes(part.statements) if isinstance(part, Stretch) else []
         return Lowering(changes=changes, tests=tests)
+
+    def _defaults(self) -> Iterator[Change]:
+        """An arm cannot close over an unbound variable, even one that it will not read."""
+        scope, bound = self._facts.scope, self._facts.bindings.before[self._loop.body[0]]
+        for name in sorted((Arm([self._loop.body]).needs([]) & scope.locals) - bound):
+            if (test := binding_test(name, scope)) and end_of(test) < start_of(self._loop):
+                yield around(test, [f"{name} = None"])
 
     def _surroundings(self) -> Change:
         flags = [self._flags.stop, *([self._flags.returned] if self._returns else [])]

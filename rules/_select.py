@@ -17,6 +17,10 @@ from transpile.rule import Code, Site
 
 from ._tests import depends_on_tensor, operands_of, test_can_be_traced, traceable, waits_for_lift
 
+ADVICE = (
+    "compute both sides as tensors of one shape and pick with `torch.where`, "
+    "or make the decision before the compiled code"
+)
 BranchOf = Callable[[Site[Any]], Branch]
 
 

@@ -80,4 +80,5 @@ RULE = Rule(
         *_plain.conditions(plain_values),
     ],
     plain_replacement=plain_replacement,
+    advice=_select.ADVICE,
 )

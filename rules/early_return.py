@@ -84,4 +84,5 @@ RULE = Rule(
     replacement=replacement,
     plain_conditions=[_plain.test_is_plain, *_plain.conditions(plain_values)],
     plain_replacement=plain_replacement,
+    advice=_select.ADVICE,
 )

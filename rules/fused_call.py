@@ -144,4 +144,5 @@ RULE = Rule(
         ),
     ],
     plain_replacement=plain_replacement,
+    advice=_select.ADVICE,
 )

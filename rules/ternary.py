@@ -72,4 +72,5 @@ RULE = Rule(
         *_plain.conditions(lambda site: (site.node.body, site.node.orelse)),
     ],
     plain_replacement=plain_replacement,
+    advice=_select.ADVICE,
 )

@@ -1,8 +1,5 @@
 """The kind of a value that is one of several, such as what a helper or a select gives."""
 
-# NOTE FOR READS: FLOW overwrote your uncommitted results.py by accident at 16:42 (same file name).
-# This is FLOW's reconstruction from the uses in kinds.py, not your text. Please write yours back.
-
 from __future__ import annotations
 
 import ast
