@@ -67,10 +67,10 @@ def check_arm(arm: list[Node]) -> dict[Node, _total.Harmless]:
             continue
         calls, name = calls_of(node), nodes.name_of(node)
         failing = failing_calls(name, calls or [])
-        if failing and not any(map(is_random, calls or ())):
-            if harmless := _total.remedy(name, failing):
-                partial[node] = harmless
-        if node not in partial and (hazard := hazard_of(node, calls)):
+        is_partial = failing and not any(map(is_random, calls or ()))
+        if is_partial and (harmless := _total.remedy(name, failing)):
+            partial[node] = harmless
+        elif hazard := hazard_of(node, calls):
             raise Refusal(f"an arm runs {hazard}")
         if any(fails_for_its_dtypes(call) for call in calls or () if _is_total(call)):
             raise Refusal(f"an arm runs `{name}`, which fails for these dtypes")

@@ -10,7 +10,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime import _effects, _protection, _writes
-from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms, values
+from transpile.runtime._private import breaks, hooks, surroundings, terms, values
 from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
@@ -81,7 +81,7 @@ def _check_clean_up(trace: Trace, token: Value, module: GraphModule) -> None:
 
 
 def _with_writes(trace: Trace, snapshot: Snapshot, call: Recipe, written: list[Node]) -> Recipe:
-    """A compiler puts off writes to inputs until the graph ends, so the exception takes them along."""
+    """A compiler writes to inputs only as the graph ends, so the exception carries the values."""
     start, names = len(snapshot.tensors), [node.name for node in written]
     snapshot.tensors += [terms.of(node).detach() for node in written]
     snapshot.description.append(names)

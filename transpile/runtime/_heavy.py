@@ -114,6 +114,6 @@ def _branch(
     for node in arm_nodes:
         copies[node] = graph.node_copy(node, copies.__getitem__)
     # A branch may not give one of its inputs, and both must give the same strides.
-    dense = {"memory_format": torch.contiguous_format}
+    dense: dict[str, Any] = {"memory_format": torch.contiguous_format}
     graph.output(tuple(graph.call_function(torch.clone, (copies[r],), dense) for r in results))
     return GraphModule(module, graph)

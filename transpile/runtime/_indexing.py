@@ -71,7 +71,8 @@ def _position(trace: Trace, tensor: Term, dim: int, index: Term) -> Term:
 
 
 def _look_up(dim: int, position: int, size: int) -> None:
-    torch.empty(()).expand(*[1] * dim, size)[(*[slice(None)] * dim, position)]
+    index: Any = (*[slice(None)] * dim, position)
+    torch.empty(()).expand(*[1] * dim, size)[index]
 
 
 def _store(tensor: Term, parts: list[Any], positions: dict[int, Term], value: Any) -> Operation:

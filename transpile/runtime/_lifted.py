@@ -6,7 +6,6 @@ If the graph breaks at that operation, the wrapper is a real object, and does it
 from __future__ import annotations
 
 import operator
-
 import types
 from typing import Any
 

@@ -22,12 +22,16 @@ def make_total(arm: Arm, node: Node, harmless: _total.Harmless, taken: Node) -> 
     with node.graph.inserting_before(node):
         for source in node.all_input_nodes:
             operand = terms.of(source)
-            if terms.is_tensor(operand) and nodes.storage(operand.example) not in shared:
-                if (value := harmless(operand)) is not None:
-                    when = terms.of(taken).to(operand.example.device)
-                    node.replace_input_with(source, torch.where(when, operand, value).node)
+            is_free = terms.is_tensor(operand) and nodes.storage(operand.example) not in shared
+            if is_free and (value := harmless(operand)) is not None:
+                node.replace_input_with(source, _select(taken, operand, value))
     while (before := before.next) is not node:
         arm.nodes.insert(arm.nodes.index(node), before)
+
+
+def _select(condition: Node, first: terms.Term, second: terms.Term) -> Node:
+    when = terms.of(condition).to(first.example.device)
+    return terms.make(condition.graph, torch.where, when, first, second).node  # type: ignore[no-any-return]
 
 
 def restrict_effects(arm: Arm, taken: Node) -> None:
@@ -59,8 +63,7 @@ def redirect_writes(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> dic
     for sources in groups.values():
         _check_writable(sources, arms)
         copies = [_private_copy(arm, sources) for arm in arms]
-        when = terms.of(predicate).to(nodes.example(sources[0]).device)
-        selects[sources[0]] = torch.where(when, *map(terms.of, copies)).node
+        selects[sources[0]] = _select(predicate, *map(terms.of, copies))
     for outer, select in selects.items():
         trace.graph.call_method("copy_", (outer, select)).meta["example_value"] = nodes.example(
             outer

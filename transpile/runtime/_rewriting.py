@@ -152,10 +152,10 @@ def _finish(trace: Trace, module: GraphModule) -> None:
         if reason := _obstacle(trace, node):
             breaks.take_back(trace, carried_by(node).sites, Refusal(reason))
     output = module.graph.output_node()
-    results: list[Node] = list(output.args[0])  # type: ignore[arg-type]
+    results: list[Node] = list(output.args[0])
     numbers = [position for position, result in enumerate(results) if carried_by(result)]
     for node in reversed(stand_ins):
-        output.replace_input_with(node, node.args[0])  # type: ignore[arg-type]
+        output.replace_input_with(node, node.all_input_nodes[0])
         module.graph.erase_node(node)
     module.recompile()
     if numbers:

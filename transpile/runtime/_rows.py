@@ -22,7 +22,7 @@ from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import Mask, Number, Rows, Shape, carried_by, sites_of
 
 PROBE = 10007
-"""A count of rows that shows where they go in an operation, as no other size is likely to have it."""
+"""A count of rows that shows where they go in an operation: no other size is likely to be it."""
 
 _RESHAPES = {"reshape", "view"}
 # These keep rows apart if only their first operand has rows.
@@ -52,9 +52,9 @@ def rewrite(trace: Trace, operation: Operation) -> Operation:
         and operation.name not in _RESHAPES
     ):
         raise Refusal(f"masked rows under a new dimension go into `{operation.name}`")
-    if operation.target is operator.setitem and _masks.is_masked_index(operation.args[1]):
-        if isinstance(stored := carried_by(operation.args[2]), Rows):
-            return _masks.write_back(trace, operation, stored)
+    is_store = operation.target is operator.setitem and _is_rows(operation.args[2])
+    if is_store and _masks.is_masked_index(operation.args[1]):
+        return _masks.write_back(trace, operation, carried_by(operation.args[2]))
     if operation.target is operator.getitem and _masks.is_masked_index(operation.args[1]):
         return _masks.choose(trace, operation, frozenset(), carried[0].mask.is_dense).stand_in()
     if any(other.mask is not carried[0].mask for other in carried):
@@ -150,7 +150,7 @@ class _Rewrite:
         )
 
     def _made_safe(self, term: Term, harmless: _total.Harmless, has_gates: bool) -> Term:
-        """An operand that all rows share gets the gradients of all rows, so those must be finite."""
+        """An operand that the rows share gets the gradients of all, so those must be finite."""
         if _is_rows(term):
             value = harmless(_carrier(term))
             return _masks.filled(self._mask, _carrier(term), 1 if value is None else value)
@@ -245,7 +245,7 @@ def _keeps_rows_apart(call: Call, result: Any) -> bool:
     dims = call.arguments.get("dim", call.arguments.get("dims", _DEFAULT_DIMS.get(name)))
     dims = [dims] if isinstance(dims, int) else dims
     rank = tensors[0].dim() + (name == "stack")
-    return bool(dims) and all(dim % rank for dim in dims)
+    return all(dim % rank for dim in dims or [0])
 
 
 _DEFAULT_DIMS = {"sort": -1, "topk": -1}

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 import torch
-from torch.fx import Node
 
 from transpile.runtime import (
     _audit,
@@ -20,7 +19,7 @@ from transpile.runtime import (
 )
 from transpile.runtime._merge import Merger
 from transpile.runtime._predicates import as_compound, depends_on_tensor, known_truth, truth_of
-from transpile.runtime._private import breaks, nodes, resume, surroundings, values
+from transpile.runtime._private import breaks, hooks, nodes, resume, surroundings, values
 from transpile.runtime._private.arms import Arm, tracing_arm
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -94,8 +93,10 @@ def _branch(
     caches: Collection[str] = (),
 ) -> Value:
     breaks.recall(trace)
+    hooks.allow_buffer_assignment(trace)
     if (known := known_truth(trace, predicate)) is not None:
-        return then() if known else otherwise()
+        with _rewriting.reading_operands(trace):
+            return then() if known else otherwise()
     conditions = predicate, trace.emit(torch.logical_not, predicate)
     taken = values.node_of(conditions[0]), values.node_of(conditions[1])
     first, first_result = _trace_arm(trace, then, conditions[0])

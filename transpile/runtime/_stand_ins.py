@@ -104,11 +104,11 @@ def _stand_in(carried: Carried, example: Callable[[Any], Any]) -> Operation:
     return Operation.call(stand_in, carried.carrier)
 
 
-def carried_by(source: Node | Term | object) -> Any:
+def carried_by(source: Any) -> Any:
     """What a node or a term stands in for; else None."""
-    node = source.node if is_term(source) else source  # type: ignore[attr-defined]
-    is_function = isinstance(node, Node) and node.op == "call_function"
-    return getattr(node.target, "__dict__", {}).get("carried") if is_function else None
+    node = source.node if is_term(source) else source
+    target = node.target if isinstance(node, Node) else None
+    return getattr(target, "__dict__", {}).get("carried")
 
 
 def carried_in(value: Value) -> Any:

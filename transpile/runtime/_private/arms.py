@@ -105,7 +105,6 @@ def tracing_arm(trace: Trace, may_advance: Value | None = None) -> Iterator[Arm]
     arm, journal = Arm(), _Journal(trace.output.side_effects, _iterators_of(may_advance))
     last, state = next(iter(reversed(trace.graph.nodes)), None), _hidden_state(trace)
     entered: list[Any] = []
-    hooks.allow_buffer_assignment(trace)
     with (
         enter_new_scope(),
         _overriding(trace.tx, should_compile_partial_graph=lambda: False),

@@ -33,7 +33,7 @@ _REPLAYABLE_MODULES = {
     "torch._refs",
     *("torch._C._special", "torch._tensor", "torch.functional", "torch.nn.functional"),
 }
-_READ_DATA = torch._C._autograd._get_data_attr
+_READ_DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
 _DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 

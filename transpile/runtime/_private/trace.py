@@ -73,7 +73,8 @@ class Trace:
     def value(self, tensor: terms.Term) -> Value:
         proxy = torch.fx.Proxy(tensor.node, self.output.current_tracer)
         properties = variables.TensorVariable.specialize(tensor.example)
-        return variables.TensorVariable(proxy, **properties | {"class_type": torch.Tensor})
+        properties["class_type"] = torch.Tensor
+        return variables.TensorVariable(proxy, **properties)
 
     def run(self, operation: terms.Operation) -> Value:
         return self.emit(operation.target, *operation.args, **operation.kwargs)
