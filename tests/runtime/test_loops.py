@@ -43,6 +43,15 @@ def test_a_rate_of_zero_folds_away_and_keeps_the_draw(backend):
     assert "where" not in graph.code
 
 
+def draws_for_nothing(x: torch.Tensor):
+    return x if torch.rand(()) < 0.0 else x * 2
+
+
+@pytest.mark.parametrize("calls", [BOTH_SIGNS, BOTH_SIGNS_TRACKED])
+def test_an_unused_draw_still_moves_the_generator(calls):
+    assert_one_graph(draws_for_nothing, calls)
+
+
 def test_a_layer_that_draws_cannot_be_skipped():
     assert_kept(DroppingStack, BOTH_SIGNS, "draws random numbers")
 

@@ -29,9 +29,7 @@ def watch(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> None:
     if obstacle and not is_optional:
         raise Refusal(_TOO_HEAVY + obstacle)
     if not obstacle:
-        outline = functools.partial(_outline, predicate, is_optional)
-        # Last of all, since the other checks look at the arms' nodes.
-        breaks.when_complete(trace, lambda _: breaks.when_complete(trace, outline))
+        breaks.after_other_checks(trace, functools.partial(_outline, predicate, is_optional))
 
 
 def _obstacle(arm_nodes: list[Node]) -> str | None:

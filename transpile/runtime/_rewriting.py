@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _arithmetic, _constants, _masks, _numbers, _operands, _rows
+from transpile.runtime import _arithmetic, _constants, _draws, _masks, _numbers, _operands, _rows
 from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms, values
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
@@ -28,6 +28,7 @@ _MAKE_TENSORS = {"as_tensor", "full", "scalar_tensor", "tensor"}
 def begin(trace: Trace) -> None:
     """Must come before the first stand-in of a graph."""
     if trace.is_first("rewriting"):
+        _draws.keep(trace)
         hooks.rewrite_operations(trace, _rewrite)
         breaks.when_complete(trace, functools.partial(_finish, trace), is_first=True)
         breaks.when_tracing_fails(trace, functools.partial(_give_up, trace))
@@ -152,7 +153,7 @@ def _finish(trace: Trace, module: GraphModule) -> None:
         if reason := _obstacle(trace, node):
             breaks.take_back(trace, carried_by(node).sites, Refusal(reason))
     output = module.graph.output_node()
-    results: list[Node] = list(output.args[0])
+    results = nodes.results_of(module.graph)
     numbers = [position for position, result in enumerate(results) if carried_by(result)]
     for node in reversed(stand_ins):
         output.replace_input_with(node, node.all_input_nodes[0])

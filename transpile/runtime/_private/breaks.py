@@ -112,6 +112,11 @@ def when_complete(
     finalizers.insert(0 if is_first else len(finalizers), run)
 
 
+def after_other_checks(trace: Trace, finish: Callable[[torch.fx.GraphModule], None]) -> None:
+    """Like `when_complete`, for a change that the checks of later sites must not see."""
+    when_complete(trace, lambda _: when_complete(trace, finish))
+
+
 def refuse_if_tracing_fails(trace: Trace, reason: str) -> None:
     """Takes this site back if later code raises on fake tensors, which is fatal to Dynamo."""
 

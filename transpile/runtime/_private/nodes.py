@@ -137,6 +137,10 @@ def is_call(node: Node) -> bool:
     return node.op.startswith("call_")
 
 
+def results_of(graph: torch.fx.Graph) -> list[Node]:
+    return list(graph.output_node().args[0])  # type: ignore[arg-type]
+
+
 def is_select(node: Node) -> bool:
     return "selects between arms" in node.meta
 
