@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import dropwhile, takewhile
 
 from transpile.analysis.branches import Arm
-from transpile.analysis.syntax import names_read, walk
+from transpile.analysis.syntax import names_read, shared_names, walk
 from transpile.rule import Code, Site
 
 from ._jumps import jumps_in
@@ -19,6 +19,7 @@ _PLAIN = (
     *(ast.Name, ast.Constant, ast.Attribute, ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp),
     *(ast.operator, ast.unaryop, ast.cmpop, ast.boolop, ast.expr_context, ast.Subscript),
 )
+_LOOKUPS = ast.Attribute | ast.Subscript | ast.Call
 
 
 @dataclass
@@ -81,7 +82,9 @@ class Budget:
         body = self.site.node.body
         index = body.index(self.update)
         above, below = body[:index], body[index + 1 :]
-        if not self.site._facts.scope.may_catch(self.site.node):
+        # The body may change an attribute, an item or a length, with no assignment in sight.
+        is_steady = not any(isinstance(node, _LOOKUPS) for node in walk(self.update))
+        if is_steady and not self.site._facts.scope.may_catch(self.site.node):
             if not self._notices_update(below):
                 return [above, below, [self.update]]
             if not self._notices_update(above) and not self.conditions:
@@ -110,8 +113,14 @@ class Budget:
             is_length = isinstance(node, ast.Call) and self.site.resolve(node.func) == "len"
             if not (is_length or isinstance(node, _PLAIN)):
                 return False
-        changing = set(Arm([self.site.node.body]).assigned) - {self.counter}
+        assigned = Arm([self.site.node.body]).assigned
+        changing = {*assigned, *self._rebound_elsewhere} - {self.counter}
         return not (names_read(expr) & changing or depends_on_tensor(self.site, expr))
+
+    @cached_property
+    def _rebound_elsewhere(self) -> list[str]:
+        """The names that a call may assign, through `nonlocal`."""
+        return shared_names(self.site._facts.scope.function.body)
 
     @property
     def bounds_the_loop(self) -> bool:

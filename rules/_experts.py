@@ -5,8 +5,11 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.experts import ExpertLoop, unlifted
+from transpile.analysis.experts import ExpertLoop
+from transpile.analysis.lifts import unlifted
 from transpile.rule import Site
+
+BY_HAND = "use a grouped matrix product, or run every expert on all rows and weight the results"
 
 
 def subject_of(site: Site[Any], selection: ast.Call | ast.Subscript) -> ast.expr:
@@ -23,7 +26,7 @@ def sparse_selections(site: Site[Any], loop: ExpertLoop) -> list[ast.expr]:
     """The selections that are not yet marked as dense."""
 
     def is_dense(subject: ast.expr) -> bool:
-        is_lifted = unlifted(subject, site._facts.scope) is not subject
+        is_lifted = unlifted(site._facts.scope, subject) is not subject
         return is_lifted and isinstance(subject, ast.Call) and bool(subject.keywords)
 
     return [node for node in loop.selections if not is_dense(subject_of(site, node))]

@@ -10,8 +10,7 @@ from typing import Any
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.lifts import is_lifted, subject_of
 from transpile.analysis.messages import is_in_message
-from transpile.analysis.rows import indices_of
-from transpile.analysis.syntax import walk
+from transpile.analysis.syntax import indices_of, walk
 from transpile.analysis.uses import End, Use
 from transpile.rule import Code, Fix, Reason, Site
 

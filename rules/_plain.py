@@ -8,10 +8,11 @@ from typing import Any
 
 from transpile.analysis import plain_forms
 from transpile.analysis import vocabulary as known
-from transpile.analysis.syntax import called_name
+from transpile.analysis.syntax import called_name, is_negation
 from transpile.rule import Code, Site
 
-from ._tests import depends_on_tensor, is_negation, links_of, operands_of
+from ._names import hidden_torch, torch_name
+from ._tests import depends_on_tensor, links_of, operands_of
 
 SELECT_CAVEATS = [
     "assumes a condition with one element, and arms that are tensors of one shape and dtype, "
@@ -24,14 +25,9 @@ GUARD_CAVEATS = [
 ValuesOf = Callable[[Site[Any]], tuple[ast.expr, ast.expr] | None]
 
 
-def torch_name(site: Site[Any]) -> str:
-    scope = site._facts.scope
-    return next((name for name in scope.module.torch_names if not scope.binds(name)), "")
-
-
 def test_is_plain(site: Site[Any], test: ast.expr | None = None) -> str | None:
-    if not torch_name(site):
-        return "the name `torch` is not available here"
+    if reason := hidden_torch(site):
+        return reason
     operands = operands_of(test or site.node.test)
     if not all(map(site.is_tensor, operands)):
         return "the condition mixes Python values with tensors"

@@ -10,10 +10,10 @@ from transpile.rule import Reason, Site
 
 from . import _lift
 
-_KEEP_ALL = "keep every row, and apply the mask with `torch.where` or `masked_fill`"
+KEEP_ALL = "keep every row, and apply the mask with `torch.where` or `masked_fill`"
 _WITH_MASK = "hand on the whole tensor with its mask, and select outside the compiled code"
 ADVICE = {
-    **dict.fromkeys([End.REARRANGED, End.MULTIPLIED, End.LOOP], _KEEP_ALL),
+    **dict.fromkeys([End.REARRANGED, End.MULTIPLIED, End.LOOP], KEEP_ALL),
     **dict.fromkeys([End.RETURNED, End.STORED, End.FOREIGN, End.TEXT], _WITH_MASK),
 }
 COUNT_ADVICE = dict.fromkeys([End.SIZE, End.SLICE, End.LIST_INDEX], "pad to a fixed size")
@@ -24,5 +24,5 @@ def rows_end_well(site: Site[Any]) -> str | None:
     reason = _lift.first_bad_use("the selection", uses, ADVICE)
     reason = reason or _lift.first_bad_use("the length of the selection", uses, COUNT_ADVICE)
     if not reason and {use.end for use in uses}.isdisjoint({End.COMPUTED, End.TESTED, End.MESSAGE}):
-        return Reason("the selection is neither reduced nor written back", _KEEP_ALL)
+        return Reason("the selection is neither reduced nor written back", KEEP_ALL)
     return reason or _lift.tests_can_be_repaired(site, "the length of the selection", uses)

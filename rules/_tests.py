@@ -6,10 +6,11 @@ import ast
 from typing import Any
 
 from transpile.analysis import numbers
+from transpile.analysis.eager_only import truth_when_compiled
 from transpile.analysis.effects import changes_state, runs_unseen_code
 from transpile.analysis.kinds import Kind
 from transpile.analysis.lifts import is_lifted
-from transpile.analysis.syntax import names_read, walk
+from transpile.analysis.syntax import is_negation, names_read, walk
 from transpile.rule import Code, Site
 
 _UNTRACED = "the condition reads a Python value out of a tensor"
@@ -23,12 +24,14 @@ def operands_of(test: ast.expr) -> list[ast.expr]:
     return operands_of(test.operand) if is_negation(test) else [test]  # type: ignore[attr-defined]
 
 
-def is_negation(test: ast.expr) -> bool:
-    return isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not)
-
-
 def depends_on_tensor(site: Site[Any], test: ast.expr) -> bool:
-    return any(site._facts.kinds.of(operand) >= Kind.SCALAR for operand in operands_of(test))
+    if truth_when_compiled(test, site._facts.scope) is not None:
+        return False
+    if isinstance(test, ast.BoolOp):
+        return any(depends_on_tensor(site, value) for value in test.values)
+    if isinstance(test, ast.UnaryOp) and is_negation(test):
+        return depends_on_tensor(site, test.operand)
+    return site._facts.kinds.of(test) >= Kind.SCALAR
 
 
 def tests_a_tensor(site: Site[Any]) -> bool:

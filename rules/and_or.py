@@ -1,83 +1,152 @@
-"""`a and b` or `a or b` on tensors becomes a `where`, if the value itself is used.
+"""`and`, `or` and `not` on tensors stay in the graph, where their result is kept.
 
 Before:
 
-    return x.max() > 9 or x.min() < 0
+    is_bad = x.isnan().any() or x.max() > 9
+    y = x * 0 if is_bad else x
+    z = x.max() or x.min()
 
 After:
 
-    return _rt.where((_left := x.max() > 9), lambda: _left, lambda: x.min() < 0)
+    is_bad = _rt.either(x.isnan().any(), lambda: x.max() > 9)
+    y = _rt.where(is_bad, lambda: x * 0, lambda: x)
+    z = _rt.where((_left := x.max()), lambda: _left, lambda: x.min())
 
-The `condition` rule has a shorter form for a result that is only tested.
+The first form is for a result that is only tested. The last one gives the operand itself.
 """
 
 from __future__ import annotations
 
 import ast
+from typing import Any
 
-from transpile.analysis import effects
+from transpile.analysis import effects, numbers, truth
+from transpile.analysis.kinds import Kind
 from transpile.analysis.messages import is_in_message
-from transpile.analysis.syntax import Comprehension
+from transpile.analysis.syntax import Comprehension, is_negation
 from transpile.rule import Code, Fix, Rule, Site
 
-from . import _tests
-from .condition import is_only_tested
+from . import _lift, _names, _tests
 
 
-def split(site: Site[ast.BoolOp]) -> tuple[list[ast.expr], list[ast.expr]]:
+def split(site: Site[Any], node: ast.AST) -> tuple[list[ast.expr], list[ast.expr]]:
     """The leading static operands, which stay as they are, and the others."""
-    values = site.node.values
+    values = node.values if isinstance(node, ast.BoolOp) else []
     varying = (i for i, value in enumerate(values) if _tests.depends_on_tensor(site, value))
     index = next(varying, len(values))
     return values[:index], values[index:]
 
 
-def pattern(site: Site[ast.BoolOp]) -> bool:
-    facts, (_, values) = site._facts, split(site)
-    parent = facts.scope.parents[site.node]
-    return (
-        len(values) > 1
-        and all(site.is_tensor(value) and not _tests.is_negation(value) for value in values)
-        and not isinstance(parent, ast.comprehension | ast.match_case)
-        and not is_only_tested(site, site.node)
-        and facts.may_be_compiled
-        and not is_in_message(site.node, facts.scope, facts.kinds.chains)
+def asks_for_truth(site: Site[Any], node: ast.AST) -> bool:
+    """Python hands on the last operand of `and` or `or` without a look at it."""
+    if isinstance(node, ast.UnaryOp):
+        return is_negation(node) and _tests.depends_on_tensor(site, node)
+    return len(split(site, node)[1]) > 1
+
+
+def pattern(site: Site[Any]) -> bool:
+    node, facts = site.node, site._facts
+    if not (_tests.depends_on_tensor(site, node) and facts.may_be_compiled):
+        return False
+    parent, last = facts.scope.parents[node], node
+    if truth.is_only_tested(facts, node):
+        while isinstance(last, ast.BoolOp) and not asks_for_truth(site, last):
+            last = last.values[-1]
+        # The test of a statement belongs to that statement's rule.
+        is_site = isinstance(parent, ast.Assign) or truth.is_converted(facts, node)
+    else:
+        is_site = not asks_for_truth(site, parent) or picks_a_tensor(site)
+    is_site = is_site and asks_for_truth(site, last)
+    return is_site and not is_in_message(node, facts.scope, facts.kinds.chains)
+
+
+def picks_a_tensor(site: Site[Any]) -> bool:
+    values = split(site, site.node)[1]
+    return bool(values) and all(
+        site.is_tensor(operand) and not is_negation(operand) for operand in values
     )
 
 
-def operands_can_move(site: Site[ast.BoolOp]) -> str | None:
-    scope, (_, (first, *rest)) = site._facts.scope, split(site)
+def picks_a_number(site: Site[Any]) -> bool:
+    kinds = [site._facts.kinds.of(value) for value in split(site, site.node)[1]]
+    return kinds[:1] == [Kind.SCALAR] and {Kind.LIKELY, Kind.TENSOR}.isdisjoint(kinds)
+
+
+def gives_a_bool(site: Site[Any]) -> bool:
+    values = split(site, site.node)[1] or [site.node]
+    return all(truth.is_bool(site._facts, value) for value in values)
+
+
+def obstacle(site: Site[Any]) -> str | None:
+    if truth.is_only_tested(site._facts, site.node):
+        return _tests.can_be_traced(site, site.node) or truth_can_stand_in(site)
+    if gives_a_bool(site):
+        return _tests.can_be_traced(site, site.node) or _names.hidden_builtin(site, "bool")
+    if picks_a_tensor(site) or picks_a_number(site):
+        return operands_can_move(site)
+    return "the result is a tensor on one side only, and is used for more than its truth"
+
+
+def truth_can_stand_in(site: Site[Any]) -> str | None:
+    scope = site._facts.scope
+    written = {name for node in scope.nodes for name in effects.written_in_place(node, scope)}
+    shared = {name for part in _tests.operands_of(site.node) for name in effects.may_alias(part)}
+    if shared & written:
+        return f"`{min(shared & written)}` is written in place, and the result may be that tensor"
+    uses = numbers.uses_of(site._facts, site.node)
+    return _lift.tests_can_be_repaired(site, "the result", uses)
+
+
+def operands_can_move(site: Site[Any]) -> str | None:
+    scope, (_, (first, *rest)) = site._facts.scope, split(site, site.node)
     if effects.changes_state(rest, scope):
         return "a later operand has side effects"
     is_nested = any(isinstance(node, Comprehension) for node in scope.ancestors(site.node))
     if is_nested and not isinstance(first, ast.Name):
         return "in a comprehension, there is no variable to keep the first operand in"
+    if any(isinstance(value, ast.Compare) and value.ops[1:] for value in [first, *rest]):
+        return "an operand is a chained comparison"
     named = [first] if isinstance(first, ast.Name) else []
-    return _tests.can_be_delayed(site, [*named, *rest], "the expression")
+    delayed = _tests.can_be_delayed(site, [*named, *rest], "the expression")
+    return delayed or _tests.can_be_traced(site, first)
 
 
-def replacement(site: Site[ast.BoolOp]) -> Fix:
-    static, (first, *rest) = split(site)
-    is_and = isinstance(site.node.op, ast.And)
-    word = " and " if is_and else " or "
+def replacement(site: Site[Any]) -> Fix:
+    node = site.node
+    if truth.is_only_tested(site._facts, node):
+        return Fix(_tests.traceable(site, node))
+    static, values = split(site, node)
+    if gives_a_bool(site):
+        test = _tests.traceable(site, ast.BoolOp(node.op, values) if values else node)
+        call = Code("{rt}.lift(bool)({test})", rt=site.runtime, test=test)
+    else:
+        call = select(site, *values)
+    return Fix(Code.join(word_of(node), [*static, call]))
+
+
+def word_of(node: ast.BoolOp) -> str:
+    return " and " if isinstance(node.op, ast.And) else " or "
+
+
+def select(site: Site[ast.BoolOp], first: ast.expr, *rest: ast.expr) -> Code:
     if isinstance(first, ast.Name):
         name, test = first.id, Code("{first}", first=first)
     else:
         name = site.fresh_name("_left")
         test = Code("({name} := {first})", name=name, first=first)
-    arms = [Code("lambda: {rest}", rest=Code.join(word, rest)), Code(f"lambda: {name}")]
+    others = Code.join(word_of(site.node), rest)
+    arms = [Code("lambda: {others}", others=others), Code(f"lambda: {name}")]
+    is_and = isinstance(site.node.op, ast.And)
     arguments = Code.join(", ", [test, *(arms if is_and else arms[::-1])])
-    call = Code("{rt}.where({arguments})", rt=site.runtime, arguments=arguments)
-    return Fix(Code.join(word, [*static, call]))
+    return Code("{rt}.where({arguments})", rt=site.runtime, arguments=arguments)
 
 
 RULE = Rule(
     name="and-or",
-    message="`and` or `or` on tensors can be a select",
-    node=ast.BoolOp,
-    priority=-1,
+    message="`and`, `or` and `not` on tensors can stay in the graph",
+    node=(ast.BoolOp, ast.UnaryOp),
     pattern=pattern,
-    conditions=[operands_can_move],
+    conditions=[obstacle],
     replacement=replacement,
-    advice="use `&` and `|` on boolean tensors",
+    advice="use `&`, `|` and `~` on boolean tensors, or pick a value with `torch.where`",
 )

@@ -23,7 +23,7 @@ from transpile.analysis import vocabulary as known
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
 from transpile.analysis.lifts import callee_of
-from transpile.analysis.rows import indices_of
+from transpile.analysis.syntax import indices_of
 from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _lift
@@ -88,6 +88,7 @@ RULE = Rule(
     pattern=_lift.pattern(is_break),
     conditions=[indexes_a_tensor],
     replacement=_lift.replacement,
+    advice="compute with the tensor itself, as in `torch.where(mask, t, x)` or `x + t * y`",
     plain_conditions=[is_a_power],
     plain_replacement=plain_replacement,
 )

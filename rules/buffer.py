@@ -61,4 +61,5 @@ RULE = Rule(
     node=ast.Name,
     pattern=_lift.pattern(is_break),
     replacement=_lift.replacement,
+    advice="write into the buffer with `copy_`, or make it with `register_buffer`",
 )

@@ -28,7 +28,7 @@ from transpile.analysis.syntax import path_of
 from transpile.analysis.uses import End
 from transpile.rule import Code, Fix, Rule, Site
 
-from . import _lift
+from . import _lift, _names
 
 _SHAPES = re.compile(r"(^|_)(shapes?|sizes|grid)($|_)")
 _AS_SIZES = {End.SIZE, End.SLICE, End.LOOP}
@@ -90,8 +90,9 @@ def _is_integer(expr: ast.expr) -> bool:
 
 
 def is_a_range(site: Site[Any]) -> str | None:
-    hidden = any(site.resolve(ast.Name(name)) != name for name in ("list", "range"))
-    return None if range_of(site) and not hidden else "the plain form is for `arange` of integers"
+    if not range_of(site):
+        return "the plain form is for `arange` of integers"
+    return _names.hidden_builtin(site, "list", "range")
 
 
 def plain_replacement(site: Site[Any]) -> Fix:
@@ -105,6 +106,7 @@ RULE = Rule(
     node=ast.Call,
     pattern=_lift.pattern(is_break),
     replacement=_lift.replacement,
+    advice="keep the numbers in a Python list, and make the tensor from that where it is needed",
     plain_conditions=[is_a_range],
     plain_replacement=plain_replacement,
     priority=1,

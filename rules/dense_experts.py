@@ -25,10 +25,11 @@ import ast
 from typing import Any
 
 from transpile.analysis.expert_turns import Hits, Numbering, hits_of, obstacle
-from transpile.analysis.experts import ExpertLoop, expert_loops, unlifted
+from transpile.analysis.experts import ExpertLoop, expert_loops
+from transpile.analysis.lifts import unlifted
 from transpile.rule import Code, Fix, Rule, Site
 
-from . import _calls, _experts, _modes
+from . import _calls, _experts, _names
 
 
 def loop_to_change(site: Site[Any]) -> ExpertLoop | None:
@@ -48,6 +49,10 @@ def next_parts(site: Site[Any], loop: ExpertLoop) -> list[ast.AST]:
     # The list of experts goes last: it may change only if the whole body is ready for that.
     last = loop.node if hits.node is loop.node.iter else hits.node
     return [*parts, *Numbering(loop, hits, site._facts).changes] or [last]
+
+
+def builtins_are_visible(site: Site[Any]) -> str | None:
+    return _names.hidden_builtin(site, "len", "list", "range")
 
 
 def replacement(site: Site[Any]) -> Fix:
@@ -72,12 +77,12 @@ def replacement(site: Site[Any]) -> Fix:
 def never_skipping(site: Site[ast.If], is_skip: bool) -> Code:
     test = "not {compiling} and {test}" if is_skip else "{compiling} or {test}"
     holes: dict[str, Any] = {"test": site.node.test, "body": site.node.body}
-    return Code(f"if {test}:\n    {{body}}", compiling=_modes.is_compiling(site), **holes)
+    return Code(f"if {test}:\n    {{body}}", compiling=_names.is_compiling(site), **holes)
 
 
 def dense(site: Site[ast.Call | ast.Subscript]) -> Code:
     node, subject = site.node, _experts.subject_of(site, site.node)
-    value = unlifted(subject, site._facts.scope)
+    value = unlifted(site._facts.scope, subject)
     lifted = Code("{rt}.lift({value}, dense=True)", rt=site.runtime, value=value)
     if isinstance(node, ast.Subscript):
         return Code("{lifted}[{index}]", lifted=lifted, index=node.slice)
@@ -93,7 +98,7 @@ def every_expert(site: Site[Any], hits: Hits) -> Code:
         every = Code("[[{e}] for {e} in {every}]", e=site.fresh_name("index"), every=every)
     # As a list, it does not make later rules take the number of the expert for a tensor.
     template = "{every} if {compiling} else list({hit})"
-    return Code(template, every=every, compiling=_modes.is_compiling(site), hit=hits.node)
+    return Code(template, every=every, compiling=_names.is_compiling(site), hit=hits.node)
 
 
 RULE = Rule(
@@ -101,8 +106,9 @@ RULE = Rule(
     message="an expert loop can run on all rows",
     node=(ast.Call, ast.For, ast.If, ast.Name, ast.Subscript),
     pattern=lambda site: loop_to_change(site) is not None,
-    conditions=[_modes.can_ask],
+    conditions=[_names.hidden_torch, builtins_are_visible],
     replacement=replacement,
+    advice=_experts.BY_HAND,
     priority=100,
     outer_first=True,
     cost=(

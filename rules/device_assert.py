@@ -36,6 +36,7 @@ RULE = Rule(
     node=ast.Call,
     pattern=pattern,
     replacement=replacement,
+    advice="use `torch._assert_async`",
     cost=(
         "compiled, a failure is a RuntimeError with a fixed text, "
         "and may abort the process or ruin the CUDA context"

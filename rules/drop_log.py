@@ -24,7 +24,7 @@ from transpile.analysis.messages import writes_message
 from transpile.analysis.syntax import arguments_of, walk
 from transpile.rule import Code, Fix, Reason, Rule, Site
 
-from . import _calls, _modes, _tests, log
+from . import _calls, _names, _tests, log
 
 
 def is_deferred(site: Site[Any], node: ast.AST) -> bool:
@@ -118,7 +118,7 @@ def may_move_into_an_arm(site: Site[Any]) -> bool:
 
 
 def skipped(site: Site[Any], may_defer: bool) -> Fix:
-    node, compiling = site.node, _modes.is_compiling(site)
+    node, compiling = site.node, _names.is_compiling(site)
     if isinstance(node, ast.Call):
         call = written(site, node, defers=False)
         return Fix(Code("None if {compiling} else {call}", compiling=compiling, call=call))
@@ -156,9 +156,10 @@ RULE = Rule(
     message="a message can be left out of compiled code",
     node=(ast.Expr, ast.If, ast.Call),
     pattern=pattern,
-    conditions=[_modes.can_ask, can_be_skipped],
+    conditions=[_names.hidden_torch, can_be_skipped],
     replacement=lambda site: skipped(site, may_defer=True),
     plain_replacement=lambda site: skipped(site, may_defer=False),
+    advice=log.RULE.advice,
     priority=100,
     outer_first=True,
     cost="compiled, the message is not written and its arguments are not evaluated",

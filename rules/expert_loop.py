@@ -22,7 +22,6 @@ from transpile.rule import Reason, Rule, Site
 from . import _experts
 
 MESSAGE = "an expert's rows depend on the data"
-BY_HAND = "use a grouped matrix product, or run every expert on all rows and weight the results"
 
 
 def extent_of(site: Site[Any], loop: ExpertLoop) -> ast.AST:
@@ -43,7 +42,7 @@ def loop_at(site: Site[Any]) -> ExpertLoop | None:
 def resists_the_opt_in(site: Site[Any]) -> str | None:
     loop = loop_at(site)
     reason = loop and obstacle(loop, site._facts)
-    return Reason(f"{MESSAGE}, and {reason}", BY_HAND) if reason else None
+    return Reason(f"{MESSAGE}, and {reason}", _experts.BY_HAND) if reason else None
 
 
 RULE = Rule(
@@ -54,5 +53,5 @@ RULE = Rule(
     conditions=[resists_the_opt_in],
     priority=90,
     outer_first=True,
-    advice=f"{BY_HAND}; `--enable dense-experts` does the latter in compiled code",
+    advice=f"{_experts.BY_HAND}; `--enable dense-experts` does the latter in compiled code",
 )

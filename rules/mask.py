@@ -25,7 +25,7 @@ from transpile.analysis import rows
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
 from transpile.analysis.lifts import callee_of
-from transpile.analysis.syntax import same_code, walk
+from transpile.analysis.syntax import indices_of, same_code, walk
 from transpile.rule import Rule, Site
 
 from . import _lift, _rows
@@ -50,7 +50,7 @@ def is_updated(facts: FunctionFacts, node: ast.expr) -> bool:
 
 def is_used_as_masked(facts: FunctionFacts, lookup: ast.Subscript) -> bool:
     """For an index of unknown dtype, the evidence is a write back through it or a reduction."""
-    index = rows.indices_of(lookup)[0]
+    index = indices_of(lookup)[0]
     if facts.kinds.of(lookup.value) is Kind.STATIC or not facts.forms.may_be_mask(index):
         return False
     is_tensor = facts.kinds.of(lookup.value) >= Kind.LIKELY
@@ -58,7 +58,7 @@ def is_used_as_masked(facts: FunctionFacts, lookup: ast.Subscript) -> bool:
         return is_tensor
     for end in rows.reductions_and_writes(facts, lookup):
         if isinstance(end, ast.Subscript) and isinstance(end.ctx, ast.Store):
-            is_same_index = same_code(rows.indices_of(end)[0], index)
+            is_same_index = same_code(indices_of(end)[0], index)
             if is_same_index and facts.kinds.of(end.value) is Kind.TENSOR:
                 return True
         elif lookup in walk(end) and (is_tensor or end is lookup):
@@ -77,4 +77,5 @@ RULE = Rule(
     pattern=_lift.pattern(is_break),
     conditions=[rows_end_well],
     replacement=_lift.replacement,
+    advice=_rows.KEEP_ALL,
 )

@@ -109,4 +109,5 @@ RULE = Rule(
     pattern=_lift.pattern(is_break),
     conditions=[number_stays_in_graph, operand_stays_in_graph],
     replacement=_lift.replacement,
+    advice="compute with the tensor itself, and read it outside the compiled code",
 )

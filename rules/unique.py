@@ -46,4 +46,5 @@ RULE = Rule(
     pattern=_lift.pattern(is_break),
     conditions=[gives_values_only, _rows.rows_end_well],
     replacement=_lift.replacement,
+    advice="sort the values, and mark where each run starts with `x[1:] != x[:-1]`",
 )

@@ -51,6 +51,11 @@ def test_every_rule_has_a_fixture_folder():
             assert (FIXTURES / rule.name / name).exists()
 
 
+def test_every_rule_has_advice():
+    """Any rule can refuse, if only under `--plain` or for the layout of a function."""
+    assert [name for name, rule in RULES.items() if not rule.advice] == []
+
+
 @pytest.mark.parametrize("path", BEFORE, ids=label)
 def test_text(path):
     result = rewrite(path)

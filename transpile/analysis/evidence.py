@@ -10,7 +10,7 @@ from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.lifts import callee_of, unlifted
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import parameters_of, path_of, walk
+from transpile.analysis.syntax import is_literal_number, parameters_of, path_of, walk
 
 ARRAY_PACKAGES = ("numpy.", "scipy.", "pandas.", "jax.", "tensorflow.", "cv2.")
 ORDERINGS = ast.Lt | ast.LtE | ast.Gt | ast.GtE
@@ -66,11 +66,6 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
     uses = {path_of(expr): Kind.TENSOR for expr in tensors}
     uses.update((path_of(expr), Kind.STATIC) for expr in arrays)
     return {path: kind for path, kind in uses.items() if path and path != "self"}
-
-
-def is_literal_number(expr: ast.expr) -> bool:
-    literal = expr.operand if isinstance(expr, ast.UnaryOp) else expr
-    return isinstance(literal, ast.Constant) and isinstance(literal.value, int | float)
 
 
 def narrowed(variables: dict[str, Kind], test: ast.expr) -> dict[str, Kind]:

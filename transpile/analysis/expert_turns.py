@@ -5,11 +5,19 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from transpile.analysis.experts import ExpertLoop, indices_of, operation, searched, unlifted
+from transpile.analysis.experts import ExpertLoop, operation, searched
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
+from transpile.analysis.lifts import unlifted
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import may_swallow, names_bound, names_read, path_of, walk
+from transpile.analysis.syntax import (
+    indices_of,
+    may_swallow,
+    names_bound,
+    names_read,
+    path_of,
+    walk,
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ def hits_of(loop: ExpertLoop, scope: Scope) -> Hits | None:
         if name == "unique":
             return Hits(node, None)
         if isinstance(expr, ast.Subscript) and ast.unparse(expr).endswith(("[0]", "[:, 0]")):
-            expr, is_flat = unlifted(expr.value, scope), True
+            expr, is_flat = unlifted(scope, expr.value), True
         elif name == "tolist" and operands:
             expr, is_python = operands[0], True
         elif name in {"flatten", "reshape", "squeeze", "view"} and operands:

@@ -7,10 +7,12 @@ import weakref
 from collections.abc import Iterator
 
 from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.lifts import unlifted
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import (
     Function,
     called_name,
+    indices_of,
     names_bound,
     names_read,
     path_of,
@@ -31,21 +33,16 @@ def expert_loops(facts: FunctionFacts) -> list[ExpertLoop]:
     return _loops[facts]
 
 
-def unlifted(expr: ast.expr, scope: Scope) -> ast.expr:
-    is_lift = isinstance(expr, ast.Call) and scope.runtime_function(expr) == "lift"
-    return expr.args[0] if isinstance(expr, ast.Call) and is_lift and expr.args else expr
-
-
 def operation(expr: ast.AST, scope: Scope) -> tuple[str, list[ast.expr]]:
     """The name and positional operands of `x.f(y)`, `torch.f(x, y)` or a builtin, lifted or not."""
     if not isinstance(expr, ast.Call):
         return "", []
-    callee = unlifted(expr.func, scope)
+    callee = unlifted(scope, expr.func)
     if full_name := scope.resolve(callee):
         is_known = full_name.startswith("torch.") or "." not in full_name
         return full_name.rpartition(".")[2] if is_known else "", expr.args
     if isinstance(callee, ast.Attribute):
-        return callee.attr, [unlifted(callee.value, scope), *expr.args]
+        return callee.attr, [unlifted(scope, callee.value), *expr.args]
     return "", []
 
 
@@ -57,10 +54,6 @@ def searched(expr: ast.AST, scope: Scope) -> ast.expr | None:
         case ("where", [mask]), ast.Call(keywords=[]):
             return mask
     return None
-
-
-def indices_of(subscript: ast.Subscript) -> list[ast.expr]:
-    return subscript.slice.elts if isinstance(subscript.slice, ast.Tuple) else [subscript.slice]
 
 
 class ExpertLoop:

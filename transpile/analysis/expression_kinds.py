@@ -16,7 +16,15 @@ from transpile.analysis.helpers import helper_run_by, passed_to
 from transpile.analysis.lifts import callee_of, items_of
 from transpile.analysis.results import Result
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import Comprehension, Function, arguments_of, parameters_of, path_of
+from transpile.analysis.syntax import (
+    Comprehension,
+    Function,
+    arguments_of,
+    indices_of,
+    is_literal_number,
+    parameters_of,
+    path_of,
+)
 
 Variables = dict[str, Kind]
 _COUNTS = ast.Call | ast.Subscript
@@ -65,7 +73,7 @@ class ExpressionKinds(ABC):
     def _result(self, expr: ast.expr) -> Result:
         items = expr.elts if isinstance(expr, ast.Tuple | ast.List) else []
         return self._results.get(expr) or Result(
-            self._so_far(expr), tuple(map(self._result, items)), results.is_number(expr)
+            self._so_far(expr), tuple(map(self._result, items)), is_literal_number(expr)
         )
 
     def _test(self, node: ast.If | ast.IfExp, variables: Variables) -> bool:
@@ -129,7 +137,7 @@ class ExpressionKinds(ABC):
                 return self._expression(operand, variables)
             case ast.Subscript(value, index):
                 self._expression(index, variables)
-                indices = getattr(index, "elts", [index])
+                indices = indices_of(expr)
                 self._may_select_rows |= any(
                     not isinstance(e, ast.Slice) and self._so_far(e) is not Kind.STATIC
                     for e in indices

@@ -11,7 +11,7 @@ from transpile.analysis.annotations import Kind
 from transpile.analysis.chains import Chains
 from transpile.analysis.lifts import callee_of, keyword_of, unlifted
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import path_of, walk
+from transpile.analysis.syntax import indices_of, path_of, walk
 
 _MASK_NAME = re.compile(r"(^|_)(mask|valid|visible|active)$|^keep$|^(is|has|mask|valid)_", re.I)
 _INDEX_NAME = re.compile(
@@ -52,8 +52,7 @@ class Forms:
         """The mask of `x[mask]`, `x[mask, :]` or `x[:, mask]`."""
         if self._kind_of(lookup.value) in (Kind.STATIC, Kind.SCALAR):
             return None
-        indices = lookup.slice.elts if isinstance(lookup.slice, ast.Tuple) else [lookup.slice]
-        return next(filter(self.is_mask, indices), None)
+        return next(filter(self.is_mask, indices_of(lookup)), None)
 
     def is_mask(self, expr: ast.expr) -> bool:
         if isinstance(expr, ast.Slice) or self._kind_of(expr) in (Kind.STATIC, Kind.SCALAR):

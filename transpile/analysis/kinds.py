@@ -205,7 +205,8 @@ class Kinds(ExpressionKinds):
         if (kinds := _kinds_given(helper, tensors)) is None:
             return None
         options = list(map(kinds._result, results_of(helper.function)))
-        return results.merged(options, kinds._returns_vary)
+        # A method that gives nothing is a stub, which a subclass fills in.
+        return results.merged(options, kinds._returns_vary) if options else None
 
 
 def _kinds_given(scope: Scope, tensors: frozenset[str]) -> Kinds | None:

@@ -8,7 +8,7 @@ from transpile.analysis import effects
 from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
-from transpile.analysis.syntax import called_name, path_of, same_code, walk
+from transpile.analysis.syntax import called_name, is_literal_number, path_of, same_code, walk
 
 _TAKE_SIZES = {
     *("arange", "chunk", "empty", "expand", "eye", "narrow", "new_empty", "new_ones", "new_zeros"),
@@ -30,9 +30,11 @@ def find(branch: Branch, receivers: list[str]) -> str | None:
             shown = "its value" if is_returned else f"`{name}`"
             if _is_fixed(value, facts) and (theirs or not is_returned):
                 return f"the arms differ in {shown}, which is neither a tensor nor a number"
-            if _is_number(value) and theirs and _is_surely_tensor(theirs, facts):
+            if is_literal_number(value) and theirs and _is_surely_tensor(theirs, facts):
                 return f"one arm gives a number for {shown}, and the other a tensor"
-            if _is_number(value) and _sets_a_size(receivers if is_returned else [name], branch):
+            if is_literal_number(value) and _sets_a_size(
+                receivers if is_returned else [name], branch
+            ):
                 return f"the arms differ in {shown}, which sets a size"
     return None
 
@@ -40,12 +42,6 @@ def find(branch: Branch, receivers: list[str]) -> str | None:
 def _counterpart(name: str, other: Arm) -> ast.expr | None:
     gives_none = name == "return" and not any(key.startswith("return") for key in other.results)
     return ast.Constant(None) if gives_none else other.results.get(name)
-
-
-def _is_number(expr: ast.expr) -> bool:
-    if isinstance(expr, ast.UnaryOp):
-        return _is_number(expr.operand)
-    return isinstance(expr, ast.Constant) and isinstance(expr.value, int | float)
 
 
 def _is_fixed(expr: ast.expr, facts: FunctionFacts) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,12 +14,6 @@ class Result:
     items: tuple[Result, ...] = ()
     """For a tuple, its items."""
     is_number: bool = False
-
-
-def is_number(expr: ast.expr) -> bool:
-    if isinstance(expr, ast.UnaryOp):
-        return is_number(expr.operand)
-    return isinstance(expr, ast.Constant) and isinstance(expr.value, int | float)
 
 
 def merged(options: Sequence[Result], varies: bool) -> Result:

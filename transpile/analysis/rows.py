@@ -11,6 +11,7 @@ from transpile.analysis import vocabulary as known
 from transpile.analysis.evidence import ARRAY_PACKAGES
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.lifts import Callee, callee_of, keyword_of
+from transpile.analysis.syntax import indices_of
 from transpile.analysis.uses import End, Use, follow, method_call
 
 _LOSS = re.compile(r"loss|criterion|cross_entropy|kl_div", re.I)
@@ -55,10 +56,6 @@ def _step(facts: FunctionFacts, value: ast.expr, parent: ast.AST) -> _Found:
             yield from _call(facts, call) if call else _attribute(facts, parent)
         case ast.Call():
             yield from _call(facts, parent)
-
-
-def indices_of(lookup: ast.Subscript) -> list[ast.expr]:
-    return (isinstance(lookup.slice, ast.Tuple) and lookup.slice.elts) or [lookup.slice]
 
 
 def _attribute(facts: FunctionFacts, attribute: ast.Attribute) -> _Found:

@@ -62,6 +62,20 @@ def parameters_of(function: Function | ast.Lambda) -> list[ast.arg]:
     return [arg for arg in every if arg]
 
 
+def indices_of(lookup: ast.Subscript) -> list[ast.expr]:
+    return (isinstance(lookup.slice, ast.Tuple) and lookup.slice.elts) or [lookup.slice]
+
+
+def is_literal_number(expr: ast.expr) -> bool:
+    if isinstance(expr, ast.UnaryOp):
+        return is_literal_number(expr.operand)
+    return isinstance(expr, ast.Constant) and isinstance(expr.value, int | float)
+
+
+def is_negation(expr: ast.AST) -> bool:
+    return isinstance(expr, ast.UnaryOp) and isinstance(expr.op, ast.Not)
+
+
 def same_code(first: ast.AST, second: ast.AST) -> bool:
     return ast.dump(first) == ast.dump(second)
 

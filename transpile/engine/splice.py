@@ -24,6 +24,7 @@ _LOOSE_PARENTS = (
     cst.Return,
     cst.Element,
     cst.If,
+    cst.Index,
     cst.NamedExpr,
 )
 _LOOSEST = (ast.Tuple, ast.NamedExpr, ast.Yield, ast.YieldFrom)
@@ -176,13 +177,15 @@ class _Filler(cst.CSTTransformer):
         if isinstance(node, _LOOSEST):
             return len(parsed.lpar) == 1  # only the pair that we added
         if node.lineno != node.end_lineno and not any(
-            isinstance(p, cst.Call) for p in self._parents
+            isinstance(p, cst.Call | cst.SubscriptElement) for p in self._parents
         ):
             return True
         if isinstance(node, _ATOMS) or isinstance(parent, _LOOSE_PARENTS):
             return False
         if self._is_test and isinstance(parent, cst.Expr):
             return False
+        if isinstance(parent, cst.Slice):
+            return isinstance(node, ast.Lambda)
         if isinstance(node, ast.Constant):
             return isinstance(parent, cst.Attribute)
         if isinstance(parent, cst.Comparison | cst.ComparisonTarget):

@@ -30,10 +30,11 @@ def replacement(site: Site[Any]) -> Fix:
 
 
 RULE = Rule(
-    name="check",
+    name="torch-check",
     message="torch's own check on a tensor can run inside the graph",
     node=ast.Call,
     pattern=is_break,
     conditions=[_guards.nothing_catches_it],
     replacement=replacement,
+    advice=_guards.ADVICE,
 )
