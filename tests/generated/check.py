@@ -105,7 +105,10 @@ class _TorchAlone:
         run = programs.Run()
         with contextlib.suppress(RuntimeError):
             run = programs.run(self.module.program, self.module.CALLS, self.backend)
-        return run, counters["frames"]["ok"] < counters["frames"]["total"]
+        # Where it cannot resume, Dynamo compiles up to there and skips the rest of the frame.
+        ends = [graph.compile_subgraph_reason.reason for graph in run.graphs]
+        is_skipped = counters["frames"]["ok"] < counters["frames"]["total"]
+        return run, is_skipped or "step_unsupported" in ends
 
     @property
     def backward_fails(self) -> bool:

@@ -171,27 +171,29 @@ class Statistics(nn.Module):
         (other_strides, "strides"),
         (shape_error, "raises"),
         (python_error, "raises"),
-        (lookup, "aten.index"),
-        (integer_division, "aten.floor_divide"),
-        (factorisation, "cholesky"),
+        (factorisation, "strides"),
         (empty_reduction, "max"),
         (dropout, "random numbers"),
         (python_random, "an arm changes"),
-        (hidden_write, "writes in place"),
         (changes_property, "on a module, a class or a tensor"),
         (advances_generator, "generator"),
         (advances_iterator, "an arm changes"),
-        (right_side_can_fail, "aten.index"),
         (tensor_or_none, "not a tensor"),
         (recursive, "recursive"),
         (overflows_half, "dtypes"),
         (mixes_dtypes, "dtypes"),
         (shared_list, "not a tensor"),
-        (Statistics, "writes in place"),
     ],
 )
 def test_refused(program, reason):
     assert_kept(program, BOTH_SIGNS, reason)
+
+
+@pytest.mark.parametrize(
+    "program", [lookup, integer_division, hidden_write, right_side_can_fail, Statistics]
+)
+def test_made_harmless(program):
+    assert_one_graph(program, BOTH_SIGNS)
 
 
 def test_autograd_function_is_refused():

@@ -143,18 +143,55 @@ def suppressed(x):
 @pytest.mark.parametrize(
     "program, reason",
     [
-        (UpdatesBufferBefore, "changed earlier"),
-        (UpdatesDataBefore, "changed earlier"),
         (StoresBefore, "changed earlier"),
         (caught, "`try`"),
         (caught_around_with, "`try`"),
         (caught_from_generator, "`try`"),
-        (cleans_up, "`try`"),
+        (cleans_up, "`finally`"),
         (suppressed, "context manager"),
     ],
 )
 def test_refused(program, reason):
     assert_kept(program, BOTH_SIGNS, reason)
+
+
+class Switch:
+    def __init__(self):
+        self.is_on = False
+
+
+SWITCH = Switch()
+
+
+def puts_a_flag_back(x):
+    SWITCH.is_on = True
+    try:
+        return checked(x)
+    finally:
+        SWITCH.is_on = False
+
+
+def checks_all(x: torch.Tensor):
+    torch._check_tensor_all_with(KeyError, x > 0, lambda: f"got {x}")
+    return x.log()
+
+
+def require(condition):
+    torch._check_value(condition, lambda: "too few")
+
+
+def checks_a_count(x: torch.Tensor):
+    require(x[x > 0].numel() == 3)
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    "program",
+    [UpdatesBufferBefore, UpdatesDataBefore, puts_a_flag_back, checks_all, checks_a_count],
+)
+def test_accepted(program):
+    assert assert_one_graph(program, BOTH_SIGNS).calls[1]["error"]
+    assert not SWITCH.is_on
 
 
 def after_another_break(x):
@@ -171,7 +208,7 @@ def test_assigning_a_local_is_no_change_of_state():
 
 class AssertsAfterUpdate(Counter):
     def forward(self, x):
-        self.total.add_(1)
+        self.last = x * 1
         assert (x > 0).all(), "not positive"
         return x * 2
 

@@ -137,6 +137,19 @@ def takes_mean_losses(x: torch.Tensor, mask: torch.BoolTensor):
     )
 
 
+def chooses_columns(x: torch.Tensor, mask: torch.BoolTensor):
+    columns, y = x.T, torch.zeros(2, 3, 4)
+    picked = rt.lift(columns)[:, mask].log()
+    picked[picked > 0.5] = 0.5
+    y[0, ..., mask] = picked - picked.mean(0)
+    return y, picked.T.softmax(-1).sum(0), picked.sum(1), picked.numel() * y
+
+
+def test_rows_in_another_dimension():
+    compiled = compare(chooses_columns, chooses_columns, calls_with(shape=(4, 3)))
+    assert (compiled.refusals, compiled.breaks, compiled.most_graphs_in_a_call) == ([], 0, 1)
+
+
 @pytest.mark.parametrize("program", [Head, takes_mean_losses])
 @pytest.mark.parametrize("poison", [math.nan, math.inf])
 def test_layers_and_losses(program, poison):
@@ -176,6 +189,8 @@ def store_through_changed_mask(rows, x, mask):
         (lambda rows, x, mask: rows[:1].sum(), "`getitem`"),
         (lambda rows, x, mask: rows.flip(0)[:, 0].sum(), "`flip`"),
         (lambda rows, x, mask: (rows @ rows.T).sum(), "masked rows"),
+        (lambda rows, x, mask: rows.reshape(3, -1)[0].sum(), "`reshape`"),
+        (lambda rows, x, mask: rows.T.softmax(1)[0].sum(), "`softmax`"),
         (lambda rows, x, mask: rows.squeeze().sum(-1).sum(), "`squeeze`"),
         (lambda rows, x, mask: torch.cat([rows, x]).sum(), "`cat`"),
         (lambda rows, x, mask: F.dropout(rows).sum(), "`dropout`"),

@@ -14,6 +14,7 @@ from programs import (
     assert_one_graph,
     compare,
     rewritten,
+    tracked,
 )
 from torch import nn
 
@@ -43,7 +44,7 @@ def promotes_as_a_number(x: torch.Tensor):
 
 def compares_with_itself(x: torch.Tensor):
     first = x[0].item()
-    return x * 0 if first != first else x + 1
+    return x - 1 if first != first else x + 1
 
 
 def takes_extremes(x: torch.Tensor):
@@ -101,6 +102,13 @@ def chooses_numbers(x: torch.Tensor):
     else:
         rate, steps, is_on = 0.3, 5, False
     return x * rate + steps if is_on else x.double().float() - steps
+
+
+def is_a_number_or_a_tensor(x: torch.Tensor):
+    length = x.clamp(min=0).square().sum().sqrt()
+    scale = rt.where(length > 1, lambda: 1 / length, lambda: 0.1)
+    extra = rt.where(x.max() > 5, lambda: 0, lambda: rt.where(length > 0, length.log, lambda: 0))
+    return x * (2 * scale - 1), x.double() * scale, x.sum() + extra
 
 
 def returns_numbers(x: torch.Tensor):
@@ -174,6 +182,12 @@ def test_inductor(program):
     assert_one_graph(program, ODD, backend="inductor")
 
 
+def test_a_number_may_stand_against_a_tensor():
+    calls = [*BOTH_SIGNS_TRACKED, (tracked(2.0, 4.0, 6.0),)]
+    compiled = compare(is_a_number_or_a_tensor, is_a_number_or_a_tensor, calls)
+    assert (compiled.refusals, compiled.breaks, compiled.most_graphs_in_a_call) == ([], 0, 1)
+
+
 def test_dynamic_shapes():
     calls = [(torch.arange(size) - 1.0,) for size in (3, 4, 5)]
     assert len(assert_one_graph(divides, calls, dynamic=True).graphs) == 1
@@ -232,6 +246,15 @@ def leaves_as_int_or_float(x):
     return max(rt.lift(x.sum().abs()).item(), 0), x + 1
 
 
+def asks_for_the_type(x):
+    scale = rt.where(x.sum() > 0, lambda: x.sum(), lambda: 1.0)
+    return x * scale if torch.is_tensor(scale) else x + 1
+
+
+def changes_the_dtype(x):
+    return x.long().sum() * rt.where(x.sum() > 0, lambda: x.sum().double(), lambda: 1.0)
+
+
 def writes_a_picked_row(x):
     table = torch.zeros(4, 2)
     table[rt.lift(x.argmax()).item()].add_(1)
@@ -251,8 +274,10 @@ def divides_under_except(x):
         (becomes_a_size, "goes into `repeat`"),
         (meets_a_plain_if, "another graph break"),
         (meets_a_plain_assert, "a number that was read"),
-        (leaves_as_a_huge_int, "a huge one"),
-        (leaves_as_int_or_float, "an int on some calls"),
+        (leaves_as_a_huge_int, "may be huge"),
+        (leaves_as_int_or_float, "another type on some calls"),
+        (asks_for_the_type, "asks for it"),
+        (changes_the_dtype, "a tensor on some calls only"),
         (writes_a_picked_row, "would be a copy"),
         (divides_under_except, "a `try` around it"),
     ],
@@ -274,6 +299,16 @@ def sizes_from_a_table(x: torch.Tensor):
 
 def test_constants_routed_through_a_tensor():
     assert_one_graph(sizes_from_a_table, BOTH_SIGNS_TRACKED)
+
+
+def hides_a_write_to_a_constant(x: torch.Tensor):
+    flag = torch.zeros(())
+    flag.data.add_(x.sum())
+    return x + 1 if flag > 0 else x - 1
+
+
+def test_a_constant_that_is_written_is_not_folded():
+    assert_one_graph(hides_a_write_to_a_constant, BOTH_SIGNS)
 
 
 def chooses_a_size(x: torch.Tensor):

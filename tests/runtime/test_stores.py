@@ -9,6 +9,7 @@ from programs import (
     POSITIVE,
     assert_kept,
     assert_one_graph,
+    run,
 )
 from torch import nn
 
@@ -25,6 +26,9 @@ class Holder(nn.Module):
 
     def remember(self, x):
         self.last = x * 1
+
+    def keep(self, x):
+        self.history.append(x)
 
     def tally(self):
         self.count += 1
@@ -127,7 +131,7 @@ class ChangesPersistence(Holder):
 class Appends(Holder):
     def forward(self, x):
         if x.sum() > 0:
-            self.history.append(x * 2)
+            self.keep(x * 2)
         return x + len(self.history)
 
 
@@ -165,11 +169,8 @@ def removes_entry(x):
 @pytest.mark.parametrize(
     "program, reason",
     [
-        (CountsInHelper, "`count`, which is not a tensor"),
-        (CreatesAttribute, "only one arm creates `extra`"),
-        (CachesData, "only one arm creates `first`"),
+        (CreatesAttribute, "later code reads it"),
         (ChangesPersistence, "only one arm creates"),
-        (CachesState, "only one arm creates `reference`"),
         (orders_keys, "different orders"),
         (Appends, "changes a list"),
         (removes_entry, "changes a dict"),
@@ -180,7 +181,38 @@ def test_refused(program, reason):
 
 
 def test_a_cache_of_a_size_is_not_filled_early():
-    assert_kept(CachesSize, [(NEGATIVE[:2],), (POSITIVE,)], "only one arm creates `size`")
+    first, _ = assert_one_graph(CachesSize, [(NEGATIVE[:2],), (POSITIVE,)]).calls
+    assert "size" not in first["state"]
+
+
+class Grows(Holder):
+    """`limit` is an int until it is outgrown, and a tensor until it is reset."""
+
+    def __init__(self):
+        super().__init__()
+        self.limit, self.note = 2, None
+        self.original = nn.Buffer(torch.ones(3), persistent=False)
+
+    def forward(self, x):
+        needed, limit = x.max() + 1, self.limit
+        if needed > limit:
+            self.register_buffer("right", self.original / needed, persistent=False)
+            self.limit = needed
+            if needed > 5:
+                self.note = "large"
+        if needed < 2 and limit > 2:
+            self.original = self.original.to(x.device)
+            self.register_buffer("right", self.original, persistent=False)
+            self.limit = 2
+        return x * self.right
+
+
+@pytest.mark.parametrize("program", [CountsInHelper, CachesData, CachesState, Grows])
+def test_python_state_stays_exact(program):
+    calls = [*CALLS, (POSITIVE,)]
+    runs = assert_one_graph(program, calls), run(program, calls)
+    ours, theirs = ([{n for n in call["state"] if n[0] != "_"} for call in r.calls] for r in runs)
+    assert ours == theirs
 
 
 class KeepsWorst(Holder):

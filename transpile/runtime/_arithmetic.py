@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import struct
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import Number, carried_by, sites_of
 
 _COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne"}
+_SAME_FOR_TENSORS = {"add", "mul", "neg", "sub", *_COMPARISONS}
 _ROUNDINGS = {"ceil": "ceil", "floor": "floor", "int": "trunc", "round": "round", "trunc": "trunc"}
 _TESTS = {"isfinite", "isinf", "isnan"}
 _NEVER_FAIL = {"asinh", "atan", "atan2", "copysign", "erf", "erfc", "tanh"}
@@ -34,8 +36,24 @@ def compute(trace: Trace, operation: Operation) -> Number:
     operands = [_numbers.of(value, like) for value in operation.args]
     if operation.kwargs:
         raise Refusal(f"`{operation.name}` of a traced number has keyword arguments")
+    if (tensor_dtype := _numbers.tensor_dtype_of(*operands)) is None:
+        return replace(_Arithmetic(trace, operation).apply(*operands), sites=sites_of(operation))
+    name, is_augmented = _plain_name(operation), _plain_name(operation) != operation.name.strip("_")
+    is_by_constant = name == "truediv" and type(operation.args[1]) in (int, float)
+    if (name not in _SAME_FOR_TENSORS and not is_by_constant) or is_augmented:
+        raise Refusal(f"a value that is a tensor on some calls only goes into `{operation.name}`")
+    if name in _COMPARISONS:  # a tensor rounds the other side to its own dtype
+        if tensor_dtype != torch.float64 and not all(map(_is_float32, operation.args)):
+            raise Refusal("a value that is a tensor on some calls only is compared")
+        tensor_dtype = torch.bool
     result = _Arithmetic(trace, operation).apply(*operands)
-    return replace(result, sites=sites_of(operation))
+    return replace(result, sites=sites_of(operation), tensor_dtype=tensor_dtype)
+
+
+def _is_float32(value: Any) -> bool:
+    if number := carried_by(value):
+        return number.tensor_dtype is not None
+    return type(value) in (int, float) and struct.unpack("f", struct.pack("f", value))[0] == value
 
 
 def _plain_name(operation: Operation) -> str:

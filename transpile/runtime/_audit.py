@@ -21,18 +21,18 @@ from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import carried_by
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # Views, and operators that torch tags as pointwise or as reductions, pass without being listed.
-_TAKE_EMPTY_TENSORS = _names("""
+_TAKE_EMPTY_TENSORS = names("""
     _to_copy _unsafe_view addmm arange bmm cat clone constant_pad_nd copy empty empty_like
     empty_strided eye fill full full_like lift_fresh_copy linspace masked_fill mm new_empty
     new_empty_strided new_full new_ones new_zeros ones ones_like repeat scalar_tensor stack sum zero
     zeros zeros_like
 """)
-_NEED_ELEMENTS = _names("""
+_NEED_ELEMENTS = names("""
     _adaptive_avg_pool2d _adaptive_avg_pool3d _cdist_forward _euclidean_dist _fft_c2c _fft_c2r
     _fft_r2c _fused_rms_norm _log_softmax _native_batch_norm_legit
     _native_batch_norm_legit_no_training _prelu_kernel _safe_softmax _softmax _trilinear
@@ -51,7 +51,7 @@ _NEED_ELEMENTS = _names("""
     upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
     var var_mean vdot
 """)
-_UNSAFE_VIEWS = _names("as_strided as_strided_ detach_ resize_ resize_as_ set_")
+_UNSAFE_VIEWS = names("as_strided as_strided_ detach_ resize_ resize_as_ set_")
 _INTEGER_DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
 _PYTHON_DIVISIONS = {operator.floordiv, operator.mod, operator.truediv}
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from transpile.runtime import _audit
+from transpile.runtime import _audit, _writes
 from transpile.runtime._private import nodes, surroundings
 from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
@@ -19,8 +19,23 @@ _Known = dict[Node, tuple[Any, list[int]]]
 """Each value, or None, with the versions of the fake tensors for which it holds."""
 
 
-def value_of(trace: Trace, node: Node, depth: int = 0) -> Any:
+def value_of(trace: Trace, node: Node) -> Any:
     """The real value that `node` has at this point of the trace; else None."""
+    value = _value_of(trace, node, 0)
+    return None if value is None or _has_hidden_write(node) else value
+
+
+def _has_hidden_write(node: Node) -> bool:
+    """A version counter misses some writes, such as those through `.data`."""
+    sources = nodes.ancestors([node])
+    storages = _audit.storages_of(source for source in sources if not any(_versions(source)))
+    first = min(sources)
+    later = (other for other in node.graph.nodes if other > first)
+    users = (other for other in later if storages & _audit.storages_of(other.all_input_nodes))
+    return bool(storages & _writes.written_by_any(users))
+
+
+def _value_of(trace: Trace, node: Node, depth: int) -> Any:
     known = trace.shared("constants", _Known)
     if node not in known:
         node_value = trace.shared("constant writes", dict[object, Any]).get(_write_key(node))
@@ -64,7 +79,7 @@ def _compute(trace: Trace, node: Node, depth: int) -> Any:
         return None
     sources = node.all_input_nodes
     # An input that has been written to may have held something else when `node` read it.
-    if any(value_of(trace, source, depth + 1) is None for source in sources) or any(
+    if any(_value_of(trace, source, depth + 1) is None for source in sources) or any(
         any(_versions(source)) and _is_written_since(source, node) for source in sources
     ):
         return None
@@ -73,7 +88,7 @@ def _compute(trace: Trace, node: Node, depth: int) -> Any:
         return None
     if any(tensor.requires_grad or tensor.device.type == "meta" for tensor in tensors):
         return None
-    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda n: value_of(trace, n))
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda n: _value_of(trace, n, 0))
     try:
         with nodes.with_real_tensors():
             value = nodes.invoke(node.target, args, kwargs)

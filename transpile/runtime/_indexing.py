@@ -61,7 +61,11 @@ def _dim_of(tensor: Term, parts: list[Any], at: int) -> int:
 def _position(trace: Trace, tensor: Term, dim: int, index: Term) -> Term:
     """A 1-d tensor with the index, made safe for any value."""
     number = _numbers.on_device(carried_by(index), tensor.example.device)
-    if number.kind is not int or not guard_or_false(tensor.example.shape[dim] > 0):
+    if (
+        number.kind is not int
+        or not number.has_one_type
+        or not guard_or_false(tensor.example.shape[dim] > 0)
+    ):
         raise Refusal("an index is no int, or a dimension is empty")
     position, size = _arithmetic.as_int64(trace, number), tensor.size(dim)
     is_outside = (position >= size) | (position < -size)

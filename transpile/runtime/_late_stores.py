@@ -41,11 +41,14 @@ def _watched(trace: Trace) -> _Watched:
 
 
 def is_possible(trace: Trace, slot: Slot, stored: list[Value]) -> bool:
+    if not (isinstance(slot, Attribute) and slot.is_of_older_object):
+        return False
+    if (earlier := hooks.waiting_store(trace, slot.owner, slot.label)) is not None:
+        if surroundings.is_inside_arm(trace):
+            return False
+        stored = [earlier, *stored]
     return (
-        isinstance(slot, Attribute)
-        and slot.is_of_older_object
-        and not hooks.has_waiting_store(trace, slot.owner, slot.label)
-        and not surroundings.is_in_transform(trace)
+        not surroundings.is_in_transform(trace)
         and hooks.can_call_after_graph(trace)
         and all(_can_wait(trace, value) for value in stored)
     )
@@ -64,6 +67,10 @@ def add(trace: Trace, when: Value, slot: Attribute, value: Value) -> None:
     if not _watched(trace):
         hooks.watch_attributes(trace, functools.partial(_refuse_read, trace))
     _watched(trace).setdefault((slot.owner, slot.label), set()).add(breaks.site_of(trace))
+    if (earlier := hooks.waiting_store(trace, slot.owner, slot.label)) is not None:
+        # Dynamo would make its store after this one.
+        hooks.cancel_waiting_store(trace, slot.owner, slot.label)
+        waiting(trace).append(Store(values.constant(True), slot, earlier))
     waiting(trace).append(Store(when, slot, value))
 
 
@@ -87,7 +94,7 @@ def schedule(trace: Trace) -> None:
 
 
 @frames.never_compiled_alone
-def store_if(when: torch.Tensor, owner: object, name: str, is_in_dict: bool, value: object) -> None:
+def store_if(when: object, owner: object, name: str, is_in_dict: bool, value: object) -> None:
     if when and is_in_dict:
         vars(owner)[name] = value
     elif when:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,18 +19,21 @@ from transpile.runtime._stand_ins import DTYPES, Mask, Rows, Sites, carried_by, 
 
 
 def is_masked_index(index: Any) -> bool:
-    first = index[0] if isinstance(index, tuple) and index else index
-    return terms.is_tensor(first) and first.example.dtype == torch.bool
+    return any(map(_is_mask, index if isinstance(index, tuple) else [index]))
+
+
+def _is_mask(part: Any) -> bool:
+    return terms.is_tensor(part) and part.example.dtype == torch.bool
 
 
 def choose(trace: Trace, operation: Operation, sites: Sites, is_dense: bool) -> Rows:
-    """For `tensor[mask]`, where plain indices may follow the mask."""
-    tensor, source = _split(*operation.args)
+    """For `tensor[mask]`, where plain indices may stand around the mask."""
+    tensor, source, axis = _split(*operation.args)
     sites |= sites_of(operation)
-    mask = mask_for(trace, source, sites, is_dense)
-    dims = source.example.dim()
-    rows = tensor.flatten(0, dims - 1) if dims else tensor[None]
-    return Rows(filled(mask, rows, 1), mask, sites | mask.sites)
+    mask, dims = mask_for(trace, source, sites, is_dense), source.example.dim()
+    flat = tensor.flatten(axis, axis + dims - 1) if dims else tensor.unsqueeze(axis)
+    rows = Rows(flat, mask, sites | mask.sites, axis)
+    return replace(rows, carrier=rows.filled(1))
 
 
 def distinct(trace: Trace, tensor: Term, sites: Sites, is_sorted: bool) -> Rows:
@@ -50,17 +54,16 @@ def places(trace: Trace, tensor: Term, sites: Sites, as_tuple: bool) -> Rows:
 
 def write_back(trace: Trace, operation: Operation, rows: Rows) -> Operation:
     """For `tensor[mask] = rows`."""
-    tensor, source = _split(*operation.args[:2])
+    tensor, source, axis = _split(*operation.args[:2])
     if mask_for(trace, source, rows.sites, False) is not rows.mask:
         raise Refusal("masked rows are stored through another mask")
     dims, carrier = source.example.dim(), rows.carrier
-    if (carrier.example.dtype, carrier.example.dim()) != (
-        tensor.example.dtype,
-        tensor.example.dim() - dims + 1,
-    ):
+    expected = tensor.example.dtype, tensor.example.dim() - dims + 1, axis
+    if (carrier.example.dtype, carrier.example.dim(), rows.axis) != expected:
         raise Refusal("masked rows are stored in a tensor of another dtype or rank")
-    spread = carrier.unflatten(0, source.size()) if dims else carrier[0]
-    chosen = source.to(tensor.example.device)[(..., *[None] * (tensor.example.dim() - dims))]
+    spread = carrier.unflatten(axis, source.size()) if dims else carrier.squeeze(axis)
+    trailing = [None] * (tensor.example.dim() - dims - axis)
+    chosen = source.to(tensor.example.device)[(..., *trailing)]
     return Operation.call(operator.setitem, tensor, ..., torch.where(chosen, spread, tensor))
 
 
@@ -78,31 +81,37 @@ def is_fill_by_flag(operation: Operation) -> bool:
         return False
     _, flag, value = operation.args
     is_scalar = value.example.dim() == 0 if terms.is_tensor(value) else type(value) in DTYPES
-    return terms.is_tensor(flag) and is_masked_index(flag) and flag.example.dim() == 0 and is_scalar
+    return _is_mask(flag) and flag.example.dim() == 0 and is_scalar
 
 
-def filled(mask: Mask, rows: Term, value: Any) -> Term:
-    """`rows`, with `value` in those that are not chosen."""
-    chosen = mask.flat.to(rows.example.device)[(..., *[None] * (rows.example.dim() - 1))]
-    is_flag = rows.example.dtype == torch.bool and not terms.is_term(value)
-    return torch.where(chosen, rows, bool(value) if is_flag else value)
-
-
-def _split(tensor: Term, index: Any) -> tuple[Term, Term]:
-    """A view of the tensor to which only the mask is left to apply, and that mask."""
-    source, *rest = index if isinstance(index, tuple) else [index]
+def _split(tensor: Term, index: Any) -> tuple[Term, Term, int]:
+    """A view of the tensor to which only the mask is left to apply, that mask, and its place."""
+    parts = list(index) if isinstance(index, tuple) else [index]
+    at = list(map(_is_mask, parts)).index(True)
+    before, source, after = parts[:at], parts[at], parts[at + 1 :]
     outer, inner = carried_by(tensor), carried_by(source)
     if outer or inner:  # a choice among rows that were chosen before
-        if not (outer and inner and outer.mask is inner.mask and source.example.dim() == 1):
+        is_same = outer and inner and outer.mask is inner.mask
+        if not is_same or before or outer.axis or source.example.dim() != 1:
             raise Refusal("masked rows meet a mask of other rows")
         tensor, source = outer.carrier, inner.carrier & inner.mask.flat
-    dims = source.example.dim()
-    sizes = zip(tensor.example.shape, source.example.shape, strict=False)
-    if tensor.example.dim() < dims or not all(guard_or_false(m == n) for m, n in sizes):
-        raise Refusal("a mask does not have the shape of its tensor")
-    if tensor.example.layout != torch.strided or not all(map(_is_plain_index, rest)):
+    if tensor.example.layout != torch.strided or not all(map(_is_plain_index, before + after)):
         raise Refusal("a mask is one of several lookups in an index, or its tensor is sparse")
-    return (tensor[(*[slice(None)] * dims, *rest)] if rest else tensor), source
+    dims = source.example.dim()
+    view = tensor[(*before, *[slice(None)] * dims, *after)] if before or after else tensor
+    axis = _dims_given_by(before)
+    if any(part is ... for part in before):
+        axis = view.example.dim() - dims - _dims_given_by(after)
+    sizes = view.example.shape[axis : axis + dims]
+    if len(sizes) < dims or not all(
+        map(guard_or_false, map(operator.eq, sizes, source.example.shape))
+    ):
+        raise Refusal("a mask does not have the shape of its tensor")
+    return view, source, axis
+
+
+def _dims_given_by(parts: list[Any]) -> int:
+    return sum(part is None or isinstance(part, slice) for part in parts)
 
 
 def _is_plain_index(part: Any) -> bool:

@@ -17,7 +17,7 @@ from transpile.runtime._private.arms import Arm, Attribute, Slot
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import DTYPES, carried_in
+from transpile.runtime._stand_ins import DTYPES, Number, carried_in
 
 
 class Selection(NamedTuple):
@@ -29,7 +29,7 @@ class Merger:
     def __init__(self, trace: Trace, taken: tuple[Value, Value], written: list[Node]) -> None:
         """`written` are the outer tensors of which the arms have worked on copies."""
         self._trace, self._taken, self._predicate = trace, taken, taken[0]
-        self._written = written
+        self._written, self._is_storing = written, False
         self.selections: list[Selection] = []
         self.cached: list[Node] = []
         """Tensors that are stored whichever arm is taken."""
@@ -50,6 +50,7 @@ class Merger:
         merged = {}
         for slot in then.stores | otherwise.stores:
             stored = [arm.stores.get(slot, ABSENT) for arm in (then, otherwise)]
+            self._is_storing = not (isinstance(slot, Attribute) and slot.is_variable)
             try:
                 merged[slot] = self._merge_store(slot, stored, caches)
             except Refusal:
@@ -98,8 +99,8 @@ class Merger:
             return self._merge_tensors(first, second, what)
         if _is_same(first, second):
             return first
-        if kind in DTYPES and values.type_of(second) in DTYPES:
-            return self._select_number(first, second)
+        if all(values.type_of(v) in DTYPES or values.is_plain_tensor(v) for v in (first, second)):
+            return self._select_number(first, second, what)
         if kind is values.type_of(second):
             is_private = values.is_from_arm(first) and values.is_from_arm(second)
             if kind is tuple or kind is torch.Size or (kind is list and is_private):
@@ -125,13 +126,31 @@ class Merger:
             return first
         return self._select(first, second, what)
 
-    def _select_number(self, first: Value, second: Value) -> Value:
+    def _select_number(self, first: Value, second: Value, what: str) -> Value:
+        """One of the two may be a 0-d tensor."""
         trace, predicate = self._trace, self._trace.term(self._predicate)
         _rewriting.check_surroundings(trace)
-        pair = (_numbers.of(trace.term(value), like=predicate) for value in (first, second))
+        pair = [self._as_number(value, side, what) for side, value in enumerate((first, second))]
         number = _numbers.select(predicate, *pair)
-        nodes.mark_as_select(number.carrier.node)
+        if number.tensor_dtype is None:
+            nodes.mark_as_select(number.carrier.node)
         return trace.run(replace(number, sites=number.sites | {breaks.site_of(trace)}).stand_in())
+
+    def _as_number(self, value: Value, side: int, what: str) -> Number:
+        trace = self._trace
+
+        def gated(tensor: terms.Term) -> terms.Term:  # gates go with a select between tensors
+            pair = [trace.value(tensor), trace.value(torch.zeros_like(tensor.detach()))]
+            return trace.term(self._select(pair[side], pair[1 - side], what))
+
+        if not values.is_tensor(value):
+            number = _numbers.of(trace.term(value), like=trace.term(self._predicate))
+            return replace(number, carrier=gated(number.carrier)) if number.tensor_dtype else number
+        is_float = values.example(value).dtype in (torch.float32, torch.float64)
+        if self._is_storing or carried_in(value) or values.example(value).dim() or not is_float:
+            raise Refusal(f"the arms differ in {what}, which is not a tensor in both")
+        wide = gated(trace.term(value)).to(torch.float64)
+        return Number(wide, tensor_dtype=values.example(value).dtype)
 
     def _merge_items(self, first: Value, second: Value, what: str) -> list[Value]:
         ours, theirs = self._trace.items(first), self._trace.items(second)

@@ -101,6 +101,17 @@ def truth(number: Number) -> Term:
 
 def select(condition: Term, first: Number, second: Number) -> Number:
     """`first if condition else second`."""
+    return replace(_select(condition, first, second), tensor_dtype=tensor_dtype_of(first, second))
+
+
+def tensor_dtype_of(*numbers: Number) -> torch.dtype | None:
+    dtypes = {number.tensor_dtype for number in numbers} - {None}
+    if len(dtypes) > 1:
+        raise Refusal("numbers meet that are tensors of different dtypes on some calls")
+    return next(iter(dtypes), None)
+
+
+def _select(condition: Term, first: Number, second: Number) -> Number:
     kinds, sites = {first.kind, second.kind}, first.sites | second.sites
     if kinds == {int, float}:
         chosen = torch.where(condition, as_float(first), as_float(second))

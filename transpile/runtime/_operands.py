@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from transpile.runtime import _arithmetic, _checks, _indexing, _numbers
-from transpile.runtime._private import terms
+from transpile.runtime._private import nodes, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
@@ -39,6 +39,8 @@ def rewrite(trace: Trace, operation: Operation) -> Operation:
     expected = operation.args[0].example if name == "setitem" else replay.result
     if replay.calls is None or not torch.is_tensor(expected):
         raise _refusal(operation)
+    if any(carried_by(term).tensor_dtype for term in operation.terms if _is_traced(term)):
+        _check_with_tensors(operation, expected, name in _ARITHMETIC | _BOUNDS)
     operands = _Operands(trace, operation, expected)
     if name in _ARITHMETIC or name in {"addcdiv", "addcmul"}:
         return operands.arithmetic(name)
@@ -57,6 +59,26 @@ def rewrite(trace: Trace, operation: Operation) -> Operation:
     if name == "nan_to_num":
         return operands.without_nan()
     raise _refusal(operation)
+
+
+def _check_with_tensors(operation: Operation, expected: torch.Tensor, is_allowed: bool) -> None:
+    """A value that is a tensor on some calls only must give the same dtype either way."""
+
+    def as_tensor(term: Term) -> Any:
+        dtype = getattr(carried_by(term), "tensor_dtype", None)
+        with nodes.faking():
+            return expected.new_ones((), dtype=dtype) if dtype else _as_example(term)
+
+    result = operation.replay(as_tensor).result
+    is_written = _is_traced(operation.args[0]) and operation.name != _out_of_place_name(operation)
+    is_keyword = any(_is_traced(operation.kwargs.get(name)) for name in ("alpha", "value"))
+    if (
+        not is_allowed
+        or is_written
+        or is_keyword
+        or getattr(result, "dtype", None) != expected.dtype
+    ):
+        raise Refusal(f"a value that is a tensor on some calls only goes into `{operation.name}`")
 
 
 def _refusal(operation: Operation) -> Refusal:

@@ -6,11 +6,12 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from transpile.runtime import _checks, _masks
+from transpile.runtime import _checks
 from transpile.runtime._private import nodes
 from transpile.runtime._private.nodes import Replay
 from transpile.runtime._private.terms import Operation, Term
@@ -22,6 +23,7 @@ _NEUTRAL = {
     **dict.fromkeys(("any", "count_nonzero", "nansum", "sum"), 0),
     **{"all": 1, "prod": 1, "logsumexp": -math.inf, "nanmean": math.nan},
 }
+_NO_ROWS = "no rows"
 _CLASS_LOSSES = {"cross_entropy", "nll_loss"}
 _LOSSES = {
     *("binary_cross_entropy", "binary_cross_entropy_with_logits", "huber_loss", "kl_div"),
@@ -29,42 +31,44 @@ _LOSSES = {
 }
 
 
-def reduce(trace: Trace, operation: Operation, mask: Mask, probe: Replay) -> Operation:
+def reduce(trace: Trace, operation: Operation, probe: Replay) -> Operation:
     """`probe` is a replay of `operation` in whose result the rows are gone."""
     name, (first, *others) = operation.name, operation.terms
     refusal = Refusal(f"masked rows go into `{name}`, which needs to know which there are")
     if others or not probe.calls or not torch.is_tensor(probe.result):
         raise refusal
-    rows, arguments = carried_by(first).carrier, probe.calls[-1].arguments
+    rows: Rows = carried_by(first)
+    dtype = rows.carrier.example.dtype
 
     def on(tensor: Term) -> Operation:
         return operation.with_terms(lambda _: tensor)
 
-    if name in _NEUTRAL and (rows.example.is_floating_point() or _NEUTRAL[name] in (0, 1)):
-        return on(_masks.filled(mask, rows, _NEUTRAL[name]))
+    if name in _NEUTRAL and (dtype.is_floating_point or _NEUTRAL[name] in (0, 1)):
+        return on(rows.filled(_NEUTRAL[name]))
     if name in {"norm", "linalg_vector_norm", "linalg_norm"} and _is_vector_norm(probe):
-        return on(_masks.filled(mask, rows, 0))
+        return on(rows.filled(0))
     if name in {"amax", "amin", "max", "min"}:
-        _check_not_empty(trace, operation, mask)
-        return on(_masks.filled(mask, rows, _extreme(rows.example.dtype, is_low="max" in name)))
-    if name not in {"mean", "std", "var"} or not rows.example.is_floating_point():
+        _check_not_empty(trace, operation, rows)
+        return on(rows.filled(_extreme(dtype, is_low="max" in name)))
+    if name not in {"mean", "std", "var"} or not dtype.is_floating_point:
         raise refusal
     # The result on all rows is scaled up, so half precision would lose digits.
-    wide = rows.to(torch.promote_types(rows.example.dtype, torch.float32))
+    wide = replace(rows, carrier=rows.carrier.to(torch.promote_types(dtype, torch.float32)))
     if name == "mean":
-        return _scaled(on(_masks.filled(mask, wide, 0)).add(), 1 / _share(mask), probe.result.dtype)
-    dims = arguments.get("dim") or list(range(rows.example.dim()))
-    mean = _masks.filled(mask, wide, 0).mean(dims, keepdim=True) / _share(mask).to(
-        wide.example.dtype
-    )
-    spread = getattr(_masks.filled(mask, wide, mean), name)(
-        dims, correction=0, keepdim=arguments.get("keepdim", False)
-    )
-    items = math.prod((rows.size(dim) for dim in dims), start=1)
+        return _scaled(on(wide.filled(0)).add(), 1 / _share(rows.mask), probe.result.dtype)
+    return _spread(name, wide, probe.calls[-1].arguments, probe.result.dtype)
+
+
+def _spread(name: str, rows: Rows, arguments: dict[str, Any], dtype: torch.dtype) -> Operation:
+    """`var` or `std`. A row that holds the mean adds nothing to either."""
+    dims, share = arguments.get("dim") or list(range(rows.carrier.example.dim())), _share(rows.mask)
+    mean = rows.filled(0).mean(dims, keepdim=True) / share.to(rows.carrier.example.dtype)
+    keepdim = arguments.get("keepdim", False)
+    spread = getattr(rows.filled(mean), name)(dims, correction=0, keepdim=keepdim)
+    items = math.prod((rows.carrier.size(dim) for dim in dims), start=1)
     correction = 1 if arguments.get("correction") is None else arguments["correction"]
-    count = (_share(mask) * items).round()
-    factor = items / (count - correction).clamp(min=0)
-    return _scaled(spread, factor if name == "var" else factor.sqrt(), probe.result.dtype)
+    factor = items / ((share * items).round() - correction).clamp(min=0)
+    return _scaled(spread, factor if name == "var" else factor.sqrt(), dtype)
 
 
 def _share(mask: Mask) -> Term:
@@ -86,22 +90,18 @@ def _extreme(dtype: torch.dtype, is_low: bool) -> float:
     return torch.iinfo(dtype).min if is_low else torch.iinfo(dtype).max
 
 
-def _check_not_empty(trace: Trace, operation: Operation, mask: Mask) -> None:
-    rank = carried_by(operation.terms[0]).carrier.example.dim()
+def _check_not_empty(trace: Trace, operation: Operation, rows: Rows) -> None:
+    sizes = [int(dim != rows.axis) for dim in range(rows.carrier.example.dim())]
     rest = operation.with_terms(lambda _: _NO_ROWS)
-    action = functools.partial(_reduce_nothing, rest, rank)
-    _checks.run_if(
-        trace, ~mask.flat.any(), action, [], repr((rest.name, rest.args, rest.kwargs, rank))
-    )
+    label = repr((rest.name, rest.args, rest.kwargs, sizes))
+    action = functools.partial(_reduce_nothing, rest, sizes)
+    _checks.run_if(trace, ~rows.mask.flat.any(), action, [], label)
 
 
-_NO_ROWS = "no rows"
-
-
-def _reduce_nothing(operation: Operation, rank: int) -> None:
-    empty = torch.empty(0, *[1] * (rank - 1))
+def _reduce_nothing(operation: Operation, sizes: list[int]) -> None:
     args, kwargs = torch.fx.node.map_aggregate(
-        (operation.args, operation.kwargs), lambda value: empty if value is _NO_ROWS else value
+        (operation.args, operation.kwargs),
+        lambda value: torch.empty(sizes) if value is _NO_ROWS else value,
     )
     nodes.invoke(operation.target, args, kwargs)
 
@@ -111,19 +111,19 @@ def is_loss(operation: Operation) -> bool:
     return name in _LOSSES and operation.target is getattr(torch.nn.functional, name)
 
 
-def loss(
-    trace: Trace, operation: Operation, mask: Mask, row_by_row: Callable[[Operation], Rows]
-) -> Operation:
+def loss(operation: Operation, mask: Mask, row_by_row: Callable[[Operation], Rows]) -> Operation:
     bound = inspect.signature(operation.target).bind(*operation.args, **operation.kwargs)
     bound.apply_defaults()
     named: dict[str, Any] = dict(bound.arguments)
     pair = [carried_by(named[name]) for name in ("input", "target")]
-    if not all(isinstance(rows, Rows) for rows in pair) or not _is_regular(operation, named):
+    if not all(isinstance(rows, Rows) and not rows.axis for rows in pair) or not _is_regular(
+        operation, named
+    ):
         raise Refusal(f"`{operation.name}` takes masked rows in a way that is not supported")
     reduction = named["reduction"]
     if operation.name in _CLASS_LOSSES and not named["target"].example.is_floating_point():
-        named["input"] = _masks.filled(mask, pair[0].carrier, 1)
-        named["target"] = _masks.filled(mask, pair[1].carrier, named["ignore_index"])
+        named["input"] = pair[0].filled(1)
+        named["target"] = pair[1].filled(named["ignore_index"])
         dense = Operation(operation.target, (), named)
         is_reduced = reduction != "none"
         return dense if is_reduced else Rows(dense.add(), mask, pair[0].sites).stand_in()
@@ -131,9 +131,7 @@ def loss(
     if reduction == "none":
         return losses.stand_in()
     dtype = losses.carrier.example.dtype
-    total = _masks.filled(mask, losses.carrier, 0).sum(
-        dtype=torch.promote_types(dtype, torch.float32)
-    )
+    total = losses.filled(0).sum(dtype=torch.promote_types(dtype, torch.float32))
     count = mask.flat.sum().to(torch.float64)
     divisors = {
         "sum": count.new_ones(()),

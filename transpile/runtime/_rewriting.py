@@ -14,14 +14,25 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _arithmetic, _constants, _draws, _masks, _numbers, _operands, _rows
+from transpile.runtime import (
+    _arithmetic,
+    _constants,
+    _draws,
+    _guards,
+    _masks,
+    _numbers,
+    _operands,
+    _rows,
+)
 from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms, values
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import Number, Sites, carried_by, sites_of
+from transpile.runtime._stand_ins import Number, Sites, carried_by, carried_in, sites_of
 
+_ASK_FOR_TYPE = (isinstance, type, hasattr, getattr, torch.is_tensor)
+_CHECKS = {"_check", "_check_index", "_check_type", "_check_value", "_check_with"}
 _MAKE_TENSORS = {"as_tensor", "full", "scalar_tensor", "tensor"}
 
 
@@ -30,6 +41,7 @@ def begin(trace: Trace) -> None:
     if trace.is_first("rewriting"):
         _draws.keep(trace)
         hooks.rewrite_operations(trace, _rewrite)
+        hooks.replace_calls(trace, _replace_call)
         breaks.when_complete(trace, functools.partial(_finish, trace), is_first=True)
         breaks.when_tracing_fails(trace, functools.partial(_give_up, trace))
 
@@ -93,6 +105,25 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
         if not sites:
             raise
         breaks.take_back(trace, sites, error)
+
+
+def _replace_call(trace: Trace, function: Value, args: list[Value]) -> Value | None:
+    """For the calls on a traced number that Dynamo answers without an operation of its kind."""
+    number = next(filter(None, map(carried_in, filter(values.is_made_symbol, args[:2]))), None)
+    if number is None:
+        return None
+    real = values.as_object(function)
+    try:
+        if any(real is asks for asks in _ASK_FOR_TYPE) and not number.has_one_type:
+            raise Refusal("a number has another type on some calls, and the code asks for it")
+        is_check = any(real is getattr(torch, name) for name in _CHECKS)
+        if is_check and number.kind is bool and number.has_one_type:
+            return _guards.check_all(trace, function, args, trace.value(number.carrier))
+    except breaks.RESTART:
+        raise
+    except Exception as error:
+        breaks.take_back(trace, number.sites, error)
+    return None
 
 
 def _with_operands_read(trace: Trace, operation: Operation, sites: Sites) -> Operation:
@@ -178,8 +209,8 @@ def _obstacle(trace: Trace, node: Node) -> str | None:
 def _obstacle_to_leaving(trace: Trace, number: Number) -> str | None:
     if surroundings.ends_in_break(trace):
         return "a number that was read from a tensor is needed at or after another graph break"
-    if number.may_be_int or number.estimate is not None:
-        return "a number leaves the graph that may be an int on some calls only, or a huge one"
+    if not number.has_one_type or number.estimate is not None:
+        return "a number leaves the graph that has another type on some calls, or may be huge"
     return None
 
 

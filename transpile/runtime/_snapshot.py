@@ -67,7 +67,8 @@ class Snapshot:
             rows, chosen = (
                 self._tensor(trace.value(t)) for t in (carried.carrier, carried.mask.flat)
             )
-            return lambda inputs: rows(inputs)[chosen(inputs)]
+            leading = [slice(None)] * carried.axis
+            return lambda inputs: rows(inputs)[(*leading, chosen(inputs))]
         if values.is_tensor(value):
             return self._tensor(value)
         if values.is_symbol(value):
@@ -145,8 +146,8 @@ class Snapshot:
         return copy
 
     def _traced_number(self, number: Number) -> Recipe:
-        if number.may_be_int or number.bits > 64:
-            raise CannotCarry("the message holds a number that may be an int, or a huge one")
+        if not number.has_one_type or number.bits > 64:
+            raise CannotCarry("the message holds a number that may be huge, or of another type")
         index = len(self.tensors)
         self.tensors.append(number.carrier)
         return lambda inputs: inputs.tensors[index].item()

@@ -36,10 +36,16 @@ class Number:
     """For an int that may not fit into 64 bits, where `carrier` wraps: its value in float64."""
     may_be_int: bool = False
     """For a float that, on some calls, Python would have as an int."""
+    tensor_dtype: torch.dtype | None = None
+    """For a value that, on some calls, is a 0-d tensor of this dtype, and may have gradients."""
 
     @property
     def kind(self) -> type:
         return next(kind for kind, dtype in DTYPES.items() if dtype == self.carrier.example.dtype)
+
+    @property
+    def has_one_type(self) -> bool:
+        return not self.may_be_int and self.tensor_dtype is None
 
     def stand_in(self) -> Operation:
         return _stand_in(self, lambda _: nodes.new_symbol(self.kind))
@@ -61,36 +67,43 @@ class Mask:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """`carrier[mask.flat]`, or a tuple of such tensors. The other rows hold nothing of meaning."""
-
+class _Chosen:
     carrier: Term
     mask: Mask
     sites: Sites
-    is_nested: bool = False
-    """Whether the rows stand under a first dimension of size 1, as in `x[None, rows]`."""
+    axis: int = 0
+    """The dimension of `carrier` along which the mask chooses."""
+
+    def sizes(self, tensor: torch.Tensor, count: Any) -> list[Any]:
+        """The shape of `tensor`, were it to have `count` rows."""
+        return [*tensor.shape[: self.axis], count, *tensor.shape[self.axis + 1 :]]
+
+
+class Rows(_Chosen):
+    """The chosen rows of a tensor, or of each in a tuple. The others hold nothing of meaning."""
 
     def stand_in(self) -> Operation:
         def example(carrier: Any) -> Any:
             if isinstance(carrier, tuple | list):
                 return type(carrier)([example(item) for item in carrier])
             chosen = torch.empty(self.mask.size, dtype=torch.int64, device=carrier.device)
-            rows = carrier.index_select(0, chosen)
-            return rows[None] if self.is_nested else rows
+            return carrier.index_select(self.axis, chosen)
 
         return _stand_in(self, example)
 
+    def filled(self, value: Any) -> Term:
+        """The carrier, with `value` in the rows that are not chosen."""
+        example = self.carrier.example
+        chosen = self.mask.flat.to(example.device)[(..., *[None] * (example.dim() - self.axis - 1))]
+        is_flag = example.dtype == torch.bool and not is_term(value)
+        return torch.where(chosen, self.carrier, bool(value) if is_flag else value)
 
-@dataclass(frozen=True, eq=False)
-class Shape:
+
+class Shape(_Chosen):
     """The shape of some rows."""
 
-    carrier: Term
-    mask: Mask
-    sites: Sites
-
     def stand_in(self) -> Operation:
-        return _stand_in(self, lambda carrier: torch.Size([self.mask.size, *carrier.shape[1:]]))
+        return _stand_in(self, lambda carrier: torch.Size(self.sizes(carrier, self.mask.size)))
 
 
 Carried = Number | Rows | Shape

@@ -46,7 +46,7 @@ class Attribute:
 
     def load(self, trace: Trace) -> Value:
         effects = trace.output.side_effects
-        if isinstance(self.owner, variables.CellVariable):
+        if self.is_variable:
             return effects.load_cell(self.owner).realize()
         found = trace.call(hasattr, self.owner, values.constant(self.label)).as_python_constant()
         return trace.attribute(self.owner, self.label) if found else ABSENT
@@ -56,11 +56,13 @@ class Attribute:
         return self.kind is AttrMutationKind.INSTANCE_DICT
 
     @property
+    def is_variable(self) -> bool:
+        return isinstance(self.owner, variables.CellVariable)
+
+    @property
     def is_of_older_object(self) -> bool:
         """Whether the owner is an ordinary object from before the trace."""
-        return not isinstance(self.owner, variables.CellVariable) and (
-            values.as_object(self.owner) is not ABSENT
-        )
+        return not self.is_variable and values.as_object(self.owner) is not ABSENT
 
     def store(self, trace: Trace, value: Value) -> None:
         trace.output.side_effects.store_attr(self.owner, self.label, value, self.kind)

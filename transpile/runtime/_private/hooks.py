@@ -96,6 +96,26 @@ def rewrite_slice_bounds(trace: Trace, rewrite: Callable[[Value], Value]) -> Non
     frame_observers(trace).append(observe)
 
 
+def replace_calls(
+    trace: Trace, replace: Callable[[Trace, Value, list[Value]], Value | None]
+) -> None:
+    """Offers `replace` each call that a frame makes. Where that gives None, the call is made."""
+
+    def observe(frame: Any) -> None:
+        def call_function(function: Value, args: list[Value], kwargs: dict[str, Value]) -> None:
+            result = None if kwargs else replace(Trace(frame, is_site=False), function, args)
+            if result is None:
+                type(frame).call_function(frame, function, args, kwargs)
+            else:
+                frame.push(result)
+
+        frame.call_function = call_function
+
+    for frame in trace.frames():
+        observe(frame)
+    frame_observers(trace).append(observe)
+
+
 def wrap_compiled(trace: Trace, wrap: Callable[[GraphModule, Compiled], Compiled]) -> None:
     """Puts plain Python around the function that the backend makes of the graph."""
     compile_graph = trace.output.call_user_compiler
@@ -120,12 +140,18 @@ def watch_attributes(trace: Trace, on_read: Callable[[Value, str], None]) -> Non
     effects = trace.output.side_effects
 
     def has_pending(owner: Value, name: str, *args: Any, **kwargs: Any) -> bool:
-        if not has_waiting_store(trace, owner, name):
+        if waiting_store(trace, owner, name) is None:
             on_read(owner, name)
         return SideEffects.has_pending_mutation_of_attr(effects, owner, name, *args, **kwargs)
 
     effects.has_pending_mutation_of_attr = has_pending
 
 
-def has_waiting_store(trace: Trace, owner: Value, name: str) -> bool:
-    return name in trace.output.side_effects.store_attr_mutations.get(owner, ())
+def waiting_store(trace: Trace, owner: Value, name: str) -> Value | None:
+    """The value that Dynamo is going to store after the graph."""
+    return trace.output.side_effects.store_attr_mutations.get(owner, {}).get(name)
+
+
+def cancel_waiting_store(trace: Trace, owner: Value, name: str) -> None:
+    effects = trace.output.side_effects
+    del effects.store_attr_mutations[owner][name], effects.attr_mutation_kinds[owner][name]

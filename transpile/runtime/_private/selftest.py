@@ -12,7 +12,7 @@ from torch._dynamo.comptime import ComptimeContext
 from torch._dynamo.current_scope_id import current_scope_id, enter_new_scope
 from torch._dynamo.output_graph import OutputGraph
 from torch._dynamo.side_effects import SideEffects
-from torch._dynamo.symbolic_convert import InstructionTranslatorBase
+from torch._dynamo.symbolic_convert import InstructionTranslatorBase, SpeculationEntry
 from torch._dynamo.variables.base import ValueMutationNew
 from torch._higher_order_ops.effects import has_effects
 
@@ -21,11 +21,14 @@ from transpile.runtime._private import operators
 _MEMBERS: dict[type, str] = {
     ComptimeContext: "_i_will_not_complain_if_bc_breaks_InstructionTranslator",
     InstructionTranslatorBase: """_load_global active_generic_context_managers block_stack
-        error_on_graph_break one_graph should_compile_partial_graph speculation_log
-        symbolic_locals""",
-    OutputGraph: "_current_tx add_graph_finalizer pop_tx push_tx random_calls",
-    SideEffects: """attr_mutation_kinds id_to_variable is_modified load_cell mutation
-        should_allow_side_effects_in_hop store_attr store_attr_mutations tensor_hooks""",
+        call_function create_call_resume_at debug_locals dispatch_table error_on_graph_break
+        one_graph should_compile_partial_graph speculation_log symbolic_locals""",
+    OutputGraph: """_current_tx call_user_compiler compile_subgraph input_source_to_var pop_tx
+        push_tx random_calls register_finalizer_fns should_exit tracers""",
+    SpeculationEntry: "failed instruction_pointer reason",
+    SideEffects: """attr_mutation_kinds has_pending_mutation_of_attr id_to_variable is_modified
+        load_cell mutation should_allow_side_effects_in_hop store_attr store_attr_mutations
+        tensor_hooks""",
     variables.ConstDictVariable: "items mp_ass_subscript_impl",
     variables.NestedUserFunctionVariable: "closure defaults f_globals",
 }

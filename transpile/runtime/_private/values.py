@@ -60,6 +60,11 @@ def is_symbol(value: Value) -> bool:
     return isinstance(value.realize(), variables.SymNodeVariable)
 
 
+def is_made_symbol(value: Value) -> bool:
+    """Like `is_symbol`, but leaves an input that nothing has looked at yet unguarded."""
+    return type(value) is variables.SymNodeVariable
+
+
 def example(value: Value) -> Any:
     """The fake tensor, or the symbolic number."""
     return value.sym_num if is_symbol(value) else value.as_proxy().node.meta["example_value"]
