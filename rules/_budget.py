@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import dropwhile, takewhile
 
 from transpile.analysis.branches import Arm
+from transpile.analysis.kinds import Kind
 from transpile.analysis.syntax import names_read, shared_names, walk
 from transpile.rule import Code, Site
 
@@ -82,14 +83,23 @@ class Budget:
         body = self.site.node.body
         index = body.index(self.update)
         above, below = body[:index], body[index + 1 :]
-        # The body may change an attribute, an item or a length, with no assignment in sight.
-        is_steady = not any(isinstance(node, _LOOKUPS) for node in walk(self.update))
-        if is_steady and not self.site._facts.scope.may_catch(self.site.node):
+        if self._update_can_move:
             if not self._notices_update(below):
                 return [above, below, [self.update]]
             if not self._notices_update(above) and not self.conditions:
                 return [[self.update], above, below]
         return [body]
+
+    @property
+    def _update_can_move(self) -> bool:
+        """An attribute or a length may change unseen, and `+=` on a tensor reaches its aliases."""
+        facts = self.site._facts
+        is_number = facts.kinds.of_variable(self.counter) is Kind.STATIC
+        return (
+            (is_number or isinstance(self.update, ast.Assign))
+            and not any(isinstance(node, _LOOKUPS) for node in walk(self.update))
+            and not facts.scope.may_catch(self.site.node)
+        )
 
     def _notices_update(self, block: list[ast.stmt]) -> bool:
         return self.counter in names_read(block) or bool(jumps_in(block))

@@ -13,12 +13,14 @@ from transpile.analysis.branches import Arm
 from transpile.analysis.optionals import binding_test
 from transpile.analysis.syntax import (
     Loop,
+    called_name,
     end_of,
     is_plain_read,
     may_swallow,
     names_bound,
     names_read,
     start_of,
+    walk,
 )
 from transpile.lowering import Change, Lowering, around, conditional, in_place_of
 from transpile.rule import Code, Fix, Site
@@ -29,6 +31,7 @@ from ._tests import depends_on_tensor
 
 MOST_TURNS = 65
 """The runtime unrolls no more than this."""
+_VIEWS = {"children", "items", "keys", "parameters", "size", "values"}
 _ENDLESS = {"itertools.count", "itertools.cycle"}
 
 
@@ -69,9 +72,14 @@ class LoopPlan:
         if maker in _ENDLESS or (self._turns or 0) > MOST_TURNS:
             return f"a graph would have to hold every turn, and there are more than {MOST_TURNS}"
         is_computed = any(r.value and not is_plain_read(r.value) for r in self._returns)
-        if is_computed and isinstance(self._loop.iter, ast.Call) and not maker.isidentifier():
+        if is_computed and any(map(self._may_make_generator, walk(self._loop.iter))):
             return "the iterator would be closed before the result is computed"
         return None
+
+    def _may_make_generator(self, node: ast.AST) -> bool:
+        if not isinstance(node, ast.Call) or self._site.resolve(node.func).isidentifier():
+            return False
+        return not (called_name(node) in _VIEWS or self._site.is_tensor(node))
 
     def _jump_obstacle(self, jump: ast.stmt) -> str | None:
         keyword = type(jump).__name__.lower()

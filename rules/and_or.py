@@ -21,6 +21,7 @@ import ast
 from typing import Any
 
 from transpile.analysis import effects, numbers, truth
+from transpile.analysis.aliasing import later_write
 from transpile.analysis.kinds import Kind
 from transpile.analysis.messages import is_in_message
 from transpile.analysis.syntax import Comprehension, is_negation
@@ -89,10 +90,9 @@ def obstacle(site: Site[Any]) -> str | None:
 
 def truth_can_stand_in(site: Site[Any]) -> str | None:
     scope = site._facts.scope
-    written = {name for node in scope.nodes for name in effects.written_in_place(node, scope)}
     shared = {name for part in _tests.operands_of(site.node) for name in effects.may_alias(part)}
-    if shared & written:
-        return f"`{min(shared & written)}` is written in place, and the result may be that tensor"
+    if shared and (name := later_write(shared, site.node, scope)):
+        return f"`{name}` is written in place later, and the result may be that tensor"
     uses = numbers.uses_of(site._facts, site.node)
     return _lift.tests_can_be_repaired(site, "the result", uses)
 

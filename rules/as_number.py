@@ -36,13 +36,21 @@ def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
 
 
 def has_computed_index(facts: FunctionFacts, lookup: ast.Subscript) -> bool:
-    indices = [index for index in indices_of(lookup) if facts.kinds.of(index) is Kind.TENSOR]
-    if not any(map(facts.forms.is_computed_position, indices)):
+    if not any(is_position(facts, lookup.value, index) for index in indices_of(lookup)):
         return False
     chains = facts.kinds.chains
     # Inside an arm, the runtime sees to every lookup.
     is_in_arm = any(node in chains.arms for node in chains.ancestors(lookup))
     return not is_in_arm and facts.kinds.of(lookup.value) is not Kind.STATIC
+
+
+def is_position(facts: FunctionFacts, table: ast.expr, index: ast.expr) -> bool:
+    kind, ranks = facts.kinds.of(index), facts.ranks
+    if kind is Kind.STATIC or facts.forms.is_mask(index):
+        return False
+    if kind is Kind.TENSOR and ranks.has_no_dimensions(index):
+        return True
+    return Kind.TENSOR in (kind, facts.kinds.of(table)) and ranks.is_offset_position(index)
 
 
 def numbers(facts: FunctionFacts, call: ast.Call) -> list[ast.expr]:

@@ -4,20 +4,23 @@ Stays:
 
     y = x.nonzero()
 
-So do `argwhere`, `bincount`, `unique_consecutive`, `pack_padded_sequence`, `torch.where` with one
-argument, `repeat_interleave` by a tensor, and `one_hot` without `num_classes`.
+So do `argwhere`, `bincount`, `pack_padded_sequence`, `torch.where` with one argument,
+`repeat_interleave` by a tensor, `one_hot` without `num_classes`, and a comprehension that filters
+by a tensor.
 """
 
 from __future__ import annotations
 
 import ast
+from typing import Any
 
 from transpile.analysis.expert_turns import hits_of
 from transpile.analysis.experts import expert_loops, operation, searched
 from transpile.analysis.kinds import Kind
+from transpile.analysis.syntax import Comprehension
 from transpile.rule import Reason, Rule, Site
 
-from . import _explain
+from . import _explain, _tests
 
 _POSITIONS = (
     "keep the mask and compute with `torch.where(mask, a, b)`, or fix the size with "
@@ -30,7 +33,6 @@ _ADVICE = {
     "one_hot": "pass `num_classes`",
     "pack_padded_sequence": "run on the padded batch, and mask the steps past each length",
     "repeat_interleave": "pass `output_size`, the sum of the repeats, if the shapes give it",
-    "unique_consecutive": "mark where each run starts, with `x[1:] != x[:-1]`, and keep the mask",
     "where": _POSITIONS,
 }
 
@@ -65,12 +67,20 @@ def belongs_to_an_expert_loop(site: Site[ast.Call]) -> bool:
     )
 
 
-def pattern(site: Site[ast.Call]) -> bool:
+def pattern(site: Site[Any]) -> bool:
+    if isinstance(site.node, Comprehension):
+        tests = (test for loop in site.node.generators for test in loop.ifs)
+        return any(_tests.depends_on_tensor(site, t) for t in tests) and _explain.is_traced(site)
     is_break = has_unknown_size(site) and _explain.is_traced(site)
     return is_break and not belongs_to_an_expert_loop(site)
 
 
-def reason(site: Site[ast.Call]) -> str:
+def reason(site: Site[Any]) -> str:
+    if isinstance(site.node, Comprehension):
+        return Reason(
+            "the number of items depends on the data",
+            "keep every item, and blank the unwanted ones with `torch.where`",
+        )
     name, _ = operation(site.node, site._facts.scope)
     return Reason(f"the size of what `{name}` gives depends on the data", _ADVICE[name])
 
@@ -78,7 +88,7 @@ def reason(site: Site[ast.Call]) -> str:
 RULE = Rule(
     name="data-size",
     message="a size depends on the data",
-    node=ast.Call,
+    node=(ast.Call, ast.DictComp, ast.GeneratorExp, ast.ListComp, ast.SetComp),
     pattern=pattern,
     conditions=[reason],
     priority=-100,

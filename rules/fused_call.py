@@ -55,11 +55,11 @@ def pattern(site: Site[ast.If]) -> bool:
         return False
     # Torch's own operators are cheap to run twice, and their arguments may differ in shape.
     has_result = not isinstance(twins.statement, ast.Expr)
-    if twins.call and (
-        (has_result and site.is_tensor(twins.call))
-        or site._facts.scope.runtime_function(twins.call)
-    ):
-        return False
+    scope = site._facts.scope
+    if twins.call and path_of(twins.call.func) not in scope.class_facts.layers:
+        is_operator = has_result and site.is_tensor(twins.call)
+        if is_operator or scope.runtime_function(twins.call):
+            return False
     kinds = [site._facts.kinds.of(value) for value in twins.values]
     return Kind.STATIC not in kinds and not any(map(contains_return, setup_of(node)))
 

@@ -14,9 +14,8 @@ from __future__ import annotations
 import ast
 import re
 
+from transpile.analysis.purpose import runs_in_forward
 from transpile.rule import Reason, Rule, Site
-
-from . import _explain
 
 _CLOCK = re.compile(
     r"time\.(time|monotonic|perf_counter|process_time)(_ns)?|datetime\.datetime\.(now|utcnow)"
@@ -44,7 +43,7 @@ def reason(site: Site[ast.Call]) -> str | None:
 
 
 def pattern(site: Site[ast.Call]) -> bool:
-    return reason(site) is not None and _explain.runs_in_forward(site._facts)
+    return reason(site) is not None and runs_in_forward(site._facts.scope)
 
 
 RULE = Rule(

@@ -37,9 +37,10 @@ def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
         return callee.name == "masked_select" and facts.forms.selects_rows(node)
     if not isinstance(node, ast.Subscript):
         return False
-    # A plain store through a mask is no break.
     if not isinstance(node.ctx, ast.Load) and not is_updated(facts, node):
-        return False
+        # A plain store is no break, unless the mask has no dimensions.
+        is_store = isinstance(node.ctx, ast.Store) and facts.forms.selects_rows(node)
+        return is_store and facts.ranks.has_no_dimensions(node.slice)
     return facts.forms.selects_rows(node) or is_used_as_masked(facts, node)
 
 
@@ -53,15 +54,15 @@ def is_used_as_masked(facts: FunctionFacts, lookup: ast.Subscript) -> bool:
     index = indices_of(lookup)[0]
     if facts.kinds.of(lookup.value) is Kind.STATIC or not facts.forms.may_be_mask(index):
         return False
-    is_tensor = facts.kinds.of(lookup.value) >= Kind.LIKELY
+    is_tensor = max(map(facts.kinds.of, (lookup.value, index))) >= Kind.LIKELY
     if is_updated(facts, lookup):
         return is_tensor
     for end in rows.reductions_and_writes(facts, lookup):
         if isinstance(end, ast.Subscript) and isinstance(end.ctx, ast.Store):
             is_same_index = same_code(indices_of(end)[0], index)
-            if is_same_index and facts.kinds.of(end.value) is Kind.TENSOR:
+            if is_same_index and facts.kinds.of(end.value) is not Kind.STATIC:
                 return True
-        elif lookup in walk(end) and (is_tensor or end is lookup):
+        elif end is lookup or (is_tensor and lookup in walk(end)):
             return True
     return False
 

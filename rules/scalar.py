@@ -24,12 +24,15 @@ from transpile.analysis.calls import ASKS_ABOUT_VALUES
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
 from transpile.analysis.lifts import callee_of
-from transpile.analysis.syntax import path_of, walk
-from transpile.analysis.uses import End, Use
+from transpile.analysis.purpose import runs_in_forward
+from transpile.analysis.syntax import Loop, called_name, path_of, start_of, walk
+from transpile.analysis.uses import End
 from transpile.rule import Reason, Rule, Site
 
 from . import _lift
 
+_KEPT = End.RETURNED, End.STORED
+_REPAIRS = {"guard", "holds", "lift", "repeat", "where"}
 _AS_A_NUMBER = "pass it in as a Python number, or work it out from shapes"
 ADVICE = {
     End.SIZE: f"{_AS_A_NUMBER}, or pad to a fixed size",
@@ -60,14 +63,21 @@ def operand_stays_in_graph(site: Site[Any]) -> str | None:
     return None
 
 
-def is_kept_midway(facts: FunctionFacts, use: Use) -> bool:
-    """Whether the number is stored on `self`, with work on tensors still to come."""
-    statement = facts.scope.statement_of(use.node) if use.node in facts.scope.parents else None
-    if use.end is not End.STORED or statement is None or "self." not in ast.unparse(statement):
-        return False
-    work = (node for node in facts.scope.nodes if isinstance(node, ast.Call | ast.BinOp))
-    below = (node for node in work if node.lineno > (statement.end_lineno or 0))
-    return any(facts.kinds.of(node) in (Kind.LIKELY, Kind.TENSOR) for node in below)
+def splits_work(facts: FunctionFacts, read: ast.expr) -> bool:
+    """Whether a break here would cut a graph short. At the end of a metric, it would not."""
+    if runs_in_forward(facts.scope):
+        return True
+    scope, kinds = facts.scope, facts.kinds
+    if any(facts.host.scope.runtime_function(node) in _REPAIRS for node in facts.host.scope.nodes):
+        return True
+    loops = [node for node in scope.ancestors(read) if isinstance(node, Loop)]
+    start, own = start_of([scope.statement_of(read), *loops][-1]), set(walk(read))
+    return any(
+        kinds.of(node) is Kind.TENSOR
+        for node in scope.nodes
+        if isinstance(node, ast.expr) and start_of(node) >= start and node not in own
+        if not isinstance(scope.parents[node], ast.Attribute)
+    )
 
 
 def is_property_in_use(facts: FunctionFacts, name: str) -> bool:
@@ -93,7 +103,9 @@ def number_stays_in_graph(site: Site[Any]) -> str | None:
     # A constructor is worth an edit for its checks, and is otherwise set-up.
     wanted = {End.TESTED} if name == "__init__" else {End.COMPUTED, End.TESTED}
     is_needed = any(use.end in wanted for use in uses + later)
-    is_needed |= name != "__init__" and any(is_kept_midway(facts, use) for use in uses)
+    if not is_needed and name != "__init__" and any(use.end in _KEPT for use in uses):
+        is_list = isinstance(operation, ast.Call) and called_name(operation) == "tolist"
+        is_needed = not is_list and splits_work(facts, operation)
     if is_needed or (returned and is_tested_unseen):
         return _lift.tests_can_be_repaired(site, "the number", uses)
     return Reason(

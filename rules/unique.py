@@ -1,5 +1,7 @@
 """`unique` stays in the graph, if its values are only counted, reduced or shown in a message.
 
+It covers `unique_consecutive` too.
+
 Before:
 
     seen = x.unique()
@@ -23,10 +25,8 @@ from . import _lift, _rows
 
 
 def is_break(facts: FunctionFacts, node: ast.Call) -> bool:
-    is_call = isinstance(node, ast.Call)
-    return (
-        is_call and callee_of(facts.scope, node).name == "unique" and facts.forms.selects_rows(node)
-    )
+    is_call = isinstance(node, ast.Call) and facts.forms.selects_rows(node)
+    return is_call and callee_of(facts.scope, node).name.startswith("unique")
 
 
 def gives_values_only(site: Site[ast.Call]) -> str | None:

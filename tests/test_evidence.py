@@ -134,3 +134,45 @@ def test_count_of_positions_is_no_mask():
     assert (
         repaired(function("f(x: torch.Tensor, to_keep)", body + "return x[:, part].sum()")) == set()
     )
+
+
+@pytest.mark.parametrize(
+    "maker, expected", [("torch.nn.Linear(4, 1)", {"ternary"}), ("make_gate()", set())]
+)
+def test_layer_of_torch_gives_a_tensor(maker, expected):
+    source = f"""
+        class Gated(torch.nn.Module):
+            def __init__(self):
+                self.gate = {maker}
+
+            def forward(self, x):
+                return x + 1 if self.gate(x) else x
+    """
+    assert repaired(source) == expected
+
+
+def test_stub_says_nothing_about_its_result():
+    source = """
+        class Base:
+            def score(self, x):
+                raise NotImplementedError
+
+            def forward(self, x):
+                return x + 1 if self.score(x) > 0 else x
+    """
+    assert repaired(source) == {"ternary"}
+
+
+@pytest.mark.parametrize(
+    "index, expected",
+    [("t - 1", {"as-number"}), ("ends[0] - 1", {"as-number"}), ("ends - 1", set()), ("t", set())],
+)
+def test_offset_from_one_position(index, expected):
+    signature = "f(x: torch.Tensor, t: torch.Tensor, ends: torch.Tensor)"
+    assert repaired(function(signature, f"return x[{index}]")) == expected
+
+
+def test_test_that_compiling_settles_is_no_site():
+    body = "is_bad = not torch.compiler.is_compiling() and x.isnan().any() and x.any()\n"
+    body += "if strict and (torch.compiler.is_compiling() or x.any()):" + ARMS
+    assert repaired(function("f(x: torch.Tensor, strict: bool)", body)) == set()

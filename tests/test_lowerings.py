@@ -37,6 +37,21 @@ PROGRAMS = {
             note("else")
         return x
     """,
+    "step is read before the body changes it": """
+        count, note.step = 0, 1
+        while count < 9 and x.sum() < 50:
+            count += note.step
+            note.step = note.step * 2
+            x = x + 1
+        return x, count
+    """,
+    "counter that is written in place": """
+        count = start = note.__dict__.setdefault("count", torch.zeros(()).numpy())
+        while count < n and x.sum() < 50:
+            count += 1
+            x = x + float(start)
+        return x
+    """,
     "inner break stays inner": """
         for outer in range(n):
             for inner in range(2):

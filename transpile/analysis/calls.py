@@ -8,10 +8,8 @@ from transpile.analysis import evidence
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
 from transpile.analysis.lifts import Callee
+from transpile.analysis.naming import SIZE_NAME
 
-SIZE_NAME = re.compile(
-    r"(^|_)(num|n|len|dims?|ndim|rank|shape|sizes?|height|width|heads|channels|idx)($|_)|^[ijkn]$"
-)
 CONVERTERS = {"all", "any", "bool", "complex", "float", "format", "int", "repr", "str"}
 PASS_THROUGH = {"abs", "enumerate", "max", "min", "pow", "reversed", "round", "sum", "zip"}
 _STATIC_BUILTINS = {"callable", "hasattr", "id", "isinstance", "issubclass", "len", "range", "type"}

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.lifts import callee_of, unlifted
+from transpile.analysis.naming import is_mask_name
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import is_literal_number, parameters_of, path_of, walk
 
@@ -47,6 +48,9 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
             searched += node.comparators if isinstance(node.ops[0], ast.In | ast.NotIn) else []
         elif isinstance(node, ast.Compare) and is_literal_number(node.comparators[0]):
             compared.add(path_of(node.left))
+        elif isinstance(node, ast.Assign) and _updates_through_mask(scope, node):
+            updated = (part for part in node.targets if isinstance(part, ast.Subscript))
+            tensors += [unlifted(scope, part.value) for part in updated]
         elif isinstance(node, ast.Call):
             callee = callee_of(scope, node)
             full_name, name = callee.full_name, callee.name
@@ -54,6 +58,8 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
                 arrays += node.args[:1]
             elif known.is_tensor_function(full_name):
                 tensors += node.args[:1] if name not in known.TAKE_NO_TENSOR_FIRST else []
+            elif full_name in ("all", "any"):
+                tensors += [part.left for part in node.args if isinstance(part, ast.Compare)]
             elif full_name in _TAKE_TENSORS:
                 tensors += node.args[:2]
             elif callee.receiver:
@@ -66,6 +72,16 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
     uses = {path_of(expr): Kind.TENSOR for expr in tensors}
     uses.update((path_of(expr), Kind.STATIC) for expr in arrays)
     return {path: kind for path, kind in uses.items() if path and path != "self"}
+
+
+def _updates_through_mask(scope: Scope, statement: ast.Assign) -> bool:
+    """`a[keep] = f(a[keep])`, where `keep` is an argument that is named like a mask."""
+    match statement.targets:
+        case [ast.Subscript(_, ast.Name(name))] if name in scope.parameters:
+            reads = (node for node in walk(statement.value) if isinstance(node, ast.Subscript))
+            is_read = any(path_of(read.slice) == name for read in reads)
+            return is_read and (name == "m" or is_mask_name(name))
+    return False
 
 
 def narrowed(variables: dict[str, Kind], test: ast.expr) -> dict[str, Kind]:

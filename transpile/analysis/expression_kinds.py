@@ -13,7 +13,8 @@ from transpile.analysis.annotations import Kind
 from transpile.analysis.chains import Chains, results_of
 from transpile.analysis.forms import Forms
 from transpile.analysis.helpers import helper_run_by, passed_to
-from transpile.analysis.lifts import callee_of, items_of
+from transpile.analysis.lifts import callee_of, items_of, unlifted
+from transpile.analysis.naming import TOKENS_NAME
 from transpile.analysis.results import Result
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import (
@@ -120,7 +121,8 @@ class ExpressionKinds(ABC):
                 self._expression(expr.func, variables)
                 return self._call(expr, variables)
             case ast.Compare(left, _, rights):
-                return _compared(expr, [self._expression(e, variables) for e in (left, *rights)])
+                kinds = [self._expression(term, variables) for term in (left, *rights)]
+                return _compared(self._scope, expr, kinds)
             case ast.BinOp(left, _, right):
                 kind = self._combined(left, right, variables)
                 is_text = isinstance(left, ast.JoinedStr) or evidence.is_text(left)
@@ -183,6 +185,8 @@ class ExpressionKinds(ABC):
         receiver = self._so_far(callee.receiver) if callee.receiver else Kind.UNKNOWN
         if kind := calls.known_result(callee, receiver, arguments):
             return kind
+        if path_of(call.func) in self._scope.class_facts.layers:
+            return Kind.TENSOR
         return self._returned_by_helper(call, calls.guessed_result(callee, arguments))
 
     def _runtime_call(self, name: str, call: ast.Call, variables: Variables) -> Kind:
@@ -215,12 +219,16 @@ class ExpressionKinds(ABC):
         return guess
 
 
-def _compared(node: ast.Compare, kinds: list[Kind]) -> Kind:
+def _compared(scope: Scope, node: ast.Compare, kinds: list[Kind]) -> Kind:
     op, operands = node.ops[0], [node.left, *node.comparators]
     if isinstance(op, ast.Is | ast.IsNot) or any(map(evidence.is_text, operands)):
         return Kind.STATIC
     if isinstance(op, ast.In | ast.NotIn):
-        return Kind.SCALAR if kinds[1] is Kind.TENSOR else Kind.STATIC
+        name = path_of(unlifted(scope, operands[1])) or ""
+        is_tensor = kinds[1] is Kind.TENSOR or (
+            kinds[1] is Kind.LIKELY and TOKENS_NAME.search(name)
+        )
+        return Kind.SCALAR if is_tensor else Kind.STATIC
     if max(kinds) is Kind.LIKELY:
         return Kind.TENSOR if isinstance(op, evidence.ORDERINGS) else Kind.UNKNOWN
     return max(kinds)

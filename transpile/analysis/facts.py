@@ -12,6 +12,7 @@ from transpile.analysis.helpers import callers_of
 from transpile.analysis.kinds import Kinds
 from transpile.analysis.module import ModuleFacts
 from transpile.analysis.purpose import is_never_compiled
+from transpile.analysis.ranks import Ranks
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import Function, walk
 
@@ -40,28 +41,32 @@ class FunctionFacts:
     def forms(self) -> Forms:
         return Forms(self.scope, lambda: self.kinds.chains, self.kinds.of)
 
+    @cached_property
+    def ranks(self) -> Ranks:
+        return Ranks(self.scope, self.kinds, self.forms)
+
     @property
     def is_model_code(self) -> bool:
         """Whether the function computes with tensors, rather than driving a program that does."""
-        return self._host.kinds.handles_tensors and not self._host.scope.drives_program
+        return self.host.kinds.handles_tensors and not self.host.scope.drives_program
 
     @cached_property
     def may_be_compiled(self) -> bool:
         """Whether it is model code, and nothing shows that it serves set-up, input or output."""
-        return self.is_model_code and not is_never_compiled(self._host.scope)
+        return self.is_model_code and not is_never_compiled(self.host.scope)
 
     def callers(self) -> Iterator[tuple[FunctionFacts, ast.Call]]:
         """The calls of this function that stand in the module's own model code."""
-        for scope, call in callers_of(self._host.scope):
+        for scope, call in callers_of(self.host.scope):
             facts = scope and FunctionFacts(scope.function, scope.module, scope.owner)
             if facts and facts.may_be_compiled:
                 yield facts, call
 
     @property
-    def _host(self) -> FunctionFacts:
+    def host(self) -> FunctionFacts:
         """The function that this one is an arm of, or else itself."""
         is_arm = self.outer and self.scope.function.name in self.outer.scope.arm_names
-        return self.outer._host if self.outer and is_arm else self
+        return self.outer.host if self.outer and is_arm else self
 
 
 def functions_in(

@@ -1,4 +1,4 @@
-"""What sort of tensor an expression gives: a mask, selected rows, one integer or a constant."""
+"""What sort of tensor an expression gives: a mask, selected rows or a constant."""
 
 from __future__ import annotations
 
@@ -10,16 +10,10 @@ from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
 from transpile.analysis.chains import Chains
 from transpile.analysis.lifts import callee_of, keyword_of, unlifted
+from transpile.analysis.naming import COUNTER_NAME, INDEX_NAME, MASK_NAME, is_mask_name
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import indices_of, path_of, walk
 
-_MASK_NAME = re.compile(r"(^|_)(mask|valid|visible|active)$|^keep$|^(is|has|mask|valid)_", re.I)
-_INDEX_NAME = re.compile(
-    r"(^|_)(ids?|idxs?|ind|inds|index|indexes|indices|keys?|names?|pos|positions?|order|perm|slots?"
-    r"|labels?|targets?|rows?|cols?|steps?|timesteps?|layer|level|dim|axis|batch|item|slices?)($|_)"
-    r"|^.$"
-)
-_COUNTER_NAME = re.compile(r"(^|_)(num|len|dim|size|layer|level|block|head|stage)")
 _CONSTANT_MAKERS = {"arange", "as_tensor", "linspace", "tensor"}
 Parts = Callable[[ast.expr], list[ast.expr]]
 
@@ -61,7 +55,7 @@ class Forms:
 
     def may_be_mask(self, expr: ast.expr) -> bool:
         """Whether `expr` is an argument of which nothing shows that it holds positions."""
-        if not isinstance(expr, ast.Name) or _INDEX_NAME.search(expr.id):
+        if not isinstance(expr, ast.Name) or INDEX_NAME.search(expr.id):
             return False
         bindings = self._chains.bindings_of(expr) if self._kind_of(expr) is not Kind.STATIC else ()
         allowed = [isinstance(arg, ast.arg) and _allows_mask(arg.annotation) for arg in bindings]
@@ -88,14 +82,14 @@ class Forms:
                 callee = callee_of(self._scope, expr)
                 dtypes = map(self._scope.resolve, callee.inputs)
                 is_test = callee.is_torch and callee.name in known.TRUTH_METHODS
-                is_named_so = not callee.is_torch and _MASK_NAME.search(callee.name)
+                is_named_so = not callee.is_torch and MASK_NAME.search(callee.name)
                 return bool(is_test or is_named_so or "torch.bool" in dtypes)
         arguments = [b for b in self._chains.bindings_of(expr) if isinstance(b, ast.arg)]
         if any(arg.annotation and "Bool" in ast.unparse(arg.annotation) for arg in arguments):
             return True
         name = (path_of(expr) or "").rpartition(".")[2]
         comes_from_outside = arguments or not self._chains.origins(expr)
-        return bool(comes_from_outside and _MASK_NAME.search(name) and not _INDEX_NAME.search(name))
+        return bool(comes_from_outside and is_mask_name(name))
 
     # Rows
 
@@ -151,35 +145,11 @@ class Forms:
 
     # Positions
 
-    def is_computed_position(self, expr: ast.expr) -> bool:
-        """Whether `expr` is an integer tensor of no dimensions that the function computes."""
-        counters = self._scope.class_facts.counters
-        if path_of(expr) in counters and not self._chains.origins(expr):
-            return False  # torch copes with an input of the graph
-        history = self.history(expr, self._same_shape)
-        tensors = [e for e in history if self._kind_of(e) is Kind.TENSOR]
-        roots = [e for e in tensors if not (self._chains.origins(e) or self._same_shape(e))]
-        has_root = bool(roots) or not counters.isdisjoint(map(path_of, tensors))
-        return has_root and all(path_of(e) in counters or self._reduces_all(e) for e in roots)
-
     def is_from_argument(self, index: ast.expr) -> bool:
         """Whether `index` is an argument, or arithmetic on one, that is not named as a size."""
-        history = self.history(index, _terms)
+        history = self.history(index, terms_of)
         found = (binding for expr in history for binding in self._chains.bindings_of(expr))
-        return any(isinstance(b, ast.arg) and not _COUNTER_NAME.search(b.arg) for b in found)
-
-    def _reduces_all(self, expr: ast.expr) -> bool:
-        if not isinstance(expr, ast.Call):
-            return False
-        callee = callee_of(self._scope, expr)
-        reduces = callee.name in known.POSITIONS | known.REDUCTIONS
-        return callee.is_torch and reduces and len(callee.inputs) == 1
-
-    def _same_shape(self, expr: ast.expr) -> list[ast.expr]:
-        callee = callee_of(self._scope, expr) if isinstance(expr, ast.Call) else None
-        if callee and callee.is_torch and callee.name in known.KEEP_SHAPE | {"int", "long", "to"}:
-            return callee.inputs
-        return _terms(expr)
+        return any(isinstance(b, ast.arg) and not COUNTER_NAME.search(b.arg) for b in found)
 
     # Constants
 
@@ -211,7 +181,7 @@ class Forms:
                 return [*items, *self._appended_to(expr)]
             case ast.ListComp(item):
                 return [item]
-        return _terms(expr)
+        return terms_of(expr)
 
     def _appended_to(self, sequence: ast.expr) -> Iterator[ast.expr]:
         for target in self._chains.targets_of(sequence):
@@ -228,7 +198,7 @@ class Forms:
         return is_setting or self._kind_of(expr) is Kind.STATIC
 
 
-def _terms(expr: ast.expr) -> list[ast.expr]:
+def terms_of(expr: ast.expr) -> list[ast.expr]:
     if isinstance(expr, ast.BinOp):
         return [expr.left, expr.right]
     return [expr.operand] if isinstance(expr, ast.UnaryOp) else []

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
-from transpile.analysis.calls import SIZE_NAME
 from transpile.analysis.evidence import ORDERINGS
 from transpile.analysis.helpers import callers_of, passed_to
 from transpile.analysis.lifts import callee_of
+from transpile.analysis.naming import SIZE_NAME
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import is_literal_number, names_read, parameters_of, path_of, walk
 

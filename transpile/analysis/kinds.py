@@ -6,11 +6,12 @@ import ast
 from collections.abc import Sequence
 from functools import cached_property
 
-from transpile.analysis import calls, evidence, guesses, results
+from transpile.analysis import evidence, guesses, results
 from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.chains import Chains, results_of
 from transpile.analysis.expression_kinds import ExpressionKinds, Variables
 from transpile.analysis.lifts import unlifted
+from transpile.analysis.naming import SIZE_NAME
 from transpile.analysis.results import Result
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import (
@@ -96,7 +97,7 @@ class Kinds(ExpressionKinds):
     def _refined(self, path: str, kind: Kind) -> Kind:
         if kind not in (Kind.STATIC, Kind.TENSOR) and path in self._by_use:
             return self._by_use[path]
-        return Kind.UNKNOWN if kind is Kind.LIKELY and calls.SIZE_NAME.search(path) else kind
+        return Kind.UNKNOWN if kind is Kind.LIKELY and SIZE_NAME.search(path) else kind
 
     def _bind(self, path: str, kind: Kind, variables: Variables) -> None:
         variables[path] = kind = self._refined(path, kind)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 Caller = tuple[ast.Call, Function | None, ast.ClassDef | None]
 """A call, with the function and the class that it stands in."""
+_LAYER = re.compile(r"torch\.nn\.(Linear|Conv\w+|Embedding|\w+Norm(\dd)?|\w+Loss|Sigmoid)")
 _LOGGER_FACTORIES = {"getLogger", "get_logger", "getChild", "LoggerAdapter"}
 
 
@@ -33,6 +35,8 @@ class ClassFacts:
     """Those that were made by `nn.Buffer`."""
     counters: set[str] = field(default_factory=set)
     """Those that have no dimensions."""
+    layers: set[str] = field(default_factory=set)
+    """Those of torch's own modules that give one tensor."""
     properties: set[str] = field(default_factory=set)
     """The bare names of its properties."""
     nodes: list[ast.ClassDef] = field(default_factory=list)
@@ -111,6 +115,7 @@ class ModuleFacts:
                 facts.is_nn_module |= inherited.is_nn_module
                 facts.tensors |= inherited.tensors
                 facts.counters |= inherited.counters
+                facts.layers |= inherited.layers
                 facts.properties |= inherited.properties
                 facts.buffer_objects |= inherited.buffer_objects
                 facts.nodes += [other for other in inherited.nodes if other not in facts.nodes]
@@ -133,6 +138,8 @@ class ModuleFacts:
                 facts.counters.update(
                     path for path in attributes if _has_no_dimensions(inner.value)
                 )
+                if _LAYER.fullmatch(maker):
+                    facts.layers.update(attributes)
                 if makes_buffer(maker):
                     facts.buffer_objects.update(attributes)
         for member in node.body:

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
-from transpile.analysis.calls import PASS_THROUGH, SIZE_NAME
+from transpile.analysis.calls import PASS_THROUGH
 from transpile.analysis.evidence import ARRAY_PACKAGES, is_text
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.helpers import helper_run_by
 from transpile.analysis.lifts import Callee, callee_of, is_lifted, items_of
+from transpile.analysis.naming import SIZE_NAME
 from transpile.analysis.syntax import arguments_of, names_read, path_of
 from transpile.analysis.uses import End, Use, follow, method_call
 

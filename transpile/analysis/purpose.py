@@ -1,4 +1,4 @@
-"""Tells code that handles tensors but is never compiled: set-up, data loading, training loops."""
+"""Tells code that is surely compiled from code that never is: set-up, loading, training loops."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import ast
 import re
 
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import called_name
+from transpile.analysis.syntax import Function, called_name, path_of, walk
 
 _FUNCTION = re.compile(
     r"^_*(assert|collate|convert|download|draw|export|extra_repr|from_(config|dict|file|pretrained)"
@@ -33,3 +33,20 @@ def is_never_compiled(scope: Scope) -> bool:
     called = {called_name(node) for node in scope.nodes if isinstance(node, ast.Call)}
     is_set_up = _FUNCTION.search(name) and name != "__init__"
     return bool(is_set_up or called & _CALLS)
+
+
+def runs_in_forward(scope: Scope) -> bool:
+    """Whether the function is compiled by a decorator, or is `forward` or a method that it uses."""
+    if "torch.compile" in scope.decorators:
+        return True
+    if scope.outer and not scope.owner:
+        return runs_in_forward(scope.outer)
+    members = (member for node in scope.class_facts.nodes for member in node.body)
+    methods = [member for member in members if isinstance(member, Function)]
+    reached, count = {"self.forward"}, 0
+    while count != len(reached):
+        count = len(reached)
+        for node in walk(method for method in methods if f"self.{method.name}" in reached):
+            if isinstance(node, ast.Attribute):
+                reached.add(path_of(node) or "")
+    return f"self.{scope.function.name}" in reached

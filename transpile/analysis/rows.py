@@ -37,7 +37,7 @@ def _step(facts: FunctionFacts, value: ast.expr, parent: ast.AST) -> _Found:
         yield End.COMPUTED if is_masked else End.STORED
         return
     match parent:
-        case ast.BinOp(op=ast.MatMult()):
+        case ast.BinOp(op=ast.MatMult(), right=right) if value is right:
             yield End.MULTIPLIED
         case ast.BinOp() | ast.Compare():
             yield parent
@@ -53,9 +53,9 @@ def _step(facts: FunctionFacts, value: ast.expr, parent: ast.AST) -> _Found:
             yield End.TEXT
         case ast.Attribute():
             call = method_call(facts, parent)
-            yield from _call(facts, call) if call else _attribute(facts, parent)
+            yield from _call(facts, value, call) if call else _attribute(facts, parent)
         case ast.Call():
-            yield from _call(facts, parent)
+            yield from _call(facts, value, parent)
 
 
 def _attribute(facts: FunctionFacts, attribute: ast.Attribute) -> _Found:
@@ -69,7 +69,7 @@ def _attribute(facts: FunctionFacts, attribute: ast.Attribute) -> _Found:
         yield End.REARRANGED if attribute.attr in ("T", "mT") else attribute
 
 
-def _call(facts: FunctionFacts, call: ast.Call) -> _Found:
+def _call(facts: FunctionFacts, rows: ast.expr, call: ast.Call) -> _Found:
     callee = callee_of(facts.scope, call)
     name, full_name = callee.name, callee.full_name
     if facts.forms.counted_by(call):
@@ -78,6 +78,8 @@ def _call(facts: FunctionFacts, call: ast.Call) -> _Found:
         return
     elif full_name.startswith(ARRAY_PACKAGES) or name in _TO_PYTHON:
         yield End.FOREIGN if name == "numpy" or full_name else End.REARRANGED
+    elif _keeps_rows_apart(callee, call, rows):
+        yield call
     elif name in known.REARRANGES or full_name in ("enumerate", "list", "set", "tuple", "zip"):
         yield End.REARRANGED
     elif name in known.MATRIX_PRODUCTS:
@@ -92,6 +94,20 @@ def _call(facts: FunctionFacts, call: ast.Call) -> _Found:
         yield End.COMPUTED if is_reduced else call
     else:
         yield call
+
+
+def _keeps_rows_apart(callee: Callee, call: ast.Call, rows: ast.expr) -> bool:
+    """For the operations that may also mix rows. The runtime has the last word."""
+    name, (first, *others) = callee.name, callee.inputs or [call]
+    if name in known.ROW_PRODUCTS:
+        return first is rows
+    texts = [ast.unparse(part) for part in others]
+    if name in ("reshape", "view"):
+        return texts[:1] == ["-1"]
+    if name in ("cat", "concat", "concatenate", "flatten", "stack", "unbind"):
+        return texts[:1] not in ([], ["0"])
+    dimension = getattr(keyword_of(call, "dim"), "value", 0)
+    return name in known.REARRANGES and isinstance(dimension, int) and dimension > 0
 
 
 def _reduces_rows(callee: Callee, call: ast.Call) -> bool:

@@ -77,6 +77,10 @@ class Scope:
                 hidden.update(arg.arg for arg in parameters_of(ancestor))
         return self.locals - hidden
 
+    @cached_property
+    def decorators(self) -> set[str]:
+        return {self.resolve(getattr(node, "func", node)) for node in self.function.decorator_list}
+
     def is_recursive_call(self, call: ast.Call) -> bool:
         return path_of(call.func) in (self.function.name, f"self.{self.function.name}")
 

@@ -28,7 +28,7 @@ class End(enum.Enum):
     TEXT = "becomes text"
     FOREIGN = "goes to NumPy or another library"
     REARRANGED = "is reshaped, indexed or concatenated"
-    MULTIPLIED = "goes through a matrix product"
+    MULTIPLIED = "goes through a matrix product that mixes its rows"
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ def is_tensor_function(full_name: str) -> bool:
     )
 
 
-ROW_SELECTORS = _words("masked_select unique")
+ROW_SELECTORS = _words("masked_select unique unique_consecutive")
 """The length of their result depends on the values of their input."""
 
 FULL_REDUCTIONS = REDUCTIONS | _words("all any count_nonzero logsumexp nanmean nansum")
@@ -133,7 +133,9 @@ REARRANGES = _words("""
 """)
 """These depend on how many rows there are, or on their order."""
 
-MATRIX_PRODUCTS = _words("bmm cdist einsum linear matmul mm")
+ROW_PRODUCTS = _words("linear matmul")
+"""These treat each row of their first input by itself."""
+MATRIX_PRODUCTS = ROW_PRODUCTS | _words("bmm cdist einsum mm")
 
 
 def makes_buffer(full_name: str) -> bool:
