@@ -16,7 +16,7 @@ from torch._dynamo.comptime import ComptimeContext
 from torch._dynamo.comptime import comptime as _comptime
 from torch._dynamo.utils import ExactWeakKeyDictionary
 
-from transpile.runtime._private import surroundings, values
+from transpile.runtime._private import hooks, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
@@ -44,6 +44,7 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
         except Exception as error:
             _break_graph(trace, error)
         if result is not None:
+            hooks.keep_writes_to_scalars(trace)
             trace.tx.symbolic_locals["done"] = values.tuple_of([result])
 
     return run

@@ -116,6 +116,28 @@ def replace_calls(
     frame_observers(trace).append(observe)
 
 
+def keep_writes_to_scalars(trace: Trace) -> None:
+    """Dynamo deletes an in-place write to a 0-d float64 input, if nothing uses its result.
+
+    It takes that node for the input itself. A repair must not bring a write under that fault.
+    """
+    output = trace.output
+    remove = getattr(type(output), "remove_tensorify_specialized_graphargs", None)
+
+    def remove_only_inputs() -> None:
+        calls = (node for node in output.graph.nodes if node.op != "placeholder")
+        hidden = {
+            node: node.meta.pop("example_value") for node in calls if "example_value" in node.meta
+        }
+        try:
+            remove(output)  # type: ignore[misc]
+        finally:
+            for node, example in hidden.items():
+                node.meta["example_value"] = example
+
+    output.remove_tensorify_specialized_graphargs = remove_only_inputs
+
+
 def wrap_compiled(trace: Trace, wrap: Callable[[GraphModule, Compiled], Compiled]) -> None:
     """Puts plain Python around the function that the backend makes of the graph."""
     compile_graph = trace.output.call_user_compiler
