@@ -62,8 +62,9 @@ def _statements_in(node: ast.AST) -> list[ast.stmt]:
 class Flags:
     """The flags of one loop."""
 
-    def __init__(self, site: Site[Any], has_break: bool) -> None:
-        self._site, self._has_break = site, has_break
+    def __init__(self, site: Site[Any], has_several_exits: bool) -> None:
+        self._site, self._has_several_exits = site, has_several_exits
+        self._returned: dict[ast.stmt, str] = {}
 
     @cached_property
     def stop(self) -> str:
@@ -73,9 +74,13 @@ class Flags:
     def skip(self) -> str:
         return self._site.fresh_name("_skip")
 
-    @cached_property
-    def returned(self) -> str:
-        return self._site.fresh_name("_returned") if self._has_break else self.stop
+    def returned(self, statement: ast.stmt) -> str:
+        """The flag that says that the loop ended at this `return`."""
+        if not self._has_several_exits:
+            return self.stop
+        if statement not in self._returned:
+            self._returned[statement] = self._site.fresh_name("_returned")
+        return self._returned[statement]
 
     def changes(self, block: Sequence[ast.stmt], ends_turn: bool = True) -> Iterator[Change]:
         """Outer changes come first. `ends_turn` says that nothing of the body follows `block`."""
@@ -121,7 +126,7 @@ class Flags:
     def _assignment(self, jump: ast.stmt, ends_turn: bool) -> str:
         if isinstance(jump, ast.Continue):
             return "pass" if ends_turn else f"{self.skip} = True"
-        flags = [self.stop, *([self.returned] if isinstance(jump, ast.Return) else [])]
+        flags = [self.stop, *([self.returned(jump)] if isinstance(jump, ast.Return) else [])]
         return " = ".join([*dict.fromkeys(flags), "True"])
 
 

@@ -16,6 +16,7 @@ from transpile.rule import Code, Fix, Reason, Site
 
 from . import _calls, _tests, assertion, branch, early_return, fused_call, guard, ternary
 
+BY_TRUTH = {End.IDENTIFIED: "test its truth, as in `if flag:` or `if not flag:`"}
 _SELECTS_AND_GUARDS = (assertion, branch, early_return, fused_call, guard, ternary)
 
 

@@ -46,7 +46,8 @@ class LoopPlan:
         self._stops = has_test or not all(isinstance(j, ast.Continue) for j in jumps_in(self._tail))
         self._jumps = jumps_in(body if self._stops else self._tail)
         self._returns = [jump for jump in self._jumps if isinstance(jump, ast.Return)]
-        self._flags = Flags(site, has_test or any(isinstance(j, ast.Break) for j in self._jumps))
+        has_break = any(isinstance(jump, ast.Break) for jump in self._jumps)
+        self._flags = Flags(site, has_test or has_break or len(self._returns) > 1)
 
     @cached_property
     def _budget(self) -> Budget | None:
@@ -62,8 +63,6 @@ class LoopPlan:
     def obstacle(self) -> str | None:
         if reason := next(filter(None, map(self._jump_obstacle, self._jumps)), None):
             return reason
-        if len(self._returns) > 1:
-            return "the loop has more than one `return`"
         if isinstance(self._loop, ast.While):
             return self._while_obstacle(self._loop)
         if not self._stops:
@@ -138,7 +137,7 @@ class LoopPlan:
                 yield around(test, [f"{name} = None"])
 
     def _surroundings(self) -> Change:
-        flags = [self._flags.stop, *([self._flags.returned] if self._returns else [])]
+        flags = [self._flags.stop, *map(self._flags.returned, self._returns)]
         unset = self._unseen + self._unbound_without_a_turn
         before = [" = ".join([*unset, "None"])] if unset else []
         before += [f"{flag} = False" for flag in dict.fromkeys([*flags, self._ran]) if flag]
@@ -151,7 +150,7 @@ class LoopPlan:
             after.append(f"{self._budget.counter} = {self._count}")
         for statement in self._returns:
             code = Code("return {value}", value=statement.value) if statement.value else "return"
-            after.append(conditional(self._flags.returned, [code]))
+            after.append(conditional(self._flags.returned(statement), [code]))
         return around(self._loop, before, after)
 
     def _body(self) -> Change:

@@ -81,6 +81,9 @@ def gives_a_bool(site: Site[Any]) -> bool:
 def obstacle(site: Site[Any]) -> str | None:
     if truth.is_only_tested(site._facts, site.node):
         return _tests.can_be_traced(site, site.node) or truth_can_stand_in(site)
+    uses = numbers.uses_of(site._facts, site.node)
+    if reason := _lift.first_bad_use("the result", uses, _lift.BY_TRUTH):
+        return reason
     if gives_a_bool(site):
         return _tests.can_be_traced(site, site.node) or _names.hidden_builtin(site, "bool")
     if picks_a_tensor(site) or picks_a_number(site):

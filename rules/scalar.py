@@ -35,6 +35,7 @@ _KEPT = End.RETURNED, End.STORED
 _REPAIRS = {"guard", "holds", "lift", "repeat", "where"}
 _AS_A_NUMBER = "pass it in as a Python number, or work it out from shapes"
 ADVICE = {
+    **_lift.BY_TRUTH,
     End.SIZE: f"{_AS_A_NUMBER}, or pad to a fixed size",
     End.LOOP: f"{_AS_A_NUMBER}, or loop up to a fixed bound and mask",
     End.SLICE: f"{_AS_A_NUMBER}, or mask with `torch.arange(n) < bound`",

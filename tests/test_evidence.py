@@ -48,6 +48,7 @@ def test_argument_is_taken_for_a_tensor(signature, test):
         ("f(x, gain)", "if gain is not None and gain > 1:"),
         ("f(x, box)", "if isinstance(box, torch.Tensor):\n    return box\nif 0 in box:"),
         ("f(x: torch.Tensor)", "if is_supported(x):"),
+        ("f(x: torch.Tensor | Mode)", "if x == Mode.FAST:"),
     ],
 )
 def test_argument_is_taken_for_python(signature, body):
@@ -176,3 +177,52 @@ def test_test_that_compiling_settles_is_no_site():
     body = "is_bad = not torch.compiler.is_compiling() and x.isnan().any() and x.any()\n"
     body += "if strict and (torch.compiler.is_compiling() or x.any()):" + ARMS
     assert repaired(function("f(x: torch.Tensor, strict: bool)", body)) == set()
+
+
+@pytest.mark.parametrize(
+    "loop, test, expected",
+    [
+        ("i in range(x.shape[0])", "gains[i] > 0", {"ternary"}),
+        ("i in range(3)", "gains[i] > 0", set()),
+        ("row, gain in zip(x, gains)", "gain > 0", {"ternary"}),
+        ("row, stride in zip(x, gains)", "stride > 1", set()),
+    ],
+)
+def test_item_that_a_loop_over_the_batch_tests(loop, test, expected):
+    body = f"for {loop}:\n    y = y + row.sum() if {test} else y\nreturn y"
+    assert repaired(function("f(x, y, gains)", body)) == expected
+
+
+@pytest.mark.parametrize("key, expected", [("step", {"branch"}), ("limit", set())])
+def test_entry_is_known_by_its_own_use(key, expected):
+    body = f"x = x + state['step'].float()\nif state['{key}'] > 1:{ARMS}"
+    assert repaired(function("f(x, state)", body)) == expected
+
+
+@pytest.mark.parametrize(
+    "value, expected",
+    [("torch.ones(1).to(given) / 2", {"ternary"}), ("given.to(1) / 2", set())],
+)
+def test_attribute_that_is_computed_from_a_tensor(value, expected):
+    source = f"""
+        class Scaled(torch.nn.Module):
+            def __init__(self, given):
+                self.gain = {value}
+
+            def forward(self, x):
+                return x + 1 if self.gain else x
+    """
+    assert repaired(source) == expected
+
+
+def test_static_method_is_followed():
+    source = """
+        class Checked:
+            @staticmethod
+            def overflows(x):
+                return x.isinf().any().item()
+
+            def forward(self, x):
+                return x * 0 if Checked.overflows(x) else x
+    """
+    assert repaired(source) == {"scalar", "ternary"}

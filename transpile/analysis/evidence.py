@@ -69,9 +69,17 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
                     arrays.append(callee.receiver)
     # Only a tensor can both hold a number and be compared with one.
     tensors += [e for e in (unlifted(scope, e) for e in searched) if path_of(e) in compared]
-    uses = {path_of(expr): Kind.TENSOR for expr in tensors}
-    uses.update((path_of(expr), Kind.STATIC) for expr in arrays)
+    uses = {path_of(expr) or entry_of(expr): Kind.TENSOR for expr in tensors}
+    uses.update((path_of(expr) or entry_of(expr), Kind.STATIC) for expr in arrays)
     return {path: kind for path, kind in uses.items() if path and path != "self"}
+
+
+def entry_of(expr: ast.expr) -> str | None:
+    """A name for an item such as `state["step"]`, which is used as a variable is."""
+    match expr:
+        case ast.Subscript(owner, ast.Constant(str(key))) if path := path_of(owner):
+            return f"{path}[{key}]"
+    return None
 
 
 def _updates_through_mask(scope: Scope, statement: ast.Assign) -> bool:

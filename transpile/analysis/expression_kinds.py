@@ -13,8 +13,8 @@ from transpile.analysis.annotations import Kind
 from transpile.analysis.chains import Chains, results_of
 from transpile.analysis.forms import Forms
 from transpile.analysis.helpers import helper_run_by, passed_to
-from transpile.analysis.lifts import callee_of, items_of, unlifted
-from transpile.analysis.naming import TOKENS_NAME
+from transpile.analysis.lifts import callee_of, unlifted
+from transpile.analysis.naming import ENUM_MEMBER, TOKENS_NAME
 from transpile.analysis.results import Result
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import (
@@ -145,6 +145,8 @@ class ExpressionKinds(ABC):
                     for e in indices
                 )
                 kind = self._expression(value, variables)
+                if entry := evidence.entry_of(expr):
+                    kind = self._refined(entry, kind)
                 return Kind.STATIC if (path_of(value) or "").endswith("shape") else kind
             case ast.NamedExpr(target, value):
                 self._store(target, self._expression(value, variables), variables)
@@ -180,7 +182,7 @@ class ExpressionKinds(ABC):
         arguments = self._greatest(arguments_of(call), variables)
         callee = callee_of(self._scope, call)
         if callee.full_name in ("all", "any") and call.args:
-            arguments = max(map(self._so_far, [*call.args, *items_of(call.args[0])]))
+            arguments = max(map(self._so_far, [*call.args, *self._forms.items_in(call.args[0])]))
         self._may_select_rows |= callee.name in known.ROW_SELECTORS
         receiver = self._so_far(callee.receiver) if callee.receiver else Kind.UNKNOWN
         if kind := calls.known_result(callee, receiver, arguments):
@@ -222,6 +224,8 @@ class ExpressionKinds(ABC):
 def _compared(scope: Scope, node: ast.Compare, kinds: list[Kind]) -> Kind:
     op, operands = node.ops[0], [node.left, *node.comparators]
     if isinstance(op, ast.Is | ast.IsNot) or any(map(evidence.is_text, operands)):
+        return Kind.STATIC
+    if isinstance(op, ast.Eq | ast.NotEq) and ENUM_MEMBER.search(path_of(operands[1]) or ""):
         return Kind.STATIC
     if isinstance(op, ast.In | ast.NotIn):
         name = path_of(unlifted(scope, operands[1])) or ""

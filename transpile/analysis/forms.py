@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
 from transpile.analysis.chains import Chains
-from transpile.analysis.lifts import callee_of, keyword_of, unlifted
+from transpile.analysis.lifts import callee_of, items_of, keyword_of, unlifted
 from transpile.analysis.naming import COUNTER_NAME, INDEX_NAME, MASK_NAME, is_mask_name
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import indices_of, path_of, walk
+from transpile.analysis.syntax import indices_of, is_literal_number, path_of, walk
 
+_SEQUENCES = ast.List | ast.Tuple | ast.ListComp
 _CONSTANT_MAKERS = {"arange", "as_tensor", "linspace", "tensor"}
 Parts = Callable[[ast.expr], list[ast.expr]]
 
@@ -76,6 +77,8 @@ class Forms:
 
     def _shows_mask(self, expr: ast.expr) -> bool:
         match expr:
+            case ast.Subscript(_, ast.Constant(str(key))):
+                return is_mask_name(key)
             case ast.Compare() | ast.UnaryOp(ast.Invert()):
                 return self._kind_of(expr) not in (Kind.STATIC, Kind.SCALAR)
             case ast.Call():
@@ -162,7 +165,7 @@ class Forms:
         """Whether `expr` is a list or tuple of Python integers, of which some are sizes."""
         history = list(self.history(expr, self._constant_inputs))
         names = {node.attr for node in walk(history) if isinstance(node, ast.Attribute)}
-        is_sequence = any(isinstance(e, ast.List | ast.Tuple | ast.ListComp) for e in history)
+        is_sequence = any(isinstance(e, _SEQUENCES) or _is_shape(e) for e in history)
         return is_sequence and bool(names & {"shape", "size"}) and all(map(self._is_fixed, history))
 
     def _makes_constant(self, expr: ast.expr) -> bool:
@@ -179,9 +182,18 @@ class Forms:
                 return [part for part in callee.inputs if part is not device] if is_pure else []
             case ast.List(items) | ast.Tuple(items):
                 return [*items, *self._appended_to(expr)]
+            case ast.Subscript(whole, index) if self._kind_of(expr) is Kind.TENSOR:
+                return [whole] if is_literal_number(index) else []
             case ast.ListComp(item):
                 return [item]
         return terms_of(expr)
+
+    def items_in(self, sequence: ast.expr) -> list[ast.expr]:
+        """What a list, a tuple or a generator holds, also by way of a variable."""
+        if not isinstance(sequence, ast.Name):
+            return items_of(sequence)
+        made = [expr for expr in self.history(sequence) if isinstance(expr, _SEQUENCES)]
+        return [item for expr in made for item in (*items_of(expr), *self._appended_to(expr))]
 
     def _appended_to(self, sequence: ast.expr) -> Iterator[ast.expr]:
         for target in self._chains.targets_of(sequence):
@@ -202,6 +214,15 @@ def terms_of(expr: ast.expr) -> list[ast.expr]:
     if isinstance(expr, ast.BinOp):
         return [expr.left, expr.right]
     return [expr.operand] if isinstance(expr, ast.UnaryOp) else []
+
+
+def _is_shape(expr: ast.expr) -> bool:
+    match expr:
+        case ast.Subscript(whole, ast.Slice()):
+            return _is_shape(whole)
+        case ast.Attribute(attr="shape") | ast.Call(ast.Attribute(attr="size"), [], []):
+            return True
+    return False
 
 
 def _allows_mask(annotation: ast.expr | None) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
-from transpile.analysis.evidence import ORDERINGS
+from transpile.analysis.evidence import ORDERINGS, kinds_by_use
 from transpile.analysis.helpers import callers_of, passed_to
 from transpile.analysis.lifts import callee_of
 from transpile.analysis.naming import SIZE_NAME
@@ -40,7 +40,7 @@ def tensor_parameters(scope: Scope, kind_in: KindIn) -> Iterator[str]:
     bare = {arg.arg for arg in parameters_of(scope.function) if not arg.annotation} - {"self"}
     tested: dict[str, list[ast.AST]] = defaultdict(list)
     for test, arms in _branches(scope) if bare else ():
-        for name in bare.intersection(_tested_names(test)):
+        for name in bare.intersection(map(path_of, _tested_terms(test))):
             tested[name] += arms
     for name in bare.intersection(_converted_names(scope) if bare else ()):
         tested[name] = tested[name] or [n for n in scope.nodes if isinstance(n, ast.BinOp)]
@@ -49,10 +49,39 @@ def tensor_parameters(scope: Scope, kind_in: KindIn) -> Iterator[str]:
         if Kind.TENSOR in given or (
             min(given, default=Kind.LIKELY) >= Kind.LIKELY
             and _is_undeclared(scope, name)
+            and not (_OPTION.search(name) or SIZE_NAME.search(name))
             and _is_used_as_data(scope, name)
             and _computes(scope, arms, name)
         ):
             yield name
+    for name in bare.intersection(_tested_per_sample(scope) if bare else ()):
+        given = list(_given(scope, name, kind_in))
+        if min(given, default=Kind.LIKELY) >= Kind.LIKELY and _is_undeclared(scope, name):
+            yield name
+
+
+def _tested_per_sample(scope: Scope) -> Iterator[str]:
+    """The variables of which a loop over a batch tests one item in each turn."""
+    for loop in (node for node in scope.nodes if isinstance(node, ast.For)):
+        tests = (node.test for node in walk(loop.body) if isinstance(node, ast.If | ast.IfExp))
+        terms = [term for test in tests for term in _tested_terms(test)]
+        match loop.target, loop.iter:
+            case ast.Name(index), ast.Call(ast.Name("range"), [count]) if _is_batch_size(count):
+                for term in terms:
+                    if isinstance(term, ast.Subscript) and path_of(term.slice) == index:
+                        yield path_of(term.value) or ""
+            case ast.Tuple(items), ast.Call(ast.Name("zip"), sequences):
+                names, kinds = list(map(path_of, items)), kinds_by_use(scope)
+                if Kind.TENSOR not in (kinds.get(name or "") for name in names):
+                    continue
+                for name, sequence in zip(names, sequences, strict=False):
+                    is_tested = name and name in map(path_of, terms) and not _OPTION.search(name)
+                    if name and is_tested and _is_used_as_data(scope, name, is_item=True):
+                        yield path_of(sequence) or ""
+
+
+def _is_batch_size(expr: ast.expr) -> bool:
+    return bool(re.fullmatch(r"\w+\.(shape\[0\]|size\(0\))|batch_size|bsz?|B", ast.unparse(expr)))
 
 
 def _branches(scope: Scope) -> Iterator[tuple[ast.expr, list[ast.AST]]]:
@@ -72,18 +101,16 @@ def _converted_names(scope: Scope) -> Iterator[str]:
             yield from (first.id for first in call.args[:1] if isinstance(first, ast.Name))
 
 
-def _tested_names(test: ast.expr) -> list[str]:
-    """The variables whose truth is asked for, or that are compared with a number."""
+def _tested_terms(test: ast.expr) -> list[ast.expr]:
+    """What is asked for its truth, or compared with a number."""
     match test:
-        case ast.Name(name):
-            return [name]
-        case ast.UnaryOp(ast.Not(), operand):
-            return _tested_names(operand)
+        case ast.UnaryOp(ast.Not(), operand) | ast.Call(ast.Name("abs" | "sum"), [operand]):
+            return _tested_terms(operand)
         case ast.BoolOp(_, parts):
-            return [name for part in parts for name in _tested_names(part)]
+            return [term for part in parts for term in _tested_terms(part)]
         case ast.Compare(left, _, rights) if _compares_values(test):
-            return [term.id for term in (left, *rights) if isinstance(term, ast.Name)]
-    return []
+            return [term for part in (left, *rights) for term in _tested_terms(part)]
+    return [test]
 
 
 def _compares_values(node: ast.Compare) -> bool:
@@ -111,17 +138,18 @@ def _is_undeclared(scope: Scope, name: str) -> bool:
         and not function.returns
         and not any(arg.annotation for arg in parameters_of(function))
         and not function.name.startswith("__")
-        and not (_OPTION.search(name) or SIZE_NAME.search(name))
         and not re.search(
             rf"\b{name}\b\W+(int|float|bool|str)\b", ast.get_docstring(function) or ""
         )
     )
 
 
-def _is_used_as_data(scope: Scope, name: str) -> bool:
+def _is_used_as_data(scope: Scope, name: str, is_item: bool = False) -> bool:
     """Whether every use is a test, or arithmetic whose result a tensor could stand in for."""
     for node in scope.nodes:
         if not (isinstance(node, ast.Name) and node.id == name):
+            continue
+        if is_item and isinstance(node.ctx, ast.Store):
             continue
         value: ast.AST = node
         while isinstance(parent := scope.parents[value], ast.BinOp | ast.UnaryOp | ast.BoolOp):
@@ -130,7 +158,10 @@ def _is_used_as_data(scope: Scope, name: str) -> bool:
             value = parent
         if isinstance(parent, ast.Call):
             callee = callee_of(scope, parent)
-            is_numeric = callee.name in known.KEEP_SHAPE or callee.full_name in _CONVERTERS
+            is_numeric = callee.name in known.KEEP_SHAPE or callee.full_name in {
+                *_CONVERTERS,
+                "sum",
+            }
             if not (is_numeric or scope.runtime_function(parent)):
                 return False
         elif isinstance(parent, ast.Compare):

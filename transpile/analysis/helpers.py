@@ -12,7 +12,7 @@ from transpile.analysis.syntax import Function, path_of
 def helper_run_by(scope: Scope, use: ast.Call | ast.Attribute) -> Scope | None:
     """A nested function, a function of the module, or a method or property of `self`."""
     owner, _, name = (path_of(getattr(use, "func", use)) or "").rpartition(".")
-    if owner == "self":
+    if owner in ("cls", "self", *(node.name for node in scope.class_facts.nodes)):
         for node in scope.class_facts.nodes:
             for member in node.body:
                 if isinstance(member, Function) and member.name == name:

@@ -8,7 +8,14 @@ from transpile.analysis import effects
 from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
-from transpile.analysis.syntax import called_name, is_literal_number, path_of, same_code, walk
+from transpile.analysis.syntax import (
+    called_name,
+    is_literal_number,
+    is_test_for_bool,
+    path_of,
+    same_code,
+    walk,
+)
 
 _TAKE_SIZES = {
     *("arange", "chunk", "empty", "expand", "eye", "narrow", "new_empty", "new_ones", "new_zeros"),
@@ -30,12 +37,15 @@ def find(branch: Branch, receivers: list[str]) -> str | None:
             shown = "its value" if is_returned else f"`{name}`"
             if _is_fixed(value, facts) and (theirs or not is_returned):
                 return f"the arms differ in {shown}, which is neither a tensor nor a number"
-            if is_literal_number(value) and theirs and _is_surely_tensor(theirs, facts):
+            if not is_literal_number(value):
+                continue
+            names = receivers if is_returned else [name]
+            if theirs and _is_surely_tensor(theirs, facts):
                 return f"one arm gives a number for {shown}, and the other a tensor"
-            if is_literal_number(value) and _sets_a_size(
-                receivers if is_returned else [name], branch
-            ):
+            if _sets_a_size(names, branch):
                 return f"the arms differ in {shown}, which sets a size"
+            if _is_identified(names, branch):
+                return f"the arms differ in {shown}, which is compared with `is`"
     return None
 
 
@@ -69,6 +79,11 @@ def _is_surely_tensor(expr: ast.expr, facts: FunctionFacts, seen: tuple[str, ...
             values = [v for path, v in effects.assigned_values(facts.scope.nodes) if path == name]
             return all(_is_surely_tensor(value, facts, (*seen, name)) for value in values)
     return False
+
+
+def _is_identified(names: list[str], branch: Branch) -> bool:
+    tests = filter(is_test_for_bool, branch.facts.scope.nodes)
+    return any(path_of(part) in names for part in walk(tests) if isinstance(part, ast.expr))
 
 
 def _sets_a_size(names: list[str], branch: Branch) -> bool:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.imports import Imports, imports_on_load
 from transpile.analysis.syntax import Function, called_name, path_of, walk, walk_frame
-from transpile.analysis.vocabulary import is_tensor_function, makes_buffer
+from transpile.analysis.vocabulary import TENSOR_METHODS, is_tensor_function, makes_buffer
 
 if TYPE_CHECKING:
     from transpile.analysis.kinds import Kinds
@@ -127,13 +127,12 @@ class ModuleFacts:
                 if inner.args and isinstance(inner.args[0], ast.Constant):
                     facts.tensors.add(path := f"self.{inner.args[0].value!s}")
                     facts.counters.update(path for e in inner.args[1:2] if _has_no_dimensions(e))
-            elif isinstance(inner, ast.Assign) and isinstance(inner.value, ast.Call):
-                maker = self.imports.resolve(inner.value.func) or ""
+            elif isinstance(inner, ast.Assign) and isinstance(inner.value, ast.Call | ast.BinOp):
+                maker = self.imports.resolve(getattr(inner.value, "func", inner.value)) or ""
                 paths = [path_of(target) or "" for target in inner.targets]
                 attributes = [path for path in paths if path.startswith("self.")]
                 facts.is_nn_module |= bool(attributes) and maker.startswith("torch.nn.")
-                # A plain rewrite writes `torch.where`, and must not create evidence for a next run.
-                if is_tensor_function(maker) and maker != "torch.where":
+                if self._makes_tensor(inner.value):
                     facts.tensors.update(attributes)
                 facts.counters.update(
                     path for path in attributes if _has_no_dimensions(inner.value)
@@ -147,6 +146,17 @@ class ModuleFacts:
                 facts.properties.add(member.name)
             if isinstance(member, ast.AnnAssign) and annotated(member.annotation) is Kind.TENSOR:
                 facts.tensors.add(f"self.{path_of(member.target)}")
+
+    def _makes_tensor(self, expr: ast.expr) -> bool:
+        match expr:
+            case ast.BinOp(left, _, right):
+                return self._makes_tensor(left) or self._makes_tensor(right)
+            case ast.Call(callee) if maker := self.imports.resolve(callee):
+                # A plain rewrite writes `torch.where`, and must not create evidence for a next run.
+                return is_tensor_function(maker) and maker != "torch.where"
+            case ast.Call(ast.Attribute(receiver, name)) if name in TENSOR_METHODS:
+                return name == "detach" or self._makes_tensor(receiver)
+        return False
 
 
 def _has_no_dimensions(maker: ast.expr) -> bool:

@@ -11,9 +11,9 @@ from transpile.analysis.calls import PASS_THROUGH
 from transpile.analysis.evidence import ARRAY_PACKAGES, is_text
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.helpers import helper_run_by
-from transpile.analysis.lifts import Callee, callee_of, is_lifted, items_of
+from transpile.analysis.lifts import Callee, callee_of, is_lifted
 from transpile.analysis.naming import SIZE_NAME
-from transpile.analysis.syntax import arguments_of, names_read, path_of
+from transpile.analysis.syntax import arguments_of, is_test_for_bool, names_read, path_of
 from transpile.analysis.uses import End, Use, follow, method_call
 
 _READING_BUILTINS = {"all", "any", "bool", "float", "int", "round"}
@@ -32,7 +32,7 @@ def reads_tensor(facts: FunctionFacts, expr: ast.expr) -> bool:
     callee = callee_of(facts.scope, expr)
     if callee.is_torch:
         return callee.name in _READS and kind_of(expr) is Kind.SCALAR
-    return _converts(callee) and Kind.TENSOR in map(kind_of, _operands(callee))
+    return _converts(callee) and Kind.TENSOR in map(kind_of, _operands(facts, callee))
 
 
 def converts_number(facts: FunctionFacts, expr: ast.expr) -> bool:
@@ -43,8 +43,8 @@ def converts_number(facts: FunctionFacts, expr: ast.expr) -> bool:
     return _converts(callee) and callee.name != "round" and not reads_tensor(facts, expr)
 
 
-def _operands(callee: Callee) -> list[ast.expr]:
-    return [item for part in callee.inputs for item in items_of(part) or [part]]
+def _operands(facts: FunctionFacts, callee: Callee) -> list[ast.expr]:
+    return [item for part in callee.inputs for item in facts.forms.items_in(part) or [part]]
 
 
 def _converts(callee: Callee) -> bool:
@@ -60,7 +60,8 @@ def sources_of(facts: FunctionFacts, expr: ast.expr) -> list[ast.expr]:
         if isinstance(part, ast.Call):
             callee = callee_of(facts.scope, part)
             is_builtin = _converts(callee) or callee.full_name in PASS_THROUGH
-            return _operands(callee) if is_builtin or callee.receiver else []
+            is_method = callee.receiver and facts.kinds.of(callee.receiver) is Kind.SCALAR
+            return _operands(facts, callee) if is_builtin or is_method else []
         return [child for child in ast.iter_child_nodes(part) if isinstance(child, ast.expr)]
 
     found: list[ast.expr] = []
@@ -99,6 +100,8 @@ def _step(facts: FunctionFacts, value: ast.expr, parent: ast.AST) -> Iterator[En
         yield End.COMPUTED if facts.kinds.of(value) is Kind.TENSOR else End.STORED
         return
     match parent:
+        case ast.Compare() if is_test_for_bool(parent):
+            yield End.IDENTIFIED
         case ast.BinOp(left, _, right) | ast.Compare(left, _, [right, *_]):
             yield from _operation(facts, parent, right if value is left else left)
         case ast.AugAssign(target) if facts.kinds.of(target) in (Kind.TENSOR, Kind.LIKELY):
@@ -115,6 +118,8 @@ def _step(facts: FunctionFacts, value: ast.expr, parent: ast.AST) -> Iterator[En
             yield End.SIZE
         case ast.FormattedValue():
             yield End.TEXT
+        case ast.Attribute(attr="append"):
+            return
         case ast.Attribute():
             yield End.PASSED_ON if method_call(facts, parent) else End.FOREIGN
         case ast.Call():
@@ -162,6 +167,9 @@ def _call(facts: FunctionFacts, value: ast.expr, call: ast.Call) -> Iterator[End
     elif callee.is_torch and facts.kinds.of(call) is Kind.TENSOR:
         yield End.COMPUTED
     elif name in _COLLECTS:
+        if name == "append" and isinstance(callee.receiver, ast.Name):
+            made = facts.kinds.chains.bindings_of(callee.receiver)
+            yield from (target for target in made if isinstance(target, ast.Name))
         yield End.STORED
     elif callee.receiver and name.endswith("_"):
         yield End.COMPUTED

@@ -76,6 +76,14 @@ def is_negation(expr: ast.AST) -> bool:
     return isinstance(expr, ast.UnaryOp) and isinstance(expr.op, ast.Not)
 
 
+def is_test_for_bool(expr: ast.AST) -> bool:
+    """`flag is True` and the like, which only Python's own `bool` passes."""
+    match expr:
+        case ast.Compare(left, [ast.Is() | ast.IsNot()], [right]):
+            return any(isinstance(getattr(side, "value", None), bool) for side in (left, right))
+    return False
+
+
 def same_code(first: ast.AST, second: ast.AST) -> bool:
     return ast.dump(first) == ast.dump(second)
 

@@ -25,6 +25,7 @@ class End(enum.Enum):
     SLICE = "is used as a slice bound"
     LOOP = "decides how often a loop runs"
     LIST_INDEX = "indexes a Python container"
+    IDENTIFIED = "is compared with `is`"
     TEXT = "becomes text"
     FOREIGN = "goes to NumPy or another library"
     REARRANGED = "is reshaped, indexed or concatenated"
