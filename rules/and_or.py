@@ -24,7 +24,7 @@ from transpile.analysis import effects, numbers, truth
 from transpile.analysis.aliasing import later_write
 from transpile.analysis.kinds import Kind
 from transpile.analysis.messages import is_in_message
-from transpile.analysis.syntax import Comprehension, is_negation
+from transpile.analysis.syntax import Comprehension, is_literal_number, is_negation
 from transpile.rule import Code, Fix, Rule, Site
 
 from . import _lift, _names, _tests
@@ -69,8 +69,14 @@ def picks_a_tensor(site: Site[Any]) -> bool:
 
 
 def picks_a_number(site: Site[Any]) -> bool:
-    kinds = [site._facts.kinds.of(value) for value in split(site, site.node)[1]]
-    return kinds[:1] == [Kind.SCALAR] and {Kind.LIKELY, Kind.TENSOR}.isdisjoint(kinds)
+    """A tensor of no dimensions can stand beside a number, as in `x.max() or 1.0`."""
+    facts, values = site._facts, split(site, site.node)[1]
+    tensors = [value for value in values if facts.kinds.of(value) in (Kind.LIKELY, Kind.TENSOR)]
+    if tensors:
+        others = [value for value in values if value not in tensors]
+        is_plain = all(map(is_literal_number, others)) and not any(map(is_negation, tensors))
+        return is_plain and all(map(facts.ranks.has_no_dimensions, tensors))
+    return bool(values)
 
 
 def gives_a_bool(site: Site[Any]) -> bool:

@@ -50,7 +50,7 @@ def is_position(facts: FunctionFacts, table: ast.expr, index: ast.expr) -> bool:
         return False
     if kind is Kind.TENSOR and ranks.has_no_dimensions(index):
         return True
-    return Kind.TENSOR in (kind, facts.kinds.of(table)) and ranks.is_offset_position(index)
+    return Kind.TENSOR in (kind, facts.kinds.of(table)) and ranks.may_be_one_position(index)
 
 
 def numbers(facts: FunctionFacts, call: ast.Call) -> list[ast.expr]:

@@ -166,10 +166,16 @@ def test_stub_says_nothing_about_its_result():
 
 @pytest.mark.parametrize(
     "index, expected",
-    [("t - 1", {"as-number"}), ("ends[0] - 1", {"as-number"}), ("ends - 1", set()), ("t", set())],
+    [
+        ("t", {"as-number"}),
+        ("k - 1", {"as-number"}),
+        ("ends[0] - 1", {"as-number"}),
+        ("ends - 1", set()),
+        ("k", set()),
+    ],
 )
-def test_offset_from_one_position(index, expected):
-    signature = "f(x: torch.Tensor, t: torch.Tensor, ends: torch.Tensor)"
+def test_index_that_may_be_one_position(index, expected):
+    signature = "f(x: torch.Tensor, t: torch.Tensor, k: torch.Tensor, ends: torch.Tensor)"
     assert repaired(function(signature, f"return x[{index}]")) == expected
 
 

@@ -40,8 +40,9 @@ def find(branch: Branch, receivers: list[str]) -> str | None:
             if not is_literal_number(value):
                 continue
             names = receivers if is_returned else [name]
-            if theirs and _is_surely_tensor(theirs, facts):
-                return f"one arm gives a number for {shown}, and the other a tensor"
+            is_tensor = theirs and _is_surely_tensor(theirs, facts)
+            if theirs and is_tensor and not facts.ranks.has_no_dimensions(theirs):
+                return f"one arm gives a number for {shown}, and the other a larger tensor"
             if _sets_a_size(names, branch):
                 return f"the arms differ in {shown}, which sets a size"
             if _is_identified(names, branch):

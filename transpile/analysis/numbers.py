@@ -158,8 +158,8 @@ def _call(facts: FunctionFacts, value: ast.expr, call: ast.Call) -> Iterator[End
         yield End.COMPUTED if facts.kinds.of(call) is Kind.TENSOR else call
     elif full_name in ("isinstance", "len"):
         return
-    elif full_name.startswith("torch._check"):
-        yield End.PASSED_ON
+    elif full_name.startswith("torch._check") or name.endswith("_check"):
+        yield End.TESTED if value in call.args[:1] else End.PASSED_ON
     elif _is_size(callee, call, value):
         yield End.SIZE
     elif full_name.startswith(ARRAY_PACKAGES) or full_name in ("dict", "set", "slice", "sorted"):

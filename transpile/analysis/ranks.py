@@ -7,11 +7,12 @@ import ast
 from transpile.analysis import vocabulary as known
 from transpile.analysis.forms import Forms, terms_of
 from transpile.analysis.kinds import Kind, Kinds
-from transpile.analysis.lifts import callee_of
+from transpile.analysis.lifts import callee_of, keyword_of
 from transpile.analysis.naming import TIMESTEP_NAME
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import is_literal_number, path_of
 
+_LOSSES = ("_loss", "cross_entropy")
 _KEEP_RANK = known.KEEP_SHAPE | {"int", "isfinite", "isinf", "isnan", "long", "to"}
 
 
@@ -20,18 +21,16 @@ class Ranks:
         self._scope, self._kinds, self._forms = scope, kinds, forms
 
     def has_no_dimensions(self, expr: ast.expr) -> bool:
-        """Whether the function computes `expr` from whole reductions and counters."""
+        """Whether `expr` comes from nothing but whole reductions and counters."""
         counters, origins = self._scope.class_facts.counters, self._kinds.chains.origins
-        if path_of(expr) in counters and not origins(expr):
-            return False  # torch copes with an input of the graph
         history = self._forms.history(expr, self._same_rank)
         tensors = [part for part in history if self._kinds.of(part) is Kind.TENSOR]
         roots = [part for part in tensors if not (origins(part) or self._same_rank(part))]
         has_root = bool(roots) or not counters.isdisjoint(map(path_of, tensors))
         return has_root and all(path_of(e) in counters or self._reduces_all(e) for e in roots)
 
-    def is_offset_position(self, expr: ast.expr) -> bool:
-        """`t - 1` or `lengths[i] - 1`. Ranks are unknown, but that is most often one position."""
+    def may_be_one_position(self, expr: ast.expr) -> bool:
+        """`t`, `k - 1` or `lengths[i] - 1`, where the source does not show the rank."""
         if isinstance(expr, ast.Slice):
             return False
         history = list(self._forms.history(expr, self._same_rank))
@@ -39,7 +38,9 @@ class Ranks:
         positions = [root for root in roots if self._is_one_position(root)]
         others = (self._kinds.of(root) for root in roots if root not in positions)
         has_offset = any(isinstance(part, ast.BinOp) for part in history)
-        return has_offset and bool(positions) and all(kind <= Kind.UNKNOWN for kind in others)
+        is_timestep = all(TIMESTEP_NAME.fullmatch(path_of(root) or "") for root in positions)
+        is_likely = bool(positions) and (has_offset or is_timestep)
+        return is_likely and all(kind <= Kind.UNKNOWN for kind in others)
 
     def _is_one_position(self, expr: ast.expr) -> bool:
         kind = self._kinds.of(expr)
@@ -60,6 +61,9 @@ class Ranks:
             return False
         callee = callee_of(self._scope, expr)
         reduces = callee.name in known.POSITIONS | known.FULL_REDUCTIONS
+        is_loss = callee.full_name.startswith("torch.") and callee.name.endswith(_LOSSES)
+        if is_loss:
+            return keyword_of(expr, "reduction") is None
         return callee.is_torch and reduces and len(callee.inputs) == 1
 
     def _same_rank(self, expr: ast.expr) -> list[ast.expr]:
