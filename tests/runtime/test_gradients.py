@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, assert_kept, assert_one_graph, tracked
+from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, assert_kept, assert_one_graph, compare, tracked
 from programs import rewritten as new
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -227,3 +227,21 @@ def test_choosing_a_parameter_does_not_detach_it():
 
 def test_a_stored_parameter_stays_a_parameter():
     assert_kept(StoresParameter, BOTH_SIGNS, "copy of a parameter")
+
+
+def normalises_between_breaks(x: torch.Tensor):
+    y = x * 2
+    length = x.square().sum().sqrt()
+
+    def doubled():
+        return y * 2
+
+    z = y / length if length > 0 else y * 1
+    torch._dynamo.graph_break()
+    spread = (z - z.mean()).square().sum().sqrt()
+    return z / spread if spread > 0 else z + doubled()
+
+
+def test_a_variable_that_only_arms_captured_does_not_outlive_its_graph():
+    program, calls = normalises_between_breaks, [(tracked(0.0, 0.0),), (tracked(1.0, 3.0),)]
+    assert compare(program, new(program), calls).most_graphs_in_a_call <= 3

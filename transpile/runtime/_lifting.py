@@ -197,9 +197,9 @@ class _Call:
             as_tuple = name == "where" or named.get("as_tuple", False)
             return _masks.places(trace, tensor, sites, as_tuple) if self._is_dense else None
         options = [named.get(key) for key in ("return_inverse", "return_counts")]
-        if any(options) or named.get("dim") is not None or tensor.example.requires_grad:
+        if any(options) or named.get("dim") is not None:
             raise Refusal(f"`{name}` gives more than the distinct items")
-        return _masks.distinct(trace, tensor, sites, is_sorted=name == "unique")
+        return _masks.distinct(trace, tensor.detach(), sites, is_sorted=name == "unique")
 
     def _quantified(self, iterable: Value) -> Value | None:
         """Python's `any` and `all`."""

@@ -6,7 +6,7 @@ import logging
 import warnings
 
 from transpile.runtime import _effects
-from transpile.runtime._private import surroundings, values
+from transpile.runtime._private import cells, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
@@ -57,6 +57,7 @@ def _argument(trace: Trace, snapshot: Snapshot, value: Value) -> Recipe:
     if not _is_late(trace, value):
         return snapshot.of(value)
     thunk = trace.attribute(value, "thunk")
+    cells.note_arm(trace, thunk)
     try:
         return snapshot.result_of(thunk)
     except CannotCarry:

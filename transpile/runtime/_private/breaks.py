@@ -16,7 +16,7 @@ from torch._dynamo.comptime import ComptimeContext
 from torch._dynamo.comptime import comptime as _comptime
 from torch._dynamo.utils import ExactWeakKeyDictionary
 
-from transpile.runtime._private import hooks, surroundings, values
+from transpile.runtime._private import cells, hooks, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
@@ -27,6 +27,8 @@ RESTART = exc.RestartAnalysis
 # Not the exception itself, whose traceback would keep the whole trace alive.
 Verdict = tuple[type[Refusal], str]
 
+_ARMS = {"then", "otherwise", "second", "thunk", "test", "body"}
+"""The parameters of the entry points that take a function."""
 _logger = logging.getLogger("transpile.runtime")
 _lasting_verdicts = ExactWeakKeyDictionary()
 """By the code of a site's first arm."""
@@ -38,6 +40,8 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
     def run(context: ComptimeContext) -> None:
         trace = Trace(context._i_will_not_complain_if_bc_breaks_InstructionTranslator())
         try:
+            for name in _ARMS.intersection(trace.tx.symbolic_locals):
+                cells.note_arm(trace, trace.argument(name))
             result = handler(trace)
         except exc.RestartAnalysis:
             raise

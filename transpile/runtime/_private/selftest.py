@@ -22,7 +22,8 @@ _MEMBERS: dict[type, str] = {
     ComptimeContext: "_i_will_not_complain_if_bc_breaks_InstructionTranslator",
     InstructionTranslatorBase: """_load_global active_generic_context_managers block_stack
         call_function create_call_resume_at debug_locals dispatch_table error_on_graph_break
-        one_graph should_compile_partial_graph speculation_log symbolic_locals""",
+        maybe_has_backedge one_graph should_compile_partial_graph speculation_log
+        symbolic_locals""",
     OutputGraph: """_current_tx call_user_compiler compile_subgraph input_source_to_var pop_tx
         push_tx random_calls register_finalizer_fns should_exit tracers""",
     SpeculationEntry: "failed instruction_pointer reason",
