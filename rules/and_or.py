@@ -25,6 +25,7 @@ from transpile.analysis.aliasing import later_write
 from transpile.analysis.kinds import Kind
 from transpile.analysis.messages import is_in_message
 from transpile.analysis.syntax import Comprehension, is_literal_number, is_negation
+from transpile.analysis.uses import End
 from transpile.rule import Code, Fix, Rule, Site
 
 from . import _lift, _names, _tests
@@ -88,6 +89,8 @@ def obstacle(site: Site[Any]) -> str | None:
     if truth.is_only_tested(site._facts, site.node):
         return _tests.can_be_traced(site, site.node) or truth_can_stand_in(site)
     uses = numbers.uses_of(site._facts, site.node)
+    if any(use.end is End.RETURNED for use in uses):
+        uses += numbers.uses_in_callers(site._facts)
     if reason := _lift.first_bad_use("the result", uses, _lift.BY_TRUTH):
         return reason
     if gives_a_bool(site):

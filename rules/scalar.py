@@ -95,8 +95,7 @@ def number_stays_in_graph(site: Site[Any]) -> str | None:
     if reason := _lift.first_bad_use("the number", uses, ADVICE):
         return reason
     returned = [use for use in uses if use.end is End.RETURNED]
-    callers = facts.callers() if returned else ()
-    later = [use for caller, call in callers for use in numbers.uses_of(caller, call)]
+    later = numbers.uses_in_callers(facts) if returned else []
     if reason := _lift.first_bad_use("in a caller, the number", later, ADVICE):
         return reason
     name = facts.scope.function.name

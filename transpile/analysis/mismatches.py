@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis import effects
+from transpile.analysis import effects, numbers
 from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
@@ -16,6 +16,7 @@ from transpile.analysis.syntax import (
     same_code,
     walk,
 )
+from transpile.analysis.uses import End
 
 _TAKE_SIZES = {
     *("arange", "chunk", "empty", "expand", "eye", "narrow", "new_empty", "new_ones", "new_zeros"),
@@ -83,6 +84,8 @@ def _is_surely_tensor(expr: ast.expr, facts: FunctionFacts, seen: tuple[str, ...
 
 
 def _is_identified(names: list[str], branch: Branch) -> bool:
+    if any(use.end is End.IDENTIFIED for use in numbers.uses_in_callers(branch.facts)):
+        return True
     tests = filter(is_test_for_bool, branch.facts.scope.nodes)
     return any(path_of(part) in names for part in walk(tests) if isinstance(part, ast.expr))
 

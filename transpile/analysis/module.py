@@ -155,7 +155,7 @@ class ModuleFacts:
                 # A plain rewrite writes `torch.where`, and must not create evidence for a next run.
                 return is_tensor_function(maker) and maker != "torch.where"
             case ast.Call(ast.Attribute(receiver, name)) if name in TENSOR_METHODS:
-                return name == "detach" or self._makes_tensor(receiver)
+                return name in ("clone", "detach") or self._makes_tensor(receiver)
         return False
 
 

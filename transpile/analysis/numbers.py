@@ -95,6 +95,11 @@ def uses_of(facts: FunctionFacts, number: ast.expr) -> list[Use]:
     return follow(facts, number, _step)
 
 
+def uses_in_callers(facts: FunctionFacts) -> list[Use]:
+    """Where the module's own model code takes what the function returns."""
+    return [use for caller, call in facts.callers() for use in uses_of(caller, call)]
+
+
 def _step(facts: FunctionFacts, value: ast.expr, parent: ast.AST) -> Iterator[End | ast.expr]:
     if isinstance(value, ast.Subscript) and isinstance(value.ctx, ast.Store):
         yield End.COMPUTED if facts.kinds.of(value) is Kind.TENSOR else End.STORED
