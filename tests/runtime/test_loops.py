@@ -98,6 +98,23 @@ def test_enumerate_and_zip_are_private():
     assert_one_graph(walks_pairs, BOTH_SIGNS_TRACKED)
 
 
+class ExitsEarly(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(3, 3) for _ in range(3))
+
+    def forward(self, x):
+        for depth, layer in enumerate(self.layers):
+            x = layer(x) * (depth + 1)
+            if x.abs().max() > 1.5:
+                break
+        return x
+
+
+def test_a_module_list_is_private():
+    assert_one_graph(ExitsEarly, BOTH_SIGNS)
+
+
 def halves(x: torch.Tensor):
     while x.max() > 1:
         x = x / 2

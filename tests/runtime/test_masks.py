@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from programs import assert_one_graph, compare
+from programs import assert_kept, assert_one_graph, compare
 from torch import nn
 
 from transpile import runtime as rt
@@ -154,6 +154,17 @@ def test_rows_in_another_dimension():
 @pytest.mark.parametrize("poison", [math.nan, math.inf])
 def test_layers_and_losses(program, poison):
     assert_one_graph(program, calls_with(poison, (4, 3)))
+
+
+@torch.inference_mode()
+def infers(x: torch.Tensor, mask: torch.BoolTensor):
+    y = x.clone()
+    y[mask] = y[mask] * 2
+    return y[mask].sum()
+
+
+def test_inference_mode_inside_the_graph():
+    assert_kept(infers, calls_with(), "inference_mode")
 
 
 def test_inductor():

@@ -111,6 +111,27 @@ def is_a_number_or_a_tensor(x: torch.Tensor):
     return x * (2 * scale - 1), x.double() * scale, x.sum() + extra
 
 
+def adds_a_tensor_in_place(x: torch.Tensor):
+    count = (x > 0).sum().item()
+    total = count
+    total += x.long().abs().sum()
+    return x * count / total
+
+
+def scales_half_precision(x: torch.Tensor):
+    small = (x.abs() + 1).half() / 1e6
+    scale = 1 / small.max().item()
+    return scale * small, torch.zeros(3).add_(small, alpha=1 / scale) * 1e10
+
+
+def indexes_by_an_input(x: torch.Tensor, at: torch.Tensor):
+    ring = torch.arange(3.0)
+    slot = int(at)
+    old = ring[slot].clone()
+    ring[slot] = rt.lift(x)[at]
+    return old, ring
+
+
 def returns_numbers(x: torch.Tensor):
     total, count = x.sum().item(), int((x > 0).sum())
     return x * total, total, count, count > 1
@@ -166,6 +187,9 @@ def logs_a_number(x: torch.Tensor):
         (passes_tensors_as_numbers, BOTH_SIGNS_TRACKED),
         (chooses_numbers, BOTH_SIGNS_TRACKED),
         (returns_numbers, BOTH_SIGNS),
+        (adds_a_tensor_in_place, BOTH_SIGNS),
+        (scales_half_precision, BOTH_SIGNS),
+        (indexes_by_an_input, [(POSITIVE, torch.tensor(at)) for at in (0, 2, -1, 3)]),
         (lists_numbers, BOTH_SIGNS),
         (indexes, [*BOTH_SIGNS, (POSITIVE - 2,)]),
         (quantifies, BOTH_SIGNS),
@@ -255,6 +279,18 @@ def changes_the_dtype(x):
     return x.long().sum() * rt.where(x.sum() > 0, lambda: x.sum().double(), lambda: 1.0)
 
 
+def meets_is(x):
+    return x + 1 if rt.lift(x.sum() > 0).item() is True else x - 1
+
+
+def keeps_a_picked_row_over_a_break(x):
+    table = torch.zeros(4, 2)
+    row = table[rt.lift(x.abs().argmax()).item()]
+    torch._dynamo.graph_break()
+    row += 1
+    return table
+
+
 def writes_a_picked_row(x):
     table = torch.zeros(4, 2)
     table[rt.lift(x.argmax()).item()].add_(1)
@@ -278,6 +314,8 @@ def divides_under_except(x):
         (leaves_as_int_or_float, "another type on some calls"),
         (asks_for_the_type, "asks for it"),
         (changes_the_dtype, "a tensor on some calls only"),
+        (meets_is, "with `is`"),
+        (keeps_a_picked_row_over_a_break, "would be a copy"),
         (writes_a_picked_row, "would be a copy"),
         (divides_under_except, "a `try` around it"),
     ],

@@ -10,6 +10,7 @@ from programs import (
     POSITIVE,
     assert_kept,
     assert_one_graph,
+    rewritten,
     run,
     tracked,
 )
@@ -130,9 +131,26 @@ def overwrites_what_a_gradient_needs(x: torch.Tensor):
     return y + scale
 
 
+def overwrites_what_an_earlier_graph_saved(x: torch.Tensor):
+    y = x.sigmoid()
+    torch._dynamo.graph_break()
+    if y.isnan().any():
+        y.nan_to_num_()
+    return y * 2
+
+
+def indexes_by_a_list(x: torch.Tensor):
+    return x[[0, 5]] if x.sum() > 100 else x[[0, -3]]
+
+
 @pytest.mark.parametrize(
     "program, reason",
-    [(uses_another_view, "another view"), (overwrites_what_a_gradient_needs, "earlier gradient")],
+    [
+        (overwrites_what_an_earlier_graph_saved, "before this graph"),
+        (indexes_by_a_list, "may fail"),
+        (uses_another_view, "another view"),
+        (overwrites_what_a_gradient_needs, "earlier gradient"),
+    ],
 )
 def test_refused_writes(program, reason):
     assert_kept(program, BOTH_SIGNS_TRACKED, reason)
@@ -164,6 +182,45 @@ def test_a_heavy_arm_runs_only_when_taken(backend):
     (graph,) = assert_one_graph(HeavyWithoutGradients, BOTH_SIGNS, backend=backend).graphs
     targets = [node.target for node in graph.graph.nodes]
     assert torch.ops.higher_order.cond in targets and F.linear not in targets
+
+
+class HeavyWithStatistics(Heavy):
+    def __init__(self):
+        super().__init__()
+        self.last = torch.zeros(3)
+
+    @torch.no_grad()
+    def forward(self, x):
+        rows = x.sum().repeat(256, 512) / 10
+        if x.sum() > 0:
+            low = x - 2
+            low.clamp_(min=0)
+            self.last = low
+            rows = self.layer(rows)
+        return rows.mean(0)
+
+
+def test_a_heavy_arm_keeps_its_own_writes():
+    assert_kept(HeavyWithStatistics, BOTH_SIGNS, "writes in place")
+
+
+class InitialisesOnce(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("scale", torch.ones(3))
+
+    def forward(self, x):
+        if self.scale.sum() == 3:
+            self.scale.copy_(x.detach() * 2)
+        return x * self.scale
+
+
+def test_two_calls_may_share_one_backward():
+    compiled, x = torch.compile(rewritten(InitialisesOnce)(), backend="aot_eager"), tracked(
+        1.0, 2.0, 3.0
+    )
+    (compiled(x) + compiled(x)).sum().backward()
+    assert x.grad.tolist() == [4.0, 8.0, 12.0]
 
 
 def test_a_heavy_arm_with_gradients_keeps_its_break():

@@ -68,7 +68,11 @@ def check_arm(arm: list[Node]) -> dict[Node, _total.Harmless]:
         calls, name = calls_of(node), nodes.name_of(node)
         failing = failing_calls(name, calls or [])
         is_partial = failing and not any(map(is_random, calls or ()))
-        if is_partial and (harmless := _total.remedy(name, failing)):
+        if (
+            is_partial
+            and not _has_fixed_index(node, failing)
+            and (harmless := _total.remedy(name, failing))
+        ):
             partial[node] = harmless
         elif hazard := hazard_of(node, calls):
             raise Refusal(f"an arm runs {hazard}")
@@ -81,6 +85,25 @@ def check_arm(arm: list[Node]) -> dict[Node, _total.Harmless]:
     if obstacle := nodes.backward_obstacle(results, inputs):
         raise Refusal(f"an arm {obstacle}")
     return partial
+
+
+def _has_fixed_index(node: Node, failing: list[Call]) -> bool:
+    """Whether an index is a list, or is the tensor that is written. Neither can be swapped."""
+    others = [v for call in failing for name, v in call.arguments.items() if name != "self"]
+    if set(map(nodes.storage, nodes.tensors_in(others))) & written_by(failing):
+        return True
+    if node.target not in (operator.getitem, operator.setitem):
+        return False
+    index, tensor = node.args[1], nodes.example(node.all_input_nodes[0])
+    lists = [
+        p for p in (index if isinstance(index, tuple) else [index]) if isinstance(p, list | tuple)
+    ]
+    smallest = min(tensor.shape) if isinstance(index, tuple) else tensor.shape[0]
+    return not all(
+        type(item) is int and guard_or_false(max(item + 1, -item) <= smallest)
+        for part in lists
+        for item in part
+    )
 
 
 def check_harmless(arm: list[Node]) -> None:

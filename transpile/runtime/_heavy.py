@@ -56,7 +56,7 @@ def _outline(predicate: Node, is_optional: bool, module: GraphModule) -> None:
     moved = {*selects, *sides[0], *sides[1]}
     used = [source for node in sorted(moved) for source in node.all_input_nodes]
     operands = [source for source in dict.fromkeys(used) if source not in moved]
-    if obstacle := _layout_obstacle(selects, moved, operands):
+    if obstacle := _layout_obstacle(predicate, selects, moved, operands):
         if is_optional:
             return
         raise Refusal(_TOO_HEAVY + obstacle)
@@ -73,7 +73,7 @@ def _outline(predicate: Node, is_optional: bool, module: GraphModule) -> None:
         for index, select in enumerate(selects):
             select.replace_all_uses_with(nodes.add(graph, operator.getitem, chosen, index))
     for node in reversed(graph.nodes):
-        if predicate < node < chosen and not node.users and not node.is_impure():
+        if node in moved and not node.users:
             graph.erase_node(node)
     module.recompile()
 
@@ -86,7 +86,9 @@ def _can_move(node: Node) -> bool:
     return nodes.is_call(node) or node.op == "get_attr"
 
 
-def _layout_obstacle(selects: list[Node], moved: set[Node], operands: list[Node]) -> str | None:
+def _layout_obstacle(
+    predicate: Node, selects: list[Node], moved: set[Node], operands: list[Node]
+) -> str | None:
     examples = list(map(nodes.example, operands))
     tensors = nodes.tensors_in(examples)
     if not all(isinstance(value, torch.Tensor | torch.SymInt) for value in examples):
@@ -97,8 +99,8 @@ def _layout_obstacle(selects: list[Node], moved: set[Node], operands: list[Node]
         return "its result is not contiguous"
     if any(user < max(selects) for select in selects for user in select.users):
         return "one of its results is used before another is made"
-    first, last = min(moved), max(selects)
-    between = [node for node in first.graph.nodes if first < node < last and node not in moved]
+    last = max(selects)
+    between = [n for n in predicate.graph.nodes if predicate < n < last and n not in moved]
     return "it writes in place" if _writes.written_by_any(between) else None
 
 

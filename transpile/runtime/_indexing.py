@@ -10,8 +10,8 @@ import torch
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from transpile.runtime import _arithmetic, _checks, _numbers, _writes
-from transpile.runtime._private import breaks, nodes, terms
+from transpile.runtime import _arithmetic, _audit, _checks, _numbers, _writes
+from transpile.runtime._private import breaks, nodes, surroundings, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
@@ -67,6 +67,10 @@ def _position(trace: Trace, tensor: Term, dim: int, index: Term) -> Term:
         or not guard_or_false(tensor.example.shape[dim] > 0)
     ):
         raise Refusal("an index is no int, or a dimension is empty")
+    if surroundings.has_entered_inference_mode(trace):
+        raise Refusal(
+            "torch fails on the views that a lookup needs, under `inference_mode` in a graph"
+        )
     position, size = _arithmetic.as_int64(trace, number), tensor.size(dim)
     is_outside = (position >= size) | (position < -size)
     sizes = torch.full_like(position, size)
@@ -92,9 +96,14 @@ def _store(tensor: Term, parts: list[Any], positions: dict[int, Term], value: An
 
 def _check_unwritten(trace: Trace, sites: Sites, base: Term, copy: Term, _: GraphModule) -> None:
     """The original was a view, and this is a copy."""
-    written = _writes.written_by_any(node for node in copy.node.graph.nodes if node > copy.node)
-    if any(nodes.storage(term.example) in written for term in (base, copy)):
-        reason = (
-            "an item that a traced number picks would be a copy, and it or its source is written"
-        )
+    later = [node for node in copy.node.graph.nodes if node > copy.node]
+    storage = nodes.storage(copy.example)
+    views = {copy.node, *(node for node in later if storage in _audit.storages_of([node]))}
+    last_use = max((user for view in views for user in view.users), default=copy.node)
+    written = _writes.written_by_any(node for node in later if node <= last_use)
+    is_kept = views.intersection(surroundings.stored_tensors(trace)) or (
+        last_use.op == "output" and surroundings.ends_in_break(trace)
+    )
+    if is_kept or written & {storage, nodes.storage(base.example)}:
+        reason = "an item that a traced number picks would be a copy, and a write could show that"
         breaks.take_back(trace, sites, Refusal(reason))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +13,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from transpile.runtime import _audit, _writes
-from transpile.runtime._private import nodes, terms
+from transpile.runtime._private import nodes, surroundings, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
@@ -126,10 +128,23 @@ def mask_for(trace: Trace, source: Term, sites: Sites, is_dense: bool) -> Mask:
     for mask in masks:
         if mask.version == version and _are_equal(mask.source.node, source.node, mask.flat.node):
             return mask
+    if surroundings.has_entered_inference_mode(trace):
+        raise Refusal(
+            "torch fails on the views that a mask needs, under `inference_mode` in a graph"
+        )
     if not guard_or_false(source.example.numel() > 0):
         raise Refusal("a mask may have no elements")
     masks.append(Mask(source, version, source.flatten().clone(), nodes.new_size(), sites, is_dense))
     return masks[-1]
+
+
+@contextlib.contextmanager
+def own_masks(trace: Trace) -> Iterator[None]:
+    """An arm's masks may come from its own copies of tensors, so no later code may reuse them."""
+    masks = trace.shared("masks", list[Mask])
+    count = len(masks)
+    yield
+    del masks[count:]
 
 
 def _are_equal(first: Node, second: Node, since: Node, depth: int = 8) -> bool:

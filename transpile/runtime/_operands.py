@@ -138,12 +138,19 @@ class _Operands:
             raise Refusal("an integer tensor is raised to a traced power")
         # Half-precision kernels keep a number in float32.
         wide = torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
+        is_number_first = _is_traced(operation.args[0])
+        target = operation.target
+        if is_number_first and target is getattr(operator, f"i{name}", None):
+            target = getattr(operator, name)  # `+=` makes a new number
         operation = self.cast(operation, wide)
         args, kwargs = list(operation.args), dict(operation.kwargs)
+        if is_number_first and terms.is_tensor(args[1]):
+            args[1] = args[1].to(wide)
         for keyword in ("alpha", "value"):
             if _is_traced(self._operation.kwargs.get(keyword)):
-                args[1] = args[1] * kwargs.pop(keyword)
-        operation = Operation(operation.target, tuple(args), kwargs)
+                factor = args[1].to(wide) if terms.is_tensor(args[1]) else args[1]
+                args[1] = factor * kwargs.pop(keyword)
+        operation = Operation(target, tuple(args), kwargs)
         result = operation.replay().result
         if result is None:
             raise _refusal(operation)

@@ -8,7 +8,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime import _audit, _total
-from transpile.runtime._private import breaks, nodes, terms
+from transpile.runtime._private import breaks, nodes, surroundings, terms
 from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.trace import Trace
@@ -62,6 +62,7 @@ def redirect_writes(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> dic
     selects = {}
     for sources in groups.values():
         _check_writable(sources, arms)
+        _check_not_saved_outside(trace, sources[0])
         copies = [_private_copy(arm, sources) for arm in arms]
         selects[sources[0]] = _select(predicate, *map(terms.of, copies))
     for outer, select in selects.items():
@@ -107,6 +108,17 @@ def _check_writable(sources: list[Node], arms: tuple[Arm, Arm]) -> None:
             raise Refusal(
                 "an arm writes in place to a tensor with gradients, behind autograd's back"
             )
+
+
+def _check_not_saved_outside(trace: Trace, source: Node) -> None:
+    """The write now happens on every call, and an earlier graph may have saved this input."""
+    storages = _audit.storages_of([source])
+    for node in trace.output.graph.find_nodes(op="placeholder"):
+        if storages & _audit.storages_of([node]) and (
+            not nodes.example(node).is_leaf
+            or (surroundings.is_resumed(trace) and surroundings.grad_enabled_at_entry(trace))
+        ):
+            raise Refusal("an arm overwrites a tensor that a gradient before this graph may need")
 
 
 def _check_backward(predicate: Node, module: GraphModule) -> None:

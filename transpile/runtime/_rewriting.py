@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,7 +28,7 @@ from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import Number, Sites, carried_by, carried_in, sites_of
+from transpile.runtime._stand_ins import DTYPES, Number, Sites, carried_by, carried_in, sites_of
 
 _ASK_FOR_TYPE = (isinstance, type, hasattr, getattr, torch.is_tensor)
 _CHECKS = {"_check", "_check_index", "_check_type", "_check_value", "_check_with"}
@@ -42,6 +41,7 @@ def begin(trace: Trace) -> None:
         _draws.keep(trace)
         hooks.rewrite_operations(trace, _rewrite)
         hooks.replace_calls(trace, _replace_call)
+        hooks.rewrite_operands(trace, "IS_OP", functools.partial(_refuse_identity, trace))
         breaks.when_complete(trace, functools.partial(_finish, trace), is_first=True)
         breaks.when_tracing_fails(trace, functools.partial(_give_up, trace))
 
@@ -67,6 +67,7 @@ def follow_constants(trace: Trace) -> None:
     """From now on, a tensor made from constants may be passed where a number is expected."""
 
     def as_number(bound: Value) -> Value:
+        bound = bound.realize()
         is_scalar = values.is_tensor(bound) and values.example(bound).dim() == 0
         constant = _constants.value_of(trace, values.node_of(bound)) if is_scalar else None
         return bound if constant is None else values.constant(constant.item())
@@ -74,7 +75,7 @@ def follow_constants(trace: Trace) -> None:
     begin(trace)
     if not (marks := trace.shared("follows constants", list[bool])):
         marks.append(True)
-        hooks.rewrite_slice_bounds(trace, as_number)
+        hooks.rewrite_operands(trace, "BUILD_SLICE", lambda bounds: list(map(as_number, bounds)))
 
 
 def _rewrite(trace: Trace, operation: Operation) -> Operation:
@@ -107,6 +108,14 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
         breaks.take_back(trace, sites, error)
 
 
+def _refuse_identity(trace: Trace, pair: list[Value]) -> list[Value]:
+    """Dynamo would take `flag is True` to be false, whatever the flag holds."""
+    for number in filter(None, map(carried_in, filter(values.is_made_symbol, pair))):
+        if all(values.type_of(value.realize()) in DTYPES for value in pair):
+            breaks.take_back(trace, number.sites, Refusal("a traced number is compared with `is`"))
+    return pair
+
+
 def _replace_call(trace: Trace, function: Value, args: list[Value]) -> Value | None:
     """For the calls on a traced number that Dynamo answers without an operation of its kind."""
     number = next(filter(None, map(carried_in, filter(values.is_made_symbol, args[:2]))), None)
@@ -131,7 +140,7 @@ def _with_operands_read(trace: Trace, operation: Operation, sites: Sites) -> Ope
         constant = _constants.value_of(trace, operand.node)
         if constant is not None:
             number = constant.item()
-        elif sites and not (surroundings.is_exporting(trace) or _needs_no_help(trace, operation)):
+        elif sites and not surroundings.is_exporting(trace):
             number = _numbers.read(trace, operand, sites).stand_in().add()
         else:
             break
@@ -144,13 +153,6 @@ def _substituted(operation: Operation, operand: Term, number: Any) -> Operation:
     rest = Operation(operation.target, operation.args[len(receiver) :], operation.kwargs)
     rest = rest.with_terms(lambda term: number if term.node is operand.node else term)
     return Operation(operation.target, (*receiver, *rest.args), rest.kwargs)
-
-
-def _needs_no_help(trace: Trace, operation: Operation) -> bool:
-    """Dynamo can index by an input of the graph, though not in a way that an arm could skip."""
-    indices = [term.node for term in operation.terms[1:] if terms.is_tensor(term)]
-    is_lookup = operation.target is operator.getitem and not any(map(nodes.is_call, indices))
-    return is_lookup and not surroundings.is_inside_arm(trace)
 
 
 def _first_read(operation: Operation) -> Term | None:

@@ -58,6 +58,13 @@ class _Rewrite:
         if not _probe.keeps_rows_apart(operation, probe):
             raise self._refusal()
         if operation.name == "setitem":
+            stored = _value(operation.args[2])
+            if (
+                terms.is_tensor(stored)
+                and stored.example.requires_grad
+                and not _is_rows(operation.args[2])
+            ):
+                raise Refusal("a tensor with gradients is stored in all masked rows")
             return self._with_numbers(operation.with_terms(_carrier))
         if (axis := _probe.axis_of(results)) is None:
             raise self._refusal()

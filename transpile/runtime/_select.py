@@ -12,6 +12,7 @@ from transpile.runtime import (
     _gradients,
     _heavy,
     _late_stores,
+    _masks,
     _numbers,
     _predicated,
     _rewriting,
@@ -121,7 +122,7 @@ def _branch(
 
 def _trace_arm(trace: Trace, run: Callable[[], Value], condition: Value) -> tuple[Arm, Value]:
     taken, earlier_stores = values.node_of(condition), len(_late_stores.waiting(trace))
-    with _rewriting.reading_operands(trace), tracing_arm(trace) as arm:
+    with _rewriting.reading_operands(trace), _masks.own_masks(trace), tracing_arm(trace) as arm:
         result = run()
     for node, harmless in _audit.check_arm(arm.nodes).items():
         _predicated.make_total(arm, node, harmless, taken)

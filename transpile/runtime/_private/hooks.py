@@ -79,17 +79,18 @@ def allow_buffer_assignment(trace: Trace) -> None:
         frame_observers(trace).append(observe)
 
 
-def rewrite_slice_bounds(trace: Trace, rewrite: Callable[[Value], Value]) -> None:
-    """Dynamo reads a tensor in a slice before any operation is made. This gets it first."""
+def rewrite_operands(
+    trace: Trace, opname: str, rewrite: Callable[[list[Value]], list[Value]]
+) -> None:
+    """For `BUILD_SLICE` and `IS_OP`, which Dynamo settles without adding an operation."""
 
-    def build_slice(frame: Any, instruction: Any) -> None:
-        bounds = frame.popn(instruction.argval)
-        frame.push_many([rewrite(bound.realize()) for bound in bounds])
+    def run(frame: Any, instruction: Any) -> None:
+        frame.push_many(rewrite(frame.popn(instruction.argval if opname == "BUILD_SLICE" else 2)))
         type(frame).dispatch_table[instruction.opcode](frame, instruction)
 
     def observe(frame: Any) -> None:
-        frame.dispatch_table = list(type(frame).dispatch_table)
-        frame.dispatch_table[dis.opmap["BUILD_SLICE"]] = build_slice
+        frame.dispatch_table = list(frame.dispatch_table)
+        frame.dispatch_table[dis.opmap[opname]] = run
 
     for frame in trace.frames():
         observe(frame)

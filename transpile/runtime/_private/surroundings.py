@@ -13,6 +13,7 @@ from torch._dynamo.resume_execution import ContinueExecutionCache
 from torch._dynamo.source import LocalCellSource
 from torch._dynamo.variables.base import AttributeMutationNew, ValueMutationNew
 from torch._dynamo.variables.ctx_manager import CatchWarningsCtxManagerVariable
+from torch._dynamo.variables.iter import DictViewIterator
 from torch._dynamo.variables.lists import ListIteratorVariable, RangeIteratorVariable
 from torch._guards import CompileContext
 
@@ -22,7 +23,7 @@ from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 
 _STOPS_EXCEPTION = {"CHECK_EG_MATCH", "CHECK_EXC_MATCH", "POP_EXCEPT", "RAISE_VARARGS"}
-_SEQUENCE_ITERATORS = (ListIteratorVariable, RangeIteratorVariable)
+_SEQUENCE_ITERATORS = (DictViewIterator, ListIteratorVariable, RangeIteratorVariable)
 _MODULES = (variables.UnspecializedNNModuleVariable, variables.UnspecializedBuiltinNNModuleVariable)
 
 
@@ -50,11 +51,14 @@ def root_code(trace: Trace) -> types.CodeType:
     return resumed.code if resumed else code
 
 
+def is_resumed(trace: Trace) -> bool:
+    return root_code(trace) is not trace.output.root_tx.f_code
+
+
 def is_first_compilation(trace: Trace) -> bool:
     """Whether Dynamo has not compiled the function before, or has been reset since."""
     compile_id = CompileContext.current_compile_id()
-    is_resumed = root_code(trace) is not trace.output.root_tx.f_code
-    return not is_resumed and not (compile_id and compile_id.frame_compile_id)
+    return not is_resumed(trace) and not (compile_id and compile_id.frame_compile_id)
 
 
 def grad_enabled_at_entry(trace: Trace) -> bool:
@@ -108,6 +112,10 @@ def is_in_transform(trace: Trace) -> bool:
 
 def is_in_function_transform() -> bool:
     return torch._C._functorch.peek_interpreter_stack() is not None
+
+
+def has_entered_inference_mode(trace: Trace) -> bool:
+    return any(nodes.name_of(node) == "_enter_inference_mode" for node in trace.output.graph.nodes)
 
 
 def is_inside_foreign_with(trace: Trace) -> bool:
