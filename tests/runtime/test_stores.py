@@ -225,3 +225,17 @@ class KeepsWorst(Holder):
 
 def test_a_store_that_is_not_made_keeps_no_gradient_history():
     assert_kept(KeepsWorst, BOTH_SIGNS_TRACKED, "gradient history")
+
+
+class StoresInsideAny(Holder):
+    def is_large(self, item: torch.Tensor):
+        if item > 1:
+            self.mode = "slow"
+        return item > 0
+
+    def forward(self, x):
+        return x + 1 if any(self.is_large(item).all() for item in x.unbind()) else x - 1
+
+
+def test_an_item_that_any_does_not_reach_stores_nothing():
+    assert_kept(StoresInsideAny, CALLS, "may not reach")

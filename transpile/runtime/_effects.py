@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from transpile.runtime import _audit, _origin
+from transpile.runtime import _audit, _late_stores, _origin
 from transpile.runtime._private import frames, operators, surroundings
 from transpile.runtime._private.arms import tracing_arm
 from transpile.runtime._private.frames import Place
@@ -41,8 +41,10 @@ def check_surroundings(trace: Trace) -> None:
 @contextlib.contextmanager
 def harmlessly(trace: Trace) -> Iterator[None]:
     """Reading an attribute can run code, and a graph does so whether or not the action runs."""
+    earlier_stores = len(_late_stores.waiting(trace))
     with tracing_arm(trace) as arm:
         yield
+    _late_stores.check_none_since(trace, earlier_stores)
     _audit.check_harmless(arm.nodes)
     if arm.stores:
         raise Refusal("building the message has side effects")

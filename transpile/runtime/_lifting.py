@@ -14,6 +14,7 @@ from transpile.runtime import (
     _audit,
     _constants,
     _guards,
+    _late_stores,
     _masks,
     _numbers,
     _predicates,
@@ -211,8 +212,10 @@ class _Call:
             return self._value(self._read(trace.term(trace.emit(self._name, iterable)).bool()))
         if values.type_of(iterable) not in (list, tuple) and not values.is_generator(iterable):
             return None
+        earlier_stores = len(_late_stores.waiting(trace))
         with tracing_arm(trace, may_advance=iterable) as arm:
             items = trace.items(iterable)
+        _late_stores.check_none_since(trace, earlier_stores)
         _audit.check_harmless(arm.nodes)
         if arm.stores or any(node.target is EFFECT for node in arm.nodes):
             raise Refusal(f"an item that `{self._name}` may not reach has side effects")
