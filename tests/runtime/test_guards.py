@@ -176,12 +176,12 @@ def checks_all(x: torch.Tensor):
     return x.log()
 
 
-def require(condition):
+def count_check(condition):
     torch._check_value(condition, lambda: "too few")
 
 
 def checks_a_count(x: torch.Tensor):
-    require(x[x > 0].numel() == 3)
+    count_check(x[x > 0].numel() == 3)
     return x * 2
 
 

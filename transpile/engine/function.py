@@ -255,7 +255,10 @@ class _Rewrite:
                 origins.mark_as_written(self._twins[scope.statement_of(first)])
         old = [self._twins[node] for node in step.replaced]
         origins.replace(self._twins[self._parents[first]], old, new)
-        is_test = first is getattr(self._parents[first], "test", None) and not step.reported
+        parent = self._parents[first]
+        is_test = first is getattr(parent, "test", None) and not step.reported
+        is_value = isinstance(parent, ast.Return | ast.Assign) and first is parent.value
+        is_whole = is_test or (is_value and first.lineno == first.end_lineno)
         return edit_for(
-            step.fix.code, step.replaced, self._text, self._indent_unit, is_test, copied
+            step.fix.code, step.replaced, self._text, self._indent_unit, is_whole, copied
         )

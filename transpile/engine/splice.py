@@ -35,15 +35,15 @@ def edit_for(
     replaced: Sequence[Located],
     text: Text,
     indent_unit: str,
-    is_test: bool = False,
+    is_whole: bool = False,
     copied: Collection[str] = (),
 ) -> Edit:
     """Puts `code` in place of one expression, or of a run of statements.
 
-    The whole test of a statement needs no parentheses. `copied` are the comments that an earlier
-    edit has already put somewhere else.
+    The whole test or value of a statement needs no parentheses. `copied` are the comments that an
+    earlier edit has already put somewhere else.
     """
-    new = cst.parse_module(code._text + "\n").visit(_Filler(code, text, is_test))
+    new = cst.parse_module(code._text + "\n").visit(_Filler(code, text, is_whole))
     first, last = replaced[0], replaced[-1]
     has_block = any(isinstance(part, cst.BaseCompoundStatement) for part in new.body) or any(
         isinstance(hole, Sequence) for hole in code._holes.values()
@@ -56,7 +56,7 @@ def edit_for(
     source = _render(new.body, indent, indent_unit, text.newline).lstrip()
     lost = _lost_comments(text, range(first.lineno, last_line(last)), new, copied)
     comments = "".join(comment + text.newline + indent for comment in lost)
-    if isinstance(first, ast.expr) and (lost or not (is_test or _is_atom(code))):
+    if isinstance(first, ast.expr) and (lost or not (is_whole or _is_atom(code))):
         source = f"({comments and '  '}{comments}{source})"
     elif lost and not text.starts_line(first):
         source += "  " + " ".join(lost)
@@ -139,8 +139,8 @@ class _Comments(cst.CSTVisitor):
 class _Filler(cst.CSTTransformer):
     """Replaces each placeholder of a template with the source that it stands for."""
 
-    def __init__(self, code: Code, text: Text, is_test: bool) -> None:
-        self._holes, self._text, self._is_test = code._holes, text, is_test
+    def __init__(self, code: Code, text: Text, is_whole: bool) -> None:
+        self._holes, self._text, self._is_whole = code._holes, text, is_whole
         self._parents: list[cst.CSTNode] = []
 
     def on_visit(self, node: cst.CSTNode) -> bool:
@@ -182,7 +182,7 @@ class _Filler(cst.CSTTransformer):
             return True
         if isinstance(node, _ATOMS) or isinstance(parent, _LOOSE_PARENTS):
             return False
-        if self._is_test and isinstance(parent, cst.Expr):
+        if self._is_whole and isinstance(parent, cst.Expr):
             return False
         if isinstance(parent, cst.Slice):
             return isinstance(node, ast.Lambda)
