@@ -1,0 +1,1 @@
+"""Measures the breaks of a model before and after repair, and reports them."""

@@ -1,0 +1,1 @@
+"""Exports a model whose branches stop `torch.export`."""

@@ -1,0 +1,1 @@
+"""Repairs code that is already imported, where Dynamo really breaks."""
