@@ -1,0 +1,101 @@
+"""Repairs one function of a module that is already imported, given what a run showed."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from transpile.analysis.facts import functions_in
+from transpile.analysis.module import ModuleFacts
+from transpile.analysis.syntax import Function, walk
+from transpile.engine import _BOM, _parse, _with_notes, runtime_import
+from transpile.engine.function import rewrite_function
+from transpile.engine.registry import select_rules
+from transpile.engine.survey import Survey, _header_lines
+from transpile.engine.text import Text, first_line, last_line
+from transpile.findings import Finding
+from transpile.observations import Observation
+
+
+@dataclass(frozen=True)
+class Repair:
+    tree: ast.Module | None
+    """The module with the function replaced, at the original positions. None if nothing changed.
+
+    It shares nodes with its `ModuleSource`, so do not change it.
+    """
+    before: str
+    after: str
+    findings: tuple[Finding, ...]
+    _function: Function | None = field(default=None, repr=False, compare=False)
+
+    def at(self, line: int) -> tuple[Finding, ...]:
+        """The findings of the statement, or the header of one, that covers `line`."""
+        nodes = walk(self._function.body, stop=ast.expr) if self._function else ()
+        headers = (_header_lines(node) for node in nodes if isinstance(node, ast.stmt))
+        lines = {n for header in headers if line in header for n in header}
+        return tuple(finding for finding in self.findings if finding.line in lines)
+
+
+class ModuleSource:
+    """The source of a module, parsed once. Raises RewriteError if it is not valid Python."""
+
+    def __init__(self, source: str, runtime_name: str) -> None:
+        self._text = Text(source.removeprefix(_BOM))
+        self._tree = _parse(self._text.source)
+        existing = runtime_import.existing_import(self._tree)
+        self._module = ModuleFacts(self._tree, existing[0] if existing else runtime_name, 0)
+        self._functions = list(functions_in(self._tree.body))
+
+    def span_of(self, line: int) -> tuple[int, int] | None:
+        """The first and last line of the outermost function around `line`, with decorators."""
+        found = self._around(line)
+        return (first_line(found[1]), last_line(found[1])) if found else None
+
+    def repair(
+        self,
+        line: int,
+        observed: Collection[Observation] = (),
+        left: Collection[int] = (),
+        *,
+        ignore: Collection[str] = (),
+        keep: Collection[str] = (),
+        enable: Collection[str] = (),
+    ) -> Repair:
+        """Rewrites the outermost function around `line`, but no site at a line in `left`."""
+        rules = select_rules(ignore, enable)
+        if not (found := self._around(line)):
+            return Repair(None, "", "", ())
+        name, function, owner = found
+        text = self._text
+        before = text.source[
+            text.line_start(first_line(function)) : text.line_end(last_line(function))
+        ]
+        survey = Survey(self._module, rules, False, keep)
+        outcome = rewrite_function(function, name, owner, text, survey, None)
+        findings = tuple(sorted(_with_notes(finding, rules) for finding in outcome.findings))
+        if not outcome.edit:
+            return Repair(None, before, before, findings, function)
+        tree = copy.copy(self._tree)
+        tree.body = _with_body(tree.body, function, outcome.body)
+        return Repair(tree, before, outcome.edit.text, findings, function)
+
+    def _around(self, line: int) -> tuple[str, Function, ast.ClassDef | None] | None:
+        spans = (f for f in self._functions if first_line(f[1]) <= line <= last_line(f[1]))
+        return next(spans, None)
+
+
+def _with_body(block: list[ast.stmt], function: Function, body: list[ast.stmt]) -> list[ast.stmt]:
+    """`block`, in which `function` has `body`. Only the statements around it are copied."""
+    result = list(block)
+    for index, node in enumerate(block):
+        if function in walk(node, stop=Function | ast.expr):
+            result[index] = new = copy.copy(node)
+            for name in ("body", "handlers", "cases", "orelse", "finalbody"):
+                if hasattr(node, name) and node is not function:
+                    setattr(new, name, _with_body(getattr(node, name), function, body))
+            if isinstance(new, Function):
+                new.body = body
+    return result
