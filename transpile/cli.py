@@ -36,26 +36,32 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _codemod(options: argparse.Namespace) -> int:
     from transpile.codemod import command
     from transpile.engine.registry import RuleError, check_enable
+    from transpile.saved_report import ReportError
     from transpile.settings import SettingsError
 
     stdin = "-" in options.paths
     if stdin and len(options.paths) > 1:
         return _fail("'-' (standard input) cannot be combined with other paths")
-    if "" in options.paths:  # Likely an unset shell variable, and Path would read it as ".".
+    if stdin and options.report is not None:
+        return _fail("'-' (standard input) cannot be combined with --from")
+    # Likely an unset shell variable, and Path would read it as ".".
+    if "" in (*options.paths, options.report):
         return _fail("a path is empty")
+    paths = options.paths or ([] if options.report else ["."])
     try:
         check_enable(options.enable)
     except (RuleError, ValueError) as error:
         return _fail(str(error))
     try:
         return command.run(
-            None if stdin else [Path(path) for path in options.paths],
+            None if stdin else [Path(path) for path in paths],
             options.mode,
             plain=options.plain,
             show_refused=options.show_refused,
             enable=options.enable,
+            **({"report": Path(options.report)} if options.report else {}),
         )
-    except SettingsError as error:
+    except (ReportError, SettingsError) as error:
         return _fail(str(error))
 
 
@@ -185,9 +191,14 @@ def _add_codemod_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "paths",
         nargs="*",
-        default=["."],
         metavar="PATH",
         help="files and directories, or - for standard input (default: .)",
+    )
+    parser.add_argument(
+        "--from",
+        dest="report",
+        metavar="REPORT.json",
+        help="take only the sites that broke in this report from `explain --json`",
     )
     parser.add_argument(
         "--plain",

@@ -1,0 +1,171 @@
+"""Reads the JSON that `explain` saves. People commit these files, so old ones must go on opening.
+
+A later release may add fields, kinds and statuses under the same version. It raises the version
+only where an older reader would misunderstand the file.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+from transpile.observations import BreakKind, Observation
+
+FORMAT = "transpile-explain"
+VERSION = 1
+
+_T = TypeVar("_T")
+_NOUNS = {str: "text", int: "a whole number", bool: "true or false", list: "a list"}
+
+
+class ReportError(Exception):
+    """A saved report is unreadable, damaged or too new. The message starts with its path."""
+
+
+@dataclass(frozen=True)
+class SavedBreak:
+    """A break as the file holds it."""
+
+    file: str
+    """With forward slashes. Relative to the project, or to the place where it is installed."""
+    installed: bool
+    function: str
+    source: str
+    status: str
+    observation: Observation
+
+
+@dataclass(frozen=True)
+class SavedSite:
+    """A break, in the files of this machine."""
+
+    path: Path
+    """Resolved. The file may have changed or gone since."""
+    source: str
+    """The text of the line when it broke, stripped."""
+    function: str
+    observation: Observation
+    installed: bool = False
+    """Whether it lay in an installed package, and not in the project."""
+
+
+def saved_breaks(report: Path) -> list[SavedBreak]:
+    """The breaks of all models in `report`."""
+    return _read(report)[1]
+
+
+def broken_sites(report: Path) -> list[SavedSite]:
+    """The places in source files that broke on every call, each once."""
+    saved_root, breaks = _read(report)
+    breaks = [b for b in breaks if b.status != "vanished" and not b.file.startswith("<")]
+    root = _root(report, saved_root, [b.file for b in breaks if not b.installed])
+    sites = (
+        SavedSite(
+            Path(os.path.realpath((b.installed and _installed(b.file)) or root / b.file)),
+            b.source,
+            b.function,
+            b.observation,
+            b.installed,
+        )
+        for b in breaks
+    )
+    return list(dict.fromkeys(sites))
+
+
+def project_of(directory: Path) -> Path | None:
+    """The nearest directory from `directory` upwards that holds `.git` or pyproject.toml."""
+    for folder in (directory, *directory.parents):
+        if os.path.exists(folder / ".git") or os.path.exists(folder / "pyproject.toml"):
+            return folder
+    return None
+
+
+def _root(report: Path, saved_root: str, files: Sequence[str]) -> Path:
+    """The checkout that the user is in comes first: the report may have come from another."""
+    here, beside = Path.cwd(), Path(os.path.abspath(report)).parent
+    candidates = [project_of(here) or here, here, beside / saved_root, project_of(beside) or beside]
+    return max(candidates, key=lambda root: sum(os.path.isfile(root / file) for file in files))
+
+
+def _installed(file: str) -> Path | None:
+    """Finds the file without importing its package."""
+    top, *rest = PurePosixPath(file).parts
+    name = top.removesuffix(".py")
+    try:
+        spec = importlib.util.find_spec(name) if name.isidentifier() else None
+    except (ImportError, ValueError):
+        return None
+    if spec is None:
+        return None
+    if not rest:
+        return Path(spec.origin) if spec.origin else None
+    paths = (Path(folder, *rest) for folder in spec.submodule_search_locations or ())
+    return next((path for path in paths if path.is_file()), None)
+
+
+def _read(report: Path) -> tuple[str, list[SavedBreak]]:
+    try:
+        data = json.loads(report.read_bytes())
+    except OSError as error:
+        raise ReportError(f"{report}: cannot read: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise ReportError(f"{report}: not valid JSON: {error}") from error
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise ReportError(f"{report}: not a report from `transpile explain --json`")
+    try:
+        version = _field(data, "", "version", int)
+        if version > VERSION:
+            raise ReportError(
+                f"{report}: its format is version {version}, and this transpile reads up to"
+                f" version {VERSION}; upgrade transpile"
+            )
+        if version < 1:
+            raise ValueError("version must be at least 1")
+        return _path(data, "", "root"), [
+            _break(entry, f"models[{m}].breaks[{b}].")
+            for m, model in enumerate(_field(data, "", "models", list))
+            for b, entry in enumerate(_field(model, f"models[{m}].", "breaks", list))
+        ]
+    except ValueError as error:
+        raise ReportError(f"{report}: damaged: {error}") from error
+
+
+def _break(entry: object, where: str) -> SavedBreak:
+    line, tensors = _field(entry, where, "line", int), _field(entry, where, "tensors", list)
+    if line < 1:
+        raise ValueError(f"{where}line must be at least 1")
+    if not all(isinstance(name, str) for name in tensors):
+        raise ValueError(f"{where}tensors must be a list of names")
+    kinds = {kind.value: kind for kind in BreakKind}
+    kind = kinds.get(_field(entry, where, "kind", str), BreakKind.OTHER)
+    return SavedBreak(
+        file=_path(entry, where, "file"),
+        installed=_field(entry, where, "installed", bool),
+        function=_field(entry, where, "function", str),
+        source=_field(entry, where, "source", str),
+        status=_field(entry, where, "status", str),
+        observation=Observation(line, kind, frozenset(tensors)),
+    )
+
+
+def _path(entry: object, where: str, name: str) -> str:
+    path = _field(entry, where, name, str)
+    if "\0" in path or not path or (name == "file" and not PurePosixPath(path).parts):
+        raise ValueError(f"{where}{name} must be a path")
+    return path
+
+
+def _field(entry: object, where: str, name: str, kind: type[_T]) -> _T:
+    if not isinstance(entry, dict):
+        raise ValueError(f"{where.rstrip('.')} must be an object")
+    if name not in entry:
+        raise ValueError(f"{where}{name} is missing")
+    value: Any = entry[name]
+    if type(value) is not kind:  # A bool is no line number.
+        raise ValueError(f"{where}{name} must be {_NOUNS[kind]}")
+    return value
