@@ -13,6 +13,8 @@ from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 
+from transpile.hook import inheritance
+from transpile.hook.inheritance import Request
 from transpile.hook.loader import RewritingLoader, checked_opt_ins
 from transpile.settings import SettingsFinder
 
@@ -27,14 +29,32 @@ def install(*packages: str, enable: Collection[str] = ()) -> Hook:
 
     No file changes. Call it before they are imported. The handle that it returns has an
     `uninstall()` method, and is a context manager. `enable` names opt-in rules to turn on, beside
-    those in the settings.
+    those in the settings. Children that `multiprocessing` or torchrun starts inherit the hook.
     """
-    finder = Finder(packages, enable)
+    if not packages:
+        raise TypeError("name at least one package to rewrite")
+    request = checked_request(packages, enable)
+    warn_of_missing(packages)
+    return activate(request)
+
+
+def checked_request(packages: Sequence[str], enable: Collection[str]) -> Request:
+    for name in packages:
+        _check_name(name)
+    return Request(tuple(packages), checked_opt_ins(enable))
+
+
+def warn_of_missing(packages: Sequence[str]) -> None:
     for top in sorted({name.partition(".")[0] for name in packages}):
         if top not in sys.modules and importlib.util.find_spec(top) is None:
-            warnings.warn(f"transpile cannot find a package named {top!r}", RuntimeWarning, 2)
+            warnings.warn(f"transpile cannot find a package named {top!r}", RuntimeWarning, 3)
+
+
+def activate(request: Request) -> Hook:
+    """Installs a hook for a request that this process, or its parent, has checked."""
+    finder = Finder(request)
     if report := finder.already_imported():
-        warnings.warn(report, RuntimeWarning, 2)
+        warnings.warn(report, RuntimeWarning, 3)
     return Hook(finder)
 
 
@@ -44,11 +64,13 @@ class Hook:
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         sys.meta_path.insert(0, finder)
+        inheritance.refresh()
 
     def uninstall(self) -> None:
-        """Stops rewriting. Modules that are loaded stay as they are."""
+        """Stops rewriting, here and in later children. Loaded modules stay as they are."""
         with suppress(ValueError):
             sys.meta_path.remove(self._finder)
+        inheritance.refresh()
 
     def __enter__(self) -> Hook:
         return self
@@ -57,16 +79,12 @@ class Hook:
         self.uninstall()
 
 
-class Finder:
+class Finder(inheritance.Heritable):
     """Lets the other finders locate a module, and then swaps its loader."""
 
-    def __init__(self, packages: Sequence[str], enable: Collection[str] = ()) -> None:
-        if not packages:
-            raise TypeError("name at least one package to rewrite")
-        for name in packages:
-            _check_name(name)
-        self._prefixes = tuple(f"{name}." for name in packages)
-        self._enable = checked_opt_ins(enable)
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self._prefixes = tuple(f"{name}." for name in request.packages)
         self._settings = SettingsFinder()
         self._searching: set[tuple[int, str]] = set()
         self._reported: set[tuple[str, type]] = set()
@@ -76,7 +94,8 @@ class Finder:
     ) -> ModuleSpec | None:
         # Another finder that delegates as this one does will ask for the same module again.
         search = (threading.get_ident(), fullname)
-        if not self._covers(fullname) or search in self._searching:
+        is_wanted = self._covers(fullname) or fullname in inheritance.STARTERS
+        if not is_wanted or search in self._searching:
             return None
         self._searching.add(search)
         try:
@@ -110,8 +129,11 @@ class Finder:
 
     def _adopt(self, spec: ModuleSpec) -> None:
         loader = spec.loader
-        if type(loader) is SourceFileLoader:
-            spec.loader = RewritingLoader(loader.name, loader.path, self._settings, self._enable)
+        if loader and spec.name in inheritance.STARTERS:
+            spec.loader = inheritance.RefreshingLoader(spec, loader)
+        elif type(loader) is SourceFileLoader:
+            enable = self.request.enable
+            spec.loader = RewritingLoader(loader.name, loader.path, self._settings, enable)
         elif _was_missed(spec) and not _TEST_FILE.fullmatch(os.path.basename(spec.origin or "")):
             # Replacing another loader would drop whatever it does. pytest's, on tests, is expected.
             subject = (spec.name.partition(".")[0], type(loader))

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 
-from transpile.hook.finder import install
-from transpile.hook.loader import RewritingLoader, checked_opt_ins
+from transpile.hook.finder import activate, checked_request, warn_of_missing
+from transpile.hook.loader import RewritingLoader
 from transpile.settings import SettingsFinder
 
 
@@ -32,39 +32,63 @@ def run_program(
     `runpy` cannot do this: it compiles a script on its own, and takes `__main__` away while the
     program's threads and exit handlers may still pickle from it.
     """
-    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
-        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
+    set_path(target, is_module)
     try:
-        enable = checked_opt_ins(enable)
-        if packages:
-            install(*packages, enable=enable)
+        request = checked_request(packages, enable)
     except ValueError as error:
         raise LaunchError(error) from error
+    warn_of_missing(packages)
+    activate(request._replace(program=True))
+    start(target, arguments, is_module, request.enable)
 
+
+def set_path(target: str, is_module: bool) -> None:
+    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
+
+
+def start(
+    target: str, arguments: Sequence[str], is_module: bool, enable: Sequence[str] | None
+) -> None:
+    """`enable` holds the opt-in rules for `target`, or is None to run it as it is written."""
     sys.argv[:] = ["-m" if is_module else target, *arguments]
     main, code = _module(target, enable) if is_module else _script(target, enable)
     if is_module:
         sys.argv[0] = main.__file__ or target
     vars(main).update(__name__="__main__", __builtins__=builtins)
     sys.modules["__main__"] = main
+    if "__mp_main__" in sys.modules:  # `multiprocessing` looks there for what children send back.
+        sys.modules["__mp_main__"] = main
     exec(code, vars(main))
 
 
-def _script(path: str, enable: Sequence[str]) -> tuple[ModuleType, CodeType]:
+def import_again(target: str, is_module: bool, enable: Sequence[str]) -> None:
+    """Runs the parent's program in a spawned child, rewritten, as `multiprocessing` names it."""
+    main, code = _module(target, enable) if is_module else _script(target, enable)
+    main.__name__ = "__mp_main__"
+    sys.modules["__mp_main__"] = main
+    exec(code, vars(main))
+    sys.modules["__main__"] = main
+
+
+def _script(path: str, enable: Sequence[str] | None) -> tuple[ModuleType, CodeType]:
     main = ModuleType("__main__")
     main.__file__ = os.path.abspath(path)
-    main.__loader__ = RewritingLoader("__main__", main.__file__, SettingsFinder(), enable)
     try:
+        if enable is None:
+            main.__loader__ = loader = SourceFileLoader("__main__", main.__file__)
+            return main, loader.source_to_code(loader.get_data(loader.path), loader.path)
+        main.__loader__ = RewritingLoader("__main__", main.__file__, SettingsFinder(), enable)
         return main, _code(main.__loader__, "__main__")
     except OSError as error:
         raise LaunchError(f"cannot run {path}: {error.strerror}") from error
 
 
-def _module(name: str, enable: Sequence[str]) -> tuple[ModuleType, CodeType]:
+def _module(name: str, enable: Sequence[str] | None) -> tuple[ModuleType, CodeType]:
     spec = _find(name)
     if spec.submodule_search_locations is not None:
         spec = _find(f"{name}.__main__")
-    if type(spec.loader) is SourceFileLoader:
+    if enable is not None and type(spec.loader) is SourceFileLoader:
         spec.loader = RewritingLoader(spec.name, spec.loader.path, SettingsFinder(), enable)
     code = _code(spec.loader, spec.name)
     return importlib.util.module_from_spec(spec), code

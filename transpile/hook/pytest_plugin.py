@@ -30,10 +30,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """Installs the hook this early because conftest.py often imports the code under test."""
     options = early_config.known_args_namespace
     if packages := _names(options.transpile):
-        from transpile.hook.finder import Finder, Hook
+        from transpile.hook.finder import Finder, Hook, checked_request
 
         try:
-            finder = Finder(packages, _names(options.transpile_enable))
+            finder = Finder(checked_request(packages, _names(options.transpile_enable)))
         except ValueError as error:
             raise pytest.UsageError(f"--transpile: {error}") from error
         if report := finder.already_imported():

@@ -1,0 +1,146 @@
+"""Hands this process's hooks to the children of `multiprocessing`, and to torchrun's workers.
+
+The environment would reach every subprocess, and needs a .pth file to be read in time. So the one
+function that starts each kind of child is wrapped, for as long as a hook is installed. The other
+end is `transpile.hook.child`.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import json
+import operator
+import os
+import shutil
+import sys
+import warnings
+import zipfile
+from collections.abc import Callable
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NamedTuple
+
+_CHILD = "transpile.hook.child"
+_SPAWN = "multiprocessing.spawn"
+_TORCHRUN = "torch.distributed.elastic.multiprocessing.subprocess_handler.handlers"
+STARTERS = frozenset({_SPAWN, _TORCHRUN})
+"""The modules that start children."""
+
+
+class Request(NamedTuple):
+    """What one hook rewrites."""
+
+    packages: tuple[str, ...]
+    enable: tuple[str, ...]
+    program: bool = False
+    """Whether the main script or module is rewritten too, as under `transpile run`."""
+
+
+class Heritable:
+    """A finder on `sys.meta_path` that children get too."""
+
+    request: Request
+
+
+def requests() -> list[Request]:
+    """Those of the installed hooks, oldest first."""
+    return [finder.request for finder in sys.meta_path[::-1] if isinstance(finder, Heritable)]
+
+
+def refresh() -> None:
+    """Wraps the starters that are loaded, or restores them if no hook is left."""
+    for module, name, wrapper in (
+        (_SPAWN, "get_preparation_data", _prepare_spawn),
+        (_TORCHRUN, "SubprocessHandler", _start_worker),
+    ):
+        current = getattr(sys.modules.get(module), name, None)
+        if isinstance(current, _Wrapped):
+            if not requests():
+                setattr(sys.modules[module], name, current.args[0])
+        elif current and requests():
+            setattr(sys.modules[module], name, _Wrapped(wrapper, current))
+
+
+class _Wrapped(functools.partial[Any]):
+    """A starter's wrapper, with the original as its first argument."""
+
+
+class RefreshingLoader(Loader):
+    """Loads a starter with its own loader and then wraps it, so that none is imported early."""
+
+    def __init__(self, spec: ModuleSpec, loader: Loader) -> None:
+        self._spec, self._loader = spec, loader
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        refresh()
+
+
+def _prepare_spawn(original: Callable[[str], dict[str, Any]], name: str) -> dict[str, Any]:
+    data = original(name)
+    if not requests():  # Someone else has wrapped this wrapper, so it could not be removed.
+        return data
+    if name == "ignore":  # The fork server has no hook, so it must not import the program.
+        data.pop("init_main_from_path", None)
+    return _Preparation(data)
+
+
+class _Preparation(dict[str, Any]):
+    """The first thing that a child unpickles, before it imports any of the program."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # The child may need this process's `sys.path` to find transpile.
+        set_path = _Call(sys.modules[_SPAWN].prepare, {"sys_path": self.get("sys_path", sys.path)})
+        prepare = operator.methodcaller("prepare", dict(self), requests())
+        start = _Call(prepare, _Call(importlib.import_module, _CHILD))
+        # The result is the empty dict, which leaves `multiprocessing` nothing more to prepare.
+        return operator.getitem, ((set_path, start, {}), -1)
+
+
+class _Call:
+    """A call that is made by unpickling."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return self._call
+
+
+def _start_worker(
+    original: Callable[..., object],
+    entrypoint: str,
+    args: tuple[object, ...],
+    *rest: object,
+    **options: object,
+) -> object:
+    if requests():
+        words = list(map(str, args))
+        flags = words[:1] if words[:1] == ["-u"] else []
+        program = words[len(flags) :]
+        if _is_this_python(entrypoint) and _is_source(program):
+            args = (*flags, "-m", _CHILD, json.dumps(requests()), *program)
+        else:
+            message = (
+                f"transpile cannot pass its hook on to `{' '.join([entrypoint, *words])}`, which "
+                f"is not a script or module run by {sys.executable}. Install the hook there."
+            )
+            warnings.warn(message, RuntimeWarning, 2)
+    return original(entrypoint, args, *rest, **options)
+
+
+def _is_this_python(command: str) -> bool:
+    """Another environment may link to the same interpreter, and still lack transpile."""
+    path = os.path.abspath(shutil.which(command) or command)
+    is_beside = os.path.dirname(path) == os.path.dirname(sys.executable)
+    return is_beside and os.path.realpath(path) == os.path.realpath(sys.executable)
+
+
+def _is_source(program: list[str]) -> bool:
+    if program[:1] == ["-m"]:
+        return len(program) > 1
+    script = program[0] if program else ""
+    return os.path.isfile(script) and not (script.endswith(".pyc") or zipfile.is_zipfile(script))
