@@ -10,9 +10,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from transpile.engine import rewrite
+    from transpile.explaining.api import explain as explain
+    from transpile.exporting.api import export as export
     from transpile.findings import Finding, Result, RewriteError
     from transpile.hook.finder import install
+    from transpile.live.compiled import compile as compile
+    from transpile.live.compiled import undo as undo
 
+# `import *` must neither need torch nor hide the builtin `compile`.
 __all__ = ["Finding", "Result", "RewriteError", "install", "rewrite"]
 
 # Rewritten code imports this package, and must not pay for the rewriter.
@@ -20,8 +25,12 @@ _HOMES = {
     "Finding": "transpile.findings",
     "Result": "transpile.findings",
     "RewriteError": "transpile.findings",
+    "compile": "transpile.live.compiled",
+    "explain": "transpile.explaining.api",
+    "export": "transpile.exporting.api",
     "install": "transpile.hook.finder",
     "rewrite": "transpile.engine",
+    "undo": "transpile.live.compiled",
 }
 
 if not TYPE_CHECKING:  # A visible __getattr__ would hide misspelt names from type checkers.
@@ -32,4 +41,4 @@ if not TYPE_CHECKING:  # A visible __getattr__ would hide misspelt names from ty
         return getattr(importlib.import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *_HOMES})

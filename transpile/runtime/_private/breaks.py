@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import sys
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import torch
 from torch._dynamo import exc
@@ -34,6 +34,16 @@ _lasting_verdicts = ExactWeakKeyDictionary()
 """By the code of a site's first arm."""
 
 
+class Listener(Protocol):
+    def site_served(self, place: tuple[str, int], entry: str) -> None: ...
+
+    def site_refused(self, place: tuple[str, int], reason: str, output: Any) -> None: ...
+
+
+listener: Listener | None = None
+"""Is told what becomes of each site, while a trace is watched."""
+
+
 def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[ComptimeContext], None]:
     """Prepares `handler` for `comptime`. Whatever goes wrong in it becomes a graph break."""
 
@@ -49,6 +59,8 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
             _break_graph(trace, error)
         if result is not None:
             hooks.keep_writes_to_scalars(trace)
+            if listener:
+                listener.site_served(surroundings.site(trace)[:2], trace.tx.f_code.co_name)
             trace.tx.symbolic_locals["done"] = values.tuple_of([result])
 
     return run
@@ -92,7 +104,7 @@ def take_back(trace: Trace, sites: Collection[Site], error: Exception) -> NoRetu
     # From there on the trace takes another path, and what failed on this one may not.
     del trace.tx.speculation_log.entries[first.speculations :]
     if not first.logs_itself:
-        _log(first.place, reason)
+        _log(trace, first.place, reason)
     raise exc.RestartAnalysis(restart_reason=f"transpile: {reason}") from None
 
 
@@ -141,7 +153,7 @@ def when_tracing_fails(trace: Trace, react: Callable[[BaseException], None]) -> 
 
     def leave_frame() -> Any:
         frame, error = type(output).pop_tx(output), sys.exc_info()[1]
-        if frame is outer and error and not output.should_exit:
+        if frame is outer and isinstance(error, Exception) and not output.should_exit:
             for reaction in () if isinstance(error, exc.RestartAnalysis) else reactions:
                 reaction(error)
         return frame
@@ -168,7 +180,7 @@ def _break_graph(trace: Trace, error: Exception) -> NoReturn:
     if isinstance(error, FrameRefusal):
         trace.output.root_tx.should_compile_partial_graph = lambda: False
     reason, place = _reason(error), surroundings.site(trace)
-    _log(place[:2], reason)
+    _log(trace, place[:2], reason)
     exc.unimplemented(
         gb_type="transpile kept a graph break",
         context=f"{place.filename}:{place.line}",
@@ -177,7 +189,9 @@ def _break_graph(trace: Trace, error: Exception) -> NoReturn:
     )
 
 
-def _log(place: tuple[str, int], reason: str) -> None:
+def _log(trace: Trace, place: tuple[str, int], reason: str) -> None:
+    if listener:
+        listener.site_refused(place, reason, trace.output)
     _logger.info("%s:%d keeps its graph break: %s", *place, reason)
 
 

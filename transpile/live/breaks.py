@@ -1,0 +1,148 @@
+"""A graph break: where it is, in the user's terms, and of what kind."""
+
+from __future__ import annotations
+
+import dis
+import os
+import re
+import sysconfig
+import traceback
+import types
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from transpile.observations import BreakKind, Observation
+from transpile.runtime._private.conversion_watch import BREAKS, Frame, frames_of
+
+Place = tuple[str, int]
+
+_TORCH = os.path.join(os.path.dirname(torch.__file__), "")
+_TORCH_PLUMBING = re.compile(r"_|(autograd|export|fx|utils|overrides)\b|nn.modules.module\.py")
+_STANDARD_LIBRARY = re.compile(
+    re.escape(os.path.join(sysconfig.get_path("stdlib"), "")) + r"(?!(site|dist)-packages)|<frozen "
+)
+_OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+_TEST = re.compile(r"JUMP_(\w+_)?IF_(TRUE|FALSE)|UNARY_NOT|TO_BOOL")
+_REFUSAL = "transpile kept a graph break"
+_CAUSES = {
+    BreakKind.BRANCH: r"Data-dependent (branching|assertion)",
+    BreakKind.MESSAGE: r"\b[Ll]ogg(er|ing)\b|operator `print`|\b_?warnings\.warn",
+    BreakKind.SIZE: r"Dynamic shape operator|data-dependent expression|[Dd]ynamic slic",
+    BreakKind.SCALAR: r"Tensor\.(item|tolist)|Data.?[dD]ependent ?[oO]|_local_scalar_dense"
+    r"|operator `(any|all|bool|float|int|round|pow)`|\bmath\.",
+}
+
+
+@dataclass(frozen=True)
+class Break:
+    file: str
+    line: int
+    function: str
+    kind: BreakKind
+    cause: str = field(compare=False)
+    """In torch's words, or the runtime's if it refused a repair."""
+    tensors: frozenset[str] = field(compare=False)
+    code: types.CodeType = field(compare=False, repr=False)
+    is_refusal: bool = field(default=False, compare=False)
+    """Whether the site was rewritten, and the runtime declined it."""
+
+    @property
+    def place(self) -> Place:
+        return self.file, self.line
+
+    @property
+    def observation(self) -> Observation:
+        return Observation(self.line, self.kind, self.tensors)
+
+
+def break_from(error: BaseException) -> Break | None:
+    """The innermost break behind what Dynamo or an export raised."""
+    return next(reversed(breaks_from(error)), None)
+
+
+def breaks_from(error: BaseException) -> list[Break]:
+    """A break, and then those that caused it, as one in an arm makes the runtime refuse a site."""
+    found: dict[Place, Break] = {}
+    for cause in _causes(error):
+        if one := break_at(_frames(cause), _text(cause)):
+            # The deepest cause says it best, but a refusal knows more than Dynamo does.
+            known = found.get(one.place)
+            if not known or (not known.is_refusal and one.kind is not BreakKind.OTHER):
+                found[one.place] = one
+    return list(found.values())
+
+
+def break_at(frames: Sequence[Frame], text: str) -> Break | None:
+    """The break in the innermost of `frames` that a person would call the model's code."""
+    # A repair under a cache would run on every call, since Dynamo does not look at the cache.
+    end = next((i for i, frame in enumerate(frames) if frame.is_memoized), len(frames))
+    frame = next((f for f in reversed(frames[:end]) if not is_plumbing(f.code.co_filename)), None)
+    if frame is None:
+        return None
+    code, is_refusal = frame.code, text.startswith(_REFUSAL)
+    kind, cause = _kind(frame, text), _summary(text, is_refusal)
+    name = getattr(code, "co_qualname", code.co_name)
+    return Break(code.co_filename, frame.line, name, kind, cause, frame.tensors, code, is_refusal)
+
+
+def is_plumbing(file: str) -> bool:
+    if file.startswith(_TORCH):
+        return bool(_TORCH_PLUMBING.match(file, len(_TORCH)))
+    return file.startswith(_OURS) or bool(_STANDARD_LIBRARY.match(file))
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    """Outermost first. What the caller was handling when it called the model is no cause."""
+    cause: BaseException | None = error
+    while cause is not None and (isinstance(cause, BREAKS) or _is_data_dependent(cause)):
+        yield cause
+        cause = cause.__cause__ or cause.__context__
+
+
+def _is_data_dependent(error: BaseException) -> bool:
+    return bool(re.search("DataDependent|DynamicOutputShape", type(error).__name__))
+
+
+def _frames(error: BaseException) -> list[Frame]:
+    if isinstance(error, BREAKS):
+        return frames_of(error)
+    # Real Python ran on fake tensors: a non-strict export, or a function of torch's own.
+    return [
+        Frame(
+            frame.f_code,
+            line,
+            _opname(frame),
+            frozenset(name for name, value in frame.f_locals.items() if torch.is_tensor(value)),
+            False,
+        )
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+
+
+def _opname(frame: types.FrameType) -> str:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]]
+
+
+def _text(error: BaseException) -> str:
+    text = str(getattr(error, "msg", error))
+    return text if isinstance(error, BREAKS) else f"{type(error).__name__}: {text}"
+
+
+def _kind(frame: Frame, text: str) -> BreakKind:
+    if _TEST.search(frame.opname):
+        return BreakKind.BRANCH
+    words = text.partition("Hint:")[0]
+    for kind, pattern in _CAUSES.items():
+        if re.search(pattern, words):
+            return kind
+    return BreakKind.STORE if frame.opname == "STORE_ATTR" else BreakKind.OTHER
+
+
+def _summary(text: str, is_refusal: bool) -> str:
+    title = text.strip().partition("\n")[0]
+    explanation = text.partition("Explanation: ")[2].partition("\n")[0].strip()
+    if is_refusal:
+        return explanation
+    return f"{title}: {explanation}" if explanation else title

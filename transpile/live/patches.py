@@ -1,0 +1,154 @@
+"""One owner's repairs of live functions."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from types import CodeType
+
+from transpile.findings import Finding
+from transpile.hook.loader import checked_opt_ins
+from transpile.live import swaps
+from transpile.live.breaks import Break, Place, is_plumbing
+from transpile.live.sources import Request, Unrepairable
+from transpile.live.swaps import Unit
+from transpile.observations import Observation
+from transpile.runtime._private.conversion_watch import LOCK
+
+
+@dataclass(frozen=True)
+class Change:
+    file: str
+    line: int
+    function: str
+    before: str
+    after: str
+    findings: tuple[Finding, ...]
+
+
+class Patches:
+    def __init__(self, enable: Collection[str] = ()) -> None:
+        self._blank = Request(enable=frozenset(checked_opt_ins(enable)))
+        self.units: list[Unit] = []
+        """Those in which this owner has asked for repairs."""
+        self._obstacles: dict[Place, str] = {}
+        self._findings: dict[Place, tuple[Finding, ...]] = {}
+
+    def repair(self, found: Break) -> bool:
+        """Rewrites the function that holds the break. Returns whether any code changed."""
+        with LOCK, _quietly():
+            try:
+                return self._repair(found)
+            except Unrepairable as error:
+                self._obstacles[found.place] = str(error)
+                return False
+
+    def _repair(self, found: Break) -> bool:
+        unit = swaps.unit_at(*found.place)
+        old = unit.requests.get(self, self._blank)
+        observed = old.observed if found.is_refusal else old.observed | {found.observation}
+        request = replace(old, observed=observed, left=old.left - {found.line})
+        findings = self._findings[found.place] = unit.repair(request).at(found.line)
+        if not any(finding.fixed for finding in findings):
+            return False
+        changed = self._ask({unit: request}, is_forced=True)
+        if unit.has_strangers and not unit.swapped:
+            self.drop([unit])
+            raise Unrepairable("its code is not what its source file now compiles to")
+        return changed
+
+    def widen(self, codes: Iterable[CodeType]) -> list[Unit]:
+        """Rewrites the sites that the source of these functions shows. Returns the new units."""
+        requests = {}
+        with LOCK, _quietly():
+            for code in codes:
+                with contextlib.suppress(Unrepairable):
+                    if not is_plumbing(code.co_filename):
+                        unit = swaps.unit_at(code.co_filename, code.co_firstlineno)
+                        if not unit.requests and unit.repair(self._blank).tree:
+                            requests[unit] = self._blank
+            self._ask(requests)
+        return list(requests)
+
+    def leave(self, places: Iterable[Place]) -> bool:
+        """Gives these sites their original form back. Returns whether any code changed."""
+        requests: dict[Unit, Request] = {}
+        with LOCK, _quietly():
+            for file, line in places:
+                if unit := self.unit_at((file, line)):
+                    old = requests.get(unit, unit.requests[self])
+                    observed = frozenset(one for one in old.observed if one.line != line)
+                    requests[unit] = replace(old, observed=observed, left=old.left | {line})
+            return self._ask(requests)
+
+    def drop(self, units: Iterable[Unit]) -> bool:
+        """Gives these functions their original code back. Returns whether any code changed."""
+        with LOCK, _quietly():
+            dropped = [unit for unit in list(units) if unit.requests.pop(self, None)]
+            self.units = [unit for unit in self.units if unit not in dropped]
+            return swaps.apply(dropped)
+
+    def undo(self) -> None:
+        self.drop(self.units)
+
+    def __enter__(self) -> Patches:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.undo()
+
+    def unit_at(self, place: Place) -> Unit | None:
+        return next((unit for unit in self.units if unit.holds(*place)), None)
+
+    def is_outdated(self, found: Break) -> bool:
+        """Whether the break is in a frame that began before its function was repaired."""
+        return swaps.is_outdated(found.code)
+
+    def observed_in(self, unit: Unit) -> frozenset[Observation]:
+        return unit.requests.get(self, self._blank).observed
+
+    def obstacle_at(self, place: Place) -> str:
+        return self._obstacles.get(place, "")
+
+    def findings_at(self, place: Place) -> tuple[Finding, ...]:
+        """What the rules said when they were asked to repair a break there."""
+        return self._findings.get(place, ())
+
+    def changes(self) -> list[Change]:
+        changes = []
+        for unit in self.units:
+            repair, names = unit.repair(unit.requests[self]), [f.__qualname__ for f in unit.swapped]
+            if repair.tree and names:
+                place = unit.source.file, unit.span[0], min(names, key=len)
+                changes.append(Change(*place, repair.before, repair.after, repair.findings))
+        return changes
+
+    def _ask(self, requests: dict[Unit, Request], is_forced: bool = False) -> bool:
+        for unit, request in requests.items():
+            unit.repair(request)  # raises before anything has changed
+            unit.requests[self] = request
+            self.units += [unit] * (unit not in self.units)
+        return swaps.apply(requests, is_forced)
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Meanwhile, every function has its original code."""
+    with contextlib.ExitStack() as stack:
+        with LOCK:
+            stack.enter_context(swaps.suspended())
+        try:
+            yield
+        finally:
+            with LOCK:
+                stack.close()
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Parsing a file repeats the warnings of its import."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield

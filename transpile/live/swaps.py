@@ -1,0 +1,158 @@
+"""Which code each live function has. All owners of repairs share this, under Dynamo's lock."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+import weakref
+from collections.abc import Collection, Iterator
+from types import CodeType, FunctionType
+
+import transpile.runtime
+from transpile.engine.observed import Repair
+from transpile.live import sources
+from transpile.live.sources import Request, SourceFile, Span
+
+
+class Unit:
+    """An outermost `def`, with the functions nested in it. It is rewritten as a whole."""
+
+    def __init__(self, source: SourceFile, span: Span) -> None:
+        self.source, self.span = source, span
+        self.requests: dict[object, Request] = {}
+        """By owner."""
+        self.swapped = weakref.WeakSet[FunctionType]()
+        self.has_strangers = False
+        """Whether a live function here is not what the source compiles to."""
+        self._repairs: dict[Request, Repair] = {}
+        # The same text always gets the same objects, since Dynamo keeps its graphs on them.
+        self._variants: dict[str, list[CodeType]] = {}
+        self._current: list[CodeType] = []
+        self._originals: list[CodeType] = []
+        self._replaced = weakref.WeakKeyDictionary[FunctionType, CodeType]()
+
+    def holds(self, file: str, line: int) -> bool:
+        return file == self.source.file and self.span[0] <= line <= self.span[1]
+
+    def repair(self, request: Request) -> Repair:
+        if request not in self._repairs:
+            self._repairs[request] = self.source.repair(self.span, request)
+        return self._repairs[request]
+
+    def is_outdated(self, code: CodeType) -> bool:
+        """Whether a frame began with code that its function no longer has."""
+        is_repaired = any(_is_in(code, variant) for variant in self._variants.values())
+        if is_repaired or self._current:
+            return not _is_in(code, self._current) and (
+                is_repaired or _is_in(code, self._originals)
+            )
+        return False
+
+    def wanted(self) -> list[CodeType]:
+        """A site is repaired if any owner wants it."""
+        requests = list(self.requests.values()) if not _suspensions else []
+        if not requests:
+            return []
+        repair = self.repair(
+            Request(
+                frozenset().union(*(request.observed for request in requests)),
+                frozenset.intersection(*(request.left for request in requests)),
+                frozenset().union(*(request.enable for request in requests)),
+            )
+        )
+        if repair.tree is None:
+            return []
+        if repair.after not in self._variants:
+            self._variants[repair.after] = self.source.compile(repair.tree, self.span)
+        return self._variants[repair.after]
+
+    def swap(self, function: FunctionType) -> bool:
+        """Gives `function` the current code. Returns whether that changed it."""
+        code = function.__code__
+        if any(_is_in(code, variant) for variant in self._variants.values()):
+            # A closure that repaired code made has no original of its own.
+            original = self._replaced.get(function) or sources.counterpart(code, self._originals)
+        elif self.source.is_source_of(code, self.span, function.__globals__):
+            original = code
+            self._originals += [
+                one for one in (code, *sources.nested_in(code)) if not _is_in(one, self._originals)
+            ]
+        else:
+            original, self.has_strangers = None, True
+        if original is None:
+            return False
+        new = sources.counterpart(original, self._current) or original
+        if new is original:
+            self.swapped.discard(function)
+        else:
+            # The name stays after an undo, as a running frame may still need it.
+            function.__globals__[sources.RUNTIME_NAME] = transpile.runtime
+            self._replaced[function] = original
+            self.swapped.add(function)
+        function.__code__ = new
+        return new is not code
+
+
+_units: dict[tuple[SourceFile, Span], Unit] = {}
+_suspensions: list[object] = []
+
+
+def unit_at(file: str, line: int) -> Unit:
+    """Raises Unrepairable."""
+    source = sources.source_of(file)
+    key = source, source.span_of(line)
+    return _units.get(key) or _units.setdefault(key, Unit(*key))
+
+
+def apply(units: Collection[Unit], is_forced: bool = False) -> bool:
+    """Makes the live functions follow the requests. Returns whether any of them changed."""
+    by_file: dict[str, list[Unit]] = {}
+    for unit in units:
+        wanted = unit.wanted()
+        if (wanted or unit._current) and (is_forced or wanted is not unit._current):
+            unit._current = wanted
+            by_file.setdefault(unit.source.file, []).append(unit)
+    changed = False
+    for function in _live_functions() if by_file else ():
+        code = function.__code__
+        for unit in by_file.get(code.co_filename, ()):
+            if unit.holds(code.co_filename, code.co_firstlineno):
+                changed |= unit.swap(function)
+    return changed
+
+
+def is_outdated(code: CodeType) -> bool:
+    place = code.co_filename, code.co_firstlineno
+    return any(unit.holds(*place) and unit.is_outdated(code) for unit in _units.values())
+
+
+def swapped_functions() -> list[FunctionType]:
+    return [function for unit in _units.values() for function in unit.swapped]
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    _suspensions.append(object())
+    try:
+        apply(_units.values())
+        yield
+    finally:
+        _suspensions.pop()
+        apply(_units.values())
+
+
+def _live_functions() -> list[FunctionType]:
+    objects = gc.get_objects()
+    if gc.get_freeze_count():  # The collector no longer lists those, so follow references.
+        seen, objects = {id(sys.modules)}, [sys.modules, *objects]
+        for holder in objects:
+            new = [o for o in gc.get_referents(holder) if id(o) not in seen and gc.is_tracked(o)]
+            seen.update(map(id, new))
+            objects += new
+    return [one for one in objects if type(one) is FunctionType]
+
+
+def _is_in(code: CodeType, codes: Collection[CodeType]) -> bool:
+    """`in` would compare by value."""
+    return any(code is other for other in codes)

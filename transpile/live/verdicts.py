@@ -1,0 +1,77 @@
+"""What became of each break."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from transpile.engine.registry import load_rules
+from transpile.findings import Finding
+from transpile.live.breaks import Break, Place
+from transpile.observations import BreakKind
+
+Status = Literal["repaired", "captured", "vanished", "kept"]
+
+_logger = logging.getLogger("transpile.compile")
+_OUTCOMES = {
+    "repaired": "is repaired",
+    "captured": "is captured by torch's flags",
+    "vanished": "broke the graph only on the first call",
+    "kept": "keeps its graph break",
+}
+_ADVICE = {
+    BreakKind.BRANCH: "compute both arms and choose with `torch.where`, or decide outside the model",
+    BreakKind.SCALAR: "keep the value a tensor, or pass it in as a Python number",
+    BreakKind.SIZE: "pad to a fixed size and carry a mask, or pass the size in as an int",
+    BreakKind.MESSAGE: "move the message out of the compiled code",
+    BreakKind.STORE: "write into the tensor with `copy_`, or store it outside the compiled code",
+    BreakKind.OTHER: "move it out of the compiled code, or wrap it as a custom operator",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    found: Break
+    status: Status
+    reason: str = ""
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def advice(self) -> str:
+        """What to change by hand, for a break that is kept."""
+        if self.status != "kept":
+            return ""
+        general = {rule.name: rule.advice for rule in load_rules()}
+        given = (finding.advice or general.get(finding.rule) for finding in self.findings)
+        return next(filter(None, given), _ADVICE[self.found.kind])
+
+    def __str__(self) -> str:
+        text = f"{self.found.file}:{self.found.line} {_OUTCOMES[self.status]}"
+        return f"{text}: {self.reason}" if self.reason else text
+
+
+class Ledger:
+    """One verdict for each line, in the order in which they were met."""
+
+    def __init__(self) -> None:
+        self.verdicts: dict[Place, Verdict] = {}
+
+    def enter(
+        self, found: Break, status: Status, reason: str = "", findings: tuple[Finding, ...] = ()
+    ) -> None:
+        """A line is described by its first break, which is that of the code as written."""
+        old = self.verdicts.get(found.place)
+        new = Verdict(found, status, reason, findings)
+        if old:
+            new = replace(new, found=old.found, findings=findings or old.findings)
+        if new != old:
+            _logger.info("%s", new)
+        self.verdicts[found.place] = new
+
+    def change(self, place: Place, status: Status, reason: str = "") -> None:
+        if old := self.verdicts.get(place):
+            self.enter(old.found, status, reason)
+
+    def places(self, status: Status) -> set[Place]:
+        return {place for place, verdict in self.verdicts.items() if verdict.status == status}

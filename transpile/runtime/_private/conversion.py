@@ -1,0 +1,147 @@
+"""Steps between a compiled object and Dynamo, at the moment that a frame is to be compiled.
+
+Nothing of the frame has run by then, so an attempt can be thrown away and made again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame as native
+from torch._dynamo import convert_frame, decorators, eval_frame
+from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+
+from transpile.runtime._private.conversion_watch import LOCK
+from transpile.runtime._private.frames import never_compiled_alone
+
+Converted = ConvertFrameReturn
+Convert = Callable[[], Converted]
+Handler = Callable[[types.CodeType, Convert], Converted]
+Wrap = Callable[[Any], Any]
+"""Makes a compiled object of a module, a function or a class."""
+CompiledModule = eval_frame.OptimizedModule
+
+
+def intercepted(handler: Handler, options: dict[str, Any]) -> Wrap | None:
+    """`torch.compile(**options)`, with each frame going through `handler`. None if it is off."""
+    module = torch.compile(torch.nn.Module(), **options)
+    if not isinstance(module, CompiledModule):
+        return None
+    callback: Any = module.dynamo_ctx.callback
+    # torch looks into this object, so it stays in place.
+    callback.__class__, callback.handler = _Intercepting, handler
+    return module.dynamo_ctx
+
+
+class _Intercepting(convert_frame.CatchErrorsWrapper):
+    handler: Handler
+
+    def __call__(self, frame: Any, cache_entry: Any, frame_state: Any) -> Converted:
+        # torch makes this test on the frame above its own, which is now ours.
+        if sys._getframe(1).f_code is decorators._nonrecursive_disable_wrapper_code:
+            return Converted(apply_to_code=False)
+        convert, counts = super().__call__, convert_frame.FRAME_COMPILE_COUNTER
+
+        def attempt() -> Converted:
+            count = counts[frame_state.get("_id")]
+            try:
+                return convert(frame, cache_entry, frame_state)
+            except BaseException:
+                if "_id" in frame_state:  # this count has a limit
+                    counts[frame_state["_id"]] = count
+                raise
+
+        with LOCK:
+            return self.handler(frame.f_code, attempt)
+
+
+def has_code(converted: Converted) -> bool:
+    return converted.guarded_code is not None
+
+
+def uncompiled_this_time() -> Converted:
+    """The frame runs as Python, and what it calls is compiled."""
+    return Converted(apply_to_code=False)
+
+
+def compile_no_more(code: types.CodeType) -> None:
+    """Graphs that exist still run. Other calls run as Python, and what they call is compiled."""
+    native.set_code_exec_strategy(
+        code, FrameExecStrategy(FrameAction.RUN_ONLY, FrameAction.DEFAULT)
+    )
+
+
+def may_compile() -> bool:
+    """False under a stance such as `fail_on_recompile`."""
+    return bool(eval_frame._stance.stance == "default")
+
+
+def forget(code: types.CodeType) -> bool:
+    """Drops the graphs of `code` and any mark to skip it, unless another thread may be in them."""
+    for thread, top in sys._current_frames().items():
+        frame: types.FrameType | None = top if thread != threading.get_ident() else None
+        while frame:
+            if frame.f_code.co_filename == eval_frame.__file__:
+                return False
+            frame = frame.f_back
+    native.reset_code(code)
+    return True
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """Our own work must not be compiled when it runs inside another compiled call."""
+    prior = native.set_eval_frame(None)
+    try:
+        yield
+    finally:
+        native.set_eval_frame(prior)
+
+
+def capturing() -> contextlib.AbstractContextManager[object]:
+    """Turns on torch's capture of scalars and sizes, for this thread."""
+    stack = contextlib.ExitStack()
+    flags = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
+    stack.enter_context(torch._dynamo.config.patch(flags))
+    # Otherwise a backward graph that cannot be compiled shows too late to go back.
+    stack.enter_context(torch._functorch.config.patch(force_non_lazy_backward_lowering=True))
+    return stack
+
+
+def uncompiled(model: Any) -> Any:
+    """What `torch.compile` was given, if `model` came from there."""
+    return model._orig_mod if isinstance(model, CompiledModule) else eval_frame.innermost_fn(model)
+
+
+def pose_as(wrapper: Any, compiled: Any) -> None:
+    """Lets torch see through `wrapper` as it does through the compiled function."""
+    vars(wrapper).update(vars(compiled), _torchdynamo_wrapper_id=id(wrapper))
+
+
+@never_compiled_alone
+def hooks_of(module: torch.nn.Module) -> tuple[int, ...]:
+    return (
+        *module._forward_pre_hooks,
+        *module._forward_hooks,
+        *module._backward_pre_hooks,
+        *module._backward_hooks,
+        *torch.nn.modules.module._global_forward_pre_hooks,
+        *torch.nn.modules.module._global_forward_hooks,
+    )
+
+
+def assumes_sizes(output: Any) -> bool:
+    """Whether a graph asserts more about its data than that a number is within bounds."""
+    asserts = (one for group in output.shape_env.deferred_runtime_asserts.values() for one in group)
+    return any(getattr(one.expr, "rel_op", "") not in ("<=", ">=") for one in asserts)
+
+
+def draws_in_python(output: Any) -> bool:
+    """Dynamo makes the calls of Python's `random` ahead of the graph."""
+    return bool(output.random_calls)

@@ -1,0 +1,194 @@
+"""Watches Dynamo trace: which functions it enters, where it breaks, and what the runtime does.
+
+The hooks are on Dynamo's classes, so they last only for a trace, and hold its compile lock.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import sys
+import threading
+import types
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+from torch._dynamo import exc, trace_rules, variables
+from torch._dynamo.convert_frame import compile_lock
+from torch._dynamo.output_graph import OutputGraph
+from torch._dynamo.resume_execution import ContinueExecutionCache
+from torch._dynamo.symbolic_convert import InstructionTranslatorBase
+from torch._dynamo.utils import counters
+
+from transpile.runtime._private import breaks
+from transpile.runtime._private.frames import RUNTIME_FOLDER
+
+LOCK = compile_lock
+BREAKS = (exc.Unsupported, exc.UserError, exc.StepUnsupported, exc.UncapturedHigherOrderOpError)
+_FRAMES = "_transpile_frames"
+
+
+class Frame(NamedTuple):
+    """A function that was being traced."""
+
+    code: types.CodeType
+    line: int
+    opname: str
+    tensors: frozenset[str]
+    is_memoized: bool
+    """Whether it is under `functools.cache`, which Dynamo traces through."""
+
+
+class Refused(NamedTuple):
+    reason: str
+    stack: list[Frame]
+    """Where the trace was when the runtime found out, outermost first. It may be empty."""
+    entry: str
+    """The runtime's entry point, if it refused at the site itself."""
+
+
+class Watch:
+    """What one attempt at a frame showed. Subclasses may raise from the `on_` methods."""
+
+    def __init__(self) -> None:
+        self.traced: set[types.CodeType] = set()
+        self.served: dict[tuple[str, int], str] = {}
+        """The sites that the runtime put into the graph, each with its entry point."""
+        self.refused: dict[tuple[str, int], Refused] = {}
+
+    def on_break(self, error: Exception) -> None:
+        """Dynamo is about to break the graph, or to give up on the frame."""
+
+    def on_graph(
+        self, module: torch.fx.GraphModule, output: Any, build: Callable[[], Callable[..., Any]]
+    ) -> Callable[..., Any]:
+        """`build` hands the finished graph to the backend."""
+        return build()
+
+    def site_served(self, place: tuple[str, int], entry: str) -> None:
+        self.served[place] = entry
+
+    def site_refused(self, place: tuple[str, int], reason: str, output: Any) -> None:
+        self.refused[place] = Refused(reason, _snapshot(output), _innermost_name(output))
+
+
+@contextlib.contextmanager
+def watching(watch: Watch, inline: Collection[types.FunctionType]) -> Iterator[None]:
+    """`inline` lists repaired functions. Dynamo puts some of torch's into a graph unopened."""
+    thread, roots = threading.get_ident(), list[types.CodeType]()
+    push, pop = OutputGraph.push_tx, OutputGraph.pop_tx
+    log, build = InstructionTranslatorBase.log_graph_break, OutputGraph.call_user_compiler
+
+    def is_ours(output: Any) -> bool:
+        """A backend may trace on its own, and so may an export in another thread."""
+        return threading.get_ident() == thread and output.root_tx.f_code in roots
+
+    def push_tx(output: Any, tx: Any) -> None:
+        if not roots and threading.get_ident() == thread:
+            roots.append(tx.f_code)
+        push(output, tx)
+        if is_ours(output):
+            if tx is output.root_tx:  # Dynamo starts again
+                watch.traced.clear()
+                watch.served.clear()
+            if not any(map(_is_memoized, output._current_tx)):
+                watch.traced.add(as_written(tx.f_code))
+
+    def pop_tx(output: Any) -> Any:
+        _note_frames(sys.exc_info()[1], output)
+        return pop(output)
+
+    def log_graph_break(tx: Any, options: Any, reason: str, exc: Any) -> None:
+        if is_ours(tx.output) and not exc.logged:
+            _note_frames(exc, tx.output)
+            watch.on_break(exc)
+        log(tx, options, reason, exc)
+
+    def call_user_compiler(output: Any, module: Any, inputs: Any) -> Any:
+        if not is_ours(output):
+            return build(output, module, inputs)
+        return watch.on_graph(module, output, lambda: build(output, module, inputs))
+
+    rules = trace_rules.get_torch_obj_rule_map()
+    unopened = [f for f in inline if rules.get(f) is variables.TorchInGraphFunctionVariable]
+    with (
+        LOCK,
+        mock.patch.multiple(
+            OutputGraph, push_tx=push_tx, pop_tx=pop_tx, call_user_compiler=call_user_compiler
+        ),
+        mock.patch.object(InstructionTranslatorBase, "log_graph_break", log_graph_break),
+        # It would warn of a break that is about to be repaired.
+        mock.patch.object(variables.TensorVariable, "_warn_capture_scalar_outputs", _be_quiet),
+        mock.patch.object(breaks, "listener", watch),
+    ):
+        rules.update(dict.fromkeys(unopened, variables.UserFunctionVariable))
+        try:
+            yield
+        finally:
+            rules.update(dict.fromkeys(unopened, variables.TorchInGraphFunctionVariable))
+
+
+@contextlib.contextmanager
+def uncounted_if_raised() -> Iterator[None]:
+    """An attempt that is thrown away must not show in torch's statistics."""
+    before = {name: collections.Counter(counts) for name, counts in counters.items()}
+    try:
+        yield
+    except BaseException:
+        counters.clear()
+        counters.update(before)
+        raise
+
+
+def frames_of(error: BaseException) -> list[Frame]:
+    """Where Dynamo was when it raised `error`, outermost first. Empty if nobody watched."""
+    return vars(error).get(_FRAMES, [])  # type: ignore[no-any-return]
+
+
+def as_written(code: types.CodeType) -> types.CodeType:
+    """For the rest of a function after a break, that function's code."""
+    resumed = ContinueExecutionCache.generated_code_metadata.get(code)
+    return resumed.code if resumed else code
+
+
+def _innermost_name(output: Any) -> str:
+    return str(output._current_tx[-1].f_code.co_name) if output._current_tx else ""
+
+
+def _be_quiet(*_: object) -> None:
+    pass
+
+
+def _note_frames(error: BaseException | None, output: Any) -> None:
+    if isinstance(error, BREAKS) and _FRAMES not in vars(error):
+        vars(error)[_FRAMES] = _snapshot(output)
+
+
+def _snapshot(output: Any) -> list[Frame]:
+    return [
+        Frame(
+            as_written(tx.f_code),
+            tx.lineno,
+            tx.current_instruction.opname,
+            frozenset(name for name, value in tx.symbolic_locals.items() if _is_tensor(value)),
+            _is_memoized(tx),
+        )
+        for tx in output._current_tx
+        if not tx.f_code.co_filename.startswith(RUNTIME_FOLDER)
+    ]
+
+
+def _is_tensor(value: Any) -> bool:
+    """Does not realize a lazy variable, which would add a guard."""
+    if type(value) is variables.LazyVariableTracker:
+        if not value.is_realized():
+            return issubclass(value.peek_type(), torch.Tensor)
+        value = value.unwrap()
+    return issubclass(type(value), variables.TensorVariable)
+
+
+def _is_memoized(tx: Any) -> bool:
+    source = getattr(getattr(tx, "funcvar", None), "source", None)
+    return getattr(source, "member", None) == "__wrapped__"
