@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 
 from transpile.runtime import _audit, _late_stores, _origin
-from transpile.runtime._private import frames, operators, surroundings
+from transpile.runtime._private import ddp, frames, operators, surroundings
 from transpile.runtime._private.arms import tracing_arm
 from transpile.runtime._private.frames import Place
 from transpile.runtime._private.trace import Trace
@@ -77,6 +77,7 @@ def emit(trace: Trace, when: Value | None, snapshot: Snapshot, call: Recipe) -> 
     identity = [id(place.globals) for place in stack], snapshot.identities
     key = operators.register(f"line{surroundings.site(trace).line}", description, identity, action)
     _limit_variants(trace, places, repr([snapshot.description, snapshot.identities]))
+    ddp.allow_split_with_effects(trace)
     tokens = trace.shared("tokens", lambda: [None])
     tokens.append(
         trace.emit(operators.EFFECT, when, key, snapshot.tensors, snapshot.numbers, tokens[-1])
