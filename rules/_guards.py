@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis import effects
-from transpile.analysis.syntax import TRY_STATEMENTS, always_leaves, may_swallow
+from transpile.analysis import effects, places
+from transpile.analysis.syntax import TRY_STATEMENTS, may_swallow
 from transpile.rule import Reason, Site
 
 from ._tests import can_be_delayed
@@ -24,15 +24,7 @@ _PASSIVE_MANAGERS = {"contextlib.nullcontext", "torch.cuda.device", "torch.devic
 
 
 def failing_arm(site: Site[ast.If]) -> list[ast.stmt]:
-    """The one arm that ends in `raise`, if any. After an early return, that is what follows."""
-    node = site.node
-    following = site._facts.scope.statements_after(node)[:1] if always_leaves(node.body) else []
-    arms = [arm for arm in (node.body, node.orelse or following) if arm and _raises(arm)]
-    return arms[0] if len(arms) == 1 else []
-
-
-def _raises(arm: list[ast.stmt]) -> bool:
-    return isinstance(arm[-1], ast.Raise)
+    return places.failing_arm(site.node, site._facts.scope.parents[site.node])
 
 
 def nothing_catches_it(site: Site[Any]) -> str | None:

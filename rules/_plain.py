@@ -6,9 +6,10 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from transpile.analysis import plain_forms
+from transpile.analysis import marks, plain_forms
 from transpile.analysis import vocabulary as known
-from transpile.analysis.syntax import called_name, is_negation
+from transpile.analysis.marks import Mark
+from transpile.analysis.syntax import called_name, is_negation, walk
 from transpile.rule import Code, Site
 
 from ._names import hidden_torch, torch_name
@@ -31,6 +32,8 @@ def test_is_plain(site: Site[Any], test: ast.expr | None = None) -> str | None:
     operands = operands_of(test or site.node.test)
     if not all(map(site.is_tensor, operands)):
         return "the condition mixes Python values with tensors"
+    if any(marks.has(operand, Mark.ONE_OF_SEVERAL) for operand in operands):
+        return "the report does not show which parts of the condition are tensors"
     return plain_forms.failure(site._facts, operands[1:])
 
 
@@ -73,11 +76,20 @@ def mask(site: Site[Any], test: ast.expr) -> Code:
     if isinstance(test, ast.UnaryOp) and is_negation(test):
         return Code("~{operand}", operand=_operand(site, test.operand))
     if isinstance(test, ast.Compare) and len(test.ops) > 1:
-        return Code.join(" & ", [Code("({link})", link=link) for link in links_of(test)])
+        links = [_as_tensor(site, test, link) or Code("({a})", a=link) for link in links_of(test)]
+        return Code.join(" & ", links)
     is_boolean = isinstance(test, ast.Compare) or (
         isinstance(test, ast.Call) and called_name(test) in known.TRUTH_METHODS
     )
-    return Code("{test}" if is_boolean else "{test}.bool()", test=test)
+    value = _as_tensor(site, test, test) or test
+    return Code("{test}" if is_boolean else "{test}.bool()", test=value)
+
+
+def _as_tensor(site: Site[Any], test: ast.expr, value: ast.expr | Code) -> Code | None:
+    """What only a run showed to be a tensor may be a Python number for another caller."""
+    if not any(marks.has(node, Mark.TENSOR) for node in walk(test, stop=ast.Call)):
+        return None
+    return Code("{torch}.as_tensor({value})", torch=torch_name(site), value=value)
 
 
 def _operand(site: Site[Any], test: ast.expr) -> Code:

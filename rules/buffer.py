@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import ast
 
+from transpile.analysis import marks
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.lifts import callee_of
 from transpile.analysis.syntax import path_of
@@ -40,6 +41,8 @@ _CASTS = {
 def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
     if not (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)):
         return False
+    if marks.has(node, marks.Mark.BUFFER):
+        return True
 
     def cast_from(expr: ast.expr) -> list[ast.expr]:
         callee = callee_of(facts.scope, expr) if isinstance(expr, ast.Call) else None
@@ -58,7 +61,7 @@ def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
 RULE = Rule(
     name="buffer",
     message="assigning a buffer can stay in the graph",
-    node=ast.Name,
+    node=(ast.Name, ast.Attribute),
     pattern=_lift.pattern(is_break),
     replacement=_lift.replacement,
     advice="write into the buffer with `copy_`, or make it with `register_buffer`",

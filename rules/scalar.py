@@ -19,7 +19,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis import numbers
+from transpile.analysis import marks, numbers
 from transpile.analysis.calls import ASKS_ABOUT_VALUES
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
@@ -106,6 +106,7 @@ def number_stays_in_graph(site: Site[Any]) -> str | None:
     if not is_needed and name != "__init__" and any(use.end in _KEPT for use in uses):
         is_list = isinstance(operation, ast.Call) and called_name(operation) == "tolist"
         is_needed = not is_list and splits_work(facts, operation)
+    is_needed |= marks.has(operation, marks.Mark.READ)
     if is_needed or (returned and is_tested_unseen):
         return _lift.tests_can_be_repaired(site, "the number", uses)
     return Reason(

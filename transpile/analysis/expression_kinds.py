@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from transpile.analysis import calls, evidence, guesses, results
+from transpile.analysis import calls, evidence, guesses, marks, results
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
 from transpile.analysis.chains import Chains, results_of
@@ -62,6 +62,9 @@ class ExpressionKinds(ABC):
     def _store(self, target: ast.expr, kind: Kind, variables: Variables) -> None: ...
 
     @abstractmethod
+    def _saw_tensor(self, expr: ast.expr) -> None: ...
+
+    @abstractmethod
     def _iterate(self, target: ast.expr, iterable: ast.expr, variables: Variables) -> None: ...
 
     @abstractmethod
@@ -98,6 +101,10 @@ class ExpressionKinds(ABC):
 
     def _expression(self, expr: ast.expr, variables: Variables) -> Kind:
         kind = self._evaluate(expr, variables)
+        if marks.has(expr, marks.Mark.TENSOR):
+            kind = Kind.TENSOR
+            self._results.pop(expr, None)
+            self._saw_tensor(expr)
         may_count = kind is Kind.STATIC and self._may_select_rows and isinstance(expr, _COUNTS)
         if may_count and (rows := self._forms.counted_by(expr)) and self._forms.selections_in(rows):
             kind = Kind.SCALAR

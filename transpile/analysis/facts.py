@@ -48,7 +48,10 @@ class FunctionFacts:
     @property
     def is_model_code(self) -> bool:
         """Whether the function computes with tensors, rather than driving a program that does."""
-        return self.host.kinds.handles_tensors and not self.host.scope.drives_program
+        host = self.host
+        return host.scope.was_traced or (
+            host.kinds.handles_tensors and not host.scope.drives_program
+        )
 
     @cached_property
     def may_be_compiled(self) -> bool:
@@ -67,6 +70,13 @@ class FunctionFacts:
         """The function that this one is an arm of, or else itself."""
         is_arm = self.outer and self.scope.function.name in self.outer.scope.arm_names
         return self.outer.host if self.outer and is_arm else self
+
+
+def facts_within(facts: FunctionFacts) -> Iterator[FunctionFacts]:
+    """`facts`, and those of every function that is nested in its own."""
+    yield facts
+    for _, inner, owner in functions_in(facts.scope.function.body):
+        yield from facts_within(FunctionFacts(inner, facts.scope.module, owner, facts))
 
 
 def functions_in(

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 
+from transpile.analysis import marks
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
 from transpile.analysis.chains import Chains
@@ -76,6 +77,8 @@ class Forms:
         return []
 
     def _shows_mask(self, expr: ast.expr) -> bool:
+        if marks.has(expr, marks.Mark.MASK):
+            return True
         match expr:
             case ast.Subscript(_, ast.Constant(str(key))):
                 return is_mask_name(key)

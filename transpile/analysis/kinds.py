@@ -103,6 +103,10 @@ class Kinds(ExpressionKinds):
         variables[path] = kind = self._refined(path, kind)
         self._ever[path] = max(kind, self._ever.get(path, kind))
 
+    def _saw_tensor(self, expr: ast.expr) -> None:
+        if path := path_of(expr):
+            self._ever[path] = Kind.TENSOR
+
     # Statements
 
     def _block(self, block: Sequence[ast.AST], variables: Variables) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
+from transpile.analysis import marks
 from transpile.analysis import vocabulary as known
 from transpile.analysis.chains import Chains
 from transpile.analysis.lifts import callee_of
@@ -20,13 +21,19 @@ _FORMATTERS = {"ascii", "bool", "float", "format", "int", "join", "repr", "round
 
 def writes_message(call: ast.Call, scope: Scope) -> bool:
     """Whether `call` looks like `print`, `warnings.warn` or a logger's method."""
-    if scope.resolve(call.func) in {"print", "warnings.warn"}:
+    if scope.resolve(call.func) in {"print", "warnings.warn"} or marks.has(
+        call, marks.Mark.MESSAGE
+    ):
         return True
-    if not isinstance(call.func, ast.Attribute) or not _LOGGER_METHOD.fullmatch(call.func.attr):
+    if not isinstance(call.func, ast.Attribute) or not has_logger_method(call):
         return False
     receiver = path_of(call.func.value) or ""
     is_named_so = _LOGGER_NAME.fullmatch(receiver.rpartition(".")[2])
     return bool(is_named_so) or scope.module.is_logger(call.func.value)
+
+
+def has_logger_method(call: ast.Call) -> bool:
+    return bool(_LOGGER_METHOD.fullmatch(called_name(call)))
 
 
 def is_in_message(node: ast.AST, scope: Scope, chains: Chains) -> bool:

@@ -32,7 +32,7 @@ def reads_tensor(facts: FunctionFacts, expr: ast.expr) -> bool:
     callee = callee_of(facts.scope, expr)
     if callee.is_torch:
         return callee.name in _READS and kind_of(expr) is Kind.SCALAR
-    return _converts(callee) and Kind.TENSOR in map(kind_of, _operands(facts, callee))
+    return converts(callee) and Kind.TENSOR in map(kind_of, _operands(facts, callee))
 
 
 def converts_number(facts: FunctionFacts, expr: ast.expr) -> bool:
@@ -40,14 +40,14 @@ def converts_number(facts: FunctionFacts, expr: ast.expr) -> bool:
     if not isinstance(expr, ast.Call) or facts.kinds.of(expr) is not Kind.SCALAR:
         return False
     callee = callee_of(facts.scope, expr)
-    return _converts(callee) and callee.name != "round" and not reads_tensor(facts, expr)
+    return converts(callee) and callee.name != "round" and not reads_tensor(facts, expr)
 
 
 def _operands(facts: FunctionFacts, callee: Callee) -> list[ast.expr]:
     return [item for part in callee.inputs for item in facts.forms.items_in(part) or [part]]
 
 
-def _converts(callee: Callee) -> bool:
+def converts(callee: Callee) -> bool:
     return callee.full_name in _READING_BUILTINS or callee.full_name.startswith("math.")
 
 
@@ -59,7 +59,7 @@ def sources_of(facts: FunctionFacts, expr: ast.expr) -> list[ast.expr]:
             return []
         if isinstance(part, ast.Call):
             callee = callee_of(facts.scope, part)
-            is_builtin = _converts(callee) or callee.full_name in PASS_THROUGH
+            is_builtin = converts(callee) or callee.full_name in PASS_THROUGH
             is_method = callee.receiver and facts.kinds.of(callee.receiver) is Kind.SCALAR
             return _operands(facts, callee) if is_builtin or is_method else []
         return [child for child in ast.iter_child_nodes(part) if isinstance(child, ast.expr)]
@@ -159,7 +159,7 @@ def _call(facts: FunctionFacts, value: ast.expr, call: ast.Call) -> Iterator[End
         yield End.LOOP
     elif full_name in ("format", "repr", "str") or name in ("format", "join"):
         yield End.TEXT
-    elif _converts(callee) or full_name in PASS_THROUGH | {"divmod", "list", "tuple"}:
+    elif converts(callee) or full_name in PASS_THROUGH | {"divmod", "list", "tuple"}:
         yield End.COMPUTED if facts.kinds.of(call) is Kind.TENSOR else call
     elif full_name in ("isinstance", "len"):
         return

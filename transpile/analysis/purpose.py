@@ -24,7 +24,7 @@ _ENTRY_POINTS = {"forward", "step"}
 
 def is_never_compiled(scope: Scope) -> bool:
     name = scope.function.name
-    if name in _ENTRY_POINTS:
+    if name in _ENTRY_POINTS or scope.was_traced:
         return False
     facts = scope.class_facts
     bases = [ast.unparse(base) for node in facts.nodes for base in node.bases]
@@ -37,7 +37,7 @@ def is_never_compiled(scope: Scope) -> bool:
 
 def runs_in_forward(scope: Scope) -> bool:
     """Whether the function is compiled by a decorator, or is `forward` or a method that it uses."""
-    if "torch.compile" in scope.decorators:
+    if "torch.compile" in scope.decorators or scope.was_traced:
         return True
     if scope.outer and not scope.owner:
         return runs_in_forward(scope.outer)

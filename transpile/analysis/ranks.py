@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from transpile.analysis import marks
 from transpile.analysis import vocabulary as known
 from transpile.analysis.forms import Forms, terms_of
 from transpile.analysis.kinds import Kind, Kinds
@@ -22,6 +23,8 @@ class Ranks:
 
     def has_no_dimensions(self, expr: ast.expr) -> bool:
         """Whether `expr` comes from nothing but whole reductions and counters."""
+        if marks.has(expr, marks.Mark.POSITION):
+            return True
         counters, origins = self._scope.class_facts.counters, self._kinds.chains.origins
         history = self._forms.history(expr, self._same_rank)
         tensors = [part for part in history if self._kinds.of(part) is Kind.TENSOR]

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from functools import cached_property
 
+from transpile.analysis import marks
 from transpile.analysis.imports import dotted_parts
 from transpile.analysis.module import ClassFacts, ModuleFacts
 from transpile.analysis.syntax import (
@@ -181,6 +182,12 @@ class Scope:
             )
             for node in self.nodes
         )
+
+    @cached_property
+    def was_traced(self) -> bool:
+        """Whether a run broke the graph in this function, or in one around it."""
+        is_inside = self.outer is not None and self.outer.was_traced
+        return is_inside or marks.has(self.function, marks.Mark.TRACED)
 
     @cached_property
     def drives_program(self) -> bool:

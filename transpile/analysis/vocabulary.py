@@ -99,6 +99,9 @@ def is_tensor_function(full_name: str) -> bool:
 ROW_SELECTORS = _words("masked_select unique unique_consecutive")
 """The length of their result depends on the values of their input."""
 
+SIZED_BY_DATA = ROW_SELECTORS | _words("argwhere bincount nonzero one_hot repeat_interleave")
+"""So may the shape of what these give."""
+
 FULL_REDUCTIONS = REDUCTIONS | _words("all any count_nonzero logsumexp nanmean nansum")
 POSITIONS = _words("argmax argmin count_nonzero")
 """Without a dimension, these give one integer."""

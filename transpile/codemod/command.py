@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from transpile.codemod.diff import unified_diff
 from transpile.codemod.discovery import Tree, discover
 from transpile.codemod.job import Job, unreadable
+from transpile.codemod.measured import sort_out
 from transpile.codemod.report import Report
 from transpile.codemod.scripted import scripted_across
 from transpile.codemod.terminal import wants_colour
@@ -26,36 +28,54 @@ def run(
     plain: bool | None,
     show_refused: bool | None,
     enable: Sequence[str] = (),
+    report: Path | None = None,
 ) -> int:
     """Works on `paths`, or on standard input if that is None.
 
     `plain` overrides the setting, and `enable` adds to it. `show_refused` is by default on for
-    `check` alone.
+    `check` and with `report`. That is a file from `explain`, which names the sites to take.
 
-    Raises SettingsError or RuleError, and then has written nothing.
+    Raises SettingsError, RuleError or ReportError, and then has written nothing.
     """
     stdin = paths is None
-    tree = Tree({_STDIN: SettingsFinder().for_path(_STDIN)}) if paths is None else discover(paths)
+    if paths is None:
+        tree = Tree({_STDIN: SettingsFinder().for_path(_STDIN)})
+    else:
+        tree = discover(paths or [Path(".")])
+    measured, elsewhere = sort_out(report, tree) if report else ({}, [])
     jobs = _plan(tree, plain, enable)
+    if report:
+        # A path that names no file is still an error.
+        jobs = [
+            replace(job, measured=measured.get(job.path))
+            for job in jobs
+            if job.path in measured or not job.path.exists()
+        ]
 
     # Standard output stays clean whenever it carries code.
     prints_code = mode == "diff" or (mode == "fix" and stdin)
-    show_refused = mode == "check" if show_refused is None else show_refused
-    report = Report(sys.stderr if prints_code else sys.stdout, show_refused=show_refused)
+    if show_refused is None:
+        show_refused = mode == "check" or report is not None
+    output = Report(sys.stderr if prints_code else sys.stdout, show_refused=show_refused)
     for directory, error in tree.unreadable:
-        report.add(unreadable(directory, error))
+        output.add(unreadable(directory, error))
     for job in jobs:
         outcome = job.run_on(sys.stdin.buffer.read()) if stdin else job.run(write=mode == "fix")
-        report.add(outcome)
+        output.add(outcome)
         if mode == "diff" and outcome.changed:
             _emit(unified_diff(job.path, outcome.old, outcome.new, colour=wants_colour(sys.stdout)))
         elif mode == "fix" and stdin:
             _emit(outcome.new)
-    report.summarise(applied=mode == "fix", excluded=len(tree.excluded))
+    output.add_left(elsewhere)
+    output.summarise(
+        applied=mode == "fix",
+        excluded=0 if report else len(tree.excluded),
+        if_empty="The report has no breaks to fix" if report else "No Python files found",
+    )
 
-    if report.failed:
+    if output.failed:
         return 2
-    return 1 if mode == "check" and report.changed else 0
+    return 1 if mode == "check" and output.changed else 0
 
 
 def _plan(tree: Tree, plain: bool | None, enable: Sequence[str]) -> list[Job]:

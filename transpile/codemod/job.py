@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from transpile.codemod import files
+from transpile.codemod.measured import Left, Located, Measured
 from transpile.engine import rewrite
-from transpile.findings import Finding, RewriteError
+from transpile.engine.module import rewrite_module
+from transpile.engine.registry import select_rules
+from transpile.findings import Finding, Result, RewriteError
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Outcome:
     old: bytes = b""
     new: bytes = b""
     findings: tuple[Finding, ...] = ()
+    left: tuple[Left, ...] = ()
     failure: Failure | None = None
 
     @property
@@ -43,6 +47,8 @@ class Job:
     ignore: tuple[str, ...]
     keep: tuple[str, ...]
     enable: tuple[str, ...] = ()
+    measured: Measured | None = None
+    """If given, only these breaks are repaired."""
 
     def run(self, *, write: bool) -> Outcome:
         """Reads and rewrites the file, and stores the result if `write` is set."""
@@ -70,21 +76,32 @@ class Job:
             failure = Failure(f"internal error, please report it: {error!r}")
         return Outcome(self.path, old, old, failure=failure)
 
-    def _rewrite(self, old: bytes) -> tuple[bytes, tuple[Finding, ...]]:
+    def _rewrite(self, old: bytes) -> tuple[bytes, tuple[Finding, ...], tuple[Left, ...]]:
         source, encoding = files.decode(old)
-        result = rewrite(
-            source,
-            plain=self.plain,
-            line_length=self.line_length,
-            ignore=self.ignore,
-            keep=self.keep,
-            enable=self.enable,
-        )
+        result, left = self._result(source)
         if result.code == source:
-            return old, result.findings
+            return old, result.findings, left
         if source.encode(encoding) != old:
             raise RewriteError(f"saving as {encoding} would alter other text; convert to UTF-8")
-        return result.code.encode(encoding), result.findings
+        return result.code.encode(encoding), result.findings, left
+
+    def _result(self, source: str) -> tuple[Result, tuple[Left, ...]]:
+        if self.measured is None:
+            result = rewrite(
+                source,
+                plain=self.plain,
+                line_length=self.line_length,
+                ignore=self.ignore,
+                keep=self.keep,
+                enable=self.enable,
+            )
+            return result, ()
+        located = Located(self.path, source, self.measured)
+        rules = select_rules(self.ignore, self.enable)
+        result = rewrite_module(
+            source, rules, self.plain, self.line_length, self.keep, located.observed
+        )
+        return result, located.left(result.findings, self.keep)
 
 
 def unreadable(path: Path, error: OSError) -> Outcome:

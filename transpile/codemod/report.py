@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from typing import TextIO
 
 from transpile.codemod.job import Outcome
+from transpile.codemod.measured import Left
 from transpile.codemod.terminal import Style, print_line
 
 
@@ -15,7 +17,7 @@ class Report:
     def __init__(self, stream: TextIO, *, show_refused: bool) -> None:
         self._stream = stream
         self._show_refused = show_refused
-        self._files = self._fixes = self._refusals = 0
+        self._files = self._fixes = self._refusals = self._left = 0
         self.changed = self.failed = 0
 
     def add(self, outcome: Outcome) -> None:
@@ -38,8 +40,15 @@ class Report:
                 if finding.advice not in advised:
                     advised.add(finding.advice)
                     print_line(self._stream, ("    by hand:", Style.GREEN), (finding.advice, None))
+        self.add_left(outcome.left)
 
-    def summarise(self, *, applied: bool, excluded: int) -> None:
+    def add_left(self, breaks: Iterable[Left]) -> None:
+        for left in breaks:
+            self._left += 1
+            place = f"{left.path}:{left.line}", Style.BOLD
+            print_line(self._stream, place, ("left:", Style.YELLOW), (left.reason, None))
+
+    def summarise(self, *, applied: bool, excluded: int, if_empty: str) -> None:
         files = _count(self._files, "file")
         if self.changed:
             verb = "Fixed" if applied else "Can fix"
@@ -47,10 +56,12 @@ class Report:
         elif self._files:
             parts = [f"Nothing to fix in {files}"]
         else:
-            parts = ["Nothing checked" if self.failed or excluded else "No Python files found"]
+            parts = ["Nothing checked" if self.failed or excluded or self._left else if_empty]
         if self._refusals:
             hint = "" if self._show_refused else " (--show-refused says why)"
             parts.append(f"{_count(self._refusals, 'site')} refused{hint}")
+        if self._left:
+            parts.append(f"{_count(self._left, 'break')} left")
         if excluded:
             parts.append(f"{_count(excluded, 'file')} excluded")
         if self.failed:

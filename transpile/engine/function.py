@@ -15,8 +15,10 @@ from typing import Any, cast
 
 import libcst as cst
 
+from transpile.analysis import marks
 from transpile.analysis.syntax import Function, start_of, walk, walk_frame
 from transpile.engine import origins, runtime_import
+from transpile.engine.focus import OUT_OF_FOCUS, Focus, Sieve
 from transpile.engine.layout import layout_edits
 from transpile.engine.lowerings import Ledger, Place, Unfinished, moved, statements_in
 from transpile.engine.splice import edit_for
@@ -57,8 +59,38 @@ def rewrite_function(
     text: Text,
     survey: Survey,
     line_length: int | None,
+    focus: Focus,
+) -> Outcome:
+    """Where only the sites that broke are wanted, one that stays must not bring others with it."""
+    refusals: dict[tuple[int, int, str], Finding] = {}
+    while True:
+        outcome = _attempt(function, name, owner, text, survey, line_length, focus)
+        outcome.findings = [f for f in outcome.findings if f.message != OUT_OF_FOCUS]
+        if focus.broken is None:
+            return outcome
+        # The first reason is the true one. A later one may blame an inner site that was left.
+        outcome.findings = [
+            f if f.fixed else refusals.setdefault((f.line, f.column, f.rule), f)
+            for f in outcome.findings
+        ]
+        refused = frozenset((line, rule) for line, _, rule in refusals)
+        if refused == focus.refused:
+            return outcome
+        focus = replace(focus, refused=refused)
+
+
+def _attempt(
+    function: Function,
+    name: str,
+    owner: ast.ClassDef | None,
+    text: Text,
+    survey: Survey,
+    line_length: int | None,
+    focus: Focus,
 ) -> Outcome:
     matches = survey.matches(function, name, owner, text)
+    if matches and focus != Focus():
+        matches = Sieve(focus, lambda _: False).sift(matches, {n: n for n in walk(function)})
     failure = None
     if any(match.refusal is None for match in matches):
         try:
@@ -66,7 +98,8 @@ def rewrite_function(
             declined: dict[Place, str] = {}
             while True:
                 try:
-                    return _Rewrite(function, name, owner, text, survey, declined).run(line_length)
+                    rewrite = _Rewrite(function, name, owner, text, survey, declined, focus)
+                    return rewrite.run(line_length)
                 except Unfinished as error:
                     declined[error.place] = error.reason
         except _LAYOUT_ERRORS:
@@ -103,9 +136,11 @@ class _Rewrite:
         file: Text,
         survey: Survey,
         declined: Mapping[Place, str],
+        focus: Focus,
     ) -> None:
         """`declined` holds the sites whose lowering could not be finished, with the reasons."""
         self._declined, self._ledger = declined, Ledger()
+        self._sieve = Sieve(focus, lambda twin: self._ledger.entry_of(twin) is not None)
         self._name, self._owner, self._file, self._survey = name, owner, file, survey
         self._span = file.line_start(first_line(function)), file.line_end(last_line(function))
         indent, body_indent = file.indent(function.lineno), file.indent(function.body[0].lineno)
@@ -120,6 +155,8 @@ class _Rewrite:
         tree = parse(text.source)
         self._function = next(node for node in walk(tree) if isinstance(node, Function))
         self._twins = origins.pair(self._function, self._twin)
+        for node, twin in self._twins.items():
+            marks.hand_on(twin, node)
         self._parents = {c: n for n in walk(self._function) for c in ast.iter_child_nodes(n)}
 
     def run(self, line_length: int | None) -> Outcome:
@@ -169,7 +206,7 @@ class _Rewrite:
             reason = self._declined.get(start_of(self._twins[match.site.node]))
             if reason and not match.refusal and isinstance(self._trial(match).fix, Lowering):
                 matches[index] = replace(match, refusal=reason)
-        return matches
+        return self._sieve.sift(matches, self._twins)
 
     def _lower(self, step: _Step) -> None:
         lowering, twins = cast(Lowering, step.fix), self._twins
@@ -249,6 +286,7 @@ class _Rewrite:
         new: list[Any] = origins.instantiate(step.fix.code, self._twins, position)
         if isinstance(first, ast.expr):
             new = [new[0].value]
+            marks.hand_on(self._twins[first], new[0])
             if isinstance(getattr(first, "ctx", None), ast.Store):
                 new[0].ctx = ast.Store()
             if step.reported:

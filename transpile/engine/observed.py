@@ -9,13 +9,17 @@ from dataclasses import dataclass, field
 
 from transpile.analysis.facts import functions_in
 from transpile.analysis.module import ModuleFacts
+from transpile.analysis.observing import marked
+from transpile.analysis.places import whole_statements
 from transpile.analysis.syntax import Function, walk
-from transpile.engine import _BOM, _parse, _with_notes, runtime_import
+from transpile.engine import runtime_import
+from transpile.engine.focus import Focus, findings_at
 from transpile.engine.function import rewrite_function
+from transpile.engine.module import BOM, parse_module, with_notes
 from transpile.engine.registry import select_rules
-from transpile.engine.survey import Survey, _header_lines
+from transpile.engine.survey import Survey
 from transpile.engine.text import Text, first_line, last_line
-from transpile.findings import Finding
+from transpile.findings import Finding, RewriteError
 from transpile.observations import Observation
 
 
@@ -32,19 +36,19 @@ class Repair:
     _function: Function | None = field(default=None, repr=False, compare=False)
 
     def at(self, line: int) -> tuple[Finding, ...]:
-        """The findings of the statement, or the header of one, that covers `line`."""
-        nodes = walk(self._function.body, stop=ast.expr) if self._function else ()
-        headers = (_header_lines(node) for node in nodes if isinstance(node, ast.stmt))
-        lines = {n for header in headers if line in header for n in header}
-        return tuple(finding for finding in self.findings if finding.line in lines)
+        """The findings of the statement, or the header of one, that covers `line`.
+
+        A loop answers for the tests that end its turns, and a check for its `raise`.
+        """
+        return findings_at(self._function, line, self.findings) if self._function else ()
 
 
 class ModuleSource:
     """The source of a module, parsed once. Raises RewriteError if it is not valid Python."""
 
     def __init__(self, source: str, runtime_name: str) -> None:
-        self._text = Text(source.removeprefix(_BOM))
-        self._tree = _parse(self._text.source)
+        self._text = Text(source.removeprefix(BOM))
+        self._tree = parse_module(self._text.source)
         existing = runtime_import.existing_import(self._tree)
         self._module = ModuleFacts(self._tree, existing[0] if existing else runtime_name, 0)
         self._functions = list(functions_in(self._tree.body))
@@ -74,8 +78,13 @@ class ModuleSource:
             text.line_start(first_line(function)) : text.line_end(last_line(function))
         ]
         survey = Survey(self._module, rules, False, keep)
-        outcome = rewrite_function(function, name, owner, text, survey, None)
-        findings = tuple(sorted(_with_notes(finding, rules) for finding in outcome.findings))
+        focus = Focus(left=whole_statements(function, left))
+        try:
+            seen = marked(function, owner, self._module, observed, plain=False)
+            outcome = rewrite_function(seen, name, owner, text, survey, None, focus)
+        except RecursionError:
+            raise RewriteError("the code is nested too deeply", function.lineno) from None
+        findings = tuple(sorted(with_notes(finding, rules) for finding in outcome.findings))
         if not outcome.edit:
             return Repair(None, before, before, findings, function)
         tree = copy.copy(self._tree)

@@ -8,12 +8,14 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from transpile.analysis import marks
 from transpile.analysis.eager_only import eager_only_parts
 from transpile.analysis.facts import FunctionFacts, functions_in
 from transpile.analysis.module import ModuleFacts
+from transpile.analysis.places import header_lines
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import Function, walk
-from transpile.engine.text import Located, Text, first_line, last_line
+from transpile.engine.text import Located, Text
 from transpile.rule import Reason, Rule, Site
 
 # These compile the source or the bytecode of a function, and cannot compile the runtime.
@@ -51,14 +53,21 @@ class Survey:
         outer: FunctionFacts | None,
         text: Text,
         names_in_use: set[str],
+        is_idle: bool = False,
     ) -> Iterator[Match]:
-        if self._is_left_alone(function, name, owner):
+        if self._is_kept(function, name):
+            return
+        is_idle = is_idle or self._seems_never_compiled(function, owner)
+        if is_idle and not any(map(_was_traced, walk(function, stop=ast.expr))):
             return
         facts = FunctionFacts(function, self.module, owner, outer)
+        is_idle &= not _was_traced(function)
         passed_over: set[ast.AST] = set()
         past_repair: set[ast.AST] = set()  # Inside a break that stays, only an opt-in can help.
         # Positions inside f-strings are unreliable before Python 3.12.
-        for node in walk(function.body, stop=Function | ast.ClassDef | ast.JoinedStr):
+        for node in walk(
+            [] if is_idle else function.body, stop=Function | ast.ClassDef | ast.JoinedStr
+        ):
             if node in passed_over:
                 continue
             if parts := eager_only_parts(node, facts.scope):
@@ -73,18 +82,19 @@ class Survey:
                     yield match
         for inner_name, inner, inner_owner in functions_in(function.body, f"{name}."):
             if inner not in passed_over:
-                yield from self._matches(inner, inner_name, inner_owner, facts, text, names_in_use)
+                yield from self._matches(
+                    inner, inner_name, inner_owner, facts, text, names_in_use, is_idle
+                )
 
-    def _is_left_alone(self, function: Function, name: str, owner: ast.ClassDef | None) -> bool:
-        parts = name.split(".")
-        enclosing = (".".join(parts[: end + 1]) for end in range(len(parts)))
-        if any(fnmatch.fnmatchcase(n, pattern) for n in enclosing for pattern in self.keep):
+    def _is_kept(self, function: Function, name: str) -> bool:
+        if is_listed(name, self.keep):
             return True
+        decorators = (getattr(d, "func", d) for d in function.decorator_list)
+        return any(_OTHER_COMPILER.search(self.module.imports.resolve(d) or "") for d in decorators)
+
+    def _seems_never_compiled(self, function: Function, owner: ast.ClassDef | None) -> bool:
         if function.name == "__init__" and owner:
             return self.module.class_facts(owner).is_nn_module
-        decorators = (getattr(d, "func", d) for d in function.decorator_list)
-        if any(_OTHER_COMPILER.search(self.module.imports.resolve(d) or "") for d in decorators):
-            return True
         # The asserts of a test are for the test runner to explain.
         return function.name.startswith("test_") and function.name != "test_step"
 
@@ -115,6 +125,17 @@ class Survey:
         return reason or (rule.message if rule.only_explains else None)
 
 
+def is_listed(name: str, patterns: Collection[str]) -> bool:
+    """Whether a pattern matches a qualified name, or that of a class or function around it."""
+    parts = name.split(".")
+    enclosing = (".".join(parts[: end + 1]) for end in range(len(parts)))
+    return any(fnmatch.fnmatchcase(n, pattern) for n in enclosing for pattern in patterns)
+
+
+def _was_traced(node: ast.AST) -> bool:
+    return marks.has(node, marks.Mark.TRACED)
+
+
 def _held_back(match: Match) -> list[Located]:
     """The code whose sites wait for this one."""
     rule, node = match.rule, match.site.node
@@ -135,14 +156,14 @@ def _is_suppressed(site: Site[Located], rule: Rule, text: Text) -> bool:
         return False
     scope = site._facts.scope
     statement = scope.statement_of(site.node)
-    lines = list(_header_lines(statement))
+    lines = list(header_lines(statement))
     if rule.cost:
         lines += _lines_above(statement, scope, text)
         loops = (node for node in scope.ancestors(statement) if isinstance(node, ast.For))
-        lines += [line for loop in loops for line in _header_lines(loop)]
+        lines += [line for loop in loops for line in header_lines(loop)]
     facts: FunctionFacts | None = site._facts
     while facts:
-        lines += _header_lines(facts.scope.function)
+        lines += header_lines(facts.scope.function)
         facts = facts.outer
     for line in lines:
         found = _SUPPRESSION.search(text.comments.get(line, ""))
@@ -159,9 +180,3 @@ def _lines_above(statement: ast.stmt, scope: Scope, text: Text) -> range:
             break
         statement = previous
     return range(text.first_line_with_comments(statement.lineno), statement.lineno)
-
-
-def _header_lines(statement: ast.stmt) -> range:
-    body = getattr(statement, "body", None)
-    end = max(body[0].lineno - 1, statement.lineno) if body else last_line(statement)
-    return range(first_line(statement), end + 1)

@@ -1,0 +1,38 @@
+"""What a run showed about a node. A mark stays on its node as the function is rewritten."""
+
+from __future__ import annotations
+
+import ast
+import enum
+
+_KEY = "marks_of_a_run"
+
+
+class Mark(enum.Enum):
+    TRACED = enum.auto()
+    """A function in which the graph broke."""
+    TENSOR = enum.auto()
+    """An expression to take for a tensor, though the source does not show that it is one."""
+    ONE_OF_SEVERAL = enum.auto()
+    """Such an expression, if another may have been the tensor instead."""
+    READ = enum.auto()
+    """A call that broke the graph by reading a tensor."""
+    MASK = enum.auto()
+    POSITION = enum.auto()
+    """An index that has no dimensions."""
+    MESSAGE = enum.auto()
+    BUFFER = enum.auto()
+    """The target of an assignment."""
+
+
+def add(node: ast.AST, *marks: Mark) -> None:
+    vars(node)[_KEY] = (*vars(node).get(_KEY, ()), *marks)
+
+
+def has(node: ast.AST, mark: Mark) -> bool:
+    return mark in getattr(node, _KEY, ())
+
+
+def hand_on(old: ast.AST, new: ast.AST) -> None:
+    if marks := getattr(old, _KEY, ()):
+        add(new, *marks)
