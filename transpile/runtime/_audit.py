@@ -78,6 +78,8 @@ def check_arm(arm: list[Node]) -> dict[Node, _total.Harmless]:
             raise Refusal(f"an arm runs {hazard}")
         if any(fails_for_its_dtypes(call) for call in calls or () if _is_total(call)):
             raise Refusal(f"an arm runs `{name}`, which fails for these dtypes")
+        if has_sparse_gradient(node, calls or []):
+            raise Refusal(f"an arm runs `{name}`, whose gradient is sparse")
     made = [node for node in arm if not carried_by(node)]
     results, inputs = (
         nodes.tensors_in(list(map(nodes.example, n))) for n in (made, inputs_of(arm))
@@ -183,6 +185,12 @@ def is_random(call: Call) -> bool:
     if _is_attention(call):
         return bool(call.arguments.get("dropout_p"))
     return torch.Tag.nondeterministic_seeded in call.tags
+
+
+def has_sparse_gradient(node: Node, calls: list[Call]) -> bool:
+    """No gate can pass one on."""
+    asks = any(call.arguments.get("sparse") or call.arguments.get("sparse_grad") for call in calls)
+    return asks and any(tensor.requires_grad for tensor in nodes.tensors_in(nodes.example(node)))
 
 
 def _is_attention(call: Call) -> bool:

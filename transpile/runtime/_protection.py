@@ -45,6 +45,8 @@ def _fence(token: Node, source: Node, grad_enabled: bool) -> None:
 
 def _wait_for(token: Node, node: Node, calls: list[nodes.Call] | None) -> None:
     """Feeds `node` copies that depend on `token`: of every index, or else of one operand."""
+    if any(call.name == "wait_tensor" for call in calls or ()):
+        return  # a copy would read the result of a collective before it has arrived
     shared = _audit.storages_of([node]) | _audit.written_by(calls)
 
     def can_be_copied(source: Node) -> bool:

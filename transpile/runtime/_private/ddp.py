@@ -16,5 +16,5 @@ def allow_split_with_effects(trace: Trace) -> None:
     """
     is_under_ddp = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module() is not None
     if is_under_ddp and trace.is_first("split with effects"):
-        unlifting = config.patch(unlift_effect_tokens=True)  # type: ignore[attr-defined]
+        unlifting = config.patch(unlift_effect_tokens=True)
         trace.output.call_user_compiler = unlifting(trace.output.call_user_compiler)
