@@ -284,6 +284,8 @@ class _Rewrite:
         scope, first = step.match.site._facts.scope, step.replaced[0]
         position = self._twins[step.fix.line_of or first]
         new: list[Any] = origins.instantiate(step.fix.code, self._twins, position)
+        if step.fix.line_of:
+            origins.note_site(new, self._twins[first])
         if isinstance(first, ast.expr):
             new = [new[0].value]
             marks.hand_on(self._twins[first], new[0])

@@ -6,13 +6,14 @@ import ast
 import copy
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from transpile.analysis.facts import functions_in
 from transpile.analysis.module import ModuleFacts
 from transpile.analysis.observing import marked
 from transpile.analysis.places import whole_statements
 from transpile.analysis.syntax import Function, walk
-from transpile.engine import runtime_import
+from transpile.engine import origins, runtime_import
 from transpile.engine.focus import Focus, findings_at
 from transpile.engine.function import rewrite_function
 from transpile.engine.module import BOM, parse_module, with_notes
@@ -34,6 +35,11 @@ class Repair:
     after: str
     findings: tuple[Finding, ...]
     _function: Function | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def site_lines(self) -> dict[int, int]:
+        """Where a call of the runtime is placed at another line, the line of its site."""
+        return origins.site_lines(self.tree) if self.tree else {}
 
     def at(self, line: int) -> tuple[Finding, ...]:
         """The findings of the statement, or the header of one, that covers `line`.

@@ -57,6 +57,18 @@ def replace(parent: ast.AST, old: Sequence[ast.AST], new: Sequence[ast.AST]) -> 
             value[index : index + len(old)] = new
 
 
+def note_site(statements: Sequence[ast.stmt], site: ast.stmt) -> None:
+    """For new statements that are placed at another line than the site that they stand for."""
+    for statement in statements:
+        vars(statement)["site_line"] = site.lineno
+
+
+def site_lines(tree: ast.AST) -> dict[int, int]:
+    """From the line of such a statement to the line of its site."""
+    moved = (node for node in ast.walk(tree) if isinstance(node, ast.stmt))
+    return {node.lineno: vars(node)["site_line"] for node in moved if "site_line" in vars(node)}
+
+
 def mark_as_written(statement: ast.stmt) -> None:
     vars(statement)["written_by_rule"] = True
 

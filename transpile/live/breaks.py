@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from transpile.live import swaps
 from transpile.observations import BreakKind, Observation
 from transpile.runtime._private.conversion_watch import BREAKS, Frame, frames_of
 
@@ -66,6 +67,8 @@ def breaks_from(error: BaseException) -> list[Break]:
     """A break, and then those that caused it, as one in an arm makes the runtime refuse a site."""
     found: dict[Place, Break] = {}
     for cause in _causes(error):
+        if found and not isinstance(cause, BREAKS) and _is_in_backend(cause):
+            break
         if one := break_at(_frames(cause), _text(cause)):
             # The deepest cause says it best, but a refusal knows more than Dynamo does.
             known = found.get(one.place)
@@ -84,7 +87,9 @@ def break_at(frames: Sequence[Frame], text: str) -> Break | None:
     code, is_refusal = frame.code, text.startswith(_REFUSAL)
     kind, cause = _kind(frame, text), _summary(text, is_refusal)
     name = getattr(code, "co_qualname", code.co_name)
-    return Break(code.co_filename, frame.line, name, kind, cause, frame.tensors, code, is_refusal)
+    place = code.co_filename, frame.line
+    file, line = swaps.site_of(*place) if is_refusal else place
+    return Break(file, line, name, kind, cause, frame.tensors, code, is_refusal)
 
 
 def is_plumbing(file: str) -> bool:
@@ -103,6 +108,11 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 def _is_data_dependent(error: BaseException) -> bool:
     return bool(re.search("DataDependent|DynamicOutputShape", type(error).__name__))
+
+
+def _is_in_backend(error: BaseException) -> bool:
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_code.co_name.endswith("call_user_compiler") for frame in frames)
 
 
 def _frames(error: BaseException) -> list[Frame]:

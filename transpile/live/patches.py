@@ -90,6 +90,14 @@ class Patches:
             self.units = [unit for unit in self.units if unit not in dropped]
             return swaps.apply(dropped)
 
+    def snapshot(self) -> dict[Unit, Request]:
+        return {unit: unit.requests[self] for unit in self.units}
+
+    def restore(self, snapshot: dict[Unit, Request]) -> None:
+        with LOCK, _quietly():
+            self.drop(unit for unit in self.units if unit not in snapshot)
+            self._ask(snapshot)
+
     def undo(self) -> None:
         self.drop(self.units)
 

@@ -17,6 +17,7 @@ import torch
 from transpile.live import capture, swaps
 from transpile.live.breaks import Break, Place, break_at, breaks_from, is_plumbing
 from transpile.live.patches import Patches
+from transpile.live.sources import Request
 from transpile.live.swaps import Unit
 from transpile.live.verdicts import Ledger, Verdict
 from transpile.observations import BreakKind
@@ -56,6 +57,7 @@ class Search:
     pruned: set[CodeType] | None = None
     """What was traced before the idle rewrites were taken out, if that has been done."""
     captured: list[Break] = field(default_factory=list)
+    before_capture: tuple[dict[Unit, Request], dict[Place, Verdict]] | None = None
     capture_failure: str = ""
     staying: set[Place] = field(default_factory=set)
     """The breaks of the attempt that was kept."""
@@ -77,7 +79,7 @@ class Repairer:
         """Repeats `trace`, which raises at a break and has no effects, until it succeeds."""
         search = Search(None, is_whole_model=True)
         while True:
-            watch = Watch()
+            watch = _SiteWatch()
             try:
                 with watching(watch, swaps.swapped_functions()):
                     return trace()
@@ -142,7 +144,7 @@ class Repairer:
             if (found.place, found.kind) not in search.tried:
                 search.tried.add((found.place, found.kind))
                 is_changed = self.patches.repair(found)
-                if found in chain and not search.is_capturing or is_changed:
+                if is_changed or found.place not in self.ledger.verdicts and found in chain:
                     self._enter(found, "repaired")
                 if is_changed and found.code is not search.root:
                     return True
@@ -166,10 +168,14 @@ class Repairer:
         if not (search.may_capture and any(found.kind in _CAPTURABLE for found in chain)):
             return False
         search.may_capture, search.is_capturing, search.captured = False, True, chain
+        search.before_capture = self.patches.snapshot(), dict(self.ledger.verdicts)
         return True
 
     def _stop_capturing(self, search: Search, why: str) -> bool:
         search.is_capturing, search.capture_failure = False, why
+        if search.before_capture:
+            self.patches.restore(search.before_capture[0])
+            self.ledger.verdicts = search.before_capture[1]
         return True
 
     def _enter(self, found: Break, status: Any, reason: str = "") -> None:
@@ -177,6 +183,8 @@ class Repairer:
 
     def _enter_as_kept(self, search: Search, watch: Watch, chain: list[Break]) -> None:
         for found in chain:
+            if found.place in self.ledger.places("kept") and found.place not in watch.refused:
+                continue  # the first reason is the true one
             refused = watch.refused.get(found.place)
             declined = (f.message for f in self.patches.findings_at(found.place) if not f.fixed)
             reason = (
@@ -269,7 +277,14 @@ class Repairer:
                 self._enter(found, "captured")
 
 
-class _Attempt(Watch):
+class _SiteWatch(Watch):
+    """Files a select or a guard under the line of its `if`."""
+
+    def place_of(self, place: Place, entry: str) -> Place:
+        return swaps.site_of(*place) if entry in ("where", "guard") else place
+
+
+class _Attempt(_SiteWatch):
     def __init__(self, repairer: Repairer, search: Search) -> None:
         super().__init__()
         self._repairer, self._search = repairer, search

@@ -40,6 +40,10 @@ class Unit:
             self._repairs[request] = self.source.repair(self.span, request)
         return self._repairs[request]
 
+    def site_line(self, line: int) -> int:
+        moved = (repair.site_lines for repair in self._repairs.values())
+        return next((lines[line] for lines in moved if line in lines), line)
+
     def is_outdated(self, code: CodeType) -> bool:
         """Whether a frame began with code that its function no longer has."""
         is_repaired = any(_is_in(code, variant) for variant in self._variants.values())
@@ -125,6 +129,12 @@ def apply(units: Collection[Unit], is_forced: bool = False) -> bool:
 def is_outdated(code: CodeType) -> bool:
     place = code.co_filename, code.co_firstlineno
     return any(unit.holds(*place) and unit.is_outdated(code) for unit in _units.values())
+
+
+def site_of(file: str, line: int) -> tuple[str, int]:
+    """The place of the site that a select or a guard at `line` stands for."""
+    lines = (unit.site_line(line) for unit in _units.values() if unit.holds(file, line))
+    return file, min(lines, default=line)
 
 
 def swapped_functions() -> list[FunctionType]:

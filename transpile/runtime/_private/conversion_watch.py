@@ -68,10 +68,14 @@ class Watch:
         return build()
 
     def site_served(self, place: tuple[str, int], entry: str) -> None:
-        self.served[place] = entry
+        self.served[self.place_of(place, entry)] = entry
 
     def site_refused(self, place: tuple[str, int], reason: str, output: Any) -> None:
-        self.refused[place] = Refused(reason, _snapshot(output), _innermost_name(output))
+        entry = _innermost_name(output)
+        self.refused[self.place_of(place, entry)] = Refused(reason, _snapshot(output), entry)
+
+    def place_of(self, place: tuple[str, int], entry: str) -> tuple[str, int]:
+        return place
 
 
 @contextlib.contextmanager
