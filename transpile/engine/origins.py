@@ -43,6 +43,9 @@ def instantiate(code: Code, twins: dict[ast.AST, Any], position: ast.AST) -> lis
         ast.copy_location(node, position)
         if isinstance(node, ast.stmt):
             mark_as_written(node)
+        elif isinstance(node, ast.Attribute) and node.end_lineno != node.lineno:
+            # Python places a method call on the line where the method's name ends.
+            node.end_lineno, node.end_col_offset = node.lineno, node.col_offset + len(node.attr)
     _Filler(code, twins).visit(template)
     return template.body
 
