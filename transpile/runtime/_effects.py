@@ -8,13 +8,13 @@ import itertools
 import sys
 import types
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 
 from transpile.runtime import _audit, _late_stores, _origin
-from transpile.runtime._private import ddp, frames, operators, surroundings
+from transpile.runtime._private import ddp, disk_cache, frames, operators, surroundings
 from transpile.runtime._private.arms import tracing_arm
 from transpile.runtime._private.frames import Place
 from transpile.runtime._private.trace import Trace
@@ -50,8 +50,17 @@ def harmlessly(trace: Trace) -> Iterator[None]:
         raise Refusal("building the message has side effects")
 
 
-def emit(trace: Trace, when: Value | None, snapshot: Snapshot, call: Recipe) -> Value:
-    """`call` gives a function with its arguments. Returns the token of the new node."""
+def emit(
+    trace: Trace,
+    when: Value | None,
+    snapshot: Snapshot,
+    call: Recipe,
+    is_muted: Callable[[], bool] | None = None,
+) -> Value:
+    """`call` gives a function with its arguments. Returns the token of the new node.
+
+    While `is_muted()`, the arguments are not even built, which would copy their tensors.
+    """
     stack, modes, grad_enabled_outside = (
         surroundings.stack(trace),
         _Modes.now(),
@@ -60,6 +69,8 @@ def emit(trace: Trace, when: Value | None, snapshot: Snapshot, call: Recipe) -> 
     runs_code = snapshot.runs_code  # the action must not keep the snapshot, and so the trace
 
     def action(tensors: Sequence[torch.Tensor], numbers: Sequence[int]) -> None:
+        if is_muted and is_muted():
+            return
         try:
             with modes.restored() if runs_code else contextlib.nullcontext():
                 function, args, kwargs = call(Inputs(tensors, numbers))
@@ -78,6 +89,7 @@ def emit(trace: Trace, when: Value | None, snapshot: Snapshot, call: Recipe) -> 
     key = operators.register(f"line{surroundings.site(trace).line}", description, identity, action)
     _limit_variants(trace, places, repr([snapshot.description, snapshot.identities]))
     ddp.allow_split_with_effects(trace)
+    disk_cache.allow(trace)
     tokens = trace.shared("tokens", lambda: [None])
     tokens.append(
         trace.emit(operators.EFFECT, when, key, snapshot.tensors, snapshot.numbers, tokens[-1])

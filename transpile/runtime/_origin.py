@@ -9,18 +9,24 @@ from __future__ import annotations
 import functools
 import itertools
 import logging
+import sys
 import types
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from transpile.runtime._private import frames
 from transpile.runtime._private.frames import Place
 
 # A wrapper such as `warning_once` may look further up than its `stacklevel` argument shows.
 _SPARE_FRAMES = 2
-_QUIET_LEVELS: dict[object, int] = {
+_LEVELS: dict[object, int] = {
     logging.Logger.debug: logging.DEBUG,
     logging.Logger.info: logging.INFO,
+    logging.Logger.warning: logging.WARNING,
+    logging.Logger.error: logging.ERROR,
 }
+_WARN = warnings.warn
 _RELAY = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 
 
@@ -43,13 +49,40 @@ def call_from(
     kwargs: Mapping[str, object],
 ) -> None:
     """Calls `function` as if the stack, innermost first, were that of the original program."""
-    if function is not print and not _is_muted(function):
-        level = kwargs.get("stacklevel", args[2] if _is_warn(function) and len(args) > 2 else 1)
-        depth = max(level if isinstance(level, int) else 1, 1) + _SPARE_FRAMES
-        for place in itertools.islice(_as_written(stack), depth):
+    if function is not print and not is_muted(function):
+        for place in itertools.islice(_as_written(stack), _depth_seen(function, args, kwargs)):
             relay = types.FunctionType(_relay_at(*place[:3]), place.globals)
             function, args, kwargs = relay, (function, args, kwargs), {}
     function(*args, **kwargs)
+
+
+@frames.never_compiled_alone
+def call_from_arm(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
+    """`call_from` the caller, for eager mode. It reads the frames directly, which is quicker."""
+    frame: types.FrameType | None = sys._getframe(1)
+    depth = _depth_seen(function, args, kwargs)
+    while depth and frame:
+        owner, above = frame, frame.f_back
+        while above and above.f_globals.get("__package__") == __package__:
+            above = above.f_back
+            if above and above.f_globals.get("__package__") != __package__:
+                owner, above = above, above.f_back
+        code = _relay_at(frame.f_code.co_filename, frame.f_lineno, owner.f_code.co_name)
+        args, kwargs = (function, args, kwargs), {}
+        function, frame, depth = types.FunctionType(code, frame.f_globals), above, depth - 1
+    function(*args, **kwargs)
+
+
+@frames.never_compiled_alone
+def _depth_seen(function: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> int:
+    """How many frames `function` may look at."""
+    level = kwargs.get("stacklevel", args[2] if function is _WARN and len(args) > 2 else 1)
+    depth = level if isinstance(level, int) and level > 1 else 1
+    is_standard = function is _WARN or (
+        getattr(function, "__func__", None) in _LEVELS and type(function.__self__) is logging.Logger
+    )
+    looks_further = "stack_info" in kwargs or "skip_file_prefixes" in kwargs
+    return depth if is_standard and not looks_further else depth + _SPARE_FRAMES
 
 
 @functools.lru_cache(maxsize=4096)
@@ -60,15 +93,10 @@ def _relay_at(filename: str, line: int, name: str) -> types.CodeType:
 
 
 @frames.never_compiled_alone
-def _is_muted(function: object) -> bool:
+def is_muted(function: object) -> bool:
     """A disabled `logger.debug` never looks at the stack, and should stay cheap."""
-    level = _QUIET_LEVELS.get(getattr(function, "__func__", None))
+    level = _LEVELS.get(getattr(function, "__func__", None))
     return level is not None and not function.__self__.isEnabledFor(level)  # type: ignore[attr-defined]
-
-
-@frames.never_compiled_alone
-def _is_warn(function: object) -> bool:
-    return isinstance(function, types.BuiltinFunctionType) and function.__name__ == "warn"
 
 
 @frames.never_compiled_alone

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import threading
@@ -30,6 +31,25 @@ def register(label: str, description: str, identity: object, action: Action) -> 
     return key
 
 
+def run(site: str, tensors: Sequence[torch.Tensor], numbers: Sequence[int]) -> None:
+    if site not in _actions:
+        raise RuntimeError(
+            f"this graph reached a guard or message ({site}) that another process traced; "
+            "compile the model in this process"
+        )
+    _actions[site][1](tensors, numbers)
+
+
+def new_token(when: torch.Tensor | None, *_: object) -> torch.Tensor:
+    return torch.ones((), dtype=torch.bool, device="cpu" if when is None else when.device)
+
+
+@functools.cache
+def shared_token() -> torch.Tensor:
+    """For compiled code on the CPU that will neither write to it nor give it out."""
+    return new_token(None)
+
+
 def _effect(
     when: torch.Tensor | None,
     site: str,
@@ -38,12 +58,8 @@ def _effect(
     after: torch.Tensor | None,
 ) -> torch.Tensor:
     if when is None or when:
-        _actions[site][1](tensors, numbers)
-    return _token(when)
-
-
-def _token(when: torch.Tensor | None, *_: object) -> torch.Tensor:
-    return torch.ones((), dtype=torch.bool, device="cpu" if when is None else when.device)
+        run(site, tensors, numbers)
+    return new_token(when)
 
 
 def _nothing(*_: object) -> None:
@@ -64,7 +80,7 @@ _define(
     "effect",
     "(Tensor? when, str site, Tensor[] tensors, SymInt[] numbers, Tensor? after) -> Tensor",
     _effect,
-    _token,
+    new_token,
 )
 _define("fence", "(Tensor token, Tensor(a!) tensor) -> ()", _nothing, _nothing)
 _define("stored", "(Tensor tensor) -> Tensor", torch.clone, torch.clone)

@@ -1,0 +1,82 @@
+"""Lets Inductor cache a graph whose only ordered effects are ours.
+
+It turns down every graph with such an effect, as an operator may depend on state that the cache
+key does not cover. Ours looks up its action as it runs, by a key that is part of the graph, and
+Dynamo has traced the site in this process before the cache is asked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._higher_order_ops.effects import has_effects
+from torch._inductor import config
+from torch._library.simple_registry import singleton as registry
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.fx import GraphModule, Node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from transpile.runtime._private import effect_code, hooks, operators
+from transpile.runtime._private.trace import Trace
+
+_WITH_EFFECTS = "torch.ops.higher_order.with_effects"
+_KNOWN_NAMESPACES = {"aten", "higher_order", "prims", "transpile"}
+_KNOWN_PACKAGES = {"_operator", "builtins", "math", "torch"}
+
+
+def allow(trace: Trace) -> None:
+    """The mark holds only while the backend compiles this graph, and only in this thread."""
+    compile_graph = trace.output.call_user_compiler
+
+    def call_user_compiler(module: GraphModule, inputs: list[Any]) -> hooks.Compiled:
+        marked = dict(config.unsafe_marked_cacheable_functions)
+        if not _may_have_other_effects(module, inputs):
+            # The value is part of the cache key.
+            marked.setdefault(_WITH_EFFECTS, f"transpile {effect_code.VERSION}")
+        with config.patch(unsafe_marked_cacheable_functions=marked):  # type: ignore[attr-defined]
+            return compile_graph(module, inputs)  # type: ignore[no-any-return]
+
+    if trace.is_first("disk cache"):
+        trace.output.call_user_compiler = call_user_compiler
+
+
+def _may_have_other_effects(module: GraphModule, inputs: list[Any]) -> bool:
+    calls = list(_calls_in(module))
+    called = (operator for node in calls for operator in _overloads(node.target))
+    if any(has_effects(operator) and operator is not operators.EFFECT for operator in called):
+        return True
+    # Another library's operator, function or tensor class may call one out of sight.
+    return _is_any_foreign_effect_registered() and (
+        any(map(_is_foreign, calls)) or any(map(is_traceable_wrapper_subclass, inputs))
+    )
+
+
+def _calls_in(module: GraphModule) -> Iterator[Node]:
+    for part in module.modules():
+        if isinstance(part, GraphModule):
+            yield from (node for node in part.graph.nodes if node.op.startswith("call_"))
+
+
+def _overloads(target: object) -> list[object]:
+    if isinstance(target, OpOverloadPacket):
+        return [getattr(target, name) for name in target.overloads()]
+    return [target]
+
+
+def _is_any_foreign_effect_registered() -> bool:
+    return any(
+        entry.effect.effect is not None and name.partition("::")[0] not in _KNOWN_NAMESPACES
+        for name, entry in list(registry._data.items())
+    )
+
+
+def _is_foreign(node: Node) -> bool:
+    if node.op != "call_function":
+        return node.op == "call_module"
+    operator = _overloads(node.target)[0]
+    if isinstance(operator, OpOverload):
+        return operator.namespace not in _KNOWN_NAMESPACES
+    package = (getattr(operator, "__module__", None) or torch.__name__).partition(".")[0]
+    return package not in _KNOWN_PACKAGES
