@@ -1,0 +1,125 @@
+"""Measures transpile against eager mode, torch.compile, its capture flags and a repair by hand."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks import cases, tables, targets, workers
+from benchmarks.cases import Case
+from benchmarks.figures import Row
+from benchmarks.measure import Bench
+from benchmarks.results import Results
+
+PARTS = ("models", "depth", "sites")
+_TIMED = (*cases.COMPILED, cases.CONTROL, cases.REWRITTEN)
+_DEEP = (cases.TORCH, cases.OURS, cases.NESTED)
+
+
+def main() -> None:
+    options = _options()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    workers.configure(options.folder)
+    verdicts = []
+    for mode in ("default", "reduce-overhead") if options.device == "cuda" else ("default",):
+        bench = Bench(options.folder, options.device, mode, options.rounds)
+        results = Results(options.folder / f"{options.device}, {mode}", options.resume)
+        _show(f"## {options.device}, mode {mode}: medians and quartiles")
+        if "models" in options.parts:
+            found = _models(bench, results, _chosen(cases.CASES, options.models))
+            verdicts += [f"[{mode}] {v}" if options.device == "cuda" else str(v) for v in found]
+        if "depth" in options.parts and (deep := _chosen(cases.DEEP_CASES, options.models)):
+            _depth(bench, results, deep)
+        if "sites" in options.parts and mode == "default":
+            verdicts.append(str(_sites(bench, results)))
+    if verdicts:
+        _show("## Targets", "\n".join(verdicts))
+
+
+def _models(bench: Bench, results: Results, chosen: list[Case]) -> list[targets.Verdict]:
+    cold, rows = {}, []
+    for case in chosen:
+        cold[case] = _cold(bench, results, case, cases.COMPILED)
+        rows += [_row(bench, results, case, size, _TIMED) for size in cases.BATCHES]
+    by_size = {size: [row for row in rows if row.size == size] for size in cases.BATCHES}
+    shown = (cases.EAGER, cases.FLAGS, cases.OURS, cases.HAND)
+    for size, batch in cases.BATCHES.items():
+        _show(tables.speeds(f"Batch of {batch}", by_size[size], shown))
+    _show(tables.noise(rows), tables.launches(by_size["small"], "graphs", cases.COMPILED))
+    if bench.mode == "reduce-overhead":
+        _show(tables.launches(rows, "CUDA graphs", cases.COMPILED))
+    _show(tables.compile_times(cold, by_size["small"], cases.COMPILED))
+    _show(tables.eager_overhead(rows), tables.notes(cold, rows))
+    checks = targets.gain, targets.near_hand, targets.never_slower, targets.disk_cache
+    return [check(rows) for check in (*checks, targets.eager_models)]
+
+
+def _depth(bench: Bench, results: Results, chosen: list[Case]) -> None:
+    cold = {case: _cold(bench, results, case, _DEEP) for case in chosen}
+    rows = [_row(bench, results, case, "small", _DEEP) for case in chosen]
+    _show(tables.speeds("Deep models", rows, _DEEP[1:]), tables.launches(rows, "graphs", _DEEP))
+    _show(tables.compile_times(cold, rows, _DEEP), tables.notes(cold, rows))
+
+
+def _sites(bench: Bench, results: Results) -> targets.Verdict:
+    eager = results.get("sites in eager mode", bench.sites, "in_eager_mode")
+    compiled = results.get("sites in a graph", bench.sites, "in_graph")
+    _show(tables.microseconds("One site in eager mode, on the CPU", eager))
+    _show(tables.microseconds("One site under Inductor, on the CPU", compiled))
+    return targets.eager_sites(eager)
+
+
+def _cold(bench: Bench, results: Results, case: Case, variants: tuple[str, ...]) -> dict:
+    return {v: results.get(f"{case.name}; cold; {v}", bench.cold, case, v) for v in variants}
+
+
+def _row(bench: Bench, results: Results, case: Case, size: str, variants: tuple[str, ...]) -> Row:
+    return Row(case, size, results.get(f"{case.name}; {size}", bench.latency, case, size, variants))
+
+
+def _chosen(among: tuple[Case, ...], models: list[str] | None) -> list[Case]:
+    return [case for case in among if not models or case.model in models]
+
+
+def _show(*blocks: str) -> None:
+    print(*filter(None, blocks), sep="\n\n", end="\n\n", flush=True)
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+    add = parser.add_argument
+    add("--device", choices=("cpu", "cuda"), default="cpu", help="cuda adds mode reduce-overhead")
+    add("--models", nargs="+", choices=list(dict.fromkeys(case.model for case in cases.CASES)))
+    add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--rounds", type=int, default=100, help="default: %(default)s")
+    add("--resume", action="store_true", help="keep the results that the folder already has")
+    add("--folder", type=Path, default=Path("build/benchmark"), help="for results and caches")
+    options = parser.parse_args()
+    options.folder = options.folder.resolve()
+    if options.rounds < 2:
+        parser.error("--rounds must be at least 2")
+    if (version := _version("transformers")) != cases.TRANSFORMERS:
+        parser.error(f"it needs transformers {cases.TRANSFORMERS}, and found {version}")
+    if options.device == "cuda" and not _has_cuda():
+        parser.error("--device cuda: torch finds no CUDA device")
+    return options
+
+
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "none"
+
+
+def _has_cuda() -> bool:
+    """Asks another process, so that this one holds nothing on the device."""
+    question = "import sys, torch; sys.exit(not torch.cuda.is_available())"
+    return subprocess.run([sys.executable, "-c", question]).returncode == 0
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""What the benchmark needs from torch's private API."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Iterator
+from unittest import mock
+
+import torch
+from torch._dynamo.utils import counters
+from torch._inductor.output_code import CompiledFxGraph
+
+
+def capture_data_dependent_values() -> None:
+    torch._dynamo.config.capture_scalar_outputs = True
+    torch._dynamo.config.capture_dynamic_output_shape_ops = True
+
+
+def forget_compilations() -> None:
+    torch.compiler.reset()
+    counters.clear()
+
+
+def compilations() -> int:
+    return counters["stats"]["unique_graphs"]
+
+
+def disk_cache() -> dict[str, int]:
+    """Lookups in Inductor's FX cache and AOTAutograd's cache together."""
+    return {
+        outcome: counters["inductor"][f"fxgraph_cache_{outcome}"]
+        + counters["aot_autograd"][f"autograd_cache_{outcome}"]
+        for outcome in ("hit", "miss", "bypass")
+    }
+
+
+@contextlib.contextmanager
+def launches() -> Iterator[collections.Counter[str]]:
+    """Counts the compiled graphs that run, and the CUDA graphs that are replayed."""
+    counts = collections.Counter[str]()
+
+    def counting(owner: type, method: str, name: str) -> contextlib.AbstractContextManager[object]:
+        original = getattr(owner, method)
+
+        def counted(*args: object) -> object:
+            counts[name] += 1
+            return original(*args)
+
+        return mock.patch.object(owner, method, torch.compiler.disable(counted))
+
+    with (
+        counting(CompiledFxGraph, "__call__", "graphs"),
+        counting(torch.cuda.CUDAGraph, "replay", "CUDA graphs"),
+    ):
+        yield counts

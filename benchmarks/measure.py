@@ -1,0 +1,114 @@
+"""Cold compile time and latency of one case."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks import cases, timing
+from benchmarks.cases import Case
+from benchmarks.workers import Failed, Worker
+
+Record = dict[str, Any]
+"""What was measured of one variant, or its `error`."""
+
+
+class Bench(NamedTuple):
+    folder: Path
+    device: str
+    mode: str
+    rounds: int
+
+    @property
+    def warm_cache(self) -> Path:
+        return self.folder / "cache"
+
+    def cold(self, case: Case, variant: str) -> Record:
+        """Compiles with an empty cache, and then adds that cache to the warm one."""
+        with (
+            tempfile.TemporaryDirectory(dir=self.folder) as cache,
+            contextlib.closing(Worker(self.device)) as worker,
+        ):
+            try:
+                record = self._start(worker, case, variant, cases.BATCHES["small"], cache)
+            except Failed as error:
+                return {"error": str(error)}
+            shutil.copytree(cache, self.warm_cache, dirs_exist_ok=True)
+        return record
+
+    def latency(self, case: Case, size: str, variants: Iterable[str]) -> dict[str, Record]:
+        """Eager mode is always among the variants, as the reference."""
+        records: dict[str, Record] = {variant: {} for variant in (cases.EAGER, *variants)}
+        with contextlib.ExitStack() as stack:
+            workers = {
+                variant: stack.enter_context(contextlib.closing(Worker(self.device)))
+                for variant in records
+            }
+            self._prepare(case, cases.BATCHES[size], workers, records)
+            for variant in timing.interleaved(workers, self.rounds):
+                if "error" not in records[variant]:
+                    with _noting_failure(records[variant]):
+                        records[variant]["times"].append(workers[variant].ask("time"))
+            if size == "small" and not case.training:
+                _check_unusual_inputs(workers, records)
+        return records
+
+    def sites(self, measurement: str) -> dict[str, list[float]]:
+        """Runs a function of `benchmarks.sites`."""
+        with contextlib.closing(Worker(self.device)) as worker:
+            return worker.ask("sites", measurement, self.rounds)
+
+    def _start(self, worker: Worker, case: Case, variant: str, batch: int, cache: str) -> Record:
+        worker.ask("create", case, variant, batch, self.device, self.mode, cache)
+        return worker.ask("start")
+
+    def _prepare(
+        self, case: Case, batch: int, workers: dict[str, Worker], records: dict[str, Record]
+    ) -> None:
+        cache = str(self.warm_cache)
+        records[cases.EAGER] |= self._start(workers[cases.EAGER], case, cases.EAGER, batch, cache)
+        expected = workers[cases.EAGER].ask("outcome")
+        for variant, worker in workers.items():
+            with _noting_failure(records[variant]):
+                if variant != cases.EAGER:
+                    records[variant] |= self._start(worker, case, variant, batch, cache)
+                worker.ask("check", expected)
+                worker.pin()
+                records[variant]["times"] = []
+
+
+def _check_unusual_inputs(workers: dict[str, Worker], records: dict[str, Record]) -> None:
+    """A repair must also keep the arm that was not timed, and the checks."""
+    if not workers[cases.EAGER].ask("disturb"):
+        return
+    expected = _outcome(workers[cases.EAGER])
+    for variant in (cases.OURS, cases.HAND):
+        if variant in workers and "error" not in records[variant]:
+            with _noting_failure(records[variant]):
+                workers[variant].ask("disturb")
+                if isinstance(expected, bytes):
+                    workers[variant].ask("check", expected)
+                elif isinstance(raised := _outcome(workers[variant]), str):
+                    records[variant]["raises"] = raised
+                else:
+                    raise Failed(f"it accepts inputs on which eager mode raises {expected}")
+
+
+def _outcome(worker: Worker) -> bytes | str:
+    try:
+        return worker.ask("outcome")
+    except Failed as error:
+        return str(error)
+
+
+@contextlib.contextmanager
+def _noting_failure(record: Record) -> Iterator[None]:
+    try:
+        yield
+    except Failed as error:
+        record["error"] = str(error)
+        record.pop("times", None)

@@ -1,0 +1,91 @@
+"""The figures as Markdown."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from benchmarks import cases, figures
+from benchmarks.cases import Case
+from benchmarks.figures import Figure, Row
+
+Cold = Mapping[Case, Mapping[str, Mapping[str, Any]]]
+_FAILED = "failed"
+
+
+def speeds(title: str, rows: Sequence[Row], variants: Sequence[str]) -> str:
+    body = [
+        [row.case.name, _milliseconds(row), *(row.speed(v) or _FAILED for v in variants)]
+        for row in rows
+    ]
+    means = (figures.mean_speed(rows, variant) for variant in variants)
+    body.append(["Geometric mean", "", *(f"{mean:.2f}" if mean else "none" for mean in means)])
+    header = ["Model", f"{cases.TORCH}, ms", *variants]
+    return _table(f"{title}: times as fast as {cases.TORCH}", header, body)
+
+
+def launches(rows: Sequence[Row], kind: str, variants: Sequence[str]) -> str:
+    body = ([row.name, *(row.records[v].get(kind, _FAILED) for v in variants)] for row in rows)
+    return _table(f"Launches of {kind}", ["Model", *variants], body)
+
+
+def compile_times(cold: Cold, rows: Sequence[Row], variants: Sequence[str]) -> str:
+    """Seconds with an empty cache, and in brackets those of the second process."""
+    body = [
+        [row.case.name]
+        + [f"{_seconds(cold[row.case][v])} ({_seconds(row.records[v])})" for v in variants]
+        for row in rows
+    ]
+    return _table("Seconds to compile: cold (second process)", ["Model", *variants], body)
+
+
+def eager_overhead(rows: Sequence[Row]) -> str:
+    def cell(row: Row) -> str:
+        ratio = row.speed(cases.EAGER, cases.REWRITTEN)
+        return "{:+.1%} ({:+.1%} to {:+.1%})".format(*(r - 1 for r in ratio)) if ratio else _FAILED
+
+    body = ([row.name, cell(row)] for row in rows)
+    return _table("Eager mode with the import hook", ["Model", "Time added"], body)
+
+
+def microseconds(title: str, added: Mapping[str, Sequence[float]]) -> str:
+    return _table(title, ["Site", "µs added"], ([name, Figure.of(added[name])] for name in added))
+
+
+def noise(rows: Sequence[Row]) -> str:
+    gaps = figures.noise(rows)
+    if not gaps:
+        return f"Noise floor: unknown, since {cases.TORCH} failed."
+    return (
+        f"Noise floor: two processes that both run {cases.TORCH} differ by "
+        f"{statistics.median(gaps):.1%} in the median row, and by at most {max(gaps):.1%}."
+    )
+
+
+def notes(cold: Cold, rows: Sequence[Row]) -> str:
+    """Failures, and what each repair raises on inputs that the model rejects."""
+    groups = [(row.name, row.records) for row in rows]
+    groups += [(f"{case.name}, cold", records) for case, records in cold.items()]
+    return "\n".join(
+        f"- {name}, {variant} {verb}: {record[key]}"
+        for key, verb in (("raises", "rejects bad inputs"), ("error", "FAILED"))
+        for name, records in groups
+        for variant, record in records.items()
+        if key in record
+    )
+
+
+def _milliseconds(row: Row) -> str:
+    times = row.records[cases.TORCH].get("times")
+    return f"{statistics.median(times) * 1e3:.2f}" if times else _FAILED
+
+
+def _seconds(record: Mapping[str, Any]) -> str:
+    return f"{record['seconds']:.0f}" if "seconds" in record else _FAILED
+
+
+def _table(title: str, header: Sequence[str], body: Iterable[Sequence[object]]) -> str:
+    lines = ["| " + " | ".join(map(str, cells)) + " |" for cells in (header, *body)]
+    lines.insert(1, "|---" * len(header) + "|")
+    return "\n".join([f"### {title}", "", *lines])

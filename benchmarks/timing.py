@@ -1,0 +1,35 @@
+"""Clocks and interleaved rounds."""
+
+from __future__ import annotations
+
+import os
+import random
+import statistics
+from collections.abc import Callable, Iterable, Iterator
+
+SLICE = 0.015
+"""Seconds for one variant in one round. Short, so that all see the machine in the same state."""
+
+
+def cpu_with_children() -> float:
+    """Counts the C++ compiler, and not the time that other programs take."""
+    return sum(os.times()[:4])
+
+
+def per_call(call: Callable[[], object], clock: Callable[[], float]) -> float:
+    """The median over one slice. The first call only refills the processor's caches."""
+    call()
+    times: list[float] = []
+    while sum(times) < SLICE:
+        began = clock()
+        call()
+        times.append(clock() - began)
+    return statistics.median(times)
+
+
+def interleaved(names: Iterable[str], rounds: int) -> Iterator[str]:
+    """Each name once in each round, in an order that changes."""
+    order, shuffle = list(names), random.Random(0).shuffle
+    for _ in range(rounds):
+        shuffle(order)
+        yield from order

@@ -1,0 +1,82 @@
+"""Holds a `Subject` in another process, and calls its methods."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import multiprocessing
+import os
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+
+class Failed(Exception):
+    """The variant raised, or its process died."""
+
+
+def configure(folder: Path) -> None:
+    """Sets the environment that workers inherit."""
+    os.environ.update(
+        OMP_NUM_THREADS="1",
+        TORCHINDUCTOR_COMPILE_THREADS="1",
+        TORCHINDUCTOR_CACHE_DIR=str(folder / "startup"),
+        # glibc adapts these to a process's history, which would differ between variants.
+        MALLOC_MMAP_THRESHOLD_=str(2**25),
+        MALLOC_TRIM_THRESHOLD_=str(2**30),
+    )
+    multiprocessing.set_forkserver_preload(["benchmarks.startup"])
+
+
+class Worker:
+    def __init__(self, device: str) -> None:
+        # A forked process cannot use CUDA once its parent has.
+        context = multiprocessing.get_context("spawn" if device == "cuda" else "forkserver")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def ask(self, method: str, *args: object) -> Any:
+        """`create` makes the subject. `sites` needs none, and runs a function of that module."""
+        try:
+            self._connection.send((method, args))
+            answer = self._connection.recv()
+        except (EOFError, OSError):
+            self._process.join()
+            raise Failed(f"its process ended with status {self._process.exitcode}") from None
+        if isinstance(answer, Failed):
+            raise answer
+        return answer
+
+    def pin(self) -> None:
+        """Puts it on the same core as the other variants."""
+        if hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(self._process.pid, {max(os.sched_getaffinity(0))})
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._connection.close()
+
+
+def _serve(connection: Connection) -> None:
+    importlib.import_module("benchmarks.startup")
+    from benchmarks import sites
+    from benchmarks.subject import Subject
+
+    subject = None
+    with contextlib.suppress(EOFError, KeyboardInterrupt):
+        while True:
+            method, args = connection.recv()
+            try:
+                if method == "create":
+                    subject, answer = Subject(*args), None
+                elif method == "sites":
+                    answer = getattr(sites, args[0])(*args[1:])
+                else:
+                    answer = getattr(subject, method)(*args)
+            except Exception as error:
+                first_line = str(error).strip().partition("\n")[0]
+                answer = Failed(f"{type(error).__name__}: {first_line}")
+            connection.send(answer)
