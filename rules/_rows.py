@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from transpile.analysis import rows
-from transpile.analysis.uses import End
+from transpile.analysis.uses import End, Use
 from transpile.rule import Reason, Site
 
 from . import _lift
@@ -19,8 +19,18 @@ ADVICE = {
 COUNT_ADVICE = dict.fromkeys([End.SIZE, End.SLICE, End.LIST_INDEX], "pad to a fixed size")
 
 
+def uses_of(site: Site[Any]) -> list[Use]:
+    """Where a run broke the graph in a helper, its rows are followed into the module's callers."""
+    facts = site._facts
+    uses = rows.uses_of(facts, site.node)
+    inside = [use for use in uses if use.end is not End.RETURNED]
+    callers = list(facts.callers()) if facts.scope.was_traced and inside != uses else []
+    later = [use for caller, call in callers for use in rows.uses_of(caller, call)]
+    return inside + later if callers else uses
+
+
 def rows_end_well(site: Site[Any]) -> str | None:
-    uses = rows.uses_of(site._facts, site.node)
+    uses = uses_of(site)
     reason = _lift.first_bad_use("the selection", uses, ADVICE)
     reason = reason or _lift.first_bad_use("the length of the selection", uses, COUNT_ADVICE)
     if not reason and {use.end for use in uses}.isdisjoint({End.COMPUTED, End.TESTED, End.MESSAGE}):

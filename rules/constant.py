@@ -35,7 +35,8 @@ _AS_SIZES = {End.SIZE, End.SLICE, End.LOOP}
 
 
 def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
-    if not isinstance(node, ast.Call) or facts.scope.function.name == "__init__":
+    is_set_up = facts.scope.function.name == "__init__" and not facts.scope.was_traced
+    if not isinstance(node, ast.Call) or is_set_up:
         return False
     callee = callee_of(facts.scope, node)
     if callee.full_name in ("torch.tensor", "torch.as_tensor"):

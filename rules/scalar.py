@@ -101,9 +101,10 @@ def number_stays_in_graph(site: Site[Any]) -> str | None:
     name = facts.scope.function.name
     is_tested_unseen = ASKS_ABOUT_VALUES.fullmatch(name) or is_property_in_use(facts, name)
     # A constructor is worth an edit for its checks, and is otherwise set-up.
-    wanted = {End.TESTED} if name == "__init__" else {End.COMPUTED, End.TESTED}
+    is_set_up = name == "__init__" and not facts.scope.was_traced
+    wanted = {End.TESTED} if is_set_up else {End.COMPUTED, End.TESTED}
     is_needed = any(use.end in wanted for use in uses + later)
-    if not is_needed and name != "__init__" and any(use.end in _KEPT for use in uses):
+    if not is_needed and not is_set_up and any(use.end in _KEPT for use in uses):
         is_list = isinstance(operation, ast.Call) and called_name(operation) == "tolist"
         is_needed = not is_list and splits_work(facts, operation)
     is_needed |= marks.has(operation, marks.Mark.READ)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import re
 from collections.abc import Callable, Collection, Iterator
 
 from transpile.analysis import marks, numbers
@@ -21,11 +22,22 @@ from transpile.analysis.messages import has_logger_method, writes_message
 from transpile.analysis.module import ModuleFacts
 from transpile.analysis.naming import INDEX_NAME
 from transpile.analysis.places import own_expressions, statements_at
-from transpile.analysis.syntax import Function, indices_of, is_negation, path_of, same_code, walk
+from transpile.analysis.syntax import (
+    Function,
+    called_name,
+    indices_of,
+    is_negation,
+    is_plain_read,
+    path_of,
+    same_code,
+    walk,
+)
 from transpile.analysis.vocabulary import makes_buffer
 from transpile.observations import BreakKind, Observation
 
 _PYTHON_TESTS = {"callable", "hasattr", "isinstance", "issubclass"}
+_ASK_FOR_TRUTH = {"all", "any", "bool"}
+_CONFIGURES = re.compile(r"add|basicConfig|disable|filter|remove|reset|set|simplefilter")
 _DECIDE = {"guard", "holds", "repeat", "where"}
 _LITERALS = ast.Constant | ast.JoinedStr | ast.List | ast.Tuple | ast.Dict | ast.Set | ast.Lambda
 
@@ -128,12 +140,22 @@ class _Line:
         """Whether the statement has a test that could have broken the graph."""
         tests = _preferring(self._covers_line, list(self._tests()))
         operands = list(dict.fromkeys(part for test in tests for part in _operands(test)))
-        operands = [operand for operand in operands if not self._is_python_test(operand)]
+        operands = [part for operand in operands for part in self._asked_about(operand)]
         # The runtime breaks the graph where it refuses a site of code that was rewritten before.
         is_explained = any(self._scope.runtime_function(call) in _DECIDE for call in self._calls)
         is_explained |= any(self._kind_of(operand) >= Kind.SCALAR for operand in operands)
         self._mark_suspects(operands, is_explained)
         return bool(operands)
+
+    def _asked_about(self, operand: ast.expr) -> list[ast.expr]:
+        """`any` and the like give a `bool`, so the tensors are among what they are given."""
+        match operand:
+            case ast.Call(callee, [given], []) if self._scope.resolve(callee) in _ASK_FOR_TRUTH:
+                if self._kind_of(operand) < Kind.SCALAR:
+                    return [
+                        part for e in items_of(given) or [given] for part in self._asked_about(e)
+                    ]
+        return [] if self._is_python_test(operand) else [operand]
 
     def _covers_line(self, expr: ast.expr) -> bool:
         return expr.lineno <= self._seen.line <= (expr.end_lineno or 0)
@@ -237,6 +259,10 @@ class _Line:
             writes_message(other, self._scope) or self._scope.runtime_function(other)
             for other in self._calls
         ):
+            return
+        # The runtime looks at a callee that is only read, and takes any other for a logger.
+        may_be_any = is_plain_read(call.func) and not _CONFIGURES.match(called_name(call))
+        if not (may_be_any or has_logger_method(call)):
             return
         marks.add(call, Mark.MESSAGE)
         logger = path_of(call.func.value) if isinstance(call.func, ast.Attribute) else None

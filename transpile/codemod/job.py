@@ -96,7 +96,7 @@ class Job:
                 enable=self.enable,
             )
             return result, ()
-        located = Located(self.path, source, self.measured)
+        located = Located(self.path, source, self.measured, self.plain)
         rules = select_rules(self.ignore, self.enable)
         result = rewrite_module(
             source, rules, self.plain, self.line_length, self.keep, located.observed

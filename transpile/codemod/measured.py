@@ -17,7 +17,7 @@ from transpile.engine.survey import is_listed
 from transpile.engine.text import Text
 from transpile.findings import Finding
 from transpile.observations import Observation
-from transpile.saved_report import SavedSite, broken_sites
+from transpile.saved_report import SavedSite, broken_sites, saved_breaks
 
 
 @dataclass(frozen=True, order=True)
@@ -36,6 +36,8 @@ class Measured:
     sites: tuple[SavedSite, ...]
     is_newer: bool
     """Whether the file was written after the report."""
+    kept: frozenset[SavedSite]
+    """Those that no repair removed in the measured run."""
 
 
 def sort_out(report: Path, tree: Tree) -> tuple[dict[Path, Measured], list[Left]]:
@@ -43,8 +45,15 @@ def sort_out(report: Path, tree: Tree) -> tuple[dict[Path, Measured], list[Left]
     by_file: dict[Path, list[SavedSite]] = defaultdict(list)
     for site in broken_sites(report):
         by_file[site.path].append(site)
+    kept = {
+        (b.function, b.source, b.observation) for b in saved_breaks(report) if b.status == "kept"
+    }
     measured = {
-        path: Measured(tuple(sites), _written_at(path) > _written_at(report))
+        path: Measured(
+            tuple(sites),
+            _written_at(path) > _written_at(report),
+            frozenset(s for s in sites if (s.function, s.source, s.observation) in kept),
+        )
         for path in tree.files
         if (sites := by_file.pop(Path(os.path.realpath(path)), None))
     }
@@ -82,7 +91,7 @@ def _why_not(site: SavedSite, excluded: Collection[Path]) -> str:
 class Located:
     """The breaks of one file, at the lines that they have now. Raises RewriteError."""
 
-    def __init__(self, path: Path, source: str, measured: Measured) -> None:
+    def __init__(self, path: Path, source: str, measured: Measured, plain: bool) -> None:
         self._path, self._text = path, Text(source.removeprefix(BOM))
         self._tree = parse_module(self._text.source)
         self.observed: list[Observation] = []
@@ -92,6 +101,9 @@ class Located:
             found = relocator.find(site, measured.is_newer)
             if isinstance(found, str):
                 self._lost.append(Left(path, site.observation.line, found))
+            elif plain and site in measured.kept:
+                reason = "the run found no exact repair, so a plain one would not be safe"
+                self._lost.append(Left(path, found, reason))
             else:
                 self.observed.append(replace(site.observation, line=found))
 

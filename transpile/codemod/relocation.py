@@ -53,7 +53,9 @@ class Relocator:
         `is_newer` says that the file was written after the report.
         """
         line, homes = site.observation.line, self._homes(site.function)
-        lines = {n for home in homes for n in home.lines} if homes else {line}
+        lines = {n for home in homes for n in home.lines}
+        if not homes or site.function.startswith("<"):  # It may lie outside every function.
+            lines.add(line)
         same = {n for n in lines if n in self._all_lines and self._reads(n, site.source)}
         repairs = [found for home in homes for found in self._repairs_of(site.source, home.node)]
         # A repair shortens the file, which may bring a line that reads the same to this place.
