@@ -8,7 +8,7 @@ from multiprocessing import spawn
 from typing import Any
 
 from transpile.hook import inheritance, program
-from transpile.hook.finder import Hook, activate
+from transpile.hook.finder import Hook, activate, warn_of_missing
 from transpile.hook.inheritance import Request
 
 
@@ -43,11 +43,13 @@ def _for_program(requests: list[Request]) -> tuple[str, ...] | None:
 def _work(encoded: str, *words: str) -> None:
     """Runs a worker of torchrun. `words` are what it would have given to Python."""
     requests = [Request(tuple(p), tuple(e), flag) for p, e, flag in json.loads(encoded)]
-    for request in requests:
-        activate(request)
     is_module = words[0] == "-m"
     target, *arguments = words[is_module:]
     program.set_path(target, is_module)
+    for request in requests:
+        if request.program:
+            warn_of_missing(request.packages)
+        activate(request)
     try:
         program.start(target, arguments, is_module, _for_program(requests))
     except program.LaunchError as error:

@@ -14,6 +14,8 @@ from transpile.hook.finder import activate, checked_request, warn_of_missing
 from transpile.hook.loader import RewritingLoader
 from transpile.settings import SettingsFinder
 
+_LAUNCHERS = ("torch.distributed.launch", "torch.distributed.run")
+
 
 class LaunchError(Exception):
     """The program could not be started."""
@@ -37,7 +39,8 @@ def run_program(
         request = checked_request(packages, enable)
     except ValueError as error:
         raise LaunchError(error) from error
-    warn_of_missing(packages)
+    if target not in _LAUNCHERS:  # A package may lie beside the script that a launcher starts.
+        warn_of_missing(packages)
     activate(request._replace(program=True))
     start(target, arguments, is_module, request.enable)
 

@@ -1,0 +1,49 @@
+"""Models for two ranks that take different arms. Each layer fills a bucket of 1 MiB."""
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+WIDTH = 512
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.up, self.down, self.last = (nn.Linear(WIDTH, WIDTH) for _ in range(4))
+        self.register_buffer("started", torch.zeros(()))
+        self.register_buffer("finished", torch.zeros(()))
+
+    def forward(self, x):
+        self.started.add_(1)
+        print("start")
+        h = self.first(x)
+        if x.abs().max() > 50:
+            raise ValueError(f"too large: {x.abs().max().item():.0f}")
+        centre = x.mean(0)
+        dist.all_reduce(centre)
+        if x.sum() > 0:
+            print(f"up by {x.mean().item():.1f}")
+            h = self.up(h + centre).tanh()
+        else:
+            h = self.down(h - centre).sin()
+        self.finished.add_(1)
+        print("end")
+        return self.last(h)
+
+
+class Collective(nn.Module):
+    """If both arms ran, each rank would get the sum for its own arm alone."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x):
+        centre = x.mean(0)
+        if x.sum() > 0:
+            dist.all_reduce(centre)
+        else:
+            centre = centre * 3
+            dist.all_reduce(centre)
+        return self.layer(x + centre)
