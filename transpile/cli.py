@@ -20,10 +20,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     if options.command == "run":
         return _run(options)  # The program's own exceptions are not ours to handle.
+    command = {"explain": _explain, "rules": _rules}.get(options.command, _codemod)
     try:
-        return _rules(options) if options.command == "rules" else _codemod(options)
+        return command(options)
     except KeyboardInterrupt:
-        _fail("interrupted; each file is either wholly fixed or untouched")
+        is_codemod = command is _codemod
+        _fail("interrupted" + "; each file is either wholly fixed or untouched" * is_codemod)
         return _INTERRUPTED
     except OSError as error:  # Source files have their own handling, so this is mostly the output.
         # Python flushes standard output at exit, which would fail again.
@@ -59,9 +61,22 @@ def _codemod(options: argparse.Namespace) -> int:
             plain=options.plain,
             show_refused=options.show_refused,
             enable=options.enable,
-            **({"report": Path(options.report)} if options.report else {}),
+            report=Path(options.report) if options.report else None,
         )
     except (ReportError, SettingsError) as error:
+        return _fail(str(error))
+
+
+def _explain(options: argparse.Namespace) -> int:
+    from transpile.explaining.arguments import UsageError, request_from
+    from transpile.hook.program import LaunchError
+
+    try:
+        request = request_from(options)  # Before torch is loaded, which takes seconds.
+        from transpile.explaining import command
+
+        return command.run(request)
+    except (LaunchError, UsageError) as error:
         return _fail(str(error))
 
 
@@ -177,10 +192,16 @@ def _parser() -> argparse.ArgumentParser:
         help="a package or module to rewrite; may be repeated",
     )
     _add_enable(run)
-    run.add_argument(
-        "-m", action="store_true", dest="is_module", help="run a module, as python -m does"
+    _add_program(run)
+
+    explain = add(
+        "explain",
+        "run a script, and measure its graph breaks before and after repair",
+        "No file changes. Exits with 0, with 1 if a break is new or a repair changes a result, and"
+        " with 2 after an error. Options go before SCRIPT.",
+        usage="%(prog)s [-h] [OPTION]... (SCRIPT | -m MODULE) [ARG ...]",
     )
-    run.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    _add_explain_options(explain)
 
     rules = add("rules", "list the rules, or show one", "A rule is shown with its example.")
     rules.add_argument("name", nargs="?", metavar="NAME", help="the rule to show")
@@ -211,6 +232,42 @@ def _add_codemod_options(parser: argparse.ArgumentParser) -> None:
         help="list the sites left alone, why, and what to change by hand (check does by default)",
     )
     _add_enable(parser)
+
+
+def _add_explain_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--json", metavar="FILE", help="save the report, for --baseline and for fix --from")
+    add("--html", metavar="FILE", help="save one page that draws the graphs beside the diff")
+    add("--baseline", metavar="FILE", help="exit with 1 if a break is not in this saved report")
+    add("--latency", action="store_true", help="time each model before and after")
+    add(
+        "--backend",
+        metavar="NAME",
+        help="default: the one that the script names, or aot_eager, or inductor with --latency",
+    )
+    add(
+        "--calls",
+        type=int,
+        default=3,
+        metavar="N",
+        help="calls of each model to use, in training and in evaluation each (default: 3)",
+    )
+    add(
+        "--stop-after",
+        type=float,
+        default=10,
+        metavar="SECONDS",
+        help="stop the script once it has made no call to use for this long (default: 10)",
+    )
+    _add_enable(parser)
+    _add_program(parser)
+
+
+def _add_program(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-m", action="store_true", dest="is_module", help="run a module, as python -m does"
+    )
+    parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
 def _add_enable(parser: argparse.ArgumentParser) -> None:

@@ -1,0 +1,95 @@
+"""Checks the command line of `transpile explain`, so that no long run ends in a typing error."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from transpile.hook.loader import checked_opt_ins
+from transpile.saved_report import ReportError, SavedBreak, saved_breaks
+
+_FLAGS = ("--baseline", "--html", "--json", "--latency")
+
+
+class UsageError(Exception):
+    """The command cannot be carried out as given."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """Paths are absolute, since the script may change the working directory."""
+
+    target: str
+    arguments: Sequence[str]
+    is_module: bool
+    calls: int
+    stop_after: float
+    latency: bool
+    backend: str | None
+    enable: Sequence[str]
+    json: Path | None
+    html: Path | None
+    baseline: Sequence[SavedBreak] | None
+
+    @property
+    def misplaced(self) -> list[str]:
+        """The script's arguments that may have been meant for us."""
+        return [flag for word in self.arguments if (flag := word.partition("=")[0]) in _FLAGS]
+
+
+def request_from(options: argparse.Namespace) -> Request:
+    words = options.program[1:] if options.program[:1] == ["--"] else options.program
+    if not words:
+        raise UsageError("name a script to explain, or a module with -m")
+    if not options.is_module and not os.path.isfile(words[0]):
+        problem = "it is a directory" if os.path.isdir(words[0]) else "no such file"
+        raise UsageError(f"cannot run {words[0]}: {problem}")
+    if options.calls < 1:
+        raise UsageError("--calls must be at least 1")
+    if not options.stop_after >= 0:  # NaN is not either.
+        raise UsageError("--stop-after must be 0 or more seconds")
+    if "" in (options.json, options.html, options.baseline):
+        raise UsageError("a path is empty")
+    json, html = (_output(name, words[0]) for name in (options.json, options.html))
+    if json and json == html:
+        raise UsageError("--json and --html name the same file")
+    try:
+        enable = checked_opt_ins(options.enable)
+        baseline = saved_breaks(Path(options.baseline)) if options.baseline else None
+    except (ReportError, ValueError) as error:
+        raise UsageError(error) from None
+    if not importlib.util.find_spec("torch"):
+        raise UsageError("explain needs torch, which is not installed")
+    return Request(
+        target=words[0],
+        arguments=words[1:],
+        is_module=options.is_module,
+        calls=options.calls,
+        stop_after=options.stop_after,
+        latency=options.latency,
+        backend=options.backend,
+        enable=enable,
+        json=json,
+        html=html,
+        baseline=baseline,
+    )
+
+
+def _output(name: str | None, script: str) -> Path | None:
+    if name is None:
+        return None
+    path = Path(os.path.abspath(name))
+    # As in `explain --json train.py config.yaml`, where the file's name was left out.
+    if path.suffix == ".py" or os.path.realpath(path) == os.path.realpath(script):
+        raise UsageError(f"will not write a report over the source file {name}")
+    if name == "-":
+        raise UsageError("name a file, since standard output carries the script's output")
+    if path.is_dir():
+        raise UsageError(f"cannot write {name}: it is a directory")
+    if not path.parent.is_dir():
+        raise UsageError(f"cannot write {name}: its directory does not exist")
+    return path
