@@ -39,6 +39,14 @@ def gate_arms(
     return any(map(nodes.is_call, exclusive))
 
 
+def gate_inputs(
+    arms: tuple[list[Node], list[Node]], taken: tuple[Node, Node], selects: list[Node]
+) -> None:
+    """Like `gate_arms`, but lets the zero gradient reach the producers."""
+    for side in (0, 1):
+        _Gates(arms[side], taken[side], set()).install(selects, position=side + 1)
+
+
 def _needs_gradient(node: Node) -> bool:
     return any(tensor.requires_grad for tensor in nodes.tensors_in(nodes.example(node)))
 
@@ -160,6 +168,7 @@ class _Gates:
             calls is None
             or any(call.written or call.namespace not in {"aten", "prim"} for call in calls)
             or any(map(_audit.is_random, calls))
+            or _audit.has_sparse_gradient(node, calls)
             or any(map(free_unbacked_symbols, nodes.tensors_in(value)))
             or any(map(nodes.version, nodes.tensors_in(value)))
             or self._overwritten & _audit.storages_of([node, *node.all_input_nodes])
