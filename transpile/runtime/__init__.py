@@ -16,7 +16,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from transpile.runtime import _lifted, _origin
 from transpile.runtime._private import frames
-from transpile.runtime._private.frames import is_tracing
+from transpile.runtime._private.frames import is_exporting, is_tracing
 
 __all__ = [
     *("both", "defer", "either", "guard", "holds", "late", "lift", "negate", "repeat", "surely"),
@@ -27,6 +27,7 @@ _T = TypeVar("_T")
 _P = ParamSpec("_P")
 
 # `_traced` is imported inside the functions: it loads Dynamo, which eager programs never need.
+# So does `_non_strict_export`, which stands in for it where export runs the Python code itself.
 
 
 @frames.never_compiled_alone
@@ -47,6 +48,9 @@ def where(
         from transpile.runtime import _traced
 
         if selected := _traced.where(condition, then, otherwise, operands, caches):
+            return selected[0]  # type: ignore[no-any-return]
+    elif is_exporting():
+        if selected := _non_strict().where(condition, then, otherwise, operands, caches):
             return selected[0]  # type: ignore[no-any-return]
     elif frames.is_compiler_watching():
         frames.prepare_fallback(sys._getframe(1), then, otherwise)
@@ -73,6 +77,8 @@ def negate(condition: object, /) -> object:
 
         if negated := _traced.negate(condition):
             return negated[0]
+    elif is_exporting() and (negated := _non_strict().negate(condition)):
+        return negated[0]
     return False if condition else True  # noqa: SIM211 - Dynamo gives up on a frame with `not`
 
 
@@ -84,6 +90,8 @@ def surely(stopped: object, /) -> bool:
 
         if known := _traced.surely(stopped):
             return known[0]  # type: ignore[no-any-return]
+    elif is_exporting() and _non_strict().may_go_on(stopped):
+        return False
     return True if stopped else False  # noqa: SIM210 - Dynamo gives up on `bool`
 
 
@@ -96,6 +104,9 @@ def repeat(
         from transpile.runtime import _traced
 
         if final := _traced.repeat(test, body, state):
+            return final[0]  # type: ignore[no-any-return]
+    elif is_exporting():
+        if final := _non_strict().repeat(test, body, state):
             return final[0]  # type: ignore[no-any-return]
     elif frames.is_compiler_watching():  # Dynamo gave up on the original loop too
         frames.never_compiled_alone(test)
@@ -116,6 +127,8 @@ def lift(value: _T, /, *, dense: bool = False) -> _T:
 
         if _traced.lift() and _lifted.can_gain(value):
             return cast(_T, _lifted.Lifted(value, "", dense))
+    elif is_exporting() and _non_strict().is_recording() and _lifted.can_gain(value):
+        return cast(_T, _lifted.Lifted(value, "", dense))
     return value
 
 
@@ -133,6 +146,8 @@ def guard(
 
         if _traced.guard(failed, error, False, on_device):
             return
+    elif is_exporting() and _non_strict().guard(failed, error, False):
+        return
     if failed:
         raise _message(error)
 
@@ -147,6 +162,8 @@ def holds(
 
         if _traced.guard(condition, message, True, on_device):
             return True
+    elif is_exporting() and _non_strict().guard(condition, message, True):
+        return True
     if condition:
         return True
     raise AssertionError() if message is None else AssertionError(_message(message))
@@ -155,9 +172,12 @@ def holds(
 @frames.never_compiled_alone
 def defer(function: Callable[_P, object], /) -> Callable[_P, object]:
     """Stands for `print`, `warnings.warn` or a logger's method, whose result must be unused."""
-    if is_tracing() or _origin.is_near_arm(sys._getframe(1)):
+    if is_tracing():
         return functools.partial(_write, function)
-    return function
+    if function is print or _origin.is_muted(function) or not _origin.is_near_arm(sys._getframe(1)):
+        return function
+    call = _write if frames.is_compiler_watching() else _origin.call_from_arm
+    return functools.partial(call, function)
 
 
 @frames.never_compiled_alone
@@ -165,7 +185,16 @@ def late(argument: Callable[[], _T], /) -> _T:
     """`argument()`, as a part of a deferred call. A graph evaluates it when it runs."""
     if is_tracing():
         return cast(_T, _Late(argument))
+    if is_exporting() and (shown := _non_strict().late(argument)):
+        return shown[0]  # type: ignore[no-any-return]
     return _message(argument)
+
+
+@frames.never_compiled_alone
+def _non_strict() -> Any:
+    from transpile.runtime import _non_strict_export
+
+    return _non_strict_export
 
 
 @frames.never_compiled_alone
@@ -179,6 +208,9 @@ def _connect(value: object, rest: Sequence[Callable[[], object]], is_and: bool) 
             if joined := _traced.connect(value, operand, is_and):
                 value = joined[0]
                 continue
+        elif is_exporting() and (joined := _non_strict().connect(value, operand, is_and)):
+            value = joined[0]
+            continue
         is_true = True if value else False  # noqa: SIM210 - Dynamo gives up on `bool`
         if is_true != is_and:
             return is_true

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _effects, _protection, _writes
+from transpile.runtime import _effects, _exporting, _protection, _writes
 from transpile.runtime._private import breaks, hooks, surroundings, terms, values
 from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.terms import Term
@@ -19,6 +19,14 @@ from transpile.runtime._refusal import Refusal
 from transpile.runtime._snapshot import Inputs, Recipe, Snapshot
 
 _LOST = "state that was changed earlier in the graph would be lost if it raised"
+_CAUGHT = "a `try` around it would not see an exception from the graph"
+_FAILURES = {
+    **dict.fromkeys(("divmod", "floordiv", "mod", "truediv"), "division by zero"),
+    "_fill": "value cannot be converted without overflow",
+    "_look_up": "index out of range",
+    "_reduce_nothing": "a reduction needs at least one element, and the mask chose none",
+    "_too_large": "int too big to convert",
+}
 _WRITES = "_transpile_writes"
 
 
@@ -29,6 +37,10 @@ def run_if(
 
     `label` tells apart functions of one name.
     """
+    if surroundings.is_exporting(trace):
+        check_surroundings(trace)
+        _exporting.add_assertion(trace, trace.value(failed), lambda: _failure(function), None)
+        return
     snapshot = Snapshot(trace, may_run_any_code=True)
     snapshot.description += [getattr(function, "func", function).__name__, label]
     snapshot.tensors += numbers
@@ -41,10 +53,20 @@ def run_if(
     emit(trace, trace.value(failed), snapshot, call)
 
 
+def _failure(function: Callable[..., Any]) -> str:
+    """What it means that a call of `function` fails, in words that need none of its values."""
+    name = getattr(function, "func", function).__name__
+    return _FAILURES.get(name, f"math domain or range error in {name.strip('_')}")
+
+
 def check_surroundings(trace: Trace) -> None:
+    if surroundings.is_inside_except(trace) and surroundings.is_exporting(trace):
+        raise Refusal(_CAUGHT)
+    if surroundings.is_exporting(trace) and not surroundings.may_be_suppressed(trace):
+        return  # an exported program has no Python state to lose, and its assertions are ATen's
     _effects.check_surroundings(trace)
     if surroundings.is_inside_except(trace):
-        raise Refusal("a `try` around it would not see an exception from the graph")
+        raise Refusal(_CAUGHT)
     if surroundings.is_inside_try(trace):
         return  # its `finally` may put things back, which shows when the graph is complete
     if _writes.has_changed_objects(trace):
@@ -54,8 +76,6 @@ def check_surroundings(trace: Trace) -> None:
 def emit(trace: Trace, failed: Value, snapshot: Snapshot, call: Recipe) -> Value:
     """`call` gives a function that may raise, with its arguments. Returns the token."""
     written = _writes.inputs_written(trace.graph)
-    if written and surroundings.is_exporting(trace):
-        raise Refusal(_LOST)
     if written:
         call = _with_writes(trace, snapshot, call, written)
     token = _effects.emit(trace, failed, snapshot, call)

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _audit, _gradients, _writes
+from transpile.runtime import _audit, _exporting, _gradients, _writes
 from transpile.runtime._merge import Merger, Selection
 from transpile.runtime._private import breaks, nodes, surroundings, values
 from transpile.runtime._private.arms import Arm
+from transpile.runtime._private.frames import Place
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
@@ -34,8 +35,9 @@ def watch(trace: Trace, merger: Merger, then: Arm, otherwise: Arm) -> None:
                 versions = nodes.version(original), nodes.version(copy)
                 is_view = source in arm.nodes or nodes.is_view(original)
                 is_seen = is_held_twice or is_strided
+                place = surroundings.site(trace)
                 breaks.when_complete(
-                    trace, _Copy(trace, selection, source, versions, is_view, is_seen).check
+                    trace, _Copy(trace, place, selection, source, versions, is_view, is_seen).check
                 )
             if copy.requires_grad and not original.requires_grad:
                 breaks.when_complete(trace, _Tracked(trace, selection.node).check)
@@ -59,6 +61,7 @@ def watch_loop(trace: Trace, state: list[Value], results: list[Value]) -> None:
 @dataclass(frozen=True)
 class _Copy:
     trace: Trace
+    place: Place
     selection: Selection
     source: Node
     versions: tuple[int, int]
@@ -68,7 +71,8 @@ class _Copy:
 
     def check(self, module: GraphModule) -> None:
         select = self.selection.node
-        if self.selection.is_parameter and _leaves_graph(select):
+        is_exporting = surroundings.is_exporting(self.trace)
+        if self.selection.is_parameter and _leaves_graph(select) and not is_exporting:
             raise Refusal("the result would be a copy of a parameter, and it leaves the graph")
         is_needed = self._original_is_needed()
         if (is_needed or self.is_seen) and self._is_written(module):
@@ -78,6 +82,8 @@ class _Copy:
             raise refusal("the result would be a copy, and it or its original is written later")
         if is_needed and surroundings.ends_in_break(self.trace) and _leaves_graph(select):
             raise LastingRefusal("the result would be a copy, and code after a break may write it")
+        if (is_needed or self.is_seen) and surroundings.is_traced_alone(self.trace):
+            _exporting.watch_copy(self.trace, self.place, select, self.source, self.is_seen)
 
     def _original_is_needed(self) -> bool:
         """Whether the caller, or a node after the select, can reach the original's memory."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from transpile.runtime import _checks, _effects, _predicates
+from transpile.runtime import _checks, _effects, _exporting, _predicates
 from transpile.runtime._private import breaks, nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -46,8 +46,9 @@ def _assert_on_device(trace: Trace, truth: Value, is_assert: bool) -> Value:
 def _add_guard(trace: Trace, condition: Value, thunk: Value, is_assert: bool) -> Value:
     breaks.recall(trace)
     _checks.check_surroundings(trace)
-    if is_assert and surroundings.is_exporting(trace):
-        raise Refusal("an exported program should not depend on this process")
+    if surroundings.is_exporting(trace):
+        failed = trace.emit(torch.logical_not, condition) if is_assert else condition
+        return _exporting.add_assertion(trace, failed, _exporting.message_of(trace, thunk), thunk)
     snapshot = Snapshot(trace, may_run_any_code=True)
     with _effects.harmlessly(trace):
         results = [] if values.as_immutable(thunk) is None else [snapshot.result_of(thunk)]
@@ -66,6 +67,11 @@ def _add_guard(trace: Trace, condition: Value, thunk: Value, is_assert: bool) ->
 def check_all(trace: Trace, function: Value, args: list[Value], condition: Value) -> Value:
     """For torch's own checks: calls `function(*args)` if not all of `condition` is true."""
     _checks.check_surroundings(trace)
+    if surroundings.is_exporting(trace):
+        thunk = args[-1] if values.code_of(args[-1]) else values.constant(None)
+        failed = trace.emit(torch.logical_not, trace.emit(torch.all, condition))
+        _exporting.add_assertion(trace, failed, _exporting.message_of(trace, thunk), thunk)
+        return values.constant(None)
     snapshot = Snapshot(trace, may_run_any_code=True)
 
     def recipe_for(value: Value) -> Recipe:

@@ -53,4 +53,9 @@ def _apply(function: Any, method: str, args: Any, kwargs: Any, dense: bool) -> A
 
         if done := _traced.apply(function, method, args, kwargs, dense):
             return done[0]
+    elif frames.is_exporting():
+        from transpile.runtime import _non_strict_export
+
+        if done := _non_strict_export.apply(function, method, args, kwargs, dense):
+            return done[0]
     return (getattr(function, method) if method else function)(*args, **kwargs)

@@ -14,6 +14,8 @@ from transpile.runtime._refusal import Refusal
 
 MOST_TURNS = 64
 """How many turns of one loop a graph may hold after the point where it might have ended."""
+SHARED_ITERATOR = "the loop would take further items from an iterator that outlives it"
+TOO_LONG = f"the loop may go on for more than {MOST_TURNS} turns"
 
 
 def surely(trace: Trace) -> Value | None:
@@ -24,26 +26,29 @@ def surely(trace: Trace) -> Value | None:
     if known is not None:
         return values.constant(known)
     if not surroundings.loop_iterators_are_private(trace):
-        raise Refusal("the loop would take further items from an iterator that outlives it")
+        raise Refusal(SHARED_ITERATOR)
     turns = trace.shared("turns", collections.Counter[object])
     turns[surroundings.loop_of(trace)] += 1
     if turns[surroundings.loop_of(trace)] > MOST_TURNS:
-        raise Refusal(f"the loop may go on for more than {MOST_TURNS} turns")
+        raise Refusal(TOO_LONG)
     return values.constant(False)
 
 
 def repeat(trace: Trace) -> Value | None:
-    """`torch.while_loop` gives wrong gradients when it makes no turn, so none may be needed."""
+    """`torch.while_loop` has wrong gradients when it makes no turn, so only exports take any."""
     state = trace.items(trace.argument("state"))
     if not state or not all(map(values.is_plain_tensor, state)):
         return None
     _rewriting.check_surroundings(trace)
     before = next(iter(reversed(trace.graph.nodes)))
-    result = trace.call(*map(trace.argument, ("while_loop", "test", "body", "state")))
+    takes_gradients = surroundings.is_exporting(trace) and torch.is_grad_enabled()
+    loop = "exported_loop" if takes_gradients else "while_loop"
+    result = trace.call(*map(trace.argument, (loop, "test", "body", "state")))
     added = [node for node in trace.graph.nodes if node > before]
     inside = [node for loop in added for node in surroundings.nodes_of_subgraph(trace, loop)]
     tensors = nodes.tensors_in(list(map(nodes.example, inside)))
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+    is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    if is_tracked and not takes_gradients:
         raise Refusal("the loop needs gradients, and has no budget of steps")
     if any(_writes.inputs_written(graph) for graph in {node.graph for node in inside}):
         raise Refusal("the loop writes in place, and has no budget of steps")

@@ -11,8 +11,8 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from transpile.runtime import _audit, _late_stores, _numbers, _rewriting
-from transpile.runtime._private import breaks, nodes, terms, values
+from transpile.runtime import _audit, _cond, _late_stores, _numbers, _rewriting
+from transpile.runtime._private import breaks, nodes, surroundings, terms, values
 from transpile.runtime._private.arms import Arm, Attribute, Slot
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
@@ -31,6 +31,7 @@ class Merger:
         self._trace, self._taken, self._predicate = trace, taken, taken[0]
         self._written, self._is_storing = written, False
         self.selections: list[Selection] = []
+        self.has_unequal_sizes = False
         self.cached: list[Node] = []
         """Tensors that are stored whichever arm is taken."""
         self._merged: dict[tuple[Value, Value], Value] = {}
@@ -51,6 +52,9 @@ class Merger:
         for slot in then.stores | otherwise.stores:
             stored = [arm.stores.get(slot, ABSENT) for arm in (then, otherwise)]
             self._is_storing = not (isinstance(slot, Attribute) and slot.is_variable)
+            if surroundings.is_exporting(self._trace):
+                self._check_not_state(slot, stored)
+                caches = ()
             try:
                 merged[slot] = self._merge_store(slot, stored, caches)
             except Refusal:
@@ -67,6 +71,13 @@ class Merger:
         for slot, value in merged.items():
             if value is not ABSENT:
                 slot.store(self._trace, value)
+
+    def _check_not_state(self, slot: Slot, stored: list[Value]) -> None:
+        if not surroundings.outlives_export(self._trace, slot.owner):
+            return
+        old = slot.load(self._trace)
+        if not all(new is ABSENT or (old is not ABSENT and _is_same(old, new)) for new in stored):
+            raise Refusal(f"an arm stores {_name(slot)}, which an exported program would not keep")
 
     def _merge_store(self, slot: Slot, stored: list[Value], caches: Collection[str]) -> Value:
         """What to store, or ABSENT if the write changes nothing."""
@@ -163,6 +174,11 @@ class Merger:
         a, b = values.example(first), values.example(second)
         if not (values.is_plain_tensor(first) and values.is_plain_tensor(second)):
             raise Refusal(f"{what} is of a tensor subclass")
+        if self._needs_cond(a, b):
+            self.has_unequal_sizes = True
+            return self._noted(
+                trace.emit(_cond.of_either_size, self._predicate, first, second), kinds
+            )
         if difference := _difference(a, b):
             raise Refusal(f"the arms differ in the {difference} of {what}")
         predicate = self._predicate
@@ -172,6 +188,21 @@ class Merger:
             selected = trace.emit(torch.where, predicate, first, second)
         if not nodes.same_strides(values.example(selected), torch.empty_like(a)):
             raise Refusal(f"selecting would change the strides of {what}")
+        return self._noted(selected, kinds)
+
+    def _needs_cond(self, a: torch.Tensor, b: torch.Tensor) -> bool:
+        """Only an export takes a size that depends on data rather than a break."""
+        return (
+            surroundings.is_exporting(self._trace)
+            and not surroundings.is_in_transform(self._trace)
+            and (a.dim(), a.dtype, a.device) == (b.dim(), b.dtype, b.device)
+            and a.layout == b.layout == torch.strided
+            and (
+                not all(map(nodes.is_same_size, a.shape, b.shape)) or _difference(a, b) == "strides"
+            )
+        )
+
+    def _noted(self, selected: Value, kinds: set[type | None]) -> Value:
         nodes.mark_as_select(values.node_of(selected))
         self.selections.append(Selection(values.node_of(selected), torch.nn.Parameter in kinds))
         return selected

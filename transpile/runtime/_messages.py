@@ -5,19 +5,23 @@ from __future__ import annotations
 import logging
 import warnings
 
-from transpile.runtime import _effects
+from transpile.runtime import _effects, _origin
 from transpile.runtime._private import cells, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._snapshot import CannotCarry, Inputs, Recipe, Snapshot
 
+_NO_INPUTS = Inputs((), ())
+
 
 def write(trace: Trace) -> Value | None:
     """Returns None for a function that is no writer of messages, to be traced as usual."""
     function = trace.argument("function")
     writer = logging.Logger if _is_late(trace, function) else _as_writer(function)
-    if writer is None or surroundings.is_exporting(trace) or values.is_handled_by_dynamo(writer):
+    if writer is not None and surroundings.is_exporting(trace):
+        return values.constant(None)  # as strict export drops any message
+    if writer is None or values.is_handled_by_dynamo(writer):
         return None
     _effects.check_surroundings(trace)
     if writer is warnings.warn and surroundings.is_inside_try(trace):
@@ -36,7 +40,11 @@ def write(trace: Trace) -> Value | None:
         positional = [recipe(inputs) for recipe in args]
         return callee(inputs), positional, {name: kwargs[name](inputs) for name in kwargs}
 
-    return _effects.emit(trace, None, snapshot, call)
+    def is_muted() -> bool:
+        return _origin.is_muted(callee(_NO_INPUTS))
+
+    # Code in an argument may raise, whether or not the message is shown.
+    return _effects.emit(trace, None, snapshot, call, None if snapshot.runs_code else is_muted)
 
 
 def _as_writer(function: Value) -> object:

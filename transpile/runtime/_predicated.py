@@ -7,7 +7,7 @@ import functools
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _audit, _total
+from transpile.runtime import _audit, _exporting, _total
 from transpile.runtime._private import breaks, nodes, surroundings, terms
 from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.operators import EFFECT
@@ -118,7 +118,8 @@ def _check_not_saved_outside(trace: Trace, source: Node) -> None:
             not nodes.example(node).is_leaf
             or (surroundings.is_resumed(trace) and surroundings.grad_enabled_at_entry(trace))
         ):
-            raise Refusal("an arm overwrites a tensor that a gradient before this graph may need")
+            reason = "an arm overwrites a tensor that a gradient before this graph may need"
+            _exporting.weaken_gradients(trace, Refusal(reason))
 
 
 def _check_backward(predicate: Node, module: GraphModule) -> None:

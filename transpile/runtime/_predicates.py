@@ -10,7 +10,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from transpile.runtime import _constants, _draws, _numbers, _rounding
-from transpile.runtime._private import nodes, values
+from transpile.runtime._private import nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
@@ -21,13 +21,18 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
 def depends_on_tensor(condition: Value) -> bool:
-    return values.is_tensor(condition) or isinstance(carried_in(condition), Number)
+    is_number = isinstance(carried_in(condition), Number)
+    return values.is_tensor(condition) or is_number or surroundings.is_exported_unknown(condition)
 
 
 def truth_of(trace: Trace, condition: Value) -> Value:
     """A new 0-d boolean tensor, which later writes to `condition` do not reach."""
     if isinstance(number := carried_in(condition), Number):
         return trace.emit(torch.ne, trace.value(_numbers.truth(number)), 0)
+    if values.is_symbol(condition):
+        is_flag = isinstance(values.example(condition), torch.SymBool)
+        truth = condition if is_flag else trace.emit(operator.ne, condition, 0)
+        condition = trace.emit(torch.scalar_tensor, truth, dtype=torch.bool, device="cpu")
     if not values.is_plain_tensor(condition):
         raise Refusal("the condition is of a tensor subclass")
     if values.example(condition).dim():

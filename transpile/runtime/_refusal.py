@@ -15,3 +15,11 @@ class LastingRefusal(Refusal):
 
 class FrameRefusal(LastingRefusal):
     """A break is not safe either, so the frame must run uncompiled."""
+
+
+class ExportRefusal(RuntimeError):
+    """A refusal under non-strict export, where there is no graph to break."""
+
+    def __init__(self, file: str, line: int, reason: str) -> None:
+        super().__init__(f"{file}:{line} cannot be exported: {reason}")
+        self.file, self.line, self.reason = file, line, reason

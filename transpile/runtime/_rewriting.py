@@ -47,8 +47,8 @@ def begin(trace: Trace) -> None:
 
 
 def check_surroundings(trace: Trace) -> None:
-    if surroundings.is_in_transform(trace) or surroundings.is_exporting(trace):
-        raise Refusal("a value read from a tensor cannot be traced in an export or a transform")
+    if surroundings.is_in_transform(trace):
+        raise Refusal("a value read from a tensor cannot be traced in a transform")
 
 
 @contextlib.contextmanager
@@ -140,7 +140,7 @@ def _with_operands_read(trace: Trace, operation: Operation, sites: Sites) -> Ope
         constant = _constants.value_of(trace, operand.node)
         if constant is not None:
             number = constant.item()
-        elif sites and not surroundings.is_exporting(trace):
+        elif sites:
             number = _numbers.read(trace, operand, sites).stand_in().add()
         else:
             break
@@ -188,6 +188,10 @@ def _finish(trace: Trace, module: GraphModule) -> None:
     output = module.graph.output_node()
     results = nodes.results_of(module.graph)
     numbers = [position for position, result in enumerate(results) if carried_by(result)]
+    if surroundings.is_exporting(trace) and not surroundings.is_traced_alone(trace):
+        for node in (node for node in stand_ins if node.users):  # nothing runs after this graph
+            node.op, node.target = "call_method", "item"
+        stand_ins, numbers = list(filter(carried_by, stand_ins)), []
     for node in reversed(stand_ins):
         output.replace_input_with(node, node.all_input_nodes[0])
         module.graph.erase_node(node)

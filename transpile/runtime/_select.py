@@ -8,7 +8,9 @@ import torch
 
 from transpile.runtime import (
     _audit,
+    _cond,
     _copies,
+    _exporting,
     _gradients,
     _heavy,
     _late_stores,
@@ -102,6 +104,8 @@ def _branch(
     taken = values.node_of(conditions[0]), values.node_of(conditions[1])
     first, first_result = _trace_arm(trace, then, conditions[0])
     second, second_result = _trace_arm(trace, otherwise, conditions[1])
+    if surroundings.is_exporting(trace):
+        _exporting.fetch_ahead_of(taken[0])
     _heavy.watch(trace, (first, second), taken[0])
     written = _predicated.redirect_writes(trace, (first, second), taken[0])
     merger = Merger(trace, conditions, list(written))
@@ -112,11 +116,18 @@ def _branch(
     _copies.watch(trace, merger, first, second)
     for arm in (first, second):
         arm.nodes[:0] = _rounding.round_inputs(trace, arm.nodes)
+    if surroundings.is_exporting(trace):
+        _exporting.refuse_stored(trace, selects)
+    if first.is_unsafe or second.is_unsafe or merger.has_unequal_sizes:
+        _cond.enclose(trace, (first, second), taken[0])
     tracked = [select for select in selects if nodes.example(select).requires_grad]
     if tracked and torch.is_grad_enabled():
-        recomputed = _gradients.gate_arms((first.nodes, second.nodes), taken, tracked)
-        if recomputed:
-            breaks.when_complete(trace, _refuse_gradient_observers)
+        try:
+            if _gradients.gate_arms((first.nodes, second.nodes), taken, tracked):
+                breaks.when_complete(trace, _refuse_gradient_observers)
+        except Refusal as refusal:
+            _exporting.weaken_gradients(trace, refusal)
+            _gradients.gate_inputs((first.nodes, second.nodes), taken, tracked)
     return result
 
 
@@ -124,7 +135,13 @@ def _trace_arm(trace: Trace, run: Callable[[], Value], condition: Value) -> tupl
     taken, earlier_stores = values.node_of(condition), len(_late_stores.waiting(trace))
     with _rewriting.reading_operands(trace), _masks.own_masks(trace), tracing_arm(trace) as arm:
         result = run()
-    for node, harmless in _audit.check_arm(arm.nodes).items():
+    try:
+        partial = _audit.check_arm(arm.nodes)
+    except Refusal:
+        if not surroundings.is_exporting(trace) or surroundings.is_in_transform(trace):
+            raise
+        partial, arm.is_unsafe = {}, True
+    for node, harmless in partial.items():
         _predicated.make_total(arm, node, harmless, taken)
     _predicated.restrict_effects(arm, taken)
     _late_stores.restrict(trace, earlier_stores, condition)

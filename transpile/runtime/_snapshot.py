@@ -93,7 +93,7 @@ class Snapshot:
             receiver, name = self._live(method[0], is_called=True), method[1]
             self.description.append(name)
             return lambda inputs: getattr(receiver(inputs), name)
-        if uses and ITSELF not in uses and not _is_trusted(values.as_object(value)):
+        if uses and ITSELF not in uses and not is_trusted(values.as_object(value)):
             self.description.append(list(uses))
             parts = {name: self.of(trace.attribute(value, name), uses[name]) for name in uses}
             return lambda inputs: _StandIn({name: part(inputs) for name, part in parts.items()})
@@ -189,7 +189,7 @@ class Snapshot:
         if stream in ("stdout", "stderr") and real is getattr(sys, stream):
             self.description.append(stream)  # programs swap these from call to call
             return lambda _: getattr(sys, stream)
-        if not _is_trusted(real):
+        if not is_trusted(real):
             is_code = is_called or isinstance(real, types.FunctionType | types.ModuleType)
             if is_code and not self._may_run_any_code:
                 raise CannotCarry("the message calls code that may have side effects")
@@ -198,7 +198,7 @@ class Snapshot:
         values.pin(value)
         self.description.append(getattr(real, "name" if _is_logger(real) else "__name__", None))
         self.identities.append(id(real))
-        if callable(real) and not isinstance(real, torch.nn.Module) or _is_trusted(real):
+        if callable(real) and not isinstance(real, torch.nn.Module) or is_trusted(real):
             return lambda _: real
         try:
             reference = weakref.ref(real)  # the registry must not keep a model alive
@@ -222,7 +222,7 @@ def _is_logger(real: object) -> bool:
     return isinstance(real, logging.Logger | logging.LoggerAdapter)
 
 
-def _is_trusted(real: object) -> bool:
+def is_trusted(real: object) -> bool:
     if _is_logger(real) or isinstance(real, io.IOBase):
         return True
     if isinstance(real, type) and issubclass(real, BaseException):

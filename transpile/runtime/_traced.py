@@ -97,7 +97,23 @@ def _while_loop(test: Any, body: Any, state: tuple[torch.Tensor, ...]) -> Any:
     )
 
 
-def repeat(test: object, body: object, state: object, while_loop: object = _while_loop) -> Done:
+def _loop_with_gradients(test: Any, body: Any, state: tuple[torch.Tensor, ...]) -> Any:
+    """torch's loop has wrong gradients when it makes no turn. This then bypasses it."""
+    has_turned, *final = _while_loop(
+        lambda _, *now: test(*now),
+        lambda flag, *now: (torch.ones_like(flag), *body(*now)),
+        (state[0].new_zeros((), dtype=torch.bool), *state),
+    )
+    return tuple([torch.where(has_turned, final[at], state[at]) for at in range(len(state))])
+
+
+def repeat(
+    test: object,
+    body: object,
+    state: object,
+    while_loop: object = _while_loop,
+    exported_loop: object = _loop_with_gradients,
+) -> Done:
     done: Done = ()
     if IS_SUPPORTED:
         comptime(_trace_repeat)

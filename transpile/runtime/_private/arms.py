@@ -30,6 +30,9 @@ class Slot(Protocol):
     """A place that an arm stores to."""
 
     @property
+    def owner(self) -> Value: ...
+
+    @property
     def label(self) -> str: ...
 
     def load(self, trace: Trace) -> Value:
@@ -96,6 +99,8 @@ def _announce(effects: SideEffects, owner: Value) -> None:
 class Arm:
     nodes: list[Node] = field(default_factory=list)
     stores: dict[Slot, Value] = field(default_factory=dict)
+    is_unsafe: bool = False
+    """Whether it may run only when it is taken."""
 
 
 @contextlib.contextmanager

@@ -15,6 +15,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 RUNTIME_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _DYNAMO_FOLDER = os.path.join("torch", "_dynamo", "")
 _MOST_OPERATIONS_IN_SHORT_ARM = 8
+_STOPS_EXCEPTION = {"CHECK_EG_MATCH", "CHECK_EXC_MATCH", "POP_EXCEPT", "RAISE_VARARGS"}
 
 
 def warn_unsupported(error: Exception) -> None:
@@ -33,6 +34,8 @@ def _never() -> bool:
 
 Tensor: Any = ()
 is_tracing: Callable[[], bool] = _never
+is_exporting: Callable[[], bool] = _never
+"""True in every thread while one of them exports."""
 is_compiler_watching: Callable[[], object] = _never
 """True inside a call to a compiled function, where any new frame may be compiled."""
 
@@ -46,6 +49,7 @@ try:
     is_compiler_watching = _eval_frame.get_eval_frame_callback
     Tensor = torch.Tensor
     is_tracing = torch.compiler.is_dynamo_compiling
+    is_exporting = torch.compiler.is_exporting
 except (ImportError, AttributeError, TypeError) as _error:
     if sys.modules.get("torch"):  # code that makes torch optional must import without it
         warn_unsupported(_error)
@@ -86,6 +90,16 @@ def _is_short(code: types.CodeType) -> bool:
             return False
         operations += name.startswith(("CALL", "BINARY_", "INPLACE_"))
     return operations <= _MOST_OPERATIONS_IN_SHORT_ARM
+
+
+def handler_kind(opnames: list[str]) -> str | None:
+    """Whether the code that starts with `opnames` is an `except`, a `finally` or a `with`."""
+    if opnames[0] != "PUSH_EXC_INFO":
+        return None
+    if opnames[1] == "WITH_EXCEPT_START":
+        return "with"
+    body = opnames[1 : opnames.index("RERAISE")]
+    return "finally" if _STOPS_EXCEPTION.isdisjoint(body) else "except"
 
 
 def traced_globals() -> dict[str, Any]:

@@ -15,7 +15,7 @@ from torch._dynamo.side_effects import SideEffects
 from torch.fx import GraphModule, Proxy
 from torch.fx.node import map_aggregate
 
-from transpile.runtime._private import terms, values
+from transpile.runtime._private import surroundings, terms, values
 from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -150,7 +150,7 @@ def wrap_compiled(trace: Trace, wrap: Callable[[GraphModule, Compiled], Compiled
 
 
 def can_call_after_graph(trace: Trace) -> bool:
-    return not (trace.tx.export or torch._dynamo.config.nested_graph_breaks)
+    return not (surroundings.is_exporting(trace) or torch._dynamo.config.nested_graph_breaks)
 
 
 def call_after_graph(trace: Trace, function: Value, *args: Value) -> None:

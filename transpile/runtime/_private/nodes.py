@@ -14,10 +14,14 @@ from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import _constrain_range_for_size, guard_or_false
+from torch.fx.experimental.symbolic_shapes import (
+    CallMethodKey,
+    _constrain_range_for_size,
+    guard_or_false,
+)
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import SequenceKey, tree_leaves
 
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
 ASSERT_ASYNC = torch._assert_async
@@ -94,6 +98,11 @@ def is_dense(tensor: torch.Tensor) -> bool:
 def likely_size(size: int | torch.SymInt) -> int:
     """A size as it is on this call, without making the graph depend on that."""
     return size if isinstance(size, int) else size.node.hint or 1
+
+
+def is_same_size(first: int | torch.SymInt, second: int | torch.SymInt) -> bool:
+    """Makes the graph depend on the two being equal, but never on their being different."""
+    return likely_size(first) == likely_size(second) and guard_or_false(first == second)
 
 
 def ancestors(
@@ -214,6 +223,16 @@ def new_size() -> Any:
     size = new_symbol(int)
     _constrain_range_for_size(size)
     return size
+
+
+def bind_sizes(node: Node, places: list[tuple[int, int]]) -> None:
+    """Says that `node` is where some unknown sizes come from: by item of its result, and dim."""
+    sizes = {(item, dim): example(node)[item].shape[dim] for item, dim in places}
+    node.meta["unbacked_bindings"] = {
+        size.node.expr: (SequenceKey(item), CallMethodKey("size"), SequenceKey(dim))
+        for (item, dim), size in sizes.items()
+        if isinstance(size, torch.SymInt) and size.node.expr.is_symbol
+    }
 
 
 def is_assumed_about(numbers: list[Any]) -> bool:

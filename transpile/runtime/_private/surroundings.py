@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import sys
 import types
 from collections.abc import Iterator
@@ -11,18 +13,26 @@ import torch
 from torch._dynamo import variables
 from torch._dynamo.resume_execution import ContinueExecutionCache
 from torch._dynamo.source import LocalCellSource
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.base import AttributeMutationNew, ValueMutationNew
 from torch._dynamo.variables.ctx_manager import CatchWarningsCtxManagerVariable
 from torch._dynamo.variables.iter import DictViewIterator
 from torch._dynamo.variables.lists import ListIteratorVariable, RangeIteratorVariable
 from torch._guards import CompileContext
+from torch._higher_order_ops.utils import _in_hop_compile
 
-from transpile.runtime._private import nodes, values
-from transpile.runtime._private.frames import RUNTIME_FOLDER, Place, is_compiler_file
+from transpile.runtime._private import exports, nodes, values
+from transpile.runtime._private.frames import (
+    RUNTIME_FOLDER,
+    Place,
+    handler_kind,
+    is_compiler_file,
+    stack_from,
+)
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 
-_STOPS_EXCEPTION = {"CHECK_EG_MATCH", "CHECK_EXC_MATCH", "POP_EXCEPT", "RAISE_VARARGS"}
+_PLUMBING = ("contextlib", "torch._")
 _SEQUENCE_ITERATORS = (DictViewIterator, ListIteratorVariable, RangeIteratorVariable)
 _MODULES = (variables.UnspecializedNNModuleVariable, variables.UnspecializedBuiltinNNModuleVariable)
 
@@ -37,7 +47,11 @@ def stack(trace: Trace) -> list[Place]:
 
 def site(trace: Trace) -> Place:
     """Where rewritten code calls the runtime."""
-    return next(place for place in stack(trace) if not place.filename.startswith(RUNTIME_FOLDER))
+    # A site that is traced alone has its caller on the real stack, behind Dynamo's own frames.
+    running = stack_from(sys._getframe())
+    outside = (p for p in running if not str(p.globals.get("__name__")).startswith(_PLUMBING))
+    places = itertools.chain(stack(trace), outside)
+    return next(place for place in places if not place.filename.startswith(RUNTIME_FOLDER))
 
 
 def is_running(trace: Trace, function: Value) -> bool:
@@ -71,7 +85,8 @@ def is_inside_arm(trace: Trace) -> bool:
 
 def caller(trace: Trace) -> Any:
     """The frame in which rewritten code calls the runtime."""
-    return next(tx for tx in trace.frames() if not tx.f_code.co_filename.startswith(RUNTIME_FOLDER))
+    outside = (tx for tx in trace.frames() if not tx.f_code.co_filename.startswith(RUNTIME_FOLDER))
+    return next(outside, trace.output.root_tx)
 
 
 def loop_of(trace: Trace) -> object:
@@ -88,7 +103,32 @@ def nodes_of_subgraph(trace: Trace, node: torch.fx.Node) -> list[torch.fx.Node]:
 
 
 def is_exporting(trace: Trace) -> bool:
-    return bool(trace.tx.export)
+    return bool(trace.tx.export) or is_traced_alone(trace)
+
+
+def is_traced_alone(trace: Trace) -> bool:
+    """Whether Dynamo sees only a piece of a model that non-strict export is running."""
+    return not trace.tx.export and _in_hop_compile() and torch.compiler.is_exporting()
+
+
+def is_exported_unknown(value: Value) -> bool:
+    """Whether this is an export, and `value` a number that torch itself has read from data."""
+    if not values.is_symbol(value):
+        return False
+    trace = Trace(InstructionTranslator.current_tx(), is_site=False)
+    return is_exporting(trace) and exports.is_unknown_number(values.example(value))
+
+
+def outlives_export(trace: Trace, owner: Value) -> bool:
+    """Whether `owner` may hold state from one call of the model to the next."""
+    if owner.source is None or not is_traced_alone(trace):
+        return owner.source is not None
+    origin, kind = owner.source.guard_source, values.type_of(owner) or object
+    return bool(
+        issubclass(kind, torch.nn.Module)
+        or origin.is_unspecialized_nn_module()
+        or not origin.is_local()
+    )
 
 
 def break_is_fatal(trace: Trace) -> bool:
@@ -128,6 +168,12 @@ def is_inside_foreign_with(trace: Trace) -> bool:
     )
 
 
+def may_be_suppressed(trace: Trace) -> bool:
+    """Whether a context manager around the site is of the kind that swallows exceptions."""
+    managers = [manager for tx in trace.frames() for manager in tx.active_generic_context_managers]
+    return any(values.type_of(manager) is contextlib.suppress for manager in managers)
+
+
 def is_inside_try(trace: Trace) -> bool:
     return any(any(_handlers(tx)) for tx in trace.frames())
 
@@ -148,9 +194,8 @@ def _handlers(tx: Any) -> Iterator[str]:
         opnames = [
             instruction.opname for instruction in tx.instructions[tx.indexof[entry.target] :]
         ]
-        if opnames[0] == "PUSH_EXC_INFO" and opnames[1] != "WITH_EXCEPT_START":
-            body = opnames[1 : opnames.index("RERAISE")]
-            yield "finally" if _STOPS_EXCEPTION.isdisjoint(body) else "except"
+        if (kind := handler_kind(opnames)) and kind != "with":
+            yield kind
         entry = entry.target.exn_tab_entry
 
 

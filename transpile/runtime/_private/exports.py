@@ -1,0 +1,203 @@
+"""Where non-strict export meets Dynamo. It runs the model's Python itself, on fake tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+from unittest import mock
+
+import torch
+from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
+from torch._higher_order_ops.utils import setup_compilation_env
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    is_fake,
+    unset_fake_temporarily,
+)
+from torch.fx import Graph, Node
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import (
+    GuardOnDataDependentSymNode,
+    free_unbacked_symbols,
+    statically_known_false,
+    statically_known_true,
+)
+
+_T = TypeVar("_T")
+
+NEEDS_DATA = (DataDependentOutputException, GuardOnDataDependentSymNode)
+"""What export raises where Python asks for a value that only data can give."""
+SYMBOLS = (torch.SymBool, torch.SymFloat, torch.SymInt)
+_SITE_SETTINGS = {
+    "assume_static_by_default": True,
+    "do_not_emit_runtime_asserts": True,  # export adds them to its own graph
+    "replay_side_effects": True,  # to the locals of the code around the site
+    "side_effect_replay_policy": "silent",
+}
+
+
+def is_recording() -> bool:
+    """Whether it is this thread that exports. torch's own flag is the same in all."""
+    return get_proxy_mode() is not None
+
+
+def is_unknown_tensor(value: object) -> bool:
+    """One element, which is no constant that export has kept track of."""
+    if not isinstance(value, torch.Tensor) or not statically_known_true(value.numel() == 1):
+        return False
+    return not is_fake(value) or getattr(value, "constant", None) is None
+
+
+def is_unknown_number(value: Any) -> bool:
+    """Whether `value` is a number whose truth depends on data."""
+    if not isinstance(value, SYMBOLS) or not free_unbacked_symbols(value):
+        return False
+    with disable_proxy_modes_tracing():
+        truth: Any = value if isinstance(value, torch.SymBool) else value != 0
+        return not (statically_known_true(truth) or statically_known_false(truth))
+
+
+def capture(function: Callable[..., _T], *args: Any) -> _T:
+    """Has Dynamo trace one call, and runs its graph for export to record, as `torch.cond` does."""
+    # Dynamo caches by code object, and would take sizes that differ between sites to be dynamic.
+    fresh = types.FunctionType(_call.__code__.replace(), globals())
+    with (
+        # Dynamo cannot trace the hook with which export watches buffers. No site may store one.
+        mock.patch.dict(torch.nn.modules.module._global_buffer_registration_hooks, clear=True),
+        torch._dynamo.config.patch(_SITE_SETTINGS),
+        setup_compilation_env() as backend,  # type: ignore[no-untyped-call]
+        _without_export_mode() as modes,
+    ):
+
+        def with_modes(module: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+            return functools.partial(_run_under, modes, backend(module, inputs))
+
+        return torch.compile(fresh, backend=with_modes, fullgraph=True)(function, args)  # type: ignore[no-any-return]
+
+
+@contextlib.contextmanager
+def _without_export_mode() -> Iterator[list[Any]]:
+    """It does nothing under Dynamo, but makes it lose a float that leaves the graph."""
+    if isinstance(torch.overrides._get_current_function_mode(), _NonStrictTorchFunctionHandler):  # type: ignore[no-untyped-call]
+        with torch.overrides._pop_mode_temporarily() as mode:
+            yield [mode]
+    else:
+        yield []
+
+
+def _run_under(modes: list[Any], function: Callable[..., _T], *args: Any) -> _T:
+    with contextlib.ExitStack() as stack:
+        for mode in modes:
+            stack.enter_context(mode)
+        return function(*args)
+
+
+def _call(function: Callable[..., _T], args: tuple[Any, ...]) -> _T:
+    return function(*args)
+
+
+@contextlib.contextmanager
+def without_graph_dumps() -> Iterator[None]:
+    """At a branch, torch prints the graph so far and a warning. Most are about to be repaired."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not str(record.msg).startswith("Unable to find user code")
+
+    logger = logging.getLogger("torch.fx.experimental.symbolic_shapes")
+    logger.addFilter(is_news)
+    try:
+        with mock.patch("torch.export._trace.print", lambda *_, **__: None, create=True):
+            yield
+    finally:
+        logger.removeFilter(is_news)
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """Inside, operators run on real tensors, and stay out of the graph."""
+    with disable_proxy_modes_tracing(), unset_fake_temporarily():
+        yield
+
+
+def add_assertion(holds: torch.Tensor, message: str) -> None:
+    torch._assert_async(holds, message)
+
+
+def has_assertion_after(start: Node) -> bool:
+    node, assertion = start, torch.ops.aten._assert_async.msg
+    while (node := node.next).op != "root":
+        fetched = getattr(_tracer().root, str(node.target)) if node.op == "get_attr" else None
+        inner = fetched.modules() if isinstance(fetched, torch.fx.GraphModule) else ()
+        if any(n.target is assertion for n in [node, *(n for m in inner for n in m.graph.nodes)]):
+            return True
+    return False
+
+
+def _tracer() -> Any:
+    return get_proxy_mode().tracer  # type: ignore[union-attr]
+
+
+def shared(name: str, make: Callable[[], _T]) -> _T:
+    """State that lives and dies with the graph that export records."""
+    state = vars(_tracer()).setdefault("_transpile", {})
+    return state[name] if name in state else state.setdefault(name, make())  # type: ignore[no-any-return]
+
+
+def last_node() -> Node:
+    return next(iter(reversed(_tracer().graph.nodes)))  # type: ignore[no-any-return]
+
+
+def drop_failed_call() -> None:
+    """An operator is recorded before it runs."""
+    if (node := last_node()).op == "call_function" and "val" not in node.meta and not node.users:
+        node.graph.erase_node(node)
+
+
+def when_recorded(finish: Callable[[Graph], None]) -> None:
+    """Runs `finish` on the whole graph that export records."""
+    tracer = _tracer()
+    finishers = shared("finishers", list[Callable[[Graph], None]])
+    if not finishers:
+        tracer.create_node = functools.partial(_create_node, tracer, finishers)
+    finishers.append(finish)
+
+
+def _create_node(
+    tracer: Any, finishers: list[Callable[[Graph], None]], kind: str, *args: Any, **kwargs: Any
+) -> Any:
+    node = type(tracer).create_node(tracer, kind, *args, **kwargs)
+    if kind == "output":
+        del tracer.create_node
+        for finish in finishers:
+            finish(node.graph)
+    return node
+
+
+def tensors_of_model() -> Iterator[tuple[str, torch.Tensor, Node]]:
+    """The buffers and tensor attributes that a recorded node has made, each with its name."""
+    tracer = _tracer()
+    root = getattr(getattr(tracer, "scope_root", None), "_export_root", torch.nn.Module())
+    for path, module in root.named_modules(prefix="self"):
+        for name, value in (vars(module) | dict(module._buffers.items())).items():
+            if isinstance(value, torch.Tensor) and value in tracer.tensor_tracker:
+                yield f"{path}.{name}", value, tracer.tensor_tracker[value].proxy.node
+
+
+def held_by(node: Node) -> Any:
+    """The fake value that export recorded for `node`."""
+    return node.meta.get("val")
+
+
+def written_by(node: Node) -> list[Node]:
+    """The operands of a recorded operator that it writes to."""
+    parameters = getattr(getattr(node.target, "_schema", None), "arguments", [])
+    given = dict(zip((p.name for p in parameters), node.args, strict=False)) | dict(node.kwargs)
+    written: list[Node] = []
+    for parameter in parameters:
+        if parameter.alias_info and parameter.alias_info.is_write:
+            torch.fx.map_arg(given.get(parameter.name), written.append)
+    return written
