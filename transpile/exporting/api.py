@@ -1,0 +1,103 @@
+"""`transpile.export`: `torch.export.export`, with the model repaired in memory meanwhile."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from transpile.exporting import dropped, errors
+from transpile.exporting.state import State
+from transpile.live.patches import Patches
+from transpile.live.repairer import Repairer
+from transpile.runtime import _exporting
+from transpile.runtime._private import exports
+
+_Export = Callable[..., ExportedProgram]
+
+
+def export(
+    model: torch.nn.Module,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> ExportedProgram:
+    """Exports `model` with both arms of its branches. `options` are those of `torch.export.export`.
+
+    The program needs only torch. Raises RuntimeError, naming the line, if a branch cannot be
+    exported or if the program would drop a change to the model's state.
+    """
+    is_strict = options.pop("strict", False)
+    plain: _Export = functools.partial(torch.export.export, model, args, kwargs, **options)
+    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        return plain(strict=is_strict)  # torch says what is wrong
+    with Patches() as patches, exports.without_graph_dumps(), _exporting.supervised() as weakened:
+        repaired = functools.partial(_repaired, model, patches, plain)
+        return repaired(True) if is_strict else _non_strict(repaired, weakened)
+
+
+def _non_strict(
+    repaired: Callable[[bool], ExportedProgram], weakened: list[str]
+) -> ExportedProgram:
+    """Each site is traced alone. Dynamo can do more where it sees the code around the site too."""
+    try:
+        program = repaired(False)
+    except errors.SiteError:
+        with contextlib.suppress(Exception):
+            return repaired(True)
+        raise
+    if weakened:
+        with contextlib.suppress(Exception):
+            return repaired(True)
+    return program
+
+
+def _repaired(
+    model: torch.nn.Module, patches: Patches, plain: _Export, is_strict: bool
+) -> ExportedProgram:
+    state, repairer = State({"self": model}), Repairer(patches)
+
+    def once() -> ExportedProgram:
+        with _keeping_random_state():
+            return plain(strict=is_strict)
+
+    def checked() -> ExportedProgram:
+        try:
+            if not is_strict:
+                return dropped.NonStrictWatch(model, state).run(once)
+            with dropped.refusing_in_strict(model):
+                return once()
+        finally:
+            state.restore()
+
+    try:
+        return repairer.attempt(checked)
+    except dropped.DroppedState as error:
+        raise errors.for_state(error.found) from None
+    except Exception as error:
+        if explained := errors.for_site(error, repairer.verdicts()):
+            raise explained from error
+        raise
+
+
+@contextlib.contextmanager
+def _keeping_random_state() -> Iterator[None]:
+    numpy = sys.modules.get("numpy")
+    generators: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
+        (random.getstate, random.setstate),
+        (torch.get_rng_state, torch.set_rng_state),
+    ]
+    if numpy:
+        generators.append((numpy.random.get_state, numpy.random.set_state))
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        generators.append((torch.cuda.get_rng_state_all, torch.cuda.set_rng_state_all))
+    with contextlib.ExitStack() as stack:
+        for read, write in generators:
+            stack.callback(write, read())
+        yield

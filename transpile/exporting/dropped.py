@@ -1,0 +1,161 @@
+"""Finds the state that an exported program would drop or corrupt."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from transpile.exporting.state import Change, State
+from transpile.live.breaks import Place, is_plumbing
+from transpile.runtime._private import nodes, stores
+from transpile.runtime._private.frames import stack_from
+
+
+class Dropped(NamedTuple):
+    name: str
+    place: Place | None
+    why: str = "which an exported program would not keep"
+
+
+class DroppedState(Exception):
+    def __init__(self, found: list[Dropped]) -> None:
+        super().__init__(found)
+        self.found = found
+
+
+@contextlib.contextmanager
+def _hooked(model: torch.nn.Module, before: Any, after: Any) -> Iterator[None]:
+    with (
+        model.register_forward_pre_hook(before, prepend=True, with_kwargs=True),
+        model.register_forward_hook(after, with_kwargs=True),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def refusing_in_strict(model: torch.nn.Module) -> Iterator[None]:
+    """Dynamo changes nothing for real, and knows of every store."""
+    found: list[Dropped] = []
+
+    def report(made: list[stores.Store]) -> None:
+        own = (store for store in made if not _is_derived(store.owner, store.key))
+        found[:] = [Dropped(store.name, _place_of(store)) for store in own]
+
+    with _hooked(model, *stores.hooks_for(report)):
+        yield
+    if found:
+        raise DroppedState(found)
+
+
+def _place_of(store: stores.Store) -> Place | None:
+    places = []
+    for stack in store.stacks:
+        own = [(f.filename, f.lineno or 0) for f in stack if not is_plumbing(f.filename)]
+        places += own[-1:]
+    naming = (place for place in places if str(store.key) in linecache.getline(*place))
+    return next(naming, places[0] if places else None)
+
+
+def _is_derived(owner: object, key: object) -> bool:
+    """torch's own layers store some attributes that they work out afresh on every call."""
+    if isinstance(owner, torch.nn.RNNBase):
+        return str(key).startswith("_flat_weight")
+    hooks = vars(owner)["_forward_pre_hooks"] if isinstance(owner, torch.nn.Module) else {}
+    own = [vars(hook) for hook in hooks.values() if type(hook).__module__.startswith("torch.nn.")]
+    return any(key == fields.get("name", fields.get("_tensor_name", ())) for fields in own)
+
+
+class NonStrictWatch:
+    """Non-strict export runs the model for real. So this compares its state before and after."""
+
+    def __init__(self, model: torch.nn.Module, real: State) -> None:
+        self._model, self._real = model, real
+        self._places: dict[str, Place] = {}
+        self._suspects: set[str] = set()
+
+    def run(self, export: Callable[[], Any]) -> Any:
+        try:
+            with _hooked(self._model, self._before, self._after):
+                return export()
+        except DroppedState as error:
+            if self._suspects:
+                raise
+            self._suspects = {dropped.name for dropped in error.found}
+        self._real.restore()
+        tracer = sys.gettrace()
+        try:
+            return self.run(export)  # once more, line by line, to see where the stores are
+        finally:
+            sys.settrace(tracer)
+
+    def _before(self, model: torch.nn.Module, args: Any, kwargs: Any) -> None:
+        self._state = State({"self": model})
+        self._inputs = State({f"args[{at}]": arg for at, arg in enumerate(args)} | kwargs)
+        if self._suspects:
+            self._follow_lines()
+
+    def _follow_lines(self) -> None:
+        holders = [
+            holder
+            for holder in (*self._state.holders, *self._inputs.holders)
+            if any(name.startswith(f"`{holder.path}") for name in self._suspects)
+        ]
+        last: list[Place] = []
+
+        def step(frame: types.FrameType, event: str, _: object) -> Any:
+            if is_plumbing(frame.f_code.co_filename) or frame.f_code.co_filename.startswith("<e"):
+                return None
+            for holder in holders if last else ():
+                for key in holder.changed_keys():
+                    self._places.setdefault(f"`{holder.name_of(key)}`", last[0])
+            running = stack_from(frame.f_back if event == "return" else frame)
+            last[:] = [next((p[:2] for p in running if not is_plumbing(p.filename)), ("", 0))]
+            return step
+
+        sys.settrace(step)
+
+    def _after(self, model: torch.nn.Module, args: Any, kwargs: Any, result: Any) -> None:
+        returned = State({"result": result})
+        changes = self._state.changes() + [
+            change
+            for change in self._inputs.changes()
+            if not returned.reaches(change.holder.owner or change.holder.target)
+        ]
+        found = {}
+        for change in changes:
+            name = f"`{change.name}`"
+            if not self._is_kept(change, returned) and not _is_derived(
+                change.holder.owner, change.key
+            ):
+                found[name] = Dropped(name, self._places.get(name), *self._alias_of(change))
+        if found:
+            raise DroppedState(list(found.values()))
+
+    def _is_kept(self, change: Change, returned: State) -> bool:
+        """Export turns a store into a buffer of the model itself into a copy at the end."""
+        if change.holder.target is not vars(self._model)["_buffers"]:
+            return False
+        old, new = change.holder.held.get(change.key), change.holder.target.get(change.key)
+        if old is None or new is None or (old.dtype, old.dim()) != (new.dtype, new.dim()):
+            return False
+        return (
+            all(map(nodes.is_same_size, old.shape, new.shape))
+            and not self._alias_of(change)
+            and not _sharing(old, returned)
+            and not _sharing(new, self._state)
+        )
+
+    def _alias_of(self, change: Change) -> list[str]:
+        old = dict(self._real.tensors).get(change.name)
+        others = [] if old is None else [n for n in _sharing(old, self._real) if n != change.name]
+        return [f"which shares its memory with `{name}`" for name in others[:1]]
+
+
+def _sharing(tensor: torch.Tensor, state: State) -> list[str]:
+    return [name for name, other in state.tensors if nodes.storage(other) == nodes.storage(tensor)]

@@ -1,0 +1,146 @@
+"""The stores that Dynamo has put off until after a graph. Strict export never makes them."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch._dynamo import variables
+from torch._dynamo.comptime import ComptimeContext, comptime
+
+from transpile.runtime._private import surroundings, values
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import ABSENT, Value
+
+_SPELLINGS = {
+    r"^L\['self'\](\._modules\['_export_root'\]|\._export_root)": "self",
+    r"\.__dict__\['(\w+)'\]": r".\1",
+    r"\._(buffers|modules|parameters)\['(\w+)'\]": r".\2",
+    r"^G\['__import_\w+'\]\.": "",
+    r"^G\['(\w+)'\]": r"\1",
+}
+
+
+class Store(NamedTuple):
+    name: str
+    owner: object
+    key: object
+    stacks: list[traceback.StackSummary]
+    """Of every store into the owner."""
+
+
+def hooks_for(report: Callable[[list[Store]], None]) -> tuple[Callable[..., None], ...]:
+    """A forward pre-hook and a forward hook, both with keywords. They add nothing to a graph."""
+
+    def note_inputs(context: ComptimeContext) -> None:
+        trace = _trace_of(context)
+        given = [*trace.items(trace.argument("args")), *_values_of(trace.argument("kwargs"))]
+        trace.shared("inputs", lambda: [(v, _contents(trace, v)) for v in _within(trace, given)])
+
+    def note_stores(context: ComptimeContext) -> None:
+        trace = _trace_of(context)
+        report([*_to_older_objects(trace), *_to_inputs(trace)])
+
+    def before(module: object, args: object, kwargs: object) -> None:
+        comptime(note_inputs)
+
+    def after(module: object, args: object, kwargs: object, result: object) -> None:
+        comptime(note_stores)
+
+    return before, after
+
+
+def _trace_of(context: ComptimeContext) -> Trace:
+    return Trace(context._i_will_not_complain_if_bc_breaks_InstructionTranslator(), is_site=False)
+
+
+def _values_of(mapping: Value) -> list[Value]:
+    return list(mapping.items.values())
+
+
+def _within(trace: Trace, roots: list[Value]) -> list[Value]:
+    """`roots`, and what their lists, dicts and attributes hold."""
+    found: dict[int, Value] = {}
+    while roots:
+        if id(value := roots.pop()) not in found:
+            found[id(value)] = value
+            roots += _contents(trace, value)
+    return list(found.values())
+
+
+def _contents(trace: Trace, value: Value) -> list[Value]:
+    if type(value) is variables.LazyVariableTracker:
+        return [value.realize()] if value.is_realized() else []
+    held = list(trace.output.side_effects.store_attr_mutations.get(value, {}).values())
+    held += filter(None, [vars(value).get("_base_vt")])
+    items = vars(value).get("items", ())
+    return [*held, *(items.values() if isinstance(items, dict) else items)]
+
+
+def _to_inputs(trace: Trace) -> Iterator[Store]:
+    """Export hands the model copies of the caller's lists and dicts."""
+    returned = set(map(id, _within(trace, [trace.argument("result")])))
+    for value, before in trace.shared("inputs", list[Any]):
+        if type(value) is variables.LazyVariableTracker or id(value) in returned:
+            continue
+        now = _contents(trace, value)
+        if len(now) != len(before) or not all(map(values.is_same_object, now, before)):
+            kind = getattr(values.type_of(value), "__name__", "object")
+            yield Store(f"an input {kind}", None, None, _stacks(trace, value))
+
+
+def _to_older_objects(trace: Trace) -> Iterator[Store]:
+    effects = trace.output.side_effects
+    for owner in surroundings.changed_objects(trace):
+        path, real, stacks = owner.source.name, values.as_object(owner), _stacks(trace, owner)
+        if isinstance(owner, variables.ConstDictVariable):
+            for key in _changed_keys(owner):
+                yield Store(_spelled(f"{path}[{key!r}]"), real, key, stacks)
+        elif owner not in effects.store_attr_mutations:
+            yield Store(_spelled(path), real, None, stacks)
+        for name, new in effects.store_attr_mutations.get(owner, {}).items():
+            if isinstance(owner, variables.CellVariable):
+                if not _is_unchanged(owner.pre_existing_contents, new):
+                    yield Store("a variable of a closure", None, None, stacks)
+            elif isinstance(owner, variables.NewGlobalVariable):
+                yield Store(f"`{name}`", None, name, stacks)
+            elif not _holds(trace, getattr(real, name, ABSENT), new.realize()):
+                yield Store(_spelled(f"{path}.{name}"), real, name, stacks)
+
+
+def _stacks(trace: Trace, owner: Value) -> list[traceback.StackSummary]:
+    return trace.output.side_effects.mutation_user_stacks.get(owner, [])  # type: ignore[no-any-return]
+
+
+def _changed_keys(mapping: Value) -> list[object]:
+    before, after = (
+        {values.as_immutable(values.wrapped(key)): item for key, item in items.items()}
+        for items in (mapping.original_items, mapping.items)
+    )
+    return [key for key in before | after if not _is_unchanged(before.get(key), after.get(key))]
+
+
+def _is_unchanged(old: Value | None, new: Value | None) -> bool:
+    if old is None or new is None:
+        return False
+    constant = values.as_immutable(old.realize())
+    return values.is_same_object(old, new) or (
+        constant is not ABSENT and values.is_known_to_be(new, constant)
+    )
+
+
+def _holds(trace: Trace, real: object, new: Value) -> bool:
+    """As after `self.total += x`, which stores the tensor that was there."""
+    if not (values.is_tensor(new) and isinstance(real, torch.Tensor)):
+        return real is not ABSENT and values.is_known_to_be(new, real)
+    known = trace.output.fake_mode.fake_tensor_converter._get_memo(real)
+    return known is values.example(new)
+
+
+def _spelled(source: str) -> str:
+    for pattern, replacement in _SPELLINGS.items():
+        source = re.sub(pattern, replacement, source)
+    return f"`{source}`"
