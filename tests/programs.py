@@ -55,6 +55,8 @@ class Run:
     calls: list = field(default_factory=list)
     graphs: list = field(default_factory=list)
     most_graphs_in_a_call: int = 0
+    graphs_in_last_call: int = 0
+    compiled: object = None
     breaks: int = 0
     refusals: list = field(default_factory=list)
 
@@ -151,7 +153,7 @@ def _observe(call, subject, args, places):
     )
 
 
-def run(program, calls, backend=None, places=True, **options):
+def run(program, calls, backend=None, places=True, compiler=torch.compile, **options):
     torch.manual_seed(0)
     subject = call = program() if isinstance(program, type) else program
     outcome, launched = Run(), []
@@ -164,7 +166,7 @@ def run(program, calls, backend=None, places=True, **options):
     if backend:
         torch._dynamo.reset()
         counters.clear()
-        call = torch.compile(subject, backend=counting, **options)
+        call = outcome.compiled = compiler(subject, backend=counting, **options)
     with _listening(
         "transpile.runtime", lambda record: outcome.refusals.append(record.getMessage())
     ):
@@ -172,6 +174,7 @@ def run(program, calls, backend=None, places=True, **options):
             launched.clear()
             outcome.calls.append(_observe(call, subject, args, places))
             outcome.most_graphs_in_a_call = max(outcome.most_graphs_in_a_call, len(launched))
+            outcome.graphs_in_last_call = len(launched)
     outcome.breaks = counters["graph_break"].total() + counters["unimplemented"].total()
     return outcome
 
@@ -189,6 +192,10 @@ def _assert_same(expected, actual, where, **tolerance):
             _assert_same(*pair, f"{where} {index}", **tolerance)
     else:
         assert actual == expected, f"{where}: {actual!r} is not {expected!r}"
+
+
+def assert_same_calls(expected, actual):
+    _assert_same(expected.calls, actual.calls, "compiled call")
 
 
 def compare(original, new, calls, backend="aot_eager", places=True, **options):

@@ -3,6 +3,7 @@
 import concurrent.futures
 import logging
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -142,6 +143,17 @@ def test_on_an_unsuitable_torch_the_runtime_is_plain_python():
     assert done.stderr.count("transpile does not work with torch") == 1
 
 
+def test_on_an_unsuitable_torch_compile_is_torchs():
+    done = python("""
+        import torch, torch._dynamo, transpile
+        del torch._dynamo.variables.TensorVariable._warn_capture_scalar_outputs
+        step = transpile.compile(lambda x: x + 1 if x > 0 else x - 1, backend="eager")
+        print(step(torch.tensor(1)).item())
+    """)
+    assert done.stdout == "2\n"
+    assert "has no _warn_capture_scalar_outputs" in done.stderr
+
+
 def test_rewritten_code_imports_without_torch():
     done = python("""
         import sys
@@ -164,4 +176,7 @@ def test_eager_code_does_not_load_dynamo():
 def test_private_torch_api_is_used_in_one_place():
     folder = Path(transpile.runtime.__file__).parent
     assert [path.name for path in folder.glob("*.py") if "torch._" in path.read_text()] == []
+    others = [*folder.parent.glob("ex*ing/*.py"), *folder.parent.glob("live/*.py")]
+    unquoted = re.compile(r'(?<!")torch\._')
+    assert [p.name for p in others if unquoted.search(p.read_text())] == []
     assert any("torch._" in path.read_text() for path in folder.glob("_private/*.py"))

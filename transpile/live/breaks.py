@@ -26,7 +26,10 @@ _STANDARD_LIBRARY = re.compile(
 )
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _TEST = re.compile(r"JUMP_(\w+_)?IF_(TRUE|FALSE)|UNARY_NOT|TO_BOOL")
+_ADVICE_BEFORE = re.compile(r"Consider annotating your code using \S+\s")
 _REFUSAL = "transpile kept a graph break"
+_IN_TORCHS_CODE = (BreakKind.BRANCH, BreakKind.SCALAR)
+"""The kinds that a rewrite can cure in a function that Dynamo runs without opening it."""
 _CAUSES = {
     BreakKind.BRANCH: r"Data-dependent (branching|assertion)",
     BreakKind.MESSAGE: r"\b[Ll]ogg(er|ing)\b|operator `print`|\b_?warnings\.warn",
@@ -70,6 +73,8 @@ def breaks_from(error: BaseException) -> list[Break]:
         if found and not isinstance(cause, BREAKS) and _is_in_backend(cause):
             break
         if one := break_at(_frames(cause), _text(cause)):
+            if found and not isinstance(cause, BREAKS) and one.kind not in _IN_TORCHS_CODE:
+                continue
             # The deepest cause says it best, but a refusal knows more than Dynamo does.
             known = found.get(one.place)
             if not known or (not known.is_refusal and one.kind is not BreakKind.OTHER):
@@ -96,6 +101,13 @@ def is_plumbing(file: str) -> bool:
     if file.startswith(_TORCH):
         return bool(_TORCH_PLUMBING.match(file, len(_TORCH)))
     return file.startswith(_OURS) or bool(_STANDARD_LIBRARY.match(file))
+
+
+def headline(error: BaseException) -> str:
+    """The first sentence of an error that says anything."""
+    lines = (line.strip() for line in str(error).splitlines())
+    first = next((line for line in lines if line and not line.endswith(":")), type(error).__name__)
+    return re.split(r"\.\s|\s\(unhinted", _ADVICE_BEFORE.sub("", first))[0]
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

@@ -1,7 +1,7 @@
 """Keeps a graph exact when torch's flags have put sizes that depend on data into it.
 
 torch then assumes things about those sizes, such as that they do not broadcast, and asserts them as
-the graph runs. Where the original would have gone on, the call must be made again without the flags.
+the graph runs. Where the original would have gone on, the call is made again without the flags.
 """
 
 from __future__ import annotations
@@ -87,7 +87,7 @@ def _squeezes_unknown_size(node: Node) -> bool:
     if not nodes.name_of(node).startswith("squeeze") or not node.all_input_nodes:
         return False
     shape = getattr(nodes.example(node.all_input_nodes[0]), "shape", ())
-    named = torch.fx.node.map_arg([*node.args[1:], *node.kwargs.values()], lambda _: None)
+    named: Any = torch.fx.node.map_arg([*node.args[1:], *node.kwargs.values()], lambda _: None)
     axes = [axis for one in named for axis in (one if isinstance(one, tuple | list) else [one])]
     is_known = shape and axes and all(isinstance(axis, int) for axis in axes)
     return any(map(_is_from_data, [shape[axis] for axis in axes] if is_known else shape))

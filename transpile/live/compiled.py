@@ -21,7 +21,7 @@ try:
     from transpile.live.breaks import breaks_from
     from transpile.live.driver import Driver
     from transpile.runtime._private import conversion, conversion_watch
-except (ImportError, AttributeError) as error:
+except (ImportError, AttributeError, RuntimeError) as error:
     _UNSUPPORTED: Exception | None = error
 else:
     _UNSUPPORTED = None
@@ -44,7 +44,7 @@ def compile(model: Any = None, *, enable: Collection[str] = (), **options: Any) 
     if _UNSUPPORTED:
         frames.warn_unsupported(_UNSUPPORTED)
         return torch.compile(model, **options)
-    model, driver = conversion.uncompiled(model), Driver(enable, bool(options.get("fullgraph")))
+    model, driver = conversion.uncompiled(model), Driver(enable, options)
     wrap = conversion.intercepted(driver.convert, options)
     if wrap is None:
         return model
@@ -56,12 +56,12 @@ def compile(model: Any = None, *, enable: Collection[str] = (), **options: Any) 
         compiled.forward = driver.runner(model, compiled.forward, wrap)
         # A copy or a pickle is compiled anew. Dynamo would not recognize a subclass.
         again = functools.partial(compile, enable=enable, **options)
-        vars(compiled)["__reduce_ex__"] = lambda _: (again, (model,))
+        compiled.__dict__["__reduce_ex__"] = lambda _: (again, (model,))
     else:
         runner = functools.wraps(compiled)(driver.runner(model, compiled, wrap))
         conversion.pose_as(runner, compiled)
         compiled = runner
-    vars(compiled)[_DRIVER] = driver
+    compiled.__dict__[_DRIVER] = driver
     return compiled
 
 
@@ -79,17 +79,17 @@ def verdicts_of(compiled: Any) -> list[Verdict]:
 
 
 def changes_of(compiled: Any) -> list[Change]:
-    return _driver_of(compiled).repairer.patches.changes()
+    return _driver_of(compiled).record.patches.changes()
 
 
 def watched(model: Any, **options: Any) -> Any:
     """`torch.compile`, with each break recorded as kept."""
-    driver = Driver((), is_fatal=False)
+    driver = Driver((), options)
 
     class Recorder(conversion_watch.Watch):
         def on_break(self, error: Exception) -> None:
             for found in breaks_from(error):
-                driver.repairer.ledger.enter(found, "kept", found.cause)
+                driver.record.ledger.enter(found, "kept", found.cause)
 
     def convert(_: CodeType, attempt: conversion.Convert) -> conversion.Converted:
         with conversion_watch.watching(Recorder(), ()):
@@ -99,7 +99,7 @@ def watched(model: Any, **options: Any) -> Any:
     if wrap is None:
         raise RuntimeError("torch.compile is disabled")
     compiled = wrap(conversion.uncompiled(model))
-    vars(compiled)[_DRIVER] = driver
+    compiled.__dict__[_DRIVER] = driver
     return compiled
 
 

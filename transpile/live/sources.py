@@ -1,7 +1,6 @@
 """The source behind live code, and the code that a repair of it compiles to."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast

@@ -21,7 +21,7 @@ _OUTCOMES = {
     "kept": "keeps its graph break",
 }
 _ADVICE = {
-    BreakKind.BRANCH: "compute both arms and choose with `torch.where`, or decide outside the model",
+    BreakKind.BRANCH: "choose between both arms with `torch.where`, or decide outside the model",
     BreakKind.SCALAR: "keep the value a tensor, or pass it in as a Python number",
     BreakKind.SIZE: "pad to a fixed size and carry a mask, or pass the size in as an int",
     BreakKind.MESSAGE: "move the message out of the compiled code",

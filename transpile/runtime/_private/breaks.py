@@ -49,6 +49,8 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
 
     def run(context: ComptimeContext) -> None:
         trace = Trace(context._i_will_not_complain_if_bc_breaks_InstructionTranslator())
+        if any(map(is_memoized, trace.frames())):
+            return
         try:
             for name in _ARMS.intersection(trace.tx.symbolic_locals):
                 cells.note_arm(trace, trace.argument(name))
@@ -64,6 +66,12 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
             trace.tx.symbolic_locals["done"] = values.tuple_of([result])
 
     return run
+
+
+def is_memoized(tx: Any) -> bool:
+    """Dynamo traces through `functools.cache`, so only a break makes a call consult the cache."""
+    source = getattr(getattr(tx, "funcvar", None), "source", None)
+    return getattr(source, "member", None) == "__wrapped__"
 
 
 def declining(handler: Callable[[Trace], Value | None]) -> Callable[[ComptimeContext], None]:

@@ -17,6 +17,7 @@ from torch._C._dynamo import eval_frame as native
 from torch._dynamo import convert_frame, decorators, eval_frame
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
 
+from transpile.runtime._private import selftest
 from transpile.runtime._private.conversion_watch import LOCK
 from transpile.runtime._private.frames import never_compiled_alone
 
@@ -26,6 +27,17 @@ Handler = Callable[[types.CodeType, Convert], Converted]
 Wrap = Callable[[Any], Any]
 """Makes a compiled object of a module, a function or a class."""
 CompiledModule = eval_frame.OptimizedModule
+
+selftest.run()
+selftest.require(
+    {
+        convert_frame: "FRAME_COMPILE_COUNTER",
+        decorators: "_nonrecursive_disable_wrapper_code",
+        eval_frame: "_stance innermost_fn",
+        native: "reset_code set_code_exec_strategy set_eval_frame",
+        torch._functorch.config: "force_non_lazy_backward_lowering",
+    }
+)
 
 
 def intercepted(handler: Handler, options: dict[str, Any]) -> Wrap | None:

@@ -22,12 +22,21 @@ from torch._dynamo.resume_execution import ContinueExecutionCache
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch._dynamo.utils import counters
 
-from transpile.runtime._private import breaks
+from transpile.runtime._private import breaks, selftest
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 
 LOCK = compile_lock
 BREAKS = (exc.Unsupported, exc.UserError, exc.StepUnsupported, exc.UncapturedHigherOrderOpError)
 _FRAMES = "_transpile_frames"
+
+selftest.require(
+    {
+        InstructionTranslatorBase: "log_graph_break",
+        trace_rules: "get_torch_obj_rule_map",
+        variables.LazyVariableTracker: "is_realized peek_type unwrap",
+        variables.TensorVariable: "_warn_capture_scalar_outputs",
+    }
+)
 
 
 class Frame(NamedTuple):
@@ -97,7 +106,7 @@ def watching(watch: Watch, inline: Collection[types.FunctionType]) -> Iterator[N
             if tx is output.root_tx:  # Dynamo starts again
                 watch.traced.clear()
                 watch.served.clear()
-            if not any(map(_is_memoized, output._current_tx)):
+            if not any(map(breaks.is_memoized, output._current_tx)):
                 watch.traced.add(as_written(tx.f_code))
 
     def pop_tx(output: Any) -> Any:
@@ -177,7 +186,7 @@ def _snapshot(output: Any) -> list[Frame]:
             tx.lineno,
             tx.current_instruction.opname,
             frozenset(name for name, value in tx.symbolic_locals.items() if _is_tensor(value)),
-            _is_memoized(tx),
+            breaks.is_memoized(tx),
         )
         for tx in output._current_tx
         if not tx.f_code.co_filename.startswith(RUNTIME_FOLDER)
@@ -191,8 +200,3 @@ def _is_tensor(value: Any) -> bool:
             return issubclass(value.peek_type(), torch.Tensor)
         value = value.unwrap()
     return issubclass(type(value), variables.TensorVariable)
-
-
-def _is_memoized(tx: Any) -> bool:
-    source = getattr(getattr(tx, "funcvar", None), "source", None)
-    return getattr(source, "member", None) == "__wrapped__"

@@ -35,7 +35,7 @@ def allow(trace: Trace) -> None:
         if not _may_have_other_effects(module, inputs):
             # The value is part of the cache key.
             marked.setdefault(_WITH_EFFECTS, f"transpile {effect_code.VERSION}")
-        with config.patch(unsafe_marked_cacheable_functions=marked):  # type: ignore[attr-defined]
+        with config.patch(unsafe_marked_cacheable_functions=marked):
             return compile_graph(module, inputs)  # type: ignore[no-any-return]
 
     if trace.is_first("disk cache"):

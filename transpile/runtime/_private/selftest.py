@@ -6,6 +6,8 @@ slips past it raises while a site is traced, and that site keeps its break.
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch._dynamo import variables
 from torch._dynamo.comptime import ComptimeContext
@@ -37,11 +39,7 @@ _MEMBERS: dict[type, str] = {
 
 def run() -> None:
     """Raises RuntimeError, naming what is amiss."""
-    for owner, members in _MEMBERS.items():
-        set_in_init = vars(owner)["__init__"].__code__.co_names
-        for name in members.split():
-            if not hasattr(owner, name) and name not in set_in_init:
-                raise RuntimeError(f"{owner.__name__} has no {name}")
+    require(_MEMBERS)
     with enter_new_scope():
         if ValueMutationNew().scope != current_scope_id():
             raise RuntimeError("Dynamo does not record where an object was made")
@@ -49,3 +47,13 @@ def run() -> None:
         raise RuntimeError("operators cannot be given an ordered effect")
     if torch.Tag.pointwise not in torch.ops.aten.add.Tensor.tags:
         raise RuntimeError("operators are not tagged")
+
+
+def require(wanted: dict[Any, str]) -> None:
+    """Raises RuntimeError unless each class or module has the members that are named for it."""
+    for owner, members in wanted.items():
+        initializer = vars(owner).get("__init__")
+        set_in_init = initializer.__code__.co_names if initializer else ()
+        for name in members.split():
+            if not hasattr(owner, name) and name not in set_in_init:
+                raise RuntimeError(f"{owner.__name__} has no {name}")

@@ -1,0 +1,20 @@
+import pytest
+import torch
+
+import transpile
+
+
+@pytest.fixture(autouse=True)
+def _repairs_are_undone(monkeypatch):
+    made, compile = [], transpile.compile
+
+    def remembered(*args, **options):
+        made.append(compile(*args, **options))
+        return made[-1]
+
+    torch.compiler.reset()
+    monkeypatch.setattr(transpile, "compile", remembered, raising=False)
+    yield
+    for compiled in made:
+        if "_transpile_driver" in getattr(compiled, "__dict__", ()):
+            transpile.undo(compiled)

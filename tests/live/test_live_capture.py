@@ -1,0 +1,98 @@
+"""torch's capture flags are on for one model, and only where they keep it the same."""
+
+import pytest
+import torch
+from living import Counting, assert_whole, compared, reasons, statuses
+from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE
+from torch import nn
+
+import transpile
+
+ONE_POSITIVE = torch.tensor([-1.0, 2.0, -3.0])
+
+
+def positives(x):
+    return torch.cat([x[x > 0] * 2, x])
+
+
+def counted(x):
+    if x.sum() > 0:
+        x = x + 1
+    return torch.cat([x, torch.ones((x > 0).sum().item())])
+
+
+@pytest.mark.parametrize("program", [positives, counted])
+def test_sizes_from_data_are_captured(program):
+    outcome = assert_whole(program, BOTH_SIGNS_TRACKED)
+    assert "captured" in statuses(outcome.compiled)
+
+
+def test_other_models_do_not_get_the_flags():
+    transpile.compile(positives, backend="eager")(POSITIVE)
+    backend = Counting()
+    assert backend.runs_in(torch.compile(positives, backend=backend), POSITIVE) > 1
+
+
+class Broadcasting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        return torch.rand(3) + x[x > 0]
+
+
+def test_a_call_that_belies_torchs_assumption_has_its_effects_once():
+    outcome = compared(Broadcasting, [(POSITIVE,), (ONE_POSITIVE,), (POSITIVE,)])
+    assert "captured" in statuses(outcome.compiled)
+    assert outcome.graphs_in_last_call == 1
+
+
+def squeezed(x):
+    return (x > 0).nonzero().squeeze() + 1
+
+
+def printed_then_broadcast(x):
+    print("once")
+    return x + x[x > 0]
+
+
+def still_broken(x):
+    x = x[x > 0] * 2
+    torch._dynamo.graph_break()
+    return x + 1
+
+
+@pytest.mark.parametrize(
+    ("program", "reason"),
+    [(squeezed, "squeeze"), (printed_then_broadcast, "repeated"), (still_broken, "graph_break")],
+)
+def test_flags_that_are_inexact_or_useless_stay_off(program, reason):
+    outcome = compared(program, [(POSITIVE,), (ONE_POSITIVE,)])
+    assert "captured" not in statuses(outcome.compiled)
+    assert reason in reasons(outcome.compiled)
+
+
+def test_flags_that_crash_the_backend_stay_off():
+    def static_only(graph, inputs):
+        if any(isinstance(n.meta.get("example_value"), torch.SymInt) for n in graph.graph.nodes):
+            raise NotImplementedError("no symbols here")
+        return graph
+
+    compiled = transpile.compile(positives, backend=static_only, dynamic=False)
+    for (x,) in BOTH_SIGNS:
+        torch.testing.assert_close(compiled(x), positives(x))
+    assert "no symbols here" in reasons(compiled)
+
+
+def first_positive(x):
+    return x[x > 0][0] + x
+
+
+def test_an_error_of_the_original_keeps_its_class():
+    compiled = transpile.compile(first_positive, backend="eager")
+    torch.testing.assert_close(compiled(POSITIVE), first_positive(POSITIVE))
+    assert statuses(compiled) == ["captured"]
+    with pytest.raises(IndexError):
+        compiled(NEGATIVE)

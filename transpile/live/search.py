@@ -1,0 +1,204 @@
+"""What to try next for the breaks of one frame.
+
+The steps are: rewrite the function that broke; rewrite where the runtime's refusal points; rewrite
+all that was traced; turn on torch's capture flags. What does not remove the break is taken back.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from types import CodeType
+
+from transpile.live import swaps
+from transpile.live.breaks import Break, Place, break_at, breaks_from, is_plumbing
+from transpile.live.patches import Patches
+from transpile.live.sources import Request
+from transpile.live.swaps import Unit
+from transpile.live.verdicts import Ledger, Status, Verdict
+from transpile.observations import BreakKind
+from transpile.runtime._private.conversion_watch import Watch
+
+_CAPTURABLE = (BreakKind.SCALAR, BreakKind.SIZE)
+
+
+@dataclass
+class Record:
+    """What the searches for one model have done and learnt."""
+
+    patches: Patches
+    ledger: Ledger = field(default_factory=Ledger)
+    judged: set[Unit] = field(default_factory=set)
+    """Those that Dynamo has traced in their repaired form."""
+    useful: set[Unit] = field(default_factory=set)
+    served: set[Place] = field(default_factory=set)
+    """The sites that are in a graph."""
+
+
+class Search:
+    """Methods that return a bool say whether the frame must be traced again."""
+
+    def __init__(
+        self,
+        record: Record,
+        root: CodeType | None,
+        *,
+        is_whole_model: bool = False,
+        may_capture: bool = False,
+        is_capturing: bool = False,
+    ) -> None:
+        self._record, self._patches, self._ledger = record, record.patches, record.ledger
+        self.root, self.is_whole_model = root, is_whole_model
+        self._may_capture, self.is_capturing = may_capture, is_capturing
+        self.staying: set[Place] = set()
+        """The breaks of the latest attempt."""
+        self._tried: set[tuple[Place, BreakKind]] = set()
+        self._widened_for: set[Place] = set()
+        self._widened: list[Unit] = []
+        self._pruned: set[CodeType] | None = None
+        """What was traced before the idle rewrites were taken out, if that has been done."""
+        self._captured: list[Break] = []
+        self._before_capture: tuple[dict[Unit, Request], dict[Place, Verdict]] | None = None
+        self._capture_failure = ""
+
+    def on_break(self, watch: Watch, error: BaseException) -> bool:
+        chain = breaks_from(error)
+        places = {found.place for found in chain}
+        if chain and (self.is_whole_model or not places <= self._ledger.places("kept")):
+            if self.try_something(watch, chain):
+                return True
+            if not self.is_capturing and not any(map(self._patches.is_outdated, chain)):
+                is_changed = self.give_up(watch, chain)
+                if is_changed and not self.is_whole_model:
+                    return True
+        if self.is_capturing:
+            self.stop_capturing(chain[-1].cause if chain else "it still breaks")
+            return True
+        self.staying |= places
+        return False
+
+    def try_something(self, watch: Watch, chain: list[Break]) -> bool:
+        refusals = [watch.refused[found.place] for found in chain if found.place in watch.refused]
+        uses = filter(None, (break_at(refused.stack, refused.reason) for refused in refusals))
+        for found in (*reversed(chain), *uses):
+            if (found.place, found.kind) not in self._tried:
+                self._tried.add((found.place, found.kind))
+                is_changed = self._patches.repair(found)
+                if is_changed or found.place not in self._ledger.verdicts and found in chain:
+                    self._enter(found, "repaired")
+                if is_changed and found.code is not self.root:
+                    return True
+        if not chain or any(map(self._patches.is_outdated, chain)):
+            return False  # the next call will show
+        return self._widen(watch, chain[-1].place) or self._start_capturing(chain)
+
+    def give_up(self, watch: Watch, chain: list[Break]) -> bool:
+        """Records these breaks as kept, and takes back what was tried for them."""
+        for found in chain:
+            # The first reason is the true one.
+            if found.place in watch.refused or found.place not in self._ledger.places("kept"):
+                self._enter(found, "kept", self._reason(watch, found))
+        is_changed = self.drop_idle(watch)
+        places = {
+            found.place
+            for found in chain
+            if found.place not in self._record.served and not _depends_on_callers(watch, found)
+        }
+        is_own = all(found.code is self.root for found in chain)
+        return (self._patches.leave(places) and not is_own) or is_changed
+
+    def stop_capturing(self, why: str) -> None:
+        self.is_capturing, self._capture_failure = False, why
+        if self._before_capture:
+            requests, self._ledger.verdicts = self._before_capture
+            self._patches.restore(requests)
+
+    def drop_idle(self, watch: Watch) -> bool:
+        """Undoes the rewrites that were made on a guess, and that this trace did not use."""
+        return self._patches.drop(
+            unit
+            for unit in self._widened
+            if unit not in self._record.useful
+            and not self._patches.observed_in(unit)
+            and not any(unit.holds(*place) for place in watch.served)
+        )
+
+    def prune(self, watch: Watch) -> bool:
+        """Undoes what the finished graph does not need. Later, that would cost a compilation."""
+        if self._pruned is not None:
+            return False
+        self._pruned = set(watch.traced)
+        is_changed = self.drop_idle(watch)
+        if self.is_capturing:
+            captured = set(watch.refused) - set(watch.served) - self._record.served
+            for place in captured:
+                self._ledger.change(place, "captured")
+            is_changed |= self._patches.leave(captured)
+        return is_changed
+
+    def blame_repairs(self, watch: Watch, why: str) -> bool:
+        """Undoes the repairs in a graph that failed to compile."""
+        units = {unit for place in watch.served if (unit := self._patches.unit_at(place))}
+        for unit in units:
+            for found in self._patches.observed_in(unit):
+                reason = f"compiling fails with the repair: {why}"
+                self._ledger.change((unit.source.file, found.line), "kept", reason)
+        self.is_whole_model = self._may_capture = False
+        return self._patches.drop(units)
+
+    def note_result(self, watch: Watch, has_code: bool) -> None:
+        traced = [code for code in watch.traced if not swaps.is_outdated(code)]
+        found_units = (self._patches.unit_at((c.co_filename, c.co_firstlineno)) for c in traced)
+        units, record = set(filter(None, found_units)), self._record
+        record.judged.update(units)
+        if not has_code:
+            return
+        record.served.update(watch.served)
+        # With no break left, a repair that calls no runtime has helped too.
+        repaired = set() if self.staying else self._ledger.places("repaired") - set(watch.refused)
+        places = {*watch.served, *repaired}
+        record.useful.update(unit for unit in units if any(unit.holds(*p) for p in places))
+        for found in self._captured if self.is_capturing else ():
+            if found.place not in watch.served:
+                self._enter(found, "captured")
+
+    def _widen(self, watch: Watch, place: Place) -> bool:
+        """The cure may lie elsewhere: in a caller, or where a constant became a tensor."""
+        if place not in self._widened_for:
+            self._widened_for.add(place)
+            new = self._patches.widen(watch.traced - {self.root})
+            self._widened += new
+        else:  # A rewrite that calls no runtime looked idle, but was needed.
+            new = self._patches.widen(self._pruned or ())
+            self._record.useful.update(new)
+            self._pruned = None if self._pruned is None else set()
+        return bool(new)
+
+    def _start_capturing(self, chain: list[Break]) -> bool:
+        if not (self._may_capture and any(found.kind in _CAPTURABLE for found in chain)):
+            return False
+        self._may_capture, self.is_capturing, self._captured = False, True, chain
+        self._before_capture = self._patches.snapshot(), dict(self._ledger.verdicts)
+        return True
+
+    def _enter(self, found: Break, status: Status, reason: str = "") -> None:
+        self._ledger.enter(found, status, reason, self._patches.findings_at(found.place))
+
+    def _reason(self, watch: Watch, found: Break) -> str:
+        refused = watch.refused.get(found.place)
+        declined = (f.message for f in self._patches.findings_at(found.place) if not f.fixed)
+        reason = (
+            (refused and refused.reason)
+            or self._patches.obstacle_at(found.place)
+            or next(declined, f"no rule repairs this. {found.cause}")
+        )
+        if self._capture_failure:
+            return f"{reason} (torch's capture flags do not help: {self._capture_failure})"
+        return reason
+
+
+def _depends_on_callers(watch: Watch, found: Break) -> bool:
+    """A guard or a scalar read that is refused in a large graph may still serve in a small one."""
+    refused = watch.refused.get(found.place)
+    if not refused or refused.entry == "where":
+        return False
+    return sum(not is_plumbing(frame.code.co_filename) for frame in refused.stack) > 1
