@@ -24,8 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return command(options)
     except KeyboardInterrupt:
-        is_codemod = command is _codemod
-        _fail("interrupted" + "; each file is either wholly fixed or untouched" * is_codemod)
+        files = "; each file is either wholly fixed or untouched" if command is _codemod else ""
+        _fail(f"interrupted{files}")
         return _INTERRUPTED
     except OSError as error:  # Source files have their own handling, so this is mostly the output.
         # Python flushes standard output at exit, which would fail again.
@@ -254,10 +254,10 @@ def _add_explain_options(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--stop-after",
-        type=float,
-        default=10,
-        metavar="SECONDS",
-        help="stop the script once it has made no call to use for this long (default: 10)",
+        type=int,
+        default=100,
+        metavar="N",
+        help="stop the script after N unused calls in a row, or never if 0 (default: 100)",
     )
     _add_enable(parser)
     _add_program(parser)

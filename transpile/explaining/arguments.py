@@ -27,7 +27,7 @@ class Request:
     arguments: Sequence[str]
     is_module: bool
     calls: int
-    stop_after: float
+    stop_after: int
     latency: bool
     backend: str | None
     enable: Sequence[str]
@@ -50,8 +50,8 @@ def request_from(options: argparse.Namespace) -> Request:
         raise UsageError(f"cannot run {words[0]}: {problem}")
     if options.calls < 1:
         raise UsageError("--calls must be at least 1")
-    if not options.stop_after >= 0:  # NaN is not either.
-        raise UsageError("--stop-after must be 0 or more seconds")
+    if options.stop_after < 0:
+        raise UsageError("--stop-after must be at least 0")
     if "" in (options.json, options.html, options.baseline):
         raise UsageError("a path is empty")
     json, html = (_output(name, words[0]) for name in (options.json, options.html))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePosixPath
 
@@ -9,6 +10,7 @@ from transpile.explaining.results import GraphBreak
 from transpile.saved_report import SavedBreak
 
 _Likeness = Callable[[GraphBreak, SavedBreak], bool]
+_STRING_OR_COMMENT = re.compile(r"""(?P<string>(["'])(\\.|(?!\2).)*\2)|#.*""")
 
 
 def regressions(
@@ -22,9 +24,9 @@ def regressions(
     found = []
     # The closest matches go first, so that of two equal lines the right one is called new.
     likenesses: list[_Likeness] = [
-        lambda a, b: (a.function, a.place.line) == (b.function, b.observation.line),
-        lambda a, b: a.function == b.function and (a.status == "kept") == (b.status == "kept"),
-        lambda a, b: a.function == b.function,
+        lambda a, b: _is_in(a, b) and a.place.line == b.observation.line and _is_as_bad(a, b),
+        lambda a, b: _is_in(a, b) and _is_as_bad(a, b),
+        _is_in,
         lambda a, b: True,
     ]
     for is_like in likenesses:
@@ -39,20 +41,26 @@ def regressions(
     return sorted(found, key=lambda pair: pair[0].place)
 
 
+def _is_in(one: GraphBreak, old: SavedBreak) -> bool:
+    return (one.place.file, one.function) == (old.file, old.function)
+
+
+def _is_as_bad(one: GraphBreak, old: SavedBreak) -> bool:
+    return (one.status == "kept") == (old.status == "kept")
+
+
 def _is_same_line(one: GraphBreak, old: SavedBreak) -> bool:
     return _code(one.place.source) == _code(old.source) and _is_same_file(one, old)
 
 
 def _code(source: str) -> str:
     """Without the spaces, quotes and comment that a formatter or a note may change."""
-    code, mark, comment = source.replace("'", '"').rpartition("  #")
-    return "".join((code if mark and code.count('"') % 2 == 0 else code + mark + comment).split())
+    code = _STRING_OR_COMMENT.sub(lambda match: match["string"] or "", source)
+    return "".join(code.replace("'", '"').split())
 
 
 def _is_same_file(one: GraphBreak, old: SavedBreak) -> bool:
-    if one.place.installed == old.installed:
-        return one.place.file == old.file
-    # A package that is a checkout here may be installed there.
+    """The project's root may lie elsewhere, as when a checkout is installed there."""
     short, long = (
         PurePosixPath(file).parts for file in sorted([one.place.file, old.file], key=len)
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Sequence
 
 from transpile.explaining.coverage import Coverage
@@ -15,6 +16,9 @@ from transpile.live.verdicts import Verdict
 from transpile.observations import BreakKind
 
 _HIDDEN = "an earlier break hides this one from torch.compile"
+_CONSEQUENCE = "it goes away without a rewrite of its own"
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+"""It would make two reports of the same code differ."""
 _MESSAGE_RULES = ("log", "drop-log")
 
 
@@ -45,6 +49,7 @@ class Sites:
         rows = {verdict.found.place: self._judged(verdict) for verdict in self._verdicts}
         judged = {self._statement(*place): place for place in rows}
         exact = {found.place for found in self._seen}
+        rewritten = {self._statement(*place) for place in self._rewritten}
         for found in self._seen:
             # Repaired code may break on another line of the same statement.
             place = (
@@ -56,7 +61,9 @@ class Sites:
             if row:
                 rows[found.place] = self._row(found, row.status, row.reason, row.advice)
             else:
-                rows[found.place] = self._row(found, "repaired")
+                is_rewritten = self._statement(*found.place) in rewritten
+                how = "" if is_rewritten else _CONSEQUENCE
+                rows[found.place] = self._row(found, "repaired", how)
         listed = {self._statement(*place) for place in rows}
         for place in self._rewritten:
             if self._statement(*place) not in listed and (hidden := self._hidden(*place)):
@@ -64,13 +71,15 @@ class Sites:
         return tuple(sorted(rows.values(), key=lambda row: row.place))
 
     def branches(self) -> tuple[Branch, ...]:
-        taken = self.coverage.taken
+        """A repair may cover functions that never ran. Those are left out."""
+        taken, entered = self.coverage.taken, self.coverage.visits
         branches = (
             Branch(
                 self._project.place(file, node.test.lineno), taken[node, True], taken[node, False]
             )
             for file, nodes in self._conditionals.items()
             for node in nodes
+            if any((file, line) in entered for line in self._sources.function(file, node.lineno))
         )
         return tuple(sorted(branches, key=lambda branch: branch.place))
 
@@ -82,9 +91,8 @@ class Sites:
 
     def _row(self, found: Break, status: Status, reason: str = "", advice: str = "") -> GraphBreak:
         place, tensors = self._project.place(*found.place), tuple(sorted(found.tensors))
-        return GraphBreak(
-            place, found.function, found.kind, found.cause, tensors, status, reason, advice
-        )
+        cause, reason = (_ADDRESS.sub("", text) for text in (found.cause, reason))
+        return GraphBreak(place, found.function, found.kind, cause, tensors, status, reason, advice)
 
     def _hidden(self, file: str, line: int) -> GraphBreak | None:
         """Dynamo does not look past a break in a loop. The eager run shows what lies there."""

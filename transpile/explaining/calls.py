@@ -129,7 +129,7 @@ def _is_container(value: object) -> bool:
 
 
 def _is_data(value: object) -> bool:
-    """Whether a copy can stand for `value`: it holds no model, and nothing that cannot be copied."""
+    """Whether a copy can stand for `value`: it holds no model, and all of it can be copied."""
     found = Reach([("", value)]).objects
     memo = {}
     for key, part in found.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from transpile.explaining.calls import Call
 from transpile.explaining.comparison import PARTS, Comparison
 from transpile.explaining.results import Check, Difference, Fragment
 from transpile.explaining.runs import Kind, Outcome
-from transpile.explaining.wording import count
+from transpile.explaining.wording import count, first_sentence
 
 
 @dataclass
@@ -27,12 +27,12 @@ class Compiled:
 class Trial:
     call: Call
     eager: Outcome
-    unsteady: frozenset[str]
-    """The parts in which two eager runs differ."""
     is_given: bool
     """False for a repeat of a given call, on the model as that left it."""
     before: Compiled | None = None
     after: Compiled | None = None
+    unsteady: frozenset[str] = frozenset()
+    """The parts in which two eager runs differ."""
 
 
 def checks_of(trials: Sequence[Trial]) -> dict[str, Check]:
@@ -55,17 +55,26 @@ def _check(part: str, trials: Sequence[Trial]) -> Check:
     steady = [trial for trial in trials if part not in trial.unsteady]
     if not steady:
         return Check("skipped", "two eager runs from the same state differ from each other")
-    failed = [t for t in steady if t.after and t.after.comparison.faults[part]]
-    if not failed:
-        given = [trial for trial in steady if trial.is_given] or steady
-        compared, otherwise = _compared(part, given)
-        return Check("matched", compared) if compared else Check("skipped", otherwise)
-    ours = [t for t in failed if t.before and not t.before.comparison.faults[part]]
-    worst = (ours or failed)[0]
-    assert worst.after
-    first, *others = worst.after.comparison.faults[part]
-    detail = f"{first} (and {len(others)} more)" if others else first
-    return Check("differed", detail if worst.is_given else f"on a second call, {detail}", not ours)
+    faults = [fault for trial in steady for fault in _faults(part, trial)]
+    if faults:
+        is_shared, text = min(faults, key=lambda fault: fault[0])
+        others = len({text for _, text in faults}) - 1
+        return Check("differed", f"{text} (and {others} more)" if others else text, is_shared)
+    given = [trial for trial in steady if trial.is_given] or steady
+    if part == "gradients":
+        given = [trial for trial in given if trial.after and trial.after.comparison.has_returned]
+        if not given:
+            return Check("skipped", "the repaired model raises")
+    compared, otherwise = _compared(part, given)
+    return Check("matched", compared) if compared else Check("skipped", otherwise)
+
+
+def _faults(part: str, trial: Trial) -> Iterator[tuple[bool, str]]:
+    """Each with whether plain `torch.compile` gets the same thing wrong."""
+    assert trial.before and trial.after
+    when = "" if trial.is_given else "on a second call, "
+    for subject, how in trial.after.comparison.faults[part].items():
+        yield subject in trial.before.comparison.faults[part], f"{when}{subject} {how}"
 
 
 def _compared(part: str, trials: Sequence[Trial]) -> tuple[str, str]:
@@ -81,7 +90,7 @@ def _compared(part: str, trials: Sequence[Trial]) -> tuple[str, str]:
     if part == "gradients":
         tensors = sum(gradient is not None for run in runs for gradient in run.gradients.values())
         if error := next((run.backward_error for run in runs if run.backward_error), None):
-            why = f"the backward pass fails in eager mode: {str(error).partition(chr(10))[0]}"
+            why = f"the backward pass fails in eager mode: {first_sentence(error)}"
         elif any(trial.call.modes.gradients for trial in trials):
             why = "no output needs a gradient"
         else:

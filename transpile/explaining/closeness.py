@@ -54,7 +54,9 @@ def difference(expected: Any, found: Any, coarsest: float = 0.0, scale: float = 
 
 def is_same_text(expected: str, found: str) -> bool:
     """Apart from the last digits of numbers, and the spaces that line them up."""
-    ours, theirs = (_NUMBER.split(re.sub(r"\s+", "", text)) for text in (expected, found))
+    ours, theirs = (
+        ["".join(piece.split()) for piece in _NUMBER.split(text)] for text in (expected, found)
+    )
     return ours[::2] == theirs[::2] and all(
         _is_close(float(a), float(b), _PRINTED, 2e-4)
         for a, b in zip(ours[1::2], theirs[1::2], strict=True)

@@ -46,13 +46,13 @@ class _Run:
         self._project = Project(None if request.is_module else request.target)
         self._recorder = Recorder(request.calls, request.stop_after, self._stop)
         self._out, self._err = sys.stdout, sys.stderr
-        self._stops = 0
+        self._stops, self._process = 0, os.getpid()
 
     def run(self) -> int:
-        request, process = self._request, os.getpid()
+        request, process = self._request, self._process
         threads = set(threading.enumerate())
         program.set_path(request.target, request.is_module)
-        self._recorder.start()
+        self._recorder.start(self._exit)
         try:
             try:
                 program.start(request.target, request.arguments, request.is_module, None)
@@ -80,13 +80,18 @@ class _Run:
     def _stop(self) -> None:
         self._stops += 1
         if self._stops == 1:
-            seconds = f"{self._request.stop_after:g} s"
-            self._note(f"stopping the script, as no call has been new for {seconds} (--stop-after)")
+            calls = wording.count(self._request.stop_after, "call")
+            self._note(f"stopping the script after {calls} with nothing new (--stop-after)")
         if self._stops != _MOST_STOPS:
             raise _Enough(0)
-        self._recorder.finish()  # The script catches everything, and would never end.
-        status = self._explain()
-        self._out.flush()
+        self._exit(0)  # The script catches everything, and would never end.
+
+    def _exit(self, status: int) -> None:
+        """Ends the process at once, but not without a report."""
+        self._recorder.finish()
+        if os.getpid() == self._process:
+            target = self._request.target
+            status = self._fail(f"{target} exited with {status}") if status else self._explain()
         os._exit(status)
 
     def _explain(self) -> int:

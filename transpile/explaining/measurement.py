@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +23,8 @@ from transpile.live.patches import suspended
 from transpile.runtime._private import measuring
 
 Model = Callable[..., Any]
-Progress = Callable[[str], None]
+Progress = Callable[[str, str], None]
+"""Takes a phase, and the step within it."""
 
 _SETTLING_CALLS = 3
 """A repaired model has taken its last form by then."""
@@ -80,6 +82,7 @@ def explain_calls(
         sites = Sites(seen, live.verdicts_of(after), changes, project)
         timed = bench.time(before, after) if options.latency else None
         with suspended():
+            bench.doubt(trials)
             bench.follow(calls, sites)
 
     graphs_before, graphs_after = _most_broken(bench.later)
@@ -115,7 +118,7 @@ class _Bench:
     def run_eagerly(self, calls: Sequence[Call]) -> list[Trial]:
         trials = []
         for number, call in enumerate(calls, 1):
-            self._progress(f"eager, call {number} of {len(calls)}")
+            self._progress("eager", f"call {number} of {len(calls)}")
             trials.append(later := self._trial(call, is_given=True))
             # A first call may set things up, and break the graph for that alone.
             if later.eager.error is None:
@@ -131,20 +134,25 @@ class _Bench:
         return trials
 
     def _trial(self, call: Call, is_given: bool) -> Trial:
-        first, second = (runs.run(self._model, call, self._transcript) for _ in range(2))
-        faults = Comparison(second, first, call).faults
-        # A message that comes only once is the usual reason for those to differ.
-        unsteady = frozenset(part for part in faults if faults[part] and part != "messages")
-        return Trial(call, second, unsteady, is_given)
+        _attempt(self._model, call)  # Some messages come only once in a process.
+        return Trial(call, runs.run(self._model, call, self._transcript), is_given)
+
+    def doubt(self, trials: Sequence[Trial]) -> None:
+        """A model may read a clock, or other state that cannot be set back. That is no fault."""
+        for trial in trials:
+            if trial.after and any(trial.after.comparison.faults.values()):
+                again = runs.run(self._model, trial.call, self._transcript)
+                faults = Comparison(trial.eager, again, trial.call).faults
+                trial.unsteady = frozenset(part for part in faults if faults[part])
 
     def run_compiled(
         self, label: str, compiled: Model, tally: Tally, trials: Sequence[Trial]
     ) -> list[tuple[Trial, Compiled]]:
         given = [trial for trial in trials if trial.is_given]
         for number, trial in enumerate(given, 1):
-            self._progress(f"{label}, call {number} of {len(given)}")
+            self._progress(label, f"call {number} of {len(given)}")
             _attempt(compiled, trial.call)
-        self._progress(f"{label}, comparing")
+        self._progress(label, "comparing")
         for trial in self.later * (_SETTLING_CALLS - 1):
             _attempt(compiled, trial.call)
         results = []
@@ -156,7 +164,7 @@ class _Bench:
         return results
 
     def time(self, before: Model, after: Model) -> Latency | None:
-        self._progress("timing")
+        self._progress("timing", "in alternating rounds")
         for trial in self.later:
             sides = filter(None, (trial.before, trial.after))
             if not (trial.eager.error or any(side.comparison.has_raised for side in sides)):
@@ -185,5 +193,9 @@ def _most_broken(trials: Sequence[Trial]) -> tuple[tuple[Fragment, ...], tuple[F
 
 
 def name_of(model: object) -> str:
+    if isinstance(model, functools.partial):
+        return name_of(model.func)
+    if inspect.isbuiltin(model):
+        return model.__name__
     named = model if inspect.isroutine(model) else type(model)
     return str(getattr(named, "__qualname__", named)).rpartition("<locals>.")[2]

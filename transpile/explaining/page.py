@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import difflib
 import html
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -34,6 +35,10 @@ def _text(text: object) -> str:
     """All that comes from the model or its source goes through here."""
     escaped = html.escape(wording.printable(str(text)))
     return escaped.encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _prose(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", _text(text))
 
 
 def _model(model: Explanation) -> Iterator[str]:
@@ -89,7 +94,7 @@ def _break(one: GraphBreak) -> str:
         f"<code>{_text(one.place.source)}</code></td>"
         f'<td title="{_text(one.cause)}">{wording.KINDS[one.kind]}</td>'
         f'<td><span class="badge {one.status}">{wording.STATUSES[one.status]}</span>'
-        + "".join(f"<p><b>{label}:</b> {_text(text)}</p>" for label, text in notes if text)
+        + "".join(f"<p><b>{label}:</b> {_prose(text)}</p>" for label, text in notes if text)
         + "</td></tr>"
     )
 
@@ -121,8 +126,9 @@ def _side(label: str, fragments: Sequence[Fragment]) -> Iterator[str]:
     for number, (fragment, times) in enumerate(list(runs.items())[:_MOST_DRAWN], 1):
         repeats = f", runs {times} times" if times > 1 else ""
         yield f'<details class="fragment"{" open" if number <= _MOST_OPEN else ""}>'
-        yield f"<summary>Graph {number} <span>{wording.count(len(fragment.operations), 'operation')}"
-        yield f"{repeats}</span></summary>{drawing(fragment.operations)}</details>"
+        size = wording.count(len(fragment.operations), "operation")
+        yield f"<summary>Graph {number} <span>{size}{repeats}</span></summary>"
+        yield f"{drawing(fragment.operations)}</details>"
         if end := fragment.end:
             short = f"{end.file.rpartition('/')[2]}:{end.line}"
             yield f'<div class="cut" title="{_text(end)}"><b>break at {_text(short)}</b>'

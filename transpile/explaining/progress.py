@@ -14,6 +14,7 @@ class Progress:
     def __init__(self, stream: TextIO | None, *, only_on_terminal: bool = False) -> None:
         self._is_terminal = bool(stream and stream.isatty() and os.environ.get("TERM") != "dumb")
         self._stream = stream if self._is_terminal or not only_on_terminal else None
+        self._phase = ""
 
     def __enter__(self) -> Progress:
         return self
@@ -25,14 +26,15 @@ class Progress:
         if self._is_terminal:
             self._overwrite("")
 
-    def of(self, subject: str) -> Callable[[str], None]:
-        return lambda step: self._show(f"transpile: {subject}: {step}")
+    def of(self, subject: str) -> Callable[[str, str], None]:
+        return lambda phase, step: self._show(f"transpile: {subject}: {phase}", step)
 
-    def _show(self, text: str) -> None:
+    def _show(self, phase: str, step: str) -> None:
         if self._is_terminal:
-            self._overwrite(text)
-        elif self._stream:
-            print_line(self._stream, (text, Style.DIM))
+            self._overwrite(f"{phase}, {step}")
+        elif self._stream and phase != self._phase:
+            print_line(self._stream, (phase, Style.DIM))
+        self._phase = phase
 
     def _overwrite(self, text: str) -> None:
         assert self._stream

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import os
 import sys
 import threading
-import time
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,21 +37,22 @@ class Subject:
 
 
 class Recorder:
-    """Calls `stop` in place of a model once no call has been new for `patience` seconds."""
+    """Calls `stop` in place of a model after `patience` calls in a row that it has no use for."""
 
-    def __init__(self, calls_of_a_kind: int, patience: float, stop: Callable[[], None]) -> None:
+    def __init__(self, calls_of_a_kind: int, patience: int, stop: Callable[[], None]) -> None:
         self.compiled: dict[Hashable, Subject] = {}
         self.outermost: dict[Hashable, Subject] = {}
         """Modules that the script calls, as long as it has compiled nothing."""
         self.has_left_out = False
         self._calls_of_a_kind, self._patience, self._stop = calls_of_a_kind, patience, stop
-        self._last_news = time.monotonic()
+        self._idle_calls = 0
         self._latest: Call | None = None
         self._lock, self._thread = threading.Lock(), threading.local()
         self._patches, self._watch = contextlib.ExitStack(), contextlib.ExitStack()
         self._is_on = False
 
-    def start(self) -> None:
+    def start(self, exit: Callable[[int], None]) -> None:
+        """`exit` stands in for `os._exit`."""
         self._is_on = True
         self._patches.enter_context(self._watch)
         self._watch.enter_context(_replaced(torch.nn.Module, "__call__", self._watching_modules()))
@@ -59,6 +60,7 @@ class Recorder:
             stand_in = self._stand_in(owner.compile)
             self._patches.enter_context(_replaced(owner, "compile", stand_in))
         self._patches.enter_context(_replaced(transpile, "undo", lambda compiled: None))
+        self._patches.enter_context(_replaced(os, "_exit", exit))
 
     def finish(self) -> None:
         """What the script has compiled is plain eager code from here on."""
@@ -113,8 +115,9 @@ class Recorder:
             if torch.compiler.is_compiling() or self._is_inside:
                 return real(module, *args, **kwargs)
             with self._lock:
-                is_layer = _is_single_layer(module)
-                subject = None if is_layer else self._subject(self.outermost, Subject(module))
+                model = measuring.uncompiled(module)
+                is_layer = _is_single_layer(model)
+                subject = None if is_layer else self._subject(self.outermost, Subject(model))
             with self._calling(subject, args, kwargs):
                 return real(module, *args, **kwargs)
 
@@ -138,14 +141,22 @@ class Recorder:
         """A model that another one calls is explained as a part of that."""
         was_inside, self._thread.is_inside = self._is_inside, True
         try:
-            if not was_inside:
+            if subject and not was_inside:
                 with self._lock:
-                    is_new = subject is not None and self._keep(subject, args, kwargs)
-                if not is_new and time.monotonic() - self._last_news >= self._patience:
+                    if not self._keep(subject, args, kwargs):
+                        self._idle_calls += self._is_model(subject)
+                if 0 < self._patience <= self._idle_calls:
                     self._stop()
             yield
         finally:
             self._thread.is_inside = was_inside
+
+    def _is_model(self, subject: Subject) -> bool:
+        """A module without parameters may be a transform, which runs for each sample of a batch."""
+        model = subject.model
+        if self.compiled or not isinstance(model, torch.nn.Module):
+            return True
+        return any(True for _ in model.parameters())
 
     def _keep(self, subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         owners = subject.model, getattr(subject.model, "__self__", None), *args
@@ -160,7 +171,7 @@ class Recorder:
         self._latest = Call(subject.model, args, kwargs, (subject.calls or [self._latest])[-1])
         subject.calls.append(self._latest)
         subject.kinds.append(kind)
-        self._last_news = time.monotonic()
+        self._idle_calls = 0
         return True
 
 

@@ -56,7 +56,6 @@ class Difference:
         "number-out-of-range",
         "grad-fn-not-printed",
         "cache-filled-early",
-        "number-became-tensor",
     ]
     subjects: tuple[str, ...]
 

@@ -37,6 +37,8 @@ class Outcome:
     """The outputs that need gradients."""
     storages: dict[str, int] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
+    unmoved: set[str] = field(default_factory=set)
+    """The names whose tensor lies in the same memory as before the call."""
 
 
 def run(
@@ -46,6 +48,7 @@ def run(
     arguments = call.prepare()
     start = _tensors(call.reach(arguments))
     versions = {name: _version(tensor) for name, tensor in start.items()}
+    storages = {name: storage_of(tensor) for name, tensor in start.items()}
     result, error = None, None
     transcript.take()
     try:
@@ -64,6 +67,7 @@ def run(
     tensors = {**_tensors(left), **outputs}
     outcome.storages = {n: key for n, tensor in tensors.items() if (key := storage_of(tensor))}
     outcome.written = {n for n, tensor in start.items() if _version(tensor) != versions[n]}
+    outcome.unmoved = {name for name, key in outcome.storages.items() if storages.get(name) == key}
     outcome.tracked = {name for name, tensor in outputs.items() if tensor.requires_grad}
 
     leaves = leaves_of(call, arguments)
@@ -130,13 +134,21 @@ def _tensors(found: Reach) -> dict[str, torch.Tensor]:
 
 
 def _values(found: Reach, call: Call) -> dict[str, Any]:
-    """Gradients are compared apart, and Dynamo leaves private marks on what it has seen."""
+    """Gradients are compared apart."""
     return {
         name.rstrip(): _value(value, call)
         for name, value in found.names.items()
-        if not (name.endswith(".grad") or "._dynamo" in name or "._torchdynamo" in name)
+        if not (name.endswith(".grad") or _is_mark(name, found))
         and type(value) not in (types.CellType, types.ModuleType)
     }
+
+
+def _is_mark(name: str, found: Reach) -> bool:
+    owner, _, attribute = name.rpartition(".")
+    return measuring.is_mark(name) or (
+        attribute in measuring.BUFFER_MARKS
+        and issubclass(type(found.names.get(owner)), torch.Tensor)
+    )
 
 
 def _value(value: Any, call: Call) -> Any:

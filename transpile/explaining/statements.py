@@ -7,6 +7,7 @@ import linecache
 import warnings
 
 Conditional = ast.If | ast.IfExp | ast.While
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class Sources:
@@ -25,6 +26,14 @@ class Sources:
         """Those whose test is a part of the statement at `line`."""
         header, nodes = self.header(file, line), self._nodes_of(file)
         return [n for n in nodes if isinstance(n, Conditional) and n.test.lineno in header]
+
+    def function(self, file: str, line: int) -> range:
+        """The body of the innermost function around `line`."""
+        functions = (node for node in self._nodes_of(file) if isinstance(node, _Function))
+        bodies = (range(node.body[0].lineno, (node.end_lineno or 0) + 1) for node in functions)
+        return min(
+            (body for body in bodies if line in body), key=len, default=range(line, line + 1)
+        )
 
     def _nodes_of(self, file: str) -> list[ast.AST]:
         if file not in self._nodes:

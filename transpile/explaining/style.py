@@ -16,7 +16,9 @@ STYLE = """
   }
 }
 * { box-sizing: border-box; }
-body { margin: 0; background: var(--page); color: var(--ink); font: 14px/1.45 system-ui, sans-serif; }
+body {
+  margin: 0; background: var(--page); color: var(--ink); font: 14px/1.45 system-ui, sans-serif;
+}
 article { max-width: 1440px; margin: auto; padding: 28px 24px 48px; overflow-wrap: anywhere; }
 article + article { border-top: 2px solid var(--line); }
 h1 { margin: 0; font-size: 28px; }
@@ -24,6 +26,7 @@ h2 { margin: 30px 0 10px; font-size: 17px; }
 h3 { margin: 0 0 8px; font-size: 14px; }
 p { margin: 4px 0 0; }
 code { display: block; font: 12.5px/1.5 var(--mono); }
+p code { display: inline; font-size: 12px; }
 h3 span, summary span, .place span, .lead span, .none { color: var(--soft); font-weight: 400; }
 .brand { color: var(--blue); font: 600 12px var(--mono); }
 .lead { margin-bottom: 18px; font-size: 16px; }
@@ -50,7 +53,9 @@ tr + tr td { border-top: 1px solid var(--line); }
 .arms td + td { width: 1%; text-align: right; vertical-align: middle; white-space: nowrap; }
 ul { margin: 0; padding: 10px 14px 10px 32px; }
 .place { font-size: 12.5px; font-weight: 600; }
-.badge { padding: 2px 9px; border-radius: 10px; font-size: 12px; font-weight: 600; white-space: nowrap; }
+.badge {
+  padding: 2px 9px; border-radius: 10px; font-size: 12px; font-weight: 600; white-space: nowrap;
+}
 .repaired, .captured { background: var(--good-fill); color: var(--good); }
 .vanished { background: var(--blue-fill); color: var(--blue); }
 .kept, .untaken { background: var(--warn-fill); color: var(--warn); }
@@ -80,7 +85,10 @@ summary { padding: 6px 10px; cursor: pointer; font-size: 12.5px; font-weight: 60
   position: relative; min-height: 19px; padding: 0 8px 0 62px; font: 12px/19px var(--mono);
   white-space: pre-wrap;
 }
-.diff i { position: absolute; left: 0; width: 54px; color: var(--soft); font-style: normal; text-align: right; }
+.diff i {
+  position: absolute; left: 0; width: 54px; color: var(--soft); font-style: normal;
+  text-align: right;
+}
 .diff i::after { content: "  "; }
 .added { background: var(--good-fill); }
 .removed { background: var(--bad-fill); }
@@ -96,5 +104,6 @@ summary { padding: 6px 10px; cursor: pointer; font-size: 12.5px; font-weight: 60
   .breaks th { display: none; }
   .breaks tr td:nth-child(n) { display: block; width: auto; padding: 4px 14px; }
   .breaks tr td + td { border: 0; }
+  .breaks tr td:last-child { padding-bottom: 10px; }
 }
 """

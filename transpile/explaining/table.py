@@ -67,11 +67,14 @@ class _Layout:
             status = wording.STATUSES[one.status]
             painted = self._paint(status, _STYLES[one.status])
             if has_columns:
-                yield f"{self._paint(f'{place:{widths[0]}}', Style.BOLD)}{kind:{widths[1]}}{painted}"
+                where = self._paint(place.ljust(widths[0]), Style.BOLD)
+                yield f"{where}{kind:{widths[1]}}{painted}"
             else:
                 yield self._paint(place, Style.BOLD)  # It stays whole, to be copied or clicked.
-                lines = self._wrapped(f"{kind}: {status}", "    ")
-                yield from (line.replace(status, painted) for line in lines)
+                fits = len(f"    {kind}: {status}") <= self._width
+                yield from (
+                    [f"    {kind}: {painted}"] if fits else [f"    {kind}:", f"    {painted}"]
+                )
             for line in self._wrapped(one.place.source, "    ", most=3):
                 yield self._paint(line, Style.CYAN)
             reason = wording.CAPTURED if one.status == "captured" else one.reason

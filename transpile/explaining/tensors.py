@@ -44,7 +44,7 @@ class SavedTensor:
             if self.is_leaf and not tensor.is_leaf and not measuring.is_view(tensor):
                 tensor.detach_()  # It was written with a value that has a history.
             if is_ordinary(alias):
-                if _layout(tensor) != _layout(alias):
+                if _layout(tensor.data) != _layout(alias):  # A lazy parameter has no shape.
                     tensor.data = alias
                 if not self.holds(alias):
                     _without_repeats(alias, alias).copy_(_without_repeats(self.data, alias))

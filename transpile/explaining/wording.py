@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import os
+import re
 from typing import TextIO
 
 from transpile.explaining.results import Branch, Check, Difference, Explanation, Latency, Timing
@@ -35,7 +36,6 @@ _DIFFERENCES = {
     "number-out-of-range": "a traced number must be real and fit into 64 bits",
     "grad-fn-not-printed": "a printed tensor shows no grad_fn",
     "cache-filled-early": "a cache was filled before its arm was taken",
-    "number-became-tensor": "a remembered number is a 0-d tensor",
 }
 _MOST_SUBJECTS = 4
 _PIPE_WIDTH = 100
@@ -49,7 +49,7 @@ def summary(model: Explanation) -> str:
     statuses = collections.Counter(one.status for one in model.breaks)
     parts = (f"{statuses[status]} {word}" for status, word in STATUSES.items() if statuses[status])
     if not model.breaks:
-        return "no graph breaks"
+        return "no graph breaks" if model.before else "no graph breaks, but no graph either"
     return f"{count(len(model.breaks), 'graph break')}: {', '.join(parts)}"
 
 
@@ -73,7 +73,8 @@ def arms(branch: Branch) -> str:
     if branch.true and branch.false:
         return f"both arms (true {branch.true}, false {branch.false})"
     if branch.true or branch.false:
-        return f"only {'true' if branch.true else 'false'} ({count(branch.true + branch.false, 'time')})"
+        times = count(branch.true + branch.false, "time")
+        return f"only {'true' if branch.true else 'false'} ({times})"
     return "never reached"
 
 
@@ -97,6 +98,10 @@ def speed(latency: Latency) -> str:
 def latency_method(latency: Latency) -> str:
     passes = "forward and backward" if latency.backward else "forward"
     return f"{passes}; median and quartiles of {latency.rounds} interleaved rounds"
+
+
+def first_sentence(error: Exception) -> str:
+    return re.split(r"\n|(?<=\w\w|\w\))\. ", str(error).strip())[0][:200]
 
 
 def printable(text: str) -> str:

@@ -17,6 +17,13 @@ from torch._dynamo import convert_frame, eval_frame, pgo, utils
 Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
 MODULE_MEMBERS = ("_parameters", "_buffers", "_modules")
 """The dicts in which a module keeps what look like its attributes."""
+BUFFER_MARKS = ("_is_buffer", "persistent")
+"""What `nn.Buffer` notes on a tensor, for the moment when it is assigned to a module."""
+
+
+def is_mark(path: str) -> bool:
+    """Whether `path` leads through an attribute that Dynamo leaves on what it has seen."""
+    return "._dynamo" in path or "._torchdynamo" in path
 
 
 def uncompiled(model: Any) -> Any:
