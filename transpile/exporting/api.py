@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from transpile.exporting import dropped, errors
+from transpile.exporting import constants, dropped, errors
 from transpile.exporting.state import State
 from transpile.live.patches import Patches
 from transpile.live.repairer import Repairer
@@ -37,31 +37,46 @@ def export(
     plain: _Export = functools.partial(torch.export.export, model, args, kwargs, **options)
     if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
         return plain(strict=is_strict)  # torch says what is wrong
-    with Patches() as patches, exports.without_graph_dumps(), _exporting.supervised() as weakened:
-        repaired = functools.partial(_repaired, model, patches, plain)
-        return repaired(True) if is_strict else _non_strict(repaired, weakened)
+    _check_initialized(model)
+    with exports.without_graph_dumps(), _exporting.supervised() as weakened:
+        return _strict(model, plain) if is_strict else _non_strict(model, plain, weakened)
 
 
-def _non_strict(
-    repaired: Callable[[bool], ExportedProgram], weakened: list[str]
-) -> ExportedProgram:
+def _check_initialized(model: torch.nn.Module) -> None:
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if torch.nn.parameter.is_lazy(tensor):
+            raise RuntimeError(f"`{name}` is not initialised. Call the model once before exporting")
+
+
+def _non_strict(model: torch.nn.Module, plain: _Export, weakened: list[str]) -> ExportedProgram:
     """Each site is traced alone. Dynamo can do more where it sees the code around the site too."""
     try:
-        program = repaired(False)
-    except errors.SiteError:
-        with contextlib.suppress(Exception):
-            return repaired(True)
+        program = _repaired(model, plain, is_strict=False)
+    except Exception as error:
+        if errors.needs_values(error):
+            with contextlib.suppress(Exception):
+                return _strict(model, plain)
         raise
     if weakened:
         with contextlib.suppress(Exception):
-            return repaired(True)
+            return _strict(model, plain)
     return program
 
 
-def _repaired(
-    model: torch.nn.Module, patches: Patches, plain: _Export, is_strict: bool
-) -> ExportedProgram:
-    state, repairer = State({"self": model}), Repairer(patches)
+def _strict(model: torch.nn.Module, plain: _Export) -> ExportedProgram:
+    try:
+        with exports.asserts_as_branches(True):
+            return _repaired(model, plain, is_strict=True)
+    except errors.SiteError as error:
+        if not error.is_caught:  # torch takes an `assert` for a fact, which later code may need
+            with contextlib.suppress(Exception), exports.asserts_as_branches(False):
+                return _repaired(model, plain, is_strict=True)
+        raise
+
+
+def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> ExportedProgram:
+    state = State({"self": model})
+    state.keep_values()
 
     def once() -> ExportedProgram:
         with _keeping_random_state():
@@ -76,14 +91,18 @@ def _repaired(
         finally:
             state.restore()
 
-    try:
-        return repairer.attempt(checked)
-    except dropped.DroppedState as error:
-        raise errors.for_state(error.found) from None
-    except Exception as error:
-        if explained := errors.for_site(error, repairer.verdicts()):
-            raise explained from error
-        raise
+    with Patches() as patches:
+        repairer = Repairer(patches)
+        try:
+            program = repairer.attempt(checked)
+            constants.check(program)
+        except dropped.DroppedState as error:
+            raise errors.for_state(error.found) from None
+        except Exception as error:
+            if explained := errors.for_site(error, repairer.verdicts()):
+                raise explained from error
+            raise
+    return program
 
 
 @contextlib.contextmanager

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import linecache
-import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+from torch.export import ExportedProgram
 
+from transpile.exporting.following import Follower
+from transpile.exporting.holders import Draws, Holder
 from transpile.exporting.state import Change, State
 from transpile.live.breaks import Place, is_plumbing
-from transpile.runtime._private import nodes, stores
-from transpile.runtime._private.frames import stack_from
+from transpile.runtime._private import exports, nodes, stores
+
+DATA = "the `.data` of a tensor"
+_ONE_DRAW = "so an exported program would repeat one draw for ever. Draw with torch"
 
 
 class Dropped(NamedTuple):
@@ -64,7 +68,7 @@ def _place_of(store: stores.Store) -> Place | None:
 
 def _is_derived(owner: object, key: object) -> bool:
     """torch's own layers store some attributes that they work out afresh on every call."""
-    if isinstance(owner, torch.nn.RNNBase):
+    if issubclass(type(owner), torch.nn.RNNBase):
         return str(key).startswith("_flat_weight")
     hooks = vars(owner)["_forward_pre_hooks"] if isinstance(owner, torch.nn.Module) else {}
     own = [vars(hook) for hook in hooks.values() if type(hook).__module__.startswith("torch.nn.")]
@@ -78,62 +82,72 @@ class NonStrictWatch:
         self._model, self._real = model, real
         self._places: dict[str, Place] = {}
         self._suspects: set[str] = set()
+        """The paths of the holders that an earlier run has changed."""
 
-    def run(self, export: Callable[[], Any]) -> Any:
+    def run(self, export: Callable[[], ExportedProgram]) -> ExportedProgram:
         try:
-            with _hooked(self._model, self._before, self._after):
+            return self._run(export)
+        except DroppedState:
+            self._real.restore()
+        return self._run(export)  # once more, line by line, to see where the stores are
+
+    def _run(self, export: Callable[[], ExportedProgram]) -> ExportedProgram:
+        self._follower = Follower(self._add_globals, self._look if self._suspects else None)
+        self._outside, self._data_stores = State({}), list[Dropped]()
+        try:
+            with (
+                self._follower.ready(),
+                exports.recording_data(self._follower.is_of_model, self._note_data_store),
+                _hooked(self._model, self._before, self._after),
+            ):
                 return export()
-        except DroppedState as error:
-            if self._suspects:
-                raise
-            self._suspects = {dropped.name for dropped in error.found}
-        self._real.restore()
-        tracer = sys.gettrace()
-        try:
-            return self.run(export)  # once more, line by line, to see where the stores are
         finally:
-            sys.settrace(tracer)
+            self._outside.restore()
 
     def _before(self, model: torch.nn.Module, args: Any, kwargs: Any) -> None:
         self._state = State({"self": model})
         self._inputs = State({f"args[{at}]": arg for at, arg in enumerate(args)} | kwargs)
-        if self._suspects:
-            self._follow_lines()
+        self._outside = State({}, apart_from=self._state)
+        self._watched = self._among_suspects(self._state.holders + self._inputs.holders)
+        self._follower.start()
 
-    def _follow_lines(self) -> None:
-        holders = [
-            holder
-            for holder in (*self._state.holders, *self._inputs.holders)
-            if any(name.startswith(f"`{holder.path}") for name in self._suspects)
-        ]
-        last: list[Place] = []
+    def _add_globals(self, frame: types.FrameType) -> None:
+        known = len(self._outside.holders)
+        self._outside.add_globals(frame.f_globals, frame.f_code.co_names)
+        self._outside.keep_values()
+        self._watched += self._among_suspects(self._outside.holders[known:])
 
-        def step(frame: types.FrameType, event: str, _: object) -> Any:
-            if is_plumbing(frame.f_code.co_filename) or frame.f_code.co_filename.startswith("<e"):
-                return None
-            for holder in holders if last else ():
-                for key in holder.changed_keys():
-                    self._places.setdefault(f"`{holder.name_of(key)}`", last[0])
-            running = stack_from(frame.f_back if event == "return" else frame)
-            last[:] = [next((p[:2] for p in running if not is_plumbing(p.filename)), ("", 0))]
-            return step
+    def _note_data_store(self, frame: types.FrameType) -> None:
+        self._data_stores.append(Dropped(DATA, (frame.f_code.co_filename, frame.f_lineno)))
 
-        sys.settrace(step)
+    def _among_suspects(self, holders: list[Holder]) -> list[Holder]:
+        return [holder for holder in holders if holder.path in self._suspects]
+
+    def _look(self, place: Place) -> None:
+        for holder in self._watched:
+            for key in holder.changed_keys():
+                self._places.setdefault(holder.name_of(key), place)
 
     def _after(self, model: torch.nn.Module, args: Any, kwargs: Any, result: Any) -> None:
+        self._follower.stop()
+        if swallowed := self._follower.swallowed():
+            raise swallowed
         returned = State({"result": result})
-        changes = self._state.changes() + [
+        changes = self._state.changes() + self._outside.changes()
+        changes += [
             change
             for change in self._inputs.changes()
-            if not returned.reaches(change.holder.owner or change.holder.target)
+            if not returned.reaches(change.holder.target)
+            and not returned.reaches(change.holder.owner)
         ]
-        found = {}
+        found = {dropped.name: dropped for dropped in self._data_stores}
         for change in changes:
-            name = f"`{change.name}`"
-            if not self._is_kept(change, returned) and not _is_derived(
-                change.holder.owner, change.key
-            ):
-                found[name] = Dropped(name, self._places.get(name), *self._alias_of(change))
+            holder, name = change.holder, change.name
+            if not self._is_kept(change, returned) and not _is_derived(holder.owner, change.key):
+                self._suspects.add(holder.path)
+                found[name] = Dropped(f"`{name}`", self._places.get(name), *self._alias_of(change))
+                if isinstance(holder, Draws):
+                    found[name] = Dropped(f"the state of `{name}`", found[name].place, _ONE_DRAW)
         if found:
             raise DroppedState(list(found.values()))
 

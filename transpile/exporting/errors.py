@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import re
 import traceback
 
 from transpile.exporting.dropped import Dropped
@@ -21,6 +22,15 @@ _MOST_LISTED = 8
 
 class SiteError(RuntimeError):
     """A line needs the value of a tensor in Python, and no repair is exact."""
+
+    is_caught = False
+    """Whether it is a check whose exception the model catches."""
+
+
+def needs_values(error: Exception) -> bool:
+    """Whether non-strict export failed because it ran Python code on a value that it lacks."""
+    names_symbol = isinstance(error, TypeError) and re.search(r"Sym(Bool|Float|Int)", str(error))
+    return isinstance(error, SiteError) or bool(names_symbol)
 
 
 def for_state(found: list[Dropped]) -> RuntimeError:
@@ -59,7 +69,9 @@ def _site_error(reasons: list[tuple[Place, str]], advice: str) -> SiteError:
     if any("an arm stores" in reason for _, reason in reasons):
         advice = _KEEP_STATE
     lines = [_at(place, f"cannot be exported: {reason}") for place, reason in reasons]
-    return SiteError("\n".join([*lines, f"What to do: {advice}."]))
+    error = SiteError("\n".join([*lines, f"What to do: {advice}."]))
+    error.is_caught = any("`try`" in reason for _, reason in reasons)
+    return error
 
 
 def _at(place: Place | None, text: str) -> str:

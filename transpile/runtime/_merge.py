@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
@@ -77,7 +78,8 @@ class Merger:
             return
         old = slot.load(self._trace)
         if not all(new is ABSENT or (old is not ABSENT and _is_same(old, new)) for new in stored):
-            raise Refusal(f"an arm stores {_name(slot)}, which an exported program would not keep")
+            name = re.sub(r"^`\['(\w+)'\]`$", r"`\1`", _name(slot))  # a buffer is a dict's entry
+            raise Refusal(f"an arm stores {name}, which an exported program would not keep")
 
     def _merge_store(self, slot: Slot, stored: list[Value], caches: Collection[str]) -> Value:
         """What to store, or ABSENT if the write changes nothing."""

@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 from unittest import mock
 
 import torch
+from torch._C._dynamo import eval_frame
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch._higher_order_ops.utils import setup_compilation_env
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
-    is_fake,
+    FakeTensor,
     unset_fake_temporarily,
 )
+from torch._subclasses.fake_tensor import is_fake as is_fake
 from torch.fx import Graph, Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import (
@@ -27,7 +30,10 @@ from torch.fx.experimental.symbolic_shapes import (
     statically_known_true,
 )
 
+from transpile.runtime._private import nodes
+
 _T = TypeVar("_T")
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 NEEDS_DATA = (DataDependentOutputException, GuardOnDataDependentSymNode)
 """What export raises where Python asks for a value that only data can give."""
@@ -43,6 +49,47 @@ _SITE_SETTINGS = {
 def is_recording() -> bool:
     """Whether it is this thread that exports. torch's own flag is the same in all."""
     return get_proxy_mode() is not None
+
+
+def never_compiled(function: _F) -> _F:
+    """Dynamo leaves `function` alone, and all that it calls."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
+
+
+def attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
+    """What a model may have set on `tensor`, without what torch keeps there."""
+    own = FakeTensor.__annotations__ if is_fake(tensor) else ()
+    found = {k: v for k, v in vars(tensor).items() if not k.startswith("_") and k not in own}
+    with torch._C.DisableTorchFunction():
+        return found | ({"requires_grad": tensor.requires_grad} if tensor.is_leaf else {})
+
+
+@contextlib.contextmanager
+def recording_data(is_of_model: Callable[[types.FrameType], bool], on_store: Any) -> Iterator[None]:
+    """Export loses track of `tensor.data`. So a read becomes `detach`, and a store is reported."""
+    plain: Any = torch.Tensor.data
+
+    def read(tensor: FakeTensor) -> Any:
+        return tensor.detach() if is_of_model(sys._getframe(1)) else plain.__get__(tensor)
+
+    def store(tensor: FakeTensor, value: torch.Tensor) -> None:
+        if is_of_model(caller := sys._getframe(1)):
+            on_store(caller)
+        plain.__set__(tensor, value)
+
+    with mock.patch.object(FakeTensor, "data", property(read, store), create=True):
+        yield
+
+
+def detach_for_data(module: torch.fx.GraphModule) -> None:
+    """The same in a graph of Dynamo's."""
+    for inner in module.modules():
+        if isinstance(inner, torch.fx.GraphModule):
+            for node in (node for node in inner.graph.nodes if node.target is nodes.READ_DATA):
+                node.op, node.target = "call_method", "detach"
+            inner.recompile()
 
 
 def is_unknown_tensor(value: object) -> bool:
@@ -74,6 +121,7 @@ def capture(function: Callable[..., _T], *args: Any) -> _T:
     ):
 
         def with_modes(module: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+            detach_for_data(module)
             return functools.partial(_run_under, modes, backend(module, inputs))
 
         return torch.compile(fresh, backend=with_modes, fullgraph=True)(function, args)  # type: ignore[no-any-return]
@@ -121,6 +169,11 @@ def unrecorded() -> Iterator[None]:
     """Inside, operators run on real tensors, and stay out of the graph."""
     with disable_proxy_modes_tracing(), unset_fake_temporarily():
         yield
+
+
+def asserts_as_branches(is_on: bool) -> contextlib.AbstractContextManager[None]:
+    """Dynamo's own form of an `assert` loses its message, and takes no notice of a `try`."""
+    return torch._dynamo.config.patch(rewrite_assert_with_torch_assert=not is_on)  # type: ignore[no-any-return]
 
 
 def add_assertion(holds: torch.Tensor, message: str) -> None:

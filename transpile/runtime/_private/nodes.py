@@ -37,7 +37,7 @@ _REPLAYABLE_MODULES = {
     "torch._refs",
     *("torch._C._special", "torch._tensor", "torch.functional", "torch.nn.functional"),
 }
-_READ_DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
+READ_DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
 _DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -260,7 +260,7 @@ def replay(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Replay:
         isinstance(target, str | OpOverload | OpOverloadPacket)
         or getattr(target, "__objclass__", None) is torch._C.TensorBase
         or getattr(target, "__module__", None) in _REPLAYABLE_MODULES
-        or target is _READ_DATA
+        or target is READ_DATA
     ):
         return Replay(None)
     recorder, result, operands = _Recorder(), None, []

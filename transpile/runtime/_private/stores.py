@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import traceback
 from collections.abc import Callable, Iterator
@@ -10,13 +11,14 @@ from typing import Any, NamedTuple
 import torch
 from torch._dynamo import variables
 from torch._dynamo.comptime import ComptimeContext, comptime
+from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
 
-from transpile.runtime._private import surroundings, values
+from transpile.runtime._private import breaks, exports, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 
 _SPELLINGS = {
-    r"^L\['self'\](\._modules\['_export_root'\]|\._export_root)": "self",
+    r"L\['self'\](\._modules\['_export_root'\]|\._export_root)": "self",
     r"\.__dict__\['(\w+)'\]": r".\1",
     r"\._(buffers|modules|parameters)\['(\w+)'\]": r".\2",
     r"^G\['__import_\w+'\]\.": "",
@@ -43,6 +45,8 @@ def hooks_for(report: Callable[[list[Store]], None]) -> tuple[Callable[..., None
     def note_stores(context: ComptimeContext) -> None:
         trace = _trace_of(context)
         report([*_to_older_objects(trace), *_to_inputs(trace)])
+        trace.output.register_finalizer_fns.append(exports.detach_for_data)
+        breaks.after_other_checks(trace, functools.partial(_keep_checks, trace))
 
     def before(module: object, args: object, kwargs: object) -> None:
         comptime(note_inputs)
@@ -51,6 +55,13 @@ def hooks_for(report: Callable[[list[Store]], None]) -> tuple[Callable[..., None
         comptime(note_stores)
 
     return before, after
+
+
+def _keep_checks(trace: Trace, module: torch.fx.GraphModule) -> None:
+    """Strict export drops a `torch._check` of a number that nothing else uses."""
+    if trace.output.shape_env.deferred_runtime_asserts:
+        insert_deferred_runtime_asserts(module, trace.output.shape_env, "export", export=True)
+        module.recompile()
 
 
 def _trace_of(context: ComptimeContext) -> Trace:

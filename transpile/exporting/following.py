@@ -1,0 +1,101 @@
+"""Follows the model's own Python code while non-strict export runs it."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from transpile.live.breaks import Place, is_plumbing
+from transpile.runtime._private import exports
+from transpile.runtime._private.conversion_watch import BREAKS
+from transpile.runtime._refusal import ExportRefusal
+
+# The parts of torch that call a model's code. The others call libraries of their own, as sympy.
+_CALL_THE_MODEL = (
+    *("torch.amp.", "torch.autograd.", "torch.distributions.", "torch.nn."),
+    *("torch._functorch.eager_transforms", "torch._functorch.vmap"),
+    *("torch.utils._contextlib", "torch.utils.checkpoint"),
+)
+_OF_EXPORT = (*exports.NEEDS_DATA, *BREAKS, ExportRefusal)
+
+
+class Follower:
+    def __init__(
+        self,
+        on_function: Callable[[types.FrameType], None],
+        on_step: Callable[[Place], None] | None,
+    ) -> None:
+        """`on_function` hears of each before its first run, and `on_step` of a line after it."""
+        self._on_function, self._on_step = on_function, on_step
+        self._verdicts: dict[int, tuple[bool, types.CodeType]] = {}  # equal code may differ in file
+        self._raised: list[Exception] = []
+        self._last: Place | None = None
+        self._outer: Any = None
+
+    @contextlib.contextmanager
+    def ready(self) -> Iterator[None]:
+        self._outer = sys.gettrace()
+        try:
+            yield
+        finally:
+            self.stop()
+
+    def start(self) -> None:
+        sys.settrace(self._enter)
+
+    def stop(self) -> None:
+        sys.settrace(self._outer)
+
+    def swallowed(self) -> Exception | None:
+        """An error that only export raises, and that an `except` of the model took for its own."""
+        for error in self._raised:
+            if error.__traceback__ and self.is_of_model(error.__traceback__.tb_frame):
+                return error
+        return None
+
+    @exports.never_compiled
+    def _enter(self, frame: types.FrameType, event: str, _: object) -> Any:
+        verdict = self._verdicts.get(id(frame.f_code))
+        if not (verdict[0] if verdict else self._meet(frame)):
+            return None
+        frame.f_trace_lines = self._on_step is not None
+        return self._step(frame, event, None)
+
+    def _meet(self, frame: types.FrameType) -> bool:
+        is_own = not is_plumbing(frame.f_code.co_filename) and _is_called_by_model(frame)
+        if is_own is not None:
+            self._verdicts[id(frame.f_code)] = is_own, frame.f_code
+        if is_own:
+            self._on_function(frame)
+        return bool(is_own)
+
+    def is_of_model(self, frame: types.FrameType) -> bool:
+        return self._verdicts.get(id(frame.f_code), (False,))[0]
+
+    @exports.never_compiled
+    def _step(self, frame: types.FrameType, event: str, argument: Any) -> Any:
+        if event == "exception" and isinstance(argument[1], _OF_EXPORT):
+            self._raised.append(argument[1])
+        if self._on_step:
+            if self._last:
+                self._on_step(self._last)
+            running = frame.f_back if event == "return" else frame
+            while running and not self.is_of_model(running):
+                running = running.f_back
+            self._last = running and (running.f_code.co_filename, running.f_lineno)
+        return self._step
+
+
+def _is_called_by_model(frame: types.FrameType | None) -> bool | None:
+    """None during an import, after which the same code may still be."""
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith(("importlib", "_frozen_importlib")):
+            return None
+        if module.startswith("torch."):
+            return module.startswith(_CALL_THE_MODEL)
+        frame = frame.f_back
+    return False
