@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from transpile.exporting import constants, dropped, errors
+from transpile.exporting import constants, dropped, errors, literals
 from transpile.exporting.state import State
 from transpile.live.patches import Patches
 from transpile.live.repairer import Repairer
@@ -102,6 +102,7 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
             if explained := errors.for_site(error, repairer.verdicts()):
                 raise explained from error
             raise
+    literals.spell_out(program)
     return program
 
 

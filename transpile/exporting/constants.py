@@ -25,11 +25,12 @@ def check(program: ExportedProgram) -> None:
         for spec in program.graph_signature.input_specs
         if spec.kind is InputKind.CONSTANT_TENSOR
     }
+    lasting = {node: name for node, name in constants.items() if not _is_literal(node)}
     found = {}
     for writer, target in _writes(program.graph_module):
         if getattr(writer.target, "overloadpacket", None) is torch.ops.aten.set_:
             found[DATA] = Dropped(DATA, _place_of(writer))
-        for constant, name in constants.items():
+        for constant, name in lasting.items():
             if _memory(constant) & _memory(target):
                 found[name] = Dropped(_spelled(name), _place_of(writer), _NO_BUFFER)
     if found:
@@ -39,6 +40,11 @@ def check(program: ExportedProgram) -> None:
             places = filter(None, map(_place_of, constant.users))
             where = ":".join(map(str, next(places, ("the model",))))
             raise RuntimeError(f"{where} uses a tensor or an array whose values export has lost")
+
+
+def _is_literal(constant: Node) -> bool:
+    """That of a `torch.tensor([...])` is copied on every call."""
+    return all(user.target is torch.ops.aten.lift_fresh_copy.default for user in constant.users)
 
 
 def _writes(module: GraphModule) -> Iterator[tuple[Node, Node]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 import traceback
 from collections.abc import Callable, Iterator
@@ -11,9 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch._dynamo import variables
 from torch._dynamo.comptime import ComptimeContext, comptime
-from torch.fx.passes.runtime_assert import insert_deferred_runtime_asserts
 
-from transpile.runtime._private import breaks, exports, surroundings, values
+from transpile.runtime._private import exports, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 
@@ -46,7 +44,7 @@ def hooks_for(report: Callable[[list[Store]], None]) -> tuple[Callable[..., None
         trace = _trace_of(context)
         report([*_to_older_objects(trace), *_to_inputs(trace)])
         trace.output.register_finalizer_fns.append(exports.detach_for_data)
-        breaks.after_other_checks(trace, functools.partial(_keep_checks, trace))
+        _keep_checks(trace)
 
     def before(module: object, args: object, kwargs: object) -> None:
         comptime(note_inputs)
@@ -57,11 +55,13 @@ def hooks_for(report: Callable[[list[Store]], None]) -> tuple[Callable[..., None
     return before, after
 
 
-def _keep_checks(trace: Trace, module: torch.fx.GraphModule) -> None:
-    """Strict export drops a `torch._check` of a number that nothing else uses."""
+def _keep_checks(trace: Trace) -> None:
+    """Strict export drops a `torch._check` of a number that nothing else uses.
+
+    Export has patched this setting for the trace, and will put it back.
+    """
     if trace.output.shape_env.deferred_runtime_asserts:
-        insert_deferred_runtime_asserts(module, trace.output.shape_env, "export", export=True)
-        module.recompile()
+        torch._dynamo.config.do_not_emit_runtime_asserts = False
 
 
 def _trace_of(context: ComptimeContext) -> Trace:
