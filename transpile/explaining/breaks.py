@@ -6,7 +6,7 @@ import collections
 import re
 from collections.abc import Sequence
 
-from transpile.explaining.coverage import Coverage
+from transpile.explaining.coverage import Coverage, can_follow
 from transpile.explaining.places import Project
 from transpile.explaining.results import Branch, GraphBreak, Status
 from transpile.explaining.statements import Conditional, Sources
@@ -41,7 +41,8 @@ class Sites:
         self._conditionals: dict[str, dict[Conditional, None]] = collections.defaultdict(dict)
         found = [*seen, *(verdict.found for verdict in verdicts)]
         for file, line in (*(one.place for one in found), *self._rewritten):
-            self._conditionals[file].update(dict.fromkeys(self._sources.conditionals(file, line)))
+            nodes = filter(can_follow, self._sources.conditionals(file, line))
+            self._conditionals[file].update(dict.fromkeys(nodes))
         self.coverage = Coverage({file: list(nodes) for file, nodes in self._conditionals.items()})
         """The caller has this follow the calls before it asks for the results."""
 

@@ -57,8 +57,8 @@ def _check(part: str, trials: Sequence[Trial]) -> Check:
         return Check("skipped", "two eager runs from the same state differ from each other")
     faults = [fault for trial in steady for fault in _faults(part, trial)]
     if faults:
-        is_shared, text = min(faults, key=lambda fault: fault[0])
-        others = len({text for _, text in faults}) - 1
+        is_shared, _, text = min(faults, key=lambda fault: fault[0])
+        others = len({subject for _, subject, _ in faults}) - 1
         return Check("differed", f"{text} (and {others} more)" if others else text, is_shared)
     given = [trial for trial in steady if trial.is_given] or steady
     if part == "gradients":
@@ -69,12 +69,12 @@ def _check(part: str, trials: Sequence[Trial]) -> Check:
     return Check("matched", compared) if compared else Check("skipped", otherwise)
 
 
-def _faults(part: str, trial: Trial) -> Iterator[tuple[bool, str]]:
-    """Each with whether plain `torch.compile` gets the same thing wrong."""
+def _faults(part: str, trial: Trial) -> Iterator[tuple[bool, str, str]]:
+    """Whether plain `torch.compile` gets it wrong too, what is wrong, and a sentence."""
     assert trial.before and trial.after
     when = "" if trial.is_given else "on a second call, "
     for subject, how in trial.after.comparison.faults[part].items():
-        yield subject in trial.before.comparison.faults[part], f"{when}{subject} {how}"
+        yield subject in trial.before.comparison.faults[part], subject, f"{when}{subject} {how}"
 
 
 def _compared(part: str, trials: Sequence[Trial]) -> tuple[str, str]:

@@ -61,7 +61,6 @@ class Coverage:
             self._positions[code] = list(code.co_positions()) if sys.version_info >= (3, 11) else []
         positions, conditionals = self._positions[code], self._conditionals[code.co_filename]
         tested: set[Conditional] = set()
-        frame.f_trace_opcodes = True
 
         def step(frame: FrameType, event: str, _: object) -> Callable[..., Any]:
             if event == "line" and (code.co_filename, frame.f_lineno) not in self.visits:
@@ -77,6 +76,7 @@ class Coverage:
                     self._note(node, here, tested)
             return step
 
+        frame.f_trace, frame.f_trace_opcodes = step, True  # Python 3.13 needs this order.
         return step
 
     def _note(self, node: Conditional, here: _Position, tested: set[Conditional]) -> None:
@@ -86,6 +86,15 @@ class Coverage:
         elif node in tested and not _is_jump_of(node, here):
             self.taken[node, _is_within(here, *_ends(node))] += 1
             tested.remove(node)
+
+
+def can_follow(node: Conditional) -> bool:
+    """Python 3.10 cannot tell a test from an arm on the same line."""
+    first, last = _ends(node)
+    is_apart = (
+        first.lineno > (node.test.end_lineno or 0) or (last.end_lineno or 0) < node.test.lineno
+    )
+    return is_apart or sys.version_info >= (3, 11)
 
 
 class _Reads(torch.overrides.TorchFunctionMode):

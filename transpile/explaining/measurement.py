@@ -69,17 +69,22 @@ def explain_calls(
             before = live.watched(
                 model, **{**rest, "backend": tallies[0], "isolate_recompiles": True}
             )
-            for trial, how in bench.run_compiled("torch.compile", before, tallies[0], trials):
+            bench.settle("torch.compile", before, calls[0])
+            for trial, how in bench.compare("torch.compile", before, tallies[0], trials):
                 trial.before = how
         measuring.forget_sizes()
         after = live.compile(model, enable=options.enable, **{**rest, "backend": tallies[1]})
         stack.callback(live.undo, after)
-        for trial, how in bench.run_compiled("repairing", after, tallies[1], trials):
+        bench.settle("repairing", after, calls[0])
+        # Set-up breaks the graph again whenever the model is set back, which no user does.
+        vanished = {v.found.place: v for v in live.verdicts_of(after) if v.status == "vanished"}
+        for trial, how in bench.compare("repairing", after, tallies[1], trials):
             trial.after = how
 
         changes = live.changes_of(after)
         seen = [verdict.found for verdict in live.verdicts_of(before)]
-        sites = Sites(seen, live.verdicts_of(after), changes, project)
+        verdicts = [vanished.get(one.found.place, one) for one in live.verdicts_of(after)]
+        sites = Sites(seen, verdicts, changes, project)
         timed = bench.time(before, after) if options.latency else None
         with suspended():
             bench.doubt(trials)
@@ -145,16 +150,17 @@ class _Bench:
                 faults = Comparison(trial.eager, again, trial.call).faults
                 trial.unsteady = frozenset(part for part in faults if faults[part])
 
-    def run_compiled(
+    def settle(self, label: str, compiled: Model, first: Call) -> None:
+        """As in a program, only one call finds the model new."""
+        calls = [first, *(trial.call for trial in self.later * (_SETTLING_CALLS - 1))]
+        for number, call in enumerate(calls, 1):
+            self._progress(label, f"run {number} of {len(calls)}")
+            _attempt(compiled, call)
+
+    def compare(
         self, label: str, compiled: Model, tally: Tally, trials: Sequence[Trial]
     ) -> list[tuple[Trial, Compiled]]:
-        given = [trial for trial in trials if trial.is_given]
-        for number, trial in enumerate(given, 1):
-            self._progress(label, f"call {number} of {len(given)}")
-            _attempt(compiled, trial.call)
         self._progress(label, "comparing")
-        for trial in self.later * (_SETTLING_CALLS - 1):
-            _attempt(compiled, trial.call)
         results = []
         for trial in sorted(trials, key=lambda trial: trial.is_given):
             tally.ran.clear()

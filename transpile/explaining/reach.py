@@ -14,9 +14,11 @@ from typing import Any, NamedTuple
 import torch
 
 from transpile.explaining.places import is_installed
-from transpile.runtime._private.measuring import MODULE_MEMBERS
+from transpile.runtime._private.measuring import MODULE_MEMBERS, is_mark
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes, enum.Enum, torch.dtype, torch.device)
+
+_CELL = "the cell of "
 
 # Other threads change such objects, so setting one back would do harm.
 _FOREIGN = tuple(
@@ -66,7 +68,7 @@ class Reach:
         elif kind is types.MethodType:
             yield from (("self", value.__self__), (f"{name}.__func__", value.__func__))
         elif kind is types.CellType:
-            yield from ((f"{name} ", content) for content in contents(value))
+            yield from ((name.removeprefix(_CELL), content) for content in contents(value))
         elif issubclass(kind, type):
             yield from self._class_parts(value)
         elif issubclass(kind, staticmethod | classmethod):
@@ -86,13 +88,14 @@ class Reach:
             yield f"{name}.grad", gradient
         if not issubclass(kind, type):
             members = {**(attributes(value) or {}), **slots(value)}
-            yield from ((f"{name}.{key}", member) for key, member in members.items())
+            yield from ((f"{name}.{key}", members[key]) for key in members if not is_mark(key))
             if _is_users(kind):
                 yield f"class {kind.__qualname__}", kind
 
     def _used_by(self, function: types.FunctionType) -> Iterator[tuple[str, object]]:
         code, namespace = function.__code__, function.__globals__
-        yield from zip(code.co_freevars, function.__closure__ or (), strict=True)
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        yield from ((_CELL + name, cell) for name, cell in cells)
         if is_installed(code.co_filename) or _is_foreign(namespace.get("__name__")):
             return
         yield f"{function.__name__}.__defaults__", function.__defaults__

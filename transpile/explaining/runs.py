@@ -136,19 +136,17 @@ def _tensors(found: Reach) -> dict[str, torch.Tensor]:
 def _values(found: Reach, call: Call) -> dict[str, Any]:
     """Gradients are compared apart."""
     return {
-        name.rstrip(): _value(value, call)
+        name: _value(value, call)
         for name, value in found.names.items()
-        if not (name.endswith(".grad") or _is_mark(name, found))
+        if not (name.endswith(".grad") or _is_buffer_mark(name, found))
         and type(value) not in (types.CellType, types.ModuleType)
     }
 
 
-def _is_mark(name: str, found: Reach) -> bool:
+def _is_buffer_mark(name: str, found: Reach) -> bool:
     owner, _, attribute = name.rpartition(".")
-    return measuring.is_mark(name) or (
-        attribute in measuring.BUFFER_MARKS
-        and issubclass(type(found.names.get(owner)), torch.Tensor)
-    )
+    is_on_tensor = issubclass(type(found.names.get(owner)), torch.Tensor)
+    return is_on_tensor and attribute in measuring.BUFFER_MARKS
 
 
 def _value(value: Any, call: Call) -> Any:

@@ -21,9 +21,9 @@ BUFFER_MARKS = ("_is_buffer", "persistent")
 """What `nn.Buffer` notes on a tensor, for the moment when it is assigned to a module."""
 
 
-def is_mark(path: str) -> bool:
-    """Whether `path` leads through an attribute that Dynamo leaves on what it has seen."""
-    return "._dynamo" in path or "._torchdynamo" in path
+def is_mark(attribute: object) -> bool:
+    """Whether it is one that Dynamo leaves on what it has seen."""
+    return str(attribute).startswith(("_dynamo", "__dynamo", "_torchdynamo"))
 
 
 def uncompiled(model: Any) -> Any:
