@@ -12,12 +12,19 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from transpile.exporting import constants, dropped, errors, literals
-from transpile.exporting.state import State
-from transpile.live.patches import Patches
-from transpile.live.repairer import Repairer
-from transpile.runtime import _exporting
-from transpile.runtime._private import exports
+from transpile.runtime._private import frames
+
+try:
+    from transpile.exporting import constants, dropped, errors, literals
+    from transpile.exporting.state import State
+    from transpile.live.patches import Patches
+    from transpile.live.repairer import Repairer
+    from transpile.runtime import _exporting
+    from transpile.runtime._private import conversion, exports
+except (ImportError, AttributeError, RuntimeError) as error:
+    _UNSUPPORTED: Exception | None = error
+else:
+    _UNSUPPORTED = None
 
 _Export = Callable[..., ExportedProgram]
 
@@ -33,7 +40,10 @@ def export(
     The program needs only torch. Raises RuntimeError, naming the line, if a branch cannot be
     exported or if the program would drop a change to the model's state.
     """
-    is_strict = options.pop("strict", False)
+    if _UNSUPPORTED:
+        frames.warn_unsupported(_UNSUPPORTED)
+        return torch.export.export(model, args, kwargs, **options)
+    is_strict, model = options.pop("strict", False), conversion.uncompiled(model)
     plain: _Export = functools.partial(torch.export.export, model, args, kwargs, **options)
     if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
         return plain(strict=is_strict)  # torch says what is wrong
@@ -80,7 +90,9 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
 
     def once() -> ExportedProgram:
         with _keeping_random_state():
-            return plain(strict=is_strict)
+            program = plain(strict=is_strict)
+        constants.check(program)
+        return program
 
     def checked() -> ExportedProgram:
         try:
@@ -95,7 +107,6 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
         repairer = Repairer(patches)
         try:
             program = repairer.attempt(checked)
-            constants.check(program)
         except dropped.DroppedState as error:
             raise errors.for_state(error.found) from None
         except Exception as error:

@@ -86,13 +86,15 @@ class NonStrictWatch:
 
     def run(self, export: Callable[[], ExportedProgram]) -> ExportedProgram:
         try:
-            return self._run(export)
+            return self._run(export, None)
         except DroppedState:
             self._real.restore()
-        return self._run(export)  # once more, line by line, to see where the stores are
+        return self._run(export, self._look)  # line by line, to see where the stores are
 
-    def _run(self, export: Callable[[], ExportedProgram]) -> ExportedProgram:
-        self._follower = Follower(self._add_globals, self._look if self._suspects else None)
+    def _run(
+        self, export: Callable[[], ExportedProgram], look: Callable[[Place], None] | None
+    ) -> ExportedProgram:
+        self._follower = Follower(self._add_globals, look)
         self._outside, self._data_stores = State({}), list[Dropped]()
         try:
             with (
@@ -124,6 +126,8 @@ class NonStrictWatch:
         return [holder for holder in holders if holder.path in self._suspects]
 
     def _look(self, place: Place) -> None:
+        if exports.is_recording():
+            exports.place_new_nodes(*place)
         for holder in self._watched:
             for key in holder.changed_keys():
                 self._places.setdefault(holder.name_of(key), place)

@@ -15,12 +15,19 @@ from typing import Any
 
 import torch
 
-from transpile.runtime import _exporting, _loops, _traced, _wording
-from transpile.runtime._private import exports, frames
+from transpile.runtime import _traced
+from transpile.runtime._private import frames
 from transpile.runtime._refusal import ExportRefusal
 
+if _traced.IS_SUPPORTED:
+    from transpile.runtime import _exporting, _loops, _wording
+    from transpile.runtime._private import exports
+
 Done = tuple[Any, ...]
-is_recording = exports.is_recording
+
+
+def is_recording() -> bool:
+    return _traced.IS_SUPPORTED and exports.is_recording()
 
 
 def _predicate(condition: Any) -> torch.Tensor | None:

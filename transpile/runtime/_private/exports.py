@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import logging
 import sys
 import types
@@ -202,6 +203,15 @@ def shared(name: str, make: Callable[[], _T]) -> _T:
 
 def last_node() -> Node:
     return next(iter(reversed(_tracer().graph.nodes)))  # type: ignore[no-any-return]
+
+
+def place_new_nodes(file: str, line: int) -> None:
+    """Gives this line to the nodes since the last call. torch notes only lines of a `forward`."""
+    placed = shared("placed", set[Node])
+    for node in itertools.takewhile(lambda n: n not in placed, reversed(_tracer().graph.nodes)):
+        placed.add(node)
+        if node.op == "call_function":
+            node.stack_trace = f'  File "{file}", line {line}, in forward\n    pass\n'
 
 
 def drop_failed_call() -> None:

@@ -1,0 +1,209 @@
+"""State that the program would drop is an error at its line, and the model is left as it was."""
+
+import functools
+import random
+import sys
+
+import numpy
+import pytest
+import torch
+from exports import Calling, assert_right, both_modes, built, exported, marked_line
+from programs import POSITIVE, load
+from torch import nn
+
+import transpile
+
+CALLS, TOTAL = 0, torch.zeros(3)
+elsewhere = load("counted_elsewhere", "calls = 0")
+
+
+class Slotted:
+    __slots__ = ("calls",)
+
+
+class Stateful(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.calls, self.seen, self.cache = step, 0, [], {}
+        self.total, self.array, self.steps = torch.zeros(3), numpy.zeros(1), iter([1, 2, 3])
+        self.slotted = Slotted()
+        self.slotted.calls = 0
+        self.register_buffer("mean", torch.zeros(3))
+        self.first_mean = self.mean
+
+    def forward(self, x):
+        self.step(self, x)
+        return x * self.mean
+
+    def summary(self):
+        tensors = [t.tolist() for t in (self.total, self.array, self.mean, TOTAL)]
+        held = self.calls, self.seen[:], dict(self.cache), self.slotted.calls, CALLS
+        places = id(self.seen), id(self.mean), self.steps.__length_hint__()
+        return tensors, held, places, elsewhere.calls, list(vars(self)), random.getstate()
+
+
+def counts(self, x):
+    self.calls += 1  # here
+
+
+def counts_in_an_arm(self, x):
+    if x.sum() > 0:  # here
+        self.calls += 1
+
+
+def appends(self, x):
+    self.seen.append(x)  # here
+
+
+def fills_a_cache(self, x):
+    if 3 not in self.cache:
+        self.cache[3] = torch.arange(3)  # here
+
+
+def counts_globally(self, x):
+    global CALLS
+    CALLS += 1  # here
+
+
+def counts_in_another_module(self, x):
+    elsewhere.calls += 1  # here
+
+
+def replaces_a_shared_buffer(self, x):
+    self.mean = self.mean + x  # here
+
+
+def writes_an_attribute(self, x):
+    self.total.add_(1)  # here
+
+
+def sets_data(self, x):
+    self.mean.data = self.mean + x  # here
+
+
+def writes_a_global(self, x):
+    TOTAL.add_(1)  # here
+
+
+def counts_in_a_slot(self, x):
+    self.slotted.calls += 1  # here
+
+
+def writes_an_array(self, x):
+    self.array[0] += 1  # here
+
+
+def advances_an_iterator(self, x):
+    next(self.steps)  # here
+
+
+def draws_in_python(self, x):
+    random.random()  # here
+
+
+def assert_refused(step, name, strict):
+    model = Stateful(step)
+    before = model.summary()
+    with pytest.raises(RuntimeError) as raised:
+        transpile.export(model, (POSITIVE,), strict=strict)
+    assert marked_line(step) in str(raised.value)
+    assert name in str(raised.value).partition("\n")[0]
+    assert model.summary() == before
+
+
+@both_modes
+@pytest.mark.parametrize(
+    ("step", "name"),
+    [
+        (counts, "`self.calls`"),
+        (counts_in_an_arm, "`calls`"),
+        (appends, "`self.seen`"),
+        (fills_a_cache, "`self.cache[3]`"),
+        (counts_globally, "`CALLS`"),
+        (counts_in_another_module, "elsewhere.calls`"),
+        (replaces_a_shared_buffer, "`self.mean`"),
+        (writes_an_attribute, "`self.total` in place"),
+        (sets_data, "`.data`"),
+    ],
+)
+def test_dropped_state(step, name, strict):
+    assert_refused(step, name, strict)
+
+
+@pytest.mark.parametrize(
+    ("step", "name"),
+    [
+        (writes_a_global, "no buffer"),
+        (counts_in_a_slot, "`self.slotted.calls`"),
+        (writes_an_array, "`self.array`"),
+        (advances_an_iterator, "`self.steps`"),
+        (draws_in_python, "repeat one draw"),
+    ],
+)
+def test_state_that_non_strict_export_changes_for_real(step, name):
+    assert_refused(step, name, strict=False)
+
+
+class Restoring(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.depth, self.lstm = 0, nn.LSTM(3, 3)
+
+    def forward(self, x):
+        self.depth += 1
+        offset = torch.tensor([1.0, 2.0, 3.0]).add_(x)
+        y = self.lstm(offset[None])[0] * self.depth
+        self.depth -= 1
+        return y
+
+
+@both_modes
+def test_what_is_no_state(strict):
+    assert_right(Restoring, strict)
+
+
+@functools.lru_cache
+def positions(count):
+    return torch.arange(count)
+
+
+def noisy(x):
+    y = x * positions(3) + torch.rand(3)
+    return y if x.sum() > 0 else -y
+
+
+def test_export_leaves_no_trace():
+    model, code, tracer = built(noisy), noisy.__code__, sys.gettrace()
+    state = torch.get_rng_state()
+    transpile.export(model, (POSITIVE,))
+    assert torch.equal(torch.get_rng_state(), state)
+    assert (noisy.__code__, sys.gettrace()) == (code, tracer)
+    assert not (model._forward_hooks or model._forward_pre_hooks)
+    assert type(positions(3)) is torch.Tensor
+
+
+def test_a_lazy_module_is_not_initialised():
+    model = nn.LazyLinear(3)
+    with pytest.raises(RuntimeError, match="`weight` is not initialised"):
+        transpile.export(model, (POSITIVE,), strict=True)
+    assert model.has_uninitialized_params()
+
+
+@both_modes
+@pytest.mark.parametrize("compile", [torch.compile, transpile.compile])
+def test_a_compiled_model_is_exported_as_written(compile, strict):
+    model = compile(Calling(lambda x: x * 2 if x.sum() > 0 else x))
+    module = transpile.export(model, (POSITIVE,), strict=strict).module()
+    assert [module(x).tolist() for x in (POSITIVE, -POSITIVE)] == [[2, 4, 6], [-1, -2, -3]]
+
+
+def test_bad_arguments():
+    model = nn.Identity()
+    with pytest.raises(ValueError, match="instance of `torch.nn.Module`"):
+        transpile.export(noisy, (POSITIVE,))
+    with pytest.raises(RuntimeError, match="tuple"):
+        transpile.export(model, POSITIVE)
+    with pytest.raises(TypeError, match="fullgraph"):
+        transpile.export(model, (POSITIVE,), fullgraph=True)
+    with pytest.raises(ZeroDivisionError):
+        exported(lambda x: x * (1 / 0))
