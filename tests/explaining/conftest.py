@@ -4,15 +4,11 @@ import pytest
 from torch._dynamo import symbolic_convert
 
 from transpile.cli import main
-from transpile.live import entries
 
 
 def forget_modules():
     """Dynamo holds on to each module that it has imported, and tests use the same names again."""
     symbolic_convert._import_module.cache_clear()
-    for name in [name for name in vars(entries) if name.startswith("__import_")]:
-        if not name.startswith(("__import_torch", "__import_transpile", "__import_test_")):
-            del vars(entries)[name]
 
 
 @pytest.fixture

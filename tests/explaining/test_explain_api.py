@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 import random
+import sys
 import threading
 
 import numpy
@@ -64,7 +65,8 @@ def test_lists_each_break_with_its_verdict_arms_and_differences():
     assert found["graphs"] == {"before": 6, "after": 2}
     assert set(statuses(found).values()) == {"matched"}
     assert found["checks"]["outputs"]["detail"] == "2 tensors, 1 exception"
-    assert [(one["true"], one["false"]) for one in found["branches"]] == [(1, 2), (1, 1), (0, 2)]
+    ternary = [(1, 1)] if sys.version_info >= (3, 11) else []
+    assert [(one["true"], one["false"]) for one in found["branches"]] == [(1, 2), *ternary, (0, 2)]
     seen = differences(found)
     assert "model.down.weight" in seen.pop("none-gradient-became-zero")
     assert seen == {"guard-raised-in-graph": ["ValueError"], "grad-fn-not-printed": ["a message"]}

@@ -71,7 +71,7 @@ class Call:
         self._model = model
         values: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
         self._held = {key: value for key, value in values.items() if not _is_data(value)}
-        self.state = Snapshot(self._roots(self._held), earlier and earlier.state)
+        self.state: Snapshot = Snapshot(self._roots(self._held), earlier.state if earlier else None)
         self._values = self._copied(values).values
 
     def prepare(self) -> Arguments:

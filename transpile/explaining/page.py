@@ -140,7 +140,7 @@ def _side(label: str, fragments: Sequence[Fragment]) -> Iterator[str]:
 
 def _diff(rewrite: Rewrite) -> str:
     old, new = (textwrap.dedent(text).split("\n") for text in (rewrite.before, rewrite.after))
-    rows = []
+    rows: list[str] = []
     for hunk in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes():
         rows += ['<div class="gap"><i></i>&#8943;</div>'] * bool(rows or hunk[0][1])
         for change, start, stop, new_start, new_stop in hunk:

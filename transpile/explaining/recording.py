@@ -78,7 +78,7 @@ class Recorder:
             if model is None:
                 return functools.partial(compile, **options)
             if inspect.isclass(model):
-                model.__call__ = self._recording(model.__call__, options)
+                model.__call__ = self._recording(model.__call__, options)  # type: ignore[method-assign]
                 return model
             if not callable(model):
                 return real(model, **options)  # for its error
@@ -168,7 +168,8 @@ class Recorder:
             or measuring.is_transformed()
         ):
             return False
-        self._latest = Call(subject.model, args, kwargs, (subject.calls or [self._latest])[-1])
+        earlier = subject.calls[-1] if subject.calls else self._latest
+        self._latest = Call(subject.model, args, kwargs, earlier)
         subject.calls.append(self._latest)
         subject.kinds.append(kind)
         self._idle_calls = 0

@@ -70,8 +70,8 @@ def silenced() -> Iterator[Transcript]:
             show(message, category, *place)
 
     with (
-        contextlib.redirect_stdout(_Stream(transcript, sys.stdout)),  # type: ignore[type-var]
-        contextlib.redirect_stderr(_Stream(transcript, sys.stderr)),  # type: ignore[type-var]
+        contextlib.redirect_stdout(_Stream(transcript, sys.stdout)),
+        contextlib.redirect_stderr(_Stream(transcript, sys.stderr)),
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("always")

@@ -35,7 +35,9 @@ class Snapshot:
         self._undo = [_variable(variable) for variable in self.reach.variables]
         for key, value in self.reach.objects.items():
             if issubclass(type(value), torch.Tensor):
-                self.tensors[key] = SavedTensor(value, earlier and earlier.tensors.get(key))
+                self.tensors[key] = SavedTensor(
+                    value, earlier.tensors.get(key) if earlier else None
+                )
             if not reach.is_opaque(value):
                 self._undo += _undoing(value)
         self._undo += [tensor.restore for tensor in self.tensors.values()]
@@ -70,22 +72,22 @@ def generators() -> dict[str, tuple[Callable[[], Any], Callable[[Any], object]]]
 
 
 def _undoing(value: Any) -> Iterator[_Undo]:
-    kind, numpy = type(value), sys.modules.get("numpy")
+    kind: type = type(value)
+    numpy = sys.modules.get("numpy")
     if issubclass(kind, type):
         return
-    # A lazy module and its parameters change their class on the first call.
-    yield lambda: type(value) is kind or object.__setattr__(value, "__class__", kind)
+    yield functools.partial(_set_class, value, kind)
     if (attributes := reach.attributes(value)) is not None:
         yield _items(attributes, dict)
-    if reach.slot_descriptors(kind):
+    if reach.slot_descriptors(kind):  # type: ignore[arg-type]
         yield _slots(value)
     for base in (collections.OrderedDict, dict):
         if issubclass(kind, base):
             yield _items(value, base)
             return
-    for base, fill in ((list, "extend"), (collections.deque, "extend"), (set, "update")):
-        if issubclass(kind, base):
-            yield _members(value, base, getattr(base, fill))
+    for collection, fill in ((list, "extend"), (collections.deque, "extend"), (set, "update")):
+        if issubclass(kind, collection):
+            yield _members(value, collection, getattr(collection, fill))
     if kind is types.CellType:
         yield _cell(value)
     elif kind is bytearray:
@@ -100,6 +102,12 @@ def _undoing(value: Any) -> Iterator[_Undo]:
         yield functools.partial(setattr, value.bit_generator, "state", value.bit_generator.state)
     elif numpy and kind is numpy.ndarray and value.flags.writeable:
         yield functools.partial(numpy.copyto, value, value.copy())
+
+
+def _set_class(value: object, kind: type) -> None:
+    """A lazy module and its parameters change their class on the first call."""
+    if type(value) is not kind:
+        object.__setattr__(value, "__class__", kind)
 
 
 def _same(now: Collection[object], saved: Collection[object]) -> bool:
@@ -162,12 +170,11 @@ def _variable(variable: Variable) -> _Undo:
         return [variable.namespace[name]] if name in variable.namespace else []
 
     saved = current()
-    put, remove = (
-        (operator.setitem, operator.delitem) if isinstance(owner, dict) else (setattr, delattr)
-    )
+    put: Callable[..., None] = operator.setitem if isinstance(owner, dict) else setattr
+    remove: Callable[..., None] = operator.delitem if isinstance(owner, dict) else delattr
 
     def undo() -> None:
         if not _same(current(), saved):
-            put(owner, name, saved[0]) if saved else remove(owner, name)  # type: ignore[operator]
+            (put if saved else remove)(owner, name, *saved)
 
     return undo

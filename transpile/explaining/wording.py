@@ -46,7 +46,7 @@ def count(number: int, noun: str) -> str:
 
 
 def summary(model: Explanation) -> str:
-    statuses = collections.Counter(one.status for one in model.breaks)
+    statuses = collections.Counter[str](one.status for one in model.breaks)
     parts = (f"{statuses[status]} {word}" for status, word in STATUSES.items() if statuses[status])
     if not model.breaks:
         return "no graph breaks" if model.before else "no graph breaks, but no graph either"
