@@ -68,8 +68,15 @@ def formats_a_number(x):
     return x * 2
 
 
+def skips_nan(x):
+    mean = x.log().mean().item()
+    if mean != mean:
+        return x
+    return x * mean
+
+
 @both_modes
-@pytest.mark.parametrize("program", [Averaging, unequal_sizes, doubles_until_large])
+@pytest.mark.parametrize("program", [skips_nan, Averaging, unequal_sizes, doubles_until_large])
 def test_both_arms(program, strict):
     assert_right(program, strict)
 
@@ -100,6 +107,19 @@ def test_dynamic_shapes_and_keywords(strict):
 def test_a_literal_in_a_branch_survives_decomposition():
     module = exported(unequal_sizes).run_decompositions().module()
     assert module(POSITIVE).tolist() == [1, 6]
+
+
+def scales_without_gradients(x):
+    scale = 1 / float(x.sum())
+    with torch.no_grad():
+        y = x * scale
+    return y + x
+
+
+def test_a_float_that_enters_a_block_is_saved(tmp_path):
+    torch.export.save(exported(scales_without_gradients), tmp_path / "model.pt2")
+    loaded = torch.export.load(tmp_path / "model.pt2").run_decompositions()
+    torch.testing.assert_close(loaded.module()(NEGATIVE), scales_without_gradients(NEGATIVE))
 
 
 def draws_in_an_arm(x):

@@ -66,6 +66,31 @@ def test_source_that_is_already_rewritten(by_torch, strict, monkeypatch):
         module(torch.tensor([9.0, -1.0, 1.0]))
 
 
+def checked_in_blocks(x):
+    with torch.autocast("cpu", enabled=False):
+        assert x.max() < 100, "too large"
+    with torch.no_grad():
+        scale = x.sum()
+        with torch.autocast("cpu", enabled=False):
+            assert scale > 0, "not positive"
+        scale = scale * 2
+    return x * scale, scale
+
+
+@both_modes
+def test_a_check_inside_no_grad_or_autocast(strict, tmp_path):
+    torch.export.save(exported(checked_in_blocks, strict), tmp_path / "model.pt2")
+    loaded = torch.export.load(tmp_path / "model.pt2")
+    x = POSITIVE.clone().requires_grad_()
+    assert torch.autograd.grad(loaded.module()(x)[0].sum(), x)[0].tolist() == [12, 12, 12]
+    for module in (loaded.module(), loaded.run_decompositions().module()):
+        for x, message in ((NEGATIVE, "not positive"), (POSITIVE * 50, "too large")):
+            with torch.enable_grad():
+                with pytest.raises(RuntimeError, match=message):
+                    module(x)
+                assert torch.is_grad_enabled()
+
+
 def checked_by_torch(x):
     torch._check_tensor_all(x > 0)
     return x * 2

@@ -144,6 +144,23 @@ def test_state_that_non_strict_export_changes_for_real(step, name):
     assert_refused(step, name, strict=False)
 
 
+class CountingCalls(nn.Identity):
+    calls = 0
+
+    def __call__(self, x):
+        self.calls += 1  # here
+        return x * self.calls
+
+
+@both_modes
+def test_state_in_a_call_method(strict):
+    call = CountingCalls.__call__
+    with pytest.raises(RuntimeError, match="`self.calls`") as raised:
+        exported(CountingCalls, strict)
+    assert marked_line(CountingCalls) in str(raised.value)
+    assert CountingCalls.__call__ is call
+
+
 class Restoring(nn.Module):
     def __init__(self):
         super().__init__()

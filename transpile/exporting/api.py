@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 from transpile.runtime._private import frames
 
 try:
-    from transpile.exporting import constants, dropped, errors, literals
+    from transpile.exporting import blocks, constants, dropped, errors, literals
     from transpile.exporting.state import State
     from transpile.live.patches import Patches
     from transpile.live.repairer import Repairer
@@ -89,7 +89,7 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
     state.keep_values()
 
     def once() -> ExportedProgram:
-        with _keeping_random_state():
+        with _keeping_random_state(), exports.minding_nan():
             program = plain(strict=is_strict)
         constants.check(program)
         return program
@@ -114,6 +114,7 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
                 raise explained from error
             raise
     literals.spell_out(program)
+    blocks.mend(program)
     return program
 
 
@@ -126,7 +127,7 @@ def _keeping_random_state() -> Iterator[None]:
     ]
     if numpy:
         generators.append((numpy.random.get_state, numpy.random.set_state))
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if torch.cuda.is_initialized():
         generators.append((torch.cuda.get_rng_state_all, torch.cuda.set_rng_state_all))
     with contextlib.ExitStack() as stack:
         for read, write in generators:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.export import ExportedProgram
 
-from transpile.exporting.following import Follower
+from transpile.exporting.following import Follower, hooked
 from transpile.exporting.holders import Draws, Holder
 from transpile.exporting.state import Change, State
 from transpile.live.breaks import Place, is_plumbing
@@ -34,15 +34,6 @@ class DroppedState(Exception):
 
 
 @contextlib.contextmanager
-def _hooked(model: torch.nn.Module, before: Any, after: Any) -> Iterator[None]:
-    with (
-        model.register_forward_pre_hook(before, prepend=True, with_kwargs=True),
-        model.register_forward_hook(after, with_kwargs=True),
-    ):
-        yield
-
-
-@contextlib.contextmanager
 def refusing_in_strict(model: torch.nn.Module) -> Iterator[None]:
     """Dynamo changes nothing for real, and knows of every store."""
     found: list[Dropped] = []
@@ -51,7 +42,7 @@ def refusing_in_strict(model: torch.nn.Module) -> Iterator[None]:
         own = (store for store in made if not _is_derived(store.owner, store.key))
         found[:] = [Dropped(store.name, _place_of(store)) for store in own]
 
-    with _hooked(model, *stores.hooks_for(report)):
+    with hooked(model, *stores.hooks_for(report)):
         yield
     if found:
         raise DroppedState(found)
@@ -100,7 +91,7 @@ class NonStrictWatch:
             with (
                 self._follower.ready(),
                 exports.recording_data(self._follower.is_of_model, self._note_data_store),
-                _hooked(self._model, self._before, self._after),
+                hooked(self._model, self._before, self._after),
             ):
                 return export()
         finally:
@@ -167,6 +158,7 @@ class NonStrictWatch:
             and not self._alias_of(change)
             and not _sharing(old, returned)
             and not _sharing(new, self._state)
+            and not _sharing(new, self._inputs)
         )
 
     def _alias_of(self, change: Change) -> list[str]:

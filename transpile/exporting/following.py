@@ -7,6 +7,9 @@ import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
+
+import torch
 
 from transpile.live.breaks import Place, is_plumbing
 from transpile.runtime._private import exports
@@ -20,6 +23,30 @@ _CALL_THE_MODEL = (
     *("torch.utils._contextlib", "torch.utils.checkpoint"),
 )
 _OF_EXPORT = (*exports.NEEDS_DATA, *BREAKS, ExportRefusal)
+
+
+@contextlib.contextmanager
+def hooked(model: torch.nn.Module, before: Any, after: Any) -> Iterator[None]:
+    """Puts a forward pre-hook and a forward hook, both with keywords, around a call of `model`."""
+    call = type(model).__call__
+
+    def around(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if module is not model:
+            return call(module, *args, **kwargs)
+        before(module, args, kwargs)
+        result = call(module, *args, **kwargs)
+        after(module, args, kwargs, result)
+        return result
+
+    with contextlib.ExitStack() as stack:
+        if is_plumbing(getattr(getattr(call, "__code__", None), "co_filename", __file__)):
+            stack.enter_context(
+                model.register_forward_pre_hook(before, prepend=True, with_kwargs=True)
+            )
+            stack.enter_context(model.register_forward_hook(after, with_kwargs=True))
+        else:  # a `__call__` of the model's own runs outside its hooks
+            stack.enter_context(mock.patch.object(type(model), "__call__", around))
+        yield
 
 
 class Follower:
@@ -95,6 +122,8 @@ def _is_called_by_model(frame: types.FrameType | None) -> bool | None:
         module = str(frame.f_globals.get("__name__"))
         if module.startswith(("importlib", "_frozen_importlib")):
             return None
+        if module == __name__ and frame.f_code.co_name == "around":
+            return True
         if module.startswith("torch."):
             return module.startswith(_CALL_THE_MODEL)
         frame = frame.f_back

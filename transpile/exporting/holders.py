@@ -52,7 +52,7 @@ class Holder:
 
 class Entries(Holder):
     def contents(self) -> dict[Any, Any]:
-        return dict(self.target.items())
+        return dict(dict.items(self.target))  # a subclass may run any code in `items`
 
     def put(self, key: Any, value: Any) -> None:
         if value is ABSENT:

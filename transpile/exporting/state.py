@@ -90,7 +90,9 @@ class State:
         self.holders += [] if is_library else [holder]
         for name, value in holder.held.items():
             if not issubclass(type(value), types.ModuleType):
-                if not is_library or _generator_behind(value):
+                if _random_state_of(owner := _receiver_of(value)):
+                    yield path if path and owner is not value else holder.name_of(name), owner
+                elif not is_library:
                     yield holder.name_of(name), value
             elif id(vars(value)) not in entered:
                 entered.append(id(vars(value)))
@@ -105,7 +107,7 @@ class State:
                 yield from self._hold(holders.Attributes(value.__name__, value, holders.of_class))
                 yield from (("", base) for base in value.__bases__)
                 yield "", vars(value).get("__call__")
-        elif draws := _generator_behind(value):
+        elif draws := _random_state_of(value):
             self.holders.append(holders.Draws(path, *draws))
         elif not issubclass(kind, types.ModuleType):
             yield from self._contents(path, value)
@@ -165,10 +167,12 @@ def _parts_of_callable(path: str, value: Any) -> Iterator[tuple[str, object]]:
                 yield f"{value.__name__}.{part}", getattr(value, part)
 
 
-def _generator_behind(value: Any) -> tuple[Any, Any] | None:
-    """How to get and set the state of a random generator, given that or one of its methods."""
-    is_method = type(value) in (types.MethodType, types.BuiltinMethodType)
-    owner = value.__self__ if is_method else value
+def _receiver_of(value: Any) -> object:
+    return value.__self__ if type(value) in (types.MethodType, types.BuiltinMethodType) else value
+
+
+def _random_state_of(owner: Any) -> tuple[Any, Any] | None:
+    """How to get and set the state of `owner`, if it is a random generator."""
     kind, numpy = type(owner), sys.modules.get("numpy.random")
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
         return owner.getstate, owner.setstate

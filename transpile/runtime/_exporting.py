@@ -121,8 +121,10 @@ def watch_copy(trace: Trace, place: Any, select: Node, source: Node, is_seen: bo
         def run(*inputs: Any) -> Any:
             results = compiled(*inputs)
             held = [*inputs, *results]
-            pair = [_storages_in([held[at] for at in side]) for side in (copies, originals)]
-            check = functools.partial(_check_copy, place, exports.last_node(), *pair, is_seen)
+            copy, original = (_storages_in([held[at] for at in s]) for s in (copies, originals))
+            check = functools.partial(
+                _check_copy, place, exports.last_node(), copy, original, is_seen
+            )
             exports.when_recorded(check)
             return results
 

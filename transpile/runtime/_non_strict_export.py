@@ -35,7 +35,7 @@ def _predicate(condition: Any) -> torch.Tensor | None:
     if not is_recording():
         return None
     if exports.is_unknown_number(condition):
-        truth = condition if isinstance(condition, torch.SymBool) else condition != 0
+        truth: Any = condition if isinstance(condition, torch.SymBool) else condition != 0
         return torch.scalar_tensor(truth, dtype=torch.bool, device="cpu")
     return condition if exports.is_unknown_tensor(condition) else None
 

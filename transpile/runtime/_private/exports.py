@@ -16,6 +16,7 @@ import torch
 from torch._C._dynamo import eval_frame
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch._higher_order_ops.utils import setup_compilation_env
+from torch._higher_order_ops.wrap import wrap_with_autocast, wrap_with_set_grad_enabled
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     FakeTensor,
@@ -38,6 +39,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 NEEDS_DATA = (DataDependentOutputException, GuardOnDataDependentSymNode)
 """What export raises where Python asks for a value that only data can give."""
+ASSERTION = torch.ops.aten._assert_async.msg
+BLOCKS = (wrap_with_autocast, wrap_with_set_grad_enabled)
 SYMBOLS = (torch.SymBool, torch.SymFloat, torch.SymInt)
 _SITE_SETTINGS = {
     "assume_static_by_default": True,
@@ -117,7 +120,7 @@ def capture(function: Callable[..., _T], *args: Any) -> _T:
         # Dynamo cannot trace the hook with which export watches buffers. No site may store one.
         mock.patch.dict(torch.nn.modules.module._global_buffer_registration_hooks, clear=True),
         torch._dynamo.config.patch(_SITE_SETTINGS),
-        setup_compilation_env() as backend,  # type: ignore[no-untyped-call]
+        setup_compilation_env() as backend,
         _without_export_mode() as modes,
     ):
 
@@ -131,7 +134,7 @@ def capture(function: Callable[..., _T], *args: Any) -> _T:
 @contextlib.contextmanager
 def _without_export_mode() -> Iterator[list[Any]]:
     """It does nothing under Dynamo, but makes it lose a float that leaves the graph."""
-    if isinstance(torch.overrides._get_current_function_mode(), _NonStrictTorchFunctionHandler):  # type: ignore[no-untyped-call]
+    if isinstance(torch.overrides._get_current_function_mode(), _NonStrictTorchFunctionHandler):
         with torch.overrides._pop_mode_temporarily() as mode:
             yield [mode]
     else:
@@ -172,6 +175,28 @@ def unrecorded() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def minding_nan() -> Iterator[None]:
+    """torch takes `x != x` to be false for a float that it has read from a tensor."""
+
+    def checked(compare: Callable[[Any, Any], object]) -> Callable[[Any, Any], object]:
+        def run(first: Any, second: Any) -> object:
+            caller = sys._getframe(1)
+            package = str(caller.f_globals.get("__name__")).partition(".")[0]
+            is_model = caller.f_code.co_name == "run_node" or package not in ("torch", "transpile")
+            is_self = isinstance(second, torch.SymFloat) and first.node.expr == second.node.expr
+            if is_model and is_self and free_unbacked_symbols(first):
+                raise GuardOnDataDependentSymNode(first.node.expr, "a float may be NaN")
+            return compare(first, second)
+
+        return run
+
+    names = ("__eq__", "__ge__", "__le__", "__ne__")
+    methods: Any = {name: checked(getattr(torch.SymFloat, name)) for name in names}
+    with mock.patch.multiple(torch.SymFloat, **methods):
+        yield
+
+
 def asserts_as_branches(is_on: bool) -> contextlib.AbstractContextManager[None]:
     """Dynamo's own form of an `assert` loses its message, and takes no notice of a `try`."""
     return torch._dynamo.config.patch(rewrite_assert_with_torch_assert=not is_on)  # type: ignore[no-any-return]
@@ -182,11 +207,11 @@ def add_assertion(holds: torch.Tensor, message: str) -> None:
 
 
 def has_assertion_after(start: Node) -> bool:
-    node, assertion = start, torch.ops.aten._assert_async.msg
+    node = start
     while (node := node.next).op != "root":
         fetched = getattr(_tracer().root, str(node.target)) if node.op == "get_attr" else None
-        inner = fetched.modules() if isinstance(fetched, torch.fx.GraphModule) else ()
-        if any(n.target is assertion for n in [node, *(n for m in inner for n in m.graph.nodes)]):
+        inner: Any = fetched.modules() if isinstance(fetched, torch.fx.GraphModule) else ()
+        if any(n.target is ASSERTION for n in [node, *(n for m in inner for n in m.graph.nodes)]):
             return True
     return False
 
@@ -253,6 +278,10 @@ def tensors_of_model() -> Iterator[tuple[str, torch.Tensor, Node]]:
 def held_by(node: Node) -> Any:
     """The fake value that export recorded for `node`."""
     return node.meta.get("val")
+
+
+def fake_mode_of(module: torch.fx.GraphModule) -> Any:
+    return nodes.tensors_in(list(map(held_by, module.graph.nodes)))[0].fake_mode  # type: ignore[attr-defined]
 
 
 def written_by(node: Node) -> list[Node]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._dynamo import variables
 from torch._dynamo.comptime import ComptimeContext, comptime
+from torch.export._trace import _ExportModuleSpecTrackerDict
 
 from transpile.runtime._private import exports, surroundings, values
 from transpile.runtime._private.trace import Trace
@@ -106,6 +107,8 @@ def _to_inputs(trace: Trace) -> Iterator[Store]:
 def _to_older_objects(trace: Trace) -> Iterator[Store]:
     effects = trace.output.side_effects
     for owner in surroundings.changed_objects(trace):
+        if values.type_of(owner) is _ExportModuleSpecTrackerDict:  # export's own notes
+            continue
         path, real, stacks = owner.source.name, values.as_object(owner), _stacks(trace, owner)
         if isinstance(owner, variables.ConstDictVariable):
             for key in _changed_keys(owner):
