@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import warnings
 
-from transpile.runtime import _effects, _origin
-from transpile.runtime._private import cells, surroundings, values
+from transpile.runtime import _effects, _origin, _protection
+from transpile.runtime._private import breaks, cells, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
@@ -23,7 +23,9 @@ def write(trace: Trace) -> Value | None:
         return values.constant(None)  # as strict export drops any message
     if writer is None or values.is_handled_by_dynamo(writer):
         return None
+    breaks.recall(trace)
     _effects.check_surroundings(trace)
+    _protection.keep_handlers(trace)
     if writer is warnings.warn and surroundings.is_inside_try(trace):
         raise Refusal("a warning may be raised as an error, and a `try` around it would not see it")
     snapshot = Snapshot(trace, may_run_any_code=False)

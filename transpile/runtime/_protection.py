@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+
 import torch
 from torch.fx import Node
 
 from transpile.runtime import _audit, _writes
-from transpile.runtime._private import nodes
+from transpile.runtime._private import breaks, nodes, surroundings
 from transpile.runtime._private.operators import EFFECT, FENCE
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
 
 
 def protect(guards: dict[Node, bool], module: torch.fx.GraphModule) -> None:
@@ -32,6 +36,22 @@ def protect(guards: dict[Node, bool], module: torch.fx.GraphModule) -> None:
                 if nodes.storage(nodes.example(source)) in written or token is max(guards):
                     _fence(token, source, guards[token])
     module.recompile()
+
+
+def keep_handlers(trace: Trace) -> None:
+    """The break under an `except` kept that `except` in Python, where it sees a graph's errors."""
+
+    def check(site: breaks.Site, module: torch.fx.GraphModule) -> None:
+        for node in filter(nodes.is_call, module.graph.nodes):
+            name = nodes.name_of(node)
+            calls = _audit.calls_of(node) if node.target not in (EFFECT, FENCE) else []
+            if calls is None or not all(map(_audit.is_random, _audit.failing_calls(name, calls))):
+                reason = f"an `except` around it would no longer see an error of `{name}`"
+                breaks.take_back(trace, [site], Refusal(reason))
+
+    had_no_choice = surroundings.break_is_fatal(trace) or surroundings.is_exporting(trace)
+    if surroundings.is_inside_except(trace) and not had_no_choice:
+        breaks.when_complete(trace, functools.partial(check, breaks.site_of(trace)))
 
 
 def _fence(token: Node, source: Node, grad_enabled: bool) -> None:

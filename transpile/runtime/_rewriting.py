@@ -21,6 +21,7 @@ from transpile.runtime import (
     _masks,
     _numbers,
     _operands,
+    _protection,
     _rows,
 )
 from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms, values
@@ -49,6 +50,7 @@ def begin(trace: Trace) -> None:
 def check_surroundings(trace: Trace) -> None:
     if surroundings.is_in_transform(trace):
         raise Refusal("a value read from a tensor cannot be traced in a transform")
+    _protection.keep_handlers(trace)
 
 
 @contextlib.contextmanager

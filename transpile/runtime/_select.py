@@ -17,6 +17,7 @@ from transpile.runtime import (
     _masks,
     _numbers,
     _predicated,
+    _protection,
     _rewriting,
     _rounding,
 )
@@ -96,6 +97,7 @@ def _branch(
     caches: Collection[str] = (),
 ) -> Value:
     breaks.recall(trace)
+    _protection.keep_handlers(trace)
     hooks.allow_buffer_assignment(trace)
     if (known := known_truth(trace, predicate)) is not None:
         with _rewriting.reading_operands(trace):

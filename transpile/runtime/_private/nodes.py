@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch._guards import TracingContext
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
@@ -207,9 +208,11 @@ def evaluate(node: Node) -> None:
 
 
 def invoke(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if isinstance(target, str):
-        return getattr(args[0], target)(*args[1:], **kwargs)
-    return target(*args, **kwargs)
+    # The user's hooks, such as those of `checkpoint`, must not be handed our fake tensors.
+    with _disable_saved_tensors_hooks_during_tracing():
+        if isinstance(target, str):
+            return getattr(args[0], target)(*args[1:], **kwargs)
+        return target(*args, **kwargs)
 
 
 def new_symbol(kind: type) -> Any:
