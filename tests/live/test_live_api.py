@@ -151,38 +151,6 @@ def test_undo_restores_the_code_when_the_last_user_is_undone():
     torch.testing.assert_close(first(POSITIVE), before)
 
 
-def test_layers_that_are_alike_share_a_graph():
-    backend, layers = Counting(), [Net() for _ in range(3)]
-    compiled = [transpile.compile(layer, backend=backend) for layer in layers]
-    for layer, one in zip(layers, compiled, strict=True):
-        assert_equal_on(BOTH_SIGNS, one, layer)
-    assert backend.compiled == 1
-    transpile.undo(compiled[0])
-    assert backend.runs_in(compiled[1], POSITIVE) == 1
-
-
-def test_a_layer_with_a_hook_gets_its_own_graph():
-    backend, hooked = Counting(), Net()
-    hooked.linear.register_forward_hook(lambda module, args, output: output * 0)
-    transpile.compile(Net(), backend=backend)(POSITIVE)
-    assert_equal_on(BOTH_SIGNS, transpile.compile(hooked, backend=backend), hooked)
-
-
-def test_compiling_on_every_call_compiles_once():
-    backend = Counting()
-    for (x,) in BOTH_SIGNS:
-        transpile.compile(branch, backend=backend)(x)
-    assert (backend.compiled, backend.runs) == (1, 3)
-
-
-def test_a_hook_that_is_added_later_runs():
-    model = Net()
-    compiled = transpile.compile(model, backend="eager")
-    compiled(POSITIVE)
-    model.register_forward_hook(lambda module, args, output: output + 5)
-    assert_equal_on(BOTH_SIGNS, compiled, model)
-
-
 @pytest.mark.parametrize("inner", ["torch", "transpile"])
 @pytest.mark.parametrize("subject", [Net, lambda: branch])
 def test_what_is_compiled_already(inner, subject):
@@ -227,8 +195,11 @@ def test_bad_input_on_the_first_calls_costs_nothing_later():
 
 def test_what_became_of_each_break_is_logged(caplog):
     with caplog.at_level(logging.INFO, "transpile.compile"):
-        transpile.compile(branch, backend="eager")(POSITIVE)
-    assert f"{__file__}:{branch.__code__.co_firstlineno + 1} is repaired" in caplog.messages
+        for function in (branch, reshaped):
+            transpile.compile(function, backend="eager")(POSITIVE)
+    repaired, kept = (r.message for r in caplog.records if r.name == "transpile.compile")
+    assert repaired == f"{__file__}:{branch.__code__.co_firstlineno + 1} is repaired"
+    assert "keeps its graph break: the arms differ" in kept
 
 
 def test_a_model_is_freed_with_its_compiled_form(monkeypatch):

@@ -49,6 +49,34 @@ def test_a_call_that_belies_torchs_assumption_has_its_effects_once():
     assert outcome.graphs_in_last_call == 1
 
 
+def in_other_modes(x):
+    with torch.no_grad(), torch.autocast("cpu", torch.float16):
+        return x + x[x > 0]
+
+
+def test_modes_are_restored_before_a_call_is_made_again():
+    compiled = transpile.compile(in_other_modes, backend="eager")
+    compiled(POSITIVE)
+    assert statuses(compiled) == ["captured"]
+    torch.testing.assert_close(compiled(ONE_POSITIVE), in_other_modes(ONE_POSITIVE))
+    assert torch.is_grad_enabled()
+    assert torch.get_autocast_dtype("cpu") == torch.bfloat16
+    assert not torch.is_autocast_enabled("cpu")
+
+
+def doubled_in_place(x):
+    x.mul_(2)
+    return x + x[x > 0]
+
+
+def test_a_write_enters_the_history_of_gradients_once():
+    compiled = transpile.compile(doubled_in_place, backend="eager")
+    for x in (POSITIVE, ONE_POSITIVE):
+        x = x.clone().requires_grad_()
+        expected = torch.autograd.grad(doubled_in_place(x * 1).sum(), x)
+        torch.testing.assert_close(torch.autograd.grad(compiled(x * 1).sum(), x), expected)
+
+
 def squeezed(x):
     return (x > 0).nonzero().squeeze() + 1
 
@@ -56,6 +84,17 @@ def squeezed(x):
 def printed_then_broadcast(x):
     print("once")
     return x + x[x > 0]
+
+
+def written_view(x):
+    rows = torch.stack([x, x], 1)[x > 0]
+    rows.t().contiguous().add_(1)
+    return rows
+
+
+def compared_by_identity(x):
+    is_positive = (x.sum() > 0).item()
+    return x * 2 if is_positive is True else x * 3
 
 
 def still_broken(x):
@@ -66,7 +105,13 @@ def still_broken(x):
 
 @pytest.mark.parametrize(
     ("program", "reason"),
-    [(squeezed, "squeeze"), (printed_then_broadcast, "repeated"), (still_broken, "graph_break")],
+    [
+        (squeezed, "squeeze"),
+        (printed_then_broadcast, "repeated"),
+        (still_broken, "graph_break"),
+        (written_view, "would be a view"),
+        (compared_by_identity, "do not help"),
+    ],
 )
 def test_flags_that_are_inexact_or_useless_stay_off(program, reason):
     outcome = compared(program, [(POSITIVE,), (ONE_POSITIVE,)])
@@ -84,6 +129,17 @@ def test_flags_that_crash_the_backend_stay_off():
     for (x,) in BOTH_SIGNS:
         torch.testing.assert_close(compiled(x), positives(x))
     assert "no symbols here" in reasons(compiled)
+
+
+def factored_if_possible(x):
+    try:
+        return torch.linalg.cholesky(x.diag()).sum() + x[x > 0]
+    except RuntimeError:
+        return x
+
+
+def test_an_except_still_sees_an_error():
+    compared(factored_if_possible, BOTH_SIGNS)
 
 
 def first_positive(x):

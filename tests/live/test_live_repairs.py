@@ -167,6 +167,20 @@ def test_repairs_on_both_sides_of_a_break_that_stays():
     assert outcome.most_graphs_in_a_call == 2
 
 
+class ConstantsAfterABreak(nn.Module):
+    def forward(self, x):
+        torch._dynamo.graph_break()
+        shapes = torch.as_tensor([1, x.shape[0] - 1], dtype=torch.long)
+        return self.resized(x * 2, shapes) + 1
+
+    def resized(self, x, shapes):
+        return x.split([shapes[0], shapes[1]])[1].sin()
+
+
+def test_a_cure_in_a_caller_that_has_broken_before():
+    assert compared(ConstantsAfterABreak, BOTH_SIGNS).most_graphs_in_a_call == 1
+
+
 def skipped_anyway(x):
     for _ in range(2):
         if x.sum() > 0:

@@ -2,6 +2,7 @@
 
 import gc
 import linecache
+import runpy
 import sys
 from textwrap import dedent
 
@@ -76,6 +77,19 @@ def test_files_as_people_save_them(tmp_path, monkeypatch, form):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "saved", raising=False)
     assert graphs_per_call(__import__("saved").f)[0] == 1
+
+
+def test_a_module_that_is_not_in_sys_modules(tmp_path):
+    (tmp_path / "m.py").write_text("import torch\n" + dedent(SOURCE))
+    assert graphs_per_call(runpy.run_path(tmp_path / "m.py")["f"])[0] == 1
+
+
+def test_a_module_that_is_imported_again_and_again(tmp_path, monkeypatch):
+    for step in range(torch._dynamo.config.recompile_limit + 1):
+        source = f"STEP = {step}\ndef f(x):\n    return x + STEP if x.sum() > 0 else x\n"
+        function = imported(tmp_path / "m.py", source, monkeypatch).f
+        compiled = transpile.compile(function, backend="eager", fullgraph=True)
+        torch.testing.assert_close(compiled(POSITIVE), POSITIVE + step)
 
 
 def test_source_that_fix_has_rewritten(tmp_path, monkeypatch):

@@ -30,9 +30,14 @@ _ADVICE_BEFORE = re.compile(r"Consider annotating your code using \S+\s")
 _REFUSAL = "transpile kept a graph break"
 _IN_TORCHS_CODE = (BreakKind.BRANCH, BreakKind.SCALAR)
 """The kinds that a rewrite can cure in a function that Dynamo runs without opening it."""
+_ENTRIES = {
+    **dict.fromkeys(("both", "either", "guard", "holds", "repeat", "where"), BreakKind.BRANCH),
+    "_write": BreakKind.MESSAGE,
+}
+"""The runtime's functions, by the kind of site that calls them."""
 _CAUSES = {
     BreakKind.BRANCH: r"Data-dependent (branching|assertion)",
-    BreakKind.MESSAGE: r"\b[Ll]ogg(er|ing)\b|operator `print`|\b_?warnings\.warn",
+    BreakKind.MESSAGE: r"\b[Ll]ogg(er|ing)\b|operator `print`|`_?warnings\.warn",
     BreakKind.SIZE: r"Dynamic shape operator|data-dependent expression|[Dd]ynamic slic",
     BreakKind.SCALAR: r"Tensor\.(item|tolist)|Data.?[dD]ependent ?[oO]|_local_scalar_dense"
     r"|operator `(any|all|bool|float|int|round|pow)`|\bmath\.",
@@ -107,7 +112,11 @@ def headline(error: BaseException) -> str:
     """The first sentence of an error that says anything."""
     lines = (line.strip() for line in str(error).splitlines())
     first = next((line for line in lines if line and not line.endswith(":")), type(error).__name__)
-    return re.split(r"\.\s|\s\(unhinted", _ADVICE_BEFORE.sub("", first))[0]
+    return _first_sentence(first)
+
+
+def _first_sentence(text: str) -> str:
+    return re.split(r"\.\s|\s\(unhinted", _ADVICE_BEFORE.sub("", text))[0]
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
@@ -115,7 +124,10 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
     cause: BaseException | None = error
     while cause is not None and (isinstance(cause, BREAKS) or _is_data_dependent(cause)):
         yield cause
-        cause = cause.__cause__ or cause.__context__
+        inner = cause.__cause__ or cause.__context__
+        if inner and cause.__context__ and not inner.__traceback__:  # strict export moves it
+            inner.__traceback__ = cause.__context__.__traceback__
+        cause = inner
 
 
 def _is_data_dependent(error: BaseException) -> bool:
@@ -155,6 +167,8 @@ def _text(error: BaseException) -> str:
 def _kind(frame: Frame, text: str) -> BreakKind:
     if _TEST.search(frame.opname):
         return BreakKind.BRANCH
+    if frame.calls in _ENTRIES:
+        return _ENTRIES[frame.calls]
     words = text.partition("Hint:")[0]
     for kind, pattern in _CAUSES.items():
         if re.search(pattern, words):
@@ -167,4 +181,4 @@ def _summary(text: str, is_refusal: bool) -> str:
     explanation = text.partition("Explanation: ")[2].partition("\n")[0].strip()
     if is_refusal:
         return explanation
-    return f"{title}: {explanation}" if explanation else title
+    return f"{title}: {explanation}" if explanation else _first_sentence(title)

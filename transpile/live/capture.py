@@ -19,6 +19,7 @@ from transpile.runtime._private import conversion, nodes
 Compiled = Callable[..., Any]
 
 _MOST_SAVED_ELEMENTS = 1 << 20
+_COPY_IF_NEEDED = {"contiguous", "flatten", "ravel", "reshape", "reshape_as"}
 _PURE_NAMESPACES = {"aten", "prims", "transpile"}
 
 
@@ -39,11 +40,15 @@ def made_exact(
             raise Inexact("torch's algebra on a float from a tensor ignores NaN and zero divisors")
         if _squeezes_unknown_size(node):
             raise Inexact("`squeeze` would miss a size that is 1 for some inputs")
+    if _writes_possible_alias(every_node):
+        raise Inexact("a copy that is written would be a view for some sizes")
     written = _writes.inputs_written(module.graph)
     size = sum(nodes.likely_size(nodes.example(node).numel()) for node in written)
     if (
         has_messages
         or conversion.draws_in_python(output)
+        or any(nodes.example(node).requires_grad for node in written)
+        or any(nodes.name_of(node) == "_enter_inference_mode" for node in every_node)
         or size > _MOST_SAVED_ELEMENTS
         or any(map(_is_foreign, every_node))
     ):
@@ -62,14 +67,18 @@ def _undone_on_failure(
     for device in devices:
         generators.append(torch.get_device_module(device).default_generators[device.index])
 
+    kinds = {"cpu", *(device.type for device in devices)}
+
     def run(*inputs: Any) -> Any:
+        restore_modes = conversion.saved_modes(kinds)
         states = [generator.get_state() for generator in generators]
         saved = [inputs[index].detach().clone() for index in written]
         try:
             return compiled(*inputs)
-        except RuntimeError as error:
-            if type(error) is not RuntimeError:  # such as running out of memory
-                raise
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # The original may have gone on, or caught it.
+            restore_modes()
             for generator, state in zip(generators, states, strict=True):
                 generator.set_state(state)
             for index, contents in zip(written, saved, strict=True):
@@ -91,6 +100,19 @@ def _squeezes_unknown_size(node: Node) -> bool:
     axes = [axis for one in named for axis in (one if isinstance(one, tuple | list) else [one])]
     is_known = shape and axes and all(isinstance(axis, int) for axis in axes)
     return any(map(_is_from_data, [shape[axis] for axis in axes] if is_known else shape))
+
+
+def _writes_possible_alias(every_node: list[Node]) -> bool:
+    """A tensor with a size of 0 or 1 may be contiguous where others of its strides are not."""
+    storages = set()
+    for node in every_node:
+        if nodes.name_of(node) in _COPY_IF_NEEDED and node.all_input_nodes:
+            source, result = nodes.example(node.all_input_nodes[0]), nodes.example(node)
+            if torch.is_tensor(source) and torch.is_tensor(result) and _is_from_data(source):
+                pair = {nodes.storage(source), nodes.storage(result)}
+                storages |= pair if len(pair) == 2 else set()
+    calls = list(filter(nodes.is_call, every_node))
+    return bool(storages and storages & _writes.written_by_any(calls))
 
 
 def _is_foreign(node: Node) -> bool:

@@ -23,8 +23,6 @@ from transpile.runtime._private.frames import never_compiled_alone
 
 _Mode = tuple[bool, bool]
 """Whether the model trains, and whether gradients are on. Each mode may break elsewhere."""
-_ROUNDS = 2
-"""A whole model is tried on two calls, since the first may break only to set something up."""
 _MOST_FAILED_CALLS = 3
 _UNHELPFUL = "Dynamo leaves this code uncompiled for another break, so a repair gains nothing"
 
@@ -33,31 +31,31 @@ class Driver:
     def __init__(self, enable: Collection[str], options: dict[str, Any]) -> None:
         self.repairer = Repairer(Patches(enable))
         self.record = self.repairer.record
-        self._options, self._is_fatal = (sorted(enable), options), bool(options.get("fullgraph"))
+        self._options = {**options, "enable": sorted(enable)}
+        self._is_fatal = bool(options.get("fullgraph"))
         self._entries: dict[_Mode, Entry] = {}
         self._open_round: Entry | None = None
         self._skipped: set[CodeType] = set()
         self._stale: set[CodeType] = set()
-        self._is_unsettled = self._is_undone = False
+        self._is_unsettled = self._is_frozen = self._is_undone = False
 
     def runner(
         self, model: Any, direct: Callable[..., Any], wrap: conversion.Wrap
     ) -> Callable[..., Any]:
         """`direct` is what `torch.compile` itself would call."""
         is_module = isinstance(model, torch.nn.Module)
-        entries, grad_enabled, hooks_of = self._entries, torch.is_grad_enabled, conversion.hooks_of
+        entries, grad_enabled = self._entries, torch.is_grad_enabled
 
         @never_compiled_alone
         def run(*args: Any, **kwargs: Any) -> Any:
             mode = is_module and model.training, grad_enabled()
-            hooks = hooks_of(model) if is_module else ()
+            unguarded = conversion.unguarded(model) if is_module else ()
             entry = entries.get(mode) or self._new_entry(mode, model, wrap)
-            # A graph does not notice a new hook on a module that it has inlined.
-            call = entry.call if entry.hooks == hooks and not self._is_undone else direct
+            call = entry.call if entry.unguarded == unguarded and not self._is_undone else direct
             has_failed = True
             try:
                 if self._skipped:
-                    self._retry_skipped(entry)
+                    self._retry_skipped()
                 try:
                     result = call(*args, **kwargs)
                 except capture.AssumptionFailed:
@@ -83,8 +81,13 @@ class Driver:
             return convert()
         entry = next((entry for entry in self._entries.values() if entry.code is code), None)
         self._is_unsettled = True
-        if entry:
-            return self._convert_whole(entry, convert)
+        with conversion.guarding_hooks():
+            return self._convert_whole(entry, convert) if entry else self._convert(code, convert)
+
+    def _convert(self, code: CodeType, convert: Convert) -> Converted:
+        if self._is_frozen or conversion.may_be_recomputed():
+            self._freeze()
+            return convert()
         search = Search(self.record, as_written(code))
         converted = self.repairer.convert(search, convert, self._is_fatal)
         assert converted is not None
@@ -103,19 +106,31 @@ class Driver:
             is_capturing=entry.captures,
         )
         ledger, kept = self.record.ledger, dict(self.record.ledger.verdicts)
-        converted = self.repairer.convert(search, convert, self._is_fatal)
+        try:
+            converted = self.repairer.convert(search, convert, self._is_fatal)
+        except conversion.InternalError:  # The model's own frame may not have it.
+            converted = None
         if converted and not search.staying:
             entry.captures = search.is_capturing
             for place in _places(entry.rounds) & ledger.places("kept"):
                 ledger.change(place, "repaired" if place in self.record.served else "vanished")
-            entry.rounds.clear()
+            entry.note_success()
             self._skipped.clear()
             return converted
         if entry.rounds and entry.rounds[0].get(entry.code) == search.staying:
             self._leave_again({place: v for place, v in kept.items() if v.status == "kept"})
-        entry.rounds.append({entry.code: set(search.staying)})
+        entry.note_failure(search.staying)
         self._open_round = entry
+        if self._is_frozen or conversion.may_be_recomputed():
+            self._freeze()
         return conversion.uncompiled_this_time()
+
+    def _freeze(self) -> None:
+        """Checkpointing runs this call again, and needs the very same graphs then."""
+        if self._open_round:
+            self._open_round.close()
+        self._is_frozen, self._open_round = True, None
+        self._skipped, self._stale = set(), set()
 
     def _leave_again(self, kept: dict[Place, Verdict]) -> None:
         """The model breaks where it did before, so what did not help then cannot help now."""
@@ -128,10 +143,10 @@ class Driver:
     @never_compiled_alone
     def _new_entry(self, mode: _Mode, model: Any, wrap: conversion.Wrap) -> Entry:
         with conversion.unwatched(), LOCK:
-            return self._entries.setdefault(mode, entry_for(model, (mode, self._options), wrap))
+            return self._entries.setdefault(mode, entry_for(model, self._options, mode, wrap))
 
     @never_compiled_alone
-    def _retry_skipped(self, entry: Entry) -> None:
+    def _retry_skipped(self) -> None:
         """A frame that Dynamo skipped would not show that its break has gone."""
         with conversion.unwatched(), LOCK:
             if not self._open_round and conversion.may_compile():
@@ -144,14 +159,16 @@ class Driver:
             if entry and has_failed and entry.failed_calls < _MOST_FAILED_CALLS:
                 entry.failed_calls += 1  # bad input says little about the model
                 entry.rounds.pop()
-            elif entry and len(entry.rounds) >= _ROUNDS:
-                entry.compile_no_more()
+            elif entry and entry.is_hopeless():
+                entry.close()
                 self._skipped.clear()
-                self._note_set_up(*entry.rounds[-_ROUNDS:])
-            if not has_failed:
+                for first, second in itertools.pairwise(entry.rounds[-2:]):
+                    self._note_set_up(first, second)
+            if not (has_failed or self._is_frozen):
                 self._drop_unhelpful()
             self._stale = set(itertools.filterfalse(conversion.forget, self._stale))
             self._is_unsettled = bool(self._stale)
+            self.record.ledger.log_news()
 
     def _note_set_up(self, first: Round, second: Round) -> None:
         """A caller has no guard on what made its callee break, so it must be compiled afresh."""
@@ -163,7 +180,8 @@ class Driver:
 
     def _drop_unhelpful(self) -> None:
         record = self.record
-        idle = record.judged - record.useful
+        # Another model may have compiled the frame that needs it, for both.
+        idle = {unit for unit in record.judged - record.useful if not unit.is_in_graph}
         for place in record.ledger.places("repaired"):
             if any(unit.holds(*place) for unit in idle):
                 record.ledger.change(place, "kept", _UNHELPFUL)

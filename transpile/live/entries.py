@@ -6,68 +6,106 @@ Dynamo starts there, so all of the model's code can still be swapped when it is 
 from __future__ import annotations
 
 import functools
-import hashlib
+import inspect
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import CodeType
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, cast
 
 import torch
 
+from transpile.live import swaps
 from transpile.live.breaks import Place
 from transpile.runtime._private import conversion
 
 Round = dict[CodeType, set[Place]]
 """The frames that one call compiled, and where they broke."""
 
-_shared: dict[str, CodeType] = {}
-"""Dynamo keeps graphs on a code object, so models that are alike, as layers are, get the same."""
+_ROUNDS = 2
+"""A whole model is tried on two calls, since the first may break only to set something up."""
+_MOST_SHARED_ROUNDS = 8
+_RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _numbers = itertools.count()
 
 
 @dataclass
-class Entry:
+class _Kind:
+    """Dynamo keeps graphs on a code object, so models that are alike, as layers are, share one."""
+
     code: CodeType
+    identified: object
+    """Keeps alive the objects whose ids are in the key."""
+    failed_rounds: int = 0
+    is_closed: bool = False
+
+
+_kinds: dict[object, _Kind] = {}
+
+
+@dataclass
+class Entry:
     call: Callable[..., Any]
-    hooks: tuple[int, ...]
+    code: CodeType
+    unguarded: object
+    """What `conversion.unguarded` gave. None if the entry cannot stand for the model."""
+    kind: _Kind
     captures: bool = False
     failed_calls: int = 0
     rounds: list[Round] = field(default_factory=list)
     """One for each call that kept a break."""
 
-    def compile_no_more(self) -> None:
+    def note_success(self) -> None:
+        self.rounds.clear()
+        self.kind.failed_rounds = 0
+
+    def note_failure(self, staying: set[Place]) -> None:
+        self.rounds.append({self.code: set(staying)})
+        self.kind.failed_rounds += 1
+
+    def is_hopeless(self) -> bool:
+        return len(self.rounds) >= _ROUNDS or self.kind.failed_rounds >= _MOST_SHARED_ROUNDS
+
+    def close(self) -> None:
+        """From now on, the model's own frames are compiled."""
         conversion.compile_no_more(self.code)
-        for key in [key for key, code in _shared.items() if code is self.code]:
-            del _shared[key]
+        self.kind.is_closed |= self.kind.code is self.code
 
 
-def entry_for(model: Any, circumstances: object, wrap: conversion.Wrap) -> Entry:
-    """The guards decide whether a graph fits. `circumstances` holds what they do not look at."""
-
+def entry_for(model: Any, options: dict[str, Any], mode: object, wrap: conversion.Wrap) -> Entry:
     def entry(*args: Any, **kwargs: Any) -> Any:
         return model(*args, **kwargs)
 
+    function = _function_of(model) or cast(FunctionType, entry)
     modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
-    hooks = [conversion.hooks_of(module) for module in modules]
-    likeness = circumstances, _name(model), [_structure(module) for module in modules], hooks
-    key = hashlib.sha256(repr(likeness).encode()).hexdigest()
-    if key not in _shared:
+    # Dynamo looks up an inlined function's globals by their name, unless they are the entry's too.
+    scope = function.__globals__
+    identified = swaps.as_defined(function), scope, type(model)
+    key = *map(id, identified), mode, repr(options), tuple(map(_structure, modules))
+    kind = _kinds.setdefault(key, _Kind(entry.__code__, identified, is_closed=True))
+    if kind.is_closed and kind.failed_rounds < _MOST_SHARED_ROUNDS:
         # What Dynamo knows of changing shapes is filed under the name.
         name = f"{getattr(model, '__name__', type(model).__name__)}_{next(_numbers)}"
-        _shared[key] = entry.__code__.replace(co_name=name)
-    entry.__code__ = _shared[key]
-    return Entry(entry.__code__, wrap(entry), hooks[0] if hooks else ())
+        kind.code, kind.is_closed = entry.__code__.replace(co_name=name), False
+    call = wrap(FunctionType(kind.code, scope, closure=entry.__closure__))
+    fits = not function.__code__.co_flags & _RUNS_LATER and conversion.may_inline(model, options)
+    unguarded = conversion.unguarded(model) if modules else ()
+    return Entry(call, kind.code, unguarded if fits else None, kind)
 
 
-def _name(model: Any) -> object:
+def _function_of(model: Any) -> FunctionType | None:
+    """The one that `torch.compile` would start at."""
+    if isinstance(model, torch.nn.Module):
+        return _function_of(model.forward)
     if isinstance(model, functools.partial):
-        return _name(model.func)
-    if code := getattr(model, "__code__", None):
-        return code.co_filename, code.co_firstlineno, model.__qualname__
-    return getattr(model, "__qualname__", ""), id(type(model))
+        return _function_of(model.func)
+    if inspect.ismethod(model):
+        return _function_of(model.__func__)
+    function = model if isinstance(model, FunctionType) else type(model).__call__
+    return function if isinstance(function, FunctionType) else None
 
 
 def _structure(module: torch.nn.Module) -> object:
+    """Models that differ in this would only use up each other's limit of graphs."""
     parameters = [p for p in module.parameters(False) if not torch.nn.parameter.is_lazy(p)]
-    return id(type(module)), [(p.shape, p.dtype, p.device) for p in parameters]
+    return type(module).__name__, *((p.shape, p.dtype, p.device) for p in parameters)

@@ -117,6 +117,11 @@ class Patches:
     def observed_in(self, unit: Unit) -> frozenset[Observation]:
         return unit.requests.get(self, self._blank).observed
 
+    def follows_constants(self, unit: Unit) -> bool:
+        """Whether its repair cures breaks in other functions, which read a tensor that it makes."""
+        findings = unit.repair(unit.requests.get(self, self._blank)).findings
+        return any(finding.fixed and finding.rule == "constant" for finding in findings)
+
     def obstacle_at(self, place: Place) -> str:
         return self._obstacles.get(place, "")
 

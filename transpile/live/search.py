@@ -97,6 +97,8 @@ class Search:
             # The first reason is the true one.
             if found.place in watch.refused or found.place not in self._ledger.places("kept"):
                 self._enter(found, "kept", self._reason(watch, found))
+        # Their use shows only in the graphs after this break, and they are too late to make then.
+        self._record.useful.update(filter(self._patches.follows_constants, self._widened))
         is_changed = self.drop_idle(watch)
         places = {
             found.place
@@ -157,6 +159,8 @@ class Search:
         repaired = set() if self.staying else self._ledger.places("repaired") - set(watch.refused)
         places = {*watch.served, *repaired}
         record.useful.update(unit for unit in units if any(unit.holds(*p) for p in places))
+        for unit in swaps.units_holding(watch.served):
+            unit.is_in_graph = True
         for found in self._captured if self.is_capturing else ():
             if found.place not in watch.served:
                 self._enter(found, "captured")

@@ -25,6 +25,8 @@ class Unit:
         self.swapped = weakref.WeakSet[FunctionType]()
         self.has_strangers = False
         """Whether a live function here is not what the source compiles to."""
+        self.is_in_graph = False
+        """Whether a graph holds one of its repairs, whoever compiled that."""
         self._repairs: dict[Request, Repair] = {}
         # The same text always gets the same objects, since Dynamo keeps its graphs on them.
         self._variants: dict[str, list[CodeType]] = {}
@@ -116,6 +118,7 @@ def apply(units: Collection[Unit], is_forced: bool = False) -> bool:
         wanted = unit.wanted()
         if (wanted or unit._current) and (is_forced or wanted is not unit._current):
             unit._current = wanted
+            unit.is_in_graph &= bool(wanted)
             by_file.setdefault(unit.source.file, []).append(unit)
     changed = False
     for function in _live_functions() if by_file else ():
@@ -129,6 +132,17 @@ def apply(units: Collection[Unit], is_forced: bool = False) -> bool:
 def is_outdated(code: CodeType) -> bool:
     place = code.co_filename, code.co_firstlineno
     return any(unit.holds(*place) and unit.is_outdated(code) for unit in _units.values())
+
+
+def units_holding(places: Collection[tuple[str, int]]) -> list[Unit]:
+    repaired = (unit for unit in _units.values() if unit.requests)
+    return [unit for unit in repaired if any(unit.holds(*place) for place in places)]
+
+
+def as_defined(function: FunctionType) -> CodeType:
+    """The code that it had before any repair."""
+    originals = (unit._replaced[function] for unit in _units.values() if function in unit.swapped)
+    return next(originals, function.__code__)
 
 
 def site_of(file: str, line: int) -> tuple[str, int]:

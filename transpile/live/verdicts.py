@@ -56,6 +56,7 @@ class Ledger:
 
     def __init__(self) -> None:
         self.verdicts: dict[Place, Verdict] = {}
+        self._logged: dict[Place, str] = {}
 
     def enter(
         self, found: Break, status: Status, reason: str = "", findings: tuple[Finding, ...] = ()
@@ -65,13 +66,18 @@ class Ledger:
         new = Verdict(found, status, reason, findings)
         if old:
             new = replace(new, found=old.found, findings=findings or old.findings)
-        if new != old:
-            _logger.info("%s", new)
         self.verdicts[found.place] = new
 
     def change(self, place: Place, status: Status, reason: str = "") -> None:
         if old := self.verdicts.get(place):
             self.enter(old.found, status, reason)
+
+    def log_news(self) -> None:
+        """For the end of a call. Until then, a verdict may be only what is being tried."""
+        for place, verdict in self.verdicts.items():
+            if self._logged.get(place) != str(verdict):
+                self._logged[place] = str(verdict)
+                _logger.info("%s", verdict)
 
     def places(self, status: Status) -> set[Place]:
         return {place for place, verdict in self.verdicts.items() if verdict.status == status}

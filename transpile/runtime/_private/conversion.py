@@ -9,15 +9,18 @@ import contextlib
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._C._dynamo import eval_frame as native
-from torch._dynamo import convert_frame, decorators, eval_frame
+from torch._dynamo import convert_frame, decorators, eval_frame, exc
+from torch._dynamo.symbolic_convert import compare_op_handlers
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from transpile.runtime._private import selftest
+from transpile.runtime._private import selftest, values
 from transpile.runtime._private.conversion_watch import LOCK
 from transpile.runtime._private.frames import never_compiled_alone
 
@@ -27,6 +30,7 @@ Handler = Callable[[types.CodeType, Convert], Converted]
 Wrap = Callable[[Any], Any]
 """Makes a compiled object of a module, a function or a class."""
 CompiledModule = eval_frame.OptimizedModule
+InternalError = exc.InternalTorchDynamoError
 
 selftest.run()
 selftest.require(
@@ -35,6 +39,8 @@ selftest.require(
         decorators: "_nonrecursive_disable_wrapper_code",
         eval_frame: "_stance innermost_fn",
         native: "reset_code set_code_exec_strategy set_eval_frame",
+        torch._C._autograd: "_top_saved_tensors_default_hooks",
+        torch.compiler.config: "dynamic_sources unbacked_sources",
         torch._functorch.config: "force_non_lazy_backward_lowering",
     }
 )
@@ -123,7 +129,28 @@ def capturing() -> contextlib.AbstractContextManager[object]:
     stack.enter_context(torch._dynamo.config.patch(flags))
     # Otherwise a backward graph that cannot be compiled shows too late to go back.
     stack.enter_context(torch._functorch.config.patch(force_non_lazy_backward_lowering=True))
+    handlers = {name: _checking_identity(compare_op_handlers[name]) for name in ("is", "is not")}
+    stack.enter_context(mock.patch.dict(compare_op_handlers, handlers))
     return stack
+
+
+def _checking_identity(compare: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo would take `flag is True` to be false, whatever a captured flag holds."""
+
+    def checked(tx: Any, pair: list[Any], named: Any) -> Any:
+        is_captured = any(
+            values.is_symbol(v) and has_free_unbacked_symbols(values.example(v)) for v in pair
+        )
+        if is_captured and all(values.type_of(v.realize()) in (bool, int, float) for v in pair):
+            exc.unimplemented(
+                gb_type="Identity of a captured number",
+                context="",
+                explanation="a number from a tensor is compared with `is`",
+                hints=[],
+            )
+        return compare(tx, pair, named)
+
+    return checked
 
 
 def uncompiled(model: Any) -> Any:
@@ -137,15 +164,55 @@ def pose_as(wrapper: Any, compiled: Any) -> None:
 
 
 @never_compiled_alone
-def hooks_of(module: torch.nn.Module) -> tuple[int, ...]:
+def unguarded(module: torch.nn.Module) -> tuple[object, ...]:
+    """What torch sees on each call of a compiled module, and no guard does once it is inlined."""
     return (
-        *module._forward_pre_hooks,
-        *module._forward_hooks,
+        type(module).forward,
         *module._backward_pre_hooks,
         *module._backward_hooks,
+        *module._forward_pre_hooks,
+        *module._forward_hooks,
         *torch.nn.modules.module._global_forward_pre_hooks,
         *torch.nn.modules.module._global_forward_hooks,
     )
+
+
+def may_inline(model: Any, options: dict[str, Any]) -> bool:
+    """False if a setting names the model's arguments, or if its backward hooks need Python."""
+    settings = torch.compiler.config
+    if options.get("shapes_spec") or settings.dynamic_sources or settings.unbacked_sources:
+        return False
+    is_module = isinstance(model, torch.nn.Module)
+    return not (is_module and (model._backward_hooks or model._backward_pre_hooks))
+
+
+def guarding_hooks() -> contextlib.AbstractContextManager[object]:
+    """A submodule that ran as Python, because of a break, saw the hooks that it got later."""
+    return torch._dynamo.config.patch(skip_nnmodule_hook_guards=False)  # type: ignore[no-any-return]
+
+
+def may_be_recomputed() -> bool:
+    """Whether the tensors that this call saves go to hooks, as under `checkpoint`."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def saved_modes(devices: Collection[str]) -> Callable[[], None]:
+    """Returns what restores them. A graph that raises skips the end of its `no_grad` blocks."""
+    has_grad, depth = torch.is_grad_enabled(), torch.autocast_increment_nesting()
+    casts = [(d, torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in devices]
+    torch.autocast_decrement_nesting()
+
+    def restore() -> None:
+        torch.set_grad_enabled(has_grad)
+        for device, is_enabled, dtype in casts:
+            torch.set_autocast_enabled(device, is_enabled)
+            torch.set_autocast_dtype(device, dtype)
+        torch.autocast_increment_nesting()
+        while torch.autocast_decrement_nesting() >= depth:
+            pass
+        torch.clear_autocast_cache()
+
+    return restore
 
 
 def assumes_sizes(output: Any) -> bool:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 import sys
 import threading
 import types
@@ -48,6 +49,8 @@ class Frame(NamedTuple):
     tensors: frozenset[str]
     is_memoized: bool
     """Whether it is under `functools.cache`, which Dynamo traces through."""
+    calls: str = ""
+    """The function of the runtime that it is calling, if any."""
 
 
 class Refused(NamedTuple):
@@ -180,6 +183,7 @@ def _note_frames(error: BaseException | None, output: Any) -> None:
 
 
 def _snapshot(output: Any) -> list[Frame]:
+    stack = output._current_tx
     return [
         Frame(
             as_written(tx.f_code),
@@ -187,10 +191,15 @@ def _snapshot(output: Any) -> list[Frame]:
             tx.current_instruction.opname,
             frozenset(name for name, value in tx.symbolic_locals.items() if _is_tensor(value)),
             breaks.is_memoized(tx),
+            callee.f_code.co_name if callee and _is_runtime(callee) else "",
         )
-        for tx in output._current_tx
-        if not tx.f_code.co_filename.startswith(RUNTIME_FOLDER)
+        for tx, callee in itertools.zip_longest(stack, stack[1:])
+        if not _is_runtime(tx)
     ]
+
+
+def _is_runtime(tx: Any) -> bool:
+    return bool(tx.f_code.co_filename.startswith(RUNTIME_FOLDER))
 
 
 def _is_tensor(value: Any) -> bool:

@@ -1,0 +1,136 @@
+"""The model is traced from one level above it. None of that may show."""
+
+import asyncio
+import itertools
+
+import pytest
+import torch
+from living import Counting, assert_equal_on
+from programs import BOTH_SIGNS, NEGATIVE, POSITIVE
+from torch import nn
+from torch._dynamo.utils import counters
+from torch.utils.checkpoint import checkpoint
+
+import transpile
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(3, 3) for _ in range(2))
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+            if x.sum() > 0:
+                x = x.tanh()
+        return x
+
+
+class Broken(nn.Module):
+    def forward(self, x):
+        x = x.sin()
+        torch._dynamo.graph_break()
+        x = x.exp()
+        if x.sum() > 3:
+            x = x.cos()
+        return x.tanh()
+
+
+def endless(x):
+    while True:
+        x = x + 1
+        yield x
+
+
+async def later(x):
+    return x + 1
+
+
+def test_generators_and_coroutines_stay_lazy():
+    steps = transpile.compile(endless, backend="eager")(POSITIVE)
+    torch.testing.assert_close(list(itertools.islice(steps, 2)), [POSITIVE + 1, POSITIVE + 2])
+    result = asyncio.run(transpile.compile(later, backend="eager")(POSITIVE))
+    torch.testing.assert_close(result, POSITIVE + 1)
+
+
+@pytest.mark.parametrize("where", ["", "layers.1"])
+def test_a_hook_that_is_added_later_runs(where):
+    model = Net()
+    compiled = transpile.compile(model, backend="eager")
+    compiled(POSITIVE)
+    model.get_submodule(where).register_forward_hook(lambda module, args, output: output + 5)
+    assert_equal_on(BOTH_SIGNS, compiled, model)
+
+
+def test_a_forward_that_is_replaced_later_runs(monkeypatch):
+    compiled = transpile.compile(Net(), backend="eager")
+    compiled(POSITIVE)
+    monkeypatch.setattr(Net, "forward", lambda self, x: x * 7)
+    torch.testing.assert_close(compiled(POSITIVE), POSITIVE * 7)
+
+
+class Plain(nn.Module):
+    def forward(self, x):
+        return x.sin()
+
+
+def test_a_backward_hook_under_fullgraph():
+    model, seen = Plain(), []
+    model.register_full_backward_hook(lambda *_: seen.append(1))
+    compiled = transpile.compile(model, backend="eager", fullgraph=True)
+    compiled(POSITIVE.clone().requires_grad_()).sum().backward()
+    assert seen == [1]
+
+
+def test_settings_that_name_an_argument():
+    backend = Counting()
+    with torch.compiler.config.patch(dynamic_sources="L['x']"):
+        compiled = transpile.compile(Plain(), backend=backend)
+        for size in (3, 4):
+            compiled(torch.ones(size))
+    assert backend.compiled == 1
+
+
+@pytest.mark.parametrize("kind", [Net, Broken])
+def test_checkpointing_finds_the_same_graphs_when_it_repeats_a_call(kind):
+    model = kind()
+    compiled = transpile.compile(model, backend="aot_eager")
+    for x in (POSITIVE, NEGATIVE):
+        x = x.clone().requires_grad_()
+        result = checkpoint(compiled, x, use_reentrant=False)
+        expected = torch.autograd.grad(model(x).sum(), x)
+        torch.testing.assert_close(torch.autograd.grad(result.sum(), x), expected)
+
+
+def test_layers_that_are_alike_share_a_graph():
+    backend, layers = Counting(), [Net() for _ in range(3)]
+    compiled = [transpile.compile(layer, backend=backend) for layer in layers]
+    for layer, one in zip(layers, compiled, strict=True):
+        assert_equal_on(BOTH_SIGNS, one, layer)
+    assert backend.compiled == 1
+    transpile.undo(compiled[0])
+    assert backend.runs_in(compiled[1], POSITIVE) == 1
+
+
+def test_layers_that_keep_a_break_share_their_repairs():
+    backend = Counting()
+    layers = nn.Sequential(*(transpile.compile(Broken(), backend=backend) for _ in range(2)))
+    assert [backend.runs_in(layers, POSITIVE) for _ in range(4)][2:] == [4, 4]
+
+
+def test_a_layer_with_a_hook_gets_its_own_graph():
+    backend, hooked = Counting(), Net()
+    hooked.layers[0].register_forward_hook(lambda module, args, output: output * 0)
+    transpile.compile(Net(), backend=backend)(POSITIVE)
+    assert_equal_on(BOTH_SIGNS, transpile.compile(hooked, backend=backend), hooked)
+
+
+@pytest.mark.parametrize("kind", [Net, Broken])
+def test_compiling_on_every_call_stops_tracing(kind):
+    model, backend, traced = kind(), Counting(), []
+    for _ in range(10):
+        counters.clear()
+        transpile.compile(model, backend=backend)(POSITIVE)
+        traced.append(counters["frames"]["total"])
+    assert traced[0] and not traced[-1]
