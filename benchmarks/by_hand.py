@@ -1,6 +1,7 @@
 """Each model's repair as a careful engineer would write it, as edits to the library's source.
 
 Checks stay, as `torch._assert_async`. That is the cheapest form, though it raises RuntimeError.
+Each needs a message, or Inductor drops it.
 """
 
 from __future__ import annotations
@@ -58,7 +59,7 @@ _OVERFLOW = Edit(
 _LENGTHS = _line(
     "models.xlm.modeling_xlm",
     "assert lengths.max().item() <= slen",
-    "torch._assert_async(lengths.max() <= slen)",
+    'torch._assert_async(lengths.max() <= slen, "A length is too large")',
 )
 _POSITIONS = Edit(
     "models.ctrl.modeling_ctrl",
@@ -132,7 +133,7 @@ def repair(model: str) -> None:
     module = importlib.import_module(f"transformers.{edit.module}")
     source = inspect.getsource(module)
     before, after = (
-        _named_code(compile(text, module.__file__, "exec", dont_inherit=True))
+        named_code(compile(text, module.__file__, "exec", dont_inherit=True))
         for text in (source, _edited(source, edit))
     )
     replacements = dict(zip(before, after, strict=True))
@@ -149,8 +150,8 @@ def _edited(source: str, edit: Edit) -> str:
     return edit.new.join([head, *rests])
 
 
-def _named_code(code: types.CodeType) -> Iterator[types.CodeType]:
+def named_code(code: types.CodeType) -> Iterator[types.CodeType]:
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType) and inner.co_name.isidentifier():
             yield inner
-            yield from _named_code(inner)
+            yield from named_code(inner)

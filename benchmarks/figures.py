@@ -42,6 +42,11 @@ class Row(NamedTuple):
             return None
         return Figure.of([other / own for own, other in zip(ours, theirs, strict=True)])
 
+    def hook_cost(self) -> Figure | None:
+        """The time in eager mode with the import hook, over that without."""
+        ratios = self.records[cases.REWRITTEN].get("ratios")
+        return Figure.of(ratios) if ratios else None
+
 
 def mean_speed(rows: Sequence[Row], variant: str) -> float | None:
     """The geometric mean. None if a row has failed, since leaving it out would flatter."""

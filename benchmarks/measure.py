@@ -37,7 +37,7 @@ class Bench(NamedTuple):
                 record = self._start(worker, case, variant, cases.BATCHES["small"], cache)
             except Failed as error:
                 return {"error": str(error)}
-            shutil.copytree(cache, self.warm_cache, dirs_exist_ok=True)
+            shutil.copytree(cache, self.warm_cache, copy_function=_add, dirs_exist_ok=True)
         return record
 
     def latency(self, case: Case, size: str, variants: Iterable[str]) -> dict[str, Record]:
@@ -49,10 +49,14 @@ class Bench(NamedTuple):
                 for variant in records
             }
             self._prepare(case, cases.BATCHES[size], workers, records)
-            for variant in timing.interleaved(workers, self.rounds):
+            apart = [variant for variant in workers if variant != cases.REWRITTEN]
+            for variant in timing.interleaved(apart, self.rounds):
                 if "error" not in records[variant]:
                     with _noting_failure(records[variant]):
                         records[variant]["times"].append(workers[variant].ask("time"))
+            if (record := records.get(cases.REWRITTEN)) and "error" not in record:
+                with _noting_failure(record):
+                    record |= workers[cases.REWRITTEN].ask("overhead", self.rounds)
             if size == "small" and not case.training:
                 _check_unusual_inputs(workers, records)
         return records
@@ -81,8 +85,17 @@ class Bench(NamedTuple):
                 records[variant]["times"] = []
 
 
+def _add(source: str, target: str) -> None:
+    """Writing over a kernel would crash a process that has loaded it."""
+    if not Path(target).exists():
+        shutil.copy2(source, target)
+
+
 def _check_unusual_inputs(workers: dict[str, Worker], records: dict[str, Record]) -> None:
-    """A repair must also keep the arm that was not timed, and the checks."""
+    """A repair must also keep the arm that was not timed, and the checks.
+
+    The graphs came from the disk cache, so this also shows that their effects are the right ones.
+    """
     if not workers[cases.EAGER].ask("disturb"):
         return
     expected = _outcome(workers[cases.EAGER])
@@ -92,10 +105,21 @@ def _check_unusual_inputs(workers: dict[str, Worker], records: dict[str, Record]
                 workers[variant].ask("disturb")
                 if isinstance(expected, bytes):
                     workers[variant].ask("check", expected)
-                elif isinstance(raised := _outcome(workers[variant]), str):
-                    records[variant]["raises"] = raised
-                else:
+                    continue
+                raised = _outcome(workers[variant])
+                if isinstance(raised, bytes):
                     raise Failed(f"it accepts inputs on which eager mode raises {expected}")
+                if variant == cases.OURS and raised not in (expected, _as_compiled(workers)):
+                    raise Failed(f"it raises {raised} where eager mode raises {expected}")
+                records[variant]["raises"] = raised
+
+
+def _as_compiled(workers: dict[str, Worker]) -> bytes | str | None:
+    """A library may raise another exception when it sees that it is being compiled."""
+    if cases.TORCH not in workers:
+        return None
+    workers[cases.TORCH].ask("disturb")
+    return _outcome(workers[cases.TORCH])
 
 
 def _outcome(worker: Worker) -> bytes | str:

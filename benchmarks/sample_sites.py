@@ -67,9 +67,19 @@ def written_log_in_branch(x: torch.Tensor, flag: torch.Tensor):
         logger.warning("dropped by the handler")
 
 
+def written_log_for_caller_in_branch(x: torch.Tensor, flag: torch.Tensor):
+    if flag:
+        logger.warning("dropped by the handler", stacklevel=2)
+
+
 def warning_in_branch(x: torch.Tensor, flag: torch.Tensor):
     if flag:
         warnings.warn("ignored", stacklevel=1)
+
+
+def warning_for_caller_in_branch(x: torch.Tensor, flag: torch.Tensor):
+    if flag:
+        warnings.warn("ignored", stacklevel=2)
 
 
 def scalar(x: torch.Tensor, flag: torch.Tensor):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import logging
-import statistics
 import sys
 import time
 import types
@@ -50,18 +49,18 @@ def in_eager_mode(rounds: int) -> Added:
     warnings.simplefilter("ignore")
     logging.disable(logging.NOTSET)
     rewritten = _load("rewritten_sites", transpile.rewrite(inspect.getsource(sample_sites)).code)
-    added = {}
-    for name, original in inspect.getmembers(sample_sites, inspect.isfunction):
-        function = getattr(rewritten, name)
-        if "_rt" not in function.__code__.co_names:
+    originals = dict(inspect.getmembers(sample_sites, inspect.isfunction))
+    functions = {f"{name} as written": function for name, function in originals.items()}
+    for name in originals:
+        functions[name] = getattr(rewritten, name)
+        if "_rt" not in functions[name].__code__.co_names:
             raise RuntimeError(f"no rule rewrites `{name}` in sample_sites.py")
-        functions = {"original": original, name.replace("_", " "): function}
-        added |= _added_to("original", functions, (torch.ones(1), torch.tensor(True)), rounds)
-    branch = statistics.median(added["ternary"])
+    times = _microseconds(functions, (torch.ones(1), torch.tensor(True)), rounds)
+    added = {name: _less(times[name], times[f"{name} as written"]) for name in originals}
     for name in added:
-        if name.endswith(" in branch"):  # that is two sites, and the outer one is counted already
-            added[name] = [total - branch for total in added[name]]
-    return added
+        if name.endswith("_in_branch"):  # that is two sites, and the outer one is counted already
+            added[name] = _less(added[name], added["ternary"])
+    return {name.replace("_", " "): added[name] for name in added}
 
 
 def in_graph(rounds: int) -> Added:
@@ -76,7 +75,9 @@ def in_graph(rounds: int) -> Added:
         "disabled log, as a break": original.disabled_log,
     }
     compiled = {name: torch.compile(function) for name, function in functions.items()}
-    return _added_to("nothing", compiled, (torch.ones(8, 8),), rounds)
+    times = _microseconds(compiled, (torch.ones(8, 8),), rounds)
+    base = times.pop("nothing")
+    return {name: _less(times[name], base) for name in times}
 
 
 def _load(name: str, source: str) -> types.ModuleType:
@@ -85,10 +86,10 @@ def _load(name: str, source: str) -> types.ModuleType:
     return module
 
 
-def _added_to(
-    base: str, functions: dict[str, Callable[..., object]], args: tuple[object, ...], rounds: int
-) -> Added:
-    times: Added = {name: [] for name in functions}
+def _microseconds(
+    functions: dict[str, Callable[..., object]], args: tuple[object, ...], rounds: int
+) -> dict[str, list[float]]:
+    times: dict[str, list[float]] = {name: [] for name in functions}
     for name in timing.interleaved(functions, rounds):
 
         def calls(function: Callable[..., object] = functions[name]) -> None:
@@ -96,5 +97,8 @@ def _added_to(
                 function(*args)
 
         times[name].append(timing.per_call(calls, time.process_time) / CALLS * 1e6)
-    bases = times.pop(base)
-    return {name: [t - b for t, b in zip(times[name], bases, strict=True)] for name in times}
+    return times
+
+
+def _less(times: list[float], bases: list[float]) -> list[float]:
+    return [total - base for total, base in zip(times, bases, strict=True)]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import io
 import os
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import torch
 
 import transpile
-from benchmarks import by_hand, cases, internals, models, timing
+from benchmarks import by_hand, cases, hooked, internals, models, timing
 from benchmarks.cases import Case
 
 SETTLING_CALLS = 4
@@ -28,7 +27,7 @@ class Subject:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
         os.environ["TRITON_CACHE_DIR"] = os.path.join(cache, "triton")
         if variant == cases.REWRITTEN:
-            _import_again_through_hook("transformers")
+            hooked.import_again()
         elif variant == cases.HAND:
             by_hand.repair(case.model)
         elif variant == cases.FLAGS:
@@ -36,10 +35,13 @@ class Subject:
         self._case, self._variant, self._device, self._mode = case, variant, device, mode
         self._model = models.build(case.model, case.layers, case.training, device)
         self._inputs = models.inputs_for(case.model, batch, case.training, device)
+        self._timed = self._step if case.training else self._forward
+        self._clock = _device_clock if device == "cuda" else time.process_time
         self._call: Callable[..., Any] = self._model
         # The rate is tiny so that thousands of steps on one batch do not lead to denormals.
         self._optimizer = torch.optim.AdamW(self._model.parameters(), lr=1e-8, fused=True)
         torch.set_grad_enabled(case.training)
+        torch.backends.cudnn.allow_tf32 = False  # it rounds by more than the tolerance
         if variant == cases.HAND and case.model in by_hand.CALLED_FIRST:
             self._forward()
         if variant == cases.NESTED:
@@ -60,6 +62,8 @@ class Subject:
             self._forward()
         with internals.launches() as whole:
             self._results()
+        if self._variant == cases.REWRITTEN:
+            self._switch = hooked.Switch(self._results)
         self._compilations = internals.compilations()
         gc.collect()
         gc.freeze()
@@ -79,7 +83,8 @@ class Subject:
     def check(self, expected: bytes) -> None:
         results, wanted = self._results(), torch.load(io.BytesIO(expected))
         tolerance = TOLERANCES[models.MODELS[self._case.model].dtype]
-        tolerance *= self._variant != cases.REWRITTEN
+        if self._variant == cases.REWRITTEN and self._device == "cpu":  # CUDA sums in any order
+            tolerance = 0
         torch.testing.assert_close(results, wanted, rtol=tolerance, atol=tolerance)
 
     def disturb(self) -> bool:
@@ -91,11 +96,15 @@ class Subject:
 
     def time(self) -> float:
         """Seconds for one call or one training step."""
-        clock = _device_clock if self._device == "cuda" else time.process_time
-        seconds = timing.per_call(self._step if self._case.training else self._forward, clock)
+        seconds = timing.per_call(self._timed, self._clock)
         if internals.compilations() != self._compilations:
             raise RuntimeError("it is still compiling")
         return seconds
+
+    def overhead(self, rounds: int) -> dict[str, Any]:
+        """Of the rewritten code, against the original in the same process."""
+        ratios = self._switch.ratios(self._timed, rounds, self._clock)
+        return {"functions": len(self._switch.forms), "ratios": ratios}
 
     def _forward(self) -> Any:
         if self._mode == "reduce-overhead":
@@ -121,12 +130,6 @@ class Subject:
 def _device_clock() -> float:
     torch.cuda.synchronize()
     return time.perf_counter()
-
-
-def _import_again_through_hook(package: str) -> None:
-    for name in [name for name in sys.modules if name.partition(".")[0] == package]:
-        del sys.modules[name]
-    transpile.install(package)
 
 
 def _mark_layers_as_regions(model: torch.nn.Module) -> None:

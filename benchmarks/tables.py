@@ -42,11 +42,12 @@ def compile_times(cold: Cold, rows: Sequence[Row], variants: Sequence[str]) -> s
 
 def eager_overhead(rows: Sequence[Row]) -> str:
     def cell(row: Row) -> str:
-        ratio = row.speed(cases.EAGER, cases.REWRITTEN)
+        ratio = row.hook_cost()
         return "{:+.1%} ({:+.1%} to {:+.1%})".format(*(r - 1 for r in ratio)) if ratio else _FAILED
 
-    body = ([row.name, cell(row)] for row in rows)
-    return _table("Eager mode with the import hook", ["Model", "Time added"], body)
+    body = ([row.name, row.records[cases.REWRITTEN].get("functions"), cell(row)] for row in rows)
+    header = ["Model", "Rewritten functions", "Time added"]
+    return _table("Eager mode with the import hook", header, body)
 
 
 def microseconds(title: str, added: Mapping[str, Sequence[float]]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from benchmarks import cases, figures
-from benchmarks.figures import Row
+from benchmarks.figures import Figure, Row
 
 LEAST_GAIN = 1.3
 MOST_BEHIND_HAND = 0.05
@@ -36,17 +36,21 @@ def gain(rows: Sequence[Row]) -> Verdict:
 
 def near_hand(rows: Sequence[Row]) -> Verdict:
     target = f"Within {MOST_BEHIND_HAND:.0%} of the repair by hand"
-    return _at_most_slower(target, rows, cases.OURS, cases.HAND, MOST_BEHIND_HAND)
+    return _at_most(
+        target, {r.name: r.speed(cases.HAND, cases.OURS) for r in rows}, MOST_BEHIND_HAND
+    )
 
 
 def never_slower(rows: Sequence[Row]) -> Verdict:
     target = f"Nowhere more than {MOST_BEHIND_TORCH:.0%} slower than torch.compile"
-    return _at_most_slower(target, rows, cases.OURS, cases.TORCH, MOST_BEHIND_TORCH)
+    return _at_most(
+        target, {r.name: r.speed(cases.TORCH, cases.OURS) for r in rows}, MOST_BEHIND_TORCH
+    )
 
 
 def eager_models(rows: Sequence[Row]) -> Verdict:
     target = f"In eager mode, a rewritten model is at most {MOST_IN_EAGER:.0%} slower"
-    return _at_most_slower(target, rows, cases.REWRITTEN, cases.EAGER, MOST_IN_EAGER)
+    return _at_most(target, {row.name: row.hook_cost() for row in rows}, MOST_IN_EAGER)
 
 
 def eager_sites(added: Mapping[str, Sequence[float]]) -> Verdict:
@@ -78,14 +82,12 @@ def _only_hits(record: Mapping[str, object]) -> bool:
     return lookups["hit"] > 0 and not lookups["miss"] and not lookups["bypass"]
 
 
-def _at_most_slower(
-    target: str, rows: Sequence[Row], variant: str, base: str, most: float
-) -> Verdict:
-    slower = {row.name: row.speed(base, variant) for row in rows}
+def _at_most(target: str, slower: Mapping[str, Figure | None], most: float) -> Verdict:
+    """`slower` has each row's time over that of what it is compared with."""
     failed = [f"{name}: a variant failed" for name, ratio in slower.items() if not ratio]
     extra = {name: ratio.median - 1 for name, ratio in slower.items() if ratio}
     misses = failed + [f"{name}: {extra[name]:+.1%}" for name in extra if extra[name] > most]
     if misses:
-        evidence = f"It holds in {len(rows) - len(misses)} of {len(rows)} rows. Not for:"
+        evidence = f"It holds in {len(slower) - len(misses)} of {len(slower)} rows. Not for:"
         return Verdict(target, False, "\n    ".join([evidence, *misses]))
-    return Verdict(target, True, f"The worst of {len(rows)} rows is {max(extra.values()):+.1%}.")
+    return Verdict(target, True, f"The worst of {len(slower)} rows is {max(extra.values()):+.1%}.")

@@ -6,6 +6,9 @@ import os
 import random
 import statistics
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+_T = TypeVar("_T")
 
 SLICE = 0.015
 """Seconds for one variant in one round. Short, so that all see the machine in the same state."""
@@ -27,7 +30,7 @@ def per_call(call: Callable[[], object], clock: Callable[[], float]) -> float:
     return statistics.median(times)
 
 
-def interleaved(names: Iterable[str], rounds: int) -> Iterator[str]:
+def interleaved(names: Iterable[_T], rounds: int) -> Iterator[_T]:
     """Each name once in each round, in an order that changes."""
     order, shuffle = list(names), random.Random(0).shuffle
     for _ in range(rounds):

@@ -8,8 +8,9 @@ import pytest
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from benchmarks import cases, figures, tables, targets, timing  # noqa: E402
+from benchmarks import cases, figures, measure, tables, targets, timing  # noqa: E402
 from benchmarks.results import Results  # noqa: E402
+from benchmarks.workers import Failed  # noqa: E402
 
 DRIFT = [1, 5, 2, 9, 3]
 HITS = {"hit": 2, "miss": 0, "bypass": 0}
@@ -66,6 +67,44 @@ def test_the_cache_target_needs_every_lookup_to_hit(change):
 def test_each_kind_of_site_is_judged_by_its_median():
     assert targets.eager_sites({"guard": [1, 1.9, 50]}).is_met
     assert targets.eager_sites({"guard": [1, 1], "log": [0, 2.1, 3]})[1:] == (False, "log: 2.10 µs")
+
+
+def test_the_hook_is_judged_by_its_median_and_must_have_run():
+    def hooked(**record):
+        return [figures.Row(cases.Case("A"), "small", {cases.REWRITTEN: record})]
+
+    assert targets.eager_models(hooked(ratios=[1, 1.019, 2])).is_met
+    assert not targets.eager_models(hooked(ratios=[0.5, 1.021, 1.03])).is_met
+    assert not targets.eager_models(hooked(error="boom")).is_met
+
+
+class Rejecting:
+    """A worker that raises `error` on disturbed inputs, or else accepts them."""
+
+    def __init__(self, error):
+        self.error = error
+
+    def ask(self, method):
+        if method == "outcome" and self.error:
+            raise Failed(self.error)
+        return method == "disturb" or b"outputs"
+
+
+@pytest.mark.parametrize(
+    "variant, error, passes",
+    [
+        (cases.OURS, "as eager", True),
+        (cases.OURS, "as compiled", True),
+        (cases.OURS, "another", False),
+        (cases.HAND, "another", True),
+        (cases.HAND, None, False),
+    ],
+)
+def test_a_repair_must_keep_the_checks(variant, error, passes):
+    errors = {cases.EAGER: "as eager", cases.TORCH: "as compiled", variant: error}
+    records = {name: {"times": [1]} for name in errors}
+    measure._check_unusual_inputs({name: Rejecting(errors[name]) for name in errors}, records)
+    assert ("times" in records[variant], "error" in records[variant]) == (passes, not passes)
 
 
 def test_the_noise_floor_counts_both_directions():
