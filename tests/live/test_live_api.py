@@ -172,6 +172,21 @@ def test_a_function_that_is_disabled_stays_so():
     assert backend.runs_in(compiled, POSITIVE) == 1
 
 
+logger = logging.getLogger("model")
+
+
+def logs(x):
+    logger.warning("here")
+    return x + 1
+
+
+def test_an_opt_in_rule_does_not_reach_a_model_without_it(caplog):
+    transpile.compile(logs, backend="eager", enable=["drop-log"])(POSITIVE)
+    assert "here" not in caplog.messages
+    transpile.compile(logs, backend="eager")(POSITIVE)
+    assert "here" in caplog.messages
+
+
 def test_a_backend_that_rejects_the_repair_gets_the_original():
     def without_selects(graph, inputs):
         if "where" in graph.code:

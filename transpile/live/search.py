@@ -126,6 +126,9 @@ class Search:
 
     def prune(self, watch: Watch) -> bool:
         """Undoes what the finished graph does not need. Later, that would cost a compilation."""
+        if vetoed := self._patches.veto_opt_ins(watch.traced):
+            self._record.useful.update(vetoed)
+            return True
         if self._pruned is not None:
             return False
         self._pruned = set(watch.traced)

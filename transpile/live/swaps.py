@@ -56,7 +56,7 @@ class Unit:
         return False
 
     def wanted(self) -> list[CodeType]:
-        """A site is repaired if any owner wants it."""
+        """A site is repaired if any owner wants it, but by an opt-in rule only if all do."""
         requests = list(self.requests.values()) if not _suspensions else []
         if not requests:
             return []
@@ -64,7 +64,7 @@ class Unit:
             Request(
                 frozenset().union(*(request.observed for request in requests)),
                 frozenset.intersection(*(request.left for request in requests)),
-                frozenset().union(*(request.enable for request in requests)),
+                frozenset.intersection(*(request.enable for request in requests)),
             )
         )
         if repair.tree is None:
