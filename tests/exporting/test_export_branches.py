@@ -104,9 +104,10 @@ def test_dynamic_shapes_and_keywords(strict):
         torch.testing.assert_close(module(x, **kwargs), model(x, **kwargs))
 
 
-def test_a_literal_in_a_branch_survives_decomposition():
-    module = exported(unequal_sizes).run_decompositions().module()
-    assert module(POSITIVE).tolist() == [1, 6]
+def test_a_literal_in_a_branch():
+    program = exported(unequal_sizes)
+    for module in (program.module(), program.run_decompositions().module()):
+        assert module(POSITIVE.clone().requires_grad_()).tolist() == [1, 6]
 
 
 def scales_without_gradients(x):

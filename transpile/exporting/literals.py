@@ -43,7 +43,8 @@ def _replace(module: GraphModule, copy: Node) -> None:
     like = {"dtype": literal.dtype, "device": literal.device}
     items = [add(_aten.full.default, [1], item, **like) for item in literal.flatten().tolist()]
     row = add(_aten.cat.default, items) if items else add(_aten.full.default, [0], 0, **like)
-    copy.replace_all_uses_with(add(_aten.view.default, row, list(literal.shape)))
+    shaped = add(_aten.view.default, row, list(literal.shape))
+    copy.replace_all_uses_with(add(_aten.clone.default, shaped))  # `detach_` takes no view
     module.graph.erase_node(copy)
     if not source.users:
         module.graph.erase_node(source)
