@@ -1,0 +1,1 @@
+"""Tables of rules that write one operator in terms of others."""

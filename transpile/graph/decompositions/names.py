@@ -1,0 +1,49 @@
+"""From the ways to name an operator to its overloads."""
+
+from __future__ import annotations
+
+from typing import TypeAlias, cast
+
+import torch
+
+from transpile.graph._private.overloads import (
+    Overload,
+    Packet,
+    is_overload,
+    is_packet,
+    overloads_of,
+)
+
+Key: TypeAlias = "Overload | Packet | str"
+
+
+def is_key(value: object) -> bool:
+    return isinstance(value, str) or is_overload(value) or is_packet(value)
+
+
+def expand(key: object) -> list[Overload]:
+    """The overloads that an overload, a packet, or the name of either stands for."""
+    found = _look_up(key) if isinstance(key, str) else key
+    if is_overload(found):
+        return [cast(Overload, found)]
+    if is_packet(found):
+        return overloads_of(cast(Packet, found))
+    raise TypeError(
+        "expected an operator, such as torch.ops.aten.gelu.default, torch.ops.aten.gelu "
+        f"or 'aten.gelu', not {key!r}"
+    )
+
+
+def _look_up(name: str) -> object:
+    parts = name.replace("::", ".", 1).split(".")
+    if len(parts) not in (2, 3) or not all(part.isidentifier() for part in parts):
+        raise ValueError(f"unknown operator {name!r}: write 'aten.gelu' or 'aten.gelu.default'")
+    packet = getattr(getattr(torch.ops, parts[0], None), parts[1], None)
+    if packet is None or not is_packet(packet):
+        raise ValueError(f"unknown operator {name!r}")
+    if len(parts) == 2:
+        return packet
+    if parts[2] not in packet.overloads():
+        known = ", ".join(map(str, overloads_of(packet)))
+        raise ValueError(f"unknown operator {name!r}: its overloads are {known}")
+    return getattr(packet, parts[2])
