@@ -1,0 +1,34 @@
+"""torch's pytrees, as far as operators need them."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils import _pytree
+from torch.utils._pytree import TreeSpec as TreeSpec
+from torch.utils._pytree import tree_flatten as flatten
+from torch.utils._pytree import tree_leaves as leaves
+
+__all__ = ["LEAF", "TreeSpec", "flatten", "leaves", "paths", "rebuilt"]
+
+LEAF = flatten(None)[1]
+
+
+def rebuilt(spec: TreeSpec, values: Iterator[Any]) -> Any:
+    """Unlike torch's own, Dynamo can trace this for a named tuple."""
+    if spec.is_leaf():
+        return next(values)
+    children = [rebuilt(child, values) for child in spec.children()]
+    if spec.type is collections.namedtuple:
+        return spec.context(*children)
+    return _pytree.SUPPORTED_NODES[spec.type].unflatten_fn(children, spec.context)
+
+
+def paths(tree: Any) -> list[str]:
+    """Each leaf's place, as in `['a'][0]`."""
+    try:
+        return [_pytree.keystr(path) for path, _ in _pytree.tree_leaves_with_path(tree)]
+    except ValueError:  # A class may be registered without names for its parts.
+        return [f" {index}" for index in range(len(leaves(tree)))]

@@ -1,0 +1,57 @@
+"""An operator's name, with every definition that it has had."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from transpile.graph._private.operator_frames import never_compiled
+from transpile.graph._private.operator_library import Overloads, overload_name
+from transpile.graph.operators.definition import Definition, Inline, Opaque
+from transpile.graph.operators.signature import Attributes
+
+
+class Entry:
+    def __init__(self, module: str, name: str) -> None:
+        self.module, self.name = module, name
+        self.history: list[Definition] = []
+        """A pending backward needs its own definition, and Dynamo's guards need unique ids."""
+        self.current: Definition
+        self.overloads: Overloads
+        """Those of the latest opaque definition."""
+        self.handle: Any
+        """The latest `Operator`. Earlier ones call the current definition too."""
+        self._defined: dict[str, Overloads] = {}
+
+    def define_inline(self, function: Any) -> None:
+        self._adopt(Inline(f"{self.module}.{self.name}", function))
+
+    def define(self, author: Any) -> None:
+        definition = Opaque(f"{self.module}.{self.name}", len(self.history), author)
+        name = overload_name(definition)
+        if name not in self._defined:
+            self._defined[name] = Overloads(self.module, self.name, definition, self.history)
+        self.overloads = self._defined[name]
+        self._adopt(definition)
+
+    @never_compiled
+    def call(self, args: Sequence[Any], kwargs: Attributes) -> Any:
+        """Runs an opaque definition, outside Dynamo."""
+        definition = self.current
+        assert isinstance(definition, Opaque)
+        tensors, attributes = definition.signature.bind(args, kwargs)
+        promise = definition.promise(tensors, attributes)
+        stamp = definition.stamp(tensors, promise) if torch.compiler.is_compiling() else ""
+        return promise.rebuild(self.overloads.forward(*tensors, *attributes.values(), stamp))
+
+    def _adopt(self, definition: Definition) -> None:
+        self.history.append(definition)
+        self.current = definition
+        for overloads in self._defined.values():
+            overloads.serve(definition)
+
+
+entries: dict[str, Entry] = {}
+"""By full name. They outlive a module that is replaced, as torch's operators do."""
