@@ -9,16 +9,20 @@ import torch
 
 from transpile.graph._private.overloads import Overload, torch_decompositions
 from transpile.graph.decompositions.names import expand
+from transpile.graph.operators.extensions import extension_decompositions
 
 Rules = dict[Overload, Callable[..., Any]]
 
-# Operators that core ATen keeps whole, and that StableHLO has no counterpart of.
-_FOR_LOWERING = (
-    "aten._log_softmax",
-    "aten._softmax",
-    "aten.native_group_norm",
-    "aten.native_layer_norm",
-)
+# Operators that the core preset keeps whole, and that StableHLO has no counterpart of.
+_FOR_LOWERING = """
+    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional _log_softmax
+    _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _softmax addmv as_strided_copy dist elu gelu
+    grid_sampler_2d leaky_relu linalg_vector_norm narrow_copy native_batch_norm native_dropout
+    native_group_norm native_layer_norm new_empty_strided permute_copy special_ndtri unbind_copy
+    upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
+    upsample_trilinear3d view_copy
+"""
 
 
 def _core() -> Rules:
@@ -26,7 +30,8 @@ def _core() -> Rules:
 
 
 def _lowering() -> Rules:
-    return _core() | torch_decompositions(op for name in _FOR_LOWERING for op in expand(name))
+    operators = [op for name in _FOR_LOWERING.split() for op in expand(f"aten.{name}")]
+    return _core() | torch_decompositions(operators) | extension_decompositions()
 
 
 PRESETS: dict[str, Callable[[], Rules]] = {"none": dict, "core": _core, "lowering": _lowering}

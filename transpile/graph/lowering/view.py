@@ -1,0 +1,82 @@
+"""From an exported program to its read-only view."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+
+from transpile.graph.decompositions.table import Decompositions, as_table
+from transpile.graph.lowering.errors import LoweringError
+from transpile.graph.lowering.extents import InputSizes
+from transpile.graph.lowering.locations import Locations
+from transpile.graph.lowering.program import LoweredProgram, Port, Slot
+from transpile.graph.lowering.reader import Reader
+
+_INPUTS: dict[InputKind, Any] = {
+    InputKind.USER_INPUT: "argument",
+    InputKind.PARAMETER: "parameter",
+    InputKind.BUFFER: "buffer",
+    InputKind.CONSTANT_TENSOR: "constant",
+    InputKind.CUSTOM_OBJ: "constant",
+}
+_WRITES = (
+    OutputKind.BUFFER_MUTATION,
+    OutputKind.PARAMETER_MUTATION,
+    OutputKind.USER_INPUT_MUTATION,
+)
+
+
+def lower(program: ExportedProgram, decompositions: Decompositions | None = None) -> LoweredProgram:
+    """Decomposes `program`, by the "lowering" preset unless given a table, and returns its view.
+
+    `program` is left as it was. An operator that no consumer knows is marked, and is no error.
+    """
+    return view_of(decomposed(program, decompositions), program)
+
+
+def decomposed(program: ExportedProgram, decompositions: Decompositions | None) -> ExportedProgram:
+    if not isinstance(program, ExportedProgram):
+        raise TypeError(
+            "expected an ExportedProgram, as transpile.export and torch.export.export return, "
+            f"not {type(program).__name__}"
+        )
+    if program.graph_signature.backward_signature is not None:
+        raise LoweringError("the program holds a backward pass; only inference can be lowered")
+    return program.run_decompositions(as_table(decompositions, "lowering").materialize())
+
+
+def view_of(program: ExportedProgram, original: ExportedProgram) -> LoweredProgram:
+    """`program` is what `decomposed` made of `original`."""
+    signature = program.graph_signature
+    nodes = program.graph.find_nodes(op="placeholder")
+    given = list(zip(nodes, signature.input_specs, strict=True))
+    examples = {n.name: n.meta.get("val") for n, spec in given if spec.kind is InputKind.USER_INPUT}
+    reader = Reader(program.graph_module, InputSizes(examples), Locations(original.graph_module))
+    held = {**program.state_dict, **program.constants}
+    inputs, state = [], {}
+    for node, spec in given:
+        if isinstance(spec.arg, ConstantArgument):
+            reader.fix_input(node, spec.arg.value)
+        elif spec.kind is InputKind.TOKEN:
+            reader.fix_input(node, None)
+        else:
+            inputs.append(
+                Port(_INPUTS[spec.kind], spec.target or node.name, reader.add_input(node))
+            )
+            if spec.target is not None and isinstance(tensor := held[spec.target], torch.Tensor):
+                state[spec.target] = tensor
+    outputs, results = [], 0
+    for value, output in zip(reader.read(), signature.output_specs, strict=True):
+        if output.kind in _WRITES:
+            is_argument = output.kind is OutputKind.USER_INPUT_MUTATION
+            named = (port for port in inputs if port.name == output.target)
+            written = next(port for port in named if (port.kind == "argument") == is_argument)
+            outputs.append(Port(written.kind, written.name, value))
+        elif output.kind is not OutputKind.TOKEN:
+            if isinstance(value, Slot):
+                outputs.append(Port("result", str(results), value))
+            results += 1
+    return reader.program(inputs, outputs, state)

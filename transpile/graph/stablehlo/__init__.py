@@ -1,0 +1,1 @@
+"""Emits a lowered program as StableHLO text, and runs that through jax."""

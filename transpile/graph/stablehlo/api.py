@@ -1,0 +1,67 @@
+"""From an exported program to StableHLO."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from transpile.graph.decompositions.table import Decompositions
+from transpile.graph.lowering.program import LoweredProgram
+from transpile.graph.lowering.view import decomposed, view_of
+from transpile.graph.stablehlo.convention import Convention
+from transpile.graph.stablehlo.emitter import emit
+from transpile.graph.stablehlo.runner import Runner
+
+
+def to_stablehlo(
+    program: ExportedProgram, decompositions: Decompositions | None = None
+) -> StableHLOModule:
+    """Emits `program`, which must have static shapes. This needs no jax.
+
+    `decompositions` replaces the "lowering" preset. Raises `UnsupportedProgramError`, which lists
+    every obstacle with its line.
+    """
+    functional = decomposed(program, decompositions)
+    view = view_of(functional, program)
+    return StableHLOModule(view, Convention(functional, view))
+
+
+class StableHLOModule:
+    """What `to_stablehlo` returns. Call it as the model is called, to run it through jax."""
+
+    def __init__(self, program: LoweredProgram, convention: Convention) -> None:
+        self._program, self._convention = program, convention
+        self._text, checks = emit(program)
+        self._failures = [(check.error, check.message) for check in checks]
+
+    @property
+    def text(self) -> str:
+        """Its `main` takes `program.inputs`, and gives `program.outputs` and then `checks`."""
+        return self._text
+
+    @property
+    def program(self) -> LoweredProgram:
+        return self._program
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        """What it means if each of the last outputs is false."""
+        return tuple(message for _, message in self._failures)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        inputs = self._convention.inputs(args, kwargs)
+        outputs, count = self._runner(inputs), len(self._program.outputs)
+        for holds, (error, message) in zip(outputs[count:], self._failures, strict=True):
+            if not holds:
+                raise error(message)
+        return self._convention.finish(inputs, outputs[:count])
+
+    def __str__(self) -> str:
+        return self._text
+
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        ports = enumerate(self._program.inputs)
+        return Runner(self._text, {place for place, port in ports if port.kind != "argument"})

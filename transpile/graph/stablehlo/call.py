@@ -1,0 +1,91 @@
+"""The table of rules, and what a rule is told of the call that it emits.
+
+A rule takes a `Call`, then the operator's arguments in their order, and returns a value for each
+output. Its result is cast to the output's dtype. It may leave out arguments at the end that do not
+bear on values. It is not asked for outputs that have no elements.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from transpile.graph.lowering.program import SlotType
+from transpile.graph.stablehlo import elements as e
+from transpile.graph.stablehlo.builder import Builder, Type, Value
+from transpile.graph.stablehlo.syntax import Shape
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Obstructed(Exception):
+    """A rule cannot emit this call. The text says why."""
+
+
+@dataclass(frozen=True)
+class Check:
+    holds: Value
+    error: type[Exception]
+    message: str
+
+
+@dataclass(frozen=True)
+class Call:
+    builder: Builder
+    types: Sequence[Type]
+    """Of each output."""
+    used: Sequence[bool]
+    """A rule may give None for an output that is not."""
+    input_types: Sequence[SlotType]
+    location: str | None
+    checks: list[Check]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.types[0][0]
+
+    @property
+    def shape(self) -> Shape:
+        return self.types[0][1]
+
+    def cast(self, x: e.Operand, dtype: torch.dtype | None = None) -> Value:
+        return e.as_value(self.builder, x, dtype or self.dtype)
+
+    def widened(self, x: e.Operand) -> Value:
+        """`x` promoted to the result's dtype, then in the dtype to calculate in."""
+        is_tensor = isinstance(x, Value) and not x.is_number
+        return self.cast(self.cast(x) if is_tensor else x, e.working(self.dtype))
+
+    def check(self, holds: Value, error: type[Exception], message: str) -> None:
+        """Adds an output to the program, which the runner raises on unless all of `holds` does."""
+        everywhere = e.reduce(holds, True, range(holds.rank), e.both)
+        placed = f"{message} ({self.location})" if self.location else message
+        self.checks.append(Check(everywhere, error, placed))
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Any]
+    takes_numbers: tuple[bool, ...]
+    """For each argument, whether it may be a number that is known only at run time."""
+
+
+RULES: dict[str, Rule] = {}
+
+
+def emits(names: str, namespace: str = "aten") -> Callable[[_Function], _Function]:
+    """Enters a rule under each of the overloads in `names`. "abs" is short for "abs.default"."""
+
+    def enter(function: _Function) -> _Function:
+        _, *parameters = inspect.signature(function).parameters.values()
+        rule = Rule(function, tuple("Operand" in str(each.annotation) for each in parameters))
+        for name in names.split():
+            is_whole = "." in name or namespace == "number"
+            RULES[f"{namespace}.{name}{'' if is_whole else '.default'}"] = rule
+        return function
+
+    return enter

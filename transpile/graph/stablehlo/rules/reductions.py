@@ -1,0 +1,98 @@
+"""Reductions and running totals."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import torch
+
+from transpile.graph.stablehlo import elements as e
+from transpile.graph.stablehlo.builder import Value
+from transpile.graph.stablehlo.call import Call, emits
+from transpile.graph.stablehlo.layout import axis_of, broadcast, reshape
+from transpile.graph.stablehlo.windows import running
+
+Dims: TypeAlias = Sequence[int] | int | None
+
+
+def axes_of(x: Value, dims: Dims) -> list[int]:
+    """To torch, an empty list means every axis."""
+    dims = [dims] if isinstance(dims, int) else dims
+    return sorted(axis_of(x, dim) for dim in dims) if dims and x.rank else list(range(x.rank))
+
+
+@emits("sum.dim_IntList")
+def sum_(call: Call, x: Value, dims: Dims) -> Value:
+    return reshape(e.total(call.widened(x), axes_of(x, dims)), call.shape)
+
+
+@emits("mean")
+def mean_of_all(call: Call, x: Value) -> Value:
+    return mean(call, x, None)
+
+
+@emits("mean.dim")
+def mean(call: Call, x: Value, dims: Dims) -> Value:
+    return reshape(_mean(call.widened(x), axes_of(x, dims)), call.shape)
+
+
+@emits("prod")
+def prod_of_all(call: Call, x: Value) -> Value:
+    return prod(call, x, None)
+
+
+@emits("prod.dim_int")
+def prod(call: Call, x: Value, dim: Dims) -> Value:
+    return reshape(e.reduce(call.widened(x), 1, axes_of(x, dim), e.multiply), call.shape)
+
+
+@emits("amax max")
+def amax(call: Call, x: Value, dims: Dims = None) -> Value:
+    return reshape(e.reduce(x, e.extreme(x.dtype, False), axes_of(x, dims), e.maximum), call.shape)
+
+
+@emits("amin min")
+def amin(call: Call, x: Value, dims: Dims = None) -> Value:
+    return reshape(e.reduce(x, e.extreme(x.dtype, True), axes_of(x, dims), e.minimum), call.shape)
+
+
+@emits("any any.dim any.dims")
+def any_(call: Call, x: Value, dims: Dims = None) -> Value:
+    axes = [] if dims == () else axes_of(x, dims)  # Here alone, an empty list means no axis.
+    return reshape(e.reduce(e.convert(x, torch.bool), False, axes, e.either), call.shape)
+
+
+@emits("var_mean.correction")
+def var_mean(call: Call, x: Value, dims: Dims, correction: float | None) -> list[Value]:
+    x, axes = call.widened(x), axes_of(x, dims)
+    centre = _mean(x, axes)
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+    deviation = e.subtract(x, broadcast(centre, x.shape, kept))
+    freedom = max(_count(x, axes) - (1 if correction is None else correction), 0)
+    variance = e.divide(e.total(e.multiply(deviation, deviation), axes), freedom)
+    return [reshape(variance, call.shape), reshape(centre, call.shape)]
+
+
+@emits("var.correction")
+def var(call: Call, x: Value, dims: Dims, correction: float | None) -> Value:
+    return var_mean(call, x, dims, correction)[0]
+
+
+@emits("cumsum")
+def cumsum(call: Call, x: Value, dim: int) -> Value:
+    return running(call.widened(x), 0, axis_of(x, dim), e.add) if x.rank else x
+
+
+@emits("cumprod")
+def cumprod(call: Call, x: Value, dim: int) -> Value:
+    return running(call.widened(x), 1, axis_of(x, dim), e.multiply) if x.rank else x
+
+
+def _count(x: Value, axes: Sequence[int]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+def _mean(x: Value, axes: Sequence[int]) -> Value:
+    return e.divide(e.total(x, axes), _count(x, axes))
