@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from transpile import graph as graph
     from transpile.engine import rewrite
     from transpile.explaining.api import explain as explain
     from transpile.exporting.api import export as export
@@ -36,6 +37,8 @@ _HOMES = {
 if not TYPE_CHECKING:  # A visible __getattr__ would hide misspelt names from type checkers.
 
     def __getattr__(name: str) -> object:
+        if name == "graph":
+            return importlib.import_module("transpile.graph")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(_HOMES[name]), name)

@@ -20,14 +20,18 @@ class UsageError(Exception):
 
 
 @dataclass(frozen=True)
-class Request:
-    """Paths are absolute, since the script may change the working directory."""
-
+class Script:
     target: str
     arguments: Sequence[str]
     is_module: bool
     calls: int
     stop_after: int
+
+
+@dataclass(frozen=True)
+class Request(Script):
+    """Paths are absolute, since the script may change the working directory."""
+
     latency: bool
     backend: str | None
     enable: Sequence[str]
@@ -41,10 +45,10 @@ class Request:
         return [flag for word in self.arguments if (flag := word.partition("=")[0]) in _FLAGS]
 
 
-def request_from(options: argparse.Namespace) -> Request:
+def script_from(options: argparse.Namespace, verb: str) -> Script:
     words = options.program[1:] if options.program[:1] == ["--"] else options.program
     if not words:
-        raise UsageError("name a script to explain, or a module with -m")
+        raise UsageError(f"name a script to {verb}, or a module with -m")
     if not options.is_module and not os.path.isfile(words[0]):
         problem = "it is a directory" if os.path.isdir(words[0]) else "no such file"
         raise UsageError(f"cannot run {words[0]}: {problem}")
@@ -52,9 +56,14 @@ def request_from(options: argparse.Namespace) -> Request:
         raise UsageError("--calls must be at least 1")
     if options.stop_after < 0:
         raise UsageError("--stop-after must be at least 0")
+    return Script(words[0], words[1:], options.is_module, options.calls, options.stop_after)
+
+
+def request_from(options: argparse.Namespace) -> Request:
+    script = script_from(options, "explain")
     if "" in (options.json, options.html, options.baseline):
         raise UsageError("a path is empty")
-    json, html = (_output(name, words[0]) for name in (options.json, options.html))
+    json, html = (_output(name, script.target) for name in (options.json, options.html))
     if json and json == html:
         raise UsageError("--json and --html name the same file")
     try:
@@ -65,11 +74,7 @@ def request_from(options: argparse.Namespace) -> Request:
     if not importlib.util.find_spec("torch"):
         raise UsageError("explain needs torch, which is not installed")
     return Request(
-        target=words[0],
-        arguments=words[1:],
-        is_module=options.is_module,
-        calls=options.calls,
-        stop_after=options.stop_after,
+        **vars(script),
         latency=options.latency,
         backend=options.backend,
         enable=enable,

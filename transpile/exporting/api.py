@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from transpile import graph
 from transpile.runtime._private import frames
 
 try:
@@ -33,13 +34,20 @@ def export(
     model: torch.nn.Module,
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any] | None = None,
+    *,
+    pipeline: graph.Pipeline | None = None,
     **options: Any,
 ) -> ExportedProgram:
     """Exports `model` with both arms of its branches. `options` are those of `torch.export.export`.
 
     The program needs only torch. Raises RuntimeError, naming the line, if a branch cannot be
-    exported or if the program would drop a change to the model's state.
+    exported or if the program would drop a change to the model's state. With a `pipeline`, the
+    program is optimised by it.
     """
+    if pipeline is not None:
+        if not isinstance(pipeline, graph.Pipeline):
+            raise TypeError(f"`pipeline` must be a transpile.graph.Pipeline, not {pipeline!r}")
+        return pipeline.run(export(model, args, kwargs, **options))
     if _UNSUPPORTED:
         frames.warn_unsupported(_UNSUPPORTED)
         return torch.export.export(model, args, kwargs, **options)

@@ -193,6 +193,11 @@ def has_sparse_gradient(node: Node, calls: list[Call]) -> bool:
     return asks and any(tensor.requires_grad for tensor in nodes.tensors_in(nodes.example(node)))
 
 
+def is_listed_as_total(name: str) -> bool:
+    """Whether the ATen operator `name` is known to take any values, given tensors with elements."""
+    return name in _TAKE_EMPTY_TENSORS or name in _NEED_ELEMENTS
+
+
 def _is_attention(call: Call) -> bool:
     return call.name.startswith("_scaled_dot_product")
 

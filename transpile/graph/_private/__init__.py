@@ -1,0 +1,1 @@
+"""Every use that the graph stage makes of torch's private API."""

@@ -1,0 +1,142 @@
+"""The fake tensors that describe each node's value, and the way back to real ones."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch.fx import Graph, Node
+from torch.fx.experimental import symbolic_shapes
+from torch.fx.node import map_arg
+from torch.fx.passes.shape_prop import _extract_tensor_metadata
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map
+
+Mode = FakeTensorMode
+SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
+
+
+def value_of(node: Node) -> Any:
+    return node.meta.get("val")
+
+
+def describe(node: Node, value: Any) -> None:
+    node.meta["val"] = value
+    node.meta.pop("tensor_meta", None)
+    if isinstance(value, torch.Tensor):  # The partitioner tells tensors by this entry.
+        node.meta["tensor_meta"] = _extract_tensor_metadata(value)
+
+
+def leaves(value: object) -> list[Any]:
+    return tree_leaves(value)
+
+
+def tensors_in(value: object) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def mode_of(graph: Graph) -> Mode:
+    """Makes all of the graph's values belong to one mode, which is not so after real tracing."""
+    values = [t for node in graph.nodes for t in tensors_in(value_of(node))]
+    fakes = [tensor for tensor in values if isinstance(tensor, FakeTensor)]
+    mode = fakes[0].fake_mode if fakes else FakeTensorMode()
+
+    def adopted(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or value.layout != torch.strided:
+            return value
+        if getattr(value, "fake_mode", None) is mode:
+            return value
+        with mode:
+            like: dict[str, Any] = {"dtype": value.dtype, "device": value.device}
+            dense = torch.empty_strided(value.shape, value.stride(), **like)
+            if not value.storage_offset():
+                return dense
+            whole = dense.new_empty(dense.untyped_storage().nbytes() + value.storage_offset())
+            return whole.as_strided(value.shape, value.stride(), value.storage_offset())
+
+    if len(fakes) < len(values) or any(tensor.fake_mode is not mode for tensor in fakes):
+        for node in graph.nodes:
+            if "val" in node.meta:
+                node.meta["val"] = tree_map(adopted, node.meta["val"])
+    return mode
+
+
+def infer(mode: Mode, target: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """The fake result of a call whose arguments are nodes, fake tensors or plain values."""
+    args, kwargs = map_arg((args, kwargs), value_of)
+    with mode, enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
+        return target(*args, **kwargs)
+
+
+def fake_of(mode: Mode, tensor: torch.Tensor) -> torch.Tensor:
+    return mode.from_tensor(tensor, static_shapes=True)
+
+
+def is_real(tensor: object) -> bool:
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    return isinstance(tensor, torch.Tensor) and is_plain and not tensor.is_meta
+
+
+@contextlib.contextmanager
+def really() -> Iterator[None]:
+    """Operators run on real values, exactly as called, whatever a compiler has switched on."""
+    with (
+        unset_fake_temporarily(),
+        _disable_current_modes(),
+        no_python_dispatcher(),
+        torch._C._DisableAutocast(),
+        torch.inference_mode(False),
+        torch.no_grad(),
+    ):
+        yield
+
+
+def is_known(fact: Any) -> bool:
+    """Whether `fact` holds for every size that the graph accepts. Adds no guard."""
+    return symbolic_shapes.statically_known_true(fact)
+
+
+def likely(value: Any) -> Any:
+    """A symbol's value on the traced call, or 2 if it depends on data. Adds no guard."""
+    if not isinstance(value, SYMBOLS):
+        return value
+    return 2 if value.node.hint is None else value.node.hint
+
+
+def is_static(value: object) -> bool:
+    return all(
+        type(number) is int
+        for tensor in tensors_in(value)
+        for number in (*tensor.shape, *tensor.stride(), tensor.storage_offset())
+    )
+
+
+def depends_on_data(value: Any) -> bool:
+    parts = [leaf for leaf in tree_leaves(value) if isinstance(leaf, (torch.Tensor, *SYMBOLS))]
+    return any(map(symbolic_shapes.free_unbacked_symbols, parts))
+
+
+def share_memory(first: object, second: object) -> bool:
+    return not storages_of(first).isdisjoint(storages_of(second))
+
+
+def storages_of(value: object) -> set[int]:
+    return {t.untyped_storage()._cdata for t in tensors_in(value) if t.layout == torch.strided}
+
+
+def versions(tensors: list[torch.Tensor]) -> list[int]:
+    """Counts of the writes in place."""
+    try:
+        return [tensor._version for tensor in tensors]
+    except RuntimeError:  # Inference tensors keep none.
+        return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+
+
+def is_erased(node: Node) -> bool:
+    return node._erased

@@ -1,0 +1,60 @@
+"""What torch records about an operator."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+from torch._library.utils import is_impure
+from torch.fx import Node
+
+
+class Schema(NamedTuple):
+    namespace: str
+    name: str
+    tags: frozenset[torch.Tag]
+    parameters: tuple[str, ...]
+    defaults: dict[str, Any]
+    written: tuple[str, ...]
+    is_view: bool
+    has_result: bool
+
+
+def schema_of(target: object) -> Schema | None:
+    return _schema(target) if isinstance(target, torch._ops.OpOverload) else None
+
+
+@functools.cache
+def _schema(target: Any) -> Schema:
+    schema = target._schema
+    return Schema(
+        namespace=target.namespace,
+        name=target.overloadpacket.__name__,
+        tags=frozenset(target.tags),
+        parameters=tuple(one.name for one in schema.arguments),
+        defaults={a.name: a.default_value for a in schema.arguments if a.has_default_value()},
+        written=tuple(a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write),
+        is_view=target.is_view,
+        has_result=bool(schema.returns),
+    )
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """By name, with the defaults. Empty unless the node calls an operator."""
+    if (schema := schema_of(node.target)) is None:
+        return {}
+    return {
+        **schema.defaults,
+        **dict(zip(schema.parameters, node.args, strict=False)),
+        **node.kwargs,
+    }
+
+
+def has_effect(target: Any) -> bool:
+    """Random draws aside."""
+    return is_impure(target, impure_random=False)
+
+
+def is_higher_order(target: object) -> bool:
+    return isinstance(target, torch._ops.HigherOrderOperator)

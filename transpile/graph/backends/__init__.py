@@ -1,0 +1,1 @@
+"""The backends that `torch.compile` finds through entry points."""

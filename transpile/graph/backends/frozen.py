@@ -1,0 +1,69 @@
+"""Computes what depends only on weights once, and again whenever a weight has changed.
+
+Dynamo gives one graph to all models of a class, so their weights cannot be built into it.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from transpile.graph._private import fakes
+from transpile.graph._private.compilers import Boxed
+from transpile.graph.editing.editor import Editor
+from transpile.graph.passes.constants import can_fold
+
+
+def runner(editor: Editor, weights: set[str], runnable: Callable[[GraphModule], Boxed]) -> Boxed:
+    """`weights` are names of placeholders."""
+    graph, inputs = editor.graph, editor.graph.find_nodes(op="placeholder")
+    constant = {n for n in inputs if n.name in weights and not editor.memory.is_written(n)}
+    constant.update(node for node in graph.nodes if editor.constant(node) is not None)
+    early: dict[Node, None] = {}
+    for node in editor.calls():
+        if can_fold(editor, node, constant.__contains__) and not editor.memory.escapes(node):
+            constant.add(node)
+            early[node] = None
+    if not early:
+        return runnable(editor.module)
+    handed = [node for node in early if any(user not in early for user in node.users)]
+    read = [node for node in inputs if any(user in early for user in node.users)]
+    rest = [node for node in graph.nodes if node.op != "placeholder" and node not in early]
+    attributes = [node for node in rest if node.op == "get_attr" and node in constant]
+    prologue = runnable(_part(editor.module, read, [*attributes, *early], handed))
+    main = runnable(_part(editor.module, [*inputs, *handed], rest[:-1], rest[-1].args[0]))
+    return _caching(prologue, main, [inputs.index(node) for node in read])
+
+
+def _part(module: GraphModule, inputs: list[Node], nodes: list[Node], results: Any) -> GraphModule:
+    graph, copies = Graph(), {}
+    for node in inputs:
+        copies[node] = graph.placeholder(node.name)
+        copies[node].meta = dict(node.meta)
+    for node in nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output(torch.fx.node.map_arg(results, copies.__getitem__))
+    return GraphModule(module, graph)
+
+
+def _caching(prologue: Boxed, main: Boxed, places: list[int]) -> Boxed:
+    # The weights are kept, so that no others can come to lie at their addresses.
+    latest: tuple[object, list[torch.Tensor], list[Any]] = None, [], []
+    address = operator.methodcaller("data_ptr")
+
+    def run(inputs: list[Any]) -> Any:
+        nonlocal latest
+        weights = [inputs[place] for place in places]
+        key = list(map(address, weights)), fakes.versions(weights)
+        known = latest  # Another thread may replace it.
+        if key != known[0]:
+            kept = [weight.detach() for weight in weights]
+            known = latest = key, kept, prologue(list(kept))
+        inputs += known[2]
+        return main(inputs)
+
+    return run

@@ -1,0 +1,82 @@
+"""What running a node costs, counted in the time of a matrix product's floating-point operations."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+from torch.utils.flop_counter import FlopCounterMode
+
+from transpile.graph._private import fakes
+from transpile.graph._private.schemas import arguments_of, schema_of
+
+CALL = 100_000
+"""Of any call, however small."""
+TRAFFIC = 10
+"""Of reading or writing one element."""
+_SELECT = {"cpu": 100}
+_SELECT_ON_ACCELERATOR = 2000
+_PRODUCTS = ("mm", "mv", "matmul", "linear", "conv", "einsum")
+
+
+def of_call(node: Node) -> int:
+    schema = schema_of(node.target)
+    if schema is None or schema.is_view:
+        return CALL
+    touched = (fakes.value_of(one) for one in (node, *node.all_input_nodes))
+    return CALL + flops(node) + TRAFFIC * sum(map(_elements, fakes.tensors_in(list(touched))))
+
+
+def of_select(tensor: torch.Tensor) -> int:
+    return CALL + _elements(tensor) * _SELECT.get(tensor.device.type, _SELECT_ON_ACCELERATOR)
+
+
+def flops(node: Node) -> int:
+    """Of a matrix product, a convolution or attention. Zero for everything else."""
+    schema = schema_of(node.target)
+    if schema is None or schema.namespace != "aten":
+        return 0
+    if "scaled_dot_product" in schema.name:
+        query, key = (fakes.value_of(arguments_of(node)[name]) for name in ("query", "key"))
+        return 4 * _elements(query) * int(fakes.likely(key.shape[-2]))
+    if not any(part in schema.name for part in _PRODUCTS):
+        return 0
+    return _counted(node.target, _outline(node.args), tuple(node.kwargs), _outline(node.kwargs))
+
+
+def _elements(tensor: torch.Tensor) -> int:
+    return math.prod(map(fakes.likely, tensor.shape))  # type: ignore[no-any-return]
+
+
+class _Tensor(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+def _outline(value: Any) -> Any:
+    """Hashable, and with the sizes of the traced call."""
+    value = fakes.value_of(value) if isinstance(value, Node) else value
+    if isinstance(value, torch.Tensor):
+        return _Tensor(tuple(map(fakes.likely, value.shape)), value.dtype)
+    if isinstance(value, list | tuple | dict):
+        return tuple(map(_outline, value.values() if isinstance(value, dict) else value))
+    return fakes.likely(value)
+
+
+def _example(outline: Any) -> Any:
+    if isinstance(outline, _Tensor):
+        return torch.empty(outline.shape, dtype=outline.dtype, device="meta")
+    return list(map(_example, outline)) if isinstance(outline, tuple) else outline
+
+
+@functools.lru_cache(maxsize=1024)
+def _counted(target: Any, args: Any, names: tuple[str, ...], values: Any) -> int:
+    try:
+        with fakes.really(), FlopCounterMode(display=False) as counter:
+            target(*_example(args), **dict(zip(names, _example(values), strict=True)))
+    except RuntimeError:  # It has no meta kernel, or the likely sizes do not fit together.
+        return 0
+    return counter.get_total_flops()

@@ -1,0 +1,1 @@
+"""Runs a graph before and after each pass, and compares."""
