@@ -1,8 +1,7 @@
-"""Fixtures for the tests of registered operators."""
+"""Helpers for the tests of registered operators."""
 
 import itertools
 
-import pytest
 import torch
 
 from transpile.graph import OperatorModule
@@ -11,8 +10,7 @@ _numbers = itertools.count()
 OPAQUE = {"pure": True, "differentiable": False}
 
 
-@pytest.fixture
-def module():
+def fresh_module():
     torch.compiler.reset()
     return OperatorModule(f"tested{next(_numbers)}")
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.special
 import torch
-from operator_helpers import OPAQUE, Calling, module, same, whole  # noqa: F401
+from operator_helpers import OPAQUE, Calling, fresh_module, same, whole
 from torch._dynamo.testing import CompileCounter
 from torch.testing import assert_close
 
@@ -17,6 +17,7 @@ import transpile
 from transpile.graph import Operator, OperatorModule, TensorType
 from transpile.graph.operators.extensions import extension_decompositions, extension_of
 
+module = pytest.fixture(fresh_module, name="module")
 special = OperatorModule("compile_tests")
 
 

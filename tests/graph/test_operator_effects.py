@@ -6,13 +6,15 @@ import itertools
 import pytest
 import torch
 from living import imported, reasons, statuses
-from operator_helpers import OPAQUE, Calling, module, same, whole  # noqa: F401
+from operator_helpers import OPAQUE, Calling, fresh_module, same, whole
 from torch._dynamo.utils import counters
 from torch.testing import assert_close
 
 import transpile
 from transpile.graph import OperatorModule, TensorType
 from transpile.graph.operators.extensions import extension_of
+
+module = pytest.fixture(fresh_module, name="module")
 
 
 @pytest.mark.parametrize("is_training", [False, True])

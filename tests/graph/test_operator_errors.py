@@ -7,11 +7,12 @@ import re
 import numpy as np
 import pytest
 import torch
-from operator_helpers import OPAQUE, Calling, module, same  # noqa: F401
+from operator_helpers import OPAQUE, Calling, fresh_module, same
 
 from transpile.graph import Operator, OperatorModule, TensorType
 from transpile.graph.operators.extensions import extension_decompositions, extension_of
 
+module = pytest.fixture(fresh_module, name="module")
 X = torch.ones(2)
 
 
@@ -134,10 +135,25 @@ def test_a_wrong_result(module, kernel, result, text):
 def test_awkward_arrays_are_read_right(module):
     def arrays(x):
         line = np.arange(2, dtype=np.float32)
-        return line.astype(">f4"), line[::-1], np.broadcast_to(line[1], [2]), line.sum()
+        return (
+            line.astype(">f4"),
+            line[::-1],
+            np.broadcast_to(line[1], [2]),
+            line.sum(),
+            line[:1][::-1],
+        )
 
-    op = define(module, arrays, kernel=lambda x: (x, x, x, TensorType([], x.dtype)))
-    assert [one.tolist() for one in op(X)] == [[0, 1], [1, 0], [1, 1], 1]
+    small = TensorType([], X.dtype), TensorType([1], X.dtype)
+    op = define(module, arrays, kernel=lambda x: (x, x, x, *small))
+    assert [one.tolist() for one in op(X)] == [[0, 1], [1, 0], [1, 1], 1, [0]]
+
+
+def test_numpy_scalars_count_as_plain_values(module):
+    def op(x, *, n=0, on=False):
+        assert (type(n), type(on)) == (int, bool)
+        return x * n * on
+
+    assert define(module, op)(X, np.array(3), np.True_).tolist() == [3, 3]
 
 
 def test_other_wrong_functions(module):
@@ -189,6 +205,8 @@ def test_names(module):
         module.inline(lambda x: x)
     with pytest.raises(ValueError, match="'a.b' cannot name an operator module"):
         OperatorModule("a.b")
+    with pytest.raises(TypeError, match="torch keeps this name for itself"):
+        define(module, name="name")
     with pytest.raises(KeyError, match="no operator .*other; the module has: op"):
         module["other"]
     with pytest.raises(KeyError, match="no operator module other"):

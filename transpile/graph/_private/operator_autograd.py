@@ -27,7 +27,7 @@ def of_forward(forward: Any, backward: Any, served: Callable[[], Opaque]) -> Cal
             if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
                 _refuse_transforms(definition.name)
                 call = definition, forward, backward, keys, args[len(tensors) :]
-                return list(RegisteredOperator.apply(call, *tensors))
+                return list(_record_forward(call, *tensors))
         return _below_autograd(forward, keys, args)
 
     return kernel
@@ -39,7 +39,7 @@ def of_backward(backward: Any, name: str) -> Callable[..., Any]:
         if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)):
             return _below_autograd(backward, keys, args)
         flat = (one for arg in args for one in (arg if isinstance(arg, list) else [arg]))
-        return list(_Gradient.apply((name, backward, keys, args), *filter(torch.is_tensor, flat)))
+        return list(_record_backward((name, backward, keys, args), *filter(torch.is_tensor, flat)))
 
     return kernel
 
@@ -80,6 +80,10 @@ class _Gradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *_: Any) -> Any:
         raise NotImplementedError(f"operator {ctx.operator_name} has no second derivative")
+
+
+_record_forward: Callable[..., Any] = RegisteredOperator.apply
+_record_backward: Callable[..., Any] = _Gradient.apply
 
 
 def _below_autograd(target: Any, keys: Any, args: Sequence[Any]) -> Sequence[torch.Tensor]:

@@ -37,6 +37,8 @@ class Overloads:
     def __init__(
         self, module: str, name: str, definition: Opaque, history: Sequence[Definition]
     ) -> None:
+        if name == "name":
+            raise definition.signature.error("torch keeps this name for itself")
         self._library = torch.library.Library(f"transpile_{module}", "FRAGMENT")
         self._first, self._history = definition, history
         self._current: Opaque | None = None
@@ -46,7 +48,7 @@ class Overloads:
             f"{name}.{overload}", [*schema, 'str _stamp=""'], self._run, self._fake
         )
         self.backward = self._define(
-            f"{name}_backward_.{overload}",
+            f"{name}__backward.{overload}",
             [*schema, *_BACKWARD_EXTRAS],
             self._run_backward,
             self._fake_backward,

@@ -86,6 +86,8 @@ def _sequence_of(items: set[Any]) -> AttributeType | None:
 
 
 def _convert(kind: type, value: Any) -> Any:
+    if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
+        value = value.item()  # Dynamo turns a NumPy scalar into such an array.
     if kind is int and isinstance(value, torch.SymInt):
         return value
     if kind is int and isinstance(value, numbers.Integral) and not isinstance(value, bool):

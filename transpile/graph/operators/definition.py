@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from transpile.graph._private.operator_versions import version_of
 from transpile.graph.operators.attributes import described
 from transpile.graph.operators.results import Broken, Promise, checked_copy
 from transpile.graph.operators.signature import RESULT, Attributes, Signature, Tensors
@@ -161,16 +162,13 @@ class _Loan:
             None if one is None else (one.detach() if one.requires_grad else one).contiguous()
             for one in tensors
         ]
-        self._before = self._versions()
+        self._before = list(map(version_of, self.tensors))
 
     def check(self, operator: str, role: str) -> None:
-        if (after := self._versions()) != self._before:
+        if (after := list(map(version_of, self.tensors))) != self._before:
             changes = zip(self._names, self._before, after, strict=True)
             name = next(name for name, old, new in changes if old != new)
             raise RuntimeError(f"operator {operator}: the {role} wrote to '{name}'; copy it first")
-
-    def _versions(self) -> list[int]:
-        return [0 if one is None or one.is_inference() else one._version for one in self.tensors]
 
 
 def _dtypes(tensors: Tensors) -> str:

@@ -68,7 +68,9 @@ class Operator:
         return self
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return (_unpickled, (self.name,)) if self._entry else super().__reduce_ex__(protocol)
+        if self._entry is None:
+            return super().__reduce_ex__(protocol)
+        return _unpickled, (self._entry.current.name,)
 
     @only_inlined
     def _registered(self) -> Entry:

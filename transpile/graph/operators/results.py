@@ -133,14 +133,14 @@ def _from_numpy(value: Any, kind: TensorType) -> torch.Tensor:
     numpy = sys.modules.get("numpy")
     if numpy is None or not isinstance(value, numpy.ndarray | numpy.generic):
         raise Broken(described(value), kind)
+    # torch takes no scalar, read-only array, negative stride or foreign byte order as it is.
+    is_plain = isinstance(value, numpy.ndarray) and value.flags.carray and value.dtype.isnative
+    if not is_plain or min(value.strides, default=0) < 0:
+        value = numpy.array(value, dtype=value.dtype.newbyteorder("="), order="C")
     try:
-        # The first step is free unless torch could not read the array, as with negative strides.
-        view = torch.from_numpy(numpy.require(value, requirements="ACWE"))
+        view = torch.from_numpy(value)
     except (TypeError, ValueError):
-        try:
-            view = torch.from_numpy(numpy.array(value, dtype=value.dtype.newbyteorder("=")))
-        except TypeError:
-            raise Broken(f"an array of {value.dtype}", kind) from None
+        raise Broken(f"an array of {value.dtype}", kind) from None
     return view.clone(memory_format=torch.contiguous_format)
 
 
