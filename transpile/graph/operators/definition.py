@@ -14,6 +14,9 @@ from transpile.graph.operators.results import Broken, Promise, checked_copy
 from transpile.graph.operators.signature import RESULT, Attributes, Signature, Tensors
 from transpile.graph.operators.types import dtype_name, type_of
 
+_VERSION = 1
+"""Raise this when the backward operator's name or schema changes. Disk caches hold its calls."""
+
 
 class Inline:
     """A function that is traced like any other."""
@@ -68,7 +71,7 @@ class Opaque:
         shared = [size for kind in promise.types for size in kind.shape]
         sharing = [next(i for i, one in enumerate(shared) if one is size) for size in shared]
         sharing = [i for i in sharing if not isinstance(shared[i], int | torch.SymInt)]
-        assumed = types, sharing, self.generation, bool(self.backward), self.keeps_result
+        assumed = _VERSION, types, sharing, self.generation, bool(self.backward), self.keeps_result
         digest = hashlib.sha256(repr(assumed).encode()).hexdigest()[:12]
         return f"{_dtypes(tensors)} -> {promise.outline()} #{digest}"
 
