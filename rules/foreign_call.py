@@ -1,4 +1,4 @@
-"""Tensors go to a library that Dynamo cannot trace, such as SciPy or OpenCV.
+"""Tensors go to a library that Dynamo cannot trace, such as SciPy, OpenCV or a C library.
 
 Stays:
 
@@ -14,26 +14,35 @@ from __future__ import annotations
 import ast
 
 from transpile.analysis.effects import assigned_values
+from transpile.analysis.foreign import C_MODULES, PACKAGES
+from transpile.analysis.imports import dotted_parts
 from transpile.analysis.kinds import Kind
 from transpile.analysis.syntax import arguments_of, called_name, names_read, walk
 from transpile.rule import Rule, Site
 
 from . import _explain
 
-_FOREIGN = {
-    *("PIL", "cupy", "cv2", "faiss", "jax", "librosa", "matplotlib", "pandas", "pycocotools"),
-    *("scipy", "skimage", "sklearn", "tensorflow"),
-}
+_C_LOADERS = {"CDLL", "LoadLibrary", "PyDLL", "WinDLL", "dlopen", "load_library"}
+_READS = {"cpu", "data_ptr", "item", "numpy", "tolist"}
 
 
-def package_of(site: Site[ast.Call]) -> str:
-    return site.resolve(site.node.func).partition(".")[0]
+def library_of(site: Site[ast.Call], call: ast.Call) -> str:
+    """Empty unless Dynamo cannot trace it."""
+    if package := site.resolve(call.func).partition(".")[0]:
+        return package if package in PACKAGES | C_MODULES else ""
+    parts, scope = dotted_parts(call.func) or [], site._facts.scope
+    if len(parts) != 2:
+        return ""
+    local = [value for name, value in assigned_values(scope.nodes) if name == parts[0]]
+    values: list[ast.expr | None] = [*local] or [scope.module.globals.get(parts[0])]
+    is_loaded = all(isinstance(v, ast.Call) and called_name(v) in _C_LOADERS for v in values)
+    return "a C library" if is_loaded else ""
 
 
 def takes_tensor_values(site: Site[ast.Call]) -> bool:
     def is_from_a_tensor(expr: ast.expr) -> bool:
         calls = (node for node in walk(expr) if isinstance(node, ast.Call))
-        return any(called_name(call) in {"cpu", "numpy"} for call in calls) or (
+        return any(called_name(call) in _READS for call in calls) or (
             site._facts.kinds.of(expr) >= Kind.LIKELY
         )
 
@@ -44,7 +53,11 @@ def takes_tensor_values(site: Site[ast.Call]) -> bool:
 
 
 def pattern(site: Site[ast.Call]) -> bool:
-    return package_of(site) in _FOREIGN and _explain.is_traced(site) and takes_tensor_values(site)
+    if not (library_of(site, site.node) and _explain.is_traced(site)):
+        return False
+    # One finding is enough for `library.f(ctypes.c_void_p(x.data_ptr()))`.
+    around = (node for node in site._facts.scope.ancestors(site.node) if isinstance(node, ast.Call))
+    return takes_tensor_values(site) and not any(library_of(site, call) for call in around)
 
 
 RULE = Rule(
@@ -52,7 +65,8 @@ RULE = Rule(
     message="Dynamo cannot trace this library",
     node=ast.Call,
     pattern=pattern,
-    conditions=[lambda site: f"Dynamo cannot trace {package_of(site)}"],
+    conditions=[lambda site: f"Dynamo cannot trace {library_of(site, site.node)}"],
     priority=-100,
-    advice="use torch's own function if it has one, or wrap the call in `torch.library.custom_op`",
+    advice="use torch's own function if it has one, or register the call as an operator with "
+    "`transpile.graph.OperatorModule`",
 )

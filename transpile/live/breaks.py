@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from transpile.analysis.foreign import PACKAGES
 from transpile.live import swaps
 from transpile.observations import BreakKind, Observation
 from transpile.runtime._private.conversion_watch import BREAKS, Frame, frames_of
@@ -25,6 +26,8 @@ _STANDARD_LIBRARY = re.compile(
     re.escape(os.path.join(sysconfig.get_path("stdlib"), "")) + r"(?!(site|dist)-packages)|<frozen "
 )
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+_FOREIGN = re.compile(rf"[/\\](?:site|dist)-packages[/\\]({'|'.join(sorted(PACKAGES))})[/\\]")
+_STALE_ITERATOR = re.compile(r"Missing tp_iternext\b.*next\(\) on iterator\b", re.DOTALL)
 _TEST = re.compile(r"JUMP_(\w+_)?IF_(TRUE|FALSE)|UNARY_NOT|TO_BOOL")
 _ADVICE_BEFORE = re.compile(r"Consider annotating your code using \S+\s")
 _REFUSAL = "transpile kept a graph break"
@@ -56,6 +59,8 @@ class Break:
     code: types.CodeType = field(compare=False, repr=False)
     is_refusal: bool = field(default=False, compare=False)
     """Whether the site was rewritten, and the runtime declined it."""
+    caller: Place | None = field(default=None, compare=False)
+    """For a break in torch's own code, the model's line that led there."""
 
     @property
     def place(self) -> Place:
@@ -91,15 +96,29 @@ def break_at(frames: Sequence[Frame], text: str) -> Break | None:
     """The break in the innermost of `frames` that a person would call the model's code."""
     # A repair under a cache would run on every call, since Dynamo does not look at the cache.
     end = next((i for i, frame in enumerate(frames) if frame.is_memoized), len(frames))
-    frame = next((f for f in reversed(frames[:end]) if not is_plumbing(f.code.co_filename)), None)
-    if frame is None:
+    shown = [frame for frame in frames[:end] if not is_plumbing(frame.code.co_filename)]
+    library = ""
+    while shown and (match := _FOREIGN.search(shown[-1].code.co_filename)):
+        library = match[1]  # Its many breaks have one cure, at the call.
+        shown.pop()
+    if not shown or _is_resumed_loop(frames, text):
         return None
-    code, is_refusal = frame.code, text.startswith(_REFUSAL)
+    frame = shown[-1]
+    code, is_refusal = frame.code, text.startswith(_REFUSAL) and not library
     kind, cause = _kind(frame, text), _summary(text, is_refusal)
+    if library:
+        kind, cause = BreakKind.OTHER, f"Dynamo cannot trace {library}"
     name = getattr(code, "co_qualname", code.co_name)
     place = code.co_filename, frame.line
     file, line = swaps.site_of(*place) if is_refusal else place
-    return Break(file, line, name, kind, cause, frame.tensors, code, is_refusal)
+    own = next((f for f in reversed(shown) if not f.code.co_filename.startswith(_TORCH)), frame)
+    caller = None if own is frame else (own.code.co_filename, own.line)
+    return Break(file, line, name, kind, cause, frame.tensors, code, is_refusal, caller)
+
+
+def _is_resumed_loop(frames: Sequence[Frame], text: str) -> bool:
+    """After another break, Dynamo may start at a loop whose iterator Python has already made."""
+    return [frame.opname for frame in frames] == ["FOR_ITER"] and bool(_STALE_ITERATOR.match(text))
 
 
 def is_plumbing(file: str) -> bool:
@@ -180,5 +199,10 @@ def _summary(text: str, is_refusal: bool) -> str:
     title = text.strip().partition("\n")[0]
     explanation = text.partition("Explanation: ")[2].partition("\n")[0].strip()
     if is_refusal:
-        return explanation
-    return f"{title}: {explanation}" if explanation else _first_sentence(title)
+        return _capitalised(explanation)
+    return _capitalised(f"{title}: {explanation}" if explanation else _first_sentence(title))
+
+
+def _capitalised(sentence: str) -> str:
+    """A name at the start, such as `torch.cat`, stays as it is."""
+    return sentence[0].upper() + sentence[1:] if re.match(r"[a-z]+ ", sentence) else sentence

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import os
+import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -20,14 +22,25 @@ _OUTCOMES = {
     "vanished": "broke the graph only on the first call",
     "kept": "keeps its graph break",
 }
+_REGISTER = "register the call as an operator with `transpile.graph.OperatorModule`"
 _ADVICE = {
     BreakKind.BRANCH: "choose between both arms with `torch.where`, or decide outside the model",
     BreakKind.SCALAR: "keep the value a tensor, or pass it in as a Python number",
     BreakKind.SIZE: "pad to a fixed size and carry a mask, or pass the size in as an int",
     BreakKind.MESSAGE: "move the message out of the compiled code",
     BreakKind.STORE: "write into the tensor with `copy_`, or store it outside the compiled code",
-    BreakKind.OTHER: "move it out of the compiled code, or wrap it as a custom operator",
+    BreakKind.OTHER: f"move it out of the compiled code, or {_REGISTER}",
 }
+_ADVICE_BY_REASON = {
+    r"trace the builtin `(?!_?warnings\.)|`__call__` of class `(_FuncPtr|\w+FunctionType|ufunc)`": (
+        f"use torch's own function if it has one, or {_REGISTER}"
+    ),
+    r"Operator `transpile_\S+ output shape depends": (
+        "compile with `fullgraph=True`, which traces the operator's data-dependent size as an "
+        "unknown, or pad its result to a fixed size"
+    ),
+}
+"""These come before a rule's advice, which is about something else on the same line."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,10 @@ class Verdict:
         """What to change by hand, for a break that is kept."""
         if self.status != "kept":
             return ""
+        reason = self.reason.partition(" (torch's capture flags")[0]
+        for pattern, advice in _ADVICE_BY_REASON.items():
+            if self.found.kind is not BreakKind.MESSAGE and re.search(pattern, reason):
+                return advice
         general = {rule.name: rule.advice for rule in load_rules()}
         given = (finding.advice or general.get(finding.rule) for finding in self.findings)
         return next(filter(None, given), _ADVICE[self.found.kind])
@@ -66,6 +83,9 @@ class Ledger:
         new = Verdict(found, status, reason, findings)
         if old:
             new = replace(new, found=old.found, findings=findings or old.findings)
+        if status == "kept" and (caller := new.found.caller or found.caller):
+            called_from = f"called from {os.path.basename(caller[0])}:{caller[1]}"
+            new = replace(new, reason=f"{reason} ({called_from})")
         self.verdicts[found.place] = new
 
     def change(self, place: Place, status: Status, reason: str = "") -> None:
