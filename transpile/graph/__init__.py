@@ -10,6 +10,13 @@ if TYPE_CHECKING:
     from transpile.graph.decompositions.table import DecompositionTable as DecompositionTable
     from transpile.graph.editing.editor import GraphEditor as GraphEditor
     from transpile.graph.lowering.errors import LoweringError as LoweringError
+    from transpile.graph.lowering.errors import MissingOutputError as MissingOutputError
+    from transpile.graph.lowering.errors import NonStaticExtentError as NonStaticExtentError
+    from transpile.graph.lowering.errors import UnevaluableExtentError as UnevaluableExtentError
+    from transpile.graph.lowering.errors import UnsupportedProgramError as UnsupportedProgramError
+    from transpile.graph.lowering.program import Instruction as Instruction
+    from transpile.graph.lowering.program import LoweredProgram as LoweredProgram
+    from transpile.graph.lowering.program import Slot as Slot
     from transpile.graph.lowering.view import lower as lower
     from transpile.graph.operators.module import OperatorModule as OperatorModule
     from transpile.graph.operators.operator import Operator as Operator
@@ -17,19 +24,28 @@ if TYPE_CHECKING:
     from transpile.graph.passes.definition import Pass as Pass
     from transpile.graph.passes.definition import PassError as PassError
     from transpile.graph.pipeline import Pipeline as Pipeline
+    from transpile.graph.stablehlo.api import StableHLOModule as StableHLOModule
     from transpile.graph.stablehlo.api import to_stablehlo as to_stablehlo
 
 # A program pays only for the parts that it uses.
 _HOMES = {
     "DecompositionTable": "decompositions.table",
     "GraphEditor": "editing.editor",
+    "Instruction": "lowering.program",
+    "LoweredProgram": "lowering.program",
     "LoweringError": "lowering.errors",
+    "MissingOutputError": "lowering.errors",
+    "NonStaticExtentError": "lowering.errors",
     "Operator": "operators.operator",
     "OperatorModule": "operators.module",
     "Pass": "passes.definition",
     "PassError": "passes.definition",
     "Pipeline": "pipeline",
+    "Slot": "lowering.program",
+    "StableHLOModule": "stablehlo.api",
     "TensorType": "operators.types",
+    "UnevaluableExtentError": "lowering.errors",
+    "UnsupportedProgramError": "lowering.errors",
     "check_decomposition": "decompositions.check",
     "lower": "lowering.view",
     "to_stablehlo": "stablehlo.api",
