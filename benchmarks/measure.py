@@ -109,17 +109,29 @@ def _check_unusual_inputs(workers: dict[str, Worker], records: dict[str, Record]
                 raised = _outcome(workers[variant])
                 if isinstance(raised, bytes):
                     raise Failed(f"it accepts inputs on which eager mode raises {expected}")
-                if variant == cases.OURS and raised not in (expected, _as_compiled(workers)):
+                if (
+                    variant == cases.OURS
+                    and raised != expected
+                    and not _is_as_compiled(raised, workers)
+                ):
                     raise Failed(f"it raises {raised} where eager mode raises {expected}")
                 records[variant]["raises"] = raised
 
 
-def _as_compiled(workers: dict[str, Worker]) -> bytes | str | None:
-    """A library may raise another exception when it sees that it is being compiled."""
+def _is_as_compiled(raised: str, workers: dict[str, Worker]) -> bool:
+    """A library may raise another exception when it sees that it is being compiled.
+
+    If it does so while Dynamo traces, Dynamo quotes that exception in one of its own.
+    """
     if cases.TORCH not in workers:
-        return None
+        return False
     workers[cases.TORCH].ask("disturb")
-    return _outcome(workers[cases.TORCH])
+    try:
+        workers[cases.TORCH].ask("outcome")
+    except Failed as error:
+        kind, _, message = raised.partition(": ")
+        return raised == str(error) or f"{kind}({message!r})" in error.args[0]
+    return False
 
 
 def _outcome(worker: Worker) -> bytes | str:

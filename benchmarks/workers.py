@@ -12,7 +12,10 @@ from typing import Any
 
 
 class Failed(Exception):
-    """The variant raised, or its process died."""
+    """The variant raised, or its process died. The first line says so, and more may follow."""
+
+    def __str__(self) -> str:
+        return self.args[0].partition("\n")[0]
 
 
 def configure(folder: Path) -> None:
@@ -77,6 +80,5 @@ def _serve(connection: Connection) -> None:
                 else:
                     answer = getattr(subject, method)(*args)
             except Exception as error:
-                first_line = str(error).strip().partition("\n")[0]
-                answer = Failed(f"{type(error).__name__}: {first_line}")
+                answer = Failed(f"{type(error).__name__}: {str(error).strip()}")
             connection.send(answer)

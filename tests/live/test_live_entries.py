@@ -63,6 +63,40 @@ def test_a_hook_that_is_added_later_runs(where):
     assert_equal_on(BOTH_SIGNS, compiled, model)
 
 
+@pytest.mark.parametrize("gradients", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("forward_pre", {}),
+        ("forward_pre", {"with_kwargs": True}),
+        ("forward", {"with_kwargs": True}),
+        ("full_backward", {}),
+        ("full_backward_pre", {}),
+    ],
+)
+def test_a_repaired_graph_notices_each_kind_of_hook(kind, options, gradients):
+    model, calls = Net(), []
+    compiled, x = transpile.compile(model, backend="eager"), POSITIVE.clone().requires_grad_()
+    with torch.set_grad_enabled(gradients):
+        compiled(x)
+        getattr(model.layers[1], f"register_{kind}_hook")(lambda *_: calls.append(1), **options)
+        result = compiled(x)
+    if gradients:
+        result.sum().backward()
+    assert len(calls) == (gradients or "backward" not in kind)
+
+
+@pytest.mark.parametrize("is_asked_for", [False, True])
+def test_a_model_without_breaks_pays_for_hook_guards_only_on_request(is_asked_for):
+    model, backend = nn.Sequential(Plain(), Plain()), Counting()
+    compiled = transpile.compile(model, backend=backend)
+    with torch._dynamo.config.patch(skip_nnmodule_hook_guards=not is_asked_for):
+        compiled(POSITIVE)
+        model[1].register_forward_hook(lambda *_: None)
+        compiled(POSITIVE)
+    assert backend.compiled == 1 + is_asked_for
+
+
 def test_a_forward_that_is_replaced_later_runs(monkeypatch):
     compiled = transpile.compile(Net(), backend="eager")
     compiled(POSITIVE)

@@ -16,7 +16,7 @@ from transpile.live.patches import Patches
 from transpile.live.repairer import Repairer
 from transpile.live.search import Search
 from transpile.live.verdicts import Verdict
-from transpile.runtime._private import conversion
+from transpile.runtime._private import conversion, hook_guards
 from transpile.runtime._private.conversion import Convert, Converted
 from transpile.runtime._private.conversion_watch import LOCK, as_written
 from transpile.runtime._private.frames import never_compiled_alone
@@ -81,13 +81,13 @@ class Driver:
             return convert()
         entry = next((entry for entry in self._entries.values() if entry.code is code), None)
         self._is_unsettled = True
-        with conversion.guarding_hooks():
-            return self._convert_whole(entry, convert) if entry else self._convert(code, convert)
+        return self._convert_whole(entry, convert) if entry else self._convert(code, convert)
 
     def _convert(self, code: CodeType, convert: Convert) -> Converted:
         if self._is_frozen or conversion.may_be_recomputed():
             self._freeze()
-            return convert()
+            with hook_guards.turned_on():
+                return convert()
         search = Search(self.record, as_written(code))
         converted = self.repairer.convert(search, convert, self._is_fatal)
         assert converted is not None

@@ -13,7 +13,7 @@ from transpile.live.breaks import Place, breaks_from, headline
 from transpile.live.patches import Patches
 from transpile.live.search import Record, Search
 from transpile.live.verdicts import Verdict
-from transpile.runtime._private import conversion
+from transpile.runtime._private import conversion, hook_guards
 from transpile.runtime._private.conversion import Convert, Converted
 from transpile.runtime._private.conversion_watch import BREAKS, Watch, uncounted_if_raised, watching
 
@@ -100,13 +100,14 @@ class _SiteWatch(Watch):
 class _Attempt(_SiteWatch):
     def __init__(self, search: Search) -> None:
         super().__init__()
-        self._search = search
+        self._search, self._must_see_hooks = search, hook_guards.are_asked_for()
 
     def run(self, convert: Convert) -> Converted | None:
         self._search.staying.clear()
         with (
             uncounted_if_raised(),
             contextlib.suppress(_Broken),
+            hook_guards.turned_on(),
             watching(self, swaps.swapped_functions()),
             conversion.capturing() if self._search.is_capturing else contextlib.nullcontext(),
         ):
@@ -124,6 +125,7 @@ class _Attempt(_SiteWatch):
     ) -> capture.Compiled:
         if self._search.prune(self):
             raise _Again
+        hook_guards.thin(output, module, self._must_see_hooks or self._search.has_joined(self))
         if not self._search.is_capturing:
             return build()
         try:

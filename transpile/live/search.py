@@ -140,6 +140,12 @@ class Search:
             is_changed |= self._patches.leave(captured)
         return is_changed
 
+    def has_joined(self, watch: Watch) -> bool:
+        """Whether the graph may hold more than `torch.compile` alone would have put into it."""
+        places = [(code.co_filename, code.co_firstlineno) for code in watch.traced]
+        has_broken = self.is_whole_model and bool(self._ledger.verdicts)
+        return bool(watch.served or self.is_capturing or has_broken or swaps.units_holding(places))
+
     def blame_repairs(self, watch: Watch, why: str) -> bool:
         """Undoes the repairs in a graph that failed to compile."""
         units = {unit for place in watch.served if (unit := self._patches.unit_at(place))}

@@ -186,11 +186,6 @@ def may_inline(model: Any, options: dict[str, Any]) -> bool:
     return not (is_module and (model._backward_hooks or model._backward_pre_hooks))
 
 
-def guarding_hooks() -> contextlib.AbstractContextManager[object]:
-    """A submodule that ran as Python, because of a break, saw the hooks that it got later."""
-    return torch._dynamo.config.patch(skip_nnmodule_hook_guards=False)  # type: ignore[no-any-return]
-
-
 def may_be_recomputed() -> bool:
     """Whether the tensors that this call saves go to hooks, as under `checkpoint`."""
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
