@@ -17,10 +17,8 @@ class SharedProduct(nn.Module):
             raise ValueError("the input is too large")
         self.calls += 1
         if x.mean() > 0:
-            y = self.layer(x.relu()).tanh()
-        else:
-            y = self.layer((-x).sqrt()).sin() * 1
-        return y
+            return self.layer(x.relu()).tanh()
+        return self.layer((-x).sqrt()).sin() * 1
 
 
 def arms():

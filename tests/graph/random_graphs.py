@@ -18,7 +18,7 @@ NUMBERS = [0, 1, 2, 3, 0.0, -0.0, 1.0, -1.0, 0.5, 2.0, 4.0, 0.1, 1 + 1e-9, 2.0**
 
 UNARY = [
     *(torch.neg, torch.abs, torch.relu, torch.exp, torch.log, torch.sqrt, torch.tanh, torch.clone),
-    lambda x: -(-x),
+    lambda x: x.neg().neg(),
     lambda x: x.log().exp(),
     lambda x: x + x,
     lambda x: x - x,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -73,7 +74,8 @@ class InputSizes:
         if all(symbol in self._spellings for symbol in formula.free_symbols):
             return Extent("exact", None, str(formula.xreplace(self._spellings)), formula)
         upper = bounds_of(size)[1]
-        return Extent("unknown") if upper is None else Extent("upper_bound", upper)
+        is_bounded = upper is not None and upper < sys.maxsize - 1  # which torch gives for "none"
+        return Extent("upper_bound", upper) if is_bounded else Extent("unknown")
 
     def bind(self, shapes: InputShapes) -> dict[Any, int]:
         """Each symbol's value. Raises ValueError for shapes that the program does not take."""

@@ -8,6 +8,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
+from transpile.graph.decompositions.applying import apply_table
 from transpile.graph.decompositions.table import Decompositions, as_table
 from transpile.graph.lowering.errors import LoweringError
 from transpile.graph.lowering.extents import InputSizes
@@ -45,7 +46,7 @@ def decomposed(program: ExportedProgram, decompositions: Decompositions | None) 
         )
     if program.graph_signature.backward_signature is not None:
         raise LoweringError("the program holds a backward pass; only inference can be lowered")
-    return program.run_decompositions(as_table(decompositions, "lowering").materialize())
+    return apply_table(program, as_table(decompositions, "lowering"))
 
 
 def view_of(program: ExportedProgram, original: ExportedProgram) -> LoweredProgram:

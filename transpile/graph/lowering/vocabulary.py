@@ -22,6 +22,8 @@ _BEYOND_CORE = """
     diagonal_scatter digamma empty_permuted erfc erfinv exp2 fmax fmin hypot lgamma lift_fresh_copy
     max min nextafter remainder repeat_interleave round scatter searchsorted signbit sort
     sym_constrain_range sym_constrain_range_for_size unfold var_mean view
+    cummax cummin kthvalue logcumsumexp median _conj _conj_physical _fft_c2c _neg_view angle complex
+    histc polar view_as_complex view_as_real
 """
 _KNOWN = {f"aten.{name}" for name in _BEYOND_CORE.split()} | {
     "prims.broadcast_in_dim",

@@ -1,7 +1,7 @@
 """Under which conditions a node's value matters.
 
-A value that only reaches the first arm of selects on `c` matters only if `c` holds. Otherwise it may
-be anything, provided that nothing on the way can fail on it.
+A value that only reaches the first arm of selects on `c` matters only if `c` holds. Otherwise it
+may be anything, provided that nothing on the way can fail on it.
 """
 
 from __future__ import annotations

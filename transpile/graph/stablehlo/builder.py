@@ -106,11 +106,13 @@ class Builder:
     def literal(self, tensor: torch.Tensor) -> Value:
         return self.one("constant", [], tensor.dtype, tuple(tensor.shape), value=dense(tensor))
 
-    def table(self, numbers: Sequence[object]) -> Value:
+    def table(self, numbers: int | Sequence[object]) -> Value:
         return self.literal(torch.tensor(numbers, dtype=torch.int64, device="cpu"))
 
-    def scalar(self, number: Number, dtype: torch.dtype) -> Value:
+    def scalar(self, number: Number | complex, dtype: torch.dtype) -> Value:
         """Rounds and wraps as torch does when it casts."""
+        if isinstance(number, complex):
+            return self.literal(torch.tensor(number, dtype=dtype, device="cpu"))
         is_wide = isinstance(number, float) or not -(2**63) <= number < 2**63
         exact = torch.tensor(number, dtype=torch.float64 if is_wide else torch.int64, device="cpu")
         return self.literal(exact.to(dtype))

@@ -22,9 +22,20 @@ def convert(x: Value, dtype: torch.dtype) -> Value:
         return x
     if dtype == torch.bool:
         return not_equal(x, 0)
-    if x.dtype.is_floating_point and not dtype.is_floating_point and dtype.itemsize < 4:
+    if x.dtype.is_complex and not dtype.is_complex:
+        return convert(to_real("real", x), dtype)
+    if x.dtype.is_floating_point and is_whole(dtype) and dtype.itemsize < 4:
         x = convert(x, torch.int64)  # torch wraps, where StableHLO would saturate.
     return x.builder.one("convert", [x], dtype, x.shape)
+
+
+def is_whole(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
+def to_real(name: str, x: Value) -> Value:
+    """A function from complex numbers to real ones."""
+    return x.builder.one(name, [x], x.dtype.to_real(), x.shape)
 
 
 def as_value(builder: Builder, x: Operand, dtype: torch.dtype) -> Value:

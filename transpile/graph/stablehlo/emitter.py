@@ -16,12 +16,13 @@ import torch
 
 from transpile.graph.lowering.errors import Obstacle, UnsupportedProgramError
 from transpile.graph.lowering.program import Instruction, LoweredProgram, Slot, SlotType, slots_in
-from transpile.graph.stablehlo import control, rules  # noqa: F401
+from transpile.graph.stablehlo import control
 from transpile.graph.stablehlo.builder import Builder, Value
 from transpile.graph.stablehlo.call import RULES, Call, Check, Obstructed
 from transpile.graph.stablehlo.elements import as_value
 from transpile.graph.stablehlo.layout import broadcast
 from transpile.graph.stablehlo.obstacles import about_operator, about_type, static_type
+from transpile.graph.stablehlo.rules.spectra import takes_complex
 
 _CONTROL: dict[str, Any] = {"cond": control.cond, "while_loop": control.while_loop}
 
@@ -140,8 +141,11 @@ def _by_rule(
     ):
         if not allowed and any(values[slot].is_number for slot in slots_in(given)):
             raise Obstructed(f"its argument `{name}` must be known before the program runs")
-        if isinstance(given, complex):
-            raise Obstructed("complex numbers are not supported")
+    dtypes = [given.dtype for given in (*call.input_types, *instruction.output_types)]
+    has_complex = any(isinstance(argument, complex) for argument in arguments)
+    has_complex |= any(dtype is not None and dtype.is_complex for dtype in dtypes)
+    if has_complex and not takes_complex(instruction.name):
+        raise Obstructed("it has no StableHLO form for complex numbers; use torch.view_as_real")
     result = rule.function(call, *arguments[: len(rule.takes_numbers)])
     results = [] if result is None else [result] if isinstance(result, Value) else result
     for value, (_, shape) in zip(results, call.types, strict=True):

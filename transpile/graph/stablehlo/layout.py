@@ -82,6 +82,15 @@ def concatenate(values: Sequence[Value], axis: int) -> Value:
 
 
 def pad(x: Value, filler: Value, edges: Sequence[tuple[int, int]]) -> Value:
+    """A negative amount cuts. That is a slice here, since not all of XLA takes it as padding."""
+    added = [(max(low, 0), max(high, 0)) for low, high in edges]
+    x = _padded(x, filler, added) if any(map(any, added)) else x
+    for axis, (low, high) in enumerate(edges):
+        x = part(x, axis, range(max(-low, 0), x.shape[axis] + min(high, 0)))
+    return x
+
+
+def _padded(x: Value, filler: Value, edges: Sequence[tuple[int, int]]) -> Value:
     shape = tuple(size + sum(edge) for size, edge in zip(x.shape, edges, strict=True))
     return x.builder.one(
         "pad",

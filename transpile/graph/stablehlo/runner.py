@@ -42,10 +42,10 @@ class Runner:
 
     def _array(self, place: int, tensor: torch.Tensor) -> Any:
         """An array that shares a weight's memory sees every later write, so it can be kept."""
-        identity = tensor.data_ptr(), tensor.stride()
+        identity = tensor.data_ptr(), tensor.stride(), tensor.is_conj(), tensor.is_neg()
         if place in self._shared and self._shared[place][0] == identity:
             return self._shared[place][1]
-        plain = tensor.detach().cpu().resolve_neg().contiguous()
+        plain = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
         if plain.dtype == torch.bfloat16:  # NumPy has none of its own.
             host = plain.view(torch.int16).numpy().view(self._jax.numpy.bfloat16)
         else:

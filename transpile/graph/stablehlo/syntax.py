@@ -22,6 +22,8 @@ ELEMENTS = {
     torch.bfloat16: "bf16",
     torch.float32: "f32",
     torch.float64: "f64",
+    torch.complex64: "complex<f32>",
+    torch.complex128: "complex<f64>",
 }
 SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 """The signed integer type of each width in bytes."""
@@ -48,6 +50,8 @@ def pairs(rows: Sequence[tuple[int, int]]) -> str:
 def _nested(tensor: torch.Tensor) -> str:
     if tensor.dim():
         return f"[{', '.join(map(_nested, tensor.unbind()))}]"
+    if tensor.is_complex():
+        return f"({_nested(tensor.real)}, {_nested(tensor.imag)})"
     value = tensor.item()
     if not isinstance(value, float):
         return str(value).lower()

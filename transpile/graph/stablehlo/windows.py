@@ -53,17 +53,23 @@ def slide(
 
 def running(x: Value, start: Number, axis: int, combine: e.Combine) -> Value:
     """Each element combined with all before it."""
+    return slide([x], [start], prefixes(x, axis), lambda a, b: [combine(a, b)])[0]
+
+
+def prefixes(x: Value, axis: int) -> list[Window]:
     sizes = replaced([1] * x.rank, axis, x.shape[axis])
-    windows = [Window(size, before=size - 1) for size in sizes]
-    return slide([x], [start], windows, lambda a, b: [combine(a, b)])[0]
+    return [Window(size, before=size - 1) for size in sizes]
 
 
-def best_with_position(largest: bool, last_nan: bool = False) -> Callable[..., list[Value]]:
-    """NaN beats every number, and the first of equals wins. Of NaNs, pooling takes the last."""
+def best_with_position(
+    largest: bool, last_nan: bool = False, last_equal: bool = False
+) -> Callable[..., list[Value]]:
+    """NaN beats every number. Operators differ in which of several NaNs or equals they take."""
 
     def combine(a: Value, a_at: Value, b: Value, b_at: Value) -> list[Value]:
         is_first = e.less(a_at, b_at)
-        wins = e.either(e.less(b, a) if largest else e.less(a, b), e.both(e.equal(a, b), is_first))
+        wins_tie = e.both(e.equal(a, b), e.invert(is_first) if last_equal else is_first)
+        wins = e.either(e.less(b, a) if largest else e.less(a, b), wins_tie)
         if a.dtype.is_floating_point:
             among_nans = e.invert(is_first) if last_nan else is_first
             wins = e.either(wins, e.both(e.is_nan(a), e.either(e.equal(b, b), among_nans)))

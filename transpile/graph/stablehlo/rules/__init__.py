@@ -14,5 +14,6 @@ from transpile.graph.stablehlo.rules import (  # noqa: F401
     reductions,
     scatters,
     shapes,
+    spectra,
     strided,
 )

@@ -30,13 +30,15 @@ def mul(call: Call, x: Operand, y: Operand) -> Value:
     return e.multiply(call.widened(x), call.widened(y))
 
 
-@emits("neg")
+@emits("neg _neg_view")
 def neg(call: Call, x: Operand) -> Value:
     return e.apply("negate", call.widened(x))
 
 
 @emits("abs")
 def abs_(call: Call, x: Operand) -> Value:
+    if isinstance(x, Value) and x.dtype.is_complex:
+        return e.to_real("abs", x)
     return e.apply("abs", call.widened(x)) if call.dtype.is_signed else call.cast(x)
 
 
@@ -142,7 +144,7 @@ def _rounded(call: Call, x: Operand) -> Operand:
 
 def _divisor(call: Call, y: Operand) -> Value:
     divisor = call.widened(y)
-    if not call.dtype.is_floating_point and (isinstance(y, Value) or y == 0):
+    if e.is_whole(call.dtype) and (isinstance(y, Value) or y == 0):
         call.check(e.not_equal(divisor, 0), RuntimeError, "ZeroDivisionError")
     return divisor
 

@@ -41,7 +41,7 @@ def _enter(name: str, operation: str) -> None:
     @emits(name)
     def rule(call: Call, x: Operand) -> Value:
         x = call.widened(x)
-        return e.apply(operation, x) if call.dtype.is_floating_point else x
+        return x if e.is_whole(call.dtype) else e.apply(operation, x)
 
 
 for _name, _operation in (_FUNCTIONS | _ROUNDINGS).items():

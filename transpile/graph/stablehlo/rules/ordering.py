@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 
 from transpile.graph.stablehlo import elements as e
@@ -18,21 +20,36 @@ from transpile.graph.stablehlo.layout import (
     take,
 )
 from transpile.graph.stablehlo.rules.indices import coordinates
-from transpile.graph.stablehlo.windows import NO_POSITION, best_with_position
+from transpile.graph.stablehlo.windows import NO_POSITION, best_with_position, prefixes, slide
+
+
+def _best(x: Value, axis: int, largest: bool) -> list[Value]:
+    values, starts = [x, iota(x.builder, x.shape, axis)], [
+        e.extreme(x.dtype, not largest),
+        NO_POSITION,
+    ]
+    return e.reduce_together(values, starts, [axis], best_with_position(largest))
 
 
 def _enter_search(name: str, largest: bool) -> None:
     @emits(f"{name}.dim")
     def best(call: Call, x: Value, dim: int | None) -> list[Value]:
         x = reshape(x, [x.count]) if dim is None else at_least_1d(x)
-        axis, starts = axis_of(x, dim or 0), [e.extreme(x.dtype, not largest), NO_POSITION]
-        values = [x, iota(call.builder, x.shape, axis)]
-        found = e.reduce_together(values, starts, [axis], best_with_position(largest))
-        return [reshape(value, call.shape) for value in found]
+        return [reshape(value, call.shape) for value in _best(x, axis_of(x, dim or 0), largest)]
 
     @emits(f"arg{name}")
     def position(call: Call, x: Value, dim: int | None) -> Value:
         return best(call, x, dim)[1]
+
+    @emits(f"cum{name}")
+    def best_so_far(call: Call, x: Value, dim: int) -> list[Value]:
+        x, axis = at_least_1d(x), axis_of(x, dim)
+        values, starts = [x, iota(call.builder, x.shape, axis)], [
+            e.extreme(x.dtype, not largest),
+            -1,
+        ]
+        latest = best_with_position(largest, last_nan=True, last_equal=True)
+        return [reshape(v, call.shape) for v in slide(values, starts, prefixes(x, axis), latest)]
 
 
 _enter_search("max", largest=True)
@@ -65,6 +82,28 @@ def stable_sort(call: Call, x: Value, stable: bool, dim: int, descending: bool) 
 def topk(call: Call, x: Value, k: int, dim: int, largest: bool) -> list[Value]:
     ordered = sort(call, x, dim, largest)
     return [part(value, axis_of(x, dim), range(k)) for value in ordered] if x.rank else ordered
+
+
+@emits("kthvalue")
+def kthvalue(call: Call, x: Value, k: int, dim: int) -> list[Value]:
+    ordered = sort(call, at_least_1d(x), dim, descending=False)
+    return [reshape(part(v, axis_of(x, dim), range(k - 1, k)), call.shape) for v in ordered]
+
+
+@emits("median.dim")
+def median(call: Call, x: Value, dim: int) -> list[Value]:
+    x, axis = at_least_1d(x), axis_of(x, dim)
+    value, place = kthvalue(call, x, (x.shape[axis] + 1) // 2, dim)
+    largest, first_nan = (reshape(v, call.shape) for v in _best(x, axis, largest=True))
+    has_nan = e.is_nan(largest)
+    return [e.select(has_nan, largest, value), e.select(has_nan, first_nan, place)]
+
+
+@emits("median")
+def median_of_all(call: Call, x: Value) -> Value:
+    if not x.count:
+        return call.cast(math.nan)
+    return median(call, reshape(x, [x.count]), 0)[0]
 
 
 @emits("searchsorted.Tensor searchsorted.Scalar")

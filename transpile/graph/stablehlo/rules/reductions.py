@@ -90,6 +90,16 @@ def cumprod(call: Call, x: Value, dim: int) -> Value:
     return running(call.widened(x), 1, axis_of(x, dim), e.multiply) if x.rank else x
 
 
+@emits("logcumsumexp")
+def logcumsumexp(call: Call, x: Value, dim: int) -> Value:
+    def combine(a: Value, b: Value) -> Value:
+        low, high = e.minimum(a, b), e.maximum(a, b)
+        gap = e.select(e.equal(low, high), 0, e.subtract(low, high))  # Two infinities give NaN.
+        return e.add(high, e.apply("log_plus_one", e.apply("exponential", gap)))
+
+    return running(call.widened(x), -math.inf, axis_of(x, dim), combine) if x.rank else x
+
+
 def _count(x: Value, axes: Sequence[int]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 

@@ -9,7 +9,7 @@ import torch
 from transpile.graph.stablehlo import elements as e
 from transpile.graph.stablehlo import layout
 from transpile.graph.stablehlo.builder import Value
-from transpile.graph.stablehlo.call import Call, emits
+from transpile.graph.stablehlo.call import Call, Obstructed, emits
 from transpile.graph.stablehlo.elements import Operand
 from transpile.graph.stablehlo.layout import at_least_1d, axis_of, broadcast, put, reshape
 from transpile.graph.stablehlo.rules.arithmetic import floor_divide
@@ -86,6 +86,17 @@ def scatter(
 @emits("scatter_add")
 def scatter_add(call: Call, x: Value, dim: int, index: Value, source: Value) -> Value:
     return scatter(call, x, dim, index, source, "add")
+
+
+@emits("histc")
+def histc(call: Call, x: Value, bins: int, low: float, high: float) -> Value:
+    if low == high:
+        raise Obstructed("its range would depend on data; pass `min` and `max`")
+    x = reshape(call.widened(x), [x.count])
+    places = e.divide(e.multiply(e.subtract(x, low), bins), high - low)
+    inside = e.convert(e.both(e.at_most(low, x), e.at_most(x, high)), torch.int64)
+    index = e.multiply(e.minimum(e.convert(places, torch.int64), bins - 1), inside)
+    return put(broadcast(call.cast(0, torch.int64), [bins]), [0], [index], inside, e.add)
 
 
 def _last_axes(x: Value, count: int) -> Value:

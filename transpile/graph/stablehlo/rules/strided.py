@@ -73,7 +73,7 @@ def _diagonal(
 
 
 def _offsets(call: Call, shape: Sequence[int], strides: Sequence[int], start: int) -> Value:
-    index = call.builder.table(start)  # type: ignore[arg-type]
+    index = call.builder.table(start)
     for axis, stride in enumerate(strides):
         index = e.add(index, e.multiply(iota(call.builder, shape, axis), stride))
     return index
