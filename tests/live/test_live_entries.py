@@ -50,8 +50,10 @@ async def later(x):
 def test_generators_and_coroutines_stay_lazy():
     steps = transpile.compile(endless, backend="eager")(POSITIVE)
     torch.testing.assert_close(list(itertools.islice(steps, 2)), [POSITIVE + 1, POSITIVE + 2])
-    result = asyncio.run(transpile.compile(later, backend="eager")(POSITIVE))
+    backend = Counting()
+    result = asyncio.run(transpile.compile(later, backend=backend)(POSITIVE))
     torch.testing.assert_close(result, POSITIVE + 1)
+    assert backend.compiled == 0  # torch's compiled coroutines write past their memory
 
 
 @pytest.mark.parametrize("where", ["", "layers.1"])

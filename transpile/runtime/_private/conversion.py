@@ -6,6 +6,7 @@ Nothing of the frame has run by then, so an attempt can be thrown away and made 
 from __future__ import annotations
 
 import contextlib
+import inspect
 import sys
 import threading
 import types
@@ -31,6 +32,7 @@ Wrap = Callable[[Any], Any]
 """Makes a compiled object of a module, a function or a class."""
 CompiledModule = eval_frame.OptimizedModule
 InternalError = exc.InternalTorchDynamoError
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 selftest.run()
 selftest.require(
@@ -63,6 +65,9 @@ class _Intercepting(convert_frame.CatchErrorsWrapper):
     def __call__(self, frame: Any, cache_entry: Any, frame_state: Any) -> Converted:
         # torch makes this test on the frame above its own, which is now ours.
         if sys._getframe(1).f_code is decorators._nonrecursive_disable_wrapper_code:
+            return Converted(apply_to_code=False)
+        # Compiled code has more locals than the coroutine has room for, and overruns its memory.
+        if frame.f_code.co_flags & _ASYNC:
             return Converted(apply_to_code=False)
         convert, counts = super().__call__, convert_frame.FRAME_COMPILE_COUNTER
 

@@ -1,7 +1,7 @@
 """Dynamo's guards on the empty hook tables of modules, which it leaves out by default.
 
 A submodule that ran as Python, because of a break, saw the hooks that it got later. So a repaired
-graph needs them. Each costs about 0.25 µs a call, and a module has six tables.
+graph needs them. Each costs time on every call, and a module has six tables.
 """
 
 from __future__ import annotations
