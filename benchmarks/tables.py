@@ -22,12 +22,12 @@ def speeds(title: str, rows: Sequence[Row], variants: Sequence[str]) -> str:
     means = (figures.mean_speed(rows, variant) for variant in variants)
     body.append(["Geometric mean", "", *(f"{mean:.2f}" if mean else "none" for mean in means)])
     header = ["Model", f"{cases.TORCH}, ms", *variants]
-    return _table(f"{title}: times as fast as {cases.TORCH}", header, body)
+    return table(f"{title}: times as fast as {cases.TORCH}", header, body)
 
 
 def launches(rows: Sequence[Row], kind: str, variants: Sequence[str]) -> str:
     body = ([row.name, *(row.records[v].get(kind, _FAILED) for v in variants)] for row in rows)
-    return _table(f"Launches of {kind}", ["Model", *variants], body)
+    return table(f"Launches of {kind}", ["Model", *variants], body)
 
 
 def compile_times(cold: Cold, rows: Sequence[Row], variants: Sequence[str]) -> str:
@@ -37,7 +37,7 @@ def compile_times(cold: Cold, rows: Sequence[Row], variants: Sequence[str]) -> s
         + [f"{_seconds(cold[row.case][v])} ({_seconds(row.records[v])})" for v in variants]
         for row in rows
     ]
-    return _table("Seconds to compile: cold (second process)", ["Model", *variants], body)
+    return table("Seconds to compile: cold (second process)", ["Model", *variants], body)
 
 
 def eager_overhead(rows: Sequence[Row]) -> str:
@@ -47,11 +47,11 @@ def eager_overhead(rows: Sequence[Row]) -> str:
 
     body = ([row.name, row.records[cases.REWRITTEN].get("functions"), cell(row)] for row in rows)
     header = ["Model", "Rewritten functions", "Time added"]
-    return _table("Eager mode with the import hook", header, body)
+    return table("Eager mode with the import hook", header, body)
 
 
 def microseconds(title: str, added: Mapping[str, Sequence[float]]) -> str:
-    return _table(title, ["Site", "µs added"], ([name, Figure.of(added[name])] for name in added))
+    return table(title, ["Site", "µs added"], ([name, Figure.of(added[name])] for name in added))
 
 
 def noise(rows: Sequence[Row]) -> str:
@@ -86,7 +86,7 @@ def _seconds(record: Mapping[str, Any]) -> str:
     return f"{record['seconds']:.0f}" if "seconds" in record else _FAILED
 
 
-def _table(title: str, header: Sequence[str], body: Iterable[Sequence[object]]) -> str:
+def table(title: str, header: Sequence[str], body: Iterable[Sequence[object]]) -> str:
     lines = ["| " + " | ".join(map(str, cells)) + " |" for cells in (header, *body)]
     lines.insert(1, "|---" * len(header) + "|")
     return "\n".join([f"### {title}", "", *lines])

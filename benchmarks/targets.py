@@ -36,21 +36,21 @@ def gain(rows: Sequence[Row]) -> Verdict:
 
 def near_hand(rows: Sequence[Row]) -> Verdict:
     target = f"Within {MOST_BEHIND_HAND:.0%} of the repair by hand"
-    return _at_most(
+    return at_most(
         target, {r.name: r.speed(cases.HAND, cases.OURS) for r in rows}, MOST_BEHIND_HAND
     )
 
 
 def never_slower(rows: Sequence[Row]) -> Verdict:
     target = f"Nowhere more than {MOST_BEHIND_TORCH:.0%} slower than torch.compile"
-    return _at_most(
+    return at_most(
         target, {r.name: r.speed(cases.TORCH, cases.OURS) for r in rows}, MOST_BEHIND_TORCH
     )
 
 
 def eager_models(rows: Sequence[Row]) -> Verdict:
     target = f"In eager mode, a rewritten model is at most {MOST_IN_EAGER:.0%} slower"
-    return _at_most(target, {row.name: row.hook_cost() for row in rows}, MOST_IN_EAGER)
+    return at_most(target, {row.name: row.hook_cost() for row in rows}, MOST_IN_EAGER)
 
 
 def eager_sites(added: Mapping[str, Sequence[float]]) -> Verdict:
@@ -82,7 +82,7 @@ def _only_hits(record: Mapping[str, object]) -> bool:
     return lookups["hit"] > 0 and not lookups["miss"] and not lookups["bypass"]
 
 
-def _at_most(target: str, slower: Mapping[str, Figure | None], most: float) -> Verdict:
+def at_most(target: str, slower: Mapping[str, Figure | None], most: float) -> Verdict:
     """`slower` has each row's time over that of what it is compared with."""
     failed = [f"{name}: a variant failed" for name, ratio in slower.items() if not ratio]
     extra = {name: ratio.median - 1 for name, ratio in slower.items() if ratio}

@@ -158,3 +158,27 @@ def test_a_branch_that_cannot_be_exported(program, reason, strict):
         exported(program, strict)
     assert marked_line(program) in str(raised.value)
     assert program.__code__ is code
+
+
+class Averaging(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x):
+        if x.sum() > 0:
+            y = self.linear(torch.linalg.inv(x.diag()).sum(0))  # may fail, so this is a `cond`
+            self.total += x
+        else:
+            y = x * 3
+        return y
+
+
+@both_modes
+def test_a_buffer_that_a_cond_writes_gets_no_history(strict):
+    assert_right(Averaging, strict)
+    program = exported(Averaging, strict)
+    assert "cond" in str(program.graph)
+    module = program.module()
+    assert module(POSITIVE).requires_grad and not module.total.requires_grad

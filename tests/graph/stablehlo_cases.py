@@ -124,8 +124,10 @@ INDEXING = expressions("""
 REDUCTIONS = expressions("""
     a.sum(); a.sum(-1, True); c.sum((0, 2)); odd.sum(0); one.sum(0); empty.sum(0); empty.sum(1)
     a.mean(); c.mean((-1, 0), True); empty.mean(0); a.prod(); a.prod(1); empty.prod(0); odd.amax(1)
-    odd.amin(0, True); odd.max(); a.min(); a.aminmax(dim=0); odd.max(1); odd.min(0, True); one.max(0)
-    odd.argmax(); odd.argmin(1); a.argmax(keepdim=True); a.any(); odd.all(1); c.any((0, 2)); a.any(())
+    odd.amin(0, True); odd.max(); a.min(); a.aminmax(dim=0); odd.max(1); odd.min(0, True)
+    one.max(0)
+    odd.argmax(); odd.argmin(1); a.argmax(keepdim=True); a.any(); odd.all(1); c.any((0, 2))
+    a.any(())
     empty.any(0); empty.all(); a.var(); a.std(1); a.var(0, correction=0); torch.var_mean(c, (0, 1))
     a[:1].var(0); a.cumsum(1); odd.cumsum(0); a.cumprod(-1); one.cumsum(0); empty.cumsum(0)
     a.logsumexp(1); a.softmax(0); odd.softmax(1); a.log_softmax(-1); a.norm(); a.norm(1, 0)
@@ -157,7 +159,8 @@ LAYERS = expressions("""
 """)
 SPECTRA = expressions("""
     torch.fft.rfft(a); torch.fft.rfftn(c, dim=(2, 1), norm="ortho"); torch.fft.fft(a, dim=0)
-    torch.fft.ifft2(z); torch.fft.fft(z, 5, norm="forward"); torch.fft.irfft(z, 7); torch.fft.irfft2(z)
+    torch.fft.ifft2(z); torch.fft.fft(z, 5, norm="forward"); torch.fft.irfft(z, 7)
+    torch.fft.irfft2(z)
     torch.fft.hfft(z); torch.fft.ihfft(a); torch.complex(a, v); torch.polar(a.abs(), b); x.angle()
     torch.stft(a.flatten(), 6, 2, window=v, return_complex=True).abs() ** 2; z.angle(); z.real
     z.conj().imag; z.conj() * z; z.conj_physical(); torch.view_as_complex(a.view(4, 3, 2) * 1)

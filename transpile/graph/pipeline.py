@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, overload
 
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
@@ -16,8 +16,6 @@ from transpile.graph.passes.defaults import DEFAULTS
 from transpile.graph.passes.definition import Pass
 from transpile.graph.report import Report
 from transpile.graph.verifying.verifier import Verifier
-
-_Program = TypeVar("_Program", ExportedProgram, GraphModule)
 
 MOST_REPORTS = 100
 
@@ -71,7 +69,11 @@ class Pipeline:
             raise ValueError(f"no pass is named {name!r}; there are {', '.join(self._passes)}")
         return self._passes.pop(name)
 
-    def run(self, program: _Program) -> _Program:
+    @overload
+    def run(self, program: ExportedProgram) -> ExportedProgram: ...
+    @overload
+    def run(self, program: GraphModule) -> GraphModule: ...
+    def run(self, program: ExportedProgram | GraphModule) -> ExportedProgram | GraphModule:
         """An optimised copy of an exported program, or of an ATen graph from `make_fx`."""
         job = Job(self)
         if isinstance(program, ExportedProgram):

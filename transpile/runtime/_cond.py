@@ -91,9 +91,14 @@ def _outline(predicate: Node, spans: list[_Span | None], module: GraphModule) ->
         chosen.meta = dict(predicate.meta)
         chosen.meta["example_value"] = tuple(map(nodes.example, [*selects, *loose]))
         nodes.bind_sizes(chosen, _unequal_sizes(selects))
+        has_gradients = any(t.requires_grad for t in nodes.tensors_in([*map(nodes.example, used)]))
         for index, old in enumerate([*selects, *loose]):
             item = graph.call_function(operator.getitem, (chosen, index))
             item.meta = predicate.meta | {"example_value": nodes.example(old)}
+            if has_gradients and not nodes.example(old).requires_grad:
+                # `cond` gives every result a history, which a buffer would take over.
+                meta, item = item.meta, graph.call_method("detach", (item,))
+                item.meta = dict(meta)
             old.replace_all_uses_with(item, lambda user: user not in moved)
     stale = [n for n in graph.find_nodes(op="get_attr") if n.users and moved.issuperset(n.users)]
     for node in sorted({*marks, *moved, *selects, *stale}, reverse=True):

@@ -31,7 +31,7 @@ def _identity(value: Any) -> Any:
 
 def _reached_by(function: Callable[..., Any], args: Any, kwargs: Any) -> object:
     try:
-        with _Stop():
+        with _Stop():  # type: ignore[no-untyped-call]
             function(*args, **kwargs)
     except _Reached as reached:
         return reached.args
@@ -57,8 +57,8 @@ def call_directly(node: Node) -> None:
         return
     method = getattr(torch._C.TensorBase, schema.name, None)
     with fakes.really():
-        args, kwargs = map_aggregate((node.args, node.kwargs), _stand_in)  # type: ignore[misc]
-        args = [list(arg) if isinstance(arg, list) else arg for arg in args]
+        given, kwargs = map_aggregate((node.args, node.kwargs), _stand_in)
+        args = [list(arg) if isinstance(arg, list) else arg for arg in given]
         wanted = _reached_by(node.target, args, kwargs)  # type: ignore[arg-type]
         if not isinstance(wanted, tuple) or wanted[0] is not node.target:
             return

@@ -22,7 +22,8 @@ from torch.utils._pytree import tree_leaves
 def functional(program: ExportedProgram, rules: dict[Any, Callable[..., Any]]) -> ExportedProgram:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch's own use
-        return program.run_decompositions(rules)
+        result: ExportedProgram = program.run_decompositions(rules)
+    return result
 
 
 def rebuilt(
@@ -50,7 +51,7 @@ def rebuilt(
             module, copy.deepcopy(renewed), state_dict=state, constants=constants
         )
     result.graph_module.meta.update(module.meta)
-    return result  # type: ignore[no-any-return]
+    return result
 
 
 def is_block_without_gradients(node: Node) -> bool:

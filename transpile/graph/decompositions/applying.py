@@ -6,6 +6,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
+from transpile.graph._private import tracing
 from transpile.graph.decompositions.table import DecompositionTable
 
 _VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
@@ -19,15 +20,15 @@ def apply_table(program: ExportedProgram, table: DecompositionTable) -> Exported
     do, and a later `view` then fails. Once nothing writes through views, they can be reshapes.
     """
     try:
-        return program.run_decompositions(table.materialize())
+        return tracing.functional(program, table.materialize())
     except (RuntimeError, ValueError) as error:
         if not any(text in str(error) for text in _BAD_VIEW):
             raise
-    functional = program.run_decompositions({})
+    functional = tracing.functional(program, {})
     for module in functional.graph_module.modules():
         if isinstance(module, GraphModule):
             for node in module.graph.nodes:
                 if node.target in _VIEWS:
                     node.target = torch.ops.aten.reshape.default
             module.recompile()
-    return functional.run_decompositions(table.materialize())
+    return tracing.functional(functional, table.materialize())

@@ -21,7 +21,7 @@ class DecompositionTable(MutableMapping[Any, Rule]):
     A rule takes its operator's arguments and returns its result, or `NotImplemented` to leave
     that call as it is. A key is an overload, a packet of overloads, or the name of either.
 
-    `preset` is "none", "core" (down to core ATen) or "lowering" (down to what `to_stablehlo` emits).
+    `preset` is "none", "core" (down to core ATen) or "lowering" (what `to_stablehlo` needs).
     """
 
     def __init__(self, preset: str = "none") -> None:
@@ -63,9 +63,7 @@ class DecompositionTable(MutableMapping[Any, Rule]):
 
     def update(self, other: Any = (), /, **named: Rule) -> None:
         """As `dict.update`, but one bad entry leaves the whole table unchanged."""
-        pairs = (
-            [(key, other[key]) for key in other.keys()] if hasattr(other, "keys") else other
-        )  # noqa: SIM118
+        pairs = dict(other).items() if hasattr(other, "keys") else other
         checked: dict[Overload, Rule] = {}
         for key, rule in (*pairs, *named.items()):
             operators = expand(key)

@@ -97,6 +97,7 @@ class Editor:
 
     def constant(self, node: Node) -> torch.Tensor | None:
         """The tensor behind an input or an attribute, if it is the same on every call."""
+        tensor: torch.Tensor | None
         if node.op == "get_attr":
             tensor = operator.attrgetter(str(node.target))(self.module)
         else:

@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 import transpile
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)[^\n]*(?:\n +(\w+)(?=[ :]))?')
-_LIBRARIES = tuple(os.path.dirname(package.__file__) + os.sep for package in (torch, transpile))
+_LIBRARIES = tuple(package.__path__[0] + os.sep for package in (torch, transpile))
 
 
 class Locations:

@@ -48,7 +48,7 @@ def flops(node: Node) -> int:
 
 
 def _elements(tensor: torch.Tensor) -> int:
-    return math.prod(map(fakes.likely, tensor.shape))  # type: ignore[no-any-return]
+    return math.prod(map(fakes.likely, tensor.shape))
 
 
 class _Tensor(NamedTuple):
@@ -79,4 +79,4 @@ def _counted(target: Any, args: Any, names: tuple[str, ...], values: Any) -> int
             target(*_example(args), **dict(zip(names, _example(values), strict=True)))
     except RuntimeError:  # It has no meta kernel, or the likely sizes do not fit together.
         return 0
-    return counter.get_total_flops()
+    return int(counter.get_total_flops())

@@ -44,7 +44,7 @@ def key_of(node: Node, operand: Callable[[Node], Hashable] = lambda node: node) 
     return node.target, _key(arguments, operand), purity.placement(node)
 
 
-def _key(value: Any, operand: Callable[[Node], Hashable]) -> Hashable:
+def _key(value: Any, operand: Callable[[Node], Hashable]) -> object:
     """Python's own equality takes 1 for 1.0 and True, and 0.0 for -0.0."""
     if isinstance(value, Node):
         return operand(value)

@@ -105,5 +105,5 @@ def _cannot_fail(editor: Editor, check: Node) -> bool:
     sizes = torch.fx.node.map_arg([wanted["size"], wanted["stride"]], fakes.value_of)
     return all(
         want is None or layouts.are_equal(want, have())
-        for want, have in zip(sizes, (tensor.size, tensor.stride), strict=True)  # type: ignore[arg-type]
+        for want, have in zip(sizes, (tensor.size, tensor.stride), strict=True)
     )

@@ -56,7 +56,7 @@ def promoted(first: Operand, second: Operand) -> torch.dtype:
             return {torch.bool: True, torch.int64: 1}.get(x.dtype, 1.0)
         return torch.empty(x.shape, dtype=x.dtype, device="meta")
 
-    return torch.result_type(stand_in(first), stand_in(second))  # type: ignore[arg-type]
+    return torch.result_type(stand_in(first), stand_in(second))
 
 
 def extreme(dtype: torch.dtype, largest: bool) -> Number:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
@@ -15,7 +16,7 @@ from transpile.graph.stablehlo.elements import Operand
 from transpile.graph.stablehlo.layout import reshape
 from transpile.graph.stablehlo.rules import arithmetic, logic
 
-for _name, _rule in {
+_AS_ON_TENSORS: dict[str, Callable[..., Any]] = {
     "abs": arithmetic.abs_,
     "add": arithmetic.add,
     "lshift": logic.shift_left,
@@ -25,7 +26,8 @@ for _name, _rule in {
     "ite": logic.where,
     "rshift": logic.shift_right,
     "sub": arithmetic.sub,
-}.items():
+}
+for _name, _rule in _AS_ON_TENSORS.items():
     emits(_name, "number")(_rule)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -92,7 +93,8 @@ def _windows(
     for axis, setting in enumerate(zip(*settings, strict=True), x.rank - count):
         window = Window(*setting)
         reach = (call.shape[axis] - 1) * window.stride + window.span
-        windows.append(Window(*setting, max(reach - x.shape[axis] - window.before, 0)))
+        after = max(reach - x.shape[axis] - window.before, 0)
+        windows.append(dataclasses.replace(window, after=after))
     return windows
 
 

@@ -1,0 +1,1 @@
+"""The benchmark of the pass pipeline and its backends."""
