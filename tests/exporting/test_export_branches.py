@@ -168,10 +168,10 @@ class Averaging(nn.Module):
 
     def forward(self, x):
         if x.sum() > 0:
-            y = self.linear(torch.linalg.inv(x.diag()).sum(0))  # may fail, so this is a `cond`
+            y = self.linear(x)
             self.total += x
         else:
-            y = x * 3
+            y = x[:2] * 3  # another size, so this is a `cond`
         return y
 
 

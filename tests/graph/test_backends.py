@@ -125,6 +125,27 @@ def test_a_table_s_rules_are_used_and_then_forgotten(backend):
     torch.testing.assert_close(torch.compile(function, backend=backend)(x), function(x))
 
 
+def test_a_frozen_buffer_that_is_written_without_a_trace_is_read_again():
+    class Shifted(nn.BatchNorm1d):
+        def forward(self, x):
+            return x - self.running_mean * 3
+
+    model, x = Shifted(2), torch.randn(4, 2)
+    options = {"pipeline": Pipeline(freeze=True)}
+    compiled = torch.compile(model, backend="transpile_fx", options=options)
+    with torch.no_grad():
+        for _ in range(2):
+            assert torch.equal(compiled(x), model(x))
+            nn.BatchNorm1d.forward(model, x)
+
+
+def test_a_copy_that_protects_what_the_backward_pass_reads_stays():
+    queue, x = torch.ones(2, 2), torch.ones(2, 2, requires_grad=True)
+    result = torch.compile(lambda x: x @ queue.clone(), backend="transpile_fx")(x)
+    queue.data.add_(5)
+    assert torch.autograd.grad(result.sum(), x)[0].tolist() == [[2, 2]] * 2
+
+
 def test_frozen_weights_are_prepared_once_and_again_after_a_change():
     class Scaled(nn.Module):
         def __init__(self):

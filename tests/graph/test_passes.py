@@ -6,6 +6,7 @@ import random_graphs
 import torch
 import torch.nn.functional as F
 from passing import SPECIALS, assert_identical, bits, operators, optimised, trace
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from transpile.graph import Pipeline
 from transpile.graph.passes.algebra import CHEAPER_FORMS, IDENTITIES
@@ -93,8 +94,6 @@ def test_near_misses_stay(x, function):
         lambda x: x[:, 0:9].expand(3, 4),
         lambda x: x.clone(),
         lambda x: x.to(torch.float32, copy=True),
-        lambda x: torch.cat([x]),
-        lambda x: F.pad(x, (0, 0)),
         lambda x: torch.where(x > 0, x, x),
         lambda x: torch.where(torch.ones(1) > 0, x, x.exp()),
     ],
@@ -129,6 +128,46 @@ def test_a_copy_that_a_view_needs_stays_for_inputs_with_other_strides():
     module = Pipeline().run(trace(lambda x: (x * 1).view(-1).sin(), X))
     gappy = torch.randn(3, 8)[:, :4]
     assert torch.equal(module(gappy), gappy.flatten().sin())
+
+
+@pytest.mark.parametrize("dense", [lambda x: torch.cat([x]), lambda x: x.repeat(1, 1)])
+def test_a_copy_that_makes_its_operand_dense_stays_for_inputs_with_other_strides(dense):
+    def function(x):
+        return dense(x).sin().view(-1)
+
+    assert_identical(function, Pipeline().run(trace(function, X)), [torch.randn(4, 3).t()])
+
+
+def test_nothing_is_concluded_from_an_example_that_is_expanded():
+    def function(x):
+        return x[:1].expand(3, 4).sin()
+
+    assert_identical(function, Pipeline().run(trace(function, X[:1].expand(3, 4))), [X])
+
+
+def test_a_copy_stays_if_another_input_is_written():
+    def function(x, y):
+        old = x.clone()
+        y.add_(1)
+        return old.sin()
+
+    x = torch.zeros(2)
+    assert not Pipeline().run(trace(function, x, x.clone()))(x, x[:]).any()
+
+
+def test_a_lazy_conjugate_is_still_resolved():
+    z = torch.tensor([1 + 2j])
+    traced = make_fx(lambda z: torch.view_as_real(z.conj().resolve_conj()) + 1)(z)
+    assert Pipeline().run(traced)(z).tolist() == [[2, -1]]
+
+
+def test_a_size_from_data_that_the_trace_has_fixed_is_refused():
+    with pytest.raises(ValueError, match="`index` depends on data"):
+        Pipeline().run(make_fx(lambda x: x[x > 0][:2].sum())(X))
+
+
+def test_a_constant_of_one_element_may_have_any_stride():
+    assert optimised(lambda x: (x * torch.tensor([[1.0, 3]])[:, 0]).sin(), X) == {"sin": 1}
 
 
 def test_duplicates_merge():

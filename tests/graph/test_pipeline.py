@@ -240,6 +240,22 @@ def test_no_gradient_passes_a_block_without_gradients():
     torch.testing.assert_close(step(module, module, X), step(model, model, X))
 
 
+@pytest.mark.parametrize("freeze", [False, True])
+def test_an_argument_may_have_the_name_of_a_builtin(freeze):
+    model = nn.Sequential(nn.Linear(4, 4))
+    result = transpile.export(model, (X,), pipeline=Pipeline(freeze=freeze)).module()(X)
+    assert torch.equal(result, model(X)) and result.requires_grad != freeze
+
+
+def test_a_dynamic_size_that_turns_out_to_be_1_is_still_squeezed():
+    class Squeezing(nn.Module):
+        def forward(self, x):
+            return x.sum(1).squeeze().sin()
+
+    program = torch.export.export(Squeezing(), (X,), dynamic_shapes=({0: Dim("rows", min=1)},))
+    assert Pipeline().run(program).module()(X[:1]).shape == ()
+
+
 def test_a_program_still_unflattens():
     model = Weighted()
     program = torch.export.export(model, (X,), preserve_module_call_signature=("inner",))

@@ -7,7 +7,7 @@ import dataclasses
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from transpile.graph._private import fakes, tracing
@@ -39,6 +39,8 @@ def rules_for(table: DecompositionTable, goal: Goal) -> dict[Any, Rule]:
 def copy_of(module: GraphModule) -> GraphModule:
     """Shares the tensors."""
     result = GraphModule(module, copy.deepcopy(module.graph))
+    for ours, theirs in zip(result.graph.nodes, module.graph.nodes, strict=True):
+        ours.name = theirs.name  # A copy avoids the names of builtins, such as `input`.
     for name, child in result.named_children():
         if isinstance(child, GraphModule):
             setattr(result, name, copy_of(child))
@@ -54,12 +56,29 @@ def _check(module: GraphModule) -> None:
             problem = f"`{node.name}` calls {getattr(node.target, '__name__', node.target)}"
         elif node.op == "placeholder" and node.users and "val" not in node.meta:
             problem = f"the input `{node.name}` has no example value"
+        elif _has_size_of_example(node):
+            raise ValueError(
+                f"the size of `{node.name}` depends on data, but the graph has fixed it; "
+                'trace it with make_fx(..., tracing_mode="fake")'
+            )
         else:
             continue
         raise ValueError(
             f"passes need a graph of ATen operators, but {problem}; "
             "trace it with make_fx, or pass the ExportedProgram itself"
         )
+
+
+def _has_size_of_example(node: Node) -> bool:
+    schema, value = schema_of(node.target), fakes.value_of(node)
+    if schema is None or torch.Tag.dynamic_output_shape not in schema.tags:
+        return False
+    if schema.name == "index":
+        masks = fakes.tensors_in(list(map(fakes.value_of, node.all_input_nodes[1:])))
+        if not any(mask.dtype in (torch.bool, torch.uint8) for mask in masks):
+            return False
+    is_given = node.kwargs.get("output_size") is not None
+    return not is_given and not fakes.depends_on_data(value)
 
 
 def _decomposed(module: GraphModule, rules: dict[Any, Rule]) -> GraphModule:

@@ -23,9 +23,9 @@ MOST_REPORTS = 100
 class Pipeline:
     """Decomposes a graph, and then runs passes on it until none changes it.
 
-    Results stay the same bit for bit, unless `fast_math` is on. `freeze` takes weights for
-    constants, for inference. `verify` runs the graph after each pass, and raises PassError for the
-    first that changes a result. The nodes for which `protect` is true stay, with their values.
+    The graph's results stay the same bit for bit, unless `fast_math` is on. `freeze` takes weights
+    for constants, for inference. `verify` runs the graph after each pass, and raises PassError for
+    the first that changes a result. The nodes for which `protect` is true stay, with their values.
     """
 
     def __init__(

@@ -17,6 +17,7 @@ from torch.export.graph_signature import (
 )
 from torch.fx import GraphModule, Node
 
+from transpile.graph import autograd
 from transpile.graph._private import fakes, tracing
 from transpile.graph.decompositions.table import DecompositionTable
 from transpile.graph.editing import purity
@@ -31,9 +32,14 @@ def optimised(
     program: ExportedProgram, table: DecompositionTable, goal: Goal, optimise: Optimise
 ) -> ExportedProgram:
     if not goal.freeze:
-        program = tracing.rebuilt(program, _with_detached_blocks(copy_of(program.graph_module)))
+        module = copy_of(program.graph_module)
+        autograd.detach_blocks(module)
+        autograd.check_writes(module)
+        program = tracing.rebuilt(program, module)
     program = tracing.functional(program, rules_for(table, goal))
     module, signature = copy_of(program.graph_module), program.graph_signature
+    if not goal.freeze:
+        autograd.copy_statistics(module)
     _check_dtypes(module, signature)
     kept, protect = _preserved(program), goal.protect
     tensors = {**program.constants, **program.state_dict}
@@ -48,29 +54,6 @@ def optimised(
     )
     optimise(module, goal, held | _example_inputs(program))
     return _packed(program, module, kept, goal.freeze)
-
-
-def _with_detached_blocks(module: GraphModule) -> GraphModule:
-    """Decomposing inlines a `no_grad` block, and would let gradients through it."""
-    for node in list(module.graph.nodes):
-        if tracing.is_block_without_gradients(node):
-            for item in list(node.users):
-                value = fakes.value_of(item)
-                if isinstance(value, torch.Tensor) and not _is_operand(value, node):
-                    with module.graph.inserting_before(item.next):
-                        detached = module.graph.call_function(torch.ops.aten.detach.default)
-                    item.replace_all_uses_with(detached)
-                    detached.args, detached.meta = (item,), dict(item.meta)
-    for child in module.children():
-        if isinstance(child, GraphModule):
-            _with_detached_blocks(child)
-    module.recompile()
-    return module
-
-
-def _is_operand(value: torch.Tensor, block: Node) -> bool:
-    """As the result of a write in place is, which keeps its gradient."""
-    return any(value is fakes.value_of(source) for source in block.all_input_nodes)
 
 
 def _check_dtypes(module: GraphModule, signature: ExportGraphSignature) -> None:
@@ -103,12 +86,21 @@ def _example_inputs(program: ExportedProgram) -> dict[str, Any]:
     return dict(zip(names, values, strict=True)) if len(names) == len(values) else {}
 
 
+def _without_gradients(state: dict[str, Any]) -> dict[str, Any]:
+    """A frozen graph has lost its `detach` calls. Memory is shared, and tied weights stay tied."""
+    weights = (tensor for tensor in state.values() if isinstance(tensor, torch.nn.Parameter))
+    frozen = {id(one): torch.nn.Parameter(one.detach(), requires_grad=False) for one in weights}
+    return {name: frozen.get(id(tensor), tensor) for name, tensor in state.items()}
+
+
 def _packed(
     program: ExportedProgram, module: GraphModule, kept: set[str], is_frozen: bool
 ) -> ExportedProgram:
     """Constants become inputs. Weights that have gone into them are dropped."""
     graph, signature = module.graph, program.graph_signature
     state, constants = dict(program.state_dict), dict(program.constants)
+    if is_frozen:
+        state = _without_gradients(state)
     written = {spec.target for spec in signature.output_specs}
     specs: dict[Node, InputSpec] = {}
     for node, spec in zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True):

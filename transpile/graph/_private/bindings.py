@@ -55,7 +55,7 @@ def call_directly(node: Node) -> None:
     tensors = fakes.tensors_in([fakes.value_of(source) for source in node.all_input_nodes])
     if not tensors or not schema.has_result or any(t.layout != torch.strided for t in tensors):
         return
-    method = getattr(torch._C.TensorBase, schema.name, None)
+    method = getattr(torch.Tensor, schema.name, None)
     with fakes.really():
         given, kwargs = map_aggregate((node.args, node.kwargs), _stand_in)
         args = [list(arg) if isinstance(arg, list) else arg for arg in given]

@@ -54,11 +54,13 @@ def mode_of(graph: Graph) -> Mode:
             return value
         with mode:
             like: dict[str, Any] = {"dtype": value.dtype, "device": value.device}
-            dense = torch.empty_strided(value.shape, value.stride(), **like)
-            if not value.storage_offset():
-                return dense
-            whole = dense.new_empty(dense.untyped_storage().nbytes() + value.storage_offset())
-            return whole.as_strided(value.shape, value.stride(), value.storage_offset())
+            fake = torch.empty_strided(value.shape, value.stride(), **like)
+            if value.storage_offset():
+                whole = fake.new_empty(fake.untyped_storage().nbytes() + value.storage_offset())
+                fake = whole.as_strided(value.shape, value.stride(), value.storage_offset())
+            fake = fake.conj() if value.is_conj() else fake
+            fake = torch._neg_view(fake) if value.is_neg() else fake
+            return fake.requires_grad_(value.requires_grad)
 
     if len(fakes) < len(values) or any(tensor.fake_mode is not mode for tensor in fakes):
         for node in graph.nodes:
@@ -107,6 +109,10 @@ def likely(value: Any) -> Any:
     if not isinstance(value, SYMBOLS):
         return value
     return 2 if value.node.hint is None else value.node.hint
+
+
+def is_differentiable(node: Node) -> bool:
+    return any(t.is_floating_point() or t.is_complex() for t in tensors_in(value_of(node)))
 
 
 def is_static(value: object) -> bool:

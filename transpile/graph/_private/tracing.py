@@ -58,6 +58,18 @@ def is_block_without_gradients(node: Node) -> bool:
     return node.target is torch.ops.higher_order.wrap_with_set_grad_enabled and not node.args[0]
 
 
+def block_of(node: Node) -> tuple[str, tuple[Any, ...]] | None:
+    """The submodule and the operands of a `no_grad`, `enable_grad` or `autocast` block."""
+    wrappers = torch.ops.higher_order
+    place = {wrappers.wrap_with_set_grad_enabled: 1, wrappers.wrap_with_autocast: 4}.get(
+        node.target
+    )
+    if place is None:
+        return None
+    body: Any = node.args[place]
+    return body.target, node.args[place + 1 :]
+
+
 def copy_calling_convention(source: GraphModule, target: GraphModule) -> None:
     target.graph.set_codegen(source.graph._codegen)
     target.recompile()

@@ -6,7 +6,7 @@ Dynamo gives one graph to all models of a class, so their weights cannot be buil
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -17,9 +17,15 @@ from transpile.graph._private.compilers import Boxed
 from transpile.graph.editing.editor import Editor
 from transpile.graph.passes.constants import can_fold
 
+_MOST_ELEMENTS_COMPARED = 2**12
 
-def runner(editor: Editor, weights: set[str], runnable: Callable[[GraphModule], Boxed]) -> Boxed:
-    """`weights` are names of placeholders."""
+
+def runner(
+    editor: Editor, weights: Mapping[str, torch.Tensor], runnable: Callable[[GraphModule], Boxed]
+) -> Boxed:
+    """`weights` are the parameters and buffers, by the names of their placeholders."""
+    buffers = {name for name, one in weights.items() if not isinstance(one, torch.nn.Parameter)}
+    weights = {name: one for name, one in weights.items() if name not in buffers or _is_small(one)}
     graph, inputs = editor.graph, editor.graph.find_nodes(op="placeholder")
     constant = {n for n in inputs if n.name in weights and not editor.memory.is_written(n)}
     constant.update(node for node in graph.nodes if editor.constant(node) is not None)
@@ -36,7 +42,13 @@ def runner(editor: Editor, weights: set[str], runnable: Callable[[GraphModule], 
     attributes = [node for node in rest if node.op == "get_attr" and node in constant]
     prologue = runnable(_part(editor.module, read, [*attributes, *early], handed))
     main = runnable(_part(editor.module, [*inputs, *handed], rest[:-1], rest[-1].args[0]))
-    return _caching(prologue, main, [inputs.index(node) for node in read])
+    compared = [at for at, node in enumerate(read) if node.name in buffers]
+    return _caching(prologue, main, [inputs.index(node) for node in read], compared)
+
+
+def _is_small(buffer: torch.Tensor) -> bool:
+    """Buffers are compared by value: batch norm and inference mode write without a trace."""
+    return buffer.is_cpu and buffer.numel() <= _MOST_ELEMENTS_COMPARED
 
 
 def _part(module: GraphModule, inputs: list[Node], nodes: list[Node], results: Any) -> GraphModule:
@@ -50,7 +62,7 @@ def _part(module: GraphModule, inputs: list[Node], nodes: list[Node], results: A
     return GraphModule(module, graph)
 
 
-def _caching(prologue: Boxed, main: Boxed, places: list[int]) -> Boxed:
+def _caching(prologue: Boxed, main: Boxed, places: list[int], compared: list[int]) -> Boxed:
     # The weights are kept, so that no others can come to lie at their addresses.
     latest: tuple[object, list[torch.Tensor], list[Any]] = None, [], []
     address = operator.methodcaller("data_ptr")
@@ -60,8 +72,10 @@ def _caching(prologue: Boxed, main: Boxed, places: list[int]) -> Boxed:
         weights = [inputs[place] for place in places]
         key = list(map(address, weights)), fakes.versions(weights)
         known = latest  # Another thread may replace it.
-        if key != known[0]:
+        if key != known[0] or not all(torch.equal(weights[at], known[1][at]) for at in compared):
             kept = [weight.detach() for weight in weights]
+            for at in compared:
+                kept[at] = kept[at].clone()
             known = latest = key, kept, prologue(list(kept))
         inputs += known[2]
         return main(inputs)

@@ -41,7 +41,7 @@ def compile_with(
         if not (is_inference and job.goal.freeze):
             return _runnable(graph)
         sources = compilers.sources_of(graph.graph, inputs)
-        weights = {name for name, tensor in sources.items() if compilers.is_weight(tensor)}
+        weights = {name: tensor for name, tensor in sources.items() if compilers.is_weight(tensor)}
         return frozen.runner(Editor(graph, job.goal), weights, _runnable)
 
     try:

@@ -55,7 +55,7 @@ class Editor:
 
     @functools.cached_property
     def memory(self) -> Memory:
-        return Memory(self.graph, self.goal.are_inputs_fixed)
+        return Memory(self.graph, self.goal, self.folded)
 
     def forget_memory(self) -> None:
         """It is right but too cautious after edits, and wrong after those made behind our back."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import operator
+from collections.abc import Container
 
 import torch
 from torch.fx import Graph, Node
@@ -11,15 +12,19 @@ from torch.fx import Graph, Node
 from transpile.graph._private import fakes
 from transpile.graph._private.schemas import schema_of
 from transpile.graph.editing import purity
+from transpile.graph.editing.goal import Goal
 
 aten = torch.ops.aten
 RESHAPES = {aten.view.default, aten._unsafe_view.default}
+_SAVE_NOTHING = {"_to_copy", "add", "cat", "clone", "mean", "neg", "sub", "sum", "where"}
 
 
 class _Use(enum.Flag):
     NONE = 0
     BORROWED = enum.auto()
     """It is an input or a constant."""
+    CHANGING = enum.auto()
+    """It is borrowed, and its owner may write to it between the forward and the backward pass."""
     ESCAPES = enum.auto()
     """It reaches the caller, or an operator whose inside we cannot see."""
     SAVED = enum.auto()
@@ -34,16 +39,22 @@ class _Use(enum.Flag):
 class Memory:
     """Sets of nodes that share memory, each with its uses. Uses are only ever added."""
 
-    def __init__(self, graph: Graph, are_strides_fixed: bool) -> None:
+    def __init__(self, graph: Graph, goal: Goal, folded: Container[object]) -> None:
         self._parents: dict[Node, Node] = {}
         self._uses: dict[Node, _Use] = {}
-        self._are_strides_fixed = are_strides_fixed
+        self._goal, self._folded = goal, folded
+        self._with_gradient: set[Node] = set()
         for node in graph.nodes:
             self.note(node)
+        inputs = graph.find_nodes(op="placeholder")
+        if not goal.are_inputs_fixed and any(map(self.is_written, inputs)):
+            for node in inputs:  # Nothing checks that they are apart.
+                self._add(node, _Use.WRITTEN)
 
     def note(self, node: Node) -> None:
         if node.op in ("placeholder", "get_attr"):
             self._add(node, _Use.BORROWED)
+            self._add(node, _Use.NONE if node.target in self._folded else _Use.CHANGING)
         if base := viewed_by(node):
             self._parents[node] = self._root(base)
         use, is_backward = _use_by(node), purity.is_backward(node)
@@ -53,6 +64,24 @@ class Memory:
                 self._add(source, use | _Use.SAVED if is_saved else use)
         for source in purity.written_by(node):
             self._add(source, _Use.WRITTEN)
+        if self._goal.keeps_gradients and self._is_recorded(node):
+            self._with_gradient.add(node)
+            if node.op == "call_function" and not base and _name(node) not in _SAVE_NOTHING:
+                for saved in (node, *node.all_input_nodes):
+                    self._add(saved, _Use.SAVED)
+
+    def _is_recorded(self, node: Node) -> bool:
+        if node.op == "get_attr":
+            held = operator.attrgetter(str(node.target))(node.graph.owning_module)
+            return bool(getattr(held, "requires_grad", False))
+        if node.op == "placeholder":
+            return bool(getattr(fakes.value_of(node), "requires_grad", False))
+        is_reached = not self._with_gradient.isdisjoint(node.all_input_nodes)
+        return is_reached and _name(node) != "detach" and fakes.is_differentiable(node)
+
+    def has_gradient(self, node: Node) -> bool:
+        """Whether autograd, when it sees the graph later, sends a gradient through it."""
+        return node in self._with_gradient
 
     def is_written(self, node: Node) -> bool:
         return _Use.WRITTEN in self._uses_of(node)
@@ -72,7 +101,10 @@ class Memory:
         ours, theirs = self._uses_of(old), self._uses_of(new)
         if _Use.WRITTEN in ours | theirs or _Use.ADDRESSED in ours:
             return False
-        if _Use.RESHAPED in ours and _Use.BORROWED in theirs and not self._are_strides_fixed:
+        if _Use.RESHAPED in ours and _Use.BORROWED in theirs and not self._goal.are_inputs_fixed:
+            return False
+        # A select is how a branch was written, not a copy that protects a value.
+        if _Use.SAVED in ours and _Use.CHANGING in theirs and _name(old) != "where":
             return False
         if _Use.ESCAPES in ours:
             # Autograd forbids writes to a view that a compiled function returns.
@@ -112,6 +144,11 @@ def viewed_by(node: Node) -> Node | None:
     if schema and (schema.is_view or schema.written[:1] == schema.parameters[:1]):
         return first
     return first if fakes.share_memory(fakes.value_of(node), fakes.value_of(first)) else None
+
+
+def _name(node: Node) -> str | None:
+    schema = schema_of(node.target)
+    return schema and schema.name
 
 
 def _is_view(node: Node) -> bool:

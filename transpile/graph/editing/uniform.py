@@ -56,6 +56,6 @@ def _held_by(tensor: torch.Tensor | None) -> Number | None:
     if not 0 < tensor.numel() <= _MOST_ELEMENTS_READ:
         return None
     with fakes.really():
-        flat = tensor.flatten()
-        patterns = flat.contiguous().view(torch.uint8).view(len(flat), -1)  # -0.0 is not 0.0
+        flat = tensor.flatten().clone(memory_format=torch.contiguous_format)
+        patterns = flat.view(torch.uint8).view(len(flat), -1)  # -0.0 is not 0.0
         return flat[0].item() if (patterns == patterns[0]).all() else None

@@ -18,6 +18,7 @@ aten = torch.ops.aten
 
 # These change nothing if the result has the operand's dtype, device and shape.
 _COPIES = {"_to_copy", "clone", "convert_element_type", "repeat"}
+_MAKE_DENSE = {"cat", "constant_pad_nd", "repeat"}
 _DROPOUTS = {"alpha_dropout", "dropout", "feature_alpha_dropout", "feature_dropout"}
 _KEEP_ORDER = {"_unsafe_view", "alias", "detach", "expand", "reshape", "slice", "view"}
 # A chain of these may end where it began.
@@ -45,6 +46,8 @@ def _name(node: Node) -> str | None:
 def _equals(editor: Editor, node: Node) -> Iterator[Node]:
     """The nodes that have its values, provided that they also have its type and its strides."""
     name, operand = _name(node), node.args[0] if node.args else None
+    if name in _MAKE_DENSE and not editor.goal.are_inputs_fixed:
+        return
     if name == "cat" and isinstance(operand, list | tuple) and len(operand) == 1:
         yield from node.all_input_nodes[:1]
     if not isinstance(operand, Node):
@@ -52,6 +55,8 @@ def _equals(editor: Editor, node: Node) -> Iterator[Node]:
     if name in _COPIES:
         is_free = arguments_of(node).get("memory_format") in (None, torch.preserve_format)
         is_pinned = arguments_of(node).get("pin_memory")
+        # A copy also resolves a lazy conjugate, which an input may be.
+        is_free = is_free and not fakes.value_of(node).is_complex()
         if (is_free or editor.goal.are_inputs_fixed) and not is_pinned:
             yield operand
     elif name in _DROPOUTS or (name == "constant_pad_nd" and not any(arguments_of(node)["pad"])):
@@ -66,13 +71,24 @@ def _bases(editor: Editor, view: Node) -> Iterator[Node]:
         name = _name(node)
         if name not in _REARRANGE or (name == "detach" and editor.goal.keeps_gradients):
             return
-        if node.target is aten.view.dtype:
+        if node.target is aten.view.dtype or (name == "squeeze" and _may_squeeze_more(node)):
             return
-        node, keeps_order = node.all_input_nodes[0], keeps_order and name in _KEEP_ORDER
+        inner = node.all_input_nodes[0]
+        repeats = name == "expand" and not layouts.has_same_type(
+            *map(fakes.value_of, (node, inner))
+        )
+        node, keeps_order = inner, keeps_order and name in _KEEP_ORDER and not repeats
         ours, theirs = fakes.value_of(view), fakes.value_of(node)
         is_here = fakes.is_known(ours.storage_offset() == theirs.storage_offset())
         if is_here and (keeps_order or _has_distinct_strides(theirs)):
             yield node
+
+
+def _may_squeeze_more(squeeze: Node) -> bool:
+    """A trace takes a dynamic size to be other than 1."""
+    shape, axes = fakes.value_of(squeeze.all_input_nodes[0]).shape, arguments_of(squeeze).get("dim")
+    axes = range(len(shape)) if axes is None else fakes.leaves(axes)
+    return bool(shape) and any(type(shape[axis]) is not int for axis in axes)
 
 
 def _has_distinct_strides(tensor: torch.Tensor) -> bool:
@@ -94,7 +110,8 @@ def _skip_inner_view(editor: Editor, node: Node) -> bool:
 
 def _cannot_fail(editor: Editor, check: Node) -> bool:
     if check.target is not purity.METADATA_CHECK:
-        return bool(uniform_value(editor, check.args[0]))
+        is_one = all(layouts.has_one_element(fakes.value_of(n)) for n in check.all_input_nodes)
+        return is_one and bool(uniform_value(editor, check.args[0]))
     source, wanted = check.all_input_nodes[0], arguments_of(check)
     tensor, is_fixed = fakes.value_of(source), editor.goal.are_inputs_fixed
     if not is_fixed and (source.op == "placeholder" or wanted["stride"] is not None):

@@ -21,6 +21,7 @@ from transpile.graph.editing.editor import Editor
 from transpile.graph.passes import costs
 from transpile.graph.passes.conditions import WHERE, Truth, assuming, operands_of
 from transpile.graph.passes.duplicates import key_of
+from transpile.graph.passes.gates import is_sealed
 
 aten = torch.ops.aten
 
@@ -67,6 +68,9 @@ class Twins:
         editor, twins = self._editor, (self._first, self._second)
         if not self._is_exact():
             return None
+        truths = self._truth, self._truth.opposite
+        if editor.goal.keeps_gradients and not all(map(is_sealed, (editor, editor), twins, truths)):
+            return None
         self._place = min(user for twin in twins for user in twin.users)
         late = self._late_sources()
         if late is None:
@@ -78,7 +82,6 @@ class Twins:
         if not layouts.is_alike(fakes.value_of(joint), fakes.value_of(self._first)):
             editor.discard(joint)
             return None
-        truths = self._truth, self._truth.opposite
         handovers = [
             pair
             for twin, truth in zip(twins, truths, strict=True)
@@ -202,8 +205,7 @@ class Twins:
 
     def _gated(self, node: Node, truth: Truth) -> Node:
         """The arm not taken may send back NaN, which the gates on its operands used to stop."""
-        tensor = fakes.value_of(node)
-        if not (tensor.is_floating_point() or tensor.is_complex()):
+        if not fakes.is_differentiable(node):
             return node
         return self._select(truth, node, self._add(aten.detach.default, node))
 
