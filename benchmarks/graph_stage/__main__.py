@@ -106,7 +106,7 @@ def _as_plain_fx(rounds: int) -> list[Verdict]:
 
 
 def _pass_time(_: int) -> list[Verdict]:
-    times = growth.microseconds_per_node((1_000, 3_000, 10_000), rounds=5)
+    times = growth.microseconds_per_node((1_000, 3_000, 10_000), rounds=3)
     body = [[nodes, Figure.of(each)] for nodes, each in times.items()]
     print(tables.table("Pass time", ["Nodes", "µs for each node"], body), end="\n\n", flush=True)
     first, *_, last = map(statistics.median, times.values())

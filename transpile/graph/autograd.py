@@ -82,7 +82,7 @@ class _Walk:
             sources = [views[source] for source in node.all_input_nodes]
             if block := tracing.block_of(node):
                 given = (views[one] if isinstance(one, Node) else _View(node) for one in block[1])
-                results[node] = self.through(module.get_submodule(block[0]), given)
+                results[node] = self.through(getattr(module, block[0]), given)
             if node.op == "output":
                 found = fakes.leaves(node.args)
                 return [views[one] if isinstance(one, Node) else _View(node) for one in found]

@@ -61,10 +61,11 @@ def is_block_without_gradients(node: Node) -> bool:
 def block_of(node: Node) -> tuple[str, tuple[Any, ...]] | None:
     """The submodule and the operands of a `no_grad`, `enable_grad` or `autocast` block."""
     wrappers = torch.ops.higher_order
-    place = {wrappers.wrap_with_set_grad_enabled: 1, wrappers.wrap_with_autocast: 4}.get(
-        node.target
-    )
-    if place is None:
+    places: dict[object, int] = {
+        wrappers.wrap_with_set_grad_enabled: 1,
+        wrappers.wrap_with_autocast: 4,
+    }
+    if (place := places.get(node.target)) is None:
         return None
     body: Any = node.args[place]
     return body.target, node.args[place + 1 :]
