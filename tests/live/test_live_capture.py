@@ -120,15 +120,18 @@ def test_flags_that_are_inexact_or_useless_stay_off(program, reason):
 
 
 def test_flags_that_crash_the_backend_stay_off():
+    rejected = []
+
     def static_only(graph, inputs):
         if any(isinstance(n.meta.get("example_value"), torch.SymInt) for n in graph.graph.nodes):
+            rejected.append(graph)
             raise NotImplementedError("no symbols here")
         return graph
 
     compiled = transpile.compile(positives, backend=static_only, dynamic=False)
     for (x,) in BOTH_SIGNS:
         torch.testing.assert_close(compiled(x), positives(x))
-    assert "no symbols here" in reasons(compiled)
+    assert "no symbols here" in reasons(compiled) and len(rejected) == 1
 
 
 def factored_if_possible(x):

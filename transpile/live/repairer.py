@@ -80,6 +80,8 @@ class Repairer:
         if search.try_something(watch, chain):
             return True
         if search.is_capturing:
+            if isinstance(error, conversion.BackendError):
+                self.record.backend_failure = headline(error)
             search.stop_capturing(headline(error))
             return True
         if chain:

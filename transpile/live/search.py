@@ -32,6 +32,8 @@ class Record:
     useful: set[Unit] = field(default_factory=set)
     served: set[Place] = field(default_factory=set)
     """The sites that are in a graph."""
+    backend_failure: str = ""
+    """With the capture flags on. Meeting it again would cost a whole compilation."""
 
 
 class Search:
@@ -48,7 +50,8 @@ class Search:
     ) -> None:
         self._record, self._patches, self._ledger = record, record.patches, record.ledger
         self.root, self.is_whole_model = root, is_whole_model
-        self._may_capture, self.is_capturing = may_capture, is_capturing
+        self._may_capture = may_capture and not record.backend_failure
+        self.is_capturing = is_capturing
         self.staying: set[Place] = set()
         """The breaks of the latest attempt."""
         self._tried: set[tuple[Place, BreakKind]] = set()
@@ -58,7 +61,7 @@ class Search:
         """What was traced before the idle rewrites were taken out, if that has been done."""
         self._captured: list[Break] = []
         self._before_capture: tuple[dict[Unit, Request], dict[Place, Verdict]] | None = None
-        self._capture_failure = ""
+        self._capture_failure = record.backend_failure if is_whole_model else ""
 
     def on_break(self, watch: Watch, error: BaseException) -> bool:
         chain = breaks_from(error)

@@ -31,6 +31,7 @@ Handler = Callable[[types.CodeType, Convert], Converted]
 Wrap = Callable[[Any], Any]
 """Makes a compiled object of a module, a function or a class."""
 CompiledModule = eval_frame.OptimizedModule
+BackendError = exc.BackendCompilerFailed
 InternalError = exc.InternalTorchDynamoError
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
