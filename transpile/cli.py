@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = command_parser().parse_args(argv)
     if options.command == "run":
         return _run(options)  # The program's own exceptions are not ours to handle.
-    others = {"explain": _explain, "graph": _graph, "rules": _rules}
+    others = {"explain": _explain, "graph": _graph, "rules": _rules, "vendor": _vendor}
     command = others.get(options.command, _codemod)
     try:
         return command(options)
@@ -123,6 +123,18 @@ def _rules(options: argparse.Namespace) -> int:
         print(*parts, sep="\n\n", flush=True)
     else:
         return _fail(f"unknown rule {options.name!r}{suggestion(options.name, rules)}")
+    return 0
+
+
+def _vendor(options: argparse.Namespace) -> int:
+    from transpile.vendor import VendorError, vendor
+
+    if not options.directory:
+        return _fail("a path is empty")
+    try:
+        print(vendor(Path(options.directory)), flush=True)
+    except VendorError as error:
+        return _fail(str(error))
     return 0
 
 

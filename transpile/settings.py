@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from keyword import iskeyword
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +19,10 @@ else:
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_KEYS = ("enable", "exclude", "ignore", "keep", "line-length", "plain")
+_KEYS = ("enable", "exclude", "ignore", "keep", "line-length", "plain", "vendored-in")
 _DEFAULT_LINE_LENGTH = 88
+VENDORED_NAME = "_transpile_runtime"
+"""A project's own copy of the runtime. The name is how rewritten code is recognised."""
 
 
 class SettingsError(Exception):
@@ -39,9 +42,12 @@ class Settings:
     line_length: int = _DEFAULT_LINE_LENGTH
     plain: bool = False
     enable: tuple[str, ...] = ()
+    vendored_in: str | None = None
 
     def excludes(self, path: Path, *, directory: bool = False) -> bool:
-        """Whether `exclude` matches `path` or a directory above it."""
+        """Whether `exclude` matches `path` or a directory above it, or it is a copied runtime."""
+        if VENDORED_NAME in os.path.abspath(path).split(os.sep):
+            return True
         if self.exclude is None:
             return False
         return self.exclude.match_file(self._relative(path) + ("/" if directory else ""))
@@ -156,6 +162,10 @@ def _parse(origin: Path, table: object, line_length: int) -> Settings:
         elif key == "line-length":
             if type(value) is not int or value < 1:
                 raise fault(".line-length", "a positive integer", value)
+        elif key == "vendored-in":
+            names = value.split(".") if isinstance(value, str) else [""]
+            if value != "" and not all(n.isidentifier() and not iskeyword(n) for n in names):
+                raise fault(".vendored-in", "a package name, such as 'my_package'", value)
         elif not isinstance(value, list) or not all(isinstance(item, str) for item in value):
             raise fault(f".{key}", "a list of strings", value)
 
@@ -173,6 +183,7 @@ def _parse(origin: Path, table: object, line_length: int) -> Settings:
         line_length=table.get("line-length", line_length),
         plain=table.get("plain", False),
         enable=tuple(table.get("enable", ())),
+        vendored_in=table.get("vendored-in"),
     )
 
 

@@ -88,6 +88,13 @@ def command_parser() -> argparse.ArgumentParser:
 
     rules = add("rules", "list the rules, or show one", "A rule is shown with its example.")
     rules.add_argument("name", nargs="?", metavar="NAME", help="the rule to show")
+
+    vendor = add(
+        "vendor",
+        "copy the runtime into a project",
+        "Rewritten code then needs no transpile. Run it again to update the copy.",
+    )
+    vendor.add_argument("directory", metavar="DIR", help="the package that is to hold the copy")
     return parser
 
 

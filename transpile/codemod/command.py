@@ -92,6 +92,7 @@ def _plan(tree: Tree, plain: bool | None, enable: Sequence[str]) -> list[Job]:
             ignore=settings.ignore,
             keep=(*settings.kept(path), *sorted(scripted[path])),
             enable=(*settings.enable, *enable),
+            vendored_in=settings.vendored_in,
         )
         for path, settings in tree.files.items()
     ]

@@ -10,6 +10,7 @@ from transpile.codemod.measured import Left, Located, Measured
 from transpile.engine import rewrite
 from transpile.engine.module import rewrite_module
 from transpile.engine.registry import select_rules
+from transpile.engine.vendored import importing_copy
 from transpile.findings import Finding, Result, RewriteError
 
 
@@ -49,6 +50,7 @@ class Job:
     enable: tuple[str, ...] = ()
     measured: Measured | None = None
     """If given, only these breaks are repaired."""
+    vendored_in: str | None = None
 
     def run(self, *, write: bool) -> Outcome:
         """Reads and rewrites the file, and stores the result if `write` is set."""
@@ -79,11 +81,12 @@ class Job:
     def _rewrite(self, old: bytes) -> tuple[bytes, tuple[Finding, ...], tuple[Left, ...]]:
         source, encoding = files.decode(old)
         result, left = self._result(source)
-        if result.code == source:
+        code = importing_copy(result.code, self.vendored_in)
+        if code == source:
             return old, result.findings, left
         if source.encode(encoding) != old:
             raise RewriteError(f"saving as {encoding} would alter other text; convert to UTF-8")
-        return result.code.encode(encoding), result.findings, left
+        return code.encode(encoding), result.findings, left
 
     def _result(self, source: str) -> tuple[Result, tuple[Left, ...]]:
         if self.measured is None:

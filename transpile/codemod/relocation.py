@@ -100,7 +100,7 @@ class Relocator:
 
     def _is_repair(self, node: ast.expr) -> bool:
         name = self._imports.resolve(node.func) if isinstance(node, ast.Call) else None
-        return bool(name and (name.startswith("transpile.runtime.") or name in _PLAIN_REPAIRS))
+        return bool(name and (re.search(r"transpile[._]runtime\.", name) or name in _PLAIN_REPAIRS))
 
 
 def _words(source: str) -> Counter[str]:

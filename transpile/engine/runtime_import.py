@@ -6,6 +6,7 @@ import ast
 import itertools
 import re
 
+from transpile import settings
 from transpile.analysis.imports import imports_on_load
 from transpile.engine.text import Edit, Text, first_line, is_compound, last_line
 
@@ -17,7 +18,11 @@ def existing_import(tree: ast.Module) -> tuple[str, int] | None:
     """The module's own name for the runtime and its line, unless something else uses the name."""
     for statement in tree.body:
         match statement:
-            case ast.ImportFrom("transpile", [ast.alias("runtime", str(name))], 0):
+            case (
+                ast.ImportFrom("transpile", [ast.alias("runtime", str(name))], 0)
+                | ast.ImportFrom(_, [ast.alias(settings.VENDORED_NAME, str(name))])
+                | ast.Import([ast.alias(settings.VENDORED_NAME, str(name))])
+            ):
                 others = (
                     node for node in ast.walk(tree) if node not in (statement, *statement.names)
                 )
