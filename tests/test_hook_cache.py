@@ -78,7 +78,7 @@ def test_a_change_to_the_rewriter_or_a_plug_in_is_a_miss(tmp_path):
         "extra/rule.py": "",
     }
     write(tmp_path, plug_in)
-    script = "from transpile.hook.fingerprint import *; print(rewriter_fingerprint())"
+    script = "from transpile.fingerprint import *; print(rewriter_fingerprint())"
 
     def fingerprint():
         return python("-c", script, cwd=tmp_path).stdout
@@ -98,7 +98,7 @@ def test_the_key_covers_source_path_options_and_rewriter(tmp_path, cache, misses
     assert misses() and not misses()
     write(tmp_path, {"pyproject.toml": "[tool.transpile]\nignore = ['log']"})
     assert misses() and not misses()
-    monkeypatch.setattr("transpile.hook.cache.rewriter_fingerprint", lambda: "other")
+    monkeypatch.setattr("transpile.cache.rewriter_fingerprint", lambda: "other")
     assert misses() and not misses()
     assert len(list(cache.iterdir())) == 1
     shutil.copy(tmp_path / "model.py", tmp_path / "copy.py")

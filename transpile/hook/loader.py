@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
+import marshal
+import sys
 import threading
 import warnings
 from collections.abc import Collection
-from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source
 from pathlib import Path
 from types import CodeType
 
+from transpile.cache import Entry
+from transpile.collector import collector_paused
 from transpile.findings import RewriteError
-from transpile.hook.cache import Entry
 from transpile.settings import SettingsError, SettingsFinder
 
 
@@ -80,11 +83,15 @@ class RewritingLoader(SourceFileLoader):
                 return None
             ignore, keep = settings.ignore, settings.kept(Path(self.path))
             enable = tuple(sorted({*settings.enable, *self._enable}))
-            entry = Entry(self.path, source, (ignore, keep, enable))
-            with suppress(KeyError):
-                return entry.load()
-            code = self._compile(decode_source(source), ignore, keep, enable)
-            entry.store(code)
+            key = (ignore, keep, enable, hashlib.sha256(source).digest())
+            entry = Entry("modules", (self.path, sys.flags.optimize), key)
+            code: CodeType | None
+            if payload := entry.load():
+                code = marshal.loads(payload)
+            else:
+                with collector_paused():
+                    code = self._compile(decode_source(source), ignore, keep, enable)
+                entry.store(marshal.dumps(code))
             return code
         finally:
             _thread.is_rewriting = False
