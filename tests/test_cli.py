@@ -10,7 +10,7 @@ from projects import STEP, python, rewritten, write
 
 import transpile
 from transpile.cli import main
-from transpile.codemod import job
+from transpile.codemod import job, progress
 
 HERE = Path()
 STAYS = """\
@@ -239,6 +239,7 @@ def test_colour_only_on_a_terminal(cli, monkeypatch):
     assert "\x1b" not in "".join(plain[1:])
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(progress, "is_terminal", lambda stream: False)
     for coloured, expected in zip(cli("fix", "--diff")[1:], plain[1:], strict=True):
         assert coloured != re.sub(r"\x1b\[\d+m", "", coloured) == expected
     monkeypatch.setenv("NO_COLOR", "1")

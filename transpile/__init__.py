@@ -6,8 +6,9 @@ PYTEST_DONT_REWRITE: pytest otherwise warns when this package, a plug-in, is imp
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING
 
+# Not from `typing`, which under `python -m transpile` could be a file in the working directory.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from transpile import graph as graph
     from transpile.engine import rewrite

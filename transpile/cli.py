@@ -6,12 +6,16 @@ Each subcommand imports what it needs when it runs: `run` must not load the rewr
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib.util
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from transpile.codemod.terminal import print_line
+from transpile.collector import rare_collections
 from transpile.usage import command_parser
 
 _ERROR = 2
@@ -23,28 +27,34 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = command_parser().parse_args(argv)
     if options.command == "run":
         return _run(options)  # The program's own exceptions are not ours to handle.
-    others = {"explain": _explain, "graph": _graph, "rules": _rules, "vendor": _vendor}
-    command = others.get(options.command, _codemod)
+    others = {
+        "completion": _completion,
+        "explain": _explain,
+        "graph": _graph,
+        "rules": _rules,
+        "vendor": _vendor,
+    }
     try:
-        return command(options)
-    except KeyboardInterrupt:
-        files = "; each file is either wholly fixed or untouched" if command is _codemod else ""
-        _fail(f"interrupted{files}")
+        return others.get(options.command, _codemod)(options)
+    except (KeyboardInterrupt, OSError) as error:
+        return _cut_short(error, options)
+
+
+def _cut_short(
+    error: KeyboardInterrupt | OSError, options: argparse.Namespace, state: str = ""
+) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        _fail(f"interrupted{state}")
         return _INTERRUPTED
-    except OSError as error:  # Source files have their own handling, so this is mostly the output.
-        # Python flushes standard output at exit, which would fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError) and getattr(options, "mode", None) != "fix":
-            return _ERROR  # As after `| head`: the reader has all that it wants.
-        return _fail(f"stopped early: {error}")
+    # Source files have their own handling, so this is mostly the output. Python flushes that at
+    # exit, which would fail again.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if isinstance(error, BrokenPipeError) and getattr(options, "mode", None) != "fix":
+        return _ERROR  # As after `| head`: the reader has all that it wants.
+    return _fail(f"stopped early: {error}{state}")
 
 
 def _codemod(options: argparse.Namespace) -> int:
-    from transpile.codemod import command
-    from transpile.engine.registry import RuleError, check_enable
-    from transpile.saved_report import ReportError
-    from transpile.settings import SettingsError
-
     stdin = "-" in options.paths
     if stdin and len(options.paths) > 1:
         return _fail("'-' (standard input) cannot be combined with other paths")
@@ -53,22 +63,46 @@ def _codemod(options: argparse.Namespace) -> int:
     # Likely an unset shell variable, and Path would read it as ".".
     if "" in (*options.paths, options.report):
         return _fail("a path is empty")
-    paths = options.paths or ([] if options.report else ["."])
+    prints_code = options.mode == "diff" or (options.mode == "fix" and stdin)
+    if prints_code and options.output_format != "text":
+        return _fail("--output-format needs standard output, which --diff and `fix -` use for code")
+    atexit.register(gc.freeze)  # Spares Python a last collection, of all that the rewriter loaded.
+    with rare_collections():
+        return _rewrite(None if stdin else [Path(p) for p in options.paths or ["."]], options)
+
+
+def _rewrite(paths: list[Path] | None, options: argparse.Namespace) -> int:
+    from transpile.codemod.command import Options, Run, UsageError
+    from transpile.settings import SettingsError
+
+    chosen = Options(
+        options.mode,
+        plain=options.plain,
+        show_refused=options.show_refused,
+        enable=options.enable,
+        report=Path(options.report) if options.report else None,
+        output_format=options.output_format,
+        use_cache=options.use_cache,
+        workers=options.workers,
+    )
+    run = Run(paths, chosen)
     try:
-        check_enable(options.enable)
-    except (RuleError, ValueError) as error:
+        return run.finish()
+    except (SettingsError, UsageError) as error:
         return _fail(str(error))
+    except (KeyboardInterrupt, OSError) as error:
+        return _cut_short(error, options, f"; {run.state_of_files()}")
+
+
+def _completion(options: argparse.Namespace) -> int:
+    from transpile.completion import completion_script
+    from transpile.engine.registry import RuleError
+
     try:
-        return command.run(
-            None if stdin else [Path(path) for path in paths],
-            options.mode,
-            plain=options.plain,
-            show_refused=options.show_refused,
-            enable=options.enable,
-            report=Path(options.report) if options.report else None,
-        )
-    except (ReportError, SettingsError) as error:
+        print(completion_script(options.shell), flush=True)
+    except RuleError as error:
         return _fail(str(error))
+    return 0
 
 
 def _explain(options: argparse.Namespace) -> int:
@@ -158,5 +192,5 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _fail(message: str) -> int:
-    print(f"transpile: {message}", file=sys.stderr)
+    print_line(sys.stderr, (f"transpile: {message}", None))
     return _ERROR

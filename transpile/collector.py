@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector out of a rewrite."""
+"""Keeps Python's cycle collector from slowing a rewrite."""
 
 from __future__ import annotations
 
@@ -6,15 +6,19 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# Not off altogether, since a large function leaves much garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """A syntax tree is many objects that all stay alive, and the collector would go on scanning
-    them, along with the rest of the process. It catches up afterwards."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def rare_collections() -> Iterator[None]:
+    """A syntax tree is many objects that stay alive, and each collection scans them in vain."""
+    young, *older = gc.get_threshold()
+    if not 0 < young < _OBJECTS_BETWEEN_COLLECTIONS:  # Another thread may be in here.
+        yield
+        return
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *older)
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.set_threshold(young, *older)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import argparse
+from typing import NoReturn
+
+from transpile.codemod.terminal import escape
 
 
 class _Version(argparse.Action):
@@ -15,8 +18,14 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """It may quote a file name that a wildcard or pre-commit has passed."""
+        super().error(escape(message))
+
+
 def command_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="transpile",
         description="Repair torch.compile graph breaks by rewriting Python source.",
         allow_abbrev=False,
@@ -95,6 +104,13 @@ def command_parser() -> argparse.ArgumentParser:
         "Rewritten code then needs no transpile. Run it again to update the copy.",
     )
     vendor.add_argument("directory", metavar="DIR", help="the package that is to hold the copy")
+
+    completion = add(
+        "completion",
+        "print a script that completes commands in a shell",
+        "Save it where the shell looks for completions.",
+    )
+    completion.add_argument("shell", choices=("bash", "zsh", "fish"), help="the shell to write for")
     return parser
 
 
@@ -122,6 +138,31 @@ def _add_codemod_options(parser: argparse.ArgumentParser) -> None:
         help="list the sites left alone, why, and what to change by hand (check does by default)",
     )
     _add_enable(parser)
+    parser.add_argument(
+        "--output-format",
+        choices=("text", "json", "github", "sarif"),
+        default="text",
+        help="how to print the findings (default: text)",
+    )
+    parser.add_argument(
+        "--jobs",
+        type=_positive,
+        dest="workers",
+        metavar="N",
+        help="processes to use (default: one for each core, if there is enough work)",
+    )
+    parser.add_argument(
+        "--no-cache",
+        action="store_false",
+        dest="use_cache",
+        help="neither use nor save the results of other runs",
+    )
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a positive integer, not {text!r}")
+    return int(text)
 
 
 def _add_explain_options(parser: argparse.ArgumentParser) -> None:

@@ -3,99 +3,208 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from transpile.codemod.diff import unified_diff
+from transpile.codemod import memory
+from transpile.codemod.batch import Batch
 from transpile.codemod.discovery import Tree, discover
-from transpile.codemod.job import Job, unreadable
-from transpile.codemod.measured import sort_out
-from transpile.codemod.report import Report
-from transpile.codemod.scripted import scripted_across
-from transpile.codemod.terminal import wants_colour
-from transpile.engine.registry import load_rules
+from transpile.codemod.formats import Format, GitHub, Text
+from transpile.codemod.job import Failure, Job, Outcome, unreadable
+from transpile.codemod.measured import Left, Measured
+from transpile.codemod.progress import Progress
+from transpile.codemod.report import Report, counted
+from transpile.codemod.signals import held_signals
+from transpile.codemod.terminal import harmless, wants_colour
 from transpile.settings import SettingsFinder
 
 _STDIN = Path("<stdin>")
 
 
-def run(
-    paths: Sequence[Path] | None,
-    mode: Literal["check", "diff", "fix"],
-    *,
-    plain: bool | None,
-    show_refused: bool | None,
-    enable: Sequence[str] = (),
-    report: Path | None = None,
-) -> int:
-    """Works on `paths`, or on standard input if that is None.
+class UsageError(Exception):
+    """A rule cannot be loaded, or an option names a wrong rule or an unusable report."""
 
-    `plain` overrides the setting, and `enable` adds to it. `show_refused` is by default on for
-    `check` and with `report`. That is a file from `explain`, which names the sites to take.
 
-    Raises SettingsError, RuleError or ReportError, and then has written nothing.
-    """
-    stdin = paths is None
-    if paths is None:
+class Options(NamedTuple):
+    mode: Literal["check", "diff", "fix"]
+    plain: bool | None
+    """Overrides the setting."""
+    show_refused: bool | None
+    """By default on for `check` and with `report`."""
+    enable: Sequence[str]
+    """Adds to the setting."""
+    report: Path | None
+    """A file from `explain`, which names the sites to take."""
+    output_format: str
+    use_cache: bool
+    workers: int | None
+
+
+class Run:
+    """Works on `paths`, or on standard input if that is None."""
+
+    def __init__(self, paths: Sequence[Path] | None, options: Options) -> None:
+        self._paths, self._options = paths, options
+        self._progress = Progress(sys.stderr)
+        self._written = 0
+        # Standard output stays clean whenever it carries code.
+        self._prints_code = options.mode == "diff" or (options.mode == "fix" and paths is None)
+        show_refused = options.show_refused
+        if show_refused is None:
+            show_refused = options.mode == "check" or options.report is not None
+        applied = options.mode == "fix"
+        self._report = Report(self._format(), applied=applied, show_refused=show_refused)
+
+    def finish(self) -> int:
+        """Raises SettingsError or UsageError, and then has written nothing."""
+        try:
+            tree = self._standard_input() if self._paths is None else self._files(self._paths)
+        finally:
+            self._progress.clear()
+        is_measured = self._options.report is not None
+        self._report.summarise(
+            excluded=0 if is_measured else len(tree.excluded),
+            if_empty="The report has no breaks to fix" if is_measured else "No Python files found",
+        )
+        if self._report.failed:
+            return 2
+        return 1 if self._options.mode == "check" and self._report.changed else 0
+
+    def state_of_files(self) -> str:
+        """For a run that was cut short."""
+        if not self._written:
+            return "no file was changed"
+        return f"{counted(self._written, 'file')} wholly fixed, and the rest untouched"
+
+    def _format(self) -> Format:
+        name = self._options.output_format
+        if name == "text":
+            return Text(sys.stderr if self._prints_code else sys.stdout)
+        if name == "github":
+            return GitHub(sys.stdout)
+        from transpile.codemod.documents import Json, Sarif
+
+        return Json(sys.stdout) if name == "json" else Sarif(sys.stdout)
+
+    def _standard_input(self) -> Tree:
         tree = Tree({_STDIN: SettingsFinder().for_path(_STDIN)})
-    else:
-        tree = discover(paths or [Path(".")])
-    measured, elsewhere = sort_out(report, tree) if report else ({}, [])
-    jobs = _plan(tree, plain, enable)
-    if report:
-        # A path that names no file is still an error.
-        jobs = [
-            replace(job, measured=measured.get(job.path))
-            for job in jobs
-            if job.path in measured or not job.path.exists()
+        self._check_rules(tree)
+        (job,) = self._plan(tree, _scripted(tree))
+        outcome = job.run_on(sys.stdin.buffer.read())
+        self._show(outcome)
+        if self._options.mode == "fix":
+            _emit(harmless(outcome.new) if sys.stdout.isatty() else outcome.new)
+        return tree
+
+    def _files(self, paths: Sequence[Path]) -> Tree:
+        options = self._options
+        self._progress.say("Finding files")
+        tree = discover(paths)
+        measured, elsewhere = _measured(options.report, tree) if options.report else ({}, [])
+        self._progress.say(f"Following imports between {counted(len(tree.files), 'file')}")
+        jobs = self._plan(
+            tree, memory.scripted_in(tree, paths) if options.use_cache else _scripted(tree)
+        )
+        if options.report:
+            # A path that names no file is still an error.
+            jobs = [
+                replace(job, measured=measured.get(job.path))
+                for job in jobs
+                if job.path in measured or not job.path.exists()
+            ]
+        use_cache = options.use_cache and not options.report
+        batch = Batch(jobs, use_cache=use_cache, workers=options.workers)
+        if not batch.is_remembered:  # Or these names have passed before, and loading is slow.
+            self._check_rules(tree)
+        for directory, error in tree.unreadable:
+            self._show(unreadable(directory, error))
+        with closing(batch.outcomes()) as outcomes:
+            self._take(outcomes, len(jobs))
+        self._progress.clear()
+        self._report.add_left(elsewhere)
+        return tree
+
+    def _check_rules(self, tree: Tree) -> None:
+        from transpile.engine.registry import RuleError, check_enable, load_rules
+
+        try:
+            check_enable(self._options.enable)
+        except (RuleError, ValueError) as error:
+            raise UsageError(error) from error
+        names = [rule.name for rule in load_rules()]
+        opt_in = [rule.name for rule in load_rules() if rule.cost]
+        for settings in tree.files.values():
+            settings.check_rules(names, opt_in)
+
+    def _plan(self, tree: Tree, scripted: Mapping[Path, frozenset[str]]) -> list[Job]:
+        options = self._options
+        return [
+            Job(
+                path,
+                plain=settings.plain if options.plain is None else options.plain,
+                # `check` shows no new code, so it need not load black to lay that out.
+                line_length=None if options.mode == "check" else settings.line_length,
+                ignore=settings.ignore,
+                keep=(*settings.kept(path), *sorted(scripted[path])),
+                enable=(*settings.enable, *options.enable),
+                vendored_in=settings.vendored_in,
+            )
+            for path, settings in tree.files.items()
         ]
 
-    # Standard output stays clean whenever it carries code.
-    prints_code = mode == "diff" or (mode == "fix" and stdin)
-    if show_refused is None:
-        show_refused = mode == "check" or report is not None
-    output = Report(sys.stderr if prints_code else sys.stdout, show_refused=show_refused)
-    for directory, error in tree.unreadable:
-        output.add(unreadable(directory, error))
-    for job in jobs:
-        outcome = job.run_on(sys.stdin.buffer.read()) if stdin else job.run(write=mode == "fix")
-        output.add(outcome)
-        if mode == "diff" and outcome.changed:
-            _emit(unified_diff(job.path, outcome.old, outcome.new, colour=wants_colour(sys.stdout)))
-        elif mode == "fix" and stdin:
-            _emit(outcome.new)
-    output.add_left(elsewhere)
-    output.summarise(
-        applied=mode == "fix",
-        excluded=0 if report else len(tree.excluded),
-        if_empty="The report has no breaks to fix" if report else "No Python files found",
-    )
+    def _take(self, outcomes: Iterable[Outcome], total: int) -> None:
+        if total:
+            self._progress.count(0, total)
+        for done, outcome in enumerate(outcomes, 1):
+            if self._options.mode == "fix" and outcome.changed:
+                with held_signals():  # No temporary file is left, and the count is exact.
+                    outcome = _saved(outcome)
+                    self._written += outcome.changed
+            self._show(outcome)
+            self._progress.count(done, total)
 
-    if output.failed:
-        return 2
-    return 1 if mode == "check" and output.changed else 0
+    def _show(self, outcome: Outcome) -> None:
+        if outcome.findings or outcome.left or outcome.failure:
+            self._progress.clear()
+        self._report.add(outcome)
+        if self._options.mode == "diff" and outcome.changed:
+            from transpile.codemod.diff import unified_diff
+
+            colour = wants_colour(sys.stdout)
+            _emit(unified_diff(outcome.path, outcome.old, outcome.new, colour=colour))
 
 
-def _plan(tree: Tree, plain: bool | None, enable: Sequence[str]) -> list[Job]:
-    rules = [rule.name for rule in load_rules()]
-    opt_in = [rule.name for rule in load_rules() if rule.cost]
-    for settings in tree.files.values():
-        settings.check_rules(rules, opt_in)
-    scripted = scripted_across(tree)
-    return [
-        Job(
-            path,
-            plain=settings.plain if plain is None else plain,
-            line_length=settings.line_length,
-            ignore=settings.ignore,
-            keep=(*settings.kept(path), *sorted(scripted[path])),
-            enable=(*settings.enable, *enable),
-            vendored_in=settings.vendored_in,
-        )
-        for path, settings in tree.files.items()
-    ]
+def _measured(report: Path, tree: Tree) -> tuple[dict[Path, Measured], list[Left]]:
+    from transpile.codemod.measured import sort_out
+    from transpile.saved_report import ReportError
+
+    try:
+        return sort_out(report, tree)
+    except ReportError as error:
+        raise UsageError(error) from error
+
+
+def _scripted(tree: Tree) -> Mapping[Path, frozenset[str]]:
+    from transpile.codemod.scripted import scripted_across
+
+    return scripted_across(tree)
+
+
+def _saved(outcome: Outcome) -> Outcome:
+    from transpile.codemod import files
+
+    try:
+        files.replace(outcome.path, outcome.old, outcome.new)
+    except (OSError, files.WriteRefused) as error:
+        with suppress(OSError):  # A second run may just have made the same repairs.
+            if outcome.path.is_file() and outcome.path.read_bytes() == outcome.new:
+                return outcome
+        failure = Failure(f"cannot write: {getattr(error, 'strerror', None) or error}")
+        return Outcome(outcome.path, outcome.old, outcome.old, failure=failure)
+    return outcome
 
 
 def _emit(data: bytes) -> None:

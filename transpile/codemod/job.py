@@ -44,7 +44,7 @@ class Job:
 
     path: Path
     plain: bool
-    line_length: int
+    line_length: int | None
     ignore: tuple[str, ...]
     keep: tuple[str, ...]
     enable: tuple[str, ...] = ()

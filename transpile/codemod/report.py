@@ -1,73 +1,70 @@
-"""Prints findings, failures and the summary line."""
+"""Counts what a run finds, and hands it to an output format."""
 
 from __future__ import annotations
 
-import sys
+from collections import Counter
 from collections.abc import Iterable
-from typing import TextIO
 
+from transpile.codemod.formats import Format, Summary
 from transpile.codemod.job import Outcome
 from transpile.codemod.measured import Left
-from transpile.codemod.terminal import Style, print_line
+from transpile.codemod.notes import Note, note_on_left, notes_on
 
 
 class Report:
-    """Prints each outcome as it arrives, and keeps count."""
+    """Passes each outcome on as it arrives."""
 
-    def __init__(self, stream: TextIO, *, show_refused: bool) -> None:
-        self._stream = stream
-        self._show_refused = show_refused
-        self._files = self._fixes = self._refusals = self._left = 0
-        self.changed = self.failed = 0
+    def __init__(self, output: Format, *, applied: bool, show_refused: bool) -> None:
+        self._output, self._applied, self._show_refused = output, applied, show_refused
+        self._notes = Counter[str]()
+        self._files = self.changed = self.failed = 0
 
     def add(self, outcome: Outcome) -> None:
-        if failure := outcome.failure:
-            self.failed += 1
-            place = ":".join(map(str, [outcome.path, *(failure.position or ())]))
-            print_line(sys.stderr, (place, Style.BOLD), ("error", Style.RED), (failure.cause, None))
-            return
-        self._files += 1
+        self.failed += bool(outcome.failure)
+        self._files += not outcome.failure
         self.changed += outcome.changed
-        advised = {""}  # Each piece of advice is given once in a file.
-        for finding in outcome.findings:
-            self._fixes += finding.fixed
-            self._refusals += not finding.fixed
-            place = f"{outcome.path}:{finding.line}:{finding.column}"
-            if finding.fixed or self._show_refused:
-                rule = (finding.rule, Style.CYAN if finding.fixed else Style.YELLOW)
-                message = finding.message if finding.fixed else f"refused: {finding.message}"
-                print_line(self._stream, (place, Style.BOLD), rule, (message, None))
-                if finding.advice not in advised:
-                    advised.add(finding.advice)
-                    print_line(self._stream, ("    by hand:", Style.GREEN), (finding.advice, None))
-        self.add_left(outcome.left)
+        self._add(notes_on(outcome, applied=self._applied))
 
     def add_left(self, breaks: Iterable[Left]) -> None:
-        for left in breaks:
-            self._left += 1
-            place = f"{left.path}:{left.line}", Style.BOLD
-            print_line(self._stream, place, ("left:", Style.YELLOW), (left.reason, None))
+        self._add(map(note_on_left, breaks))
 
-    def summarise(self, *, applied: bool, excluded: int, if_empty: str) -> None:
-        files = _count(self._files, "file")
+    def _add(self, notes: Iterable[Note]) -> None:
+        for note in notes:
+            self._notes[note.status] += 1
+            if note.status != "refused" or self._show_refused:
+                self._output.add(note)
+
+    def summarise(self, *, excluded: int, if_empty: str) -> None:
+        repairs = self._notes["fixed"] + self._notes["fixable"]
+        refused, left = self._notes["refused"], self._notes["left"]
+        files = counted(self._files, "file")
         if self.changed:
-            verb = "Fixed" if applied else "Can fix"
-            parts = [f"{verb} {_count(self._fixes, 'site')} in {self.changed} of {files}"]
+            verb = "Fixed" if self._applied else "Can fix"
+            parts = [f"{verb} {counted(repairs, 'site')} in {self.changed} of {files}"]
         elif self._files:
             parts = [f"Nothing to fix in {files}"]
         else:
-            parts = ["Nothing checked" if self.failed or excluded or self._left else if_empty]
-        if self._refusals:
+            parts = ["Nothing checked" if self.failed or excluded or left else if_empty]
+        if refused:
             hint = "" if self._show_refused else " (--show-refused says why)"
-            parts.append(f"{_count(self._refusals, 'site')} refused{hint}")
-        if self._left:
-            parts.append(f"{_count(self._left, 'break')} left")
+            parts.append(f"{counted(refused, 'site')} refused{hint}")
+        if left:
+            parts.append(f"{counted(left, 'break')} left")
         if excluded:
-            parts.append(f"{_count(excluded, 'file')} excluded")
+            parts.append(f"{counted(excluded, 'file')} excluded")
         if self.failed:
-            parts.append(f"{_count(self.failed, 'file')} failed")
-        print_line(self._stream, ("; ".join(parts) + ".", Style.BOLD))
+            parts.append(f"{counted(self.failed, 'file')} failed")
+        counts = {
+            "files_checked": self._files,
+            "files_with_repairs": self.changed,
+            "files_excluded": excluded,
+            "files_failed": self.failed,
+            "repairs": repairs,
+            "refused": refused,
+            "left": left,
+        }
+        self._output.finish(Summary("; ".join(parts) + ".", counts))
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -9,6 +9,7 @@ import ast
 import os
 import warnings
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
@@ -23,17 +24,20 @@ _LONGEST_NAME = 4
 _GRAPHS_HELD = 16
 
 
-def scripted_across(tree: Tree) -> dict[Path, frozenset[str]]:
+def scripted_across(
+    tree: Tree, locator: Callable[[Iterable[Path]], ModuleLocator] = ModuleLocator
+) -> dict[Path, frozenset[str]]:
     """For each file of `tree`, the names that any file scripts or that `keep` lists.
 
-    Both come with all that they call.
+    Both come with all that they call. The result is cached, so any file outside `tree` must be
+    found through the `locate` method of what `locator` makes.
     """
     keep = {_real(path): settings.kept(path) for path, settings in tree.files.items()}
     everything = {*keep, *map(_real, tree.excluded)}
     if len(everything) == 1 and not any(keep.values()):
         return dict.fromkeys(tree.files, frozenset())
 
-    search = _Search(ModuleLocator(everything))
+    search = _Search(locator(everything))
     for file in sorted(everything):
         if keep.get(file) or may_script(_text(file)):
             search.start_at(file, keep.get(file, ()))

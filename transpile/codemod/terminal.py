@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from enum import Enum
 from typing import TextIO
 
@@ -24,6 +25,10 @@ def wants_colour(stream: TextIO) -> bool:
         return False
     if os.environ.get("FORCE_COLOR"):
         return True
+    return is_terminal(stream)
+
+
+def is_terminal(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
@@ -34,10 +39,25 @@ def paint(text: str, style: Style | None) -> str:
 def print_line(stream: TextIO, *parts: tuple[str, Style | None]) -> None:
     """Prints exactly one line, whatever a file name or a quoted piece of source holds."""
     colour = wants_colour(stream)
-    line = " ".join(paint(_escape(text), style if colour else None) for text, style in parts)
+    line = " ".join(paint(escape(text), style if colour else None) for text, style in parts)
+    # GitHub Actions obeys a line that starts with "::".
+    print_encodable(stream, re.sub(r"^(\s*):(?=:)", r"\1\\x3a", line))
+
+
+def print_encodable(stream: TextIO, line: str) -> None:
     encoding = stream.encoding or "utf-8"
     print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
-def _escape(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+def escape(text: str) -> str:
+    """Spells out what a terminal would obey, and the "##[" by which a CI runner takes commands."""
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return re.sub(r"##(?=(vso)?\[)", r"#\\x23", text)
+
+
+def harmless(code: bytes) -> bytes:
+    """Source for a terminal to show, with control characters and undecodable bytes spelt out."""
+    parts = re.split(r"(\r?\n|\t)", code.decode("utf-8", "backslashreplace"))
+    parts[::2] = map(escape, parts[::2])
+    return "".join(parts).encode()

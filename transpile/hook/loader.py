@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CodeType
 
 from transpile.cache import Entry
-from transpile.collector import collector_paused
+from transpile.collector import rare_collections
 from transpile.findings import RewriteError
 from transpile.settings import SettingsError, SettingsFinder
 
@@ -89,7 +89,7 @@ class RewritingLoader(SourceFileLoader):
             if payload := entry.load():
                 code = marshal.loads(payload)
             else:
-                with collector_paused():
+                with rare_collections():
                     code = self._compile(decode_source(source), ignore, keep, enable)
                 entry.store(marshal.dumps(code))
             return code

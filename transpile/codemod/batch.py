@@ -1,0 +1,74 @@
+"""Gets the outcome of each job in the quickest way: from the cache, here, or from a worker."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from transpile.codemod import memory
+from transpile.codemod.cores import worker_count
+from transpile.codemod.job import Failure, Job, Outcome
+from transpile.collector import rare_collections
+
+# Has a site and a line too long, so that rewriting it loads all that a real file may need.
+_SAMPLE = b"import torch\ndef f(x):\n    return x + 1 if x.sum() > 0 else x - 1\n"
+
+
+class Batch:
+    """Writes no source file."""
+
+    def __init__(self, jobs: Sequence[Job], *, use_cache: bool, workers: int | None) -> None:
+        self._jobs, self._use_cache, self._workers = jobs, use_cache, workers
+        self._new = {job.path for job in jobs if not (use_cache and memory.recall(job))}
+
+    @property
+    def is_remembered(self) -> bool:
+        return bool(self._jobs) and not self._new
+
+    def outcomes(self) -> Generator[Outcome, None, None]:
+        """In the order of the jobs."""
+        # A worker may not be able to open a pipe that this process was given.
+        files = {j.path: j for j in self._jobs if j.path in self._new and os.path.isfile(j.path)}
+        with closing(self._computed(list(files.values()))) as computed:
+            for job in self._jobs:
+                if job.path in files:
+                    outcome = next(computed)
+                    if self._use_cache:
+                        memory.remember(job, outcome)
+                    yield outcome
+                else:  # Recalled again, since holding every result would take much memory.
+                    yield (job.path not in self._new and memory.recall(job)) or _work(job)
+
+    def _computed(self, jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
+        count = worker_count(list(map(_size, jobs)), self._workers)
+        if count < 2:
+            yield from map(_work, jobs)
+            return
+        from transpile.codemod.workers import Pool, can_fork
+
+        if can_fork():  # The workers then share one load of the rewriter.
+            _warm_up(jobs[0])
+        yield from Pool(count, _work, _lost).map(jobs)
+
+
+def _work(job: Job) -> Outcome:
+    with rare_collections():
+        return job.run(write=False)
+
+
+def _warm_up(like: Job) -> None:
+    width = like.line_length and 40
+    Job(Path("sample.py"), plain=False, line_length=width, ignore=(), keep=()).run_on(_SAMPLE)
+
+
+def _lost(job: Job, fate: str) -> Outcome:
+    return Outcome(job.path, failure=Failure(f"left unchanged: the process that read it {fate}"))
+
+
+def _size(job: Job) -> int:
+    try:
+        return job.path.stat().st_size
+    except OSError:  # The file is reported when its own turn comes.
+        return 0
