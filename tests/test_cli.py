@@ -1,4 +1,3 @@
-import io
 import os
 import re
 import subprocess
@@ -6,11 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from commands import cli as cli
 from projects import STEP, python, rewritten, write
 
 import transpile
-from transpile.cli import main
-from transpile.codemod import job, progress
+from transpile.codemod import progress
 
 HERE = Path()
 STAYS = """\
@@ -22,22 +21,6 @@ def search(x, y):
     return x.nonzero(), y.nonzero(), classes
 """
 LOGS = "import torch\n\n\ndef forward(x):\n    print(x)\n    assert x.min() > 0\n"
-
-
-@pytest.fixture(autouse=True)
-def cli(tmp_path, monkeypatch, capsysbinary):
-    """Runs the command in a new project, and returns its status, output and error output."""
-    (tmp_path / ".git").mkdir()
-    monkeypatch.chdir(tmp_path)
-    for name in ("NO_COLOR", "FORCE_COLOR", "TERM"):
-        monkeypatch.delenv(name, raising=False)
-
-    def run(*arguments, stdin=b""):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        status = main(arguments)
-        return status, *(data.decode() for data in capsysbinary.readouterr())
-
-    return run
 
 
 def test_check_then_fix_then_check(cli):
@@ -175,9 +158,10 @@ def test_each_bad_file_gets_one_line_and_the_rest_go_on(cli):
 
 def test_a_crash_on_one_file_spares_the_others(cli, monkeypatch):
     def rewrite(source, **options):
-        return 1 / 0 if "cursed" in source else transpile.rewrite(source, **options)
+        return 1 / 0 if "cursed" in source else real(source, **options)
 
-    monkeypatch.setattr(job, "rewrite", rewrite)
+    real = transpile.rewrite
+    monkeypatch.setattr("transpile.engine.rewrite", rewrite)
     write(HERE, {"a.py": STEP + "cursed = 1\n", "b.py": STEP})
     status, _, err = cli("fix")
     assert (status, rewritten(HERE)) == (2, {"b.py"})
@@ -311,7 +295,7 @@ def test_an_interrupt_is_reported(cli, monkeypatch):
     def rewrite(source, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(job, "rewrite", rewrite)
+    monkeypatch.setattr("transpile.engine.rewrite", rewrite)
     write(HERE, {"model.py": STEP})
     status, _, err = cli("fix")
     assert status == 130 and "interrupted" in err

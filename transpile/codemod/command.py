@@ -14,7 +14,7 @@ from transpile.codemod.batch import Batch
 from transpile.codemod.discovery import Tree, discover
 from transpile.codemod.formats import Format, GitHub, Text
 from transpile.codemod.job import Failure, Job, Outcome, unreadable
-from transpile.codemod.measured import Left, Measured
+from transpile.codemod.measured import Left, Measured, sort_out
 from transpile.codemod.progress import Progress
 from transpile.codemod.report import Report, counted
 from transpile.codemod.signals import held_signals
@@ -173,12 +173,11 @@ class Run:
         if self._options.mode == "diff" and outcome.changed:
             from transpile.codemod.diff import unified_diff
 
-            colour = wants_colour(sys.stdout)
-            _emit(unified_diff(outcome.path, outcome.old, outcome.new, colour=colour))
+            colour, exact = wants_colour(sys.stdout), not sys.stdout.isatty()
+            _emit(unified_diff(outcome.path, outcome.old, outcome.new, colour=colour, exact=exact))
 
 
 def _measured(report: Path, tree: Tree) -> tuple[dict[Path, Measured], list[Left]]:
-    from transpile.codemod.measured import sort_out
     from transpile.saved_report import ReportError
 
     try:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import difflib
 import io
-import os
 from pathlib import Path
 
-from transpile.codemod.terminal import Style, paint
+from transpile.codemod.terminal import Style, harmless, paint, quoted
 
 _STYLES = {b"+": Style.GREEN, b"-": Style.RED, b"@": Style.CYAN}
 _HEADER_LINES = 2
 
 
-def unified_diff(path: Path, old: bytes, new: bytes, *, colour: bool) -> bytes:
+def unified_diff(path: Path, old: bytes, new: bytes, *, colour: bool, exact: bool = True) -> bytes:
     """The change, in the form that `patch -p0` and `git apply -p0` take."""
-    name = os.fsencode(path.as_posix())
+    name = quoted(path.as_posix())
     if b" " in name:
         name += b"\t"  # Tells patch where the name ends.
     before, after = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()
@@ -23,7 +22,7 @@ def unified_diff(path: Path, old: bytes, new: bytes, *, colour: bool) -> bytes:
     for index, line in enumerate(
         difflib.diff_bytes(difflib.unified_diff, before, after, name, name)
     ):
-        text = line.removesuffix(b"\n")
+        text = (line if exact else harmless(line)).removesuffix(b"\n")
         if colour:
             style = Style.BOLD if index < _HEADER_LINES else _STYLES.get(line[:1])
             text = paint(text.decode("latin-1"), style).encode("latin-1")

@@ -6,11 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from transpile.codemod import files
-from transpile.codemod.measured import Left, Located, Measured
-from transpile.engine import rewrite
-from transpile.engine.module import rewrite_module
-from transpile.engine.registry import select_rules
-from transpile.engine.vendored import importing_copy
+from transpile.codemod.measured import Left, Measured
 from transpile.findings import Finding, Result, RewriteError
 
 
@@ -79,6 +75,9 @@ class Job:
         return Outcome(self.path, old, old, failure=failure)
 
     def _rewrite(self, old: bytes) -> tuple[bytes, tuple[Finding, ...], tuple[Left, ...]]:
+        # A run that the cache answers makes jobs too, and must not wait for the engine to load.
+        from transpile.engine.vendored import importing_copy
+
         source, encoding = files.decode(old)
         result, left = self._result(source)
         code = importing_copy(result.code, self.vendored_in)
@@ -89,6 +88,8 @@ class Job:
         return code.encode(encoding), result.findings, left
 
     def _result(self, source: str) -> tuple[Result, tuple[Left, ...]]:
+        from transpile.engine import rewrite
+
         if self.measured is None:
             result = rewrite(
                 source,
@@ -99,6 +100,10 @@ class Job:
                 enable=self.enable,
             )
             return result, ()
+        from transpile.codemod.located import Located
+        from transpile.engine.module import rewrite_module
+        from transpile.engine.registry import select_rules
+
         located = Located(self.path, source, self.measured, self.plain)
         rules = select_rules(self.ignore, self.enable)
         result = rewrite_module(

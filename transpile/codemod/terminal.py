@@ -61,3 +61,10 @@ def harmless(code: bytes) -> bytes:
     parts = re.split(r"(\r?\n|\t)", code.decode("utf-8", "backslashreplace"))
     parts[::2] = map(escape, parts[::2])
     return "".join(parts).encode()
+
+
+def quoted(name: str) -> bytes:
+    """A file name for the header of a diff. An odd one is quoted as git and patch read it."""
+    if escape(name) == name and not set(name) & set('"\\') and name == name.strip():
+        return os.fsencode(name)
+    return b'"%b"' % re.sub(rb"[^\w./-]", lambda odd: b"\\%03o" % ord(odd[0]), os.fsencode(name))

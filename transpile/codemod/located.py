@@ -1,0 +1,53 @@
+"""Matches the breaks of a report with the lines of one file, and with its findings."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from transpile.analysis.torchscript import may_script, scripted_names
+from transpile.codemod.measured import Left, Measured
+from transpile.codemod.relocation import Relocator, all_functions
+from transpile.engine.focus import findings_at
+from transpile.engine.module import BOM, parse_module
+from transpile.engine.survey import is_listed
+from transpile.engine.text import Text
+from transpile.findings import Finding
+from transpile.observations import Observation
+
+
+class Located:
+    """The breaks of one file, at the lines that they have now. Raises RewriteError."""
+
+    def __init__(self, path: Path, source: str, measured: Measured, plain: bool) -> None:
+        self._path, self._text = path, Text(source.removeprefix(BOM))
+        self._tree = parse_module(self._text.source)
+        self.observed: list[Observation] = []
+        self._lost: list[Left] = []
+        relocator = Relocator(self._text, self._tree, measured.sites)
+        for site in measured.sites:
+            found = relocator.find(site, measured.is_newer)
+            if isinstance(found, str):
+                self._lost.append(Left(path, site.observation.line, found))
+            elif plain and site in measured.kept:
+                reason = "the run found no exact repair, so a plain one would not be safe"
+                self._lost.append(Left(path, found, reason))
+            else:
+                self.observed.append(replace(site.observation, line=found))
+
+    def left(self, findings: Sequence[Finding], keep: Collection[str]) -> tuple[Left, ...]:
+        """The breaks that `findings` do not account for."""
+        return tuple(sorted({*self._lost, *self._unanswered(findings, keep)}))
+
+    def _unanswered(self, findings: Sequence[Finding], keep: Collection[str]) -> Iterator[Left]:
+        functions = list(all_functions(self._tree.body))
+        scripted = scripted_names(self._tree) if may_script(self._text.source) else ()
+        for line in {seen.line for seen in self.observed}:
+            around = [function for function in functions if line in function.lines]
+            if not around:
+                yield Left(self._path, line, "only code inside a `def` is rewritten")
+            elif is_listed(around[-1].name, [*keep, *scripted]):
+                yield Left(self._path, line, "TorchScript, Triton or `keep` reaches the function")
+            elif not findings_at(around[0].node, line, findings):
+                yield Left(self._path, line, "no rule that is on here repairs this break")
