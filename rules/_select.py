@@ -118,6 +118,8 @@ def _sure_to_run(arm: Arm, branch: Branch) -> list[ast.AST]:
 
 def _is_drawn(test: ast.expr, scope: Scope) -> bool:
     """Whether `test` compares a random draw, or reads a flag that such a comparison sets."""
+    if not scope.once(_draws):
+        return False
     drawn: set[str] = set()
 
     def depends(expr: ast.expr) -> bool:
@@ -132,6 +134,11 @@ def _is_drawn(test: ast.expr, scope: Scope) -> bool:
         if depends(value):
             drawn.add(path)
     return depends(test)
+
+
+def _draws(scope: Scope) -> bool:
+    calls = (node for node in walk(scope.function) if isinstance(node, ast.Call))
+    return any(scope.resolve(call.func) == "torch.rand" for call in calls)
 
 
 def _copy_is_harmless(branch: Branch) -> str | None:

@@ -17,6 +17,7 @@ from transpile.analysis.effects import assigned_values
 from transpile.analysis.foreign import C_MODULES, PACKAGES
 from transpile.analysis.imports import dotted_parts
 from transpile.analysis.kinds import Kind
+from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import arguments_of, called_name, names_read, walk
 from transpile.rule import Rule, Site
 
@@ -31,12 +32,16 @@ def library_of(site: Site[ast.Call], call: ast.Call) -> str:
     if package := site.resolve(call.func).partition(".")[0]:
         return package if package in PACKAGES | C_MODULES else ""
     parts, scope = dotted_parts(call.func) or [], site._facts.scope
-    if len(parts) != 2:
+    if len(parts) != 2 or not (parts[0] in scope.module.globals or scope.once(_loads_c)):
         return ""
     local = [value for name, value in assigned_values(scope.nodes) if name == parts[0]]
     values: list[ast.expr | None] = [*local] or [scope.module.globals.get(parts[0])]
     is_loaded = all(isinstance(v, ast.Call) and called_name(v) in _C_LOADERS for v in values)
     return "a C library" if is_loaded else ""
+
+
+def _loads_c(scope: Scope) -> bool:
+    return any(isinstance(n, ast.Call) and called_name(n) in _C_LOADERS for n in scope.nodes)
 
 
 def takes_tensor_values(site: Site[ast.Call]) -> bool:

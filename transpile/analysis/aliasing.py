@@ -12,6 +12,8 @@ from transpile.analysis.syntax import end_of, path_of, start_of, walk
 
 def later_write(variables: set[str], site: ast.AST, scope: Scope) -> str | None:
     """One of `variables`, or an alias, that may be written in place once `site` has run."""
+    if variables.isdisjoint(scope.once(_near_a_write)):
+        return None
     around = [site, *scope.ancestors(site)]
     statements = [node for node in around if isinstance(node, ast.stmt)]
     sure_to_run = {later for node in statements for later in scope.statements_after(node)}
@@ -40,13 +42,12 @@ def has_one_name(name: str, scope: Scope) -> bool:
     """Whether the function makes each value of `name` itself, and never gives it another name."""
     if name not in scope.locals or name in scope.parameters:
         return False
-    pairs = [pair for node in scope.nodes for pair in _aliasings(node)]
-    return not any(sources - {path} for path, sources in pairs if name in {path, *sources})
+    return name not in scope.once(_aliased)
 
 
 def later_inspection(results: set[str], site: ast.AST, scope: Scope) -> str | None:
     """One of `results` whose identity, or need for gradients, the function goes on to ask about."""
-    for node in scope.nodes:
+    for node in scope.once(_inspections):
         asked: list[ast.expr] = []
         match node:
             case ast.Attribute(value, "requires_grad" | "grad_fn" | "is_leaf"):
@@ -58,6 +59,35 @@ def later_inspection(results: set[str], site: ast.AST, scope: Scope) -> str | No
         if start_of(node) >= end_of(site) and (hit := results.intersection(map(path_of, asked))):
             return min(hit)
     return None
+
+
+def _aliased(scope: Scope) -> dict[str, set[str]]:
+    """Each variable that shares memory with others anywhere in the function, with those."""
+    found: dict[str, set[str]] = {}
+    for path, sources in (pair for node in scope.nodes for pair in _aliasings(node)):
+        for name in {path, *sources} if sources - {path} else ():
+            found.setdefault(name, set()).update([path, *sources])
+    return found
+
+
+def _near_a_write(scope: Scope) -> set[str]:
+    """All that is written in place, in whatever order, and all that may ever alias it."""
+    nodes = walk([scope.function, *scope.class_facts.nodes])
+    found = {path for node in nodes for path in written_in_place(node, scope)}
+    pending = list(found)
+    while pending:
+        pending += (new := scope.once(_aliased).get(pending.pop(), set()) - found)
+        found |= new
+    return found
+
+
+def _inspections(scope: Scope) -> list[ast.AST]:
+    return [
+        node
+        for node in scope.nodes
+        if getattr(node, "attr", "") in ("requires_grad", "grad_fn", "is_leaf")
+        or (isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot))
+    ]
 
 
 def _with_earlier_aliases(variables: set[str], earlier: list[ast.AST], scope: Scope) -> set[str]:

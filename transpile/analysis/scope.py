@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any, TypeVar, cast
 
 from transpile.analysis import marks
 from transpile.analysis.imports import dotted_parts
@@ -25,6 +26,8 @@ from transpile.analysis.syntax import (
     start_of,
     walk,
 )
+
+_T = TypeVar("_T")
 
 
 class Scope:
@@ -50,6 +53,13 @@ class Scope:
             for name in node.names
         }
         self.locals = {*self.parameters, *names_bound(function.body)} - self.shared
+        self._answers: dict[object, Any] = {}
+
+    def once(self, question: Callable[[Scope], _T]) -> _T:
+        """For a search of the whole function, which each of its sites would otherwise repeat."""
+        if question not in self._answers:
+            self._answers[question] = question(self)
+        return cast(_T, self._answers[question])
 
     @cached_property
     def class_facts(self) -> ClassFacts:

@@ -18,13 +18,17 @@ _free_names: weakref.WeakKeyDictionary[ast.AST, frozenset[str]] = weakref.WeakKe
 
 
 def walk(nodes: ast.AST | Iterable[ast.AST], stop: object = ()) -> Iterator[ast.AST]:
-    """Yields nodes, parents first. Nodes of the `stop` types are yielded but not entered."""
+    """Yields nodes, parents first, and no `ctx`. Those of the `stop` types are not entered."""
     stack = [nodes] if isinstance(nodes, ast.AST) else list(nodes)[::-1]
     while stack:
         node = stack.pop()
         yield node
-        if not isinstance(node, stop):  # type: ignore[arg-type]
-            stack.extend(reversed(list(ast.iter_child_nodes(node))))
+        if not (type(node) is ast.Name or isinstance(node, stop)):  # type: ignore[arg-type]
+            for name in node._fields[::-1]:  # inline, since most of a rewrite is spent here
+                if type(value := getattr(node, name, None)) is list:
+                    stack += [child for child in value[::-1] if isinstance(child, ast.AST)]
+                elif name != "ctx" and isinstance(value, ast.AST):
+                    stack.append(value)
 
 
 def walk_frame(nodes: ast.AST | Iterable[ast.AST]) -> Iterator[ast.AST]:
