@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import sys
 from collections.abc import Collection
@@ -10,11 +9,6 @@ from dataclasses import dataclass, replace
 from keyword import iskeyword
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -108,6 +102,8 @@ class SettingsFinder:
 
 def suggestion(name: str, known: Collection[str]) -> str:
     """The end of a message about the unknown `name`."""
+    import difflib
+
     if close := difflib.get_close_matches(name, known, n=1):
         return f"; did you mean {close[0]!r}?"
     return f"; choose from {', '.join(sorted(known))}"
@@ -116,6 +112,11 @@ def suggestion(name: str, known: Collection[str]) -> str:
 def _read(path: Path) -> dict[str, Any]:
     if not os.path.isfile(path):
         return {}
+    # Imported late, since a hooked import of an installed library reads no settings file.
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pathspec import GitIgnoreSpec
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,16 @@ class GitIgnore:
             lines = file.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
         except OSError:
             return self
-        spec = GitIgnoreSpec.from_lines(filter(_is_valid, lines))
-        return GitIgnore((*self._layers, (base, spec)))
+        patterns = [line for line in lines if line and not line.startswith("#")]
+        return GitIgnore((*self._layers, (base, _compiled(patterns)))) if patterns else self
 
 
-def _is_valid(line: str) -> bool:
-    """git skips a malformed line, where pathspec would reject the whole file."""
-    with suppress(ValueError):
-        GitIgnoreSpec.from_lines([line])
-        return True
-    return False
+def _compiled(lines: list[str]) -> GitIgnoreSpec:
+    from pathspec import GitIgnoreSpec  # Slow to import, and named files need none.
+
+    try:
+        return GitIgnoreSpec.from_lines(lines)
+    except ValueError:  # git skips a malformed line, where pathspec rejects the whole file.
+        if len(lines) == 1:
+            return _compiled([])
+        return sum((_compiled([line]) for line in lines), _compiled([]))

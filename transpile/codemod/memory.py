@@ -56,11 +56,9 @@ def scripted_in(tree: Tree, paths: Iterable[Path]) -> dict[Path, frozenset[str]]
     slot, key = sorted(map(os.path.abspath, paths)), _state(tree)
     entry = Entry(_SECTION, slot, key)
     if payload := entry.load():
-        trail: _Trail
-        scripted: dict[Path, frozenset[str]]
-        trail, scripted = pickle.loads(payload)
-        if trail.still_holds():
-            return scripted
+        saved: tuple[_Trail, dict[Path, frozenset[str]]] = pickle.loads(payload)
+        if saved[0].still_holds():
+            return saved[1]
 
     from transpile.codemod.scripted import scripted_across
 

@@ -93,8 +93,7 @@ class Pool(Generic[_Task, _Result]):
     def _start(self) -> Connection:
         forks = can_fork()
         context: Any = multiprocessing.get_context("fork" if forks else "spawn")
-        ours: Connection
-        ours, theirs = context.Pipe()
+        ours, theirs = multiprocessing.Pipe()
         inherited = [ours, *self._processes] if forks else []
         arguments = self._work, theirs, inherited, os.getcwd()
         process = context.Process(target=_serve, args=arguments, daemon=True)
