@@ -1,6 +1,7 @@
 """`transpile.rewrite`: what it leaves alone, where things land, and how it fails."""
 
 import ast
+import os
 import subprocess
 import sys
 import textwrap
@@ -290,7 +291,11 @@ def run_with_plugin(folder, plugin, *arguments):
     (info / "entry_points.txt").write_text("[transpile.rules]\npow = extra_rule\n")
     source = module("return pow(x.abs() + 1, 2) if x.sum() > 0 else pow(x, 2, 3)")
     command = [sys.executable, "-m", "transpile", *arguments]
-    return subprocess.run(command, cwd=folder, input=source, capture_output=True, text=True)
+    paths = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": paths}
+    return subprocess.run(
+        command, cwd=folder, env=environment, input=source, capture_output=True, text=True
+    )
 
 
 def test_another_package_adds_the_rule_from_the_guide(tmp_path):

@@ -12,10 +12,11 @@ _BLACK_INDENT = "    "
 
 
 def layout_edits(
-    statements: Iterable[ast.stmt], text: Text, indent_unit: str, line_length: int
+    statements: Iterable[ast.stmt], text: Text, indent_unit: str, line_length: int, is_off: bool
 ) -> Iterable[Edit]:
+    """`is_off` is whether a comment above `text` has turned formatting off."""
     for statement in statements:
-        if is_compound(statement) or _is_exempt(statement, text):
+        if is_compound(statement) or _is_exempt(statement, text, is_off):
             continue
         if not (text.starts_line(statement) and text.ends_line(statement)):
             continue
@@ -24,7 +25,7 @@ def layout_edits(
         if statement.lineno == last_line(statement) and width + len(source) <= line_length:
             continue
         lines = _black(source, width, line_length)
-        new = text.newline.join(
+        new = text.newline_at(statement.lineno).join(
             _reindented(line, width // 4, indent, indent_unit) for line in lines
         )
         # Indenting a line that lies inside a string would change the string.
@@ -32,12 +33,9 @@ def layout_edits(
             yield Edit(text.start(statement), text.end(statement), new.lstrip())
 
 
-def _is_exempt(statement: ast.stmt, text: Text) -> bool:
+def _is_exempt(statement: ast.stmt, text: Text, is_off: bool) -> bool:
     """Whether a `# fmt:` comment tells formatters to keep away."""
-    is_off = False
-    for line, comment in text.comments.items():
-        if line < statement.lineno and (switch := re.match(r"#\s*fmt:\s*(off|on)", comment)):
-            is_off = switch[1] == "off"
+    is_off = text.is_formatting_off(statement.lineno, is_off)
     return is_off or bool(re.search(r"fmt:\s*skip", text.comments.get(last_line(statement), "")))
 
 

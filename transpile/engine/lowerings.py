@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from transpile.analysis.syntax import start_of, walk
+from transpile.analysis.syntax import contains_return, end_of, start_of, walk
 from transpile.engine.survey import Match
 from transpile.engine.text import Located
 from transpile.rule import Fix
@@ -18,16 +18,17 @@ Place = tuple[int, int]
 
 
 class Unfinished(Exception):
-    """The function must be rewritten again, with the site at `place` left alone."""
+    """The function must be rewritten again, with the sites at some places left alone."""
 
-    def __init__(self, place: Place, reason: str) -> None:
-        self.place, self.reason = place, reason
+    def __init__(self, reasons: Mapping[Place, str]) -> None:
+        self.reasons = reasons
 
 
 @dataclass
 class Entry:
     match: Match
     origin: Located
+    is_alone: bool
     caveats: list[str] = field(default_factory=list)
     """Those of the repairs that finished it. They are reported as one."""
 
@@ -56,7 +57,7 @@ class Ledger:
         self, match: Match, origin: Located, tests: list[ast.AST], written: Iterable[ast.AST]
     ) -> None:
         place = self.place_of(origin)
-        self.entries.setdefault(place, Entry(match, origin))
+        self.entries.setdefault(place, Entry(match, origin, stands_alone(match.site.node)))
         self._tests.update(tests)
         new = [node.test for node in written if isinstance(node, ast.If | ast.While)]
         for test in [*tests, *new]:
@@ -64,12 +65,29 @@ class Ledger:
 
     def check(self, function: ast.AST, refusals: Mapping[ast.AST, str | None]) -> None:
         """`refusals` is in the order in which the sites end: the first is the cause of the rest."""
+        reasons: dict[Place, str] = {}
         for node, reason in refusals.items():
             if (place := self._place(node)) and reason:
-                raise Unfinished(place, reason)
-        for node in walk(function):
+                reasons.setdefault(place, reason)
+        for node in statements_in([function] if self.entries and not reasons else []):
             if (place := self._place(node)) and getattr(node, "test", None) in self._tests:
-                raise Unfinished(place, "a rule that would finish the repair is ignored here")
+                reasons.setdefault(place, "a rule that would finish the repair is ignored here")
+        if reasons:
+            raise Unfinished({place: reasons[place] for place in self._causes([*reasons])})
+
+    def _causes(self, places: list[Place]) -> Iterator[Place]:
+        """The first, and the loops after it that fail on their own account."""
+        end = (0, 0)
+        for place in places:
+            entry = self.entries[place]
+            if place == places[0] or (entry.is_alone and place >= end):
+                yield place
+            end = max(end, end_of(entry.origin))
+
+
+def stands_alone(site: ast.AST) -> bool:
+    """Whether its lowering leaves the code around it alone, so that many can be made at once."""
+    return isinstance(site, ast.For | ast.While) and not contains_return(site)
 
 
 def moved(fix: Fix, nodes: Mapping[ast.AST, Any]) -> Fix:
@@ -82,5 +100,5 @@ def moved(fix: Fix, nodes: Mapping[ast.AST, Any]) -> Fix:
     return replace(fix, code=code, through=fix.through and nodes[fix.through])
 
 
-def statements_in(function: ast.AST) -> Iterator[ast.AST]:
-    return (node for node in walk(function, stop=ast.expr) if isinstance(node, ast.stmt))
+def statements_in(nodes: Iterable[ast.AST]) -> Iterator[ast.stmt]:
+    return (node for node in walk(nodes, stop=ast.expr) if isinstance(node, ast.stmt))

@@ -11,11 +11,15 @@ from transpile.analysis.facts import functions_in
 from transpile.analysis.module import ModuleFacts
 from transpile.analysis.observing import marked
 from transpile.analysis.places import whole_statements
+from transpile.analysis.syntax import Function
 from transpile.analysis.torchscript import may_script, scripted_names
-from transpile.engine import runtime_import
+from transpile.engine import limits, runtime_import
 from transpile.engine.focus import Focus
+from transpile.engine.function import rewrite_function
+from transpile.engine.nodes import by_type
+from transpile.engine.screen import Screen
 from transpile.engine.survey import Survey
-from transpile.engine.text import Text, parse
+from transpile.engine.text import Edit, Text, last_line, parse
 from transpile.findings import Finding, Result, RewriteError
 from transpile.observations import Observation
 from transpile.rule import Reason, Rule
@@ -32,14 +36,19 @@ def rewrite_module(
     observed: Collection[Observation] | None = None,
 ) -> Result:
     """Repairs every site or, given `observed`, only those that broke and those that they need."""
+    try:
+        tree = parse_module(source.removeprefix(BOM))
+    except limits.PastLimit:
+        if observed or "torch" in source:
+            raise
+        return Result(source, (), lambda: parse_module(source))  # It has nothing to repair anyway.
+    if not observed and "torch" not in source:
+        return Result(source, (), lambda: tree)
     text = Text(source.removeprefix(BOM))
     try:
-        tree = parse_module(text.source)
         new, findings = _rewrite(tree, text, rules, plain, line_length, keep, observed)
     except RecursionError:
-        raise RewriteError("the code is nested too deeply") from None
-    if new is not text:
-        parse_module(new.source)
+        raise limits.too_deep() from None
     code = BOM * source.startswith(BOM) + new.source
     return Result(code, tuple(sorted(with_notes(f, rules) for f in findings)), lambda: tree)
 
@@ -55,15 +64,25 @@ def with_notes(finding: Finding, rules: list[Rule]) -> Finding:
 
 
 def parse_module(source: str) -> ast.Module:
+    limits.check_size(source)
     if "\0" in source:
         before = re.split(r"\r\n|\r|\n", source.partition("\0")[0])
         raise RewriteError("the source holds a null byte", len(before), len(before[-1]) + 1)
     try:
         return parse(source)
     except SyntaxError as error:
-        raise RewriteError(error.msg, error.lineno or 1, error.offset or 1) from None
-    except (ValueError, MemoryError) as error:  # lone surrogates, a full parser stack
-        raise RewriteError(str(error) or "the code is nested too deeply") from None
+        from transpile.engine.newer_syntax import python_needed  # loads libcst
+
+        place = error.lineno or 1, error.offset or 1
+        if error.msg.startswith(("too many nested", "too many levels")):
+            raise limits.too_deep(place[0]) from None
+        if needed := python_needed(source):
+            raise limits.PastLimit(needed, *place) from None
+        raise RewriteError(error.msg, *place) from None
+    except (RecursionError, MemoryError):  # the parser's own stack is full
+        raise limits.too_deep() from None
+    except ValueError as error:  # lone surrogates
+        raise RewriteError(str(error)) from None
 
 
 def _rewrite(
@@ -76,19 +95,17 @@ def _rewrite(
     observed: Collection[Observation] | None,
 ) -> tuple[Text, list[Finding]]:
     """Returns the new text, and changes `tree` to match it."""
-    # Imported here so that `install` can check names against the registry without libcst.
-    from transpile.engine.function import rewrite_function
-
-    if not observed and "torch" not in text.source:
-        return text, []
     existing = runtime_import.existing_import(tree)
     new = runtime_import.unused_name(text.source), runtime_import.torch_import_line(tree)
     module = ModuleFacts(tree, *(existing or new))
     if not observed and "torch" not in module.imports.roots:
         return text, []
     scripted = scripted_names(tree) if may_script(text.source) else ()
-    survey = Survey(module, rules, plain, [*keep, *scripted])
-    functions, focus = list(functions_in(tree.body)), Focus()
+    functions, focus, screen = list(functions_in(tree.body)), Focus(), None
+    if observed is None and Screen.suits(rules, text.source):
+        screen = Screen(module, {function.name for _, function, _ in functions})
+    survey = Survey(module, rules, plain, [*keep, *scripted], screen)
+    functions = [found for found in functions if _is_candidate(*found, survey, observed)]
     if observed is not None:
         lines = [seen.line for seen in observed]
         broken = (whole_statements(function, lines) for _, function, _ in functions)
@@ -115,5 +132,31 @@ def _rewrite(
             is_user = runtime_import.is_used(module.runtime_name, outcome.edit.text)
             needs_import |= is_user and module.has_runtime_at(function.lineno)
     if needs_import and not existing:
-        edits.append(runtime_import.add_import(tree.body, tree.body, text, module.runtime_name))
+        edits.append(_checked_import(tree, text, module.runtime_name))
     return text.edited(edits) if edits else text, findings
+
+
+def _is_candidate(
+    name: str,
+    function: Function,
+    owner: ast.ClassDef | None,
+    survey: Survey,
+    observed: Collection[Observation] | None,
+) -> bool:
+    """Raises RewriteError if it is, and is past the limits."""
+    if not survey.looks_at(function, name, owner, has_run=observed is not None):
+        return False
+    nodes, depth = by_type(function)
+    if survey.screen and not survey.screen.may_have_sites(nodes, owner):
+        return False
+    limits.check_nesting(function, name, nodes, depth)
+    return True
+
+
+def _checked_import(tree: ast.Module, text: Text, name: str) -> Edit:
+    """Each function was checked as it was rewritten, so only the head is parsed again."""
+    edit = runtime_import.add_import(tree.body, tree.body, text, name)
+    after = next(node for node in tree.body if text.line_end(last_line(node)) > edit.end)
+    head = text.source[: edit.start] + edit.text
+    parse_module(head + text.source[edit.end : text.line_end(last_line(after))])
+    return edit

@@ -13,14 +13,15 @@ from transpile.analysis.module import ModuleFacts
 from transpile.analysis.observing import marked
 from transpile.analysis.places import whole_statements
 from transpile.analysis.syntax import Function, walk
-from transpile.engine import origins, runtime_import
+from transpile.engine import limits, origins, runtime_import
 from transpile.engine.focus import Focus, findings_at
 from transpile.engine.function import rewrite_function
 from transpile.engine.module import BOM, parse_module, with_notes
+from transpile.engine.nodes import by_type
 from transpile.engine.registry import select_rules
 from transpile.engine.survey import Survey
 from transpile.engine.text import Text, first_line, last_line
-from transpile.findings import Finding, RewriteError
+from transpile.findings import Finding
 from transpile.observations import Observation
 
 
@@ -79,6 +80,7 @@ class ModuleSource:
         if not (found := self._around(line)):
             return Repair(None, "", "", ())
         name, function, owner = found
+        limits.check_nesting(function, name, *by_type(function))
         text = self._text
         before = text.source[
             text.line_start(first_line(function)) : text.line_end(last_line(function))
@@ -89,7 +91,7 @@ class ModuleSource:
             seen = marked(function, owner, self._module, observed, plain=False)
             outcome = rewrite_function(seen, name, owner, text, survey, None, focus)
         except RecursionError:
-            raise RewriteError("the code is nested too deeply", function.lineno) from None
+            raise limits.too_deep(function.lineno) from None
         findings = tuple(sorted(with_notes(finding, rules) for finding in outcome.findings))
         if not outcome.edit:
             return Repair(None, before, before, findings, function)

@@ -7,10 +7,10 @@ and it checks the text, since the two must stay equal in all but their positions
 from __future__ import annotations
 
 import ast
-import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
+from transpile.engine.nodes import copies
 from transpile.rule import Code
 
 
@@ -21,17 +21,20 @@ class Diverged(Exception):
 def pair(tree: ast.AST, twin: ast.AST) -> dict[ast.AST, Any]:
     """Maps each node of `tree` to its counterpart in `twin`."""
     pairs = {}
-    stack: list[tuple[object, object]] = [(tree, twin)]
-    while stack:
-        ours, theirs = stack.pop()
-        if type(ours) is not type(theirs):
+    ours: list[Any] = [tree]
+    theirs: list[Any] = [twin]
+    for node, other in zip(ours, theirs, strict=True):  # both grow on the way
+        if type(node) is not type(other):
             raise Diverged
-        if isinstance(ours, ast.AST):
-            pairs[ours] = theirs
-            stack += [(value, getattr(theirs, name, None)) for name, value in ast.iter_fields(ours)]
-        elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-            stack += zip(ours, theirs, strict=True)
-        elif ours != theirs:
+        if isinstance(node, ast.AST):
+            pairs[node] = other
+            for name in node._fields:
+                ours.append(getattr(node, name, None))
+                theirs.append(getattr(other, name, None))
+        elif type(node) is list and len(node) == len(other):
+            ours += node
+            theirs += other
+        elif node != other:
             raise Diverged
     return pairs
 
@@ -94,11 +97,11 @@ class _Filler(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         hole = self._holes.get(node.id)
-        return self._twin(hole) if isinstance(hole, ast.expr) else node
+        return cast(ast.AST, self._twin(hole)) if isinstance(hole, ast.expr) else node
 
-    def _twin(self, node: ast.AST) -> ast.AST:
-        twin: ast.AST = self._twins[node]
+    def _twin(self, node: ast.AST) -> Any:
+        twin = self._twins[node]
         if node in self._used:
-            return copy.deepcopy(twin)
+            return copies(twin)[twin]
         self._used.add(node)
         return twin

@@ -43,7 +43,8 @@ def is_used(name: str, source: str) -> bool:
 
 def unused_name(source: str) -> str:
     names = (f"{_PREFERRED_NAME}{n if n > 1 else ''}" for n in itertools.count(1))
-    return next(name for name in names if not re.search(rf"\b{name}\b", source))
+    taken = set(re.findall(rf"{_PREFERRED_NAME}(?<!\w{_PREFERRED_NAME})\d*\b", source))
+    return next(name for name in names if name not in taken)
 
 
 def torch_import_line(tree: ast.Module) -> int | None:
@@ -58,15 +59,17 @@ def add_import(block: list[ast.stmt], twin: list[ast.stmt], text: Text, name: st
     statement = ast.parse(line).body[0]
     for node in ast.walk(statement):
         ast.copy_location(node, twin[max(index - 1, 0)])
-    if not text.starts_line(block[index]):  # after a semicolon, or in a one-line function
+    newline = text.newline_at(last_line(block[index - 1]) if index else block[0].lineno)
+    # After a semicolon or a backslash, or in a one-line function.
+    if not text.starts_line(block[index]) or (index and not text.ends_line(block[index - 1])):
         start = text.end(block[index - 1]) if index else text.start(block[0])
         edit = Edit(start, start, f"; {line}" if index else f"{line}; ")
     elif index:
         end, gap = text.line_end(last_line(block[index - 1])), 1 + is_compound(block[index - 1])
-        edit = Edit(end, end, text.newline * gap + text.indent(block[0].lineno) + line)
+        edit = Edit(end, end, newline * gap + text.indent(block[0].lineno) + line)
     else:
         start = text.line_start(text.first_line_with_comments(first_line(block[0])))
-        edit = Edit(start, start, text.indent(block[0].lineno) + line + text.newline)
+        edit = Edit(start, start, text.indent(block[0].lineno) + line + newline)
     twin.insert(index, statement)
     return edit
 

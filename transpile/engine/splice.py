@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 
 import libcst as cst
 
+from transpile.engine.origins import Diverged
 from transpile.engine.text import Edit, Located, Text, first_line, is_compound, last_line
 from transpile.rule import Code
 
@@ -43,8 +44,13 @@ def edit_for(
     The whole test or value of a statement needs no parentheses. `copied` are the comments that an
     earlier edit has already put somewhere else.
     """
-    new = cst.parse_module(code._text + "\n").visit(_Filler(code, text, is_whole))
     first, last = replaced[0], replaced[-1]
+    newline = text.newline_at(first.lineno)
+    try:
+        template = cst.parse_module(text.respelt(code._text) + "\n")
+        new = template.visit(_Filler(code, text, is_whole, newline))
+    except (cst.ParserSyntaxError, cst.CSTValidationError) as error:
+        raise Diverged from error
     has_block = any(isinstance(part, cst.BaseCompoundStatement) for part in new.body) or any(
         isinstance(hole, Sequence) for hole in code._holes.values()
     )
@@ -53,9 +59,9 @@ def edit_for(
         return _edit_of_lines(new, first, last, text, indent_unit, copied)
     # The site may share its line, so only its own characters change.
     indent = text.indent(first.lineno)
-    source = _render(new.body, indent, indent_unit, text.newline).lstrip()
+    source = _render(new.body, indent, indent_unit, newline).lstrip()
     lost = _lost_comments(text, range(first.lineno, last_line(last)), new, copied)
-    comments = "".join(comment + text.newline + indent for comment in lost)
+    comments = "".join(comment + newline + indent for comment in lost)
     if isinstance(first, ast.expr) and (lost or not (is_whole or _is_atom(code))):
         source = f"({comments and '  '}{comments}{source})"
     elif lost and not text.starts_line(first):
@@ -74,6 +80,7 @@ def _edit_of_lines(
     new: cst.Module, first: ast.stmt, last: Located, text: Text, unit: str, copied: Collection[str]
 ) -> Edit:
     indent, is_elif = text.indent(first.lineno), text.is_elif(first)
+    newline = text.newline_at(first.lineno)
     top = first.lineno if is_elif else text.first_line_with_comments(first.lineno)
     if text.comments.get(first.lineno) in _lost_comments(text, _lines(first, last), new, copied):
         new = _with_header_comment(new, first, text.comments[first.lineno])
@@ -83,7 +90,7 @@ def _edit_of_lines(
         head.append("")
     indent += unit if is_elif else ""
     head += [indent + comment for comment in lost]
-    source = text.newline.join([*head, _render(new.body, indent, unit, text.newline)])
+    source = newline.join([*head, _render(new.body, indent, unit, newline)])
     return Edit(text.line_start(top), text.line_end(last_line(last)), source)
 
 
@@ -139,8 +146,9 @@ class _Comments(cst.CSTVisitor):
 class _Filler(cst.CSTTransformer):
     """Replaces each placeholder of a template with the source that it stands for."""
 
-    def __init__(self, code: Code, text: Text, is_whole: bool) -> None:
+    def __init__(self, code: Code, text: Text, is_whole: bool, newline: str) -> None:
         self._holes, self._text, self._is_whole = code._holes, text, is_whole
+        self._newline = newline
         self._parents: list[cst.CSTNode] = []
 
     def on_visit(self, node: cst.CSTNode) -> bool:
@@ -166,7 +174,7 @@ class _Filler(cst.CSTTransformer):
 
     def _expression(self, node: ast.expr) -> cst.BaseExpression:
         source = self._text.segment(node)
-        config = cst.PartialParserConfig(default_newline=self._text.newline)
+        config = cst.PartialParserConfig(default_newline=self._newline)
         parsed = cst.parse_expression(f"({source})", config)
         if self._needs_parentheses(node, parsed):
             return parsed
@@ -203,7 +211,7 @@ class _Filler(cst.CSTTransformer):
             source = text.source[text.line_start(top) : end]
         else:
             source = " " + text.source[text.start(first) : end]
-        wrapper = cst.parse_module(f"if 1:{text.newline}{source}{text.newline}")
+        wrapper = cst.parse_module(f"if 1:{self._newline}{source}{self._newline}")
         explicit = wrapper.visit(_ExplicitIndents(wrapper.default_indent))
         block = cst.ensure_type(explicit.body[0], cst.If).body
         return cst.ensure_type(block, cst.IndentedBlock).body

@@ -6,7 +6,7 @@ import ast
 import fnmatch
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from transpile.analysis import marks
 from transpile.analysis.eager_only import eager_only_parts
@@ -15,12 +15,15 @@ from transpile.analysis.module import ModuleFacts
 from transpile.analysis.places import header_lines
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import Function, walk
+from transpile.engine.screen import Screen
 from transpile.engine.text import Located, Text
+from transpile.findings import Finding
 from transpile.rule import Reason, Rule, Site
 
 # These compile the source or the bytecode of a function, and cannot compile the runtime.
 _OTHER_COMPILER = re.compile(r"^(?!torch\.).*(jit|vectorize|\.kernel|\.func|\.function|\.script)$")
 _SUPPRESSION = re.compile(r"#\s*transpile:\s*ignore(?:\[([^\]]*)\])?")
+_MAY_HIDE_CODE = ast.If, ast.IfExp, ast.JoinedStr
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Match:
     rule: Rule
     site: Site[Located]
     refusal: str | None
+
+    def finding(self, origin: Located, text: Text, message: str, fixed: bool) -> Finding:
+        column = text.column(origin.lineno, origin.col_offset) + 1
+        return Finding(origin.lineno, column, self.rule.name, message, fixed)
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,8 @@ class Survey:
     """Highest priority first."""
     plain: bool
     keep: Collection[str]
+    screen: Screen | None = None
+    _rules_by_type: dict[type, list[Rule]] = field(default_factory=dict)
 
     def matches(
         self, function: Function, name: str, owner: ast.ClassDef | None, text: Text
@@ -44,6 +53,14 @@ class Survey:
         """The sites in `function` and in the functions nested in it."""
         names_in_use = set(re.findall(r"\w+", text.segment(function))) | {self.module.runtime_name}
         return list(self._matches(function, name, owner, None, text, names_in_use))
+
+    def looks_at(
+        self, function: Function, name: str, owner: ast.ClassDef | None, has_run: bool
+    ) -> bool:
+        """Whether `function` can have sites. A run may show that it is compiled after all."""
+        if self._is_kept(function, name):
+            return False
+        return has_run or not self._seems_never_compiled(function, owner)
 
     def _matches(
         self,
@@ -64,16 +81,15 @@ class Survey:
         is_idle &= not _was_traced(function)
         passed_over: set[ast.AST] = set()
         past_repair: set[ast.AST] = set()  # Inside a break that stays, only an opt-in can help.
-        # Positions inside f-strings are unreliable before Python 3.12.
-        for node in walk(
-            [] if is_idle else function.body, stop=Function | ast.ClassDef | ast.JoinedStr
-        ):
+        for node in [] if is_idle else facts.scope.nodes:
             if node in passed_over:
                 continue
-            if parts := eager_only_parts(node, facts.scope):
+            if isinstance(node, _MAY_HIDE_CODE) and (parts := _hidden_by(node, facts.scope)):
                 passed_over.update(walk(parts))
                 continue
-            rules = [rule for rule in self.rules if isinstance(node, rule.node)]
+            rules = self._rules_for(type(node))
+            if not rules or (self.screen and not self.screen.may_be_site(node, facts.scope)):
+                continue
             rules = [rule for rule in rules if rule.cost] if node in past_repair else rules
             if rules and isinstance(node, Located):
                 site = Site(node, facts, names_in_use, text.has_comment, text.starts_line)
@@ -86,6 +102,11 @@ class Survey:
                     inner, inner_name, inner_owner, facts, text, names_in_use, is_idle
                 )
 
+    def _rules_for(self, kind: type) -> list[Rule]:
+        if kind not in self._rules_by_type:
+            self._rules_by_type[kind] = [r for r in self.rules if issubclass(kind, r.node)]
+        return self._rules_by_type[kind]
+
     def _is_kept(self, function: Function, name: str) -> bool:
         if is_listed(name, self.keep):
             return True
@@ -94,7 +115,8 @@ class Survey:
 
     def _seems_never_compiled(self, function: Function, owner: ast.ClassDef | None) -> bool:
         if function.name == "__init__" and owner:
-            return self.module.class_facts(owner).is_nn_module
+            has_forward = any(getattr(member, "name", "") == "forward" for member in owner.body)
+            return has_forward or self.module.class_facts(owner).is_nn_module
         # The asserts of a test are for the test runner to explain.
         return function.name.startswith("test_") and function.name != "test_step"
 
@@ -132,6 +154,11 @@ def is_listed(name: str, patterns: Collection[str]) -> bool:
     return any(fnmatch.fnmatchcase(n, pattern) for n in enclosing for pattern in patterns)
 
 
+def _hidden_by(node: ast.AST, scope: Scope) -> Sequence[ast.AST]:
+    # Positions inside f-strings are unreliable before Python 3.12.
+    return node.values if isinstance(node, ast.JoinedStr) else eager_only_parts(node, scope)
+
+
 def _was_traced(node: ast.AST) -> bool:
     return marks.has(node, marks.Mark.TRACED)
 
@@ -152,7 +179,7 @@ def _held_back(match: Match) -> list[Located]:
 
 def _is_suppressed(site: Site[Located], rule: Rule, text: Text) -> bool:
     """A comment covers its statement, or the whole function if it stands on the `def`."""
-    if "transpile" not in text.source:
+    if not text.mentions_transpile:
         return False
     scope = site._facts.scope
     statement = scope.statement_of(site.node)

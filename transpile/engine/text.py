@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import itertools
 import re
+import sys
 import tokenize
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from functools import cached_property
@@ -13,8 +16,18 @@ from typing import NamedTuple
 
 # str.splitlines also splits on form feeds, which Python does not.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_STRING_OR_COMMENT = re.compile(
+    "|".join(
+        [
+            r"#[^\r\n]*",
+            *(rf"{q * 3}[^{q}\\]*(?:(?:\\.|{q}(?!{q}{q}))[^{q}\\]*)*{q * 3}" for q in "\"'"),
+            *(rf"{q}[^{q}\\]*(?:\\.[^{q}\\]*)*{q}" for q in "\"'"),
+        ]
+    ),
+    re.DOTALL,
+)
+_FORMAT_SWITCH = re.compile(r"#\s*(?:fmt:\s*(off|on)|yapf:\s*(disable|enable))\b")
 Located = ast.stmt | ast.expr
-
 
 FILENAME = "<transpile>"
 
@@ -41,8 +54,12 @@ class Text:
         self.source = source
         self._lines = _LINE.findall(source)
         self._starts = [0, *itertools.accumulate(map(len, self._lines))]
-        newline = re.search(r"\r\n|\r|\n", source)
-        self.newline = newline.group() if newline else "\n"
+
+    def newline_at(self, number: int) -> str:
+        """What new lines end with, beside this one. A file may mix its newlines."""
+        nearby = self._lines[max(number - 2, 0) : number]
+        ends = (line[len(line.rstrip("\r\n")) :] for line in reversed(nearby))
+        return next(filter(None, ends), "\n")
 
     def line(self, number: int) -> str:
         """A line without its newline."""
@@ -77,7 +94,10 @@ class Text:
         return isinstance(node, ast.If) and self.source.startswith("elif", self.start(node))
 
     def starts_line(self, node: Located) -> bool:
-        return not self.source[self.line_start(node.lineno) : self.start(node)].strip()
+        if self.source[self.line_start(node.lineno) : self.start(node)].strip():
+            return False
+        above = node.lineno - 1
+        return not (above and self.line(above).endswith("\\") and above not in self.comments)
 
     def ends_line(self, node: Located) -> bool:
         rest = self.source[self.end(node) : self.line_end(last_line(node))].strip(" \t\f;")
@@ -88,9 +108,43 @@ class Text:
         """The comment on each line that has one."""
         if "#" not in self.source:
             return {}
-        lines = (line.rstrip("\r\n") + "\n" for line in self._lines)
-        tokens = tokenize.generate_tokens(lines.__next__)
-        return {token.start[0]: token.string for token in tokens if token.type == tokenize.COMMENT}
+        if sys.version_info >= (3, 12):  # f-strings nest, and `tokenize` is no longer slow
+            lines = (line.rstrip("\r\n") + "\n" for line in self._lines)
+            tokens = tokenize.generate_tokens(lines.__next__)
+            return {t.start[0]: t.string for t in tokens if t.type == tokenize.COMMENT}
+        found = (m for m in _STRING_OR_COMMENT.finditer(self.source) if m[0].startswith("#"))
+        return {bisect.bisect(self._starts, match.start()): match[0] for match in found}
+
+    def comments_in(self, node: Located) -> list[str]:
+        lines = range(first_line(node), last_line(node) + 1)
+        return [self.comments[line] for line in lines if line in self.comments]
+
+    @cached_property
+    def mentions_transpile(self) -> bool:
+        return "transpile" in self.source
+
+    @cached_property
+    def _format_switches(self) -> list[tuple[int, bool]]:
+        if "fmt:" not in self.source and "yapf:" not in self.source:
+            return []
+        found = ((line, _FORMAT_SWITCH.match(text)) for line, text in self.comments.items())
+        return [(line, m[1] == "off" or m[2] == "disable") for line, m in found if m]
+
+    def is_formatting_off(self, number: int, at_start: bool = False) -> bool:
+        """Whether the last `# fmt:` switch above a line is off, or else `at_start`."""
+        index = bisect.bisect(self._format_switches, (number, False))
+        return self._format_switches[index - 1][1] if index else at_start
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        words = set(re.findall(r"\w+", self.source))
+        return {unicodedata.normalize("NFKC", word): word for word in sorted(words)}
+
+    def respelt(self, code: str) -> str:
+        """`code`, with names as this text spells them. The parser turns latin-1's µ into Greek."""
+        if code.isascii():
+            return code
+        return re.sub(r"\w+", lambda word: self._spellings.get(word[0], word[0]), code)
 
     def has_comment(self, statement: ast.stmt) -> bool:
         """Whether a comment stands in `statement`, beside it or directly above it."""

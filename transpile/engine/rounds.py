@@ -1,0 +1,277 @@
+"""Repairs the sites of one outermost function, a layer at a time, until no rule applies.
+
+Each round repairs the innermost sites and parses the result. The next round sees those repairs as
+ordinary code, which is how rules compose without knowing of each other.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import takewhile, zip_longest
+from typing import Any, cast
+
+from transpile.analysis import marks
+from transpile.analysis.syntax import Function, start_of, walk, walk_frame
+from transpile.engine import origins, runtime_import
+from transpile.engine.focus import Focus, Sieve
+from transpile.engine.layout import layout_edits
+from transpile.engine.lowerings import Ledger, Place, Unfinished, moved, stands_alone, statements_in
+from transpile.engine.nodes import copies
+from transpile.engine.survey import Match, Survey
+from transpile.engine.text import FILENAME, Edit, Located, Text, first_line, last_line, parse
+from transpile.findings import Finding
+from transpile.lowering import Lowering
+from transpile.rule import Code, Fix
+
+MAX_ROUNDS = 32
+"""How deep repairs may nest. Each `elif` and each early return is a level."""
+LAYOUT_ERRORS = origins.Diverged, SyntaxError
+LAYOUT = "the function is laid out in a way that a rewrite would not preserve"
+
+
+@dataclass
+class Outcome:
+    findings: list[Finding]
+    edit: Edit | None = None
+    body: list[ast.stmt] = field(default_factory=list)
+    """The new body, at the positions of the old one."""
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A fix that is ready to apply. Steps that only prepare for another report nothing."""
+
+    match: Match
+    fix: Fix
+    replaced: list[Located]
+    reported: bool = True
+
+
+class Rewrite:
+    def __init__(
+        self,
+        function: Function,
+        name: str,
+        owner: ast.ClassDef | None,
+        file: Text,
+        survey: Survey,
+        declined: Mapping[Place, str],
+        focus: Focus,
+    ) -> None:
+        """`declined` holds the sites whose lowering could not be finished, with the reasons."""
+        self._declined, self._ledger = declined, Ledger()
+        self._sieve = Sieve(focus, lambda twin: self._ledger.entry_of(twin) is not None)
+        self._name, self._owner, self._file, self._survey = name, owner, file, survey
+        self._span = file.line_start(first_line(function)), file.line_end(last_line(function))
+        indent, body_indent = file.indent(function.lineno), file.indent(function.body[0].lineno)
+        self._indent_unit = body_indent.removeprefix(indent) or "    "
+        self._header = "if 1:\n" if indent else ""
+        # The first round works on the file's own tree and text. Later ones, on the function alone.
+        self._text, self._function, self._twins = file, function, copies(function)
+        self._twin: Function = self._twins[function]
+
+    def _edit(self, edits: Sequence[Edit]) -> None:
+        """Edits the text, and checks it against the twin, which has had the same changes."""
+        if self._text is self._file:
+            shift = len(self._header) - self._span[0]
+            self._text = Text(self._header + self._file.source[slice(*self._span)])
+            edits = [Edit(start + shift, end + shift, text) for start, end, text in edits]
+        self._text = self._text.edited(edits)
+        tree = parse(self._text.source)
+        statements = getattr(tree.body[0], "body", []) if self._header else tree.body
+        if len(tree.body) != 1 or len(statements) != 1:
+            raise origins.Diverged
+        self._function = cast(Function, statements[0])
+        self._twins = origins.pair(self._function, self._twin)
+        if self._survey.screen is None:  # Only then can a run have left marks.
+            for node, twin in self._twins.items():
+                marks.hand_on(twin, node)
+        vars(self).pop("_parents", None)
+
+    def _parent(self, node: ast.AST, match: Match) -> ast.AST:
+        return match.site._facts.scope.parents.get(node) or self._parents[node]
+
+    @cached_property
+    def _parents(self) -> dict[ast.AST, ast.AST]:
+        """For a lowering's nodes, which no survey has seen."""
+        return {c: n for n in walk(self._function) for c in ast.iter_child_nodes(n)}
+
+    def run(self, found: list[Match] | None, line_length: int | None) -> Outcome:
+        """`found` are the sites of the function as it stands, if they are known."""
+        findings: list[Finding] = []
+        while True:
+            matches, lowerings = self._repair(found, findings)
+            if not lowerings:
+                break
+            found = None
+            self._lower(lowerings)
+        matches.sort(key=lambda m: (self._text.end(m.site.node), -self._text.start(m.site.node)))
+        self._ledger.check(self._twin, {self._twins[m.site.node]: m.refusal for m in matches})
+        findings += [
+            self._repaired(e.match, e.origin, e.caveats) for e in self._ledger.entries.values()
+        ]
+        findings += [
+            m.finding(self._twins[m.site.node], self._file, m.refusal or "", False) for m in matches
+        ]
+        if self._text is self._file:  # Every site was declined.
+            return Outcome(findings)
+        if not self._survey.module.has_runtime_at(self._twin.lineno):
+            self._import_runtime()
+        if line_length is not None:
+            statements = statements_in([self._function])
+            written = [node for node in statements if origins.was_written(self._twins[node])]
+            is_off = self._file.is_formatting_off(first_line(self._twin))
+            if edits := [
+                *layout_edits(written, self._text, self._indent_unit, line_length, is_off)
+            ]:
+                self._edit(edits)
+        compile(self._text.source, FILENAME, "exec", dont_inherit=True)
+        edit = Edit(*self._span, self._text.source.removeprefix(self._header))
+        return Outcome(findings, edit, self._twin.body)
+
+    def _repair(
+        self, found: list[Match] | None, findings: list[Finding]
+    ) -> tuple[list[Match], list[_Step]]:
+        """Runs rounds until only refusals and lowerings are left. Gives those to make next."""
+        for _ in range(MAX_ROUNDS + 1):
+            matches, found = self._matches(found), None
+            ready = list(self._steps([match for match in matches if match.refusal is None]))
+            steps = [step for step in ready if not isinstance(step.fix, Lowering)]
+            if not steps:
+                alone = [
+                    *takewhile(lambda step: stands_alone(step.match.site.node), reversed(ready))
+                ]
+                return matches, alone or ready[-1:]
+            for step in (step for step in steps if step.reported):
+                origin = self._twins[step.replaced[0]]
+                if entry := self._ledger.entry_of(origin):
+                    entry.caveats += step.fix.caveats
+                else:
+                    findings.append(self._repaired(step.match, origin, step.fix.caveats))
+            self._edit([self._apply(step) for step in steps])
+        raise RecursionError
+
+    def _matches(self, found: list[Match] | None) -> list[Match]:
+        matches = list(
+            found or self._survey.matches(self._function, self._name, self._owner, self._text)
+        )
+        for index, match in enumerate(matches):
+            reason = self._declined.get(start_of(self._twins[match.site.node]))
+            if reason and not match.refusal and isinstance(self._trial(match).fix, Lowering):
+                matches[index] = replace(match, refusal=reason)
+        return self._sieve.sift(matches, self._twins)
+
+    def _lower(self, steps: list[_Step]) -> None:
+        """Makes the first change of every lowering, then the second, and so on."""
+        twins, old = self._twins, set(statements_in([self._twin]))
+        lowerings = [cast(Lowering, step.fix) for step in steps]
+        sites = [twins[step.match.site.node] for step in steps]
+        places = [self._ledger.place_of(site) for site in sites]
+        written: list[set[ast.AST]] = [set() for _ in steps]
+        comments = Counter(self._text.comments_in(self._function))
+        try:
+            for changes in zip_longest(*(lowering.changes for lowering in lowerings)):
+                current = {twin: node for node, twin in self._twins.items()}
+                nodes = {node: current.get(twin) for node, twin in twins.items()}
+                copied = Counter(self._text.comments_in(self._function)) - comments
+                edits = []
+                for step, change, own in zip(steps, changes, written, strict=True):
+                    if change:
+                        fix = moved(change[1], nodes)
+                        replaced = self._reach(nodes[change[0]], fix, step.match)
+                        part = _Step(step.match, fix, replaced, reported=False)
+                        edits.append(self._apply(part, [*copied.elements()], own))
+                self._edit(edits)
+        except LAYOUT_ERRORS:
+            raise Unfinished(dict.fromkeys(places, LAYOUT)) from None
+        new = set(statements_in([self._twin])) - old
+        for step, lowering, site, own in zip(steps, lowerings, sites, written, strict=True):
+            self._ledger.add(step.match, site, [twins[test] for test in lowering.tests], own & new)
+
+    def _import_runtime(self) -> None:
+        name = self._survey.module.runtime_name
+        if runtime_import.is_used(name, self._text.source):
+            edit = runtime_import.add_import(self._function.body, self._twin.body, self._text, name)
+            self._edit([edit])
+
+    def _steps(self, matches: list[Match]) -> Iterator[_Step]:
+        for match in reversed(list(self._innermost(matches))):
+            step = self._step(match)
+            yield from list(self._explicit_supers(step)) or [step]
+
+    def _innermost(self, matches: list[Match]) -> Iterator[Match]:
+        """The matches whose fixes hold no other match, from last to first."""
+        next_start = len(self._text.source)
+        for match in sorted(matches, key=self._order):
+            if self._text.end(self._trial(match).replaced[-1]) <= next_start:
+                yield match
+            next_start = self._text.start(match.site.node)
+
+    def _order(self, match: Match) -> tuple[int, int]:
+        return -self._text.start(match.site.node), self._text.end(match.site.node)
+
+    def _trial(self, match: Match) -> _Step:
+        """Shows how far a fix reaches, without using up any fresh name."""
+        return self._step(replace(match, site=replace(match.site, _names_in_use=set())))
+
+    def _step(self, match: Match) -> _Step:
+        rule = match.rule
+        replacement = rule.plain_replacement if self._survey.plain else None
+        fix = (replacement or rule.replacement)(match.site)
+        return _Step(match, fix, self._reach(match.site.node, fix, match))
+
+    def _reach(self, node: Any, fix: Fix, match: Match) -> list[Located]:
+        if not (fix.through and isinstance(node, ast.stmt)):
+            return [node]
+        fields = (value for _, value in ast.iter_fields(self._parent(node, match)))
+        block = next(value for value in fields if isinstance(value, list) and node in value)
+        return block[block.index(node) : block.index(fix.through) + 1]
+
+    def _explicit_supers(self, step: _Step) -> Iterator[_Step]:
+        """`super()` finds its arguments in its own frame, so spell them out before it moves."""
+        scope = step.match.site._facts.scope
+        if self._survey.plain or not scope.class_facts.nodes or not scope.parameters:
+            return
+        code = Code("super(__class__, {instance})", instance=scope.parameters[0])
+        for node in walk_frame(step.replaced):
+            if isinstance(node, ast.Call) and scope.resolve(node.func) == "super" and not node.args:
+                yield _Step(step.match, Fix(code), [node], reported=False)
+
+    def _repaired(self, match: Match, origin: Located, caveats: Sequence[str]) -> Finding:
+        notes = "; ".join(dict.fromkeys(caveats))
+        message = match.rule.message + (f" ({notes})" if notes else "")
+        return match.finding(origin, self._file, message, fixed=True)
+
+    def _apply(
+        self, step: _Step, copied: Sequence[str] = (), written: set[ast.AST] | None = None
+    ) -> Edit:
+        """Changes the twin, and adds the statements that it gains to `written`."""
+        from transpile.engine.splice import edit_for  # libcst is slow to import
+
+        scope, first = step.match.site._facts.scope, step.replaced[0]
+        position = self._twins[step.fix.line_of or first]
+        new: list[Any] = origins.instantiate(step.fix.code, self._twins, position)
+        if step.fix.line_of:
+            origins.note_site(new, self._twins[first])
+        if isinstance(first, ast.expr):
+            new = [new[0].value]
+            marks.hand_on(self._twins[first], new[0])
+            if isinstance(getattr(first, "ctx", None), ast.Store):
+                new[0].ctx = ast.Store()
+            if step.reported:
+                origins.mark_as_written(self._twins[scope.statement_of(first)])
+        old = [self._twins[node] for node in step.replaced]
+        parent = self._parent(first, step.match)
+        origins.replace(self._twins[parent], old, new)
+        if written is not None:
+            written.update(statements_in(new))
+        is_test = first is getattr(parent, "test", None) and not step.reported
+        is_value = isinstance(parent, ast.Return | ast.Assign) and first is parent.value
+        is_whole = is_test or (is_value and first.lineno == first.end_lineno)
+        return edit_for(
+            step.fix.code, step.replaced, self._text, self._indent_unit, is_whole, copied
+        )
