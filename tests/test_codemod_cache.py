@@ -116,6 +116,20 @@ def test_so_does_a_file_that_was_not_named_but_passes_an_import_on(cli):
         assert cli("check", "model.py", "export.py")[0] == status
 
 
+def test_so_does_a_package_around_the_files(cli, monkeypatch):
+    def scripted_across(*arguments):
+        searches.append(arguments)
+        return real(*arguments)
+
+    searches, real = [], scripted.scripted_across
+    monkeypatch.setattr(scripted, "scripted_across", scripted_across)
+    write(HERE, {"top/inner/model.py": STEP})
+    for files in ({}, {}, {"top/__init__.py": ""}):
+        write(HERE, files)
+        cli("check", "top/inner")
+    assert len(searches) == 2
+
+
 @pytest.mark.parametrize(
     "damage",
     [

@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -89,6 +90,9 @@ def test_a_change_to_the_rewriter_or_a_plug_in_is_a_miss(tmp_path):
         with open(tmp_path / package / "__init__.py", "a") as file:
             file.write("# edited\n")
         seen.append(fingerprint())
+    for library in ("black", "libcst"):
+        write(tmp_path, {f"{library}-99.dist-info/METADATA": f"Name: {library}\nVersion: 99\n"})
+        seen.append(fingerprint())
     assert len(set(seen)) == len(seen)
 
 
@@ -131,4 +135,27 @@ def test_entries_are_private_and_others_are_not_trusted(cache, misses):
     (entry,) = cache.iterdir()
     assert (cache.stat().st_mode & 0o777, entry.stat().st_mode & 0o777) == (0o700, 0o600)
     entry.chmod(0o666)
+    assert misses() and not misses()
+
+
+def test_an_entry_of_another_user_is_not_trusted(misses, monkeypatch):
+    assert misses() and not misses()
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert misses()
+
+
+def test_entries_are_private_whatever_the_umask(cache, misses):
+    before = os.umask(0)
+    try:
+        misses()
+    finally:
+        os.umask(before)
+    assert not any(path.stat().st_mode & 0o077 for path in (cache.parent, *cache.parent.rglob("*")))
+
+
+@pytest.mark.parametrize("plant", [lambda entry, moved: os.mkfifo(entry), Path.symlink_to])
+def test_a_pipe_or_a_link_is_no_entry(tmp_path, cache, misses, plant):
+    misses()
+    (entry,) = cache.iterdir()
+    plant(entry, entry.rename(tmp_path / "moved"))
     assert misses() and not misses()

@@ -51,7 +51,8 @@ class Entry:
     def store(self, payload: bytes) -> None:
         with suppress(OSError, RuntimeError):
             directory = _directory(self._section)
-            os.makedirs(directory, mode=0o700, exist_ok=True)
+            for level in (os.path.dirname(directory), directory):  # The mode is only for the last.
+                os.makedirs(level, mode=0o700, exist_ok=True)
             _prune(directory)
             path = os.path.join(directory, self._name)
             temporary = f"{path}.{os.urandom(6).hex()}.tmp"

@@ -70,8 +70,12 @@ def scripted_in(tree: Tree, paths: Iterable[Path]) -> dict[Path, frozenset[str]]
 
 
 def _state(tree: Tree) -> list[object]:
-    kept = [(path, settings.kept(path)) for path, settings in tree.files.items()]
-    return [(*pair, _identity(pair[0])) for pair in (*kept, *((p, None) for p in tree.excluded))]
+    """The files, what `keep` says of them, and which directories above them are packages."""
+    identities = {path: _identity(path) for path in (*tree.files, *tree.excluded)}
+    folders = {Path(os.path.dirname(real)) for real, _ in identities.values()}
+    above = {up for folder in folders for up in (folder, *folder.parents)}
+    packages = sorted(str(up) for up in above if os.path.isfile(up / "__init__.py"))
+    return [identities, [settings.kept(path) for path, settings in tree.files.items()], packages]
 
 
 @dataclass
@@ -106,7 +110,7 @@ class _WatchedLocator(ModuleLocator):
         return iter(found)
 
 
-def _identity(path: Path) -> object:
+def _identity(path: Path) -> tuple[str, bytes | None]:
     contents = _contents(path)
     return os.path.realpath(path), None if contents is None else hashlib.sha256(contents).digest()
 
