@@ -147,7 +147,7 @@ def test_each_bad_file_gets_one_line_and_the_rest_go_on(cli):
         r"a.py:2:12 error .*syntax.*",
         r"b.py:3:3 error cannot decode as utf-8.*",
         r"c.py error cannot write: the file is read-only",
-        r"d.ipynb error notebooks are not supported",
+        r"d.ipynb:1:1 error not a notebook: .*",
         r"missing.py error cannot read: No such file or directory",
     ]
     assert re.fullmatch("\n".join(expected) + "\n", err)

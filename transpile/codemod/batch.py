@@ -55,7 +55,7 @@ class Batch:
 
 def _work(job: Job) -> Outcome:
     with rare_collections():
-        return job.run(write=False)
+        return job.run()
 
 
 def _warm_up(like: Job) -> None:

@@ -69,7 +69,7 @@ class _Search:
                 skip = excluded or self._settings.for_path(child).excludes(child, directory=True)
                 self.directory(child, gitignore, excluded=skip)
             elif (
-                child.suffix == ".py"
+                child.suffix in (".py", ".ipynb")
                 and os.path.isfile(child)
                 and not gitignore.ignores(absolute / entry.name, directory=False)
             ):

@@ -16,6 +16,10 @@ class WriteRefused(Exception):
     """Replacing the file would go against its owner's wishes, or lose their work."""
 
 
+def is_notebook(path: Path) -> bool:
+    return path.suffix == ".ipynb"
+
+
 def decode(data: bytes) -> tuple[str, str]:
     """The text of a source file, newlines untouched, and the codec that restores its bytes."""
     try:
@@ -28,6 +32,13 @@ def decode(data: bytes) -> tuple[str, str]:
         column = len(lines[-1][:-1].decode(error.encoding, "replace")) + 1
         cause = f"cannot decode as {error.encoding}: {error.reason}"
         raise RewriteError(cause, len(lines), column) from error
+
+
+def encode(text: str, encoding: str, old_text: str, old: bytes) -> bytes:
+    """The bytes for `text`, in a file whose `old` bytes were decoded to `old_text`."""
+    if old_text.encode(encoding) != old:
+        raise RewriteError(f"saving as {encoding} would alter other text; convert to UTF-8")
+    return text.encode(encoding)
 
 
 def replace(path: Path, old: bytes, new: bytes) -> None:

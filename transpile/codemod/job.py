@@ -16,6 +16,7 @@ class Failure:
 
     cause: str
     position: tuple[int, int] | None = None
+    cell: int | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Outcome:
     findings: tuple[Finding, ...] = ()
     left: tuple[Left, ...] = ()
     failure: Failure | None = None
+    cells: tuple[int, ...] = ()
+    """In a notebook, the cell of each finding. Its line then counts from the top of that cell."""
 
     @property
     def changed(self) -> bool:
@@ -48,44 +51,56 @@ class Job:
     """If given, only these breaks are repaired."""
     vendored_in: str | None = None
 
-    def run(self, *, write: bool) -> Outcome:
-        """Reads and rewrites the file, and stores the result if `write` is set."""
-        if self.path.suffix == ".ipynb":  # As JSON it would pass for Python with nothing to fix.
-            return Outcome(self.path, failure=Failure("notebooks are not supported"))
+    def run(self) -> Outcome:
+        """Reads and rewrites the file. It is for the caller to store the result."""
         try:
-            outcome = self.run_on(self.path.read_bytes())
+            return self.run_on(self.path.read_bytes())
         except OSError as error:
             return unreadable(self.path, error)
-        if write and outcome.changed:
-            try:
-                files.replace(self.path, outcome.old, outcome.new)
-            except (OSError, files.WriteRefused) as error:
-                failure = Failure(f"cannot write: {getattr(error, 'strerror', None) or error}")
-                return replace(outcome, new=outcome.old, findings=(), failure=failure)
-        return outcome
 
     def run_on(self, old: bytes) -> Outcome:
         """Rewrites `old` as the contents of the file."""
         try:
-            return Outcome(self.path, old, *self._rewrite(old))
+            return self._notebook(old) if files.is_notebook(self.path) else self._module(old)
         except RewriteError as error:
-            failure = Failure(error.cause, (error.line, error.column))
+            failure = Failure(error.cause, (error.line, error.column), getattr(error, "cell", None))
         except Exception as error:  # A fault in one rule, on one file, must not end the run.
             failure = Failure(f"internal error, please report it: {error!r}")
         return Outcome(self.path, old, old, failure=failure)
 
-    def _rewrite(self, old: bytes) -> tuple[bytes, tuple[Finding, ...], tuple[Left, ...]]:
+    def _module(self, old: bytes) -> Outcome:
+        source, encoding = files.decode(old)
+        code, findings, left = self._rewrite(source)
+        new = old if code == source else files.encode(code, encoding, source, old)
+        return Outcome(self.path, old, new, findings, left)
+
+    def _notebook(self, old: bytes) -> Outcome:
+        from transpile.codemod.cells import CellError, Joined
+        from transpile.codemod.notebook import Notebook
+
+        text, encoding = files.decode(old)
+        notebook = Notebook(text)
+        if not any("torch" in source for source in notebook.sources.values()):
+            return Outcome(self.path, old, old)
+        joined = Joined(notebook.sources)
+        try:
+            code, found, _ = replace(self, keep=(*self.keep, *joined.kept()))._rewrite(
+                joined.source
+            )
+        except RewriteError as error:
+            raise CellError(error, *joined.place(error.line)) from None
+        changed = joined.changed_cells(code)
+        new = files.encode(notebook.with_sources(changed), encoding, text, old) if changed else old
+        findings = tuple(replace(f, line=joined.place(f.line)[1]) for f in found)
+        cells = tuple(joined.place(finding.line)[0] for finding in found)
+        return Outcome(self.path, old, new, findings, cells=cells)
+
+    def _rewrite(self, source: str) -> tuple[str, tuple[Finding, ...], tuple[Left, ...]]:
         # A run that the cache answers makes jobs too, and must not wait for the engine to load.
         from transpile.engine.vendored import importing_copy
 
-        source, encoding = files.decode(old)
         result, left = self._result(source)
-        code = importing_copy(result.code, self.vendored_in)
-        if code == source:
-            return old, result.findings, left
-        if source.encode(encoding) != old:
-            raise RewriteError(f"saving as {encoding} would alter other text; convert to UTF-8")
-        return code.encode(encoding), result.findings, left
+        return importing_copy(result.code, self.vendored_in), result.findings, left
 
     def _result(self, source: str) -> tuple[Result, tuple[Left, ...]]:
         from transpile.engine import rewrite

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
 
@@ -42,14 +43,15 @@ class Note:
 def notes_on(outcome: Outcome, *, applied: bool) -> Iterator[Note]:
     if failure := outcome.failure:
         line, column = failure.position or (None, None)
-        yield Note("error", outcome.path, failure.cause, line, column)
-    for finding in outcome.findings:
+        yield Note("error", outcome.path, failure.cause, line, column, failure.cell)
+    for finding, cell in zip_longest(outcome.findings, outcome.cells):
         yield Note(
             ("fixed" if applied else "fixable") if finding.fixed else "refused",
             outcome.path,
             finding.message,
             finding.line,
             finding.column,
+            cell,
             rule=finding.rule,
             advice=finding.advice,
         )
