@@ -15,6 +15,7 @@ from programs import BOTH_SIGNS, NEGATIVE, POSITIVE, assert_kept, assert_one_gra
 from programs import rewritten as new
 
 import transpile.runtime
+from transpile.runtime._private import selftest, supported
 
 logger = logging.getLogger("model")
 
@@ -129,18 +130,36 @@ def test_site_keys_do_not_depend_on_the_process_or_on_other_sites():
 
 def test_on_an_unsuitable_torch_the_runtime_is_plain_python():
     done = python("""
-        import torch, torch._dynamo.variables.dicts as dicts, warnings
+        import torch, warnings
+        from torch._dynamo.comptime import ComptimeContext
         from transpile import runtime as rt
         warnings.simplefilter("always")
-        del dicts.ConstDictVariable.mp_ass_subscript_impl, dicts.VariableTracker.mp_ass_subscript_impl
+        del ComptimeContext._i_will_not_complain_if_bc_breaks_InstructionTranslator
         def step(x):
             rt.defer(print)(rt.late(lambda: x.item()))
             return rt.where(x > 0, lambda: x + 1, lambda: x - 1)
         for value in (1, -1):
             print(torch.compile(step, backend="eager")(torch.tensor(value)).item())
-    """)  # noqa: E501
+    """)
     assert done.stdout.split() == ["1", "2", "-1", "-2"]
     assert done.stderr.count("transpile does not work with torch") == 1
+
+
+@pytest.mark.parametrize(
+    "release, override, reason",
+    [((2, 10), "1", "needs 2.11 or later"), ((9, 0), "", "set TRANSPILE_UNTESTED_TORCH=1")],
+)
+def test_an_untested_release_is_unsuitable(monkeypatch, release, override, reason):
+    monkeypatch.setattr(supported, "RELEASE", release)
+    monkeypatch.setenv("TRANSPILE_UNTESTED_TORCH", override)
+    with pytest.raises(RuntimeError, match=reason):
+        selftest.run()
+
+
+def test_a_newer_release_can_be_tried(monkeypatch):
+    monkeypatch.setattr(supported, "RELEASE", (9, 0))
+    monkeypatch.setenv("TRANSPILE_UNTESTED_TORCH", "1")
+    supported.check()
 
 
 def test_on_an_unsuitable_torch_compile_is_torchs():

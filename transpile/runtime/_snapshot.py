@@ -228,6 +228,10 @@ def is_trusted(real: object) -> bool:
     if isinstance(real, type) and issubclass(real, BaseException):
         return True
     if isinstance(real, types.ModuleType):
-        return real.__name__.partition(".")[0] in _TRUSTED
+        return _is_trusted_module(real.__name__)
     is_code = isinstance(real, type | types.FunctionType | types.BuiltinFunctionType)
-    return is_code and (real.__module__ or "").partition(".")[0] in _TRUSTED
+    return is_code and _is_trusted_module(real.__module__ or "")
+
+
+def _is_trusted_module(name: str) -> bool:
+    return name.partition(".")[0] in _TRUSTED or f"{name}.".startswith(f"{__package__}.")

@@ -10,9 +10,11 @@ from typing import Any
 
 import torch
 
-from transpile.runtime._private import frames
+from transpile.runtime._private import frames, supported
 
 try:
+    supported.check()  # ahead of the imports, which register operators and hooks
+
     from transpile.runtime import _guards, _lifting, _loops, _messages, _select
     from transpile.runtime._late_stores import store_if  # noqa: F401 - graphs fetch it from here
     from transpile.runtime._private import selftest

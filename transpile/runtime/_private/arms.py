@@ -13,16 +13,18 @@ import torch
 from torch._dynamo import variables
 from torch._dynamo.current_scope_id import current_scope_id, enter_new_scope
 from torch._dynamo.side_effects import SideEffects
-from torch._dynamo.variables.base import AttrMutationKind
 from torch.fx import Node
 
-from transpile.runtime._private import hooks, nodes, values
+from transpile.runtime._private import hooks, nodes, releases, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
 
 # Dynamo announces these changes before it makes them. Others it announces too late to undo.
-_UNDOABLE = {"add", "discard", "mp_ass_subscript_impl", "setdefault", "update"}
+_UNDOABLE = {
+    *("__setitem__", "add", "discard", "mp_ass_subscript_impl", "setdefault", "update"),
+    *("dict_setdefault", "dict_update"),
+}
 _STORE_OWNERS = (variables.UserDefinedObjectVariable, variables.CellVariable)
 
 
@@ -45,7 +47,8 @@ class Slot(Protocol):
 class Attribute:
     owner: Value
     label: str
-    kind: AttrMutationKind
+    kind: object
+    """How Dynamo makes the store. None in releases that have one way."""
 
     def load(self, trace: Trace) -> Value:
         effects = trace.output.side_effects
@@ -56,7 +59,7 @@ class Attribute:
 
     @property
     def is_in_instance_dict(self) -> bool:
-        return self.kind is AttrMutationKind.INSTANCE_DICT
+        return releases.goes_to_instance_dict(self.owner, self.label, self.kind)
 
     @property
     def is_variable(self) -> bool:
@@ -68,7 +71,8 @@ class Attribute:
         return not self.is_variable and values.as_object(self.owner) is not ABSENT
 
     def store(self, trace: Trace, value: Value) -> None:
-        trace.output.side_effects.store_attr(self.owner, self.label, value, self.kind)
+        kind = () if self.kind is None else (self.kind,)
+        trace.output.side_effects.store_attr(self.owner, self.label, value, *kind)
 
 
 @dataclass(frozen=True)
@@ -228,7 +232,7 @@ class _Journal:
             if not isinstance(owner, _STORE_OWNERS):
                 raise Refusal(f"an arm sets `{name}` on a module, a class or a tensor")
             pending = self.effects.store_attr_mutations.get(owner)
-            kinds = self.effects.attr_mutation_kinds.get(owner, {})
+            kinds = releases.store_kinds(self.effects).get(owner, {})
             self._attributes[owner] = pending and dict(pending), dict(kinds)
         SideEffects.store_attr(self.effects, owner, name, *args, **kwargs)
 
@@ -249,13 +253,13 @@ class _Journal:
         """Returns the stores that were undone."""
         stores: dict[Slot, Value] = {}
         for owner, (pending, kinds) in self._attributes.items():
-            new_kinds = self.effects.attr_mutation_kinds[owner]
+            new_kinds = releases.store_kinds(self.effects).get(owner, {})
             for name, value in self.effects.store_attr_mutations.pop(owner).items():
                 if isinstance(value, variables.DeletedVariable):
                     raise Refusal(f"an arm deletes `{name}`")
                 if value is not (pending or {}).get(name):
-                    stores[Attribute(owner, name, new_kinds[name])] = value.realize()
-            self.effects.attr_mutation_kinds[owner] = kinds
+                    stores[Attribute(owner, name, new_kinds.get(name))] = value.realize()
+            releases.store_kinds(self.effects)[owner] = kinds
             if pending:
                 self.effects.store_attr_mutations[owner] = pending
         for owner, (items, was_modified) in self._containers.items():

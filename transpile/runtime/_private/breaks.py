@@ -17,6 +17,7 @@ from torch._dynamo.comptime import comptime as _comptime
 from torch._dynamo.utils import ExactWeakKeyDictionary
 
 from transpile.runtime._private import cells, hooks, surroundings, values
+from transpile.runtime._private.frames import RUNTIME_PACKAGE
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
@@ -48,7 +49,10 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
     """Prepares `handler` for `comptime`. Whatever goes wrong in it becomes a graph break."""
 
     def run(context: ComptimeContext) -> None:
-        trace = Trace(context._i_will_not_complain_if_bc_breaks_InstructionTranslator())
+        tx = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+        if not _claim(tx.output):
+            return
+        trace = Trace(tx)
         if any(map(is_memoized, trace.frames())):
             return
         try:
@@ -66,6 +70,11 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
             trace.tx.symbolic_locals["done"] = values.tuple_of([result])
 
     return run
+
+
+def _claim(output: Any) -> bool:
+    """Two copies of the runtime would undo each other's hooks, so the first one has the graph."""
+    return bool(vars(output).setdefault("_transpile_copy", RUNTIME_PACKAGE) == RUNTIME_PACKAGE)
 
 
 def is_memoized(tx: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from torch._dynamo import variables
 from torch._dynamo.utils import ExactWeakKeyDictionary
 
-from transpile.runtime._private import surroundings, values
+from transpile.runtime._private import releases, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 
@@ -49,7 +49,7 @@ def _clear_dead_cells(trace: Trace, tx: Any) -> None:
             needed.update(getattr(values.code_of(value), "co_freevars", ()))
 
     held = [value for name, value in tx.symbolic_locals.items() if name in needed]
-    variables.VariableTracker.visit(note_captures, [tx.stack, held], side_effects=effects)
+    releases.visit(note_captures, [tx.stack, held], effects)
     for name in set(function.co_cellvars) - needed:
         cell = tx.symbolic_locals.get(name)
         if cell in effects.store_attr_mutations and _only_arms_capture(function, name):

@@ -22,7 +22,7 @@ from transpile.runtime._private import effect_code, hooks, operators
 from transpile.runtime._private.trace import Trace
 
 _WITH_EFFECTS = "torch.ops.higher_order.with_effects"
-_KNOWN_NAMESPACES = {"aten", "higher_order", "prims", "transpile"}
+_KNOWN_NAMESPACES = {"aten", "higher_order", "prims", operators.NAMESPACE}
 _KNOWN_PACKAGES = {"_operator", "builtins", "math", "torch"}
 
 

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+RUNTIME_PACKAGE = __name__.rsplit(".", 2)[0]
+"""Another name than `transpile.runtime` in a project's own copy."""
 RUNTIME_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _DYNAMO_FOLDER = os.path.join("torch", "_dynamo", "")
 _MOST_OPERATIONS_IN_SHORT_ARM = 8
@@ -104,7 +106,7 @@ def handler_kind(opnames: list[str]) -> str | None:
 
 def traced_globals() -> dict[str, Any]:
     """The globals of the entry points that Dynamo inlines."""
-    return vars(sys.modules["transpile.runtime._traced"])
+    return vars(sys.modules[f"{RUNTIME_PACKAGE}._traced"])
 
 
 class Place(NamedTuple):

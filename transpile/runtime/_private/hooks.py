@@ -15,7 +15,7 @@ from torch._dynamo.side_effects import SideEffects
 from torch.fx import GraphModule, Proxy
 from torch.fx.node import map_aggregate
 
-from transpile.runtime._private import surroundings, terms, values
+from transpile.runtime._private import releases, surroundings, terms, values
 from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -177,4 +177,5 @@ def waiting_store(trace: Trace, owner: Value, name: str) -> Value | None:
 
 def cancel_waiting_store(trace: Trace, owner: Value, name: str) -> None:
     effects = trace.output.side_effects
-    del effects.store_attr_mutations[owner][name], effects.attr_mutation_kinds[owner][name]
+    del effects.store_attr_mutations[owner][name]
+    releases.store_kinds(effects).get(owner, {}).pop(name, None)

@@ -14,6 +14,8 @@ import torch
 from torch._C._dynamo import eval_frame as _c_frames
 from torch._dynamo import convert_frame, eval_frame, pgo, utils
 
+from transpile.runtime._private import releases
+
 Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
 MODULE_MEMBERS = ("_parameters", "_buffers", "_modules")
 """The dicts in which a module keeps what look like its attributes."""
@@ -83,7 +85,7 @@ def compiling_aside(*, inductor: bool, capture: bool) -> Iterator[None]:
     """
     with convert_frame.compile_lock:
         # A frame that Dynamo once gave up on would hide its breaks. It has no graph to lose.
-        in_use = {id(code): code for code in _met() if _c_frames._get_total_cache_entry_count(code)}
+        in_use = {id(code): code for code in _met() if releases.has_graphs(code)}
         _forget(but=in_use)
         sizes, pgo._CODE_STATE = pgo._CODE_STATE, collections.defaultdict(pgo.CodeState)
     counters, reasons = copy.deepcopy(utils.counters), list(utils.graph_break_reasons)

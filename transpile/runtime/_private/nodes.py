@@ -24,6 +24,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import SequenceKey, tree_leaves
 
+from transpile.runtime._private import releases
+
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
 ASSERT_ASYNC = torch._assert_async
 COND = torch.ops.higher_order.cond
@@ -164,7 +166,7 @@ def is_operator(node: Node) -> bool:
 
 
 def name_of(node: Node) -> str:
-    return str(getattr(node.target, "__name__", node.target))
+    return releases.name_of(node.target)
 
 
 def reads_python_number(node: Node) -> bool:

@@ -11,6 +11,12 @@ from collections.abc import Callable, Sequence
 import torch
 from torch._library.effects import EffectType
 
+from transpile.runtime._private.frames import RUNTIME_PACKAGE
+
+NAMESPACE = "transpile"
+if RUNTIME_PACKAGE != "transpile.runtime":  # operators are global, and each copy needs its own
+    NAMESPACE += "_" + hashlib.sha256(RUNTIME_PACKAGE.encode()).hexdigest()[:8]
+
 Action = Callable[[Sequence[torch.Tensor], Sequence[int]], None]
 
 _actions: dict[str, tuple[object, Action]] = {}
@@ -72,10 +78,10 @@ def _define(
     on_host = [torch.Tag.cudagraph_unsafe] if kernel is not torch.clone else []
     _library.define(name + schema, tags=(*on_host, torch.Tag.pt2_compliant_tag))
     _library.impl(name, kernel, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"transpile::{name}", fake, lib=_library)
+    torch.library.register_fake(f"{NAMESPACE}::{name}", fake, lib=_library)
 
 
-_library = torch.library.Library("transpile", "DEF")
+_library = torch.library.Library(NAMESPACE, "DEF")
 _define(
     "effect",
     "(Tensor? when, str site, Tensor[] tensors, SymInt[] numbers, Tensor? after) -> Tensor",
@@ -84,15 +90,16 @@ _define(
 )
 _define("fence", "(Tensor token, Tensor(a!) tensor) -> ()", _nothing, _nothing)
 _define("stored", "(Tensor tensor) -> Tensor", torch.clone, torch.clone)
-torch.library.register_autograd("transpile::stored", lambda _, gradient: gradient, lib=_library)
-torch.library._register_effectful_op("transpile::effect", EffectType.ORDERED, lib=_library)
+torch.library.register_autograd(f"{NAMESPACE}::stored", lambda _, gradient: gradient, lib=_library)
+torch.library._register_effectful_op(f"{NAMESPACE}::effect", EffectType.ORDERED, lib=_library)
+_operators = getattr(torch.ops, NAMESPACE)
 
-EFFECT = torch.ops.transpile.effect.default
+EFFECT = _operators.effect.default
 """Runs a registered action if `when` is true or None, and then gives a token, which is true.
 
 `after` is the previous effect's token. Without it, Inductor reorders effects that have a result.
 """
-FENCE = torch.ops.transpile.fence.default
+FENCE = _operators.fence.default
 """Claims to write to a tensor, so that real writes to it wait for a token."""
-STORED = torch.ops.transpile.stored.default
+STORED = _operators.stored.default
 """A copy that a compiler cannot see through, so it must write the tensor out in its own dtype."""

@@ -18,7 +18,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslatorBase, Speculatio
 from torch._dynamo.variables.base import ValueMutationNew
 from torch._higher_order_ops.effects import has_effects
 
-from transpile.runtime._private import operators
+from transpile.runtime._private import operators, supported
 
 _MEMBERS: dict[type, str] = {
     ComptimeContext: "_i_will_not_complain_if_bc_breaks_InstructionTranslator",
@@ -29,17 +29,24 @@ _MEMBERS: dict[type, str] = {
     OutputGraph: """_current_tx call_user_compiler compile_subgraph input_source_to_var pop_tx
         push_tx random_calls register_finalizer_fns should_exit tracers""",
     SpeculationEntry: "failed instruction_pointer reason",
-    SideEffects: """attr_mutation_kinds has_pending_mutation_of_attr id_to_variable is_modified
+    SideEffects: """has_pending_mutation_of_attr id_to_variable is_modified
         load_cell mutation should_allow_side_effects_in_hop store_attr store_attr_mutations
         tensor_hooks""",
-    variables.ConstDictVariable: "items mp_ass_subscript_impl",
+    variables.ConstDictVariable: "items original_items",
     variables.NestedUserFunctionVariable: "closure defaults f_globals",
+}
+_MEMBERS_SINCE_2_13: dict[type, str] = {
+    SideEffects: "attr_mutation_kinds",
+    variables.ConstDictVariable: "mp_ass_subscript_impl",
 }
 
 
 def run() -> None:
     """Raises RuntimeError, naming what is amiss."""
+    supported.check()
     require(_MEMBERS)
+    if supported.RELEASE >= (2, 13):
+        require(_MEMBERS_SINCE_2_13)
     with enter_new_scope():
         if ValueMutationNew().scope != current_scope_id():
             raise RuntimeError("Dynamo does not record where an object was made")

@@ -16,12 +16,10 @@ from torch._dynamo.source import LocalCellSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.base import AttributeMutationNew, ValueMutationNew
 from torch._dynamo.variables.ctx_manager import CatchWarningsCtxManagerVariable
-from torch._dynamo.variables.iter import DictViewIterator
-from torch._dynamo.variables.lists import ListIteratorVariable, RangeIteratorVariable
 from torch._guards import CompileContext
 from torch._higher_order_ops.utils import _in_hop_compile
 
-from transpile.runtime._private import exports, nodes, values
+from transpile.runtime._private import exports, nodes, releases, values
 from transpile.runtime._private.frames import (
     RUNTIME_FOLDER,
     Place,
@@ -33,7 +31,6 @@ from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 
 _PLUMBING = ("contextlib", "torch._")
-_SEQUENCE_ITERATORS = (DictViewIterator, ListIteratorVariable, RangeIteratorVariable)
 _MODULES = (variables.UnspecializedNNModuleVariable, variables.UnspecializedBuiltinNNModuleVariable)
 
 
@@ -203,9 +200,7 @@ def loop_iterators_are_private(trace: Trace) -> bool:
     """Whether nothing could tell that the loops around the site have taken further items."""
     held: list[Value] = []
     for tx in trace.frames():
-        variables.VariableTracker.visit(
-            held.append, list(tx.symbolic_locals.values()), side_effects=trace.output.side_effects
-        )
+        releases.visit(held.append, list(tx.symbolic_locals.values()), trace.output.side_effects)
 
     def is_private(value: Value) -> bool:
         if isinstance(value, variables.LocalGeneratorObjectVariable):
@@ -213,8 +208,8 @@ def loop_iterators_are_private(trace: Trace) -> bool:
             is_builtin = is_compiler_file(inner.f_code.co_filename)  # such as `enumerate`
             parts = [*inner.stack, *inner.symbolic_locals.values()] if is_builtin else None
         elif isinstance(value, variables.ZipVariable):
-            parts = value.iterable.items
-        elif isinstance(value, _SEQUENCE_ITERATORS):
+            parts = releases.zipped(value)
+        elif isinstance(value, releases.SEQUENCE_ITERATORS):
             parts = []
         else:
             return not hasattr(values.type_of(value), "__next__") and not isinstance(

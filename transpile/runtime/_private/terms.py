@@ -11,7 +11,7 @@ from torch.fx import Graph, Node, Proxy
 from torch.fx.node import map_aggregate
 from torch.fx.proxy import GraphAppendingTracer
 
-from transpile.runtime._private import nodes
+from transpile.runtime._private import nodes, releases
 
 Term = Any
 """A node that acts as its value. `.node` is the node, and `.example` its fake value."""
@@ -68,7 +68,7 @@ class Operation:
 
     @property
     def name(self) -> str:
-        return str(getattr(self.target, "__name__", self.target)).partition(".")[0]
+        return releases.name_of(self.target).partition(".")[0]
 
     @property
     def kind(self) -> str:

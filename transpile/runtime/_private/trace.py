@@ -10,10 +10,9 @@ from typing import Any, TypeVar
 import torch
 from torch._dynamo import variables
 from torch._dynamo.bytecode_transformation import create_instruction
-from torch._dynamo.utils import unpack_iterable
 from torch._dynamo.variables.builder import SourcelessBuilder, wrap_fx_proxy
 
-from transpile.runtime._private import nodes, terms, values
+from transpile.runtime._private import nodes, releases, terms, values
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 
@@ -40,7 +39,7 @@ class Trace:
         return function.call_function(self.tx, list(args), kwargs).realize()
 
     def items(self, container: Value) -> list[Value]:
-        return [item.realize() for item in unpack_iterable(self.tx, container)]
+        return [item.realize() for item in releases.unpack(self.tx, container)]
 
     def entries(self, mapping: Value) -> list[tuple[Value, Value]]:
         pairs = self.items(mapping.call_method(self.tx, "items", [], {}))

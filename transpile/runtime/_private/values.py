@@ -11,8 +11,11 @@ from torch._dynamo import variables
 from torch._dynamo.current_scope_id import current_scope_id
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
-from torch._dynamo.variables.base import NO_SUCH_SUBOBJ, AttributeMutationNew
+from torch._dynamo.variables.base import AttributeMutationNew
 from torch._dynamo.variables.misc import LoggingLoggerVariable, StringFormatVariable
+
+from transpile.runtime._private import releases
+from transpile.runtime._private.releases import NO_OBJECT
 
 Value = Any
 """A `VariableTracker`."""
@@ -87,11 +90,11 @@ def as_object(value: Value) -> Any:
     value = value.realize()
     if isinstance(value.mutation_type, AttributeMutationNew) or bound_method(value):
         return ABSENT
-    real = value.get_real_python_backed_value() if value.source else NO_SUCH_SUBOBJ
-    if real is NO_SUCH_SUBOBJ and value.is_python_constant():
+    real = releases.real_object(value) if value.source else NO_OBJECT
+    if real is NO_OBJECT and value.is_python_constant():
         real = value.as_python_constant()
         return real if callable(real) or isinstance(real, types.ModuleType) else ABSENT
-    return ABSENT if real is NO_SUCH_SUBOBJ else real
+    return ABSENT if real is NO_OBJECT else real
 
 
 def is_known_to_be(value: Value, real: object) -> bool:

@@ -1,0 +1,82 @@
+"""What the supported releases of torch spell differently. Each name here works on all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch._C._dynamo import eval_frame
+from torch._dynamo import utils, variables
+from torch._dynamo.variables import base, lists, misc
+from torch._dynamo.variables import iter as iterators
+
+from transpile.runtime._private.supported import RELEASE
+
+NO_OBJECT: Any = getattr(base, "NO_SUCH_SUBOBJ", None) or vars(misc)["NO_SUCH_SUBOBJ"]
+
+SEQUENCE_ITERATORS: tuple[type, ...] = (lists.ListIteratorVariable, lists.RangeIteratorVariable)
+if hasattr(iterators, "DictViewIterator"):  # earlier, a list iterator did this job
+    SEQUENCE_ITERATORS += (iterators.DictViewIterator,)
+
+_HOLDERS_OF_OBJECTS = (
+    *(variables.NNModuleVariable, variables.UserDefinedClassVariable, misc.LoggingLoggerVariable),
+    *(variables.UserDefinedObjectVariable, misc.DebuggingVariable, misc.IgnoredFunctionVariable),
+)
+
+
+def name_of(target: object) -> str:
+    """Of a node's function or method. Older releases record `==` as a call of `__eq__`."""
+    name = str(getattr(target, "__name__", target))
+    return "eq" if name == "__eq__" and RELEASE < (2, 13) else name
+
+
+def real_object(value: Any) -> Any:
+    """The object that a variable with a source stands for; else NO_OBJECT."""
+    if hasattr(value, "get_real_python_backed_value"):
+        return value.get_real_python_backed_value()
+    if isinstance(value, _HOLDERS_OF_OBJECTS):
+        return value.value
+    return value.as_python_constant() if value.is_python_constant() else NO_OBJECT
+
+
+def unpack(tx: Any, container: Any) -> list[Any]:
+    if hasattr(utils, "unpack_iterable"):
+        return utils.unpack_iterable(tx, container)
+    return container.force_unpack_var_sequence(tx)  # type: ignore[no-any-return]
+
+
+def visit(note: Callable[[Any], None], roots: list[Any], effects: Any) -> None:
+    """Shows `note` each variable that `roots` hold, also by way of a store that is waiting."""
+    if RELEASE >= (2, 13):
+        variables.VariableTracker.visit(note, roots, side_effects=effects)
+        return
+    seen: dict[int, Any] = {}
+
+    def follow(value: Any) -> None:
+        note(value)
+        variables.VariableTracker.visit(follow, effects.store_attr_mutations.get(value), seen)
+
+    variables.VariableTracker.visit(follow, roots, seen)
+
+
+def zipped(iterator: Any) -> list[Any]:
+    parts = iterator.iterable.items if hasattr(iterator, "iterable") else iterator.iterables
+    return list(parts)
+
+
+def store_kinds(effects: Any) -> dict[Any, dict[str, Any]]:
+    """By owner and name, how each waiting store is to be made. Empty if Dynamo has one way."""
+    return effects.attr_mutation_kinds if RELEASE >= (2, 13) else {}  # type: ignore[no-any-return]
+
+
+def goes_to_instance_dict(owner: Any, name: str, kind: Any) -> bool:
+    """Whether a store of that kind bypasses the descriptors of the owner's class."""
+    if kind is not None:
+        return kind is base.AttrMutationKind.INSTANCE_DICT
+    is_object = isinstance(owner, variables.UserDefinedObjectVariable)
+    return bool(is_object and owner.should_skip_descriptor_setter(name))
+
+
+def has_graphs(code: Any) -> bool:
+    count = getattr(eval_frame, "_get_total_cache_entry_count", None)
+    return bool((count or eval_frame._debug_get_cache_entry_list)(code))
