@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import importlib.metadata
 import re
 import tempfile
@@ -11,12 +10,11 @@ from pathlib import Path
 
 from transpile.settings import VENDORED_NAME
 
-_PACKAGE = "transpile.runtime"
 _FOLDER = Path(__file__).with_name("runtime")
 _MARK = "# Copied by `transpile vendor`"
 # The project's own checkers have other settings, and their findings here would be no use to it.
 _UNCHECKED = "# ruff: noqa\n# fmt: off\n# mypy: ignore-errors\n"
-_OWN_IMPORT = re.compile(rf"^( *from ){re.escape(_PACKAGE)}\b\.?", re.MULTILINE)
+_OWN_IMPORT = re.compile(r"(?m)^( *from )transpile\.runtime\.?([\w.]*)(?= import (\([^)]*|.*))")
 
 
 class VendorError(Exception):
@@ -70,15 +68,15 @@ def _files() -> Iterator[tuple[Path, str]]:
             name, text = path.relative_to(_FOLDER), path.read_text(encoding="utf-8")
             waiting += _imported_by(text)
             # With relative imports, the copy works wherever the project moves it.
-            yield name, header + _UNCHECKED + _OWN_IMPORT.sub(rf"\1{'.' * len(name.parts)}", text)
+            relative = _OWN_IMPORT.sub(rf"\1{'.' * len(name.parts)}\2", text)
+            yield name, header + _UNCHECKED + relative
 
 
 def _imported_by(text: str) -> Iterator[Path]:
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith(_PACKAGE):
-            base = _FOLDER.joinpath(*str(node.module).split(".")[2:])
-            for stem in (base, *(base / alias.name for alias in node.names)):
-                yield from filter(Path.is_file, (stem / "__init__.py", stem.with_suffix(".py")))
+    for _, module, names in _OWN_IMPORT.findall(text):
+        base = _FOLDER.joinpath(*module.split("."))
+        for stem in (base, *(base / name for name in re.findall(r"\w+", names))):
+            yield from filter(Path.is_file, (stem / "__init__.py", stem.with_suffix(".py")))
 
 
 def _package_name(directory: Path) -> str:

@@ -1,0 +1,57 @@
+"""`transpile fix` as a command of `python -m libcst.tool codemod`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+import libcst
+from libcst.codemod import CodemodCommand, CodemodContext, SkipFile
+
+from transpile.engine import rewrite
+from transpile.engine.vendored import importing_copy
+from transpile.settings import SettingsFinder
+
+__all__ = ["FixCommand"]
+
+
+class FixCommand(CodemodCommand):
+    """Rewrites each module under the `[tool.transpile]` settings of its project."""
+
+    DESCRIPTION = "Repairs torch.compile graph breaks."
+
+    @staticmethod
+    def add_args(arg_parser: argparse.ArgumentParser) -> None:
+        arg_parser.add_argument(
+            "--plain",
+            action=argparse.BooleanOptionalAction,
+            help="use only torch, not transpile.runtime, on assumptions that the warnings name",
+        )
+
+    def __init__(self, context: CodemodContext, plain: bool | None = None) -> None:
+        super().__init__(context)
+        self._plain = plain
+
+    def transform_module_impl(self, tree: libcst.Module) -> libcst.Module:
+        path = Path(self.context.filename or "<stdin>")
+        settings, source = SettingsFinder().for_path(path), tree.code
+        if settings.excludes(path):
+            raise SkipFile("transpile excludes it")
+        plain = settings.plain if self._plain is None else self._plain
+        result = rewrite(
+            source,
+            plain=plain,
+            line_length=settings.line_length,
+            ignore=settings.ignore,
+            keep=settings.kept(path),
+            enable=settings.enable,
+        )
+        for finding in result.findings:
+            # The tool has no other way to show what a repair assumes, or what it costs.
+            if not finding.fixed or plain or finding.rule in settings.enable:
+                verdict = "" if finding.fixed else "refused: "
+                self.warn(
+                    f"{finding.line}:{finding.column} {finding.rule} {verdict}{finding.message}"
+                )
+        code = importing_copy(result.code, settings.vendored_in)
+        return tree if code == source else libcst.parse_module(code, tree.config_for_parsing)
