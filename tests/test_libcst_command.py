@@ -19,10 +19,10 @@ def test_the_tool_writes_what_fix_does(tmp_path):
     assert "data-size refused: " in done.stderr
 
 
-def transformed(folder, settings, source=STEP.encode(), **options):
+def transformed(folder, settings, source=STEP, **options):
     write(folder, {"pyproject.toml": f"[tool.transpile]\n{settings}"})
     context = CodemodContext(filename=str(folder / "model.py"))
-    tree = FixCommand(context, **options).transform_module(libcst.parse_module(source))
+    tree = FixCommand(context, **options).transform_module(libcst.parse_module(source.encode("latin-1")))
     return tree.bytes, context.warnings
 
 
@@ -54,4 +54,4 @@ def test_an_excluded_file_is_skipped(tmp_path):
 def test_encoding_and_newlines_stay(tmp_path):
     source = ("# coding: latin-1\n# café\n" + STEP).replace("\n", "\r\n")
     expected = transpile.rewrite(source).code.encode("latin-1")
-    assert transformed(tmp_path, "", source.encode("latin-1"))[0] == expected
+    assert transformed(tmp_path, "", source)[0] == expected
