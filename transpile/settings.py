@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_KEYS = ("enable", "exclude", "ignore", "keep", "line-length", "plain", "vendored-in")
+_KEYS = ("enable", "exclude", "ignore", "keep", "line-length", "plain", "scriptable", "vendored-in")
 _DEFAULT_LINE_LENGTH = 88
 VENDORED_NAME = "_transpile_runtime"
 """A project's own copy of the runtime. The name is how rewritten code is recognised."""
@@ -37,6 +37,8 @@ class Settings:
     plain: bool = False
     enable: tuple[str, ...] = ()
     vendored_in: str | None = None
+    scriptable: bool | None = None
+    """Whether all that TorchScript could compile is kept. With None, the package's code decides."""
 
     def excludes(self, path: Path, *, directory: bool = False) -> bool:
         """Whether `exclude` matches `path` or a directory above it, or it is a copied runtime."""
@@ -157,9 +159,9 @@ def _parse(origin: Path, table: object, line_length: int) -> Settings:
             raise SettingsError(
                 f"{origin}: unknown key {key!r} in [tool.transpile]{suggestion(key, _KEYS)}"
             )
-        if key == "plain":
+        if key in ("plain", "scriptable"):
             if not isinstance(value, bool):
-                raise fault(".plain", "true or false", value)
+                raise fault(f".{key}", "true or false", value)
         elif key == "line-length":
             if type(value) is not int or value < 1:
                 raise fault(".line-length", "a positive integer", value)
@@ -185,6 +187,7 @@ def _parse(origin: Path, table: object, line_length: int) -> Settings:
         plain=table.get("plain", False),
         enable=tuple(table.get("enable", ())),
         vendored_in=table.get("vendored-in"),
+        scriptable=table.get("scriptable"),
     )
 
 

@@ -75,7 +75,8 @@ def _state(tree: Tree) -> list[object]:
     folders = {Path(os.path.dirname(real)) for real, _ in identities.values()}
     above = {up for folder in folders for up in (folder, *folder.parents)}
     packages = sorted(str(up) for up in above if os.path.isfile(up / "__init__.py"))
-    return [identities, [settings.kept(path) for path, settings in tree.files.items()], packages]
+    kept = [(settings.kept(path), settings.scriptable) for path, settings in tree.files.items()]
+    return [identities, kept, packages]
 
 
 @dataclass

@@ -17,6 +17,7 @@ from pathlib import Path
 from transpile.analysis.torchscript import Reference, ScriptGraph, may_script
 from transpile.codemod.discovery import Tree
 from transpile.codemod.modules import ModuleLocator
+from transpile.codemod.scriptable import Scriptable, in_supporting_packages
 
 # A package that re-exports from a module without source would yield ever longer names.
 _LONGEST_NAME = 4
@@ -29,19 +30,30 @@ def scripted_across(
 ) -> dict[Path, frozenset[str]]:
     """For each file of `tree`, the names that any file scripts or that `keep` lists.
 
-    Both come with all that they call. The result is cached, so any file outside `tree` must be
-    found through the `locate` method of what `locator` makes.
+    Both come with all that they call. In a package that supports TorchScript, so do the names
+    that could be scripted. The result is cached, so any file outside `tree` must be found through
+    the `locate` method of what `locator` makes.
     """
     keep = {_real(path): settings.kept(path) for path, settings in tree.files.items()}
     everything = {*keep, *map(_real, tree.excluded)}
-    if len(everything) == 1 and not any(keep.values()):
+    is_asked = any(keep.values()) or any(each.scriptable for each in tree.files.values())
+    if len(everything) == 1 and not is_asked:
         return dict.fromkeys(tree.files, frozenset())
 
-    search = _Search(locator(everything))
+    modules = locator(everything)
+    search = _Search(modules)
     for file in sorted(everything):
         if keep.get(file) or may_script(_text(file)):
             search.start_at(file, keep.get(file, ()))
     search.finish()
+
+    supporting = in_supporting_packages(everything, search.hinted)
+    scriptable = Scriptable(modules, _parse)
+    for path, settings in tree.files.items():
+        file = _real(path)
+        is_supported = file in supporting if settings.scriptable is None else settings.scriptable
+        if is_supported and "torch" in _text(file):
+            search.scripted[file].update(scriptable.names_in(file))
     return {path: frozenset(search.scripted[_real(path)]) for path in tree.files}
 
 
@@ -50,6 +62,8 @@ class _Search:
 
     def __init__(self, locator: ModuleLocator) -> None:
         self.scripted: dict[Path, set[str]] = defaultdict(set)
+        self.hinted: set[Path] = set()
+        """The files with code that is written so that someone else can script it."""
         self._locator = locator
         self._graph = lru_cache(_GRAPHS_HELD)(_graph)
         self._pending: dict[tuple[Path, bool], set[str]] = defaultdict(set)
@@ -59,7 +73,9 @@ class _Search:
         graph = self._graph(file)
         kept = {name for name in graph.definitions if any(fnmatchcase(name, k) for k in keep)}
         self._spread(file, graph.compiled() | set(map(Reference, kept)), certain=True)
-        self._spread(file, graph.hinted(), certain=False)
+        if hinted := graph.hinted():
+            self.hinted.add(file)
+            self._spread(file, hinted, certain=False)
 
     def finish(self) -> None:
         while self._pending:
@@ -85,13 +101,17 @@ class _Search:
 
 
 def _graph(file: Path) -> ScriptGraph:
+    return ScriptGraph(_parse(file))
+
+
+def _parse(file: Path) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ScriptGraph(ast.parse(file.read_bytes()))
+            return ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         # The file is reported when its own turn comes.
-        return ScriptGraph(ast.Module(body=[], type_ignores=[]))
+        return ast.Module(body=[], type_ignores=[])
 
 
 def _text(file: Path) -> str:
