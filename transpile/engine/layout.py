@@ -25,12 +25,24 @@ def layout_edits(
         if statement.lineno == last_line(statement) and width + len(source) <= line_length:
             continue
         lines = _black(source, width, line_length)
-        new = text.newline_at(statement.lineno).join(
-            _reindented(line, width // 4, indent, indent_unit) for line in lines
+        new = (
+            text.newline_at(statement.lineno)
+            .join(_reindented(line, width // 4, indent, indent_unit) for line in lines)
+            .lstrip()
         )
-        # Indenting a line that lies inside a string would change the string.
-        if ast.dump(parse(new.lstrip()).body[0]) == ast.dump(statement):
-            yield Edit(text.start(statement), text.end(statement), new.lstrip())
+        rest = text.source[text.end(statement) : text.line_end(last_line(statement))]
+        if new != source and _is_equivalent(new + rest, source + rest):
+            yield Edit(text.start(statement), text.end(statement), new)
+
+
+def _is_equivalent(new: str, old: str) -> bool:
+    """Indenting a line inside a string changes the string, and black may merge comments."""
+    if [*Text(new).comments.values()] != [*Text(old).comments.values()]:
+        return False
+    try:
+        return ast.dump(parse(new)) == ast.dump(parse(old))
+    except SyntaxError:
+        return False
 
 
 def _is_exempt(statement: ast.stmt, text: Text, is_off: bool) -> bool:

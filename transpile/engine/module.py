@@ -19,7 +19,7 @@ from transpile.engine.function import rewrite_function
 from transpile.engine.nodes import by_type
 from transpile.engine.screen import Screen
 from transpile.engine.survey import Survey
-from transpile.engine.text import Edit, Text, last_line, parse
+from transpile.engine.text import Edit, Text, parse
 from transpile.findings import Finding, Result, RewriteError
 from transpile.observations import Observation
 from transpile.rule import Reason, Rule
@@ -156,7 +156,7 @@ def _is_candidate(
 def _checked_import(tree: ast.Module, text: Text, name: str) -> Edit:
     """Each function was checked as it was rewritten, so only the head is parsed again."""
     edit = runtime_import.add_import(tree.body, tree.body, text, name)
-    after = next(node for node in tree.body if text.line_end(last_line(node)) > edit.end)
+    after = next(node for node in tree.body if text.end(node) > edit.end)
     head = text.source[: edit.start] + edit.text
-    parse_module(head + text.source[edit.end : text.line_end(last_line(after))])
+    parse_module(head + text.source[edit.end : text.end(after)])
     return edit

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile, zip_longest
 from typing import Any, cast
 
@@ -21,10 +21,11 @@ from transpile.engine.focus import Focus, Sieve
 from transpile.engine.layout import layout_edits
 from transpile.engine.lowerings import Ledger, Place, Unfinished, moved, stands_alone, statements_in
 from transpile.engine.nodes import copies
+from transpile.engine.room import edits_for_room
 from transpile.engine.survey import Match, Survey
 from transpile.engine.text import FILENAME, Edit, Located, Text, first_line, last_line, parse
 from transpile.findings import Finding
-from transpile.lowering import Lowering
+from transpile.lowering import Change, Lowering
 from transpile.rule import Code, Fix
 
 MAX_ROUNDS = 32
@@ -66,7 +67,7 @@ class Rewrite:
         self._declined, self._ledger = declined, Ledger()
         self._sieve = Sieve(focus, lambda twin: self._ledger.entry_of(twin) is not None)
         self._name, self._owner, self._file, self._survey = name, owner, file, survey
-        self._span = file.line_start(first_line(function)), file.line_end(last_line(function))
+        self._span = file.line_start(file.top_line(function)), file.line_end(last_line(function))
         indent, body_indent = file.indent(function.lineno), file.indent(function.body[0].lineno)
         self._indent_unit = body_indent.removeprefix(indent) or "    "
         self._header = "if 1:\n" if indent else ""
@@ -146,6 +147,8 @@ class Rewrite:
                     *takewhile(lambda step: stands_alone(step.match.site.node), reversed(ready))
                 ]
                 return matches, alone or ready[-1:]
+            if self._make_room(steps):
+                continue
             for step in (step for step in steps if step.reported):
                 origin = self._twins[step.replaced[0]]
                 if entry := self._ledger.entry_of(origin):
@@ -175,22 +178,41 @@ class Rewrite:
         comments = Counter(self._text.comments_in(self._function))
         try:
             for changes in zip_longest(*(lowering.changes for lowering in lowerings)):
-                current = {twin: node for node, twin in self._twins.items()}
-                nodes = {node: current.get(twin) for node, twin in twins.items()}
-                copied = Counter(self._text.comments_in(self._function)) - comments
-                edits = []
-                for step, change, own in zip(steps, changes, written, strict=True):
-                    if change:
-                        fix = moved(change[1], nodes)
-                        replaced = self._reach(nodes[change[0]], fix, step.match)
-                        part = _Step(step.match, fix, replaced, reported=False)
-                        edits.append(self._apply(part, [*copied.elements()], own))
-                self._edit(edits)
+                parts = self._parts(steps, changes, twins)
+                if self._make_room(parts.values()):
+                    parts = self._parts(steps, changes, twins)
+                copied = [*(Counter(self._text.comments_in(self._function)) - comments).elements()]
+                self._edit([self._apply(part, copied, written[n]) for n, part in parts.items()])
         except LAYOUT_ERRORS:
             raise Unfinished(dict.fromkeys(places, LAYOUT)) from None
         new = set(statements_in([self._twin])) - old
         for step, lowering, site, own in zip(steps, lowerings, sites, written, strict=True):
             self._ledger.add(step.match, site, [twins[test] for test in lowering.tests], own & new)
+
+    def _parts(
+        self, steps: list[_Step], changes: Sequence[Change | None], twins: Mapping[ast.AST, Any]
+    ) -> dict[int, _Step]:
+        """Each lowering's change, by its index, for the tree as it is now."""
+        current = {twin: node for node, twin in self._twins.items()}
+        nodes = {node: current.get(twin) for node, twin in twins.items()}
+        parts = {}
+        for index, (step, change) in enumerate(zip(steps, changes, strict=True)):
+            if change:
+                fix = moved(change[1], nodes)
+                replaced = self._reach(nodes[change[0]], fix, step.match)
+                parts[index] = _Step(step.match, fix, replaced, reported=False)
+        return parts
+
+    def _make_room(self, steps: Iterable[_Step]) -> bool:
+        """Splits the lines that these steps cannot share. They are then out of date."""
+        edits: set[Edit] = set()
+        for step in steps:
+            parent_of = partial(self._parent, match=step.match)
+            code, unit = step.fix.code, self._indent_unit
+            edits.update(edits_for_room(code, step.replaced, self._text, parent_of, unit))
+        if edits:
+            self._edit([*edits])
+        return bool(edits)
 
     def _import_runtime(self) -> None:
         name = self._survey.module.runtime_name

@@ -8,7 +8,7 @@ import re
 
 from transpile import settings
 from transpile.analysis.imports import imports_on_load
-from transpile.engine.text import Edit, Text, first_line, is_compound, last_line
+from transpile.engine.text import Edit, Text, is_compound, last_line
 
 # The underscore keeps the name out of `import *`, where it could replace or be replaced by another.
 _PREFERRED_NAME = "_rt"
@@ -68,7 +68,7 @@ def add_import(block: list[ast.stmt], twin: list[ast.stmt], text: Text, name: st
         end, gap = text.line_end(last_line(block[index - 1])), 1 + is_compound(block[index - 1])
         edit = Edit(end, end, newline * gap + text.indent(block[0].lineno) + line)
     else:
-        start = text.line_start(text.first_line_with_comments(first_line(block[0])))
+        start = text.line_start(text.first_line_with_comments(text.top_line(block[0])))
         edit = Edit(start, start, text.indent(block[0].lineno) + line + newline)
     twin.insert(index, statement)
     return edit

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 import libcst as cst
 
 from transpile.engine.origins import Diverged
-from transpile.engine.text import Edit, Located, Text, first_line, is_compound, last_line
+from transpile.engine.text import Edit, Located, Text, is_compound, last_line
 from transpile.rule import Code
 
 _ATOMS = (
@@ -29,6 +30,8 @@ _LOOSE_PARENTS = (
     cst.NamedExpr,
 )
 _LOOSEST = (ast.Tuple, ast.NamedExpr, ast.Yield, ast.YieldFrom)
+# Python ignores these, and libcst rejects them.
+_FORM_FEED_INDENT = re.compile(r"(?<![^\r\n])[ \t\f]*\f(?=[ \t]*[^\s])")
 
 
 def edit_for(
@@ -185,7 +188,7 @@ class _Filler(cst.CSTTransformer):
         if isinstance(node, _LOOSEST):
             return len(parsed.lpar) == 1  # only the pair that we added
         if node.lineno != node.end_lineno and not any(
-            isinstance(p, cst.Call | cst.SubscriptElement) for p in self._parents
+            isinstance(p, cst.Arg | cst.SubscriptElement) for p in self._parents
         ):
             return True
         if isinstance(node, _ATOMS) or isinstance(parent, _LOOSE_PARENTS):
@@ -207,10 +210,11 @@ class _Filler(cst.CSTTransformer):
         if text.is_elif(first):
             source = text.indent(first.lineno) + text.source[text.start(first) + 2 : end]
         elif text.starts_line(first):
-            top = text.first_line_with_comments(first_line(first))
+            top = text.first_line_with_comments(text.top_line(first))
             source = text.source[text.line_start(top) : end]
         else:
             source = " " + text.source[text.start(first) : end]
+        source = _FORM_FEED_INDENT.sub("", source)
         wrapper = cst.parse_module(f"if 1:{self._newline}{source}{self._newline}")
         explicit = wrapper.visit(_ExplicitIndents(wrapper.default_indent))
         block = cst.ensure_type(explicit.body[0], cst.If).body

@@ -90,6 +90,13 @@ class Text:
     def segment(self, node: Located) -> str:
         return self.source[self.start(node) : self.end(node)]
 
+    def top_line(self, node: Located) -> int:
+        """`first_line`, also where a line ends between an `@` and its decorator."""
+        number = first_line(node)
+        while getattr(node, "decorator_list", ()) and self.line(number).lstrip()[:1] != "@":
+            number -= 1
+        return number
+
     def is_elif(self, node: Located) -> bool:
         return isinstance(node, ast.If) and self.source.startswith("elif", self.start(node))
 
