@@ -76,3 +76,17 @@ def test_a_hint_reaches_only_the_forward_of_an_imported_base(tmp_path, tail, bas
     names = scripted(tmp_path, files)
     assert names.get("middle.py", set()) == base_names
     assert "Net.forward" in names["net.py"] and names["ops.py"] == OPS["ops.py"]
+
+
+@pytest.mark.parametrize(
+    "binding",
+    [
+        "from lib.ops import fused as go",
+        "from lib.ops import fused\ngo\t= fused",
+        "from lib.ops import fused\nfor go in [fused]: pass",
+        "from lib.ops import fused\n_, go = None, fused",
+    ],
+)
+def test_a_name_is_followed_however_it_is_bound(tmp_path, binding):
+    files = {"api.py": binding, "export.py": "import api, torch\ntorch.jit.script(api.go)"}
+    assert scripted(tmp_path, files) == OPS

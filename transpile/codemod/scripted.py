@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -84,7 +85,7 @@ class _Search:
             names = self._pending.pop((file, certain))
             # `import *` sends a name to many modules, and few of them are worth parsing.
             text = _text(file)
-            if "import *" in text or any(name.partition(".")[0] in text for name in names):
+            if "import *" in text or any(_may_bind(text, n.partition(".")[0]) for n in names):
                 self._spread(file, set(map(Reference, names)), certain=certain)
 
     def _spread(self, file: Path, start: set[Reference], *, certain: bool) -> None:
@@ -98,6 +99,12 @@ class _Search:
                 if name.count(".") < _LONGEST_NAME and (home, name, certain) not in self._seen:
                     self._seen.add((home, name, certain))
                     self._pending[home, certain].add(name)
+
+
+def _may_bind(text: str, name: str) -> bool:
+    """A name that is being bound has no dot before it, and no quote or word but `in` after it."""
+    pattern = rf"""{re.escape(name)}(?<![\w.]{re.escape(name)})(?![\w"']|[ \t]+(?!in\b)\w)"""
+    return re.search(pattern, text) is not None
 
 
 def _graph(file: Path) -> ScriptGraph:
