@@ -4,7 +4,7 @@
   description: Fails if torch.compile graph breaks can be repaired. Changes nothing.
   entry: transpile check --no-show-refused
   language: python
-  types: [python]
+  types_or: [python, jupyter]
   require_serial: true
 
 - id: transpile-fix
@@ -12,5 +12,5 @@
   description: Repairs torch.compile graph breaks by rewriting the source.
   entry: transpile fix
   language: python
-  types: [python]
+  types_or: [python, jupyter]
   require_serial: true

@@ -187,7 +187,7 @@ _PARTS = {"sample": _sample, "file": _one_file, "library": _library, "hook": _ho
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=list(_PARTS))
-    parser.add_argument("--rounds", type=int, default=5, help="runs behind each median")
+    parser.add_argument("--rounds", type=int, default=3, help="runs behind each median")
     options = parser.parse_args()
     peers = ("transformers", "torch", "pyupgrade", "black", "libcst")
     versions = (f"{name} {importlib.metadata.version(name)}" for name in peers)

@@ -79,3 +79,9 @@ def test_the_progress_bar_fits_the_terminal_and_leaves_no_trace(cli, monkeypatch
     assert max(map(len, drawn)) < columns
     assert columns < 80 or f"[{'#' * 12}{'-' * 18}] 2/5 files" in drawn
     assert re.sub(r"(\r[^\r\n]*\x1b\[K)*\r\x1b\[K", "", shown) == piped
+
+
+def test_a_closed_error_output_needs_no_progress_bar(cli, monkeypatch):
+    write(HERE, {"model.py": "x = 1\n"})
+    monkeypatch.setattr(sys, "stderr", None)
+    assert cli("check")[:2] == (0, "Nothing to fix in 1 file.\n")

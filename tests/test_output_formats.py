@@ -187,3 +187,14 @@ def test_completion_in_bash(cli, words, expected):
     script = cli("completion", "bash")[1] + press_tab
     done = subprocess.run(["bash"], input=script, capture_output=True, text=True)
     assert done.stdout.split() == [expected]
+
+
+def test_a_notebooks_cell_in_every_format(cli):
+    cells = [{"cell_type": "code", "source": [source]} for source in ("x = 1", STEP)]
+    write(HERE, {"a.ipynb": json.dumps({"nbformat": 4, "metadata": {}, "cells": cells})})
+    assert cli("check")[1].startswith("a.ipynb:cell 2:5:5 branch")
+    (finding,) = json.loads(cli("check", "--output-format", "json")[1])["findings"]
+    assert (finding["cell"], finding["line"]) == (2, 5)
+    assert "file=a.ipynb::a.ipynb:cell 2:5:5 " in cli("check", "--output-format", "github")[1]
+    sarif = cli("check", "--output-format", "sarif")[1]
+    assert "cell 2, line 5: " in sarif and "startLine" not in sarif

@@ -14,8 +14,8 @@ _BAR_WIDTH = 30
 class Progress:
     """One line that redraws itself. It writes nothing unless `stream` is a terminal."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream if is_terminal(stream) else None
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream if stream and is_terminal(stream) else None
         self._is_shown = False
 
     def say(self, text: str) -> None:

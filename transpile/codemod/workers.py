@@ -12,7 +12,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, Generic, TypeVar
 
@@ -95,9 +95,9 @@ class Pool(Generic[_Task, _Result]):
         context: Any = multiprocessing.get_context("fork" if forks else "spawn")
         ours, theirs = multiprocessing.Pipe()
         inherited = [ours, *self._processes] if forks else []
-        arguments = self._work, theirs, inherited, os.getcwd()
+        arguments = self._work, theirs, inherited, os.curdir if forks else os.getcwd()
         process = context.Process(target=_serve, args=arguments, daemon=True)
-        with theirs, held_signals(), _away_from_the_project():
+        with theirs, held_signals(), nullcontext() if forks else _away_from_the_project():
             process.start()
             self._processes[ours] = process
         return ours
@@ -113,12 +113,15 @@ class Pool(Generic[_Task, _Result]):
 @contextmanager
 def _away_from_the_project() -> Iterator[None]:
     """A new interpreter imports from its working directory, which holds the code being read."""
-    here = os.getcwd()
-    os.chdir(os.path.dirname(os.__file__))
+    # The way back must not depend on a name, which someone may change meanwhile.
+    here = os.open(os.curdir, os.O_RDONLY) if os.chdir in os.supports_fd else os.getcwd()
     try:
+        os.chdir(os.path.dirname(os.__file__))
         yield
     finally:
         os.chdir(here)
+        if isinstance(here, int):
+            os.close(here)
 
 
 def _serve(
