@@ -6,20 +6,25 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from transpile.analysis import effects, mismatches
+from transpile.analysis import effects, leftovers, mismatches
 from transpile.analysis.aliasing import has_one_name, later_inspection, later_write
 from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.kinds import Kind
 from transpile.analysis.messages import writes_message
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import path_of, walk
-from transpile.rule import Code, Site
+from transpile.analysis.syntax import path_of, walk, walk_frame
+from transpile.rule import Code, Reason, Site
 
 from ._tests import depends_on_tensor, operands_of, test_can_be_traced, traceable, waits_for_lift
 
 ADVICE = (
     "compute both sides as tensors of one shape and pick with `torch.where`, "
     "or make the decision before the compiled code"
+)
+_MOST_STATEMENTS = 20
+_TOO_LONG = Reason(
+    f"an arm has more than {_MOST_STATEMENTS} statements, and would read badly as a local function",
+    "move the arm into a function of its own, or let `transpile.compile` repair it in memory",
 )
 BranchOf = Callable[[Site[Any]], Branch]
 
@@ -101,6 +106,12 @@ def arms_can_both_run(branch: Branch) -> str | None:
             _sure_to_run(arm, branch), arm.assigned, branch.facts.scope
         ):
             return f"an arm {reason}"
+    for arm in branch.arms:
+        if reason := leftovers.find(_sure_to_run(arm, branch), branch.facts):
+            return f"an arm {reason}"
+        size = sum(isinstance(node, ast.stmt) for node in walk_frame(arm.statements))
+        if size > _MOST_STATEMENTS and not branch.facts.scope.was_traced:
+            return _TOO_LONG
     return mismatches.find(branch, _receivers(branch))
 
 

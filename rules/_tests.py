@@ -31,7 +31,7 @@ def depends_on_tensor(site: Site[Any], test: ast.expr) -> bool:
         return any(depends_on_tensor(site, value) for value in test.values)
     if isinstance(test, ast.UnaryOp) and is_negation(test):
         return depends_on_tensor(site, test.operand)
-    return site._facts.kinds.of(test) >= Kind.SCALAR
+    return site._facts.kinds.of(test) >= Kind.SCALAR and not site._facts.serves_host
 
 
 def tests_a_tensor(site: Site[Any]) -> bool:

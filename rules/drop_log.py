@@ -34,7 +34,7 @@ def is_deferred(site: Site[Any], node: ast.AST) -> bool:
 def is_message(site: Site[Any], node: ast.AST) -> bool:
     if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
         return False
-    is_written = writes_message(node.value, site._facts.scope) and site._facts.is_model_code
+    is_written = writes_message(node.value, site._facts.scope) and site._facts.writes_from_graph
     return is_written or is_deferred(site, node.value)
 
 

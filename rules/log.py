@@ -39,7 +39,16 @@ def call_of(site: Site[ast.Expr]) -> ast.Call:
 
 def pattern(site: Site[ast.Expr]) -> bool:
     call, facts = site.node.value, site._facts
-    return isinstance(call, ast.Call) and writes_message(call, facts.scope) and facts.is_model_code
+    return isinstance(call, ast.Call) and writes_message(call, facts.scope) and is_in_graph(site)
+
+
+def is_in_graph(site: Site[ast.Expr]) -> bool:
+    """Under a test on a tensor, a message must move for the sake of that branch."""
+    facts = site._facts
+    tests = (node.test for node in facts.scope.ancestors(site.node) if isinstance(node, ast.If))
+    return facts.writes_from_graph or (
+        facts.is_model_code and any(_tests.depends_on_tensor(site, test) for test in tests)
+    )
 
 
 def late_parts(site: Site[ast.Expr]) -> list[ast.expr]:

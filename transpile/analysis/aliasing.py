@@ -17,10 +17,10 @@ def later_write(variables: set[str], site: ast.AST, scope: Scope) -> str | None:
     around = [site, *scope.ancestors(site)]
     statements = [node for node in around if isinstance(node, ast.stmt)]
     sure_to_run = {later for node in statements for later in scope.statements_after(node)}
-    end = end_of(site)
-    watched = _with_earlier_aliases(variables, [n for n in scope.nodes if start_of(n) < end], scope)
+    end, events = end_of(site), scope.once(_events)
+    watched = _with_earlier_aliases(variables, [n for n in events if start_of(n) < end], scope)
     everything = set(watched)
-    following = [node for node in scope.nodes if start_of(node) >= end]
+    following = [node for node in events if start_of(node) >= end]
     next_turn = [loop for loop in around if isinstance(loop, ast.For | ast.While)][-1:]
     for node in [*around, *following, *walk(next_turn)]:
         if hit := watched & written_in_place(node, scope):
@@ -79,6 +79,10 @@ def _near_a_write(scope: Scope) -> set[str]:
         pending += (new := scope.once(_aliased).get(pending.pop(), set()) - found)
         found |= new
     return found
+
+
+def _events(scope: Scope) -> list[ast.AST]:
+    return [n for n in scope.nodes if written_in_place(n, scope) or any(_aliasings(n))]
 
 
 def _inspections(scope: Scope) -> list[ast.AST]:

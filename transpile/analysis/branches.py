@@ -11,6 +11,7 @@ from transpile.analysis import effects
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.flow import Liveness, bound_by_test
 from transpile.analysis.kinds import Kind
+from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import (
     Loop,
     called_name,
@@ -140,7 +141,8 @@ class Branch:
         if not (leaving := {name for name in leaving if not self.is_declared(name)}):
             return set()
         inside = set(walk(part for arm in self.arms for part in arm.parts))
-        outside = [node for node in scope.nodes if node not in inside]
+        mentions = (node for name in leaving for node in scope.once(_mentions).get(name, ()))
+        outside = [node for node in mentions if node not in inside]
         names = [node for node in outside if isinstance(node, ast.Name)]
         own = [*names_bound(names), *(node.arg for node in outside if isinstance(node, ast.arg))]
         return (leaving & names_read(names)).difference(own)
@@ -281,3 +283,11 @@ _IMMOVABLE: dict[type[ast.AST], str] = {
     ast.Global: "global",
     ast.Nonlocal: "nonlocal",
 }
+
+
+def _mentions(scope: Scope) -> dict[str, list[ast.AST]]:
+    found: dict[str, list[ast.AST]] = {}
+    for node in scope.nodes:
+        if isinstance(node, ast.Name | ast.arg):
+            found.setdefault(node.id if isinstance(node, ast.Name) else node.arg, []).append(node)
+    return found

@@ -16,6 +16,8 @@ from transpile.analysis.syntax import is_literal_number, parameters_of, path_of,
 ARRAY_PACKAGES = ("numpy.", "scipy.", "pandas.", "jax.", "tensorflow.", "cv2.")
 ORDERINGS = ast.Lt | ast.LtE | ast.Gt | ast.GtE
 _TAKE_TENSORS = {"torch.allclose", "torch.equal", "torch.is_nonzero"}
+# Modules and batches have `to`, `cpu` and `float` too. These attributes give them away.
+_NOT_OF_TENSORS = {"config", "eval", "items", "keys", "modules", "parameters", "train"}
 _PYTHON_TYPES = {"bool", "dict", "float", "int", "list", "str", "tuple"}
 
 
@@ -39,11 +41,13 @@ def parameter_kinds(scope: Scope) -> Iterator[tuple[str, Kind]]:
 
 def kinds_by_use(scope: Scope) -> dict[str, Kind]:
     """Variables that are used as only a tensor, or only an array, can be."""
-    tensors, arrays, searched, compared = [], [], [], set()
+    tensors, arrays, searched, compared, others = [], [], [], set(), {"self"}
     nested = (node for node in scope.nodes if isinstance(node, ast.FunctionDef))
     for node in [*scope.nodes, *walk(nested)]:
         if isinstance(node, ast.Attribute) and node.attr in {"shape", "requires_grad"}:
             tensors.append(node.value)
+        elif isinstance(node, ast.Attribute) and node.attr in _NOT_OF_TENSORS:
+            others.add(path_of(node.value) or "")
         elif isinstance(node, ast.Compare) and is_literal_number(node.left):
             searched += node.comparators if isinstance(node.ops[0], ast.In | ast.NotIn) else []
         elif isinstance(node, ast.Compare) and is_literal_number(node.comparators[0]):
@@ -71,7 +75,7 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
     tensors += [e for e in (unlifted(scope, e) for e in searched) if path_of(e) in compared]
     uses = {path_of(expr) or entry_of(expr): Kind.TENSOR for expr in tensors}
     uses.update((path_of(expr) or entry_of(expr), Kind.STATIC) for expr in arrays)
-    return {path: kind for path, kind in uses.items() if path and path != "self"}
+    return {path: kind for path, kind in uses.items() if path and path not in others}
 
 
 def entry_of(expr: ast.expr) -> str | None:
@@ -117,4 +121,20 @@ def kinds_if_true(test: ast.expr) -> dict[str, Kind]:
                         Kind.STATIC if names.isdisjoint({"dict", "list", "tuple"}) else Kind.LIKELY
                     )
                 }
+    return {}
+
+
+def no_tensors_if_false(test: ast.expr) -> dict[str, Kind]:
+    """The variables that `isinstance` calls show to be no tensors once `test` has failed."""
+    match test:
+        case ast.BoolOp(ast.Or(), parts):
+            return {
+                path: kind for part in parts for path, kind in no_tensors_if_false(part).items()
+            }
+        case ast.UnaryOp(ast.Not(), operand):
+            return {
+                path: kind for path, kind in kinds_if_true(operand).items() if kind is Kind.STATIC
+            }
+        case ast.Call(ast.Name("isinstance"), [value, classes]) if path := path_of(value):
+            return {path: Kind.UNKNOWN} if path_of(classes) in ("Tensor", "torch.Tensor") else {}
     return {}

@@ -137,6 +137,8 @@ class ExpressionKinds(ABC):
             case ast.BoolOp(_, parts):
                 is_narrowed = bool(evidence.kinds_if_true(expr))
                 known_here = evidence.narrowed(variables, expr) if is_narrowed else variables
+                if ruled_out := evidence.no_tensors_if_false(expr):
+                    known_here = known_here | ruled_out
                 return self._greatest(parts, known_here)
             case ast.IfExp(_, first, second):
                 varies = self._test(expr, variables)
@@ -235,6 +237,8 @@ def _compared(scope: Scope, node: ast.Compare, kinds: list[Kind]) -> Kind:
     if isinstance(op, ast.Eq | ast.NotEq) and ENUM_MEMBER.search(path_of(operands[1]) or ""):
         return Kind.STATIC
     if isinstance(op, ast.In | ast.NotIn):
+        if ENUM_MEMBER.search(path_of(node.left) or ""):
+            return Kind.STATIC
         name = path_of(unlifted(scope, operands[1])) or ""
         is_tensor = kinds[1] is Kind.TENSOR or (
             kinds[1] is Kind.LIKELY and TOKENS_NAME.search(name)

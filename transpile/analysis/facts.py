@@ -6,15 +6,19 @@ import ast
 from collections.abc import Iterator
 from functools import cached_property
 
+from transpile.analysis.chains import results_of
 from transpile.analysis.flow import Bindings, Liveness
 from transpile.analysis.forms import Forms
 from transpile.analysis.helpers import callers_of
-from transpile.analysis.kinds import Kinds
+from transpile.analysis.kinds import Kind, Kinds
 from transpile.analysis.module import ModuleFacts
-from transpile.analysis.purpose import is_never_compiled
+from transpile.analysis.purpose import ENTRY_POINTS, is_set_up, runs_in_forward, serves_host
 from transpile.analysis.ranks import Ranks
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import Function, walk
+from transpile.analysis.syntax import Function, called_name, names_read, parameters_of, walk
+
+_TENSORS = Kind.LIKELY, Kind.TENSOR
+_MOVES = {"cpu", "cuda", "to"}
 
 
 class FunctionFacts:
@@ -56,7 +60,36 @@ class FunctionFacts:
     @cached_property
     def may_be_compiled(self) -> bool:
         """Whether it is model code, and nothing shows that it serves set-up, input or output."""
-        return self.is_model_code and not is_never_compiled(self.host.scope)
+        return self.is_model_code and not (self.serves_host or is_set_up(self.host.scope))
+
+    @cached_property
+    def serves_host(self) -> bool:
+        """Whether it loads, saves, reports or drives a model, so that no break in it matters."""
+        return serves_host(self.host.scope)
+
+    @cached_property
+    def writes_from_graph(self) -> bool:
+        """Whether its messages would cut a graph: it takes tensors, or computes one to return."""
+        scope, kinds = self.host.scope, self.host.kinds
+        if not self.may_be_compiled:
+            return False
+        if scope.was_traced or scope.function.name in ENTRY_POINTS or runs_in_forward(scope):
+            return True
+        given = [arg for arg in parameters_of(scope.function) if arg.arg not in ("cls", "self")]
+        if not given or scope.function.name == "__init__":
+            return False
+        bare = {arg.arg for arg in given if not arg.annotation}
+        results = walk(results_of(scope.function), stop=ast.Call | ast.Attribute | ast.Subscript)
+        # Whole models are moved and cast too.
+        nodes = (node for node in walk(scope.function.body) if isinstance(node, ast.expr))
+        expressions = (
+            e for e in nodes if not (isinstance(e, ast.Call) and called_name(e) in _MOVES)
+        )
+        return (
+            any(kinds.of_variable(arg.arg) is Kind.TENSOR for arg in given)
+            or any(kinds.of(e) in _TENSORS for e in results if isinstance(e, ast.expr))
+            or any(kinds.of(e) is Kind.TENSOR and bare & names_read(e) for e in expressions)
+        )
 
     def callers(self) -> Iterator[tuple[FunctionFacts, ast.Call]]:
         """The calls of this function that stand in the module's own model code."""

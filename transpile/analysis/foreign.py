@@ -7,3 +7,5 @@ PACKAGES = frozenset(
     }
 )
 C_MODULES = frozenset({"binascii", "bz2", "cffi", "ctypes", "hashlib", "lzma", "zlib"})
+FOR_PEOPLE = frozenset({"PIL", "matplotlib", "pandas"})
+"""Code that calls these reads files or makes reports."""

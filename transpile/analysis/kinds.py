@@ -140,6 +140,7 @@ class Kinds(ExpressionKinds):
         varies, start = self._test(node, variables), len(self._stores)
         taken = evidence.narrowed(variables, node.test)
         self._block(node.body, taken)
+        variables.update(evidence.no_tensors_if_false(node.test))
         self._block(node.orelse, variables)
         if not always_leaves(node.body):
             self._join(taken, variables)

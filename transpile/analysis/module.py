@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Caller = tuple[ast.Call, Function | None, ast.ClassDef | None]
 """A call, with the function and the class that it stands in."""
+_DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 _LAYER = re.compile(r"torch\.nn\.(Linear|Conv\w+|Embedding|\w+Norm(\dd)?|\w+Loss|Sigmoid)")
 _LOGGER_FACTORIES = {"getLogger", "get_logger", "getChild", "LoggerAdapter"}
 
@@ -80,14 +81,16 @@ class ModuleFacts:
         stack: list[tuple[ast.AST, Function | None, ast.ClassDef | None]]
         stack = [(self._tree, None, None)]
         while stack:
-            node, function, owner = stack.pop()
-            if isinstance(node, ast.Call):
-                found[called_name(node)].append((node, function, owner))
-            elif isinstance(node, Function) and not (function and node.name.startswith("_")):
-                function = node  # an arm, such as `_then`, counts as its host
-            elif isinstance(node, ast.ClassDef):
-                function, owner = None, node
-            stack += [(child, function, owner) for child in ast.iter_child_nodes(node)]
+            top, function, owner = stack.pop()
+            if isinstance(top, Function) and not (function and top.name.startswith("_")):
+                function = top  # an arm, such as `_then`, counts as its host
+            elif isinstance(top, ast.ClassDef):
+                function, owner = None, top
+            for node in walk(ast.iter_child_nodes(top), stop=_DEFINITIONS):
+                if isinstance(node, ast.Call):
+                    found[called_name(node)].append((node, function, owner))
+                elif isinstance(node, _DEFINITIONS):
+                    stack.append((node, function, owner))
         return found
 
     def has_runtime_at(self, line: int) -> bool:

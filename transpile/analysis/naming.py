@@ -18,7 +18,7 @@ INDEX_NAME = re.compile(
     r"|^[^m]$"
 )
 COUNTER_NAME = re.compile(r"(^|_)(num|len|dim|size|layer|level|block|head|stage)")
-ENUM_MEMBER = re.compile(r"(^|\.)[A-Z]\w*[a-z]\w*\.[A-Z][A-Z\d_]+$")
+ENUM_MEMBER = re.compile(r"(^|\.)[A-Z]\w*[a-z]\w*\.[A-Z][A-Z\d_]+(\.value)?$")
 TOKENS_NAME = re.compile(r"(^|_)(ids|labels?|mask|targets?|tokens)$")
 TIMESTEP_NAME = re.compile(r"t|timestep")
 

@@ -1,38 +1,119 @@
-"""Tells code that is surely compiled from code that never is: set-up, loading, training loops."""
+"""Tells code that is surely compiled from code that seldom or never is.
+
+Loading, saving, reporting and the loops that drive a model get no edit. Code that only looks like
+set-up still has its branches and checks repaired. A run that broke in a function overrules both.
+"""
 
 from __future__ import annotations
 
 import ast
 import re
 
+from transpile.analysis import foreign
+from transpile.analysis.helpers import callers_of
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import Function, called_name, path_of, walk
+from transpile.analysis.syntax import Function, Loop, called_name, path_of, walk
 
-_FUNCTION = re.compile(
-    r"^_*(assert|collate|convert|download|draw|export|extra_repr|from_(config|dict|file|pretrained)"
-    r"|init|load|parse|plot|post_?process|pre_?process|read|reset|resize_(\w+_)?(bias|embeddings)"
-    r"|save|show|test|to_(dict|json|list|numpy|pil)|tolist|visuali[sz]e|write)(_|$|[A-Z])"
-    r"|state_dict$|^__(?!call|init)\w+__$"
+ENTRY_POINTS = {"forward", "step"}
+_PART_OF_A_STEP = re.compile(r"(^|_)(forward|loss|step)(_|$)")
+
+_HOST_FUNCTION = re.compile(
+    r"(^|_)(benchmark|collate|download|export|(un)?load(?!_balanc)|onnx|plot|pretrained|print"
+    r"|save|state_dict|tokenize|visuali[sz]e)(_|$)"
+    r"|^_*(from_(config|dict|file)|(init|initialize|reset|tie)_(parameters|weights)"
+    r"|(extra_)?repr|post_init|str|to_(dict|json|list|numpy|pil))_*$"
+    r"|resized?_(\w+_)?(bias|embeddings|head)"
 )
-_CLASS = re.compile(
-    r"(Callback|Dataset|Extractor|Loader|Pipeline|ProcessorMixin|ImageProcessor\w*|TestCase"
-    r"|Tokenizer\w*|Transform|Writer)$"
+_HOST_CLASS = re.compile(
+    r"(Analy[sz]er|Callback|Collator\w*|Config$|Dataset|Extractor|Handler|Loader|Logger"
+    r"|Pipeline\w*|(Image|Video)Processor\w*|ProcessorMixin|Reader|Saver|TestCase|Tokenizer\w*"
+    r"|Trainer|Visuali[sz]er|Writer)(Base|Mixin)?$"
 )
-_CALLS = {"astype", "backward", "batch_decode", "numpy", "open", "zero_grad"}
-_ENTRY_POINTS = {"forward", "step"}
+_HOST_PARAMETER = re.compile(
+    r"(\w+_)?(data_?loader|dataset|directory|file_?(name|path)|loader|state_dict|tokenizer|url)"
+    r"|checkpoint|path"
+)
+_HOST_CALL = re.compile(
+    r"open|(json|os\.path|pathlib|pickle|requests|shutil|subprocess|tqdm|urllib)\..*"
+    r"|time\.(perf_counter|sleep|time)"
+)
+_HOST_METHODS = {
+    *("batch_decode", "eval", "from_pretrained", "load_state_dict", "named_modules", "state_dict"),
+    *("tokenizer", "tqdm", "trange"),
+}
+
+_SET_UP_FUNCTION = re.compile(
+    r"^_*(assert|convert|draw|init|parse|post_?process|pre_?process|read|reset|show|test|tolist"
+    r"|write)(_|$|[A-Z])|^generate$|^__(?!call|init)\w+__$"
+)
+_SET_UP_CLASS = re.compile(r"Transform$")
+_SET_UP_METHODS = {"astype", "backward", "numpy", "open", "zero_grad"}
+_LONGEST_CHAIN = 3
 
 
-def is_never_compiled(scope: Scope) -> bool:
-    name = scope.function.name
-    if name in _ENTRY_POINTS or scope.was_traced:
+def serves_host(scope: Scope, depth: int = 0) -> bool:
+    """Whether it loads, saves, reports or drives a model, or only helps code that does."""
+    if scope.function.name in ENTRY_POINTS or scope.was_traced:
         return False
+    is_host = is_named_for_host(scope) or scope.once(_does_host_work)
+    return (is_host or _only_helps_host(scope, depth)) and not runs_in_forward(scope)
+
+
+def is_named_for_host(scope: Scope) -> bool:
+    """The same, going only by the names of the function, its class and its parameters."""
+    name = scope.function.name
+    if _PART_OF_A_STEP.search(name) or scope.was_traced or "torch.compile" in scope.decorators:
+        return False
+    return bool(
+        _HOST_FUNCTION.search(name)
+        or any(map(_HOST_PARAMETER.fullmatch, scope.parameters))
+        or any(map(_HOST_CLASS.search, _class_names(scope)))
+        or (scope.outer and not scope.owner and is_named_for_host(scope.outer))
+    )
+
+
+def _class_names(scope: Scope) -> list[str]:
     facts = scope.class_facts
-    bases = [ast.unparse(base) for node in facts.nodes for base in node.bases]
-    if not facts.is_nn_module and any(map(_CLASS.search, bases)):
-        return True
-    called = {called_name(node) for node in scope.nodes if isinstance(node, ast.Call)}
-    is_set_up = _FUNCTION.search(name) and name != "__init__"
-    return bool(is_set_up or called & _CALLS)
+    classes = [] if facts.is_nn_module else facts.nodes
+    bases = (ast.unparse(base).partition("[")[0] for node in classes for base in node.bases)
+    return [*(node.name for node in classes[:1]), *bases]
+
+
+def _calls(scope: Scope) -> list[ast.Call]:
+    """With those of nested functions, or a rewrite would hide some from the next run."""
+    return [node for node in walk(scope.function.body) if isinstance(node, ast.Call)]
+
+
+def _does_host_work(scope: Scope) -> bool:
+    for call in scope.once(_calls):
+        full_name = scope.resolve(call.func)
+        if _HOST_CALL.fullmatch(full_name) or full_name.partition(".")[0] in foreign.FOR_PEOPLE:
+            return True
+        if called_name(call) in _HOST_METHODS and full_name != "eval":
+            return True
+    loops = walk(node for node in scope.nodes if isinstance(node, Loop))
+    return any(isinstance(node, ast.Call) and called_name(node) == "backward" for node in loops)
+
+
+def _only_helps_host(scope: Scope, depth: int) -> bool:
+    """A private function is taken to have no callers beyond its module."""
+    name = scope.function.name
+    if not name.startswith("_") or name.endswith("__") or scope.outer or depth == _LONGEST_CHAIN:
+        return False
+    callers = {caller for caller, _ in callers_of(scope)}
+    return bool(callers) and all(caller and serves_host(caller, depth + 1) for caller in callers)
+
+
+def is_set_up(scope: Scope) -> bool:
+    """Whether a weaker sign than those of `serves_host` says that it is seldom compiled."""
+    name = scope.function.name
+    if name in ENTRY_POINTS or scope.was_traced:
+        return False
+    return bool(
+        (_SET_UP_FUNCTION.search(name) and name != "__init__")
+        or any(map(_SET_UP_CLASS.search, _class_names(scope)))
+        or not _SET_UP_METHODS.isdisjoint(map(called_name, scope.once(_calls)))
+    )
 
 
 def runs_in_forward(scope: Scope) -> bool:
@@ -41,12 +122,15 @@ def runs_in_forward(scope: Scope) -> bool:
         return True
     if scope.outer and not scope.owner:
         return runs_in_forward(scope.outer)
+    return f"self.{scope.function.name}" in scope.once(_reached_from_forward)
+
+
+def _reached_from_forward(scope: Scope) -> set[str]:
     members = (member for node in scope.class_facts.nodes for member in node.body)
     methods = [member for member in members if isinstance(member, Function)]
-    reached, count = {"self.forward"}, 0
-    while count != len(reached):
-        count = len(reached)
-        for node in walk(method for method in methods if f"self.{method.name}" in reached):
-            if isinstance(node, ast.Attribute):
-                reached.add(path_of(node) or "")
-    return f"self.{scope.function.name}" in reached
+    reached, new = set[str](), {"self.forward"}
+    while new:
+        reached |= new
+        nodes = walk(method for method in methods if f"self.{method.name}" in new)
+        new = {path_of(node) or "" for node in nodes if isinstance(node, ast.Attribute)} - reached
+    return reached

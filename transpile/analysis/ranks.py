@@ -40,7 +40,11 @@ class Ranks:
         roots = [e for e in history if not (self._kinds.chains.origins(e) or self._same_rank(e))]
         positions = [root for root in roots if self._is_one_position(root)]
         others = (self._kinds.of(root) for root in roots if root not in positions)
-        has_offset = any(isinstance(part, ast.BinOp) for part in history)
+        # Sums of tensors, rounding and clamping are how whole grids of positions are made.
+        is_grid = len(set(map(ast.dump, positions))) > 1 or any(
+            isinstance(part, ast.Call) and part not in roots for part in history
+        )
+        has_offset = not is_grid and any(isinstance(part, ast.BinOp) for part in history)
         is_timestep = all(TIMESTEP_NAME.fullmatch(path_of(root) or "") for root in positions)
         is_likely = bool(positions) and (has_offset or is_timestep)
         return is_likely and all(kind <= Kind.UNKNOWN for kind in others)

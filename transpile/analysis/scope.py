@@ -22,6 +22,7 @@ from transpile.analysis.syntax import (
     names_bound,
     names_read,
     parameters_of,
+    parents_in,
     path_of,
     start_of,
     walk,
@@ -42,14 +43,12 @@ class Scope:
     ) -> None:
         self.function, self.module, self.owner, self.outer = function, module, owner, outer
         self.nodes = list(walk(function.body, stop=Function | ast.ClassDef))
-        self.parents = {
-            child: node for node in (function, *self.nodes) for child in ast.iter_child_nodes(node)
-        }
+        self.parents = parents_in([function, *self.nodes])
         self.parameters = [arg.arg for arg in parameters_of(function)]
         self.shared = {
             name
             for node in self.nodes
-            if isinstance(node, ast.Global | ast.Nonlocal)
+            if type(node) is ast.Global or type(node) is ast.Nonlocal
             for name in node.names
         }
         self.locals = {*self.parameters, *names_bound(function.body)} - self.shared
@@ -150,8 +149,14 @@ class Scope:
 
     def named_before(self, site: ast.AST) -> set[str]:
         """The names that code above `site` binds or annotates, on any path."""
-        above = [n for n in self.nodes if isinstance(n, ast.stmt) and end_of(n) <= start_of(site)]
-        return {*self.parameters, *names_bound(above)}
+        start = start_of(site)
+        return {*self.parameters, *(name for name, end in self._first_ends.items() if end <= start)}
+
+    @cached_property
+    def _first_ends(self) -> dict[str, tuple[int, int]]:
+        """For each name, the earliest end of a statement that binds it."""
+        statements = sorted((n for n in self.nodes if isinstance(n, ast.stmt)), key=end_of)
+        return {name: end_of(node) for node in statements[::-1] for name in names_bound(node)}
 
     @cached_property
     def _closures(self) -> dict[ast.AST, set[str]]:

@@ -14,6 +14,7 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Loop = ast.For | ast.AsyncFor | ast.While
 Jump = ast.Break | ast.Continue
 TRY_STATEMENTS: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))
+_BIND_NOTHING = {ast.Assign, ast.Attribute, ast.BinOp, ast.Call, ast.Constant, ast.keyword}
 _free_names: weakref.WeakKeyDictionary[ast.AST, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
@@ -29,6 +30,18 @@ def walk(nodes: ast.AST | Iterable[ast.AST], stop: object = ()) -> Iterator[ast.
                     stack += [child for child in value[::-1] if isinstance(child, ast.AST)]
                 elif name != "ctx" and isinstance(value, ast.AST):
                     stack.append(value)
+
+
+def parents_in(nodes: Iterable[ast.AST]) -> dict[ast.AST, ast.AST]:
+    """The parent of each child of `nodes`."""
+    parents: dict[ast.AST, ast.AST] = {}
+    for node in nodes:
+        for name in node._fields if type(node) is not ast.Name else ():
+            if type(value := getattr(node, name, None)) is list:
+                parents.update({child: node for child in value if isinstance(child, ast.AST)})
+            elif isinstance(value, ast.AST):
+                parents[value] = node
+    return parents
 
 
 def walk_frame(nodes: ast.AST | Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -145,8 +158,11 @@ def names_bound(nodes: ast.AST | Iterable[ast.AST]) -> list[str]:
     """The names that `nodes` bind or delete in the frame that runs them, in source order."""
     found: dict[str, None] = {}
     for node in walk(nodes, stop=Function | ast.Lambda | ast.ClassDef | Comprehension):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            found[node.id] = None
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Load):
+                found[node.id] = None
+        elif type(node) in _BIND_NOTHING:
+            continue
         elif isinstance(node, ast.alias):
             found[node.asname or node.name.partition(".")[0]] = None
         elif isinstance(node, Comprehension):

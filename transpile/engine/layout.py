@@ -1,4 +1,4 @@
-"""Lets black lay out the statements that rules wrote, and no others."""
+"""Lets black lay out the statements that rules wrote or made too long, and no others."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from transpile.engine.text import Edit, Text, is_compound, last_line, parse
 
 _BLACK_INDENT = "    "
+_ENDS_IN_STRING = re.compile(r"""["'],?$""")
 
 
 def layout_edits(
@@ -33,6 +34,13 @@ def layout_edits(
         rest = text.source[text.end(statement) : text.line_end(last_line(statement))]
         if new != source and _is_equivalent(new + rest, source + rest):
             yield Edit(text.start(statement), text.end(statement), new)
+
+
+def has_outgrown(statement: ast.stmt, original: ast.stmt, text: Text, line_length: int) -> bool:
+    """Whether a statement that was only moved now has too long a line, for being indented."""
+    growth = statement.col_offset - original.col_offset
+    lines = range(statement.lineno, last_line(statement) + 1) if growth > 0 else ()
+    return any(0 < len(text.line(line)) - line_length <= growth for line in lines)
 
 
 def _is_equivalent(new: str, old: str) -> bool:
@@ -60,6 +68,9 @@ def _black(source: str, width: int, line_length: int) -> list[str]:
     mode = black.Mode(line_length=line_length - width % 4, string_normalization=False)
     try:
         body = black.format_str(f"{headers}{body}\n", mode=mode).removeprefix(headers)
+        if any(_ENDS_IN_STRING.search(line[mode.line_length :]) for line in body.split("\n")):
+            mode.enabled_features = {black.Preview.string_processing}
+            body = black.format_str(headers + body, mode=mode).removeprefix(headers)
     except black.InvalidInput:
         return body.split("\n")
     return body.removesuffix("\n").split("\n")

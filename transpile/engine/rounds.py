@@ -18,7 +18,7 @@ from transpile.analysis import marks
 from transpile.analysis.syntax import Function, start_of, walk, walk_frame
 from transpile.engine import origins, runtime_import
 from transpile.engine.focus import Focus, Sieve
-from transpile.engine.layout import layout_edits
+from transpile.engine.layout import has_outgrown, layout_edits
 from transpile.engine.lowerings import Ledger, Place, Unfinished, moved, stands_alone, statements_in
 from transpile.engine.nodes import copies
 from transpile.engine.room import edits_for_room
@@ -124,7 +124,12 @@ class Rewrite:
             self._import_runtime()
         if line_length is not None:
             statements = statements_in([self._function])
-            written = [node for node in statements if origins.was_written(self._twins[node])]
+            written = [
+                node
+                for node in statements
+                if origins.was_written(twin := self._twins[node])
+                or has_outgrown(node, twin, self._text, line_length)
+            ]
             is_off = self._file.is_formatting_off(first_line(self._twin))
             if edits := [
                 *layout_edits(written, self._text, self._indent_unit, line_length, is_off)

@@ -1,0 +1,167 @@
+"""An edit must be at a break that could happen, in code that someone could compile."""
+
+import textwrap
+
+import pytest
+
+import transpile
+
+BODY = "print('scaling')\nif x.max() > 1:\n    x = x / x.max().item()\nreturn x"
+ALL = {"branch", "log", "scalar"}
+
+
+def findings(source):
+    result = transpile.rewrite("import time, torch\n" + textwrap.dedent(source))
+    assert transpile.rewrite(result.code).code == result.code
+    return result.findings
+
+
+def repaired(source):
+    return {finding.rule for finding in findings(source) if finding.fixed}
+
+
+def function(name, body=BODY, parameters="x: torch.Tensor"):
+    return f"def {name}({parameters}):\n{textwrap.indent(body, '    ')}\n"
+
+
+def method(head, *functions):
+    return f"class {head}:\n{textwrap.indent(''.join(functions), '    ')}"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        function("load_scale"),
+        function("scale_for_export"),
+        function("scale", parameters="x: torch.Tensor, state_dict"),
+        function("scale", f"start = time.time()\n{BODY}"),
+        function("scale", f"net.eval()\n{BODY}"),
+        function("scale", f"for part in x:\n    part.backward()\n{BODY}"),
+        function("save", function("scale")),
+        function("_scale") + function("save", "return _scale(x)"),
+        method("Scans(Dataset[int])", function("scale")),
+        method("ScanReader", function("scale")),
+        method("Scans(ImagePipeline)", function("__call__")),
+    ],
+)
+def test_code_that_serves_the_host_has_no_findings(source):
+    assert findings(source) == ()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        function("scale"),
+        function("load_balancing_term"),
+        "@torch.compile\n" + function("load_scale"),
+        function("scale") + function("save", "return scale(x)"),
+        function("_scale") + function("save", "_scale(x)") + function("f", "return _scale(x)"),
+        function("load_net", method("Net", function("forward"))),
+        method("Trainer", function("train_step")),
+        method("Schedule(ConfigMixin)", function("scale")),
+        method("Extractor(torch.nn.Module)", function("scale")),
+    ],
+)
+def test_code_that_only_looks_like_it_is_repaired(source):
+    assert repaired(source) == ALL
+
+
+def test_method_that_forward_uses_is_repaired_whatever_its_name():
+    body = "return x / 2 if x.max() > 1 else x"
+    source = method("Net", function("load", body), function("forward", "return self.load(x)"))
+    assert repaired(source) == {"ternary"}
+
+
+def test_set_up_keeps_only_its_branches_and_their_messages():
+    body = "print('start')\nif x.max() > 1:\n    print('large')\nreturn x * x.max().item()"
+    assert [(f.line, f.rule) for f in findings(function("preprocess", body))] == [
+        (4, "branch"),
+        (5, "log"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "parameters, body, expected",
+    [
+        ("x", "return torch.all(x > 0), 1", {"log"}),
+        ("size: int", "return torch.ones(size)", {"log"}),
+        ("size: int", "table = torch.ones(size)", set()),
+        ("net", "net.to('cpu')\nnet.train()\nreturn list(net.parameters())", set()),
+    ],
+)
+def test_message_needs_tensors_to_flow_through(parameters, body, expected):
+    assert repaired(function("f", f"print('here')\n{body}", parameters)) == expected
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "if not is_compiling() and x.any():",
+        "if x is not None and not compat.is_dynamo_compiling() and x.any():",
+        "if torch.jit.is_tracing() and x.any():",
+        "compiling = torch.compiler.is_compiling()\nif not compiling and x.any():",
+        "if torch.compiler.is_compiling():\n    return x\nif x.any():",
+        "if isinstance(x, torch.Tensor):\n    pass\nelif x > 0:",
+        "if not isinstance(x, float) or x != 1:",
+        "if Part.HEAD.value in x:",
+    ],
+)
+def test_test_that_asks_no_tensor_when_compiled(head):
+    assert findings(function("f", f"{head}\n    x = x + 1\nreturn x")) == ()
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "if x.any() and not is_compiling():",
+        "if not torch.jit.is_tracing() and x.any():",
+        "compiling = is_compiling()\ncompiling = False\nif not compiling and x.any():",
+        "if isinstance(x, SparseTensor):\n    pass\nelif x > 0:",
+    ],
+)
+def test_test_that_still_asks_a_tensor(head):
+    assert repaired(function("f", f"{head}\n    x = x + 1\nreturn x")) == {"branch"}
+
+
+@pytest.mark.parametrize(
+    "index", ["at + shift", "(at + 1).clamp(max=3)", "torch.floor(at).long() + 1"]
+)
+def test_grid_of_positions_is_no_single_index(index):
+    parameters = "x: torch.Tensor, at: torch.Tensor, shift: torch.Tensor"
+    assert findings(function("f", f"return x[{index}]", parameters)) == ()
+
+
+@pytest.mark.parametrize(
+    "statement, reason",
+    [
+        ("x = x[x > 0]", "selects rows that leave the graph"),
+        ("x = x.nonzero()", "makes a tensor whose size depends on the data"),
+        ("x = x[: x.argmax().item()]", "reads a number that leaves the graph"),
+        ("x = scipy.special.erf(x)", "calls `scipy`"),
+        ("warn_on_first_rank('large')", "writes a message through another function"),
+    ],
+)
+def test_branch_stays_around_a_break_that_stays(statement, reason):
+    source = "import scipy\n" + function("f", f"if x.max() > 1:\n    {statement}\nreturn x")
+    assert repaired(source) == set()
+    assert f"an arm {reason}" in [finding.message for finding in findings(source)]
+
+
+@pytest.mark.parametrize("count, expected", [(20, {"branch"}), (21, set())])
+def test_long_arm_stays_where_it_is(count, expected):
+    body = "if x.max() > 1:\n" + "    x = x / 2\n" * count + "return x"
+    assert repaired(function("f", body)) == expected
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if x.any():\n    return x\ny = torch.add(x + x + x + x, x + x + x + x, alpha=2)\nreturn y",
+        'print(f"the greatest of the values is {x.max()} now")',
+    ],
+)
+def test_lines_that_fitted_still_fit(body):
+    source = "import torch\n" + function("f", body)
+    width = max(map(len, source.splitlines()))
+    code = transpile.rewrite(source, line_length=width).code
+    assert "_rt." in code and max(map(len, code.splitlines())) <= width

@@ -1,0 +1,58 @@
+"""Breaks that stay inside an arm. The runtime cannot trace past one, so a select would not help."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable
+
+from transpile.analysis import foreign, numbers
+from transpile.analysis.evidence import is_text
+from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.kinds import Kind
+from transpile.analysis.lifts import callee_of, is_lifted
+from transpile.analysis.messages import is_in_message
+from transpile.analysis.syntax import called_name, path_of
+
+_REPORTER = re.compile(r"(^|_)(deprecated?|log|print|raise|warn|warning)(_|$)")
+
+
+def find(nodes: Iterable[ast.AST], facts: FunctionFacts) -> str | None:
+    """What one of `nodes` does that ends a graph, if the rules have left it as it was."""
+    if facts.scope.was_traced:  # The callee may be repaired too, or capture flags may be on.
+        return None
+    for node in nodes:
+        reason = _break_at(node, facts)
+        if reason and not is_in_message(node, facts.scope, facts.kinds.chains):
+            return reason
+    return None
+
+
+def _break_at(node: ast.AST, facts: FunctionFacts) -> str | None:
+    scope = facts.scope
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        return "writes a message through another function" if _reports(node.value) else None
+    if not isinstance(node, ast.Call | ast.Subscript) or is_lifted(scope, node):
+        return None
+    if isinstance(node, ast.Subscript):
+        is_selection = isinstance(node.ctx, ast.Load) and facts.forms.selects_rows(node)
+        return "selects rows that leave the graph" if is_selection else None
+    callee = callee_of(scope, node)
+    if (
+        package := callee.full_name.partition(".")[0]
+    ) in foreign.PACKAGES and "." in callee.full_name:
+        return f"calls `{package}`"
+    if numbers.reads_tensor(facts, node):
+        return "reads a number that leaves the graph"
+    finds = callee.name in ("argwhere", "nonzero") or (
+        callee.full_name == "torch.where" and len(callee.inputs) == 1
+    )
+    if (finds and facts.kinds.of(node) is Kind.TENSOR) or facts.forms.selects_rows(node):
+        return "makes a tensor whose size depends on the data"
+    return None
+
+
+def _reports(call: ast.Call) -> bool:
+    """Whether it looks like a project's own wrapper around `warnings.warn` or a logger."""
+    has_text = any(isinstance(arg, ast.JoinedStr) or is_text(arg) for arg in call.args)
+    return has_text and bool(path_of(call.func) and _REPORTER.search(called_name(call)))
