@@ -104,6 +104,8 @@ def test_message_needs_tensors_to_flow_through(parameters, body, expected):
         "if isinstance(x, torch.Tensor):\n    pass\nelif x > 0:",
         "if not isinstance(x, float) or x != 1:",
         "if Part.HEAD.value in x:",
+        "if x.padded_shape() != (2, 2):",
+        "sizes = sizes_of()\nif isinstance(sizes, list) and any(size < 0 for size in sizes):",
     ],
 )
 def test_test_that_asks_no_tensor_when_compiled(head):
@@ -165,3 +167,20 @@ def test_lines_that_fitted_still_fit(body):
     width = max(map(len, source.splitlines()))
     code = transpile.rewrite(source, line_length=width).code
     assert "_rt." in code and max(map(len, code.splitlines())) <= width
+
+
+@pytest.mark.parametrize("pragma", ["# type: ignore[index]", "# noqa: SIM300"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if x[where] > 0:  {}\n    x = x + 1\n    x = x * 2\nreturn x",
+        "if x[where] > 0:  {}\n    raise ValueError('the value is much too great')\nreturn x",
+        "return x * x * x * x * x * x if x[where] > 0 else -x  {}",
+    ],
+)
+def test_pragma_stays_beside_its_code(body, pragma):
+    code = transpile.rewrite(
+        "import torch\n" + function("f", body.format(pragma)), line_length=60
+    ).code
+    (line,) = (line for line in code.splitlines() if pragma in line)
+    assert "_rt." in code and "x[where]" in line

@@ -41,7 +41,8 @@ def known_result(callee: Callee, receiver: Kind, arguments: Kind) -> Kind | None
     if name in known.TENSOR_METHODS:
         return Kind.TENSOR
     if receiver is Kind.TENSOR:
-        return Kind.STATIC if name.startswith(("is_", "has_")) else Kind.TENSOR
+        is_metadata = name.startswith(("is_", "has_")) or name.endswith(("_shape", "_size"))
+        return Kind.STATIC if is_metadata and "_to_" not in name else Kind.TENSOR
     return Kind.SCALAR if receiver is Kind.SCALAR else None
 
 

@@ -97,12 +97,12 @@ def _updates_through_mask(scope: Scope, statement: ast.Assign) -> bool:
 
 
 def narrowed(variables: dict[str, Kind], test: ast.expr) -> dict[str, Kind]:
-    """The variables once `test` has passed. A list that was declared static stays so."""
+    """The variables once `test` has passed. To be a list is no sign of holding tensors."""
     proven = kinds_if_true(test).items()
     return variables | {
         path: kind
         for path, kind in proven
-        if kind is not Kind.LIKELY or variables.get(path) is not Kind.STATIC
+        if kind is not Kind.LIKELY or variables.get(path) not in (Kind.STATIC, Kind.UNKNOWN)
     }
 
 

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterable
 
+from transpile.engine.pragmas import PRAGMA
 from transpile.engine.text import Edit, Text, is_compound, last_line, parse
 
 _BLACK_INDENT = "    "
@@ -54,9 +55,11 @@ def _is_equivalent(new: str, old: str) -> bool:
 
 
 def _is_exempt(statement: ast.stmt, text: Text, is_off: bool) -> bool:
-    """Whether a `# fmt:` comment tells formatters to keep away."""
+    """Whether a `# fmt:` comment tells formatters to keep away, or a pragma needs its one line."""
     is_off = text.is_formatting_off(statement.lineno, is_off)
-    return is_off or bool(re.search(r"fmt:\s*skip", text.comments.get(last_line(statement), "")))
+    comment = text.comments.get(last_line(statement), "")
+    is_silenced = statement.lineno == last_line(statement) and PRAGMA.match(comment)
+    return is_off or bool(is_silenced or re.search(r"fmt:\s*skip", comment))
 
 
 def _black(source: str, width: int, line_length: int) -> list[str]:

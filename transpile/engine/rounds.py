@@ -21,6 +21,7 @@ from transpile.engine.focus import Focus, Sieve
 from transpile.engine.layout import has_outgrown, layout_edits
 from transpile.engine.lowerings import Ledger, Place, Unfinished, moved, stands_alone, statements_in
 from transpile.engine.nodes import copies
+from transpile.engine.pragmas import pragma_edits
 from transpile.engine.room import edits_for_room
 from transpile.engine.survey import Match, Survey
 from transpile.engine.text import FILENAME, Edit, Located, Text, first_line, last_line, parse
@@ -134,6 +135,8 @@ class Rewrite:
             if edits := [
                 *layout_edits(written, self._text, self._indent_unit, line_length, is_off)
             ]:
+                self._edit(edits)
+            if edits := [*pragma_edits(self._twins, self._text, self._file)]:
                 self._edit(edits)
         compile(self._text.source, FILENAME, "exec", dont_inherit=True)
         edit = Edit(*self._span, self._text.source.removeprefix(self._header))
