@@ -21,6 +21,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import transpile
 
+# Newer releases write their own logs to the redirected stream. They are not the program's output.
+_TORCH_LOG = re.compile(r"^[WE]\d{4} [\d:.]+ \d+ \S*torch/\S+\.py:\d+\].*\n", re.MULTILINE)
+
 POSITIVE, NEGATIVE = torch.tensor([1.0, 2.0, 3.0]), torch.tensor([-1.0, 0.0, -3.0])
 BOTH_SIGNS = [(POSITIVE,), (NEGATIVE,), (POSITIVE * 2,)]
 
@@ -143,7 +146,7 @@ def _observe(call, subject, args, places):
         {
             "error": error,
             "result": result,
-            "output": re.sub(r", grad_fn=<\w+>", "", text.getvalue()),
+            "output": re.sub(r", grad_fn=<\w+>", "", _TORCH_LOG.sub("", text.getvalue())),
             "arguments": args,
             "state": _state(subject),
             "gradients": _gradients(result, args, subject),
