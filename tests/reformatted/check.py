@@ -7,9 +7,8 @@ import tokenize
 from collections import Counter
 from unittest import mock
 
-from reformatted.layouts import reformatted
-
 import transpile
+from reformatted.layouts import reformatted
 from transpile.analysis.facts import functions_in
 from transpile.engine.screen import Screen
 from transpile.engine.text import Text

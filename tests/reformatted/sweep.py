@@ -11,10 +11,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+import transpile  # noqa: E402
 from reformatted.check import fault_in, unscreened  # noqa: E402
 from reformatted.layouts import reformatted, with_accent  # noqa: E402
-
-import transpile  # noqa: E402
 
 
 def modules_under(paths):

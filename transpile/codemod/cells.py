@@ -47,8 +47,10 @@ class Joined:
         while any(self._mark in source for source in sources.values()):
             self._mark += "_"
         self._cells = [c for c in (self._read(*item) for item in sources.items()) if c]
+        # A cell's last line has no newline, so a line added after it takes this one.
+        gap = "\r\n" * 2 if any("\r\n" in cell.code for cell in self._cells) else "\n\n"
         # A statement, since a comment could move with the code below it.
-        self._joint = f"\n\n{self._mark}\n\n"
+        self._joint = gap + self._mark + gap
         self.source = self._joint.join(cell.code for cell in self._cells)
         self._starts = [1]
         for cell in self._cells:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from dataclasses import replace
 
-from transpile.analysis.syntax import Function, walk
+from transpile.analysis.syntax import Function, contains_return, walk
 from transpile.engine.focus import OUT_OF_FOCUS, Focus, Sieve
 from transpile.engine.lowerings import Place, Unfinished
 from transpile.engine.rounds import LAYOUT, LAYOUT_ERRORS, MAX_ROUNDS, Outcome, Rewrite
@@ -75,6 +76,13 @@ def _attempt(
 def _check_depth(matches: list[Match]) -> None:
     """Spares the rounds where it is plain that they would run out."""
     repairable = {match.site.node for match in matches if match.refusal is None}
+    # Each early return takes the rest of its block for an arm.
+    exits = [m for m in matches if isinstance(m.site.node, ast.If) and contains_return(m.site.node)]
+    counts = Counter(match.site._facts.scope.parents[match.site.node] for match in exits)
+    for match in exits:
+        parent = match.site._facts.scope.parents[match.site.node]
+        if match.refusal is None and counts[parent] > MAX_ROUNDS:
+            raise RecursionError
     for match in matches:
         around = match.site._facts.scope.ancestors(match.site.node)
         if len(repairable.intersection(around)) >= MAX_ROUNDS:
