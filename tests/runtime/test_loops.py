@@ -1,5 +1,7 @@
 """Loops that a tensor ends, and layers that a draw skips."""
 
+from unittest import mock
+
 import pytest
 import torch
 from programs import (
@@ -53,7 +55,9 @@ def test_an_unused_draw_still_moves_the_generator(calls):
 
 
 def test_a_layer_that_draws_cannot_be_skipped():
-    assert_kept(DroppingStack, BOTH_SIGNS, "draws random numbers")
+    with mock.patch.object(torch._dynamo.utils.log, "warning") as warn:
+        assert_kept(DroppingStack, BOTH_SIGNS, "draws random numbers")
+    assert not warn.called, "the restart left one of Dynamo's timers running"
 
 
 def stops_early(items):

@@ -171,8 +171,12 @@ def when_tracing_fails(trace: Trace, react: Callable[[BaseException], None]) -> 
     def leave_frame() -> Any:
         frame, error = type(output).pop_tx(output), sys.exc_info()[1]
         if frame is outer and isinstance(error, Exception) and not output.should_exit:
-            for reaction in () if isinstance(error, exc.RestartAnalysis) else reactions:
-                reaction(error)
+            try:
+                for reaction in () if isinstance(error, exc.RestartAnalysis) else reactions:
+                    reaction(error)
+            except exc.RestartAnalysis:
+                output.mark_bytecode_tracing_stop()  # Dynamo was about to, and warns if it has not
+                raise
         return frame
 
     output.pop_tx = leave_frame

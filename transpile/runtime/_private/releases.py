@@ -14,9 +14,13 @@ from transpile.runtime._private.supported import RELEASE
 
 NO_OBJECT: Any = getattr(base, "NO_SUCH_SUBOBJ", None) or vars(misc)["NO_SUCH_SUBOBJ"]
 
-SEQUENCE_ITERATORS: tuple[type, ...] = (lists.ListIteratorVariable, lists.RangeIteratorVariable)
-if hasattr(iterators, "DictViewIterator"):  # earlier, a list iterator did this job
-    SEQUENCE_ITERATORS += (iterators.DictViewIterator,)
+# Earlier, the list iterator also did the jobs of the last two.
+SEQUENCE_ITERATORS: tuple[type, ...] = (
+    lists.ListIteratorVariable,
+    lists.RangeIteratorVariable,
+    getattr(lists, "BaseListIteratorVariable", lists.ListIteratorVariable),
+    getattr(iterators, "DictViewIterator", lists.ListIteratorVariable),
+)
 
 _HOLDERS_OF_OBJECTS = (
     *(variables.NNModuleVariable, variables.UserDefinedClassVariable, misc.LoggingLoggerVariable),
@@ -37,6 +41,16 @@ def real_object(value: Any) -> Any:
     if isinstance(value, _HOLDERS_OF_OBJECTS):
         return value.value
     return value.as_python_constant() if value.is_python_constant() else NO_OBJECT
+
+
+def receiver_of(method: Any) -> Any:
+    return method.im_self if RELEASE >= (2, 15) else method.obj
+
+
+def built_in_parts(value: Any) -> list[Any]:
+    """What holds the items of a subclass of dict, list or the like, if `value` itself does not."""
+    names = ("_base_vt", "_dict_vt", "_list_vt", "_set_vt", "_tuple_vt")
+    return list(filter(None, map(vars(value).get, names)))
 
 
 def unpack(tx: Any, container: Any) -> list[Any]:

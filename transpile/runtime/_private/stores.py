@@ -12,7 +12,7 @@ from torch._dynamo import variables
 from torch._dynamo.comptime import ComptimeContext, comptime
 from torch.export._trace import _ExportModuleSpecTrackerDict
 
-from transpile.runtime._private import exports, surroundings, values
+from transpile.runtime._private import exports, releases, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 
@@ -87,7 +87,7 @@ def _contents(trace: Trace, value: Value) -> list[Value]:
     if type(value) is variables.LazyVariableTracker:
         return [value.realize()] if value.is_realized() else []
     held = list(trace.output.side_effects.store_attr_mutations.get(value, {}).values())
-    held += filter(None, [vars(value).get("_base_vt")])
+    held += releases.built_in_parts(value)
     items = vars(value).get("items", ())
     return [*held, *(items.values() if isinstance(items, dict) else items)]
 

@@ -25,6 +25,11 @@ _IMMUTABLE = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range),
     *(torch.device, torch.dtype, torch.layout, torch.memory_format),
 )
+_PYTHON_FUNCTIONS = (
+    variables.NestedUserFunctionVariable,
+    variables.UserFunctionVariable,
+    variables.UserMethodVariable,
+)
 
 
 def constant(python_value: object) -> Value:
@@ -146,7 +151,7 @@ def bound_method(value: Value) -> tuple[Value, str] | None:
     """The receiver and the method's name."""
     value = value.realize()
     if isinstance(value, variables.UserMethodVariable):
-        return value.obj, attribute_name(value) or value.fn.__name__
+        return releases.receiver_of(value), attribute_name(value) or value.fn.__name__
     if isinstance(value, variables.GetAttrVariable) and isinstance(
         value.obj.realize(), LoggingLoggerVariable
     ):
@@ -177,10 +182,7 @@ def exception_arguments(value: Value) -> list[Value] | None:
 
 def code_of(function: Value) -> types.CodeType | None:
     function = function.realize()
-    is_python = isinstance(
-        function, variables.NestedUserFunctionVariable | variables.UserFunctionVariable
-    )
-    return function.get_code() if is_python else None
+    return function.get_code() if isinstance(function, _PYTHON_FUNCTIONS) else None
 
 
 def closure_of(value: Value) -> tuple[types.CodeType, dict[str, Any], list[Value]] | None:
