@@ -43,10 +43,14 @@ def test_can_be_selected(site: Site[Any]) -> str | None:
     scope, reason = site._facts.scope, test_can_be_traced(site)
     if not (reason and waits_for_lift(reason)):
         return reason
-    stores = effects.assigned_values(scope.nodes)
-    selected = {path for path, value in stores if scope.runtime_function(value) == "where"}
+    selected = scope.once(_selected)
     varying = [part for part in operands_of(site.node.test) if depends_on_tensor(site, part)]
     return None if all(path_of(part) in selected for part in varying) else reason
+
+
+def _selected(scope: Scope) -> set[str]:
+    stores = effects.assigned_values(scope.nodes)
+    return {path for path, value in stores if scope.runtime_function(value) == "where"}
 
 
 def arms_can_move(branch: Branch) -> str | None:
@@ -129,8 +133,10 @@ def _sure_to_run(arm: Arm, branch: Branch) -> list[ast.AST]:
 
 def _is_drawn(test: ast.expr, scope: Scope) -> bool:
     """Whether `test` compares a random draw, or reads a flag that such a comparison sets."""
-    if not scope.once(_draws):
-        return False
+    return scope.once(_draws)(test)
+
+
+def _draws(scope: Scope) -> Callable[[ast.expr], bool]:
     drawn: set[str] = set()
 
     def depends(expr: ast.expr) -> bool:
@@ -144,12 +150,7 @@ def _is_drawn(test: ast.expr, scope: Scope) -> bool:
     for path, value in effects.assigned_values(scope.nodes):
         if depends(value):
             drawn.add(path)
-    return depends(test)
-
-
-def _draws(scope: Scope) -> bool:
-    calls = (node for node in walk(scope.function) if isinstance(node, ast.Call))
-    return any(scope.resolve(call.func) == "torch.rand" for call in calls)
+    return depends
 
 
 def _copy_is_harmless(branch: Branch) -> str | None:

@@ -16,6 +16,7 @@ from transpile.analysis.syntax import (
     Function,
     always_leaves,
     parameters_of,
+    parents_in,
     path_of,
     walk,
     walk_frame,
@@ -31,7 +32,7 @@ class Chains:
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self.parents = {c: n for n in walk(scope.function) for c in ast.iter_child_nodes(n)}
+        self.parents = parents_in(walk(scope.function))
         self.arms: dict[ast.AST, ast.Call] = {}
         """Each function or lambda that is an argument of the runtime, with that call."""
         self._results: dict[ast.AST, list[ast.expr]] = defaultdict(list)
@@ -97,6 +98,12 @@ class Chains:
                 self._bindings[node] = self.bindings_of(node) | visible[path]
                 for binding in visible[path]:
                     self._reads[binding][node] = None
+            case ast.Name() | ast.Constant() | ast.Load():
+                pass
+            case ast.Attribute(owner):
+                self._visit(owner, visible)
+            case ast.Call(callee, arguments, keywords):
+                self._block([callee, *arguments, *(item.value for item in keywords)], visible)
             case ast.Assign(targets, value):
                 self._visit(value, visible)
                 for target in targets:

@@ -84,5 +84,5 @@ def _statements(tree: ast.Module) -> Iterator[ast.AST]:
     while stack:
         node = stack.pop()
         yield node
-        for block in reversed(_BLOCKS):
+        for block in reversed(_BLOCKS) if hasattr(node, "body") or type(node) is ast.Match else ():
             stack.extend(reversed(getattr(node, block, ())))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any
 
 from transpile.analysis.imports import dotted_parts
 from transpile.analysis.vocabulary import MODE_SWITCHES
@@ -14,22 +16,34 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Loop = ast.For | ast.AsyncFor | ast.While
 Jump = ast.Break | ast.Continue
 TRY_STATEMENTS: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))
+_PLAIN = {"arg", "attr", "ctx", "id", "type_comment"}
 _BIND_NOTHING = {ast.Assign, ast.Attribute, ast.BinOp, ast.Call, ast.Constant, ast.keyword}
 _free_names: weakref.WeakKeyDictionary[ast.AST, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
 def walk(nodes: ast.AST | Iterable[ast.AST], stop: object = ()) -> Iterator[ast.AST]:
     """Yields nodes, parents first, and no `ctx`. Those of the `stop` types are not entered."""
-    stack = [nodes] if isinstance(nodes, ast.AST) else list(nodes)[::-1]
+    stack: list[Any] = [nodes] if isinstance(nodes, ast.AST) else list(nodes)[::-1]
+    fields = _fields_to_enter(stop)
     while stack:
-        node = stack.pop()
-        yield node
-        if not (type(node) is ast.Name or isinstance(node, stop)):  # type: ignore[arg-type]
-            for name in node._fields[::-1]:  # inline, since most of a rewrite is spent here
+        if type(node := stack.pop()) in fields:  # A list may also hold names, and None.
+            yield node
+            for name in fields[type(node)]:
                 if type(value := getattr(node, name, None)) is list:
-                    stack += [child for child in value[::-1] if isinstance(child, ast.AST)]
-                elif name != "ctx" and isinstance(value, ast.AST):
+                    stack += value[::-1]
+                else:
                     stack.append(value)
+
+
+@cache
+def _fields_to_enter(stop: Any) -> dict[type, list[str]]:
+    """Last first, for each type of node. Much of a rewrite is spent in `walk`."""
+    kinds = (kind for kind in vars(ast).values() if isinstance(kind, type))
+    return {
+        kind: [] if issubclass(kind, stop) else [f for f in kind._fields[::-1] if f not in _PLAIN]
+        for kind in kinds
+        if issubclass(kind, ast.AST)
+    } | {ast.Constant: []}
 
 
 def parents_in(nodes: Iterable[ast.AST]) -> dict[ast.AST, ast.AST]:
