@@ -105,7 +105,8 @@ class Joined:
     def _masked(self, number: int, source: str) -> _Cell:
         """Only what Python rejects is a magic: a line inside brackets may start with `%` too."""
         pieces = re.split(r"(\r\n|\r|\n)", source)
-        lines, magics = pieces[::2], {}
+        lines = pieces[::2]
+        magics: dict[int, str] = {}
         while True:
             pieces[::2] = lines
             try:

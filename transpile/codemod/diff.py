@@ -53,7 +53,7 @@ class _Matcher(difflib.SequenceMatcher[bytes]):
     """Compares only a window at each change, since difflib's time grows with the square."""
 
     def __init__(self, before: list[bytes], after: list[bytes]) -> None:
-        super().__init__()
+        super().__init__(None, [], [])
         self._before, self._after = before, after
 
     def get_matching_blocks(self) -> list[difflib.Match]:
