@@ -137,7 +137,7 @@ def test_each_bad_file_gets_one_line_and_the_rest_go_on(cli):
         "a.py": b"x = 1\ndef broken(:\n",
         "b.py": b"\n\n# \xff\n",
         "c.py": STEP.encode(),
-        "d.ipynb": b"{}",
+        "d.ipynb": b"import torch",
     }
     write(HERE, {**bad, "z.py": STEP})
     Path("c.py").chmod(0o444)

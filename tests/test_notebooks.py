@@ -101,6 +101,17 @@ def test_a_later_cell_may_script_a_function(cli, magic):
     assert fixed(cli, *cells) == cells
 
 
+def test_a_notebook_may_script_a_module_beside_it(cli):
+    Path("model.py").write_text(source := f"import torch\n{OLD}\n")
+    fixed(cli, "!ls\nimport torch, model", "torch.jit.script(model.step)")
+    assert Path("model.py").read_text() == source
+
+
+def test_an_empty_notebook_is_no_error(cli):
+    PATH.touch()
+    assert cli("check") == (0, "Nothing to fix in 1 file.\n", "")
+
+
 def test_a_function_above_the_import_of_torch_has_its_own(cli):
     first, second = fixed(cli, OLD, "import torch")
     assert (f"    {IMPORT}\n" in first, second) == (True, "import torch")
@@ -116,11 +127,15 @@ def test_another_language_is_passed_over(cli):
     [
         (jupyter("import torch", "%time 1\ndef broken(:"), "cell 3:2:12 error .*syntax"),
         (jupyter("import torch", OLD)[:-9], r"\d+:\d+ error not a notebook"),
-        (b'{"worksheets": []}', "1:1 error the notebook predates nbformat 4"),
-        (b'{"cells": [{"cell_type": "code", "source": [1]}]}', "1:1 error .* cell 1 is not text"),
-        (b"[" * 100_000, "1:1 error not a notebook"),
+        (b'{"worksheets": ["torch"]}', "1:1 error the notebook predates nbformat 4"),
+        (
+            b'{"cells": [{"cell_type": "code", "source": ["torch", 1]}]}',
+            "1:1 error .* cell 1 is not text",
+        ),
+        (jupyter("import torch").replace(b'"code"', b'"Code"'), "1:1 error .* the type 'Code'"),
+        (b"[" * 100_000 + b"torch", "1:1 error not a notebook"),
     ],
-    ids=["syntax", "cut short", "old", "wrong type", "deep"],
+    ids=["syntax", "cut short", "old", "wrong source", "wrong type", "deep"],
 )
 def test_a_bad_notebook_gets_one_line(cli, data, error):
     PATH.write_bytes(data)

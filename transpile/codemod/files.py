@@ -20,6 +20,16 @@ def is_notebook(path: Path) -> bool:
     return path.suffix == ".ipynb"
 
 
+def python_in(path: Path) -> bytes | str:
+    """A module's source, or a notebook's cells as one module."""
+    if not is_notebook(path):
+        return path.read_bytes()
+    from transpile.codemod.cells import Joined
+    from transpile.codemod.notebook import Notebook
+
+    return Joined(Notebook(decode(path.read_bytes())[0]).sources).source
+
+
 def decode(data: bytes) -> tuple[str, str]:
     """The text of a source file, newlines untouched, and the codec that restores its bytes."""
     try:

@@ -75,6 +75,8 @@ class Job:
         return Outcome(self.path, old, new, findings, left)
 
     def _notebook(self, old: bytes) -> Outcome:
+        if b"torch" not in old:  # Also an empty notebook, and a pointer of Git LFS.
+            return Outcome(self.path, old, old)
         from transpile.codemod.cells import CellError, Joined
         from transpile.codemod.notebook import Notebook
 

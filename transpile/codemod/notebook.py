@@ -36,8 +36,10 @@ class Notebook:
         kernel = _entry(metadata, "kernelspec", "language")
         kernel = kernel or _entry(metadata, "language_info", "name") or "python"
         for number, cell in enumerate(cells, start=1):
+            if (kind := _entry(cell, "cell_type")) not in ("code", "markdown", "raw"):
+                raise RewriteError(f"not a notebook: cell {number} has the type {kind!r}")
             language = _entry(cell, "metadata", "vscode", "languageId") or kernel
-            if _entry(cell, "cell_type") == "code" and str(language).lower().startswith("python"):
+            if kind == "code" and str(language).lower().startswith("python"):
                 self.sources[number] = _source(cell, number)
 
     def with_sources(self, sources: Mapping[int, str]) -> str:

@@ -16,9 +16,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from transpile.analysis.torchscript import Reference, ScriptGraph, may_script
+from transpile.codemod import files
 from transpile.codemod.discovery import Tree
 from transpile.codemod.modules import ModuleLocator
 from transpile.codemod.scriptable import Scriptable, in_supporting_packages
+from transpile.findings import RewriteError
 
 # A package that re-exports from a module without source would yield ever longer names.
 _LONGEST_NAME = 4
@@ -115,8 +117,8 @@ def _parse(file: Path) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+            return ast.parse(files.python_in(file))
+    except (OSError, RewriteError, SyntaxError, ValueError, RecursionError, MemoryError):
         # The file is reported when its own turn comes.
         return ast.Module(body=[], type_ignores=[])
 
