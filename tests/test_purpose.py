@@ -41,6 +41,8 @@ def method(head, *functions):
         function("_scale") + function("save", "return _scale(x)"),
         method("Scans(Dataset[int])", function("scale")),
         method("ScanReader", function("scale")),
+        function("scale") + method("ScanReader", function("read", "return scale(x)")),
+        method("Net(torch.nn.Module)", function("generate")),
         method("Scans(ImagePipeline)", function("__call__")),
     ],
 )
@@ -104,6 +106,8 @@ def test_message_needs_tensors_to_flow_through(parameters, body, expected):
         "if isinstance(x, torch.Tensor):\n    pass\nelif x > 0:",
         "if not isinstance(x, float) or x != 1:",
         "if Part.HEAD.value in x:",
+        "parts = []\nif parts:\n    x = x + (parts := torch.stack(parts)).sum() + parts.max()",
+        "def pad(x):\n    ends = (0, more)\n    return x, ends\nx, ends = pad(x)\nif ends[1] > 0:",
         "if x.padded_shape() != (2, 2):",
         "sizes = sizes_of()\nif isinstance(sizes, list) and any(size < 0 for size in sizes):",
     ],
@@ -160,6 +164,7 @@ def test_long_arm_stays_where_it_is(count, expected):
     [
         "if x.any():\n    return x\ny = torch.add(x + x + x + x, x + x + x + x, alpha=2)\nreturn y",
         'print(f"the greatest of the values is {x.max()} now")',
+        "y = x if x.any() else -x  # the sign does not matter when all are zero\nreturn y",
     ],
 )
 def test_lines_that_fitted_still_fit(body):
@@ -184,3 +189,9 @@ def test_pragma_stays_beside_its_code(body, pragma):
     ).code
     (line,) = (line for line in code.splitlines() if pragma in line)
     assert "_rt." in code and "x[where]" in line
+
+
+@pytest.mark.parametrize("first, expected", [("LIMIT = 1", True), ("import os", False)])
+def test_import_after_a_conditional_one_is_excused(first, expected):
+    source = f"{first}\nif available():\n    import torch\n" + function("f")
+    assert ("as _rt  # noqa: E402" in transpile.rewrite(source).code) == expected

@@ -90,3 +90,17 @@ def test_a_hint_reaches_only_the_forward_of_an_imported_base(tmp_path, tail, bas
 def test_a_name_is_followed_however_it_is_bound(tmp_path, binding):
     files = {"api.py": binding, "export.py": "import api, torch\ntorch.jit.script(api.go)"}
     assert scripted(tmp_path, files) == OPS
+
+
+@pytest.mark.parametrize(("first", "expected"), [("near", {"back"}), ("far", set())])
+def test_search_does_not_stray_far_outside_the_paths(tmp_path, first, expected):
+    files = {
+        "lib/__init__.py": "",
+        "lib/far.py": "from .near import near\ndef far(x): return near(x)",
+        "lib/near.py": "from .part.ops import back\ndef near(x): return back(x)",
+        "lib/part/ops.py": "def back(x): return x",
+        "lib/part/run.py": f"import torch\nfrom ..{first} import *\ntorch.jit.script({first})",
+    }
+    write(tmp_path, files)
+    found = scripted_across(discover([tmp_path / "lib/part"]))
+    assert found[tmp_path / "lib/part/ops.py"] == expected

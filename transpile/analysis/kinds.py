@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from transpile.analysis import evidence, guesses, results
@@ -18,6 +19,7 @@ from transpile.analysis.syntax import (
     Function,
     always_leaves,
     contains_return,
+    is_literal_number,
     parameters_of,
     path_of,
 )
@@ -188,6 +190,9 @@ class Kinds(ExpressionKinds):
 
     def _assign(self, target: ast.expr, value: ast.expr, variables: Variables) -> None:
         self._unpack(target, self._result(value), variables)
+        # The name may hold a tensor later, as after `parts = torch.stack(parts)`.
+        if isinstance(target, ast.Name) and isinstance(value, ast.List) and not value.elts:
+            variables[target.id] = Kind.UNKNOWN
 
     def _unpack(self, target: ast.expr, value: Result, variables: Variables) -> None:
         if not isinstance(target, ast.Tuple | ast.List):
@@ -207,10 +212,23 @@ class Kinds(ExpressionKinds):
         else:
             self._expression(target, variables)
 
+    def _returned(self, expr: ast.expr) -> Result:
+        """A tuple of sizes that a helper hands back is no tensor, whatever the helper was given."""
+        if isinstance(expr, ast.Tuple):
+            return replace(self._result(expr), items=tuple(map(self._returned, expr.elts)))
+        origins = self.chains.origins(expr) if self._so_far(expr) is Kind.UNKNOWN else []
+        if origins and all(map(self._is_tuple_of_sizes, origins)):
+            return Result(Kind.STATIC)
+        return self._result(expr)
+
+    def _is_tuple_of_sizes(self, expr: ast.expr) -> bool:
+        items = expr.elts if isinstance(expr, ast.Tuple) else []
+        return any(map(is_literal_number, items)) and max(map(self._so_far, items)) < Kind.LIKELY
+
     def _result_of_helper(self, helper: Scope, tensors: frozenset[str]) -> Result | None:
         if (kinds := _kinds_given(helper, tensors)) is None:
             return None
-        options = list(map(kinds._result, results_of(helper.function)))
+        options = list(map(kinds._returned, results_of(helper.function)))
         # A method that gives nothing is a stub, which a subclass fills in.
         return results.merged(options, kinds._returns_vary) if options else None
 

@@ -21,11 +21,12 @@ _HOST_FUNCTION = re.compile(
     r"(^|_)(benchmark|collate|download|export|(un)?load(?!_balanc)|onnx|plot|pretrained|print"
     r"|save|state_dict|tokenize|visuali[sz]e)(_|$)"
     r"|^_*(from_(config|dict|file)|(init|initialize|reset|tie)_(parameters|weights)"
-    r"|(extra_)?repr|post_init|str|to_(dict|json|list|numpy|pil))_*$"
+    r"|(extra_)?repr|generate|post_init|str|to_(dict|json|list|numpy|pil))_*$"
     r"|resized?_(\w+_)?(bias|embeddings|head)"
 )
 _HOST_CLASS = re.compile(
     r"(Analy[sz]er|Callback|Collator\w*|Config$|Dataset|Extractor|Handler|Loader|Logger"
+    r"|Manager|P(ost|re)[Pp]rocessor"
     r"|Pipeline\w*|(Image|Video)Processor\w*|ProcessorMixin|Reader|Saver|TestCase|Tokenizer\w*"
     r"|Trainer|Visuali[sz]er|Writer)(Base|Mixin)?$"
 )
@@ -44,7 +45,7 @@ _HOST_METHODS = {
 
 _SET_UP_FUNCTION = re.compile(
     r"^_*(assert|convert|draw|init|parse|post_?process|pre_?process|read|reset|show|test|tolist"
-    r"|write)(_|$|[A-Z])|^generate$|^__(?!call|init)\w+__$"
+    r"|write)(_|$|[A-Z])|^__(?!call|init)\w+__$"
 )
 _SET_UP_CLASS = re.compile(r"Transform$")
 _SET_UP_METHODS = {"astype", "backward", "numpy", "open", "zero_grad"}
@@ -96,9 +97,17 @@ def _does_host_work(scope: Scope) -> bool:
 
 
 def _only_helps_host(scope: Scope, depth: int) -> bool:
-    """A private function is taken to have no callers beyond its module."""
+    """A private function is taken to have no callers beyond its module.
+
+    So is a public one in a module that is there for a host's class, such as a data set.
+    """
     name = scope.function.name
-    if not name.startswith("_") or name.endswith("__") or scope.outer or depth == _LONGEST_CHAIN:
+    is_private = name.startswith("_") and not name.endswith("__")
+    if scope.outer or depth == _LONGEST_CHAIN or (scope.owner and not is_private):
+        return False
+    if not is_private and (
+        _PART_OF_A_STEP.search(name) or not any(map(_HOST_CLASS.search, scope.module.globals))
+    ):
         return False
     callers = {caller for caller, _ in callers_of(scope)}
     return bool(callers) and all(caller and serves_host(caller, depth + 1) for caller in callers)

@@ -10,7 +10,7 @@ import os
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
@@ -26,6 +26,8 @@ from transpile.findings import RewriteError
 _LONGEST_NAME = 4
 # Syntax trees are large, and most files are visited once.
 _GRAPHS_HELD = 16
+# Code outside the paths matters only if it leads back, and may lead through a whole framework.
+_FARTHEST = 1
 
 
 def scripted_across(
@@ -44,7 +46,7 @@ def scripted_across(
         return dict.fromkeys(tree.files, frozenset())
 
     modules = locator(everything)
-    search = _Search(modules)
+    search = _Search(modules, everything)
     for file in sorted(everything):
         if keep.get(file) or may_script(_text(file)):
             search.start_at(file, keep.get(file, ()))
@@ -63,14 +65,14 @@ def scripted_across(
 class _Search:
     """Spreads names from file to file, each marked as `certain` or as only hinted at."""
 
-    def __init__(self, locator: ModuleLocator) -> None:
+    def __init__(self, locator: ModuleLocator, given: Collection[Path]) -> None:
         self.scripted: dict[Path, set[str]] = defaultdict(set)
         self.hinted: set[Path] = set()
         """The files with code that is written so that someone else can script it."""
-        self._locator = locator
+        self._locator, self._given = locator, given
         self._graph = lru_cache(_GRAPHS_HELD)(_graph)
-        self._pending: dict[tuple[Path, bool], set[str]] = defaultdict(set)
-        self._seen: set[tuple[Path, str, bool]] = set()
+        self._pending: dict[tuple[Path, bool, int], set[str]] = defaultdict(set)
+        self._seen: set[tuple[Path, str, bool, int]] = set()
 
     def start_at(self, file: Path, keep: tuple[str, ...]) -> None:
         graph = self._graph(file)
@@ -83,14 +85,15 @@ class _Search:
     def finish(self) -> None:
         while self._pending:
             # Oldest first, so that names pile up and one parse serves many.
-            file, certain = next(iter(self._pending))
-            names = self._pending.pop((file, certain))
+            file, certain, away = next(iter(self._pending))
+            names = self._pending.pop((file, certain, away))
             # `import *` sends a name to many modules, and few of them are worth parsing.
             text = _text(file)
             if "import *" in text or any(_may_bind(text, n.partition(".")[0]) for n in names):
-                self._spread(file, set(map(Reference, names)), certain=certain)
+                self._spread(file, set(map(Reference, names)), certain=certain, away=away)
 
-    def _spread(self, file: Path, start: set[Reference], *, certain: bool) -> None:
+    def _spread(self, file: Path, start: set[Reference], *, certain: bool, away: int = 0) -> None:
+        """`away` counts the modules outside the given paths that led here."""
         reach = self._graph(file).reach(start)
         self.scripted[file] |= reach.defined
         for reference in reach.imported:
@@ -98,9 +101,11 @@ class _Search:
             member = ".forward" if reference.inherited and not certain else ""
             for found, name in self._locator.locate(reference.name + member, file):
                 home = _real(found)
-                if name.count(".") < _LONGEST_NAME and (home, name, certain) not in self._seen:
-                    self._seen.add((home, name, certain))
-                    self._pending[home, certain].add(name)
+                steps = 0 if home in self._given else away + (home.name != "__init__.py")
+                is_near = name.count(".") < _LONGEST_NAME and steps <= _FARTHEST
+                if is_near and (home, name, certain, steps) not in self._seen:
+                    self._seen.add((home, name, certain, steps))
+                    self._pending[home, certain, steps].add(name)
 
 
 def _may_bind(text: str, name: str) -> bool:

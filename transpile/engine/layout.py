@@ -25,6 +25,7 @@ def layout_edits(
         indent, source = text.indent(statement.lineno), text.segment(statement)
         width = len(indent.expandtabs(4))
         if statement.lineno == last_line(statement) and width + len(source) <= line_length:
+            yield from _comment_above(statement, text, line_length)
             continue
         lines = _black(source, width, line_length)
         new = (
@@ -35,6 +36,15 @@ def layout_edits(
         rest = text.source[text.end(statement) : text.line_end(last_line(statement))]
         if new != source and _is_equivalent(new + rest, source + rest):
             yield Edit(text.start(statement), text.end(statement), new)
+
+
+def _comment_above(statement: ast.stmt, text: Text, line_length: int) -> Iterable[Edit]:
+    """Moves a remark that no longer fits beside its line. One with a colon may be for a tool."""
+    number = statement.lineno
+    comment = text.comments.get(number, "")
+    if comment and ":" not in comment and len(text.line(number)) > line_length:
+        above = comment + text.newline_at(number) + text.indent(number)
+        yield Edit(text.start(statement), text.line_end(number), above + text.segment(statement))
 
 
 def has_outgrown(statement: ast.stmt, original: ast.stmt, text: Text, line_length: int) -> bool:

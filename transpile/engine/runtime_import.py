@@ -66,6 +66,8 @@ def add_import(block: list[ast.stmt], twin: list[ast.stmt], text: Text, name: st
         edit = Edit(start, start, f"; {line}" if index else f"{line}; ")
     elif index:
         end, gap = text.line_end(last_line(block[index - 1])), 1 + is_compound(block[index - 1])
+        is_late = block[0].col_offset == 0 and not all(map(_may_precede_imports, block[:index]))
+        line += "  # noqa: E402" * (is_late and is_compound(block[index - 1]))
         edit = Edit(end, end, newline * gap + text.indent(block[0].lineno) + line)
     else:
         start = text.line_start(text.first_line_with_comments(text.top_line(block[0])))
@@ -84,6 +86,16 @@ def _index_for_import(block: list[ast.stmt], name: str, text: Text) -> int:
         if is_used(name, text.segment(statement)):
             break
     return int(ast.get_docstring(ast.Module(block, [])) is not None)
+
+
+def _may_precede_imports(statement: ast.stmt) -> bool:
+    """As linters see it. They pass over an import under `if`, but not over ours after it."""
+    is_docstring = isinstance(getattr(statement, "value", None), ast.Constant) and isinstance(
+        statement, ast.Expr
+    )
+    return is_docstring or isinstance(
+        statement, ast.Import | ast.ImportFrom | ast.If | ast.Try | ast.With
+    )
 
 
 def _imports_torch(statement: ast.stmt) -> bool:
