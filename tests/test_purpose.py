@@ -164,11 +164,12 @@ def test_long_arm_stays_where_it_is(count, expected):
     [
         "if x.any():\n    return x\ny = torch.add(x + x + x + x, x + x + x + x, alpha=2)\nreturn y",
         'print(f"the greatest of the values is {x.max()} now")',
+        "if x.any():\n    y = super().scale(x + x + x + x + x + x, x + x)\n    x = y * y\nreturn x",
         "y = x if x.any() else -x  # the sign does not matter when all are zero\nreturn y",
     ],
 )
 def test_lines_that_fitted_still_fit(body):
-    source = "import torch\n" + function("f", body)
+    source = "import torch\n" + method("Net(Base)", function("f", body, "self, x: torch.Tensor"))
     width = max(map(len, source.splitlines()))
     code = transpile.rewrite(source, line_length=width).code
     assert "_rt." in code and max(map(len, code.splitlines())) <= width

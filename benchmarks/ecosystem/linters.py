@@ -22,7 +22,7 @@ _ERROR = re.compile(r"[EFW]\d+|invalid-syntax")
 
 
 def ruff_is_content(copies: Copies) -> Verdict:
-    """Errors are faults. What ruff's other default rules have to say is only counted."""
+    """Errors are faults. Long comments and ruff's other default rules are only counted."""
     verdict = _compare(copies, _ruff)
     found = [fault.split()[1] for fault in verdict.faults]
     remarks = Counter(code for code in found if not _ERROR.fullmatch(code))
@@ -54,10 +54,14 @@ def _ruff(copies: Copies, side: Path, files: list[str]) -> list[Error]:
     options = ["--isolated", "--no-cache", "--output-format=json", "--extend-select=E,F,W"]
     options.append(f"--line-length={copies.library.line_length}")
     found = json.loads(_output(["ruff", "check", *options, *files], side, {}))
-    return [
-        (os.path.relpath(e["filename"], side), e["location"]["row"], e["code"], e["message"])
-        for e in found
-    ]
+    errors = []
+    for each in found:
+        file, row, code = Path(each["filename"]), each["location"]["row"], each["code"]
+        # Like a formatter, `fix` indents a comment and never wraps it.
+        if code == "E501" and file.read_bytes().splitlines()[row - 1].lstrip().startswith(b"#"):
+            code = "long-comment"
+        errors.append((os.path.relpath(file, side), row, code, each["message"]))
+    return errors
 
 
 def _mypy(copies: Copies, side: Path, files: list[str]) -> list[Error]:

@@ -47,11 +47,9 @@ def _comment_above(statement: ast.stmt, text: Text, line_length: int) -> Iterabl
         yield Edit(text.start(statement), text.line_end(number), above + text.segment(statement))
 
 
-def has_outgrown(statement: ast.stmt, original: ast.stmt, text: Text, line_length: int) -> bool:
-    """Whether a statement that was only moved now has too long a line, for being indented."""
-    growth = statement.col_offset - original.col_offset
-    lines = range(statement.lineno, last_line(statement) + 1) if growth > 0 else ()
-    return any(0 < len(text.line(line)) - line_length <= growth for line in lines)
+def fits(statement: ast.stmt, text: Text, line_length: int) -> bool:
+    lines = range(statement.lineno, last_line(statement) + 1)
+    return all(len(text.line(line)) <= line_length for line in lines)
 
 
 def _is_equivalent(new: str, old: str) -> bool:

@@ -18,7 +18,7 @@ from transpile.analysis import marks
 from transpile.analysis.syntax import Function, start_of, walk, walk_frame
 from transpile.engine import origins, runtime_import
 from transpile.engine.focus import Focus, Sieve
-from transpile.engine.layout import has_outgrown, layout_edits
+from transpile.engine.layout import fits, layout_edits
 from transpile.engine.lowerings import Ledger, Place, Unfinished, moved, stands_alone, statements_in
 from transpile.engine.nodes import copies
 from transpile.engine.pragmas import pragma_edits
@@ -129,7 +129,7 @@ class Rewrite:
                 node
                 for node in statements
                 if origins.was_written(twin := self._twins[node])
-                or has_outgrown(node, twin, self._text, line_length)
+                or (not fits(node, self._text, line_length) and fits(twin, self._file, line_length))
             ]
             is_off = self._file.is_formatting_off(first_line(self._twin))
             if edits := [

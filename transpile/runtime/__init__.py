@@ -58,19 +58,19 @@ def where(
 
 
 @frames.never_compiled_alone
-def both(first: object, /, *rest: Callable[[], object]) -> object:
+def both(first: object, /, *rest: Callable[[], object]) -> Any:
     """Has the truth of `first and rest[0]() and ...`."""
     return _connect(first, rest, True)
 
 
 @frames.never_compiled_alone
-def either(first: object, /, *rest: Callable[[], object]) -> object:
+def either(first: object, /, *rest: Callable[[], object]) -> Any:
     """Has the truth of `first or rest[0]() or ...`."""
     return _connect(first, rest, False)
 
 
 @frames.never_compiled_alone
-def negate(condition: object, /) -> object:
+def negate(condition: object, /) -> Any:
     """Has the truth of `not condition`."""
     if is_tracing():
         from transpile.runtime import _traced
