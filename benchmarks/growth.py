@@ -9,9 +9,9 @@ import argparse
 import ast
 import gc
 import importlib.util
+import multiprocessing
 import re
 import time
-import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -35,6 +35,7 @@ _SHAPES = {
     "Loops with `break`": "for _ in range(3):\n    if x.sum() > {n}:\n        break\n    x = x + y",
     "Refused branches": "if x.sum() > {n}:\n    x = x + torch.rand_like(x)",
 }
+_WARM_UP = f"import torch\ndef f(x):\n    return x + {10**80} if x.sum() > 0 else x\n"
 Source = Callable[[int], str]
 """Gives the input at a scale."""
 
@@ -78,32 +79,31 @@ def _fix(source: str) -> int:
     return len(outcome.findings)
 
 
-def _seconds(source: str) -> float:
-    gc.collect()
-    began = time.process_time()
-    _fix(source)
-    return time.process_time() - began
+def _peak_megabytes() -> float:
+    """Needs Linux. `ru_maxrss` would start at the parent's peak."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1.024e-3
 
 
-def _megabytes(source: str) -> float:
-    gc.collect()
-    tracemalloc.start()
-    try:
-        _fix(source)
-        return tracemalloc.get_traced_memory()[1] / 1e6
-    finally:
-        tracemalloc.stop()
+def _measure(source: str, rounds: int) -> tuple[int, float, float]:
+    """The sites, the least CPU time, and the memory added to a process that has loaded all."""
+    _fix(_WARM_UP)
+    before, times = _peak_megabytes(), []
+    for _ in range(rounds):
+        gc.collect()
+        began = time.process_time()
+        sites = _fix(source)
+        times.append(time.process_time() - began)
+    return sites, min(times), _peak_megabytes() - before
 
 
 def _row(name: str, source: Source, rounds: int) -> str:
-    small, large = source(1), source(FACTOR)
-    sites = _fix(small)  # This also loads what the input needs.
-    # The least of each, since other programs can only add to it.
-    pairs = [(_seconds(small), _seconds(large)) for _ in range(rounds)]
-    short, long = map(min, zip(*pairs, strict=True))
-    low, high = _megabytes(small), _megabytes(large)
-    cells = [name, f"{small.count(chr(10)):,}", str(sites), f"{short:.2f} s", f"{long / short:.1f}"]
-    return f"| {' | '.join(cells)} | {low:.1f} MB | {high / low:.1f} |"
+    results = []
+    for scale in (1, FACTOR):
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            results.append(pool.apply(_measure, (source(scale), rounds)))
+    (sites, short, low), (_, long, high) = results
+    times = f"{short:.2f} s | {long:.2f} s | {long / short:.1f}"
+    return f"| {name} | {sites} | {times} | {low:.1f} MB | {high:.1f} MB |"
 
 
 def main() -> None:
@@ -111,9 +111,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="timed runs of each size")
     parser.add_argument("--only", default="", metavar="TEXT", help="inputs with this in their name")
     arguments = parser.parse_args()
-    print(
-        f"| Input | Lines | Sites | CPU time | × at {FACTOR} times | Memory | × at {FACTOR} times |"
-    )
+    print("| Input | Sites | CPU time | At ten times | Ratio | Memory | At ten times |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, source in _inputs():
         if arguments.only in name:

@@ -13,6 +13,8 @@ from transpile.analysis.facts import functions_in
 from transpile.engine.screen import Screen
 from transpile.engine.text import Text
 
+_ON_A_LATE_IMPORT = "# noqa: E402"
+
 
 def tree_of(source):
     return ast.parse(source.removeprefix("\ufeff"))
@@ -39,7 +41,8 @@ def fault_in(source, expected, seed, **options):
     if lost := comments_in(variant) - comments_in(result.code):
         return f"a comment is lost: {min(lost)}"
     # The plain style may write an operand twice, with the comments inside it.
-    if not options.get("plain") and (added := comments_in(result.code) - comments_in(variant)):
+    added = comments_in(result.code) - comments_in(variant) - Counter([_ON_A_LATE_IMPORT])
+    if added and not options.get("plain"):
         return f"a comment is added: {min(added)}"
     if _form(result.code) != _form(variant):
         return f"the form went from {_form(variant)} to {_form(result.code)}"
@@ -67,6 +70,7 @@ def _keeps_the_rest(source, result):
     lines = [finding.line for finding in result.findings if finding.fixed]
     if "import runtime" not in source:
         line = r"(; |(\r\n|\r|\n){1,2}|^)from transpile import runtime as \w+"
+        line += f"(  {_ON_A_LATE_IMPORT})?"
         code = re.sub(line, "", code, count=1)
     position = start = 0
     for _, function, _ in functions_in(tree_of(source).body):

@@ -74,7 +74,8 @@ class _Writer:
             node = stack.pop()
             if isinstance(node, ast.JoinedStr | ast.pattern):
                 continue
-            stack += ast.iter_child_nodes(node)
+            annotated = node.target if isinstance(node, ast.AnnAssign) else None
+            stack += (child for child in ast.iter_child_nodes(node) if child is not annotated)
             kinds = ast.BinOp | ast.BoolOp | ast.Call | ast.Compare | ast.IfExp | ast.Name
             is_read = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
             if isinstance(node, kinds) and is_read and self._chance("parentheses", 0.4):
