@@ -30,6 +30,8 @@ def later_write(variables: set[str], site: ast.AST, scope: Scope) -> str | None:
                 watched.add(path)
             elif node in sure_to_run and not any(written_in_place(n, scope) for n in walk(node)):
                 watched.discard(path)
+        if not watched:
+            break
     # An attribute outlives the call, so any method may be the next to run.
     attributes = {path for path in everything | watched if path.startswith("self.")}
     for node in walk(scope.class_facts.nodes if attributes else []):
