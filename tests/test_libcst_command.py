@@ -22,7 +22,8 @@ def test_the_tool_writes_what_fix_does(tmp_path):
 def transformed(folder, settings, source=STEP, **options):
     write(folder, {"pyproject.toml": f"[tool.transpile]\n{settings}"})
     context = CodemodContext(filename=str(folder / "model.py"))
-    tree = FixCommand(context, **options).transform_module(libcst.parse_module(source.encode("latin-1")))
+    tree = libcst.parse_module(source.encode("latin-1"))
+    tree = FixCommand(context, **options).transform_module(tree)
     return tree.bytes, context.warnings
 
 

@@ -10,6 +10,8 @@ from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, POSITIVE, assert_kept, asse
 from programs import rewritten as new
 from torch import nn
 
+from transpile.runtime._private.supported import RELEASE
+
 Pair = collections.namedtuple("Pair", "first second")
 
 
@@ -81,6 +83,10 @@ def hidden_write(x):
 
 def track(x):
     return x.requires_grad_()
+
+
+# Before 2.13, Dynamo cannot trace `requires_grad_` at all.
+ON_A_TENSOR = "on a module, a class or a tensor" if RELEASE >= (2, 13) else "`requires_grad_()`"
 
 
 def changes_property(x):
@@ -175,7 +181,7 @@ class Statistics(nn.Module):
         (empty_reduction, "max"),
         (dropout, "random numbers"),
         (python_random, "an arm changes"),
-        (changes_property, "on a module, a class or a tensor"),
+        (changes_property, ON_A_TENSOR),
         (advances_generator, "generator"),
         (advances_iterator, "an arm changes"),
         (tensor_or_none, "not a tensor"),

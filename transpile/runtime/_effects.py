@@ -17,6 +17,7 @@ from transpile.runtime import _audit, _late_stores, _origin
 from transpile.runtime._private import ddp, disk_cache, frames, operators, surroundings
 from transpile.runtime._private.arms import tracing_arm
 from transpile.runtime._private.frames import Place
+from transpile.runtime._private.modes import end_autocast_on_failure
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
@@ -90,6 +91,7 @@ def emit(
     _limit_variants(trace, places, repr([snapshot.description, snapshot.identities]))
     ddp.allow_split_with_effects(trace)
     disk_cache.allow(trace)
+    end_autocast_on_failure(trace)
     tokens = trace.shared("tokens", lambda: [None])
     tokens.append(
         trace.emit(operators.EFFECT, when, key, snapshot.tensors, snapshot.numbers, tokens[-1])

@@ -10,7 +10,7 @@ import inspect
 import sys
 import threading
 import types
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -24,6 +24,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from transpile.runtime._private import selftest, values
 from transpile.runtime._private.conversion_watch import LOCK
 from transpile.runtime._private.frames import never_compiled_alone
+from transpile.runtime._private.modes import saved_modes as saved_modes
 
 Converted = ConvertFrameReturn
 Convert = Callable[[], Converted]
@@ -194,25 +195,6 @@ def may_inline(model: Any, options: dict[str, Any]) -> bool:
 def may_be_recomputed() -> bool:
     """Whether the tensors that this call saves go to hooks, as under `checkpoint`."""
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-
-
-def saved_modes(devices: Collection[str]) -> Callable[[], None]:
-    """Returns what restores them. A graph that raises skips the end of its `no_grad` blocks."""
-    has_grad, depth = torch.is_grad_enabled(), torch.autocast_increment_nesting()
-    casts = [(d, torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in devices]
-    torch.autocast_decrement_nesting()
-
-    def restore() -> None:
-        torch.set_grad_enabled(has_grad)
-        for device, is_enabled, dtype in casts:
-            torch.set_autocast_enabled(device, is_enabled)
-            torch.set_autocast_dtype(device, dtype)
-        torch.autocast_increment_nesting()
-        while torch.autocast_decrement_nesting() >= depth:
-            pass
-        torch.clear_autocast_cache()
-
-    return restore
 
 
 def assumes_sizes(output: Any) -> bool:

@@ -47,6 +47,13 @@ def receiver_of(method: Any) -> Any:
     return method.im_self if RELEASE >= (2, 15) else method.obj
 
 
+def lookup_of(value: Any) -> tuple[Any, str] | None:
+    """The owner and the name of an attribute that Dynamo has put off looking up."""
+    if isinstance(value, getattr(misc, "CallMethodVariable", ())):
+        return value.obj, value.method_name
+    return (value.obj, value.name) if isinstance(value, variables.GetAttrVariable) else None
+
+
 def built_in_parts(value: Any) -> list[Any]:
     """What holds the items of a subclass of dict, list or the like, if `value` itself does not."""
     names = ("_base_vt", "_dict_vt", "_list_vt", "_set_vt", "_tuple_vt")

@@ -152,11 +152,8 @@ def bound_method(value: Value) -> tuple[Value, str] | None:
     value = value.realize()
     if isinstance(value, variables.UserMethodVariable):
         return releases.receiver_of(value), attribute_name(value) or value.fn.__name__
-    if isinstance(value, variables.GetAttrVariable) and isinstance(
-        value.obj.realize(), LoggingLoggerVariable
-    ):
-        return value.obj, value.name
-    return None
+    lookup = releases.lookup_of(value)
+    return lookup if lookup and isinstance(lookup[0].realize(), LoggingLoggerVariable) else None
 
 
 def is_handled_by_dynamo(function: Any) -> bool:
