@@ -57,6 +57,11 @@ def test_the_wheel_holds_every_module_and_one_top_level_package(repository, whee
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
 
+def test_the_wheel_is_marked_as_typed(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        assert archive.read("transpile/py.typed") == b""  # "partial" would send checkers elsewhere
+
+
 @pytest.mark.install
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_a_new_environment_rewrites_a_file_without_torch(origin, repository, wheel, tmp_path):
