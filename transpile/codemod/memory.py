@@ -18,8 +18,6 @@ from transpile.codemod.job import Job, Outcome
 from transpile.codemod.modules import ModuleLocator
 
 _SECTION = "codemod"
-# The rewriter refuses a file long before this, and need not wait for it to be hashed.
-_LARGEST = 64 * 2**20
 
 
 def recall(job: Job) -> Outcome | None:
@@ -119,6 +117,6 @@ def _identity(path: Path) -> tuple[str, bytes | None]:
 def _contents(path: Path) -> bytes | None:
     """A pipe is not read, since it can be read only once."""
     try:
-        return path.read_bytes() if path.is_file() and path.stat().st_size <= _LARGEST else None
+        return path.read_bytes() if path.is_file() else None
     except OSError:
         return None
