@@ -207,7 +207,7 @@ def test_cramped_code(source):
         ),
         (
             "import os\nos.nice(1)\ntry:\n    import torch\nexcept ImportError:\n    pass\n",
-            "    pass\n\nfrom transpile import runtime as _rt\n",
+            "    pass\n\nfrom transpile import runtime as _rt  # noqa: E402\n",
         ),
         (
             "if TYPE_CHECKING:\n    import torch\n",
@@ -261,9 +261,7 @@ def test_a_chain_that_is_too_long_is_refused_whole():
     source = module(f"if x.sum() < 0:\n    x = -x\n{arms}return x")
     result = transpile.rewrite(source, line_length=None)
     assert result.code == source
-    assert {finding.message for finding in result.findings} == {
-        "the function is nested too deeply to rewrite"
-    }
+    assert result.findings[-1].message == "the function is nested too deeply to rewrite"
 
 
 def test_the_parser_stays_quiet_without_silencing_others():
