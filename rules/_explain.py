@@ -5,10 +5,9 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.purpose import is_named_for_host
+from transpile.analysis.purpose import is_disabled, is_named_for_host
 from transpile.rule import Site
 
-_DISABLERS = {"torch._dynamo.disable", "torch.compiler.disable"}
 _MESSAGE_TAKERS = {"guard", "holds", "late"}
 
 
@@ -16,7 +15,7 @@ def is_traced(site: Site[Any]) -> bool:
     """Whether the site is in model code, and not merely in the text of a message or an error."""
     scope = site._facts.scope
     is_for_host = is_named_for_host(site._facts.host.scope) and site._facts.serves_host
-    if is_for_host or not site._facts.is_model_code or scope.decorators & _DISABLERS:
+    if is_for_host or not site._facts.is_model_code or is_disabled(scope):
         return False
     for node in (site.node, *scope.ancestors(site.node)):
         parent = scope.parents[node]

@@ -203,7 +203,7 @@ def test_cramped_code(source):
     [
         (
             "import os\nos.nice(1)\nimport torch\nfrom torch import nn\nfrom zoo import z\n",
-            "from torch import nn\nfrom transpile import runtime as _rt\nfrom zoo",
+            "from torch import nn\nfrom transpile import runtime as _rt  # noqa: E402\nfrom zoo",
         ),
         (
             "import os\nos.nice(1)\ntry:\n    import torch\nexcept ImportError:\n    pass\n",

@@ -33,6 +33,8 @@ def method(head, *functions):
     [
         function("load_scale"),
         function("scale_for_export"),
+        function("set_scale"),
+        "@torch.compiler.disable\n" + function("scale"),
         function("scale", parameters="x: torch.Tensor, state_dict"),
         function("scale", f"start = time.time()\n{BODY}"),
         function("scale", f"net.eval()\n{BODY}"),
@@ -106,6 +108,10 @@ def test_message_needs_tensors_to_flow_through(parameters, body, expected):
         "if isinstance(x, torch.Tensor):\n    pass\nelif x > 0:",
         "if not isinstance(x, float) or x != 1:",
         "if Part.HEAD.value in x:",
+        "if strict and not is_compiling() and x.any():",
+        "if 0 and x.any():",
+        "model = build()\nmodel.to('cpu')\nif model.ready():",
+        "def peaks(x) -> list[int]:\n    return search(x) > 0\nif peaks(x):",
         "parts = []\nif parts:\n    x = x + (parts := torch.stack(parts)).sum() + parts.max()",
         "def pad(x):\n    ends = (0, more)\n    return x, ends\nx, ends = pad(x)\nif ends[1] > 0:",
         "if x.padded_shape() != (2, 2):",
@@ -192,7 +198,15 @@ def test_pragma_stays_beside_its_code(body, pragma):
     assert "_rt." in code and "x[where]" in line
 
 
-@pytest.mark.parametrize("first, expected", [("LIMIT = 1", True), ("import os", False)])
-def test_import_after_a_conditional_one_is_excused(first, expected):
+@pytest.mark.parametrize(
+    "first, expected", [("LIMIT = 1", True), ("__all__ = []", False), ("'A.'", False)]
+)
+def test_late_import_is_excused(first, expected):
     source = f"{first}\nif available():\n    import torch\n" + function("f")
     assert ("as _rt  # noqa: E402" in transpile.rewrite(source).code) == expected
+
+
+def test_comment_on_else_stays_with_that_arm():
+    body = "if x.any():\n    y = x + 1\n    y = y * 2\n# all zero\nelse:\n    y = x - 1\n    y = -y"
+    code = transpile.rewrite("import torch\n" + function("f", f"{body}\nreturn y")).code
+    assert "    # all zero\n    def _else():" in code

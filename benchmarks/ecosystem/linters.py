@@ -18,6 +18,8 @@ from benchmarks.ecosystem.verdicts import Verdict
 Error = tuple[str, int, str, str]
 """The file, the line, the code and the message."""
 Linter = Callable[[Copies, Path, list[str]], list[Error]]
+# Like black, `fix` wraps neither a comment nor a line that silences mypy.
+_UNWRAPPED = re.compile(r"^#|# type: ignore")
 _ERROR = re.compile(r"[EFW]\d+|invalid-syntax")
 
 
@@ -57,10 +59,10 @@ def _ruff(copies: Copies, side: Path, files: list[str]) -> list[Error]:
     errors = []
     for each in found:
         file, row, code = Path(each["filename"]), each["location"]["row"], each["code"]
-        # Like a formatter, `fix` indents a comment and never wraps it.
-        if code == "E501" and file.read_bytes().splitlines()[row - 1].lstrip().startswith(b"#"):
+        line = b"".join(file.read_bytes().splitlines()[row - 1 : row]).decode().strip()
+        if code == "E501" and _UNWRAPPED.search(line):
             code = "long-comment"
-        errors.append((os.path.relpath(file, side), row, code, each["message"]))
+        errors.append((os.path.relpath(file, side), row, code, f"{each['message']}: {line}"))
     return errors
 
 

@@ -22,6 +22,8 @@ from typing import Any, NoReturn
 
 Attempts = Iterator[tuple[str, Callable[[], object]]]
 _SECONDS = 120
+_SECONDS_TO_BUILD = 1
+_SECONDS_TO_SCRIPT = 10
 _ARGUMENTS = {"bool": False, "float": 0.5, "int": 4}
 
 
@@ -72,8 +74,11 @@ def _script_instance(kind: type) -> None:
         for name, each in inspect.signature(kind).parameters.items()
         if each.default is each.empty and each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
     }
-    with torch.device("meta"):  # Some defaults make a billion parameters.
+    # Some defaults make a billion parameters, or thousands of submodules.
+    signal.setitimer(signal.ITIMER_VIRTUAL, _SECONDS_TO_BUILD)
+    with torch.device("meta"):
         instance = kind(**required)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _SECONDS_TO_SCRIPT)
     torch.jit.script(instance)
 
 
@@ -94,7 +99,7 @@ def _stay_offline(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _give_up(*_: object) -> NoReturn:
-    raise TimeoutError(f"it took more than {_SECONDS} seconds of CPU time")
+    raise TimeoutError("it took too much CPU time")
 
 
 def _error_of(attempt: Callable[[], object]) -> str:

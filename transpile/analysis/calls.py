@@ -8,7 +8,8 @@ from transpile.analysis import evidence
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
 from transpile.analysis.lifts import Callee
-from transpile.analysis.naming import SIZE_NAME
+from transpile.analysis.naming import MODEL_NAME, SIZE_NAME
+from transpile.analysis.syntax import path_of
 
 CONVERTERS = {"all", "any", "bool", "complex", "float", "format", "int", "repr", "str"}
 PASS_THROUGH = {"abs", "enumerate", "max", "min", "pow", "reversed", "round", "sum", "zip"}
@@ -36,6 +37,8 @@ def known_result(callee: Callee, receiver: Kind, arguments: Kind) -> Kind | None
         return None
     if name in known.METADATA_METHODS or name == "numpy" or receiver is Kind.STATIC:
         return Kind.STATIC
+    if receiver is not Kind.TENSOR and MODEL_NAME.search(path_of(callee.receiver) or ""):
+        return None
     if name in known.SCALAR_READS:
         return Kind.SCALAR
     if name in known.TENSOR_METHODS:

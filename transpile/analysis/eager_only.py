@@ -26,6 +26,8 @@ def truth_when_compiled(test: ast.expr, scope: Scope) -> bool | None:
             return True if is_trusted and _IS_COMPILING.fullmatch(called_name(test)) else None
         case ast.Name(name) if _FLAG.search(name):
             return _truth_of_flag(name, scope)
+        case ast.Constant(0):
+            return False
         case ast.UnaryOp(ast.Not(), operand):
             truth = truth_when_compiled(operand, scope)
             return None if truth is None else not truth
@@ -56,8 +58,8 @@ def _is_static(test: ast.expr) -> bool:
     match test:
         case ast.Compare(_, [ast.Is() | ast.IsNot()]) | ast.Call(ast.Name("isinstance")):
             return True
-        case ast.Attribute(attr="training"):
-            return True
+        case ast.Name(name) | ast.Attribute(attr=name):
+            return not _FLAG.search(name)  # Nearly always a setting, in this company.
     return False
 
 

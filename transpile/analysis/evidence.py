@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.lifts import callee_of, unlifted
-from transpile.analysis.naming import is_mask_name
+from transpile.analysis.naming import MODEL_NAME, is_mask_name
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import is_literal_number, parameters_of, path_of, walk
 
@@ -75,6 +75,7 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
     tensors += [e for e in (unlifted(scope, e) for e in searched) if path_of(e) in compared]
     uses = {path_of(expr) or entry_of(expr): Kind.TENSOR for expr in tensors}
     uses.update((path_of(expr) or entry_of(expr), Kind.STATIC) for expr in arrays)
+    others.update(path for path in uses if path and MODEL_NAME.search(path))
     return {path: kind for path, kind in uses.items() if path and path not in others}
 
 

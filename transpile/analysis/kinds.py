@@ -13,6 +13,7 @@ from transpile.analysis.chains import Chains, results_of
 from transpile.analysis.expression_kinds import ExpressionKinds, Variables
 from transpile.analysis.lifts import unlifted
 from transpile.analysis.naming import SIZE_NAME
+from transpile.analysis.purpose import is_disabled
 from transpile.analysis.results import Result
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import (
@@ -226,6 +227,9 @@ class Kinds(ExpressionKinds):
         return any(map(is_literal_number, items)) and max(map(self._so_far, items)) < Kind.LIKELY
 
     def _result_of_helper(self, helper: Scope, tensors: frozenset[str]) -> Result | None:
+        declared = ast.unparse(helper.function.returns or ast.Constant(None)).lower()
+        if declared == "list[int]" or (declared in ("bool", "int") and is_disabled(helper)):
+            return Result(Kind.STATIC)
         if (kinds := _kinds_given(helper, tensors)) is None:
             return None
         options = list(map(kinds._returned, results_of(helper.function)))

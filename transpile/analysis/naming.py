@@ -19,6 +19,7 @@ INDEX_NAME = re.compile(
 )
 COUNTER_NAME = re.compile(r"(^|_)(num|len|dim|size|layer|level|block|head|stage)")
 ENUM_MEMBER = re.compile(r"(^|\.)[A-Z]\w*[a-z]\w*\.[A-Z][A-Z\d_]+(\.value)?$")
+MODEL_NAME = re.compile(r"(^|[._])(model|module)$")
 TOKENS_NAME = re.compile(r"(^|_)(ids|labels?|mask|targets?|tokens)$")
 TIMESTEP_NAME = re.compile(r"t|timestep")
 

@@ -22,6 +22,7 @@ _HOST_FUNCTION = re.compile(
     r"|save|state_dict|tokenize|visuali[sz]e)(_|$)"
     r"|^_*(from_(config|dict|file)|(init|initialize|reset|tie)_(parameters|weights)"
     r"|(extra_)?repr|generate|post_init|str|to_(dict|json|list|numpy|pil))_*$"
+    r"|^(cpu|cuda|to)$|^_*set_|(normal|uniform)_$"
     r"|resized?_(\w+_)?(bias|embeddings|head)"
 )
 _HOST_CLASS = re.compile(
@@ -54,10 +55,16 @@ _LONGEST_CHAIN = 3
 
 def serves_host(scope: Scope, depth: int = 0) -> bool:
     """Whether it loads, saves, reports or drives a model, or only helps code that does."""
+    if is_disabled(scope) and not scope.was_traced:
+        return True
     if scope.function.name in ENTRY_POINTS or scope.was_traced:
         return False
     is_host = is_named_for_host(scope) or scope.once(_does_host_work)
     return (is_host or _only_helps_host(scope, depth)) and not runs_in_forward(scope)
+
+
+def is_disabled(scope: Scope) -> bool:
+    return not scope.decorators.isdisjoint({"torch._dynamo.disable", "torch.compiler.disable"})
 
 
 def is_named_for_host(scope: Scope) -> bool:
@@ -121,6 +128,7 @@ def is_set_up(scope: Scope) -> bool:
     return bool(
         (_SET_UP_FUNCTION.search(name) and name != "__init__")
         or any(map(_SET_UP_CLASS.search, _class_names(scope)))
+        or (name != "__call__" and any(n.endswith("Processor") for n in _class_names(scope)))
         or not _SET_UP_METHODS.isdisjoint(map(called_name, scope.once(_calls)))
     )
 

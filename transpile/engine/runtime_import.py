@@ -66,8 +66,9 @@ def add_import(block: list[ast.stmt], twin: list[ast.stmt], text: Text, name: st
         edit = Edit(start, start, f"; {line}" if index else f"{line}; ")
     elif index:
         end, gap = text.line_end(last_line(block[index - 1])), 1 + is_compound(block[index - 1])
-        is_late = block[0].col_offset == 0 and not all(map(_may_precede_imports, block[:index]))
-        line += "  # noqa: E402" * (is_late and is_compound(block[index - 1]))
+        above = block[ast.get_docstring(ast.Module(block, [])) is not None : index]
+        is_late = block[0].col_offset == 0 and not all(map(_may_precede_imports, above))
+        line += "  # noqa: E402" * is_late
         edit = Edit(end, end, newline * gap + text.indent(block[0].lineno) + line)
     else:
         start = text.line_start(text.first_line_with_comments(text.top_line(block[0])))
@@ -89,13 +90,10 @@ def _index_for_import(block: list[ast.stmt], name: str, text: Text) -> int:
 
 
 def _may_precede_imports(statement: ast.stmt) -> bool:
-    """As linters see it. They pass over an import under `if`, but not over ours after it."""
-    is_docstring = isinstance(getattr(statement, "value", None), ast.Constant) and isinstance(
-        statement, ast.Expr
-    )
-    return is_docstring or isinstance(
-        statement, ast.Import | ast.ImportFrom | ast.If | ast.Try | ast.With
-    )
+    """As ruff sees it. After anything else, our import would be one more report."""
+    if isinstance(statement, ast.Import | ast.ImportFrom | ast.If | ast.Try | ast.With):
+        return True
+    return re.match(r"__\w+__\b|os\.environ|sys\.path", ast.unparse(statement)) is not None
 
 
 def _imports_torch(statement: ast.stmt) -> bool:

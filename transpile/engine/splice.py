@@ -88,6 +88,7 @@ def _edit_of_lines(
     if text.comments.get(first.lineno) in _lost_comments(text, _lines(first, last), new, copied):
         new = _with_header_comment(new, first, text.comments[first.lineno])
     lost = _lost_comments(text, range(top, last_line(last) + 1), new, copied)
+    new, lost = _with_comments_on_else(new, first, text, lost)
     head = [indent + "else:"] if is_elif else []
     if isinstance(new.body[0], cst.FunctionDef) and (is_elif or _wants_gap(text, top)):
         head.append("")
@@ -95,6 +96,22 @@ def _edit_of_lines(
     head += [indent + comment for comment in lost]
     source = newline.join([*head, _render(new.body, indent, unit, newline)])
     return Edit(text.line_start(top), text.line_end(last_line(last)), source)
+
+
+def _with_comments_on_else(
+    new: cst.Module, old: ast.stmt, text: Text, lost: list[str]
+) -> tuple[cst.Module, list[str]]:
+    """What was said above or beside `else` must not come to stand above the other arm."""
+    if not (isinstance(old, ast.If) and old.orelse and isinstance(new.body[0], cst.FunctionDef)):
+        return new, lost
+    between = range(last_line(old.body[-1]) + 1, old.orelse[0].lineno)
+    said = [text.comments[line] for line in between if line in text.comments]
+    moving, body = [comment for comment in lost if comment in said], list(new.body)
+    names = [getattr(getattr(part, "name", None), "value", "") for part in body]
+    index = next((i for i, name in enumerate(names) if name.startswith("_else")), len(body) - 1)
+    lines = [cst.EmptyLine(comment=cst.Comment(comment)) for comment in moving]
+    body[index] = body[index].with_changes(leading_lines=[*body[index].leading_lines, *lines])
+    return new.with_changes(body=body), [comment for comment in lost if comment not in said]
 
 
 def _lines(first: Located, last: Located) -> range:
