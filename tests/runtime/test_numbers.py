@@ -19,6 +19,7 @@ from programs import (
 from torch import nn
 
 from transpile import runtime as rt
+from transpile.runtime._private.supported import RELEASE
 
 NAN, INF = math.nan, math.inf
 ODD = [(torch.tensor([value, 0.5, 0.25]),) for value in (2.5, -3.5, NAN, INF, 0.0)]
@@ -188,7 +189,15 @@ def logs_a_number(x: torch.Tensor):
         (chooses_numbers, BOTH_SIGNS_TRACKED),
         (returns_numbers, BOTH_SIGNS),
         (adds_a_tensor_in_place, BOTH_SIGNS),
-        (scales_half_precision, BOTH_SIGNS),
+        pytest.param(
+            scales_half_precision,
+            BOTH_SIGNS,
+            marks=pytest.mark.xfail(
+                RELEASE < (2, 12),
+                reason="Dynamo multiplies by `alpha` in float16, also in the original",
+                strict=True,
+            ),
+        ),
         (indexes_by_an_input, [(POSITIVE, torch.tensor(at)) for at in (0, 2, -1, 3)]),
         (lists_numbers, BOTH_SIGNS),
         (indexes, [*BOTH_SIGNS, (POSITIVE - 2,)]),

@@ -49,7 +49,7 @@ def receiver_of(method: Any) -> Any:
 
 def lookup_of(value: Any) -> tuple[Any, str] | None:
     """The owner and the name of an attribute that Dynamo has put off looking up."""
-    if isinstance(value, getattr(misc, "CallMethodVariable", ())):
+    if type(value) is getattr(misc, "CallMethodVariable", None):
         return value.obj, value.method_name
     return (value.obj, value.name) if isinstance(value, variables.GetAttrVariable) else None
 
@@ -87,7 +87,7 @@ def zipped(iterator: Any) -> list[Any]:
 
 def store_kinds(effects: Any) -> dict[Any, dict[str, Any]]:
     """By owner and name, how each waiting store is to be made. Empty if Dynamo has one way."""
-    return effects.attr_mutation_kinds if RELEASE >= (2, 13) else {}  # type: ignore[no-any-return]
+    return effects.attr_mutation_kinds if RELEASE >= (2, 13) else {}
 
 
 def goes_to_instance_dict(owner: Any, name: str, kind: Any) -> bool:
