@@ -6,20 +6,25 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from transpile.analysis import effects, mismatches
+from transpile.analysis import effects, leftovers, mismatches
 from transpile.analysis.aliasing import has_one_name, later_inspection, later_write
 from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.kinds import Kind
 from transpile.analysis.messages import writes_message
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import path_of, walk
-from transpile.rule import Code, Site
+from transpile.analysis.syntax import path_of, walk, walk_frame
+from transpile.rule import Code, Reason, Site
 
 from ._tests import depends_on_tensor, operands_of, test_can_be_traced, traceable, waits_for_lift
 
 ADVICE = (
     "compute both sides as tensors of one shape and pick with `torch.where`, "
     "or make the decision before the compiled code"
+)
+_MOST_STATEMENTS = 20
+_TOO_LONG = Reason(
+    f"an arm has more than {_MOST_STATEMENTS} statements, and would read badly as a local function",
+    "move the arm into a function of its own, or let `transpile.compile` repair it in memory",
 )
 BranchOf = Callable[[Site[Any]], Branch]
 
@@ -38,10 +43,14 @@ def test_can_be_selected(site: Site[Any]) -> str | None:
     scope, reason = site._facts.scope, test_can_be_traced(site)
     if not (reason and waits_for_lift(reason)):
         return reason
-    stores = effects.assigned_values(scope.nodes)
-    selected = {path for path, value in stores if scope.runtime_function(value) == "where"}
+    selected = scope.once(_selected)
     varying = [part for part in operands_of(site.node.test) if depends_on_tensor(site, part)]
     return None if all(path_of(part) in selected for part in varying) else reason
+
+
+def _selected(scope: Scope) -> set[str]:
+    stores = effects.assigned_values(scope.nodes)
+    return {path for path, value in stores if scope.runtime_function(value) == "where"}
 
 
 def arms_can_move(branch: Branch) -> str | None:
@@ -101,6 +110,12 @@ def arms_can_both_run(branch: Branch) -> str | None:
             _sure_to_run(arm, branch), arm.assigned, branch.facts.scope
         ):
             return f"an arm {reason}"
+    for arm in branch.arms:
+        if reason := leftovers.find(_sure_to_run(arm, branch), branch.facts):
+            return f"an arm {reason}"
+        size = sum(isinstance(node, ast.stmt) for node in walk_frame(arm.statements))
+        if size > _MOST_STATEMENTS and not branch.facts.scope.was_traced:
+            return _TOO_LONG
     return mismatches.find(branch, _receivers(branch))
 
 
@@ -118,6 +133,10 @@ def _sure_to_run(arm: Arm, branch: Branch) -> list[ast.AST]:
 
 def _is_drawn(test: ast.expr, scope: Scope) -> bool:
     """Whether `test` compares a random draw, or reads a flag that such a comparison sets."""
+    return scope.once(_draws)(test)
+
+
+def _draws(scope: Scope) -> Callable[[ast.expr], bool]:
     drawn: set[str] = set()
 
     def depends(expr: ast.expr) -> bool:
@@ -131,7 +150,7 @@ def _is_drawn(test: ast.expr, scope: Scope) -> bool:
     for path, value in effects.assigned_values(scope.nodes):
         if depends(value):
             drawn.add(path)
-    return depends(test)
+    return depends
 
 
 def _copy_is_harmless(branch: Branch) -> str | None:

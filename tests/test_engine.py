@@ -1,6 +1,7 @@
 """`transpile.rewrite`: what it leaves alone, where things land, and how it fails."""
 
 import ast
+import os
 import subprocess
 import sys
 import textwrap
@@ -202,11 +203,11 @@ def test_cramped_code(source):
     [
         (
             "import os\nos.nice(1)\nimport torch\nfrom torch import nn\nfrom zoo import z\n",
-            "from torch import nn\nfrom transpile import runtime as _rt\nfrom zoo",
+            "from torch import nn\nfrom transpile import runtime as _rt  # noqa: E402\nfrom zoo",
         ),
         (
             "import os\nos.nice(1)\ntry:\n    import torch\nexcept ImportError:\n    pass\n",
-            "    pass\n\nfrom transpile import runtime as _rt\n",
+            "    pass\n\nfrom transpile import runtime as _rt  # noqa: E402\n",
         ),
         (
             "if TYPE_CHECKING:\n    import torch\n",
@@ -260,9 +261,7 @@ def test_a_chain_that_is_too_long_is_refused_whole():
     source = module(f"if x.sum() < 0:\n    x = -x\n{arms}return x")
     result = transpile.rewrite(source, line_length=None)
     assert result.code == source
-    assert {finding.message for finding in result.findings} == {
-        "the function is nested too deeply to rewrite"
-    }
+    assert result.findings[-1].message == "the function is nested too deeply to rewrite"
 
 
 def test_the_parser_stays_quiet_without_silencing_others():
@@ -290,7 +289,11 @@ def run_with_plugin(folder, plugin, *arguments):
     (info / "entry_points.txt").write_text("[transpile.rules]\npow = extra_rule\n")
     source = module("return pow(x.abs() + 1, 2) if x.sum() > 0 else pow(x, 2, 3)")
     command = [sys.executable, "-m", "transpile", *arguments]
-    return subprocess.run(command, cwd=folder, input=source, capture_output=True, text=True)
+    paths = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": paths}
+    return subprocess.run(
+        command, cwd=folder, env=environment, input=source, capture_output=True, text=True
+    )
 
 
 def test_another_package_adds_the_rule_from_the_guide(tmp_path):

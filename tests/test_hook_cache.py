@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -78,7 +79,7 @@ def test_a_change_to_the_rewriter_or_a_plug_in_is_a_miss(tmp_path):
         "extra/rule.py": "",
     }
     write(tmp_path, plug_in)
-    script = "from transpile.hook.fingerprint import *; print(rewriter_fingerprint())"
+    script = "from transpile.fingerprint import *; print(rewriter_fingerprint())"
 
     def fingerprint():
         return python("-c", script, cwd=tmp_path).stdout
@@ -89,6 +90,9 @@ def test_a_change_to_the_rewriter_or_a_plug_in_is_a_miss(tmp_path):
         with open(tmp_path / package / "__init__.py", "a") as file:
             file.write("# edited\n")
         seen.append(fingerprint())
+    for library in ("black", "libcst"):
+        write(tmp_path, {f"{library}-99.dist-info/METADATA": f"Name: {library}\nVersion: 99\n"})
+        seen.append(fingerprint())
     assert len(set(seen)) == len(seen)
 
 
@@ -98,7 +102,7 @@ def test_the_key_covers_source_path_options_and_rewriter(tmp_path, cache, misses
     assert misses() and not misses()
     write(tmp_path, {"pyproject.toml": "[tool.transpile]\nignore = ['log']"})
     assert misses() and not misses()
-    monkeypatch.setattr("transpile.hook.cache.rewriter_fingerprint", lambda: "other")
+    monkeypatch.setattr("transpile.cache.rewriter_fingerprint", lambda: "other")
     assert misses() and not misses()
     assert len(list(cache.iterdir())) == 1
     shutil.copy(tmp_path / "model.py", tmp_path / "copy.py")
@@ -131,4 +135,27 @@ def test_entries_are_private_and_others_are_not_trusted(cache, misses):
     (entry,) = cache.iterdir()
     assert (cache.stat().st_mode & 0o777, entry.stat().st_mode & 0o777) == (0o700, 0o600)
     entry.chmod(0o666)
+    assert misses() and not misses()
+
+
+def test_an_entry_of_another_user_is_not_trusted(misses, monkeypatch):
+    assert misses() and not misses()
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert misses()
+
+
+def test_entries_are_private_whatever_the_umask(cache, misses):
+    before = os.umask(0)
+    try:
+        misses()
+    finally:
+        os.umask(before)
+    assert not any(path.stat().st_mode & 0o077 for path in (cache.parent, *cache.parent.rglob("*")))
+
+
+@pytest.mark.parametrize("plant", [lambda entry, moved: os.mkfifo(entry), Path.symlink_to])
+def test_a_pipe_or_a_link_is_no_entry(tmp_path, cache, misses, plant):
+    misses()
+    (entry,) = cache.iterdir()
+    plant(entry, entry.rename(tmp_path / "moved"))
     assert misses() and not misses()

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from keyword import iskeyword
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_KEYS = ("enable", "exclude", "ignore", "keep", "line-length", "plain")
+_KEYS = ("enable", "exclude", "ignore", "keep", "line-length", "plain", "scriptable", "vendored-in")
 _DEFAULT_LINE_LENGTH = 88
+VENDORED_NAME = "_transpile_runtime"
+"""A project's own copy of the runtime. The name is how rewritten code is recognised."""
 
 
 class SettingsError(Exception):
@@ -39,9 +36,14 @@ class Settings:
     line_length: int = _DEFAULT_LINE_LENGTH
     plain: bool = False
     enable: tuple[str, ...] = ()
+    vendored_in: str | None = None
+    scriptable: bool | None = None
+    """Whether all that TorchScript could compile is kept. With None, the package's code decides."""
 
     def excludes(self, path: Path, *, directory: bool = False) -> bool:
-        """Whether `exclude` matches `path` or a directory above it."""
+        """Whether `exclude` matches `path` or a directory above it, or it is a copied runtime."""
+        if VENDORED_NAME in os.path.abspath(path).split(os.sep):
+            return True
         if self.exclude is None:
             return False
         return self.exclude.match_file(self._relative(path) + ("/" if directory else ""))
@@ -102,6 +104,8 @@ class SettingsFinder:
 
 def suggestion(name: str, known: Collection[str]) -> str:
     """The end of a message about the unknown `name`."""
+    import difflib
+
     if close := difflib.get_close_matches(name, known, n=1):
         return f"; did you mean {close[0]!r}?"
     return f"; choose from {', '.join(sorted(known))}"
@@ -110,6 +114,11 @@ def suggestion(name: str, known: Collection[str]) -> str:
 def _read(path: Path) -> dict[str, Any]:
     if not os.path.isfile(path):
         return {}
+    # Imported late, since a hooked import of an installed library reads no settings file.
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -150,12 +159,16 @@ def _parse(origin: Path, table: object, line_length: int) -> Settings:
             raise SettingsError(
                 f"{origin}: unknown key {key!r} in [tool.transpile]{suggestion(key, _KEYS)}"
             )
-        if key == "plain":
+        if key in ("plain", "scriptable"):
             if not isinstance(value, bool):
-                raise fault(".plain", "true or false", value)
+                raise fault(f".{key}", "true or false", value)
         elif key == "line-length":
             if type(value) is not int or value < 1:
                 raise fault(".line-length", "a positive integer", value)
+        elif key == "vendored-in":
+            names = value.split(".") if isinstance(value, str) else [""]
+            if value != "" and not all(n.isidentifier() and not iskeyword(n) for n in names):
+                raise fault(".vendored-in", "a package name, such as 'my_package'", value)
         elif not isinstance(value, list) or not all(isinstance(item, str) for item in value):
             raise fault(f".{key}", "a list of strings", value)
 
@@ -173,6 +186,8 @@ def _parse(origin: Path, table: object, line_length: int) -> Settings:
         line_length=table.get("line-length", line_length),
         plain=table.get("plain", False),
         enable=tuple(table.get("enable", ())),
+        vendored_in=table.get("vendored-in"),
+        scriptable=table.get("scriptable"),
     )
 
 

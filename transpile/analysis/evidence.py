@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.lifts import callee_of, unlifted
-from transpile.analysis.naming import is_mask_name
+from transpile.analysis.naming import MODEL_NAME, is_mask_name
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import is_literal_number, parameters_of, path_of, walk
 
 ARRAY_PACKAGES = ("numpy.", "scipy.", "pandas.", "jax.", "tensorflow.", "cv2.")
 ORDERINGS = ast.Lt | ast.LtE | ast.Gt | ast.GtE
 _TAKE_TENSORS = {"torch.allclose", "torch.equal", "torch.is_nonzero"}
+# Modules and batches have `to`, `cpu` and `float` too. These attributes give them away.
+_NOT_OF_TENSORS = {"config", "eval", "items", "keys", "modules", "parameters", "train"}
 _PYTHON_TYPES = {"bool", "dict", "float", "int", "list", "str", "tuple"}
 
 
@@ -39,11 +41,13 @@ def parameter_kinds(scope: Scope) -> Iterator[tuple[str, Kind]]:
 
 def kinds_by_use(scope: Scope) -> dict[str, Kind]:
     """Variables that are used as only a tensor, or only an array, can be."""
-    tensors, arrays, searched, compared = [], [], [], set()
+    tensors, arrays, searched, compared, others = [], [], [], set(), {"self"}
     nested = (node for node in scope.nodes if isinstance(node, ast.FunctionDef))
     for node in [*scope.nodes, *walk(nested)]:
         if isinstance(node, ast.Attribute) and node.attr in {"shape", "requires_grad"}:
             tensors.append(node.value)
+        elif isinstance(node, ast.Attribute) and node.attr in _NOT_OF_TENSORS:
+            others.add(path_of(node.value) or "")
         elif isinstance(node, ast.Compare) and is_literal_number(node.left):
             searched += node.comparators if isinstance(node.ops[0], ast.In | ast.NotIn) else []
         elif isinstance(node, ast.Compare) and is_literal_number(node.comparators[0]):
@@ -71,7 +75,8 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
     tensors += [e for e in (unlifted(scope, e) for e in searched) if path_of(e) in compared]
     uses = {path_of(expr) or entry_of(expr): Kind.TENSOR for expr in tensors}
     uses.update((path_of(expr) or entry_of(expr), Kind.STATIC) for expr in arrays)
-    return {path: kind for path, kind in uses.items() if path and path != "self"}
+    others.update(path for path in uses if path and MODEL_NAME.search(path))
+    return {path: kind for path, kind in uses.items() if path and path not in others}
 
 
 def entry_of(expr: ast.expr) -> str | None:
@@ -93,12 +98,12 @@ def _updates_through_mask(scope: Scope, statement: ast.Assign) -> bool:
 
 
 def narrowed(variables: dict[str, Kind], test: ast.expr) -> dict[str, Kind]:
-    """The variables once `test` has passed. A list that was declared static stays so."""
+    """The variables once `test` has passed. To be a list is no sign of holding tensors."""
     proven = kinds_if_true(test).items()
     return variables | {
         path: kind
         for path, kind in proven
-        if kind is not Kind.LIKELY or variables.get(path) is not Kind.STATIC
+        if kind is not Kind.LIKELY or variables.get(path) not in (Kind.STATIC, Kind.UNKNOWN)
     }
 
 
@@ -117,4 +122,20 @@ def kinds_if_true(test: ast.expr) -> dict[str, Kind]:
                         Kind.STATIC if names.isdisjoint({"dict", "list", "tuple"}) else Kind.LIKELY
                     )
                 }
+    return {}
+
+
+def no_tensors_if_false(test: ast.expr) -> dict[str, Kind]:
+    """The variables that `isinstance` calls show to be no tensors once `test` has failed."""
+    match test:
+        case ast.BoolOp(ast.Or(), parts):
+            return {
+                path: kind for part in parts for path, kind in no_tensors_if_false(part).items()
+            }
+        case ast.UnaryOp(ast.Not(), operand):
+            return {
+                path: kind for path, kind in kinds_if_true(operand).items() if kind is Kind.STATIC
+            }
+        case ast.Call(ast.Name("isinstance"), [value, classes]) if path := path_of(value):
+            return {path: Kind.UNKNOWN} if path_of(classes) in ("Tensor", "torch.Tensor") else {}
     return {}

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any
 
 from transpile.analysis.imports import dotted_parts
 from transpile.analysis.vocabulary import MODE_SWITCHES
@@ -14,17 +16,46 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Loop = ast.For | ast.AsyncFor | ast.While
 Jump = ast.Break | ast.Continue
 TRY_STATEMENTS: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))
+_PLAIN = {"arg", "attr", "ctx", "id", "type_comment"}
+_BIND_NOTHING = {ast.Assign, ast.Attribute, ast.BinOp, ast.Call, ast.Constant, ast.keyword}
 _free_names: weakref.WeakKeyDictionary[ast.AST, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
 def walk(nodes: ast.AST | Iterable[ast.AST], stop: object = ()) -> Iterator[ast.AST]:
-    """Yields nodes, parents first. Nodes of the `stop` types are yielded but not entered."""
-    stack = [nodes] if isinstance(nodes, ast.AST) else list(nodes)[::-1]
+    """Yields nodes, parents first, and no `ctx`. Those of the `stop` types are not entered."""
+    stack: list[Any] = [nodes] if isinstance(nodes, ast.AST) else list(nodes)[::-1]
+    fields = _fields_to_enter(stop)
     while stack:
-        node = stack.pop()
-        yield node
-        if not isinstance(node, stop):  # type: ignore[arg-type]
-            stack.extend(reversed(list(ast.iter_child_nodes(node))))
+        if type(node := stack.pop()) in fields:  # A list may also hold names, and None.
+            yield node
+            for name in fields[type(node)]:
+                if type(value := getattr(node, name, None)) is list:
+                    stack += value[::-1]
+                else:
+                    stack.append(value)
+
+
+@cache
+def _fields_to_enter(stop: Any) -> dict[type, list[str]]:
+    """Last first, for each type of node. Much of a rewrite is spent in `walk`."""
+    kinds = (kind for kind in vars(ast).values() if isinstance(kind, type))
+    return {
+        kind: [] if issubclass(kind, stop) else [f for f in kind._fields[::-1] if f not in _PLAIN]
+        for kind in kinds
+        if issubclass(kind, ast.AST)
+    } | {ast.Constant: []}
+
+
+def parents_in(nodes: Iterable[ast.AST]) -> dict[ast.AST, ast.AST]:
+    """The parent of each child of `nodes`."""
+    parents: dict[ast.AST, ast.AST] = {}
+    for node in nodes:
+        for name in node._fields if type(node) is not ast.Name else ():
+            if type(value := getattr(node, name, None)) is list:
+                parents.update({child: node for child in value if isinstance(child, ast.AST)})
+            elif isinstance(value, ast.AST):
+                parents[value] = node
+    return parents
 
 
 def walk_frame(nodes: ast.AST | Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -141,8 +172,11 @@ def names_bound(nodes: ast.AST | Iterable[ast.AST]) -> list[str]:
     """The names that `nodes` bind or delete in the frame that runs them, in source order."""
     found: dict[str, None] = {}
     for node in walk(nodes, stop=Function | ast.Lambda | ast.ClassDef | Comprehension):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            found[node.id] = None
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Load):
+                found[node.id] = None
+        elif type(node) in _BIND_NOTHING:
+            continue
         elif isinstance(node, ast.alias):
             found[node.asname or node.name.partition(".")[0]] = None
         elif isinstance(node, Comprehension):

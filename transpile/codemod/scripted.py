@@ -7,67 +7,93 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 import warnings
 from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
 from transpile.analysis.torchscript import Reference, ScriptGraph, may_script
+from transpile.codemod import files
 from transpile.codemod.discovery import Tree
 from transpile.codemod.modules import ModuleLocator
+from transpile.codemod.scriptable import Scriptable, in_supporting_packages
+from transpile.findings import RewriteError
 
 # A package that re-exports from a module without source would yield ever longer names.
 _LONGEST_NAME = 4
 # Syntax trees are large, and most files are visited once.
 _GRAPHS_HELD = 16
+# Code outside the paths matters only if it leads back, and may lead through a whole framework.
+_FARTHEST = 1
 
 
-def scripted_across(tree: Tree) -> dict[Path, frozenset[str]]:
+def scripted_across(
+    tree: Tree, locator: Callable[[Iterable[Path]], ModuleLocator] = ModuleLocator
+) -> dict[Path, frozenset[str]]:
     """For each file of `tree`, the names that any file scripts or that `keep` lists.
 
-    Both come with all that they call.
+    Both come with all that they call. In a package that supports TorchScript, so do the names
+    that could be scripted. The result is cached, so any file outside `tree` must be found through
+    the `locate` method of what `locator` makes.
     """
     keep = {_real(path): settings.kept(path) for path, settings in tree.files.items()}
     everything = {*keep, *map(_real, tree.excluded)}
-    if len(everything) == 1 and not any(keep.values()):
+    is_asked = any(keep.values()) or any(each.scriptable for each in tree.files.values())
+    if len(everything) == 1 and not is_asked:
         return dict.fromkeys(tree.files, frozenset())
 
-    search = _Search(ModuleLocator(everything))
+    modules = locator(everything)
+    search = _Search(modules, everything)
     for file in sorted(everything):
         if keep.get(file) or may_script(_text(file)):
             search.start_at(file, keep.get(file, ()))
     search.finish()
+
+    supporting = in_supporting_packages(everything, search.hinted)
+    scriptable = Scriptable(modules, _parse)
+    for path, settings in tree.files.items():
+        file = _real(path)
+        is_supported = file in supporting if settings.scriptable is None else settings.scriptable
+        if is_supported and "torch" in _text(file):
+            search.scripted[file].update(scriptable.names_in(file))
     return {path: frozenset(search.scripted[_real(path)]) for path in tree.files}
 
 
 class _Search:
     """Spreads names from file to file, each marked as `certain` or as only hinted at."""
 
-    def __init__(self, locator: ModuleLocator) -> None:
+    def __init__(self, locator: ModuleLocator, given: Collection[Path]) -> None:
         self.scripted: dict[Path, set[str]] = defaultdict(set)
-        self._locator = locator
+        self.hinted: set[Path] = set()
+        """The files with code that is written so that someone else can script it."""
+        self._locator, self._given = locator, given
         self._graph = lru_cache(_GRAPHS_HELD)(_graph)
-        self._pending: dict[tuple[Path, bool], set[str]] = defaultdict(set)
-        self._seen: set[tuple[Path, str, bool]] = set()
+        self._pending: dict[tuple[Path, bool, int], set[str]] = defaultdict(set)
+        self._seen: set[tuple[Path, str, bool, int]] = set()
 
     def start_at(self, file: Path, keep: tuple[str, ...]) -> None:
         graph = self._graph(file)
         kept = {name for name in graph.definitions if any(fnmatchcase(name, k) for k in keep)}
         self._spread(file, graph.compiled() | set(map(Reference, kept)), certain=True)
-        self._spread(file, graph.hinted(), certain=False)
+        if hinted := graph.hinted():
+            self.hinted.add(file)
+            self._spread(file, hinted, certain=False)
 
     def finish(self) -> None:
         while self._pending:
             # Oldest first, so that names pile up and one parse serves many.
-            file, certain = next(iter(self._pending))
-            names = self._pending.pop((file, certain))
+            file, certain, away = next(iter(self._pending))
+            names = self._pending.pop((file, certain, away))
             # `import *` sends a name to many modules, and few of them are worth parsing.
             text = _text(file)
-            if "import *" in text or any(name.partition(".")[0] in text for name in names):
-                self._spread(file, set(map(Reference, names)), certain=certain)
+            if "import *" in text or any(_may_bind(text, n.partition(".")[0]) for n in names):
+                self._spread(file, set(map(Reference, names)), certain=certain, away=away)
 
-    def _spread(self, file: Path, start: set[Reference], *, certain: bool) -> None:
+    def _spread(self, file: Path, start: set[Reference], *, certain: bool, away: int = 0) -> None:
+        """`away` counts the modules outside the given paths that led here."""
         reach = self._graph(file).reach(start)
         self.scripted[file] |= reach.defined
         for reference in reach.imported:
@@ -75,19 +101,31 @@ class _Search:
             member = ".forward" if reference.inherited and not certain else ""
             for found, name in self._locator.locate(reference.name + member, file):
                 home = _real(found)
-                if name.count(".") < _LONGEST_NAME and (home, name, certain) not in self._seen:
-                    self._seen.add((home, name, certain))
-                    self._pending[home, certain].add(name)
+                steps = 0 if home in self._given else away + (home.name != "__init__.py")
+                is_near = name.count(".") < _LONGEST_NAME and steps <= _FARTHEST
+                if is_near and (home, name, certain, steps) not in self._seen:
+                    self._seen.add((home, name, certain, steps))
+                    self._pending[home, certain, steps].add(name)
+
+
+def _may_bind(text: str, name: str) -> bool:
+    """A name that is being bound has no dot before it, and no quote or word but `in` after it."""
+    pattern = rf"""{re.escape(name)}(?<![\w.]{re.escape(name)})(?![\w"']|[ \t]+(?!in\b)\w)"""
+    return re.search(pattern, text) is not None
 
 
 def _graph(file: Path) -> ScriptGraph:
+    return ScriptGraph(_parse(file))
+
+
+def _parse(file: Path) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ScriptGraph(ast.parse(file.read_bytes()))
-    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+            return ast.parse(files.python_in(file))
+    except (OSError, RewriteError, SyntaxError, ValueError, RecursionError, MemoryError):
         # The file is reported when its own turn comes.
-        return ScriptGraph(ast.Module(body=[], type_ignores=[]))
+        return ast.Module(body=[], type_ignores=[])
 
 
 def _text(file: Path) -> str:

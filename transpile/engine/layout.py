@@ -1,4 +1,4 @@
-"""Lets black lay out the statements that rules wrote, and no others."""
+"""Lets black lay out the statements that rules wrote or made too long, and no others."""
 
 from __future__ import annotations
 
@@ -6,39 +6,68 @@ import ast
 import re
 from collections.abc import Iterable
 
+from transpile.engine.pragmas import PRAGMA
 from transpile.engine.text import Edit, Text, is_compound, last_line, parse
 
 _BLACK_INDENT = "    "
+_ENDS_IN_STRING = re.compile(r"""["'],?$""")
 
 
 def layout_edits(
-    statements: Iterable[ast.stmt], text: Text, indent_unit: str, line_length: int
+    statements: Iterable[ast.stmt], text: Text, indent_unit: str, line_length: int, is_off: bool
 ) -> Iterable[Edit]:
+    """`is_off` is whether a comment above `text` has turned formatting off."""
     for statement in statements:
-        if is_compound(statement) or _is_exempt(statement, text):
+        if is_compound(statement) or _is_exempt(statement, text, is_off):
             continue
         if not (text.starts_line(statement) and text.ends_line(statement)):
             continue
         indent, source = text.indent(statement.lineno), text.segment(statement)
         width = len(indent.expandtabs(4))
         if statement.lineno == last_line(statement) and width + len(source) <= line_length:
+            yield from _comment_above(statement, text, line_length)
             continue
         lines = _black(source, width, line_length)
-        new = text.newline.join(
-            _reindented(line, width // 4, indent, indent_unit) for line in lines
+        new = (
+            text.newline_at(statement.lineno)
+            .join(_reindented(line, width // 4, indent, indent_unit) for line in lines)
+            .lstrip()
         )
-        # Indenting a line that lies inside a string would change the string.
-        if ast.dump(parse(new.lstrip()).body[0]) == ast.dump(statement):
-            yield Edit(text.start(statement), text.end(statement), new.lstrip())
+        rest = text.source[text.end(statement) : text.line_end(last_line(statement))]
+        if new != source and _is_equivalent(new + rest, source + rest):
+            yield Edit(text.start(statement), text.end(statement), new)
 
 
-def _is_exempt(statement: ast.stmt, text: Text) -> bool:
-    """Whether a `# fmt:` comment tells formatters to keep away."""
-    is_off = False
-    for line, comment in text.comments.items():
-        if line < statement.lineno and (switch := re.match(r"#\s*fmt:\s*(off|on)", comment)):
-            is_off = switch[1] == "off"
-    return is_off or bool(re.search(r"fmt:\s*skip", text.comments.get(last_line(statement), "")))
+def _comment_above(statement: ast.stmt, text: Text, line_length: int) -> Iterable[Edit]:
+    """Moves a remark that no longer fits beside its line. One with a colon may be for a tool."""
+    number = statement.lineno
+    comment = text.comments.get(number, "")
+    if comment and ":" not in comment and len(text.line(number)) > line_length:
+        above = comment + text.newline_at(number) + text.indent(number)
+        yield Edit(text.start(statement), text.line_end(number), above + text.segment(statement))
+
+
+def fits(statement: ast.stmt, text: Text, line_length: int) -> bool:
+    lines = range(statement.lineno, last_line(statement) + 1)
+    return all(len(text.line(line)) <= line_length for line in lines)
+
+
+def _is_equivalent(new: str, old: str) -> bool:
+    """Indenting a line inside a string changes the string, and black may merge comments."""
+    if [*Text(new).comments.values()] != [*Text(old).comments.values()]:
+        return False
+    try:
+        return ast.dump(parse(new)) == ast.dump(parse(old))
+    except SyntaxError:
+        return False
+
+
+def _is_exempt(statement: ast.stmt, text: Text, is_off: bool) -> bool:
+    """Whether a `# fmt:` comment tells formatters to keep away, or a pragma needs its one line."""
+    is_off = text.is_formatting_off(statement.lineno, is_off)
+    comment = text.comments.get(last_line(statement), "")
+    is_silenced = statement.lineno == last_line(statement) and PRAGMA.match(comment)
+    return is_off or bool(is_silenced or re.search(r"fmt:\s*skip", comment))
 
 
 def _black(source: str, width: int, line_length: int) -> list[str]:
@@ -50,6 +79,9 @@ def _black(source: str, width: int, line_length: int) -> list[str]:
     mode = black.Mode(line_length=line_length - width % 4, string_normalization=False)
     try:
         body = black.format_str(f"{headers}{body}\n", mode=mode).removeprefix(headers)
+        if any(_ENDS_IN_STRING.search(line[mode.line_length :]) for line in body.split("\n")):
+            mode.enabled_features = {black.Preview.string_processing}
+            body = black.format_str(headers + body, mode=mode).removeprefix(headers)
     except black.InvalidInput:
         return body.split("\n")
     return body.removesuffix("\n").split("\n")

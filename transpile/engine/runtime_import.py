@@ -6,8 +6,9 @@ import ast
 import itertools
 import re
 
+from transpile import settings
 from transpile.analysis.imports import imports_on_load
-from transpile.engine.text import Edit, Text, first_line, is_compound, last_line
+from transpile.engine.text import Edit, Text, is_compound, last_line
 
 # The underscore keeps the name out of `import *`, where it could replace or be replaced by another.
 _PREFERRED_NAME = "_rt"
@@ -17,7 +18,11 @@ def existing_import(tree: ast.Module) -> tuple[str, int] | None:
     """The module's own name for the runtime and its line, unless something else uses the name."""
     for statement in tree.body:
         match statement:
-            case ast.ImportFrom("transpile", [ast.alias("runtime", str(name))], 0):
+            case (
+                ast.ImportFrom("transpile", [ast.alias("runtime", str(name))], 0)
+                | ast.ImportFrom(_, [ast.alias(settings.VENDORED_NAME, str(name))])
+                | ast.Import([ast.alias(settings.VENDORED_NAME, str(name))])
+            ):
                 others = (
                     node for node in ast.walk(tree) if node not in (statement, *statement.names)
                 )
@@ -38,7 +43,8 @@ def is_used(name: str, source: str) -> bool:
 
 def unused_name(source: str) -> str:
     names = (f"{_PREFERRED_NAME}{n if n > 1 else ''}" for n in itertools.count(1))
-    return next(name for name in names if not re.search(rf"\b{name}\b", source))
+    taken = set(re.findall(rf"{_PREFERRED_NAME}(?<!\w{_PREFERRED_NAME})\d*\b", source))
+    return next(name for name in names if name not in taken)
 
 
 def torch_import_line(tree: ast.Module) -> int | None:
@@ -53,15 +59,20 @@ def add_import(block: list[ast.stmt], twin: list[ast.stmt], text: Text, name: st
     statement = ast.parse(line).body[0]
     for node in ast.walk(statement):
         ast.copy_location(node, twin[max(index - 1, 0)])
-    if not text.starts_line(block[index]):  # after a semicolon, or in a one-line function
+    newline = text.newline_at(last_line(block[index - 1]) if index else block[0].lineno)
+    # After a semicolon or a backslash, or in a one-line function.
+    if not text.starts_line(block[index]) or (index and not text.ends_line(block[index - 1])):
         start = text.end(block[index - 1]) if index else text.start(block[0])
         edit = Edit(start, start, f"; {line}" if index else f"{line}; ")
     elif index:
         end, gap = text.line_end(last_line(block[index - 1])), 1 + is_compound(block[index - 1])
-        edit = Edit(end, end, text.newline * gap + text.indent(block[0].lineno) + line)
+        above = block[ast.get_docstring(ast.Module(block, [])) is not None : index]
+        is_late = block[0].col_offset == 0 and not all(map(_may_precede_imports, above))
+        line += "  # noqa: E402" * is_late
+        edit = Edit(end, end, newline * gap + text.indent(block[0].lineno) + line)
     else:
-        start = text.line_start(text.first_line_with_comments(first_line(block[0])))
-        edit = Edit(start, start, text.indent(block[0].lineno) + line + text.newline)
+        start = text.line_start(text.first_line_with_comments(text.top_line(block[0])))
+        edit = Edit(start, start, text.indent(block[0].lineno) + line + newline)
     twin.insert(index, statement)
     return edit
 
@@ -76,6 +87,13 @@ def _index_for_import(block: list[ast.stmt], name: str, text: Text) -> int:
         if is_used(name, text.segment(statement)):
             break
     return int(ast.get_docstring(ast.Module(block, [])) is not None)
+
+
+def _may_precede_imports(statement: ast.stmt) -> bool:
+    """As ruff sees it. After anything else, our import would be one more report."""
+    if isinstance(statement, ast.Import | ast.ImportFrom | ast.If | ast.Try | ast.With):
+        return True
+    return re.match(r"__\w+__\b|os\.environ|sys\.path", ast.unparse(statement)) is not None
 
 
 def _imports_torch(statement: ast.stmt) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 import libcst as cst
 
-from transpile.engine.text import Edit, Located, Text, first_line, is_compound, last_line
+from transpile.engine.origins import Diverged
+from transpile.engine.text import Edit, Located, Text, is_compound, last_line
 from transpile.rule import Code
 
 _ATOMS = (
@@ -28,6 +30,8 @@ _LOOSE_PARENTS = (
     cst.NamedExpr,
 )
 _LOOSEST = (ast.Tuple, ast.NamedExpr, ast.Yield, ast.YieldFrom)
+# Python ignores these, and libcst rejects them.
+_FORM_FEED_INDENT = re.compile(r"(?<![^\r\n])[ \t\f]*\f(?=[ \t]*[^\s])")
 
 
 def edit_for(
@@ -43,8 +47,13 @@ def edit_for(
     The whole test or value of a statement needs no parentheses. `copied` are the comments that an
     earlier edit has already put somewhere else.
     """
-    new = cst.parse_module(code._text + "\n").visit(_Filler(code, text, is_whole))
     first, last = replaced[0], replaced[-1]
+    newline = text.newline_at(first.lineno)
+    try:
+        template = cst.parse_module(text.respelt(code._text) + "\n")
+        new = template.visit(_Filler(code, text, is_whole, newline))
+    except (cst.ParserSyntaxError, cst.CSTValidationError) as error:
+        raise Diverged from error
     has_block = any(isinstance(part, cst.BaseCompoundStatement) for part in new.body) or any(
         isinstance(hole, Sequence) for hole in code._holes.values()
     )
@@ -53,9 +62,9 @@ def edit_for(
         return _edit_of_lines(new, first, last, text, indent_unit, copied)
     # The site may share its line, so only its own characters change.
     indent = text.indent(first.lineno)
-    source = _render(new.body, indent, indent_unit, text.newline).lstrip()
+    source = _render(new.body, indent, indent_unit, newline).lstrip()
     lost = _lost_comments(text, range(first.lineno, last_line(last)), new, copied)
-    comments = "".join(comment + text.newline + indent for comment in lost)
+    comments = "".join(comment + newline + indent for comment in lost)
     if isinstance(first, ast.expr) and (lost or not (is_whole or _is_atom(code))):
         source = f"({comments and '  '}{comments}{source})"
     elif lost and not text.starts_line(first):
@@ -74,17 +83,35 @@ def _edit_of_lines(
     new: cst.Module, first: ast.stmt, last: Located, text: Text, unit: str, copied: Collection[str]
 ) -> Edit:
     indent, is_elif = text.indent(first.lineno), text.is_elif(first)
+    newline = text.newline_at(first.lineno)
     top = first.lineno if is_elif else text.first_line_with_comments(first.lineno)
     if text.comments.get(first.lineno) in _lost_comments(text, _lines(first, last), new, copied):
         new = _with_header_comment(new, first, text.comments[first.lineno])
     lost = _lost_comments(text, range(top, last_line(last) + 1), new, copied)
+    new, lost = _with_comments_on_else(new, first, text, lost)
     head = [indent + "else:"] if is_elif else []
     if isinstance(new.body[0], cst.FunctionDef) and (is_elif or _wants_gap(text, top)):
         head.append("")
     indent += unit if is_elif else ""
     head += [indent + comment for comment in lost]
-    source = text.newline.join([*head, _render(new.body, indent, unit, text.newline)])
+    source = newline.join([*head, _render(new.body, indent, unit, newline)])
     return Edit(text.line_start(top), text.line_end(last_line(last)), source)
+
+
+def _with_comments_on_else(
+    new: cst.Module, old: ast.stmt, text: Text, lost: list[str]
+) -> tuple[cst.Module, list[str]]:
+    """What was said above or beside `else` must not come to stand above the other arm."""
+    if not (isinstance(old, ast.If) and old.orelse and isinstance(new.body[0], cst.FunctionDef)):
+        return new, lost
+    between = range(last_line(old.body[-1]) + 1, old.orelse[0].lineno)
+    said = [text.comments[line] for line in between if line in text.comments]
+    moving, body = [comment for comment in lost if comment in said], list(new.body)
+    names = [getattr(getattr(part, "name", None), "value", "") for part in body]
+    index = next((i for i, name in enumerate(names) if name.startswith("_else")), len(body) - 1)
+    lines = [cst.EmptyLine(comment=cst.Comment(comment)) for comment in moving]
+    body[index] = body[index].with_changes(leading_lines=[*body[index].leading_lines, *lines])
+    return new.with_changes(body=body), [comment for comment in lost if comment not in said]
 
 
 def _lines(first: Located, last: Located) -> range:
@@ -139,8 +166,9 @@ class _Comments(cst.CSTVisitor):
 class _Filler(cst.CSTTransformer):
     """Replaces each placeholder of a template with the source that it stands for."""
 
-    def __init__(self, code: Code, text: Text, is_whole: bool) -> None:
+    def __init__(self, code: Code, text: Text, is_whole: bool, newline: str) -> None:
         self._holes, self._text, self._is_whole = code._holes, text, is_whole
+        self._newline = newline
         self._parents: list[cst.CSTNode] = []
 
     def on_visit(self, node: cst.CSTNode) -> bool:
@@ -166,7 +194,7 @@ class _Filler(cst.CSTTransformer):
 
     def _expression(self, node: ast.expr) -> cst.BaseExpression:
         source = self._text.segment(node)
-        config = cst.PartialParserConfig(default_newline=self._text.newline)
+        config = cst.PartialParserConfig(default_newline=self._newline)
         parsed = cst.parse_expression(f"({source})", config)
         if self._needs_parentheses(node, parsed):
             return parsed
@@ -177,7 +205,7 @@ class _Filler(cst.CSTTransformer):
         if isinstance(node, _LOOSEST):
             return len(parsed.lpar) == 1  # only the pair that we added
         if node.lineno != node.end_lineno and not any(
-            isinstance(p, cst.Call | cst.SubscriptElement) for p in self._parents
+            isinstance(p, cst.Arg | cst.SubscriptElement) for p in self._parents
         ):
             return True
         if isinstance(node, _ATOMS) or isinstance(parent, _LOOSE_PARENTS):
@@ -199,11 +227,12 @@ class _Filler(cst.CSTTransformer):
         if text.is_elif(first):
             source = text.indent(first.lineno) + text.source[text.start(first) + 2 : end]
         elif text.starts_line(first):
-            top = text.first_line_with_comments(first_line(first))
+            top = text.first_line_with_comments(text.top_line(first))
             source = text.source[text.line_start(top) : end]
         else:
             source = " " + text.source[text.start(first) : end]
-        wrapper = cst.parse_module(f"if 1:{text.newline}{source}{text.newline}")
+        source = _FORM_FEED_INDENT.sub("", source)
+        wrapper = cst.parse_module(f"if 1:{self._newline}{source}{self._newline}")
         explicit = wrapper.visit(_ExplicitIndents(wrapper.default_indent))
         block = cst.ensure_type(explicit.body[0], cst.If).body
         return cst.ensure_type(block, cst.IndentedBlock).body

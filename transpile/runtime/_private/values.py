@@ -11,8 +11,11 @@ from torch._dynamo import variables
 from torch._dynamo.current_scope_id import current_scope_id
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
-from torch._dynamo.variables.base import NO_SUCH_SUBOBJ, AttributeMutationNew
+from torch._dynamo.variables.base import AttributeMutationNew
 from torch._dynamo.variables.misc import LoggingLoggerVariable, StringFormatVariable
+
+from transpile.runtime._private import releases
+from transpile.runtime._private.releases import NO_OBJECT
 
 Value = Any
 """A `VariableTracker`."""
@@ -21,6 +24,11 @@ ABSENT: Any = object()
 _IMMUTABLE = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range),
     *(torch.device, torch.dtype, torch.layout, torch.memory_format),
+)
+_PYTHON_FUNCTIONS = (
+    variables.NestedUserFunctionVariable,
+    variables.UserFunctionVariable,
+    variables.UserMethodVariable,
 )
 
 
@@ -87,11 +95,11 @@ def as_object(value: Value) -> Any:
     value = value.realize()
     if isinstance(value.mutation_type, AttributeMutationNew) or bound_method(value):
         return ABSENT
-    real = value.get_real_python_backed_value() if value.source else NO_SUCH_SUBOBJ
-    if real is NO_SUCH_SUBOBJ and value.is_python_constant():
+    real = releases.real_object(value) if value.source else NO_OBJECT
+    if real is NO_OBJECT and value.is_python_constant():
         real = value.as_python_constant()
         return real if callable(real) or isinstance(real, types.ModuleType) else ABSENT
-    return ABSENT if real is NO_SUCH_SUBOBJ else real
+    return ABSENT if real is NO_OBJECT else real
 
 
 def is_known_to_be(value: Value, real: object) -> bool:
@@ -143,12 +151,9 @@ def bound_method(value: Value) -> tuple[Value, str] | None:
     """The receiver and the method's name."""
     value = value.realize()
     if isinstance(value, variables.UserMethodVariable):
-        return value.obj, attribute_name(value) or value.fn.__name__
-    if isinstance(value, variables.GetAttrVariable) and isinstance(
-        value.obj.realize(), LoggingLoggerVariable
-    ):
-        return value.obj, value.name
-    return None
+        return releases.receiver_of(value), attribute_name(value) or value.fn.__name__
+    lookup = releases.lookup_of(value)
+    return lookup if lookup and isinstance(lookup[0].realize(), LoggingLoggerVariable) else None
 
 
 def is_handled_by_dynamo(function: Any) -> bool:
@@ -174,10 +179,7 @@ def exception_arguments(value: Value) -> list[Value] | None:
 
 def code_of(function: Value) -> types.CodeType | None:
     function = function.realize()
-    is_python = isinstance(
-        function, variables.NestedUserFunctionVariable | variables.UserFunctionVariable
-    )
-    return function.get_code() if is_python else None
+    return function.get_code() if isinstance(function, _PYTHON_FUNCTIONS) else None
 
 
 def closure_of(value: Value) -> tuple[types.CodeType, dict[str, Any], list[Value]] | None:
