@@ -14,13 +14,14 @@ After:
 from __future__ import annotations
 
 import ast
+from typing import Any
 
 from transpile.analysis import marks
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.lifts import callee_of
-from transpile.analysis.syntax import path_of
+from transpile.analysis.syntax import path_of, walk
 from transpile.analysis.vocabulary import makes_buffer
-from transpile.rule import Rule
+from transpile.rule import Reason, Rule, Site
 
 from . import _lift
 
@@ -58,11 +59,34 @@ def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
     return any(any(map(is_buffer, facts.forms.history(value, cast_from))) for value in values)
 
 
+def is_declared_elsewhere(site: Site[Any]) -> str | None:
+    """Type checkers learn of an attribute from `self.name = ...`, and not through `lift`."""
+    scope, store = site._facts.scope, _lift.operation_of(site)
+    if scope.was_traced or not scope.owner:
+        return None
+    members = (member for node in scope.class_facts.nodes for member in node.body)
+    others = [member for member in members if getattr(member, "name", "") != scope.function.name]
+    for node in walk(others):
+        match node:
+            case ast.Attribute(ast.Name("self"), name, ast.Store()) | ast.Name(name, ast.Store()):
+                if name == store.attr:
+                    return None
+            case ast.Constant(value) if value == store.attr:  # as in `register_buffer`
+                return None
+    if not any(getattr(member, "name", "") == "__init__" for member in others):
+        return None  # A base class may assign it.
+    return Reason(
+        "this is the only assignment to the attribute, and type checkers would lose it",
+        "assign the attribute in `__init__` too",
+    )
+
+
 RULE = Rule(
     name="buffer",
     message="assigning a buffer can stay in the graph",
     node=(ast.Name, ast.Attribute),
     pattern=_lift.pattern(is_break),
+    conditions=[is_declared_elsewhere],
     replacement=_lift.replacement,
     advice="write into the buffer with `copy_`, or make it with `register_buffer`",
 )

@@ -18,6 +18,7 @@ import ast
 
 from transpile.analysis import effects
 from transpile.analysis.branches import Arm, Branch
+from transpile.analysis.syntax import path_of, walk
 from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _guards, _plain, _select, _tests
@@ -90,6 +91,17 @@ def only_builds_an_exception(site: Site[ast.If]) -> str | None:
     return _select.arms_can_move(branch)
 
 
+def narrowing_split(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:
+    """`x is not None` stays an `if` where the message needs `x`, or type checkers would object."""
+    _, statement, passing = parts_of(site)
+    used = {path_of(node.value) for node in walk(statement) if isinstance(node, ast.Attribute)}
+    match site.node.test:
+        case ast.BoolOp(ast.And(), [ast.Compare(ast.Name(name), [ast.IsNot()]) as first, rest]):
+            if name in used and raises_when_true(site.node) and not passing:
+                return [first], rest
+    return [], site.node.test
+
+
 def replacement(site: Site[ast.If]) -> Fix:
     setup, statement, _ = parts_of(site)
     assert statement.exc
@@ -102,9 +114,10 @@ def replacement(site: Site[ast.If]) -> Fix:
     elif setup:
         error = site.fresh_name("_error")
         definitions.append(_select.definition(error, "", branch_of(site).then))
-    failed = as_failure(site, site.node.test)
+    static, test = narrowing_split(site) if not definitions else ([], site.node.test)
+    failed = as_failure(site, test)
     check = Code("{rt}.guard({failed}, {error})", rt=site.runtime, failed=failed, error=error)
-    return fix_for(site, [*definitions, check], _guards.CAVEATS)
+    return fix_for(site, [*definitions, _plain.under(static, check)], _guards.CAVEATS)
 
 
 def plain_test(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:

@@ -210,3 +210,15 @@ def test_comment_on_else_stays_with_that_arm():
     body = "if x.any():\n    y = x + 1\n    y = y * 2\n# all zero\nelse:\n    y = x - 1\n    y = -y"
     code = transpile.rewrite("import torch\n" + function("f", f"{body}\nreturn y")).code
     assert "    # all zero\n    def _else():" in code
+
+
+def test_guard_keeps_the_test_that_its_message_needs():
+    body = "if y is not None and x.any():\n    raise ValueError(y.shape)"
+    code = transpile.rewrite("import torch\n" + function("f", body, "x: torch.Tensor, y")).code
+    assert "    if y is not None:\n        _rt.guard(x.any(), lambda: ValueError(y.shape))" in code
+
+
+@pytest.mark.parametrize("made, expected", [("self.table = None", {"buffer"}), ("pass", set())])
+def test_only_assignment_of_a_buffer_stays(made, expected):
+    store = function("forward", "self.table = torch.nn.Buffer(x)", "self, x")
+    assert repaired(method("Net", function("__init__", made, "self"), store)) == expected

@@ -48,11 +48,14 @@ def doctests_pass(copies: Copies) -> Verdict:
 def scripts_compile(copies: Copies) -> Verdict:
     """TorchScript compiles callees too, so it is enough to try what was rewritten."""
     subjects = [name for file in copies.rewritten() for name in _changed_in(copies, file)]
+    own = set() if copies.library.is_scriptable else _named_for_scripting(copies)
+    if not copies.library.is_scriptable:  # Its models are slow to build, and none would count.
+        names = ((subject, subject.partition(":")[2]) for subject in subjects)
+        subjects = [subject for subject, name in names if name.islower() or name in own]
     found = _compare(copies, "scripts", subjects)
     verdict = found.verdict("rewritten functions and classes script")
     if copies.library.is_scriptable:
         return verdict
-    own = _named_for_scripting(copies)
     faults = [fault for fault in verdict.faults if fault.split(":")[1] in own]
     by_chance = f"{len(found.lost) - len(faults)} scripted only before, and nothing asks for that"
     return Verdict(f"{verdict.summary}; {by_chance}", faults)
