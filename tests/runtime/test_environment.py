@@ -196,6 +196,6 @@ def test_private_torch_api_is_used_in_one_place():
     folder = Path(transpile.runtime.__file__).parent
     assert [path.name for path in folder.glob("*.py") if "torch._" in path.read_text()] == []
     others = [*folder.parent.glob("ex*ing/*.py"), *folder.parent.glob("live/*.py")]
-    unquoted = re.compile(r'(?<!")torch\._')
+    unquoted = re.compile(r'(?<!")torch\._(?!_)')  # `torch.__file__` is public
     assert [p.name for p in others if unquoted.search(p.read_text())] == []
     assert any("torch._" in path.read_text() for path in folder.glob("_private/*.py"))
