@@ -10,7 +10,7 @@ from transpile.analysis.eager_only import truth_when_compiled
 from transpile.analysis.effects import changes_state, runs_unseen_code
 from transpile.analysis.kinds import Kind
 from transpile.analysis.lifts import is_lifted
-from transpile.analysis.syntax import is_negation, names_read, walk
+from transpile.analysis.syntax import is_negation, names_read, path_of, walk
 from transpile.rule import Code, Site
 
 _UNTRACED = "the condition reads a Python value out of a tensor"
@@ -103,6 +103,16 @@ def traceable(site: Site[Any], test: ast.expr) -> Code:
 
 def negated(site: Site[Any], test: ast.expr) -> Code:
     return Code("{rt}.negate({test})", rt=site.runtime, test=traceable(site, test))
+
+
+def split_narrowing(test: ast.expr, arm: list[ast.stmt]) -> tuple[list[ast.expr], ast.expr]:
+    """Takes off a leading `x is not None`, without which type checkers reject `arm` as a lambda."""
+    used = {path_of(node.value) for node in walk(arm) if isinstance(node, ast.Attribute)}
+    match test:
+        case ast.BoolOp(ast.And(), [ast.Compare(ast.Name(name), [ast.IsNot()]) as first, rest]):
+            if name in used:
+                return [first], rest
+    return [], test
 
 
 def links_of(chain: ast.Compare) -> list[Code]:

@@ -37,9 +37,17 @@ def replacement(site: Site[ast.If]) -> Fix:
     if lowering := _reductions.moved_into_arms(site, branch):
         return lowering
     definitions, call = _select.select(site, branch)
+    node = site.node
+    static, test = _tests.split_narrowing(
+        node.test, [] if definitions or node.orelse else node.body
+    )
+    if static:
+        _, call = _select.select(site, Branch(site._facts, node, test, *branch.arms))
     if branch.outputs:
         call = Code("{names} = {call}", names=", ".join(branch.outputs), call=call)
-    return Fix(Code.join("\n", [*definitions, call]), caveats=_select.caveats(branch))
+    return Fix(
+        Code.join("\n", [*definitions, _plain.under(static, call)]), caveats=_select.caveats(branch)
+    )
 
 
 def plain_values(site: Site[ast.If]) -> tuple[ast.expr, ast.expr] | None:

@@ -18,7 +18,6 @@ import ast
 
 from transpile.analysis import effects
 from transpile.analysis.branches import Arm, Branch
-from transpile.analysis.syntax import path_of, walk
 from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _guards, _plain, _select, _tests
@@ -91,19 +90,8 @@ def only_builds_an_exception(site: Site[ast.If]) -> str | None:
     return _select.arms_can_move(branch)
 
 
-def narrowing_split(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:
-    """`x is not None` stays an `if` where the message needs `x`, or type checkers would object."""
-    _, statement, passing = parts_of(site)
-    used = {path_of(node.value) for node in walk(statement) if isinstance(node, ast.Attribute)}
-    match site.node.test:
-        case ast.BoolOp(ast.And(), [ast.Compare(ast.Name(name), [ast.IsNot()]) as first, rest]):
-            if name in used and raises_when_true(site.node) and not passing:
-                return [first], rest
-    return [], site.node.test
-
-
 def replacement(site: Site[ast.If]) -> Fix:
-    setup, statement, _ = parts_of(site)
+    setup, statement, passing = parts_of(site)
     assert statement.exc
     as_failure = _tests.traceable if raises_when_true(site.node) else _tests.negated
     definitions = []
@@ -114,7 +102,8 @@ def replacement(site: Site[ast.If]) -> Fix:
     elif setup:
         error = site.fresh_name("_error")
         definitions.append(_select.definition(error, "", branch_of(site).then))
-    static, test = narrowing_split(site) if not definitions else ([], site.node.test)
+    is_lambda = not (definitions or passing) and raises_when_true(site.node)
+    static, test = _tests.split_narrowing(site.node.test, [statement] if is_lambda else [])
     failed = as_failure(site, test)
     check = Code("{rt}.guard({failed}, {error})", rt=site.runtime, failed=failed, error=error)
     return fix_for(site, [*definitions, _plain.under(static, check)], _guards.CAVEATS)

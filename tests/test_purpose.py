@@ -222,3 +222,11 @@ def test_guard_keeps_the_test_that_its_message_needs():
 def test_only_assignment_of_a_buffer_stays(made, expected):
     store = function("forward", "self.table = torch.nn.Buffer(x)", "self, x")
     assert repaired(method("Net", function("__init__", made, "self"), store)) == expected
+
+
+def test_branch_keeps_the_test_that_its_arm_needs():
+    body = "if y is not None and x.any():\n    x = x + y.sum()\nreturn x"
+    source = function("f", body, "x: torch.Tensor, y")
+    assert repaired(source) == {"branch"}
+    expected = "if y is not None:\n        x = _rt.where(x.any(), lambda: x + y.sum(), lambda: x)"
+    assert expected in transpile.rewrite("import torch\n" + source).code

@@ -124,7 +124,7 @@ class Scriptable:
         """Where the function or class that `file` knows as `name` may be defined."""
         found, places = [], [(file, name)]
         for _ in range(_LONGEST_SEARCH):
-            following = []
+            following: list[tuple[Path, str]] = []
             for home, local in places:
                 outline, (head, dot, rest) = self._outline(home), local.partition(".")
                 if local in outline.callees or local in outline.bases:
