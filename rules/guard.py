@@ -91,7 +91,7 @@ def only_builds_an_exception(site: Site[ast.If]) -> str | None:
 
 
 def replacement(site: Site[ast.If]) -> Fix:
-    setup, statement, _ = parts_of(site)
+    setup, statement, passing = parts_of(site)
     assert statement.exc
     as_failure = _tests.traceable if raises_when_true(site.node) else _tests.negated
     definitions = []
@@ -102,9 +102,11 @@ def replacement(site: Site[ast.If]) -> Fix:
     elif setup:
         error = site.fresh_name("_error")
         definitions.append(_select.definition(error, "", branch_of(site).then))
-    failed = as_failure(site, site.node.test)
+    is_lambda = not (definitions or passing) and raises_when_true(site.node)
+    static, test = _tests.split_narrowing(site.node.test, [statement] if is_lambda else [])
+    failed = as_failure(site, test)
     check = Code("{rt}.guard({failed}, {error})", rt=site.runtime, failed=failed, error=error)
-    return fix_for(site, [*definitions, check], _guards.CAVEATS)
+    return fix_for(site, [*definitions, _plain.under(static, check)], _guards.CAVEATS)
 
 
 def plain_test(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:
