@@ -11,7 +11,7 @@ from torch._C import DispatchKey
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._inductor.custom_graph_pass import CustomGraphPass, get_custom_graph_passes
+from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx import Graph, GraphModule
 from torch.fx.graph import _BoxedCodeGen
 
@@ -43,8 +43,8 @@ def with_inductor(
     from torch._inductor.decomposition import select_decomp_table
 
     settings = torch._TorchCompileInductorWrapper(mode, options, None).config
-    theirs = get_custom_graph_passes(settings.get(_HOOK, getattr(config, _HOOK)))
-    settings[_HOOK] = [*theirs, _JointPass(optimise, key)]
+    theirs = settings.get(_HOOK, getattr(config, _HOOK)) or ()
+    settings[_HOOK] = _JointPass(fakes.leaves(theirs), optimise, key)
     with config.patch(settings):
         table = {**select_decomp_table(), **rules} if rules else None
     with _ahead_of_autograd(rules):
@@ -52,18 +52,25 @@ def with_inductor(
 
 
 class _JointPass(CustomGraphPass):
-    def __init__(self, optimise: Callable[[GraphModule], object], key: str | None) -> None:
-        self._optimise, self._key = optimise, key
+    """Holds the user's passes too, since older releases of torch take only one."""
+
+    def __init__(
+        self, theirs: list[Any], optimise: Callable[[GraphModule], object], key: str | None
+    ) -> None:
+        self._theirs, self._optimise, self._key = theirs, optimise, key
 
     def __call__(self, graph: Graph) -> None:
         from torch._inductor.pattern_matcher import stable_topological_sort
 
+        for run in self._theirs:
+            run(graph)
         stable_topological_sort(graph)  # Inductor's patterns leave that until later.
         assert graph.owning_module is not None
         self._optimise(graph.owning_module)
 
     def uuid(self) -> str | None:
-        return self._key
+        keys = [one.uuid() if isinstance(one, CustomGraphPass) else None for one in self._theirs]
+        return repr([*keys, self._key]) if self._key and all(keys) else None
 
     def __deepcopy__(self, _: object) -> _JointPass:
         return self  # Inductor copies its settings.
