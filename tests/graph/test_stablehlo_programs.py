@@ -38,8 +38,8 @@ class Rewritten(nn.Module):
         self.register_buffer("mean", torch.zeros(3))
 
     def forward(self, x):
-        if x.abs().max() > 50:  # assert
-            raise ValueError("too large")
+        if x.abs().max() > 50:
+            raise ValueError("too large")  # assert
         if x.sum() > 0:
             y = self.linear(x.log())
             self.mean += x
