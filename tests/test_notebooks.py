@@ -77,7 +77,23 @@ def test_a_cell_of_one_line_grows(cli):
 )
 def test_magics_stay(cli, magic):
     old = [f"{magic}\nimport torch", f"{magic}\n{OLD}\n!ls"]
-    assert fixed(cli, *old) == [f"{old[0]}\n{IMPORT}", f"{magic}\n{NEW}\n!ls"]
+    first, second = fixed(cli, *old)
+    assert first.removesuffix("  # noqa: E402") == f"{old[0]}\n{IMPORT}"
+    assert second == f"{magic}\n{NEW}\n!ls"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "above", "is_late"),
+    [
+        ("x = 1", "import os", False),
+        ("x = 1", "%matplotlib inline", False),
+        ("import os", "x = 1", True),
+        ("import os", "files = !ls", True),
+    ],
+)
+def test_the_import_is_late_only_within_its_cell(cli, earlier, above, is_late):
+    cells = fixed(cli, earlier, f"{above}\nimport torch", OLD)
+    assert cells[1] == f"{above}\nimport torch\n{IMPORT}" + "  # noqa: E402" * is_late
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from transpile.analysis.facts import functions_in
 from transpile.engine.module import parse_module
+from transpile.engine.runtime_import import LATE_IMPORT, is_late_after
 from transpile.engine.text import Text, first_line, last_line, parse
 from transpile.findings import RewriteError
 
@@ -78,11 +79,24 @@ class Joined:
         changed = {}
         for cell, new in zip(self._cells, code.split(self._joint), strict=True):
             if new != cell.code and not cell.is_frozen:
+                new = self._with_import_judged_in_cell(new, cell)
                 first, *rest = re.split(rf"(?<![^\r\n])[^\r\n]*{self._mark}(?![^\r\n])", new)
                 changed[cell.number] = first + "".join(
                     magic + part for magic, part in zip(cell.magics, rest, strict=True)
                 )
         return changed
+
+    def _with_import_judged_in_cell(self, new: str, cell: _Cell) -> str:
+        """Linters let each cell begin with imports, and pass over its magics."""
+        text, above = Text(new), list[ast.stmt]()
+        for statement in parse(new).body:
+            line = text.line(last_line(statement))
+            is_added = line.endswith(LATE_IMPORT) and line not in cell.code
+            if is_added and isinstance(statement, ast.ImportFrom) and not is_late_after(above):
+                return new.replace(line, line.removesuffix(LATE_IMPORT), 1)
+            if isinstance(statement, ast.Assign) or not line.endswith(self._mark):
+                above.append(statement)
+        return new
 
     def _read(self, number: int, source: str) -> _Cell | None:
         magic = _CELL_MAGIC.match(source)

@@ -12,6 +12,7 @@ from transpile.engine.text import Edit, Text, is_compound, last_line
 
 # The underscore keeps the name out of `import *`, where it could replace or be replaced by another.
 _PREFERRED_NAME = "_rt"
+LATE_IMPORT = "  # noqa: E402"
 
 
 def existing_import(tree: ast.Module) -> tuple[str, int] | None:
@@ -66,9 +67,7 @@ def add_import(block: list[ast.stmt], twin: list[ast.stmt], text: Text, name: st
         edit = Edit(start, start, f"; {line}" if index else f"{line}; ")
     elif index:
         end, gap = text.line_end(last_line(block[index - 1])), 1 + is_compound(block[index - 1])
-        above = block[ast.get_docstring(ast.Module(block, [])) is not None : index]
-        is_late = block[0].col_offset == 0 and not all(map(_may_precede_imports, above))
-        line += "  # noqa: E402" * is_late
+        line += LATE_IMPORT * (block[0].col_offset == 0 and is_late_after(block[:index]))
         edit = Edit(end, end, newline * gap + text.indent(block[0].lineno) + line)
     else:
         start = text.line_start(text.first_line_with_comments(text.top_line(block[0])))
@@ -89,8 +88,13 @@ def _index_for_import(block: list[ast.stmt], name: str, text: Text) -> int:
     return int(ast.get_docstring(ast.Module(block, [])) is not None)
 
 
+def is_late_after(above: list[ast.stmt]) -> bool:
+    """Whether ruff would report an import that follows these top-level statements."""
+    has_docstring = ast.get_docstring(ast.Module(above, [])) is not None
+    return not all(map(_may_precede_imports, above[has_docstring:]))
+
+
 def _may_precede_imports(statement: ast.stmt) -> bool:
-    """As ruff sees it. After anything else, our import would be one more report."""
     if isinstance(statement, ast.Import | ast.ImportFrom | ast.If | ast.Try | ast.With):
         return True
     return re.match(r"__\w+__\b|os\.environ|sys\.path", ast.unparse(statement)) is not None
