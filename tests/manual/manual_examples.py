@@ -37,15 +37,18 @@ def failure_of(page):
 
     module = sys.modules["manual"] = types.ModuleType("manual")
     os.dup2(2, 1)  # Standard output is for the verdicts.
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as sources:
         os.chdir(folder)
         sys.path.insert(0, folder)
         try:
             for code, runs in examples(page):
                 tree = ast.parse(code, str(page))
                 if runs:
+                    # A repair in memory reads the source of the function.
+                    source = Path(tempfile.mkdtemp(dir=sources), page.name)
+                    source.write_text(code, encoding="utf-8")
                     vars(module).update(SETUPS.get(page.name, dict)())
-                    exec(compile(tree, str(page), "exec"), vars(module))
+                    exec(compile(tree, str(source), "exec"), vars(module))
         except (Exception, SystemExit):
             return traceback.format_exc()
     return None
