@@ -19,7 +19,7 @@ from transpile.analysis.syntax import (
 from transpile.lowering import Change, Lowering, around, conditional, in_place_of
 from transpile.rule import Code, Site
 
-from . import _select, _tests
+from . import _arms, _select, _tests
 
 _GOES_ON = "the other path goes on past the end of this block"
 _GRADIENT_MODES = {"enable_grad", "inference_mode", "no_grad", "set_grad_enabled"}
@@ -135,7 +135,7 @@ def _continued(site: Site[ast.If], outer: ast.If, arm: list[ast.stmt]) -> list[C
     changed -= facts.scope.shared | facts.scope.captured_at(rest[0])
     parameters = ", ".join(dict.fromkeys([*branch.operands(moved), *sorted(changed)]))
     name = site.fresh_name("_rest")
-    function = _select.definition(name, parameters, moved, nonlocals=branch.nonlocals)
+    function = _arms.definition(name, parameters, moved, nonlocals=branch.nonlocals)
     call = f"return {name}({parameters})"
     return [
         in_place_of([outer, *rest], Code.join("\n", [function, [outer], call])),

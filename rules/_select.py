@@ -1,9 +1,9 @@
-"""What the rules that turn two arms into one `where` have in common."""
+"""When two arms can become one `where`, and what may differ then."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from transpile.analysis import effects, leftovers, mismatches
@@ -12,10 +12,11 @@ from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.kinds import Kind
 from transpile.analysis.messages import writes_message
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import path_of, walk, walk_frame
-from transpile.rule import Code, Reason, Site
+from transpile.analysis.syntax import path_of, walk
+from transpile.rule import Reason, Site
 
-from ._tests import depends_on_tensor, operands_of, test_can_be_traced, traceable, waits_for_lift
+from ._arms import inner_arms
+from ._tests import depends_on_tensor, operands_of, test_can_be_traced, waits_for_lift
 
 ADVICE = (
     "compute both sides as tensors of one shape and pick with `torch.where`, "
@@ -113,10 +114,16 @@ def arms_can_both_run(branch: Branch) -> str | None:
     for arm in branch.arms:
         if reason := leftovers.find(_sure_to_run(arm, branch), branch.facts):
             return f"an arm {reason}"
-        size = sum(isinstance(node, ast.stmt) for node in walk_frame(arm.statements))
-        if size > _MOST_STATEMENTS and not branch.facts.scope.was_traced:
+        if _length(arm, branch) > _MOST_STATEMENTS and not branch.facts.scope.was_traced:
             return _TOO_LONG
     return mismatches.find(branch, _receivers(branch))
+
+
+def _length(arm: Arm, branch: Branch) -> int:
+    """The statements of the local function that `arm` would be, with those of arms in it."""
+    own = arm.statements[len(inner_arms(arm, branch)) :]
+    statements = (node for node in walk(own, stop=ast.expr) if isinstance(node, ast.stmt))
+    return sum(not isinstance(node, ast.FunctionDef) for node in statements)
 
 
 def _sure_to_run(arm: Arm, branch: Branch) -> list[ast.AST]:
@@ -189,72 +196,3 @@ def caveats(branch: Branch) -> list[str]:
 def _attributes(arm: Arm) -> set[str]:
     paths = (path_of(node) or "" for node in arm.nodes if isinstance(node, ast.Attribute))
     return {path.split(".")[1] for path in paths if path.startswith("self.")}
-
-
-def select(site: Site[Any], branch: Branch) -> tuple[list[Code], Code]:
-    """The arms that need a `def`, and the call. That gives the arms' value, then their outputs."""
-    shorts = [_as_expression(site, arm, branch) for arm in branch.arms]
-    long_arms = [arm for arm, short in zip(branch.arms, shorts, strict=True) if short is None]
-    operands = list(dict.fromkeys(name for arm in long_arms for name in branch.operands(arm)))
-    parameters = ", ".join(operands)
-    definitions = []
-    arguments: list[Code | str] = [traceable(site, branch.test)]
-    for stem, arm, short in zip(("_then", "_else"), branch.arms, shorts, strict=True):
-        if short is None:
-            name = site.fresh_name(stem)
-            definitions.append(definition(name, parameters, arm, branch.outputs, branch.nonlocals))
-            arguments.append(name)
-        else:
-            head = f"lambda {parameters}".rstrip()
-            arguments.append(Code("{head}: {body}", head=head, body=short))
-    arguments += operands
-    if branch.caches:
-        names = ", ".join(f'"{name}"' for name in branch.caches)
-        arguments.append(f"caches=[{names}]")
-    call = Code("{rt}.where({arguments})", rt=site.runtime, arguments=Code.join(", ", arguments))
-    return definitions, call
-
-
-def definition(
-    name: str, parameters: str, arm: Arm, outputs: Sequence[str] = (), nonlocals: Sequence[str] = ()
-) -> Code:
-    body: list[Sequence[ast.stmt] | Code] = [block for block in arm.blocks if block]
-    if shared := [name for name in nonlocals if name in arm.assigned]:
-        body.insert(0, Code("nonlocal {names}", names=", ".join(shared)))
-    if values := _results(arm, outputs):
-        body.append(Code("return {values}", values=Code.join(", ", values)))
-    template = "def {name}({parameters}):\n    {body}\n"
-    return Code(template, name=name, parameters=parameters, body=Code.join("\n", body))
-
-
-def _results(arm: Arm, outputs: Sequence[str]) -> list[ast.expr | str]:
-    return [arm.value, *outputs] if arm.value else [*outputs]
-
-
-def _as_expression(site: Site[Any], arm: Arm, branch: Branch) -> Code | ast.expr | None:
-    """The arm as the body of a lambda, if it is short enough to be one."""
-    if any(map(site._has_comment, arm.statements)):
-        return None  # in a `def`, the comment stays with its statement
-    if any(isinstance(node, ast.NamedExpr) for node in arm.nodes):
-        return None
-    outputs = branch.outputs
-    match [statement for statement in arm.statements if not isinstance(statement, ast.Pass)]:
-        case []:
-            values = _results(arm, outputs) or ["None"]
-            joined = Code.join(", ", values)
-            return Code("({items})", items=joined) if len(values) > 1 else joined
-        case _ if arm.value:
-            return None
-        case [ast.Return(value)]:
-            return value or Code("None")
-        case [ast.Assign([ast.Name(name)], value)] if [name] == outputs:
-            return value
-        case [ast.Assign([ast.Name(name)], ast.Constant() as value)] if name in outputs:
-            items = Code.join(", ", [value if output == name else output for output in outputs])
-            return Code("({items})", items=items)
-        case [ast.Assign([ast.Tuple(names)], ast.Tuple() as value)] if len(names) > 1:
-            return value if [path_of(name) for name in names] == outputs else None
-        case [ast.Expr(ast.Call() as call)] if not outputs:
-            runtime_function = site._facts.scope.runtime_function
-            return call if runtime_function(call) or runtime_function(call.func) else None
-    return None

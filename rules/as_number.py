@@ -21,9 +21,11 @@ from typing import Any
 
 from transpile.analysis import vocabulary as known
 from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.forms import terms_of
 from transpile.analysis.kinds import Kind
 from transpile.analysis.lifts import callee_of
-from transpile.analysis.syntax import indices_of
+from transpile.analysis.naming import SIZE_NAME
+from transpile.analysis.syntax import indices_of, walk
 from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _lift
@@ -62,11 +64,21 @@ def numbers(facts: FunctionFacts, call: ast.Call) -> list[ast.expr]:
         return []
     if callee.name in known.CLAMPS:
         bounds = [bound for bound in callee.inputs[1:] if ast.unparse(bound) != "None"]
-        return bounds if Kind.STATIC in map(facts.kinds.of, bounds) else []
+        is_mixed = Kind.STATIC in map(facts.kinds.of, bounds)
+        return [bound for bound in bounds if not _is_given_size(facts, bound)] if is_mixed else []
     names = known.NUMBER_KEYWORDS.get(callee.name, ())
     positional = callee.inputs[: len(callee.inputs) - len(call.keywords)]
     found = positional[known.NUMBER_POSITIONS.get(callee.name, len(positional)) :]
     return found + [keyword.value for keyword in call.keywords if keyword.arg in names]
+
+
+def _is_given_size(facts: FunctionFacts, bound: ast.expr) -> bool:
+    """Tables of heights and widths are often declared as tensors and passed as lists."""
+    names = [node for node in walk(bound) if isinstance(node, ast.Name)]
+    is_size = bool(names) and all(SIZE_NAME.search(name.id) for name in names)
+    computed = (part for part in facts.forms.history(bound, terms_of) if isinstance(part, ast.Call))
+    is_computed = Kind.TENSOR in map(facts.kinds.of, computed)
+    return is_size and not is_computed and not facts.scope.was_traced
 
 
 def indexes_a_tensor(site: Site[Any]) -> str | None:

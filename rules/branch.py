@@ -24,7 +24,7 @@ from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.syntax import contains_return
 from transpile.rule import Code, Fix, Rule, Site
 
-from . import _guards, _jumps, _plain, _reductions, _select, _tests
+from . import _arms, _guards, _jumps, _plain, _reductions, _select, _tests
 
 
 def branch_of(site: Site[ast.If]) -> Branch:
@@ -36,13 +36,13 @@ def replacement(site: Site[ast.If]) -> Fix:
     branch = branch_of(site)
     if lowering := _reductions.moved_into_arms(site, branch):
         return lowering
-    definitions, call = _select.select(site, branch)
+    definitions, call = _arms.select(site, branch)
     node = site.node
     static, test = _tests.split_narrowing(
         node.test, [] if definitions or node.orelse else node.body
     )
     if static:
-        _, call = _select.select(site, Branch(site._facts, node, test, *branch.arms))
+        _, call = _arms.select(site, Branch(site._facts, node, test, *branch.arms))
     if branch.outputs:
         call = Code("{names} = {call}", names=", ".join(branch.outputs), call=call)
     return Fix(

@@ -24,7 +24,7 @@ from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.syntax import always_leaves, contains_return
 from transpile.rule import Code, Fix, Rule, Site
 
-from . import _guards, _jumps, _plain, _returns, _select, _tests
+from . import _arms, _guards, _jumps, _plain, _returns, _select, _tests
 
 
 def rest_of_block(site: Site[ast.If]) -> list[ast.stmt]:
@@ -54,7 +54,7 @@ def replacement(site: Site[ast.If]) -> Fix:
     if not _returns.is_in_place(site):
         return cast(Fix, _returns.lowering(site))
     branch = branch_of(site)
-    return fix_for(site, *_select.select(site, branch), _select.caveats(branch))
+    return fix_for(site, *_arms.select(site, branch), _select.caveats(branch))
 
 
 def plain_values(site: Site[ast.If]) -> tuple[ast.expr, ast.expr] | None:

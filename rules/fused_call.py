@@ -35,7 +35,7 @@ from transpile.analysis.syntax import (
 from transpile.analysis.twins import Twins, twins_of
 from transpile.rule import Code, Fix, Rule, Site
 
-from . import _calls, _plain, _select, _tests
+from . import _arms, _calls, _plain, _select, _tests
 
 _AUGMENTED = {ast.Add: "+=", ast.Sub: "-=", ast.Mult: "*=", ast.Div: "/="}
 
@@ -107,7 +107,7 @@ def statement_with(twins: Twins, value: Code | str) -> Code:
 
 def replacement(site: Site[ast.If]) -> Fix:
     twins, branch = last_statements(site), branch_of(site)
-    statements, call = _select.select(site, branch)
+    statements, call = _arms.select(site, branch)
     if selects_first(site):
         stored = effects.stored_attribute(twins.call) if twins.call else path_of(twins.shared[0])
         stem = (stored or "").rpartition(".")[2].strip("_")

@@ -20,7 +20,7 @@ from transpile.analysis import effects
 from transpile.analysis.branches import Arm, Branch
 from transpile.rule import Code, Fix, Reason, Rule, Site
 
-from . import _guards, _plain, _select, _tests
+from . import _arms, _guards, _plain, _select, _tests
 
 
 def raises_when_true(node: ast.If) -> bool:
@@ -101,7 +101,7 @@ def replacement(site: Site[ast.If]) -> Fix:
         definitions.append(without_context(site, error))
     elif setup:
         error = site.fresh_name("_error")
-        definitions.append(_select.definition(error, "", branch_of(site).then))
+        definitions.append(_arms.definition(error, "", branch_of(site).then))
     is_lambda = not (definitions or passing) and raises_when_true(site.node)
     static, test = _tests.split_narrowing(site.node.test, [statement] if is_lambda else [])
     failed = as_failure(site, test)

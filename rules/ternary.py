@@ -18,7 +18,7 @@ from transpile.analysis.syntax import names_bound
 from transpile.lowering import Lowering, conditional, in_place_of
 from transpile.rule import Code, Fix, Rule, Site
 
-from . import _plain, _select, _tests
+from . import _arms, _plain, _select, _tests
 
 
 def branch_of(site: Site[ast.IfExp]) -> Branch:
@@ -51,7 +51,7 @@ def replacement(site: Site[ast.IfExp]) -> Fix:
     if lowering := as_statement(site):
         return lowering
     branch = branch_of(site)
-    _, call = _select.select(site, branch)
+    _, call = _arms.select(site, branch)
     return Fix(call, caveats=_select.caveats(branch))
 
 

@@ -24,7 +24,7 @@ from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.kinds import Kind
 from transpile.rule import Code, Fix, Rule, Site
 
-from . import _select, _tests
+from . import _arms, _select, _tests
 from ._budget import budget_of
 from ._jumps import jumps_in, tensor_exits
 from ._loops import LoopPlan
@@ -107,7 +107,7 @@ def repeat(site: Site[ast.While]) -> Fix:
             body = Code("lambda {name}: ({value},)", name=parameters, value=value)
         case _:
             name = site.fresh_name("_turn")
-            code.append(_select.definition(name, parameters, Arm([loop.body]), [names]))
+            code.append(_arms.definition(name, parameters, Arm([loop.body]), [names]))
             body = Code(name)
     test = Code("lambda {state}: {test}", state=parameters, test=_tests.traceable(site, loop.test))
     arguments = Code.join(", ", [test, body, parameters])

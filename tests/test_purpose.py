@@ -7,6 +7,7 @@ import pytest
 import transpile
 
 BODY = "print('scaling')\nif x.max() > 1:\n    x = x / x.max().item()\nreturn x"
+PLACING = "if self.table.max() > 1:\n    raise ValueError"
 ALL = {"branch", "log", "scalar"}
 
 
@@ -46,6 +47,12 @@ def method(head, *functions):
         function("scale") + method("ScanReader", function("read", "return scale(x)")),
         method("Net(torch.nn.Module)", function("generate")),
         method("Scans(ImagePipeline)", function("__call__")),
+        method("Descent", function("__init__"), function("step", "pass")),
+        method("Limit", function("__init__"), function("__call__", "pass")),
+        method("Net", function("place", PLACING, "self, device: torch.device")),
+        function("fuse", f"layer.weight.data = x\n{BODY}"),
+        function("answer", f"net.generate(**inputs)\n{BODY}"),
+        function("beam_search"),
     ],
 )
 def test_code_that_serves_the_host_has_no_findings(source):
@@ -57,6 +64,7 @@ def test_code_that_serves_the_host_has_no_findings(source):
     [
         function("scale"),
         function("load_balancing_term"),
+        function("fool", f"net.generate(x)\n{BODY}"),
         "@torch.compile\n" + function("load_scale"),
         function("scale") + function("save", "return scale(x)"),
         function("_scale") + function("save", "_scale(x)") + function("f", "return _scale(x)"),
@@ -74,6 +82,37 @@ def test_method_that_forward_uses_is_repaired_whatever_its_name():
     body = "return x / 2 if x.max() > 1 else x"
     source = method("Net", function("load", body), function("forward", "return self.load(x)"))
     assert repaired(source) == {"ternary"}
+
+
+def test_constructor_of_a_value_keeps_its_repairs():
+    check = function("__init__", "if x.min() < 0:\n    raise ValueError", "self, x: torch.Tensor")
+    assert repaired(method("Normal", check)) == {"guard"}
+    assert repaired(method("Normal", check, function("step", "pass"))) == set()
+
+
+@pytest.mark.parametrize(
+    "parameters, body",
+    [
+        ("flag: torch.Tensor | None = False", "if flag:\n    x = x + 1"),
+        ("*, flag: torch.Tensor = True", "if flag:\n    x = x + 1"),
+        ("taps", "w = torch.hann_window(taps)\nif taps % 2 == 0:\n    x = x + w"),
+        ("size: torch.Tensor", "if isinstance(size, list) and size[0] < 0:\n    x = x + 1"),
+        ("sizes: torch.Tensor", "for height, width in sizes:\n    x = x.clamp(0, width - 1)"),
+    ],
+)
+def test_python_value_that_looks_like_a_tensor(parameters, body):
+    assert findings(function("f", f"{body}\nreturn x", f"x: torch.Tensor, {parameters}")) == ()
+
+
+@pytest.mark.parametrize(
+    "parameters, body, rule",
+    [
+        ("flag: torch.Tensor | bool = False", "if flag:\n    x = x + 1", "branch"),
+        ("y", "width = x.max()\nx = x.clamp(0, width - 1)", "as-number"),
+    ],
+)
+def test_tensor_that_looks_like_a_python_value(parameters, body, rule):
+    assert repaired(function("f", f"{body}\nreturn x", f"x: torch.Tensor, {parameters}")) == {rule}
 
 
 def test_set_up_keeps_only_its_branches_and_their_messages():
@@ -149,12 +188,14 @@ def test_grid_of_positions_is_no_single_index(index):
         ("x = x[x > 0]", "selects rows that leave the graph"),
         ("x = x.nonzero()", "makes a tensor whose size depends on the data"),
         ("x = x[: x.argmax().item()]", "reads a number that leaves the graph"),
+        ("x = x + ids.index(1)", "searches a list that was read from a tensor"),
         ("x = scipy.special.erf(x)", "calls `scipy`"),
         ("warn_on_first_rank('large')", "writes a message through another function"),
     ],
 )
 def test_branch_stays_around_a_break_that_stays(statement, reason):
-    source = "import scipy\n" + function("f", f"if x.max() > 1:\n    {statement}\nreturn x")
+    body = f"ids = x.tolist()\nif x.max() > 1:\n    {statement}\nreturn x"
+    source = "import scipy\n" + function("f", body)
     assert repaired(source) == set()
     assert f"an arm {reason}" in [finding.message for finding in findings(source)]
 
@@ -163,6 +204,13 @@ def test_branch_stays_around_a_break_that_stays(statement, reason):
 def test_long_arm_stays_where_it_is(count, expected):
     body = "if x.max() > 1:\n" + "    x = x / 2\n" * count + "return x"
     assert repaired(function("f", body)) == expected
+
+
+@pytest.mark.parametrize("count, expected", [(17, 2), (18, 1)])
+def test_an_arm_is_as_long_as_the_arms_in_it(count, expected):
+    inner = "    if x.min() > 1:\n" + "        x = x / 2\n" * count
+    found = findings(function("f", f"if x.max() > 1:\n    x = -x\n{inner}return x"))
+    assert sum(finding.fixed for finding in found) == expected
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.lifts import callee_of, unlifted
-from transpile.analysis.naming import MODEL_NAME, is_mask_name
+from transpile.analysis.naming import MODEL_NAME, SIZE_NAME, is_mask_name
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import is_literal_number, parameters_of, path_of, walk
 
@@ -30,13 +30,25 @@ def parameter_kinds(scope: Scope) -> Iterator[tuple[str, Kind]]:
     text = ast.get_docstring(function, clean=False) or ""
     is_forward = function.name == "forward" and scope.owner is not None
     required = function.args.args[1 : len(function.args.args) - len(function.args.defaults)]
+    flags = set(_mislabelled_flags(function.args))
     for arg in parameters_of(function):
-        if arg.annotation and arg not in (function.args.vararg, function.args.kwarg):
+        if arg in flags:
+            yield arg.arg, Kind.STATIC
+        elif arg.annotation and arg not in (function.args.vararg, function.args.kwarg):
             yield arg.arg, annotated(arg.annotation)
         elif re.search(rf"^\s*{arg.arg}\s*[(:][\s`]*(torch\.)?\w*Tensor\b", text, re.M):
             yield arg.arg, Kind.TENSOR
         else:
             yield arg.arg, Kind.LIKELY if is_forward and arg in required else Kind.UNKNOWN
+
+
+def _mislabelled_flags(args: ast.arguments) -> Iterator[ast.arg]:
+    """Those whose default is a bool that their annotation leaves out."""
+    positional = zip([*args.posonlyargs, *args.args][::-1], args.defaults[::-1], strict=False)
+    for arg, default in [*positional, *zip(args.kwonlyargs, args.kw_defaults, strict=True)]:
+        is_flag = isinstance(default, ast.Constant) and isinstance(default.value, bool)
+        if is_flag and arg.annotation and "bool" not in ast.unparse(arg.annotation).lower():
+            yield arg
 
 
 def kinds_by_use(scope: Scope) -> dict[str, Kind]:
@@ -99,12 +111,13 @@ def _updates_through_mask(scope: Scope, statement: ast.Assign) -> bool:
 
 def narrowed(variables: dict[str, Kind], test: ast.expr) -> dict[str, Kind]:
     """The variables once `test` has passed. To be a list is no sign of holding tensors."""
-    proven = kinds_if_true(test).items()
-    return variables | {
-        path: kind
-        for path, kind in proven
-        if kind is not Kind.LIKELY or variables.get(path) not in (Kind.STATIC, Kind.UNKNOWN)
-    }
+    proven = kinds_if_true(test)
+    for path in [path for path, kind in proven.items() if kind is Kind.LIKELY]:
+        if variables.get(path) in (Kind.STATIC, Kind.UNKNOWN):
+            del proven[path]
+        elif SIZE_NAME.search(path.rpartition(".")[2]):
+            proven[path] = Kind.UNKNOWN
+    return variables | proven
 
 
 def kinds_if_true(test: ast.expr) -> dict[str, Kind]:

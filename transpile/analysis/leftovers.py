@@ -44,6 +44,12 @@ def _break_at(node: ast.AST, facts: FunctionFacts) -> str | None:
         return f"calls `{package}`"
     if numbers.reads_tensor(facts, node):
         return "reads a number that leaves the graph"
+    if (
+        callee.name == "index"
+        and callee.receiver
+        and facts.kinds.of(callee.receiver) is Kind.SCALAR
+    ):
+        return "searches a list that was read from a tensor"
     finds = callee.name in ("argwhere", "nonzero") or (
         callee.full_name == "torch.where" and len(callee.inputs) == 1
     )

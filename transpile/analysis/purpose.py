@@ -12,23 +12,23 @@ import re
 from transpile.analysis import foreign
 from transpile.analysis.helpers import callers_of
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import Function, Loop, called_name, path_of, walk
+from transpile.analysis.syntax import Function, Loop, called_name, parameters_of, path_of, walk
 
 ENTRY_POINTS = {"forward", "step"}
 _PART_OF_A_STEP = re.compile(r"(^|_)(forward|loss|step)(_|$)")
 
 _HOST_FUNCTION = re.compile(
     r"(^|_)(benchmark|collate|download|export|(un)?load(?!_balanc)|onnx|plot|pretrained|print"
-    r"|save|state_dict|tokenize|visuali[sz]e)(_|$)"
+    r"|save|state_dict|summary|tokenize|visuali[sz]e)(_|$)"
     r"|^_*(from_(config|dict|file)|(init|initialize|reset|tie)_(parameters|weights)"
-    r"|(extra_)?repr|generate|post_init|str|to_(dict|json|list|numpy|pil))_*$"
+    r"|(extra_)?repr|generate|(generate_)?beam(_search)?|post_init|str|to_(dict|json|list|numpy|pil))_*$"
     r"|^(cpu|cuda|to)$|^_*set_|(normal|uniform)_$"
     r"|resized?_(\w+_)?(bias|embeddings|head)"
 )
 _HOST_CLASS = re.compile(
     r"(Analy[sz]er|Callback|Collator\w*|Config$|Dataset|Extractor|Handler|Loader|Logger"
     r"|Manager|P(ost|re)[Pp]rocessor"
-    r"|Pipeline\w*|(Image|Video)Processor\w*|ProcessorMixin|Reader|Saver|TestCase|Tokenizer\w*"
+    r"|Pipeline\w*|(Image|Video)Processor\w*|ProcessorMixin|Reader|Saver|Summary|TestCase|Tokenizer\w*"
     r"|Trainer|Visuali[sz]er|Writer)(Base|Mixin)?$"
 )
 _HOST_PARAMETER = re.compile(
@@ -43,6 +43,9 @@ _HOST_METHODS = {
     *("batch_decode", "eval", "from_pretrained", "load_state_dict", "named_modules", "state_dict"),
     *("tokenizer", "tqdm", "trange"),
 }
+
+_PLACEMENTS = {"torch.device", "torch.dtype"}
+_WEIGHTS = re.compile(r".*\.(weight|bias)\.data")
 
 _SET_UP_FUNCTION = re.compile(
     r"^_*(assert|convert|draw|init|parse|post_?process|pre_?process|read|reset|show|test|tolist"
@@ -59,7 +62,7 @@ def serves_host(scope: Scope, depth: int = 0) -> bool:
         return True
     if scope.function.name in ENTRY_POINTS or scope.was_traced:
         return False
-    is_host = is_named_for_host(scope) or scope.once(_does_host_work)
+    is_host = is_named_for_host(scope) or _prepares_object(scope) or scope.once(_does_host_work)
     return (is_host or _only_helps_host(scope, depth)) and not runs_in_forward(scope)
 
 
@@ -87,6 +90,19 @@ def _class_names(scope: Scope) -> list[str]:
     return [*(node.name for node in classes[:1]), *bases]
 
 
+def _prepares_object(scope: Scope) -> bool:
+    """A method that runs once, ahead of the calls that someone might compile."""
+    function = scope.function
+    if not scope.owner or "torch.compile" in scope.decorators:
+        return False
+    if function.name == "__init__":
+        return any(map(scope.class_facts.defines, ("__call__", "step")))
+    declared = [arg.annotation for arg in parameters_of(function)[1:]]
+    is_placed = all(each and scope.resolve(each) in _PLACEMENTS for each in declared)
+    gives = any(isinstance(node, ast.Return) and node.value for node in scope.nodes)
+    return bool(declared) and is_placed and not gives
+
+
 def _calls(scope: Scope) -> list[ast.Call]:
     """With those of nested functions, or a rewrite would hide some from the next run."""
     return [node for node in walk(scope.function.body) if isinstance(node, ast.Call)]
@@ -99,6 +115,11 @@ def _does_host_work(scope: Scope) -> bool:
             return True
         if called_name(call) in _HOST_METHODS and full_name != "eval":
             return True
+        if called_name(call) == "generate" and any(not word.arg for word in call.keywords):
+            return True
+    stores = (node for node in walk(scope.function.body) if isinstance(node, ast.Assign))
+    if any(_WEIGHTS.fullmatch(path_of(store.targets[0]) or "") for store in stores):
+        return True
     loops = walk(node for node in scope.nodes if isinstance(node, Loop))
     return any(isinstance(node, ast.Call) and called_name(node) == "backward" for node in loops)
 

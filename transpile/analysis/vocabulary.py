@@ -72,6 +72,8 @@ TAKE_NO_TENSOR_FIRST = _words("""
     arange as_tensor block_diag cat concat concatenate dstack einsum empty eye from_numpy full
     hstack linspace logspace meshgrid ones rand randint randn randperm scalar_tensor stack tensor
     vstack zeros
+    bartlett_window blackman_window hamming_window hann_window kaiser_window
+    cartesian_prod column_stack empty_strided fftfreq rfftfreq tril_indices triu_indices
 """)
 """Their first argument is a size, a list or the like."""
 

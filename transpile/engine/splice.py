@@ -108,9 +108,13 @@ def _with_comments_on_else(
     said = [text.comments[line] for line in between if line in text.comments]
     moving, body = [comment for comment in lost if comment in said], list(new.body)
     names = [getattr(getattr(part, "name", None), "value", "") for part in body]
-    index = next((i for i, name in enumerate(names) if name.startswith("_else")), len(body) - 1)
+    first, second = ({getattr(s, "name", None) for s in arm} for arm in (old.body, old.orelse))
+    of_else = (n in second or (n.startswith("_else") and n not in first) for n in names)
+    index = next((i for i, is_of_else in enumerate(of_else) if is_of_else), len(body) - 1)
     lines = [cst.EmptyLine(comment=cst.Comment(comment)) for comment in moving]
-    body[index] = body[index].with_changes(leading_lines=[*body[index].leading_lines, *lines])
+    above = body[index].leading_lines
+    gap = next((i for i, line in enumerate(above) if line.comment), len(above))
+    body[index] = body[index].with_changes(leading_lines=[*above[:gap], *lines, *above[gap:]])
     return new.with_changes(body=body), [comment for comment in lost if comment not in said]
 
 
