@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.purpose import is_disabled, is_named_for_host
+from transpile.analysis.purpose import is_disabled
 from transpile.rule import Site
 
 _MESSAGE_TAKERS = {"guard", "holds", "late"}
@@ -14,8 +14,7 @@ _MESSAGE_TAKERS = {"guard", "holds", "late"}
 def is_traced(site: Site[Any]) -> bool:
     """Whether the site is in model code, and not merely in the text of a message or an error."""
     scope = site._facts.scope
-    is_for_host = is_named_for_host(site._facts.host.scope) and site._facts.serves_host
-    if is_for_host or not site._facts.is_model_code or is_disabled(scope):
+    if site._facts.is_plainly_for_host or not site._facts.is_model_code or is_disabled(scope):
         return False
     for node in (site.node, *scope.ancestors(site.node)):
         parent = scope.parents[node]

@@ -22,7 +22,7 @@ _CHECKS = ("torch._check_tensor_all", "torch._check_tensor_all_with")
 
 
 def is_break(site: Site[ast.Call]) -> bool:
-    return site.resolve(site.node.func) in _CHECKS
+    return site.resolve(site.node.func) in _CHECKS and not site._facts.serves_host
 
 
 def replacement(site: Site[Any]) -> Fix:

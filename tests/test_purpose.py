@@ -53,6 +53,7 @@ def method(head, *functions):
         function("fuse", f"layer.weight.data = x\n{BODY}"),
         function("answer", f"net.generate(**inputs)\n{BODY}"),
         function("beam_search"),
+        function("load_scale", "torch._check_tensor_all(x > 0)"),
     ],
 )
 def test_code_that_serves_the_host_has_no_findings(source):

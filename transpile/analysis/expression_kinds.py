@@ -115,6 +115,8 @@ class ExpressionKinds(ABC):
         match expr:
             case ast.Name(name):
                 return variables.get(name) or self._inherited(name)
+            case ast.Constant():
+                return Kind.STATIC
             case ast.Attribute(owner, name):
                 of_owner, path = self._expression(owner, variables), path_of(expr) or ""
                 if name in known.METADATA_ATTRIBUTES:
@@ -167,7 +169,7 @@ class ExpressionKinds(ABC):
             case _ if isinstance(expr, Comprehension):
                 return self._comprehension(expr, dict(variables))
         self._block(list(ast.iter_child_nodes(expr)), variables)
-        return Kind.STATIC if isinstance(expr, ast.Constant | ast.JoinedStr) else Kind.UNKNOWN
+        return Kind.STATIC if isinstance(expr, ast.JoinedStr) else Kind.UNKNOWN
 
     def _comprehension(self, expr: Comprehension, variables: Variables) -> Kind:
         for loop in expr.generators:

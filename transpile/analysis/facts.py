@@ -12,7 +12,13 @@ from transpile.analysis.forms import Forms
 from transpile.analysis.helpers import callers_of
 from transpile.analysis.kinds import Kind, Kinds
 from transpile.analysis.module import ModuleFacts
-from transpile.analysis.purpose import ENTRY_POINTS, is_set_up, runs_in_forward, serves_host
+from transpile.analysis.purpose import (
+    ENTRY_POINTS,
+    is_named_for_host,
+    is_set_up,
+    runs_in_forward,
+    serves_host,
+)
 from transpile.analysis.ranks import Ranks
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import Function, called_name, names_read, parameters_of, walk
@@ -66,6 +72,11 @@ class FunctionFacts:
     def serves_host(self) -> bool:
         """Whether it loads, saves, reports or drives a model, so that no break in it matters."""
         return serves_host(self.host.scope)
+
+    @property
+    def is_plainly_for_host(self) -> bool:
+        """Whether its names say so too. Then no break in it is even worth explaining."""
+        return is_named_for_host(self.host.scope) and self.serves_host
 
     @cached_property
     def writes_from_graph(self) -> bool:

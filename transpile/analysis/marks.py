@@ -30,7 +30,7 @@ def add(node: ast.AST, *marks: Mark) -> None:
 
 
 def has(node: ast.AST, mark: Mark) -> bool:
-    return mark in getattr(node, _KEY, ())
+    return mark in node.__dict__.get(_KEY, ())
 
 
 def hand_on(old: ast.AST, new: ast.AST) -> None:

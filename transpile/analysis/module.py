@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.imports import Imports, imports_on_load
-from transpile.analysis.syntax import Function, called_name, path_of, walk, walk_frame
+from transpile.analysis.syntax import Function, called_name, path_of, walk
 from transpile.analysis.vocabulary import TENSOR_METHODS, is_tensor_function, makes_buffer
 
 if TYPE_CHECKING:
@@ -58,14 +58,15 @@ class ModuleFacts:
         """Names that the module defines itself, with the value assigned if there is one."""
         self.torch_names = list(_names_for_torch(tree))
         """The global names of the `torch` package itself."""
-        self.functions = {n.name: n for n in walk_frame(tree) if isinstance(n, Function)}
+        statements = list(walk(tree, stop=Function | ast.ClassDef | ast.expr))
+        self.functions = {n.name: n for n in statements if isinstance(n, Function)}
         self.scopes: dict[Function, Scope] = {}
         self.kinds: dict[tuple[Function, frozenset[str]], Kinds | None] = {}
         """Each function when these parameters are tensors. None while it is being followed."""
         self._tree = tree
         self._classes: dict[str, ast.ClassDef] = {}
         self._class_facts: dict[ast.ClassDef, ClassFacts] = {}
-        for node in walk_frame(tree):
+        for node in statements:
             if isinstance(node, Function | ast.ClassDef):
                 self.globals[node.name] = None
             if isinstance(node, ast.ClassDef):

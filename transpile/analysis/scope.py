@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from transpile.analysis import marks
-from transpile.analysis.imports import dotted_parts
 from transpile.analysis.module import ClassFacts, ModuleFacts
 from transpile.analysis.syntax import (
     TRY_STATEMENTS,
@@ -43,7 +42,6 @@ class Scope:
     ) -> None:
         self.function, self.module, self.owner, self.outer = function, module, owner, outer
         self.nodes = list(walk(function.body, stop=Function | ast.ClassDef))
-        self.parents = parents_in([function, *self.nodes])
         self.parameters = [arg.arg for arg in parameters_of(function)]
         self.shared = {
             name
@@ -53,6 +51,11 @@ class Scope:
         }
         self.locals = {*self.parameters, *names_bound(function.body)} - self.shared
         self._answers: dict[object, Any] = {}
+        self._resolved: dict[str | None, str] = {}
+
+    @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        return parents_in([self.function, *self.nodes])
 
     def once(self, question: Callable[[Scope], _T]) -> _T:
         """For a search of the whole function, which each of its sites would otherwise repeat."""
@@ -96,14 +99,20 @@ class Scope:
 
     def resolve(self, expr: ast.expr) -> str:
         """The full name of an import or a builtin, as in `torch.relu` and `print`; else empty."""
-        parts = dotted_parts(expr)
-        if not parts or self.binds(parts[0]):
+        path = path_of(expr)
+        if path not in self._resolved:
+            self._resolved[path] = self._resolve(expr, path) if path else ""
+        return self._resolved[path]
+
+    def _resolve(self, expr: ast.expr, path: str) -> str:
+        root = path.partition(".")[0]
+        if self.binds(root):
             return ""
-        if parts[0] == self.module.runtime_name:
-            return ".".join(["transpile.runtime", *parts[1:]])
+        if root == self.module.runtime_name:
+            return "transpile.runtime" + path.removeprefix(root)
         if imported := self.module.imports.resolve(expr):
             return imported
-        return parts[0] if len(parts) == 1 and parts[0] not in self.module.globals else ""
+        return root if root == path and root not in self.module.globals else ""
 
     def runtime_function(self, node: ast.AST | None) -> str:
         """The name of the `transpile.runtime` function that `node` calls; else empty."""

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
-from transpile.analysis.imports import dotted_parts
 from transpile.analysis.vocabulary import MODE_SWITCHES
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -65,8 +64,10 @@ def walk_frame(nodes: ast.AST | Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 def path_of(expr: ast.expr) -> str | None:
     """The text of a name or a chain of attributes, such as `self.config.size`."""
-    parts = dotted_parts(expr)
-    return ".".join(parts) if parts else None
+    suffix = ""
+    while type(expr) is ast.Attribute:
+        suffix, expr = f".{expr.attr}{suffix}", expr.value
+    return expr.id + suffix if type(expr) is ast.Name else None
 
 
 def start_of(node: ast.AST) -> tuple[int, int]:

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from transpile.analysis.imports import Imports, dotted_parts
+from transpile.analysis.syntax import walk
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
@@ -51,7 +52,7 @@ def may_script(source: str) -> bool:
 
 
 def _has_telltale(tree: ast.Module) -> bool:
-    for node in ast.walk(tree):
+    for node in walk(tree):
         match node:
             case ast.Name(id=name) | ast.Attribute(attr=name) | ast.FunctionDef(name=name):
                 if name in _TELLTALES:

@@ -81,7 +81,8 @@ class Survey:
         is_idle &= not _was_traced(function)
         passed_over: set[ast.AST] = set()
         past_repair: set[ast.AST] = set()  # Inside a break that stays, only an opt-in can help.
-        for node in [] if is_idle else facts.scope.nodes:
+        is_screened_out = self.screen and facts.is_plainly_for_host
+        for node in [] if is_idle or is_screened_out else facts.scope.nodes:
             if node in passed_over:
                 continue
             if isinstance(node, _MAY_HIDE_CODE) and (parts := _hidden_by(node, facts.scope)):
