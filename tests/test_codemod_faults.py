@@ -1,6 +1,7 @@
 """Whatever happens to a run, each file is wholly old or wholly new, and a message says what."""
 
 import errno
+import io
 import os
 import re
 import signal
@@ -13,6 +14,7 @@ from commands import cli as cli
 from projects import STEP, python, write
 
 import transpile
+from transpile.cli import main
 from transpile.codemod import files
 from transpile.codemod.job import Job
 
@@ -106,6 +108,37 @@ def test_a_full_disk_under_the_output():
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert (done.returncode, fixed()) == (2, ["a.py"])
     assert re.fullmatch(".*stopped early.*No space.*; 1 file wholly fixed, and .*\n", done.stderr)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_under_the_error_output():
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "transpile", "check", "--jobs", "1", ""]
+        assert subprocess.run(command, stderr=full).returncode == 2
+
+
+def test_unbuffered_output_that_takes_a_little_at_a_time(cli, monkeypatch):
+    class Slow(io.BytesIO):
+        def write(self, data):
+            return super().write(data[:7])
+
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(Slow()))
+    assert cli("fix", "-", stdin=STEP.encode())[0] == 0
+    assert sys.stdout.buffer.getvalue() == NEW.encode()
+
+
+@pytest.mark.parametrize(
+    ("stream", "path", "complaint"),
+    [
+        ("stdin", "-", "transpile: standard input is closed\n"),
+        ("stdout", "a.py", "transpile: standard output is closed\n"),
+        ("stderr", "absent.py", ""),
+    ],
+)
+def test_a_closed_stream(capsysbinary, monkeypatch, stream, path, complaint):
+    monkeypatch.setattr(sys, stream, None)
+    assert main(["fix", path]) == 2
+    assert (capsysbinary.readouterr().err.decode(), fixed()) == (complaint, [])
 
 
 @pytest.mark.parametrize("is_warm", [False, True])

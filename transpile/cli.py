@@ -9,10 +9,12 @@ import argparse
 import atexit
 import gc
 import importlib.util
+import io
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TextIO
 
 from transpile.codemod.terminal import print_line
 from transpile.collector import rare_collections
@@ -27,6 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = command_parser().parse_args(argv)
     if options.command == "run":
         return _run(options)  # The program's own exceptions are not ours to handle.
+    # Python gives None for a stream that was closed at the start.
+    sys.stderr = sys.stderr or io.StringIO()
+    if sys.stdout is None:
+        return _fail("standard output is closed")
     others = {
         "completion": _completion,
         "explain": _explain,
@@ -46,9 +52,7 @@ def _cut_short(
     if isinstance(error, KeyboardInterrupt):
         _fail(f"interrupted{state}")
         return _INTERRUPTED
-    # Source files have their own handling, so this is mostly the output. Python flushes that at
-    # exit, which would fail again.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    _give_up(sys.stdout)  # Source files have their own handling, so this is mostly the output.
     if isinstance(error, BrokenPipeError) and getattr(options, "mode", None) != "fix":
         return _ERROR  # As after `| head`: the reader has all that it wants.
     return _fail(f"stopped early: {error}{state}")
@@ -60,6 +64,8 @@ def _codemod(options: argparse.Namespace) -> int:
         return _fail("'-' (standard input) cannot be combined with other paths")
     if stdin and options.report is not None:
         return _fail("'-' (standard input) cannot be combined with --from")
+    if stdin and sys.stdin is None:
+        return _fail("standard input is closed")
     # Likely an unset shell variable, and Path would read it as ".".
     if "" in (*options.paths, options.report):
         return _fail("a path is empty")
@@ -192,5 +198,13 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _fail(message: str) -> int:
-    print_line(sys.stderr, (f"transpile: {message}", None))
+    try:
+        print_line(sys.stderr or io.StringIO(), (f"transpile: {message}", None))
+    except OSError:  # The status must still tell an error from a finding.
+        _give_up(sys.stderr)
     return _ERROR
+
+
+def _give_up(stream: TextIO) -> None:
+    """Python flushes it at exit, which would fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

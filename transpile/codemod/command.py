@@ -207,5 +207,7 @@ def _saved(outcome: Outcome) -> Outcome:
 
 
 def _emit(data: bytes) -> None:
-    sys.stdout.buffer.write(data)
+    rest = memoryview(data)
+    while rest:  # Under PYTHONUNBUFFERED a write may take only a part, and raise nothing.
+        rest = rest[sys.stdout.buffer.write(rest) :]
     sys.stdout.buffer.flush()
