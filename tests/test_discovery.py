@@ -58,3 +58,25 @@ def test_each_file_once_despite_links_and_repeats():
     Path("src/loop").symlink_to(".")
     Path("src/dangling.py").symlink_to("nowhere.py")
     assert found("src", "src/z.py", ".") == ["src/z.py"]
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [{".git": ""}, {"pyproject.toml": "[tool.transpile]"}, {"pyproject.toml": "{{ not toml }}"}],
+)
+def test_a_named_path_stays_excluded_inside_another_project(inner):
+    write(Path(), {"pyproject.toml": "[tool.transpile]\nexclude = ['third/']"})
+    write(Path("third/lib"), {"a.py": "", **inner})
+    assert found("third/lib/a.py") == found("third/lib") == found("third") == []
+
+
+def test_a_link_does_not_get_past_what_protects_its_target():
+    settings = "[tool.transpile]\nexclude = ['third/']\nkeep = ['ops/*.py::fused']"
+    write(Path(), {"pyproject.toml": settings})
+    touch("third/a.py", "ops/b.py", "env/pyvenv.cfg", "env/c.py", "app/own.py")
+    for target in "third/a.py", "ops/b.py", "env/c.py":
+        Path("app", Path(target).name).symlink_to(f"../{target}")
+    assert found(".") == ["app/own.py", "app/b.py"]
+    assert found("app/a.py", "app/c.py") == ["app/c.py"]
+    link = Path("app/b.py")
+    assert discover([Path()]).files[link].kept(link) == ("fused",)
