@@ -27,7 +27,10 @@ def test_only_the_projects_own_python_files():
 
 
 def test_gitignore_files_nest():
-    write(Path(), {".gitignore": "/build/\ngen_*.py\nbad\\\n", "src/.gitignore": "!gen_kept.py\n"})
+    write(
+        Path(),
+        {".gitignore": "/build/\ngen_*.py\nbad\\\n[z-a]\n", "src/.gitignore": "!gen_kept.py\n"},
+    )
     write(Path(), {".git/info/exclude": "scratch.py"})
     touch("build/a.py", "src/build/a.py", "src/gen_a.py", "src/gen_kept.py", "src/scratch.py")
     assert found(".") == found("src") == ["src/build/a.py", "src/gen_kept.py"]

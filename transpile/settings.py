@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -127,6 +128,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path}: not UTF-8, which TOML requires") from error
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{path}: not valid TOML: {error}") from error
+    except (RecursionError, ValueError) as error:
+        raise SettingsError(f"{path}: its TOML is past Python's limits") from error
 
 
 def _table(parent: dict[str, Any], key: str) -> dict[str, Any]:
@@ -201,5 +204,5 @@ def _path_patterns(origin: Path, key: str, lines: list[str]) -> GitIgnoreSpec | 
         return GitIgnoreSpec.from_lines(
             line[1:] if line.startswith("./") else line for line in lines
         )
-    except ValueError as error:
+    except (ValueError, re.error) as error:
         raise SettingsError(f"{origin}: tool.transpile.{key}: {error}") from error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -62,7 +63,7 @@ def _compiled(lines: list[str]) -> GitIgnoreSpec:
 
     try:
         return GitIgnoreSpec.from_lines(lines)
-    except ValueError:  # git skips a malformed line, where pathspec rejects the whole file.
+    except (ValueError, re.error):  # git skips a malformed line, where pathspec rejects them all.
         if len(lines) == 1:
             return _compiled([])
         return sum((_compiled([line]) for line in lines), _compiled([]))
