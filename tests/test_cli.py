@@ -299,3 +299,10 @@ def test_an_interrupt_is_reported(cli, monkeypatch):
     write(HERE, {"model.py": STEP})
     status, _, err = cli("fix")
     assert status == 130 and "interrupted" in err
+
+
+def test_scriptable_holds_for_standard_input(cli):
+    write(HERE, {"pyproject.toml": "[tool.transpile]\nscriptable = true"})
+    assert cli("fix", "-", stdin=STEP.encode())[:2] == (0, STEP)
+    rejected = STEP.replace("(x, y)", "(x, y, **options)")
+    assert cli("fix", "-", stdin=rejected.encode())[:2] == (0, transpile.rewrite(rejected).code)

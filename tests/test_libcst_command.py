@@ -32,6 +32,7 @@ def transformed(folder, settings, source=STEP, **options):
     [
         ("ignore = ['branch']", {}, STEP),
         ("keep = ['step']", {}, STEP),
+        ("scriptable = true", {}, STEP),
         ("line-length = 40", {}, "_rt.where(\n"),
         ("vendored-in = 'app'", {}, "from app import _transpile_runtime as _rt\n"),
         ("plain = true", {}, "torch.where("),

@@ -8,9 +8,10 @@ from pathlib import Path
 import libcst
 from libcst.codemod import CodemodCommand, CodemodContext, SkipFile
 
+from transpile.codemod.discovery import discover
+from transpile.codemod.scripted import scriptable_in
 from transpile.engine import rewrite
 from transpile.engine.vendored import importing_copy
-from transpile.settings import SettingsFinder
 
 __all__ = ["FixCommand"]
 
@@ -34,16 +35,17 @@ class FixCommand(CodemodCommand):
 
     def transform_module_impl(self, tree: libcst.Module) -> libcst.Module:
         path = Path(self.context.filename or "<stdin>")
-        settings, source = SettingsFinder().for_path(path), tree.code
-        if settings.excludes(path):
+        settings, source = discover([path]).files.get(path), tree.code
+        if settings is None:
             raise SkipFile("transpile excludes it")
+        scriptable = scriptable_in(source, path) if settings.scriptable else ()
         plain = settings.plain if self._plain is None else self._plain
         result = rewrite(
             source,
             plain=plain,
             line_length=settings.line_length,
             ignore=settings.ignore,
-            keep=settings.kept(path),
+            keep=(*settings.kept(path), *scriptable),
             enable=settings.enable,
         )
         for finding in result.findings:

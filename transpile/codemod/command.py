@@ -90,10 +90,15 @@ class Run:
         return Json(sys.stdout) if name == "json" else Sarif(sys.stdout)
 
     def _standard_input(self) -> Tree:
-        tree = Tree({_STDIN: SettingsFinder().for_path(_STDIN)})
+        from transpile.codemod.scripted import scriptable_in
+
+        settings = SettingsFinder().for_path(_STDIN)
+        tree = Tree({_STDIN: settings})
         self._check_rules(tree)
-        (job,) = self._plan(tree, _scripted(tree))
-        outcome = job.run_on(sys.stdin.buffer.read())
+        source = sys.stdin.buffer.read()
+        scripted = scriptable_in(source, _STDIN) if settings.scriptable else frozenset()
+        (job,) = self._plan(tree, {_STDIN: scripted})
+        outcome = job.run_on(source)
         self._show(outcome)
         if self._options.mode == "fix":
             _emit(harmless(outcome.new) if sys.stdout.isatty() else outcome.new)

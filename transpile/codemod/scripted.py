@@ -62,6 +62,16 @@ def scripted_across(
     return {path: frozenset(search.scripted[_real(path)]) for path in tree.files}
 
 
+def scriptable_in(source: bytes | str, path: Path) -> frozenset[str]:
+    """What `scriptable = true` keeps in `source`, which stands in for the file at `path`."""
+    file = _real(path)
+
+    def parse(other: Path) -> ast.Module:
+        return _parse(other, source if other == file else None)
+
+    return frozenset(Scriptable(ModuleLocator([file]), parse).names_in(file))
+
+
 class _Search:
     """Spreads names from file to file, each marked as `certain` or as only hinted at."""
 
@@ -118,11 +128,11 @@ def _graph(file: Path) -> ScriptGraph:
     return ScriptGraph(_parse(file))
 
 
-def _parse(file: Path) -> ast.Module:
+def _parse(file: Path, source: bytes | str | None = None) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse(files.python_in(file))
+            return ast.parse(files.python_in(file) if source is None else source)
     except (OSError, RewriteError, SyntaxError, ValueError, RecursionError, MemoryError):
         # The file is reported when its own turn comes.
         return ast.Module(body=[], type_ignores=[])
