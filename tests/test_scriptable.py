@@ -75,6 +75,12 @@ def test_what_users_could_script_is_kept(tmp_path, files, expected):
     assert scripted_across(discover([tmp_path]))[tmp_path / "lib/ops.py"] == expected
 
 
+def test_a_long_chain_of_calls_is_kept(tmp_path):
+    chain = "".join(f"def f{n}(x): return f{n + 1}(x)\n" for n in range(400))
+    write(tmp_path, {".git/HEAD": "", "ops.py": f"import torch\n{chain}"} | setting("true"))
+    assert len(scripted_across(discover([tmp_path]))[tmp_path / "ops.py"]) == 400
+
+
 def test_cache_follows_the_setting(tmp_path):
     for value, expected in ("true", KEPT), ("false", set()):
         write(tmp_path, PACKAGE | setting(value))

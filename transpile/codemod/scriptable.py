@@ -22,6 +22,8 @@ from transpile.codemod.modules import ModuleLocator
 _FEWEST_FILES = 3
 _LEAST_SHARE = 0.01
 _LONGEST_SEARCH = 12
+# Calls further down are taken to compile, which keeps the search within Python's stack.
+_DEEPEST_CALL = 40
 
 
 def in_supporting_packages(files: Collection[Path], hinted: Collection[Path]) -> set[Path]:
@@ -110,12 +112,15 @@ class Scriptable:
                 lineage += [found for found in self._find(home, base) if found not in lineage]
         return is_module
 
-    def _is_rejected(self, file: Path, name: str) -> bool:
+    def _is_rejected(self, file: Path, name: str, depth: int = 0) -> bool:
         if (file, name) not in self._verdicts:
+            if depth > _DEEPEST_CALL:
+                return False
             self._verdicts[file, name] = False  # for recursion
             callees = self._outline(file).callees.get(name, [])
             self._verdicts[file, name] = callees is None or any(
-                (found := self._find(file, callee)) and all(self._is_rejected(*f) for f in found)
+                (found := self._find(file, callee))
+                and all(self._is_rejected(*f, depth=depth + 1) for f in found)
                 for callee in callees
             )
         return self._verdicts[file, name]
