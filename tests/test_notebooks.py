@@ -111,7 +111,13 @@ def test_what_is_not_plain_python_stays(cli, cell):
     assert fixed(cli, cell, "import torch", OLD) == [cell, f"import torch\n{IMPORT}", NEW]
 
 
-@pytest.mark.parametrize("magic", ["", "%time ", "%%timeit\n"])
+@pytest.mark.parametrize(
+    "magic",
+    [
+        *("", "%time ", "%%timeit\n", "%%timeit -n 3 fast = ", "fast = %time ", "%memit "),
+        *("%time x = 1; fast = ", "%time for _ in range(2): fast = ", "%prun -s cumulative "),
+    ],
+)
 def test_a_later_cell_may_script_a_function(cli, magic):
     cells = ["import torch", OLD, f"{magic}torch.jit.script(step)"]
     assert fixed(cli, *cells) == cells

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import bisect
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from transpile.findings import RewriteError
 
 _CELL_MAGIC = re.compile(r"\s*%%(\w*)")
 _RUN_AS_THEY_STAND = {"capture", "debug", "prun", "time"}
+_MOST_OPTIONS = 20
 _MAGIC = re.compile(
     r"(?P<indent>[ \t]*)(?:"
     r"%%?(?:time|timeit|prun)[ \t]+(?:-\w+[ \t]*\d*[ \t]+)*(?P<timed>.*)"
@@ -102,10 +104,11 @@ class Joined:
         magic = _CELL_MAGIC.match(source)
         if magic and magic[1] == "timeit":
             # Its names stay inside it, but it may script what other cells define.
-            if body := self._read(number, source[magic.end() :].partition("\n")[2]):
-                code = "while 0:\n " + body.code.replace("\n", "\n ") + "\n pass"
-                return _Cell(number, code, [], is_frozen=True)
-            return None
+            setup, _, rest = source[magic.end() :].partition("\n")
+            body = self._read(number, rest)
+            code = f"while {_scripting_in(setup) or 0}:\n "
+            code += (body.code if body else "").replace("\n", "\n ") + "\n pass"
+            return _Cell(number, code, [], is_frozen=True)
         if magic and magic[1] not in _RUN_AS_THEY_STAND:
             return None
         try:
@@ -146,9 +149,31 @@ class Joined:
 def _stand_in(magic: re.Match[str]) -> str:
     """Python that shows the analysis what the magic binds and calls."""
     statement = magic["timed"] or (magic["target"] and f"{magic['target']}= get_ipython()") or ""
+    body = _statements(statement)
+    if not (len(body) == 1 and isinstance(body[0], ast.Assign | ast.Expr | ast.Import)):
+        statement = "pass"
+    if statement != magic["timed"] and (calls := _scripting_in(magic[0])):
+        statement = f"{calls}; {statement}"
+    return magic["indent"] + statement
+
+
+def _scripting_in(line: str) -> str:
+    """The calls in a magic that may script something, as one expression.
+
+    Options differ between magics, so the code is the longest end of the line that is Python.
+    """
+    if "script" in line:
+        for word in itertools.islice(re.finditer(r"(?<!\S)\S", line), _MOST_OPTIONS):
+            if body := _statements(line[word.start() :]):
+                nodes = (node for statement in body for node in ast.walk(statement))
+                calls = (ast.unparse(node) for node in nodes if isinstance(node, ast.Call))
+                if listed := ", ".join(call for call in calls if "script" in call):
+                    return f"[{listed}]"
+    return ""
+
+
+def _statements(code: str) -> list[ast.stmt]:
     try:
-        body = parse(statement).body
+        return parse(code).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        body = []
-    is_plain = len(body) == 1 and isinstance(body[0], ast.Assign | ast.Expr | ast.Import)
-    return magic["indent"] + (statement if is_plain else "pass")
+        return []
