@@ -63,6 +63,16 @@ def test_earlier_repairs_move_to_the_copy(cli):
     assert adopt(cli, "app", transpile.rewrite(STEP).code).read_text() == expected
 
 
+def test_check_names_a_file_in_which_only_the_import_moves(cli):
+    settings = "[tool.transpile]\nvendored-in = 'app'"
+    write(Path(), {"pyproject.toml": settings, "model.py": transpile.rewrite(STEP).code})
+    status, out, _ = cli("check")
+    assert status == 1 and out.startswith("model.py:2:1 vendored-in ")
+    assert out.endswith("Can fix 1 site in 1 of 1 file.\n")
+    (result,) = json.loads(cli("check", "--output-format", "sarif")[1])["runs"][0]["results"]
+    assert result["ruleId"] == "vendored-in"
+
+
 def test_a_folder_of_scripts(cli):
     write(Path(), {"model.py": STEP})
     out = cli("vendor", ".")[1]

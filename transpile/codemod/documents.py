@@ -15,6 +15,7 @@ from typing import Any, TextIO
 from urllib.parse import quote
 
 from transpile.codemod.formats import Summary, in_repository, print_error
+from transpile.codemod.job import MOVED_IMPORT
 from transpile.codemod.notes import Note
 
 FORMAT = "transpile-findings"
@@ -98,7 +99,7 @@ class Sarif(_Document):
 def _rules(names: Collection[str]) -> list[_Object]:
     from transpile.engine.registry import load_rules
 
-    summaries = {rule.name: rule.summary for rule in load_rules()}
+    summaries = dict([MOVED_IMPORT, *((rule.name, rule.summary) for rule in load_rules())])
     summaries["left"] = "a measured break that no rule was asked about"
     return [{"id": name, "shortDescription": _message(summaries[name])} for name in sorted(names)]
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import os
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from transpile.codemod import files
 from transpile.codemod.measured import Left, Measured
 from transpile.findings import Finding, Result, RewriteError
+
+MOVED_IMPORT = "vendored-in", "the runtime can be imported from the project's own copy"
+"""The name and message of a finding that comes from a setting, and from no rule."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +107,10 @@ class Job:
         from transpile.engine.vendored import importing_copy
 
         result, left = self._result(source)
-        return importing_copy(result.code, self.vendored_in), result.findings, left
+        code, findings = importing_copy(result.code, self.vendored_in), result.findings
+        if result.code == source != code:  # Or `check` would fail without naming the file.
+            findings = tuple(sorted((*findings, _moved_import(source, code))))
+        return code, findings, left
 
     def _result(self, source: str) -> tuple[Result, tuple[Left, ...]]:
         from transpile.engine import rewrite
@@ -127,6 +135,12 @@ class Job:
             source, rules, self.plain, self.line_length, self.keep, located.observed
         )
         return result, located.left(result.findings, self.keep)
+
+
+def _moved_import(old: str, new: str) -> Finding:
+    lines = re.split(r"\r\n|\r|\n", os.path.commonprefix([old, new]))
+    column = len(lines[-1]) - len(lines[-1].lstrip()) + 1
+    return Finding(len(lines), column, *MOVED_IMPORT, fixed=True)
 
 
 def unreadable(path: Path, error: OSError) -> Outcome:
