@@ -73,6 +73,12 @@ def test_check_names_a_file_in_which_only_the_import_moves(cli):
     assert result["ruleId"] == "vendored-in"
 
 
+def test_a_folder_whose_name_cannot_be_imported(cli):
+    write(Path("my-\x1bproject"), {"__init__.py": "", "app/__init__.py": ""})
+    status, out, _ = cli("vendor", "my-\x1bproject/app")
+    assert status == 0 and "my-\\x1bproject" in out and out.endswith('vendored-in = "app"\n')
+
+
 def test_a_folder_of_scripts(cli):
     write(Path(), {"model.py": STEP})
     out = cli("vendor", ".")[1]

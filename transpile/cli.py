@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
-from transpile.codemod.terminal import print_line
+from transpile.codemod.terminal import print_encodable, print_line
 from transpile.collector import rare_collections
 from transpile.usage import command_parser
 
@@ -172,7 +172,7 @@ def _vendor(options: argparse.Namespace) -> int:
     if not options.directory:
         return _fail("a path is empty")
     try:
-        print(vendor(Path(options.directory)), flush=True)
+        print_encodable(sys.stdout, vendor(Path(options.directory)))
     except VendorError as error:
         return _fail(str(error))
     return 0

@@ -6,8 +6,10 @@ import importlib.metadata
 import re
 import tempfile
 from collections.abc import Iterator
+from keyword import iskeyword
 from pathlib import Path
 
+from transpile.codemod.terminal import escape
 from transpile.settings import VENDORED_NAME
 
 _FOLDER = Path(__file__).with_name("runtime")
@@ -33,8 +35,8 @@ def vendor(directory: Path) -> str:
     except OSError as error:
         raise VendorError(f"cannot write {target}: {error.strerror}") from error
     return (
-        f"Copied the runtime to {target}. For `transpile fix` to import it, add to pyproject.toml:"
-        f'\n\n[tool.transpile]\nvendored-in = "{_package_name(directory)}"'
+        f"Copied the runtime to {escape(str(target))}. For `transpile fix` to import it, add to "
+        f'pyproject.toml:\n\n[tool.transpile]\nvendored-in = "{_package_name(directory)}"'
     )
 
 
@@ -82,7 +84,12 @@ def _imported_by(text: str) -> Iterator[Path]:
 def _package_name(directory: Path) -> str:
     """Empty for a folder of scripts, from which the copy is imported by its own name."""
     folder, parts = directory.resolve(), list[str]()
-    while (folder / "__init__.py").is_file() and folder.name:
+    while (folder / "__init__.py").is_file() and _is_importable(folder.name):
         parts.insert(0, folder.name)
         folder = folder.parent
     return ".".join(parts)
+
+
+def _is_importable(name: str) -> bool:
+    """A checkout such as `my-project` may have an `__init__.py`, and is still no package."""
+    return name.isidentifier() and not iskeyword(name)
