@@ -24,6 +24,15 @@ def test_replace_keeps_mode_and_links(file):
     assert sorted(os.listdir(file.parent)) == ["link.py", "model.py"]
 
 
+def test_replace_keeps_extended_attributes(file):
+    try:
+        os.setxattr(file, "user.origin", b"lab")
+    except (AttributeError, OSError):
+        pytest.skip("this system has no extended attributes")
+    files.replace(file, b"old", b"new")
+    assert (file.read_bytes(), os.getxattr(file, "user.origin")) == (b"new", b"lab")
+
+
 def test_an_edit_made_meanwhile_survives(file):
     with pytest.raises(files.WriteRefused, match="changed during"):
         files.replace(file, b"older", b"new")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 import tempfile
 import tokenize
 from contextlib import suppress
@@ -71,6 +72,7 @@ def replace(path: Path, old: bytes, new: bytes) -> None:
                 with suppress(OSError):
                     os.chown(temporary, owner, status.st_gid)
                     break
+        _copy_attributes(target, temporary)
         os.chmod(temporary, stat.S_IMODE(status.st_mode))
         if target.read_bytes() != old:
             raise WriteRefused("the file changed during this run")
@@ -79,3 +81,14 @@ def replace(path: Path, old: bytes, new: bytes) -> None:
         with suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def _copy_attributes(old: Path, new: str) -> None:
+    """Linux keeps an access list among them. Without it, the group would get the list's mask."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # The list that new files inherit from the directory.
+            os.removexattr(new, "system.posix_acl_access")
+        with suppress(OSError):
+            for name in os.listxattr(old):
+                with suppress(OSError):
+                    os.setxattr(new, name, os.getxattr(old, name))
