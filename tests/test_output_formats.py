@@ -139,6 +139,14 @@ def test_documents_give_odd_names_back_exactly(cli, oddly_named):
     assert set(map(unquote_to_bytes, uris)) == set(NAMES)
 
 
+@pytest.mark.parametrize("path", ["{}/pkg/model.py", "pkg/../pkg/model.py", "link.py"])
+def test_a_diff_names_the_file_as_git_needs_it(cli, tmp_path, path):
+    write(HERE, {"pkg/model.py": STEP})
+    Path("link.py").symlink_to("pkg/model.py")
+    diff = cli("fix", "--diff", path.format(tmp_path))[1]
+    assert diff.startswith("--- pkg/model.py\n+++ pkg/model.py\n")
+
+
 def test_a_diff_quotes_odd_names_and_still_applies(cli, oddly_named):
     _, diff, err = cli("fix", "--diff")
     assert_inert(diff.replace("\t", "") + err)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import difflib
 import io
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from transpile.codemod.terminal import Style, harmless, paint, quoted
@@ -17,7 +19,7 @@ _LINES_IN_STEP = 8
 
 def unified_diff(path: Path, old: bytes, new: bytes, *, colour: bool, exact: bool = True) -> bytes:
     """The change, in the form that `patch -p0` and `git apply -p0` take."""
-    name = quoted(path.as_posix())
+    name = quoted(_as_git_takes_it(path).as_posix())
     if b" " in name:
         name += b"\t"  # Tells patch where the name ends.
     before, after = io.BytesIO(old).readlines(), io.BytesIO(new).readlines()
@@ -31,6 +33,13 @@ def unified_diff(path: Path, old: bytes, new: bytes, *, colour: bool, exact: boo
         if not line.endswith(b"\n"):
             lines.append(b"\\ No newline at end of file\n")
     return b"".join(lines)
+
+
+def _as_git_takes_it(path: Path) -> Path:
+    """git patches no file through a link, an absolute path or `..`."""
+    with suppress(OSError, ValueError):  # Outside the working directory, no name would do.
+        return Path(os.path.realpath(path)).relative_to(os.path.realpath(os.curdir))
+    return path
 
 
 def _lines(name: bytes, before: list[bytes], after: list[bytes]) -> Iterator[bytes]:
