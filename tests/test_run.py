@@ -5,7 +5,7 @@ SURROUNDINGS = """
 import atexit, pickle, sys
 class Point: pass
 print(__name__, __file__, __package__, __spec__ and __spec__.name, sys.argv, sys.path[0])
-print(type(__builtins__).__name__)
+print(type(__builtins__).__name__, sorted(globals()))
 atexit.register(lambda: print(len(pickle.dumps(Point()))))
 sys.exit(7)
 """
@@ -15,7 +15,7 @@ def run(root, *arguments):
     return python("-m", "transpile", "run", *arguments, cwd=root)
 
 
-@pytest.mark.parametrize("target", [["app/main.py"], ["-m", "app.main"], ["-m", "app"]])
+@pytest.mark.parametrize("target", [["./app/main.py"], ["-m", "app.main"], ["-m", "app"]])
 def test_the_program_sees_what_python_would_show_it(tmp_path, target):
     files = {"app/__init__.py": "", "app/main.py": SURROUNDINGS, "app/__main__.py": SURROUNDINGS}
     write(tmp_path, files)
@@ -33,6 +33,12 @@ def test_the_program_and_the_named_packages_are_rewritten(tmp_path, target):
     write(tmp_path, {"main.py": STEP + report, "named.py": STEP, "other.py": STEP})
     done = run(tmp_path, "--package", "named", *target)
     assert (done.returncode, done.stdout) == (0, "True True False\n"), done.stderr
+
+
+def test_a_path_that_goes_up_from_a_link(tmp_path):
+    write(tmp_path, {"main.py": "print('wrong')", "far/main.py": "print('right')", "far/in/a": ""})
+    (tmp_path / "link").symlink_to("far/in")
+    assert run(tmp_path, "link/../main.py").stdout == "right\n"
 
 
 def test_the_programs_exceptions_pass_through(tmp_path):

@@ -59,6 +59,8 @@ def start(
     if is_module:
         sys.argv[0] = main.__file__ or target
     vars(main).update(__name__="__main__", __builtins__=builtins)
+    if sys.version_info < (3, 14):
+        vars(main).update(__annotations__={})
     sys.modules["__main__"] = main
     if "__mp_main__" in sys.modules:  # `multiprocessing` looks there for what children send back.
         sys.modules["__mp_main__"] = main
@@ -76,7 +78,9 @@ def import_again(target: str, is_module: bool, enable: Sequence[str]) -> None:
 
 def _script(path: str, enable: Sequence[str] | None) -> tuple[ModuleType, CodeType]:
     main = ModuleType("__main__")
-    main.__file__ = os.path.abspath(path)
+    # Not normalised, since `link/..` is not the directory that holds the link.
+    main.__file__ = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    vars(main).update(__cached__=None)
     try:
         if enable is None:
             main.__loader__ = loader = SourceFileLoader("__main__", main.__file__)
