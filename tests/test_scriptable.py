@@ -81,6 +81,12 @@ def test_a_long_chain_of_calls_is_kept(tmp_path):
     assert len(scripted_across(discover([tmp_path]))[tmp_path / "ops.py"]) == 400
 
 
+def test_an_annotation_that_is_too_deep_to_judge_is_kept(tmp_path):
+    source = f"import torch\ndef f(x: {'|'.join(['int'] * 600)}): return x"
+    write(tmp_path, {".git/HEAD": "", "ops.py": source} | setting("true"))
+    assert scripted_across(discover([tmp_path]))[tmp_path / "ops.py"] == {"f"}
+
+
 def test_cache_follows_the_setting(tmp_path):
     for value, expected in ("true", KEPT), ("false", set()):
         write(tmp_path, PACKAGE | setting(value))

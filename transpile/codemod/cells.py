@@ -164,10 +164,10 @@ def _scripting_in(line: str) -> str:
     """
     if "script" in line:
         for word in itertools.islice(re.finditer(r"(?<!\S)\S", line), _MOST_OPTIONS):
-            if body := _statements(line[word.start() :]):
+            if body := _statements(code := line[word.start() :]):
                 nodes = (node for statement in body for node in ast.walk(statement))
-                calls = (ast.unparse(node) for node in nodes if isinstance(node, ast.Call))
-                if listed := ", ".join(call for call in calls if "script" in call):
+                calls = (ast.get_source_segment(code, n) for n in nodes if isinstance(n, ast.Call))
+                if listed := ", ".join(call for call in calls if call and "script" in call):
                     return f"[{listed}]"
     return ""
 

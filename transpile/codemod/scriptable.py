@@ -63,7 +63,10 @@ def _outline(tree: ast.Module) -> _Outline:
             outline.bases[node.name] = [path_of(base) or "" for base in bases]
     for name, function, _ in functions_in(tree.body):
         # Of several definitions, such as overloads, any may be the one that is compiled.
-        callees = _callees(function, imports)
+        try:
+            callees = _callees(function, imports)
+        except RecursionError:  # Too deep to judge, so it may compile.
+            callees = []
         known = outline.callees.get(name)
         outline.callees[name] = callees if known is None else []
     return outline
