@@ -22,6 +22,8 @@ from transpile.codemod.modules import ModuleLocator
 _FEWEST_FILES = 3
 _LEAST_SHARE = 0.01
 _LONGEST_SEARCH = 12
+# Calls further down are taken to compile, which keeps the search within Python's stack.
+_DEEPEST_CALL = 40
 
 
 def in_supporting_packages(files: Collection[Path], hinted: Collection[Path]) -> set[Path]:
@@ -61,7 +63,10 @@ def _outline(tree: ast.Module) -> _Outline:
             outline.bases[node.name] = [path_of(base) or "" for base in bases]
     for name, function, _ in functions_in(tree.body):
         # Of several definitions, such as overloads, any may be the one that is compiled.
-        callees = _callees(function, imports)
+        try:
+            callees = _callees(function, imports)
+        except RecursionError:  # Too deep to judge, so it may compile.
+            callees = []
         known = outline.callees.get(name)
         outline.callees[name] = callees if known is None else []
     return outline
@@ -110,12 +115,15 @@ class Scriptable:
                 lineage += [found for found in self._find(home, base) if found not in lineage]
         return is_module
 
-    def _is_rejected(self, file: Path, name: str) -> bool:
+    def _is_rejected(self, file: Path, name: str, depth: int = 0) -> bool:
         if (file, name) not in self._verdicts:
+            if depth > _DEEPEST_CALL:
+                return False
             self._verdicts[file, name] = False  # for recursion
             callees = self._outline(file).callees.get(name, [])
             self._verdicts[file, name] = callees is None or any(
-                (found := self._find(file, callee)) and all(self._is_rejected(*f) for f in found)
+                (found := self._find(file, callee))
+                and all(self._is_rejected(*f, depth=depth + 1) for f in found)
                 for callee in callees
             )
         return self._verdicts[file, name]
