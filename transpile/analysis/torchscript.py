@@ -32,6 +32,12 @@ _HINT = re.compile(rf"{_JIT}(?:is_scripting|annotate|isinstance|Attribute|Final|
 _CLASS_HINTS = frozenset({"__constants__", "__jit_unused_properties__", "__prepare_scriptable__"})
 _TELLTALES = _CLASS_HINTS | {"jit", "_jit_internal", "triton"}
 _TELLTALE = re.compile(rf"\b(?:{'|'.join(sorted(_TELLTALES))})\b(?!\.(?:is_tracing|trace))")
+# These begin with fixed text, which makes a search quick.
+_HINT_WORD = re.compile(
+    r"jit\w*(?: import| as |(?:\.\w+)?\.(?:is_scripting|annotate|isinstance|Attribute|Final|fork"
+    r"|unused|ignore)\b)"
+)
+_COMPILER_WORD = re.compile(r"jit\w*(?: import| as |(?:\.\w+)?\.(?:_?[sS]cript|export))")
 
 
 def scripted_names(tree: ast.Module, roots: Collection[str] = ()) -> frozenset[str]:
@@ -49,6 +55,16 @@ def may_script(source: str) -> bool:
     """A quick test on text. If it fails, this module has nothing compiled on its own account."""
     # Substring search is far quicker than the pattern, and rules out most files.
     return any(word in source for word in _TELLTALES) and _TELLTALE.search(source) is not None
+
+
+def may_hint(source: str) -> bool:
+    """The same for code that is written so that someone else can script it."""
+    return bool(_HINT_WORD.search(source)) or any(word in source for word in _CLASS_HINTS)
+
+
+def may_compile(source: str) -> bool:
+    """The same for a module that hands something to a compiler."""
+    return bool(_COMPILER_WORD.search(source)) or "triton.jit" in source
 
 
 def _has_telltale(tree: ast.Module) -> bool:

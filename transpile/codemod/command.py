@@ -18,6 +18,7 @@ from transpile.codemod.measured import Left, Measured, sort_out
 from transpile.codemod.progress import Progress
 from transpile.codemod.report import Report, counted
 from transpile.codemod.signals import held_signals
+from transpile.codemod.surroundings import with_surroundings
 from transpile.codemod.terminal import harmless, wants_colour
 from transpile.settings import SettingsFinder
 
@@ -107,7 +108,7 @@ class Run:
     def _files(self, paths: Sequence[Path]) -> Tree:
         options = self._options
         self._progress.say("Finding files")
-        tree = discover(paths)
+        tree = with_surroundings(discover(paths), paths)
         measured, elsewhere = _measured(options.report, tree) if options.report else ({}, [])
         self._progress.say(f"Following imports between {counted(len(tree.files), 'file')}")
         jobs = self._plan(

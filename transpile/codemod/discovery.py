@@ -24,6 +24,8 @@ class Tree:
     files: dict[Path, Settings] = field(default_factory=dict)
     excluded: list[Path] = field(default_factory=list)
     """Never rewritten, but they may still script code in the other files."""
+    witnesses: list[Path] = field(default_factory=list)
+    """Files beyond the paths that may do so too."""
     unreadable: list[tuple[Path, OSError]] = field(default_factory=list)
 
 

@@ -69,7 +69,7 @@ def scripted_in(tree: Tree, paths: Iterable[Path]) -> dict[Path, frozenset[str]]
 
 def _state(tree: Tree) -> list[object]:
     """The files, what `keep` says of them, and which directories above them are packages."""
-    identities = {path: _identity(path) for path in (*tree.files, *tree.excluded)}
+    identities = {path: _identity(path) for path in (*tree.files, *tree.excluded, *tree.witnesses)}
     folders = {Path(os.path.dirname(real)) for real, _ in identities.values()}
     above = {up for folder in folders for up in (folder, *folder.parents)}
     packages = sorted(str(up) for up in above if os.path.isfile(up / "__init__.py"))

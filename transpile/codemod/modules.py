@@ -31,6 +31,11 @@ class ModuleLocator:
                     break
 
 
+def package_of(file: Path) -> Path | None:
+    """The outermost package around a file."""
+    return next((up for up in reversed(file.parents) if os.path.isfile(up / "__init__.py")), None)
+
+
 def _module_file(root: Path, parts: list[str]) -> Path | None:
     candidates = [root.joinpath(*parts, "__init__.py")]
     if parts:

@@ -6,7 +6,7 @@ They do so out of sight, so only code that TorchScript is sure to reject can be 
 from __future__ import annotations
 
 import ast
-import os
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from transpile.analysis.facts import functions_in
 from transpile.analysis.imports import Imports
 from transpile.analysis.script_subset import compiled_calls, rejects_call, rejects_text
 from transpile.analysis.syntax import Function, path_of, walk
-from transpile.codemod.modules import ModuleLocator
+from transpile.codemod.modules import ModuleLocator, package_of
 
 # One scripted activation function in a large package is no promise to its users.
 _FEWEST_FILES = 3
@@ -30,17 +30,18 @@ def in_supporting_packages(files: Collection[Path], hinted: Collection[Path]) ->
     """The files of each package in which enough are `hinted`, that is, written for scripting."""
     if len(hinted) < _FEWEST_FILES:
         return set()
-    packages = {file: _package_of(file) for file in files}
+    packages = {file: package_of(file) for file in files}
     sizes, hints = Counter(packages.values()), Counter(packages[file] for file in hinted)
     return {
         file
         for file, package in packages.items()
-        if package and hints[package] >= max(_FEWEST_FILES, _LEAST_SHARE * sizes[package])
+        if package and hints[package] >= hints_needed(sizes[package])
     }
 
 
-def _package_of(file: Path) -> Path | None:
-    return next((up for up in reversed(file.parents) if os.path.isfile(up / "__init__.py")), None)
+def hints_needed(size: int) -> int:
+    """How many files of a package of this size must be written for scripting."""
+    return max(_FEWEST_FILES, math.ceil(_LEAST_SHARE * size))
 
 
 @dataclass

@@ -40,7 +40,7 @@ def scripted_across(
     the `locate` method of what `locator` makes.
     """
     keep = {_real(path): settings.kept(path) for path, settings in tree.files.items()}
-    everything = {*keep, *map(_real, tree.excluded)}
+    everything = {*keep, *map(_real, [*tree.excluded, *tree.witnesses])}
     is_asked = any(keep.values()) or any(each.scriptable for each in tree.files.values())
     if len(everything) == 1 and not is_asked:
         return dict.fromkeys(tree.files, frozenset())
@@ -70,6 +70,11 @@ def scriptable_in(source: bytes | str, path: Path) -> frozenset[str]:
         return _parse(other, source if other == file else None)
 
     return frozenset(Scriptable(ModuleLocator([file]), parse).names_in(file))
+
+
+def is_hinted(file: Path) -> bool:
+    """Whether it holds code that is written so that someone else can script it."""
+    return bool(_graph(file).hinted())
 
 
 class _Search:
