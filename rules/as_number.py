@@ -30,6 +30,8 @@ from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _lift
 
+_WALKERS = {"enumerate", "reversed", "zip"}
+
 
 def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
     if isinstance(node, ast.Subscript):
@@ -76,7 +78,8 @@ def _is_given_size(facts: FunctionFacts, bound: ast.expr) -> bool:
     """Tables of heights and widths are often declared as tensors and passed as lists."""
     names = [node for node in walk(bound) if isinstance(node, ast.Name)]
     is_size = bool(names) and all(SIZE_NAME.search(name.id) for name in names)
-    computed = (part for part in facts.forms.history(bound, terms_of) if isinstance(part, ast.Call))
+    calls = (part for part in facts.forms.history(bound, terms_of) if isinstance(part, ast.Call))
+    computed = (call for call in calls if callee_of(facts.scope, call).full_name not in _WALKERS)
     is_computed = Kind.TENSOR in map(facts.kinds.of, computed)
     return is_size and not is_computed and not facts.scope.was_traced
 

@@ -98,7 +98,7 @@ def test_constructor_of_a_value_keeps_its_repairs():
         ("*, flag: torch.Tensor = True", "if flag:\n    x = x + 1"),
         ("taps", "w = torch.hann_window(taps)\nif taps % 2 == 0:\n    x = x + w"),
         ("size: torch.Tensor", "if isinstance(size, list) and size[0] < 0:\n    x = x + 1"),
-        ("sizes: torch.Tensor", "for height, width in sizes:\n    x = x.clamp(0, width - 1)"),
+        ("sizes: torch.Tensor", "for i, width in enumerate(sizes):\n    x = x.clamp(0, width - 1)"),
     ],
 )
 def test_python_value_that_looks_like_a_tensor(parameters, body):
