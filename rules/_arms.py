@@ -23,7 +23,7 @@ from ._tests import traceable
 
 def select(site: Site[Any], branch: Branch) -> tuple[list[Code], Code]:
     """The arms that need a `def`, and the call. That gives the arms' value, then their outputs."""
-    shorts = [_as_expression(site, _after_inner_arms(arm, branch), branch) for arm in branch.arms]
+    shorts = [_as_expression(site, arm, branch) for arm in branch.arms]
     long_arms = [arm for arm, short in zip(branch.arms, shorts, strict=True) if short is None]
     operands = list(dict.fromkeys(name for arm in long_arms for name in branch.operands(arm)))
     parameters = ", ".join(operands)
@@ -77,10 +77,6 @@ def _binding_counts(scope: Scope) -> Counter[str]:
     return Counter([*scope.parameters, *scope.shared, *bound])
 
 
-def _after_inner_arms(arm: Arm, branch: Branch) -> Arm:
-    return Arm([arm.statements[-1:]]) if inner_arms(arm, branch) else arm
-
-
 def definition(
     name: str, parameters: str, arm: Arm, outputs: Sequence[str] = (), nonlocals: Sequence[str] = ()
 ) -> Code:
@@ -99,7 +95,9 @@ def _results(arm: Arm, outputs: Sequence[str]) -> list[ast.expr | str]:
 
 def _as_expression(site: Site[Any], arm: Arm, branch: Branch) -> Code | ast.expr | None:
     """The arm as the body of a lambda, if it is short enough to be one."""
-    if any(map(site._has_comment, arm.statements)):
+    if inner_arms(arm, branch):
+        arm = Arm([arm.statements[-1:]])
+    elif any(map(site._has_comment, arm.statements)):
         return None  # in a `def`, the comment stays with its statement
     if any(isinstance(node, ast.NamedExpr) for node in arm.nodes):
         return None

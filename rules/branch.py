@@ -20,6 +20,7 @@ from __future__ import annotations
 
 import ast
 
+from transpile.analysis import mismatches
 from transpile.analysis.branches import Arm, Branch
 from transpile.analysis.syntax import contains_return
 from transpile.rule import Code, Fix, Rule, Site
@@ -30,6 +31,12 @@ from . import _arms, _guards, _jumps, _plain, _reductions, _select, _tests
 def branch_of(site: Site[ast.If]) -> Branch:
     node = site.node
     return Branch(site._facts, node, node.test, Arm([node.body]), Arm([node.orelse]))
+
+
+def shapes_can_agree(site: Site[ast.If]) -> str | None:
+    branch = branch_of(site)
+    reason = mismatches.cut_in_one_arm(branch)
+    return None if reason and _reductions.moved_into_arms(site, branch) else reason
 
 
 def replacement(site: Site[ast.If]) -> Fix:
@@ -81,7 +88,7 @@ RULE = Rule(
     and not contains_return(site.node)
     and not _jumps.leaves_loop(site, site.node)
     and not _guards.failing_arm(site),
-    conditions=_select.conditions(branch_of),
+    conditions=[*_select.conditions(branch_of), shapes_can_agree],
     replacement=replacement,
     plain_conditions=[
         lambda site: _plain.test_is_plain(site, plain_test(site)[1]),

@@ -21,11 +21,12 @@ import ast
 
 from transpile.analysis import effects
 from transpile.analysis.messages import needs_values, writes_message
-from transpile.analysis.syntax import arguments_of, called_name, is_plain_read
+from transpile.analysis.syntax import arguments_of, called_name, is_plain_read, path_of
 from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _calls, _tests
 
+_KERNEL_ERRORS = "LinAlgError", "OutOfMemoryError", "RuntimeError"
 HAS_SIDE_EFFECTS = Reason(
     "building the message has side effects",
     "assign that argument to a variable first, and pass the variable",
@@ -45,10 +46,21 @@ def pattern(site: Site[ast.Expr]) -> bool:
 def is_in_graph(site: Site[ast.Expr]) -> bool:
     """Under a test on a tensor, a message must move for the sake of that branch."""
     facts = site._facts
+    if not facts.scope.was_traced and any(
+        map(_follows_a_failure, facts.scope.ancestors(site.node))
+    ):
+        return False
     tests = (node.test for node in facts.scope.ancestors(site.node) if isinstance(node, ast.If))
     return facts.writes_from_graph or (
         facts.is_model_code and any(_tests.depends_on_tensor(site, test) for test in tests)
     )
+
+
+def _follows_a_failure(node: ast.AST) -> bool:
+    """A kernel fails only when it runs, so no trace enters a handler for its errors."""
+    caught = node.type if isinstance(node, ast.ExceptHandler) else None
+    errors = caught.elts if isinstance(caught, ast.Tuple) else [caught]
+    return all(error and (path_of(error) or "").endswith(_KERNEL_ERRORS) for error in errors)
 
 
 def late_parts(site: Site[ast.Expr]) -> list[ast.expr]:

@@ -79,6 +79,13 @@ def test_comments_stay_with_their_arms():
     assert "# last\n    def _else2():\n        a = x - 3" in rewritten(IN_FIRST_ARM)
 
 
+def test_comments_on_short_arms_go_to_the_call():
+    body = CHAIN.replace("a = x + 1\n        y = a * y", "y = x + 1")
+    code = rewritten(body.replace("a = x - 1\n        y = a * y", "y = x - 1"))
+    assert "# last\n    def _else():" in code
+    assert "# first\n    # second\n    # beside\n    y = _rt.where(" in code
+
+
 @pytest.mark.parametrize("other", ["_then(k=2)", "_then()"])
 def test_arms_that_could_clash_or_run_code_stay_inside(other):
     def arm(head, value):

@@ -53,6 +53,10 @@ def method(head, *functions):
         function("fuse", f"layer.weight.data = x\n{BODY}"),
         function("answer", f"net.generate(**inputs)\n{BODY}"),
         function("beam_search"),
+        "import random\n" + function("crop", f"top = random.randint(0, 4)\n{BODY}"),
+        function("crop", parameters="x: torch.Tensor, random_state"),
+        "@implements(aten.add.Tensor)\n" + function("add"),
+        method("DebugHook", function("scale")),
         function("load_scale", "torch._check_tensor_all(x > 0)"),
     ],
 )
@@ -114,6 +118,43 @@ def test_python_value_that_looks_like_a_tensor(parameters, body):
 )
 def test_tensor_that_looks_like_a_python_value(parameters, body, rule):
     assert repaired(function("f", f"{body}\nreturn x", f"x: torch.Tensor, {parameters}")) == {rule}
+
+
+@pytest.mark.parametrize(
+    "caught, expected",
+    [("RuntimeError", set()), ("KeyError", {"log"}), ("(RuntimeError, KeyError)", {"log"})],
+)
+def test_no_trace_enters_a_handler_for_a_kernel(caught, expected):
+    body = f"try:\n    x = solve(x)\nexcept {caught}:\n    print('failed')\nreturn x"
+    assert repaired(function("f", body)) == expected
+
+
+def test_a_batch_of_timesteps_is_no_single_index():
+    parameters = "x: torch.Tensor, t: torch.Tensor"
+    assert repaired(function("variance", "return x[t]", parameters)) == {"as-number"}
+    assert repaired(function("batch_variance", "return x[t]", parameters)) == set()
+
+
+def test_work_on_the_host_looks_like_set_up():
+    assert repaired(function("stitch", "x = x.to('cpu')\nreturn x / x.max().item()")) == set()
+    assert repaired(function("stitch", "x = x.to('cuda')\nreturn x / x.max().item()")) == {"scalar"}
+
+
+@pytest.mark.parametrize(
+    "arm, expected",
+    [
+        ("x = x[:, 1:]", set()),
+        ("x = x[:, :]", {"branch"}),
+        ("x = pad(x)\n    x = x[1:]", {"branch"}),
+    ],
+)
+def test_branch_that_cuts_a_tensor_stays(arm, expected):
+    assert repaired(function("f", f"if x.max() > 1:\n    {arm}\nreturn x")) == expected
+
+
+def test_cut_tensor_may_still_be_reduced():
+    body = "if x.max() > 1:\n    x = x[:, 1:]\nreturn x.sum()"
+    assert repaired(function("f", body)) == {"branch"}
 
 
 def test_set_up_keeps_only_its_branches_and_their_messages():

@@ -10,6 +10,7 @@ from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
 from transpile.analysis.syntax import (
     called_name,
+    indices_of,
     is_literal_number,
     is_test_for_bool,
     path_of,
@@ -49,6 +50,21 @@ def find(branch: Branch, receivers: list[str]) -> str | None:
             if _is_identified(names, branch):
                 return f"the arms differ in {shown}, which is compared with `is`"
     return None
+
+
+def cut_in_one_arm(branch: Branch) -> str | None:
+    """`x = x[1:]` under a test, which would be pointless if the shape stayed."""
+    for arm, other in () if branch.facts.scope.was_traced else (branch.arms, branch.arms[::-1]):
+        stores = list(effects.assigned_values(arm.nodes))
+        for name in (name for name in branch.outputs if name not in other.assigned):
+            match [value for path, value in stores if path == name]:
+                case [ast.Subscript(ast.Name(whole)) as part] if whole == name and _cuts(part):
+                    return f"the arms differ in the shape of `{name}`"
+    return None
+
+
+def _cuts(lookup: ast.Subscript) -> bool:
+    return any(isinstance(i, ast.Slice) and (i.lower or i.upper) for i in indices_of(lookup))
 
 
 def _counterpart(name: str, other: Arm) -> ast.expr | None:

@@ -26,24 +26,26 @@ _HOST_FUNCTION = re.compile(
     r"|resized?_(\w+_)?(bias|embeddings|head)"
 )
 _HOST_CLASS = re.compile(
-    r"(Analy[sz]er|Callback|Collator\w*|Config$|Dataset|Extractor|Handler|Loader|Logger"
+    r"(Analy[sz]er|Callback|Collator\w*|Config$|Dataset|Debug\w*|Extractor|Handler|Loader|Logger"
     r"|Manager|P(ost|re)[Pp]rocessor"
     r"|Pipeline\w*|(Image|Video)Processor\w*|ProcessorMixin|Reader|Saver|Summary|TestCase|Tokenizer\w*"
     r"|Trainer|Visuali[sz]er|Writer)(Base|Mixin)?$"
 )
 _HOST_PARAMETER = re.compile(
     r"(\w+_)?(data_?loader|dataset|directory|file_?(name|path)|loader|state_dict|tokenizer|url)"
-    r"|checkpoint|path"
+    r"|checkpoint|path|r(and(om)?)?_state"
 )
 _HOST_CALL = re.compile(
     r"open|(json|os\.path|pathlib|pickle|requests|shutil|subprocess|tqdm|urllib)\..*"
-    r"|time\.(perf_counter|sleep|time)"
+    r"|time\.(perf_counter|sleep|time)|collections\.Counter|numpy\.ndindex"
+    r"|(numpy\.)?random\.(choices?|randint|randrange|RandomState|sample|shuffle)"
 )
 _HOST_METHODS = {
     *("batch_decode", "eval", "from_pretrained", "load_state_dict", "named_modules", "state_dict"),
     *("tokenizer", "tqdm", "trange"),
 }
 
+_OPERATOR = re.compile(r"(torch\.ops\.)?aten\.")
 _PLACEMENTS = {"torch.device", "torch.dtype"}
 _WEIGHTS = re.compile(r".*\.(weight|bias)\.data")
 
@@ -58,7 +60,7 @@ _LONGEST_CHAIN = 3
 
 def serves_host(scope: Scope, depth: int = 0) -> bool:
     """Whether it loads, saves, reports or drives a model, or only helps code that does."""
-    if is_disabled(scope) and not scope.was_traced:
+    if (is_disabled(scope) or _handles_an_operator(scope)) and not scope.was_traced:
         return True
     if scope.function.name in ENTRY_POINTS or scope.was_traced:
         return False
@@ -68,6 +70,13 @@ def serves_host(scope: Scope, depth: int = 0) -> bool:
 
 def is_disabled(scope: Scope) -> bool:
     return not scope.decorators.isdisjoint({"torch._dynamo.disable", "torch.compiler.disable"})
+
+
+def _handles_an_operator(scope: Scope) -> bool:
+    """What a tensor subclass registers for an ATen operator runs below Dynamo."""
+    calls = (node for node in scope.function.decorator_list if isinstance(node, ast.Call))
+    given = (path_of(argument) or "" for call in calls for argument in call.args)
+    return scope.function.name == "__torch_dispatch__" or any(map(_OPERATOR.match, given))
 
 
 def is_named_for_host(scope: Scope) -> bool:
@@ -151,7 +160,12 @@ def is_set_up(scope: Scope) -> bool:
         or any(map(_SET_UP_CLASS.search, _class_names(scope)))
         or (name != "__call__" and any(n.endswith("Processor") for n in _class_names(scope)))
         or not _SET_UP_METHODS.isdisjoint(map(called_name, scope.once(_calls)))
+        or (any(map(_moves_to_host, scope.once(_calls))) and not runs_in_forward(scope))
     )
+
+
+def _moves_to_host(call: ast.Call) -> bool:
+    return called_name(call) == "to" and [getattr(a, "value", None) for a in call.args] == ["cpu"]
 
 
 def runs_in_forward(scope: Scope) -> bool:

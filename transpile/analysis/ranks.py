@@ -34,7 +34,7 @@ class Ranks:
 
     def may_be_one_position(self, expr: ast.expr) -> bool:
         """`t`, `k - 1` or `lengths[i] - 1`, where the source does not show the rank."""
-        if isinstance(expr, ast.Slice):
+        if isinstance(expr, ast.Slice) or "batch" in self._scope.function.name.split("_"):
             return False
         history = list(self._forms.history(expr, self._same_rank))
         roots = [e for e in history if not (self._kinds.chains.origins(e) or self._same_rank(e))]

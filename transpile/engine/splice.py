@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 import libcst as cst
 
+from transpile.engine.comments import lost_comments, with_comments_on_arms, with_header_comment
 from transpile.engine.origins import Diverged
 from transpile.engine.text import Edit, Located, Text, is_compound, last_line
 from transpile.rule import Code
@@ -63,7 +63,7 @@ def edit_for(
     # The site may share its line, so only its own characters change.
     indent = text.indent(first.lineno)
     source = _render(new.body, indent, indent_unit, newline).lstrip()
-    lost = _lost_comments(text, range(first.lineno, last_line(last)), new, copied)
+    lost = lost_comments(text, range(first.lineno, last_line(last)), new, copied)
     comments = "".join(comment + newline + indent for comment in lost)
     if isinstance(first, ast.expr) and (lost or not (is_whole or _is_atom(code))):
         source = f"({comments and '  '}{comments}{source})"
@@ -85,10 +85,10 @@ def _edit_of_lines(
     indent, is_elif = text.indent(first.lineno), text.is_elif(first)
     newline = text.newline_at(first.lineno)
     top = first.lineno if is_elif else text.first_line_with_comments(first.lineno)
-    if text.comments.get(first.lineno) in _lost_comments(text, _lines(first, last), new, copied):
-        new = _with_header_comment(new, first, text.comments[first.lineno])
-    lost = _lost_comments(text, range(top, last_line(last) + 1), new, copied)
-    new, lost = _with_comments_on_else(new, first, text, lost)
+    if text.comments.get(first.lineno) in lost_comments(text, _lines(first, last), new, copied):
+        new = with_header_comment(new, first, text.comments[first.lineno])
+    lost = lost_comments(text, range(top, last_line(last) + 1), new, copied)
+    new, lost = with_comments_on_arms(new, first, text, lost)
     head = [indent + "else:"] if is_elif else []
     if isinstance(new.body[0], cst.FunctionDef) and (is_elif or _wants_gap(text, top)):
         head.append("")
@@ -98,37 +98,8 @@ def _edit_of_lines(
     return Edit(text.line_start(top), text.line_end(last_line(last)), source)
 
 
-def _with_comments_on_else(
-    new: cst.Module, old: ast.stmt, text: Text, lost: list[str]
-) -> tuple[cst.Module, list[str]]:
-    """What was said above or beside `else` must not come to stand above the other arm."""
-    if not (isinstance(old, ast.If) and old.orelse and isinstance(new.body[0], cst.FunctionDef)):
-        return new, lost
-    between = range(last_line(old.body[-1]) + 1, old.orelse[0].lineno)
-    said = [text.comments[line] for line in between if line in text.comments]
-    moving, body = [comment for comment in lost if comment in said], list(new.body)
-    names = [getattr(getattr(part, "name", None), "value", "") for part in body]
-    first, second = ({getattr(s, "name", None) for s in arm} for arm in (old.body, old.orelse))
-    of_else = (n in second or (n.startswith("_else") and n not in first) for n in names)
-    index = next((i for i, is_of_else in enumerate(of_else) if is_of_else), len(body) - 1)
-    lines = [cst.EmptyLine(comment=cst.Comment(comment)) for comment in moving]
-    above = body[index].leading_lines
-    gap = next((i for i, line in enumerate(above) if line.comment), len(above))
-    body[index] = body[index].with_changes(leading_lines=[*above[:gap], *lines, *above[gap:]])
-    return new.with_changes(body=body), [comment for comment in lost if comment not in said]
-
-
 def _lines(first: Located, last: Located) -> range:
     return range(first.lineno, last_line(last) + 1)
-
-
-def _with_header_comment(new: cst.Module, old: ast.stmt, comment: str) -> cst.Module:
-    """An `if` that is written again keeps the comment beside it, which may be a suppression."""
-    first, *rest = new.body
-    if not (isinstance(old, ast.If) and isinstance(first, cst.If)):
-        return new
-    header = cst.TrailingWhitespace(cst.SimpleWhitespace("  "), cst.Comment(comment))
-    return new.with_changes(body=[first.with_deep_changes(first.body, header=header), *rest])
 
 
 def _wants_gap(text: Text, line: int) -> bool:
@@ -142,29 +113,6 @@ def _render(body: Sequence[cst.BaseStatement], indent: str, unit: str, newline: 
     block = cst.If(cst.Integer("1"), cst.IndentedBlock(body, indent=indent or unit))
     module = cst.Module([block], default_indent=unit, default_newline=newline)
     return module.code.removeprefix("if 1:" + newline).rstrip("\r\n")
-
-
-def _lost_comments(text: Text, lines: range, new: cst.Module, copied: Collection[str]) -> list[str]:
-    comments = [text.comments[line] for line in lines if line in text.comments]
-    if not comments:
-        return []
-    kept = _Comments()
-    new.visit(kept)
-    kept.seen.update(copied)
-    lost = []
-    for comment in comments:
-        kept.seen[comment] -= 1
-        if kept.seen[comment] < 0:
-            lost.append(comment)
-    return lost
-
-
-class _Comments(cst.CSTVisitor):
-    def __init__(self) -> None:
-        self.seen: Counter[str] = Counter()
-
-    def visit_Comment(self, node: cst.Comment) -> None:
-        self.seen[node.value] += 1
 
 
 class _Filler(cst.CSTTransformer):

@@ -187,6 +187,7 @@ def _is_suppressed(site: Site[Located], rule: Rule, text: Text) -> bool:
     lines = list(header_lines(statement))
     if rule.cost:
         lines += _lines_above(statement, scope, text)
+        lines += range(text.first_line_with_comments(statement.lineno), statement.lineno)
         loops = (node for node in scope.ancestors(statement) if isinstance(node, ast.For))
         lines += [line for loop in loops for line in header_lines(loop)]
     facts: FunctionFacts | None = site._facts

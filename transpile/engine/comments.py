@@ -1,0 +1,93 @@
+"""Finds the comments that a fix would drop, and a place for each in the new code."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter, defaultdict
+from collections.abc import Collection
+
+import libcst as cst
+
+from transpile.engine.text import Text, last_line
+
+_Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
+
+
+def lost_comments(text: Text, lines: range, new: cst.Module, copied: Collection[str]) -> list[str]:
+    comments = [text.comments[line] for line in lines if line in text.comments]
+    if not comments:
+        return []
+    kept = _Comments()
+    new.visit(kept)
+    kept.seen.update(copied)
+    lost = []
+    for comment in comments:
+        kept.seen[comment] -= 1
+        if kept.seen[comment] < 0:
+            lost.append(comment)
+    return lost
+
+
+class _Comments(cst.CSTVisitor):
+    def __init__(self) -> None:
+        self.seen: Counter[str] = Counter()
+
+    def visit_Comment(self, node: cst.Comment) -> None:
+        self.seen[node.value] += 1
+
+
+def with_header_comment(new: cst.Module, old: ast.stmt, comment: str) -> cst.Module:
+    """An `if` that is written again keeps the comment beside it, which may be a suppression."""
+    first, *rest = new.body
+    if not (isinstance(old, ast.If) and isinstance(first, cst.If)):
+        return new
+    header = cst.TrailingWhitespace(cst.SimpleWhitespace("  "), cst.Comment(comment))
+    return new.with_changes(body=[first.with_deep_changes(first.body, header=header), *rest])
+
+
+def with_comments_on_arms(
+    new: cst.Module, old: ast.stmt, text: Text, lost: list[str]
+) -> tuple[cst.Module, list[str]]:
+    """What was said of an arm goes above its function or, if it has none, above the call.
+
+    Also gives the comments that are left for the top, where the first arm stands.
+    """
+    if not (isinstance(old, ast.If) and isinstance(new.body[0], cst.FunctionDef)):
+        return new, lost
+    body, call = list(new.body), len(new.body) - 1
+    start, is_own = _start_of_second_arm(body, old)
+    between = range(last_line(old.body[-1]) + 1, old.orelse[0].lineno if old.orelse else 0)
+    on_else = set(map(text.comments.get, between))
+    inside = set(map(text.comments.get, range(old.body[0].lineno, last_line(old) + 1)))
+    places: dict[int | None, list[str]] = defaultdict(list)
+    for comment in lost:
+        if comment in on_else and is_own:
+            places[start].append(comment)
+        else:
+            places[call if comment in inside or start == 0 else None].append(comment)
+    for index in {start, call}:
+        body[index] = _under(body[index], places[index])
+    return new.with_changes(body=body), places[None]
+
+
+def _start_of_second_arm(body: list[_Statement], old: ast.If) -> tuple[int, bool]:
+    """Its first function, or else the call, and whether that function is the one under `else`.
+
+    It is not if the arm is itself a select, and only the second arm of that has a function.
+    """
+    first, second = ({getattr(s, "name", None) for s in arm} for arm in (old.body, old.orelse))
+    for index, statement in enumerate(body):
+        name = statement.name.value if isinstance(statement, cst.FunctionDef) else ""
+        if name in second:
+            return index, not name.startswith("_else")
+        if name.startswith("_else") and name not in first and old.orelse:
+            return index, True
+    return len(body) - 1, False
+
+
+def _under(statement: _Statement, comments: list[str]) -> _Statement:
+    """The comments go below its blank lines, and above any that it has."""
+    above = statement.leading_lines
+    gap = next((index for index, line in enumerate(above) if line.comment), len(above))
+    lines = [cst.EmptyLine(comment=cst.Comment(comment)) for comment in comments]
+    return statement.with_changes(leading_lines=[*above[:gap], *lines, *above[gap:]])
