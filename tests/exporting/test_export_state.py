@@ -224,3 +224,31 @@ def test_bad_arguments():
         transpile.export(model, (POSITIVE,), fullgraph=True)
     with pytest.raises(ZeroDivisionError):
         exported(lambda x: x * (1 / 0))
+
+
+class Three(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("held", torch.ones(3))
+
+    def forward(self, a, b, *, c):
+        return a + 10 * b + 100 * c + 1000 * self.held
+
+
+@both_modes
+def test_an_example_that_is_given_twice_is_two_arguments(strict):
+    model, one = Three(), torch.ones(3)
+    program = transpile.export(model, (POSITIVE, POSITIVE), {"c": model.held}, strict=strict)
+    assert program.module()(one * 2, one * 3, c=one * 4).tolist() == [1432] * 3
+
+
+def test_an_example_that_is_also_a_global():
+    module = transpile.export(Calling(lambda x: x + POSITIVE), (POSITIVE,), strict=True).module()
+    assert module(POSITIVE * 10).tolist() == [11, 22, 33]
+
+
+def test_a_repeated_example_keeps_its_dynamic_shape():
+    shapes, x = torch.export.ShapesCollection(), torch.ones(4, 3)
+    shapes[x] = {0: torch.export.Dim("rows")}
+    module = transpile.export(Three(), (x, x), {"c": x}, dynamic_shapes=shapes).module()
+    assert module(x[:2] * 2, x[:2] * 3, c=x[:2] * 4).tolist() == [[1432] * 3] * 2

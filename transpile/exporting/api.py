@@ -16,7 +16,7 @@ from transpile import graph
 from transpile.runtime._private import frames
 
 try:
-    from transpile.exporting import blocks, constants, dropped, errors, literals
+    from transpile.exporting import blocks, constants, dropped, errors, examples, literals
     from transpile.exporting.state import State
     from transpile.live.patches import Patches
     from transpile.live.repairer import Repairer
@@ -52,10 +52,12 @@ def export(
         frames.warn_unsupported(_UNSUPPORTED)
         return torch.export.export(model, args, kwargs, **options)
     is_strict, model = options.pop("strict", False), conversion.uncompiled(model)
-    plain: _Export = functools.partial(torch.export.export, model, args, kwargs, **options)
     if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
-        return plain(strict=is_strict)  # torch says what is wrong
+        # torch says what is wrong
+        return torch.export.export(model, args, kwargs, strict=is_strict, **options)
     _check_initialized(model)
+    args, kwargs, options = examples.told_apart(model, args, kwargs, options)
+    plain: _Export = functools.partial(torch.export.export, model, args, kwargs, **options)
     with exports.without_graph_dumps(), _exporting.supervised() as weakened:
         return _strict(model, plain) if is_strict else _non_strict(model, plain, weakened)
 
