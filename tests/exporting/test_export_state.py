@@ -1,5 +1,7 @@
 """State that the program would drop is an error at its line, and the model is left as it was."""
 
+import array
+import collections
 import functools
 import random
 import sys
@@ -142,6 +144,47 @@ def test_dropped_state(step, name, strict):
 )
 def test_state_that_non_strict_export_changes_for_real(step, name):
     assert_refused(step, name, strict=False)
+
+
+def rotates(held):
+    held.move_to_end(next(iter(held)))
+
+
+def reinserts(held):
+    first = next(iter(held))
+    held[first] = held.pop(first)
+
+
+def increments(held):
+    held[0] += 1
+
+
+def negates(held):
+    held[0] = -held[0]
+
+
+def sets_a_gradient(held):
+    held.grad = torch.ones(1)
+
+
+@pytest.mark.parametrize(
+    ("held", "change"),
+    [
+        (collections.OrderedDict(a=1, b=2), rotates),
+        ({"a": 1, "b": 2}, reinserts),
+        (bytearray(1), increments),
+        (array.array("i", [0]), increments),
+        (numpy.array([0, [1]], dtype=object), increments),
+        ([0.0], negates),
+        (nn.Parameter(torch.ones(1)), sets_a_gradient),
+    ],
+)
+def test_state_in_other_containers(held, change):
+    model = Stateful(lambda self, x: change(self.held))
+    model.held, before = held, repr(held)
+    with pytest.raises(RuntimeError, match="the model changes `self.held"):
+        transpile.export(model, (POSITIVE,))
+    assert (repr(held), getattr(held, "grad", None)) == (before, None)
 
 
 class CountingCalls(nn.Identity):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import contextlib
 import inspect
@@ -11,6 +12,8 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
+
+from transpile.runtime._private import exports
 
 ABSENT: Any = object()
 WHOLE: Any = object()
@@ -61,6 +64,30 @@ class Entries(Holder):
             self.target[key] = value
 
 
+class OrderedEntries(Entries):
+    """Those of a dict that code can iterate over, so that their order is state too."""
+
+    def contents(self) -> dict[Any, Any]:
+        return dict(self._base().items(self.target))
+
+    def changed_keys(self) -> list[Any]:
+        return super().changed_keys() or ([WHOLE] if self._is_reordered() else [])
+
+    def restore(self) -> None:
+        super().restore()
+        if self._is_reordered():
+            self._base().clear(self.target)
+            for key, value in self.held.items():
+                self._base().__setitem__(self.target, key, value)
+
+    def _is_reordered(self) -> bool:
+        return list(self.contents()) != list(self.held)
+
+    def _base(self) -> Any:
+        ordered = collections.OrderedDict
+        return ordered if issubclass(type(self.target), ordered) else dict
+
+
 class Globals(Entries):
     """Those of a module that one function names."""
 
@@ -94,6 +121,11 @@ class Attributes(Holder):
 
 def of_class(kind: type) -> dict[str, Any]:
     return {name: value for name, value in vars(kind).items() if not name.startswith("__")}
+
+
+def of_tensor(tensor: torch.Tensor) -> dict[str, Any]:
+    with torch._C.DisableTorchFunction():
+        return exports.attributes_of(tensor) | ({"grad": tensor.grad} if tensor.is_leaf else {})
 
 
 def in_slots(owner: object) -> dict[str, Any]:
@@ -145,6 +177,28 @@ class Array(_Copied):
 
     def put(self, key: Any, value: Any) -> None:
         self.target[...] = type(self.target)(self.target.shape, self.target.dtype, value)
+
+
+class Objects(_Copied):
+    """An array of NumPy with Python objects in it."""
+
+    def contents(self) -> dict[Any, Any]:
+        return {WHOLE: tuple(self.target.flat)}
+
+    def put(self, key: Any, value: Any) -> None:
+        for at, item in enumerate(value):
+            self.target.flat[at] = item
+
+
+class Bytes(_Copied):
+    """A `bytearray` or an `array.array`."""
+
+    def contents(self) -> dict[Any, Any]:
+        return {WHOLE: bytes(self.target)}
+
+    def put(self, key: Any, value: Any) -> None:
+        is_array = isinstance(self.target, array.array)
+        self.target[:] = array.array(self.target.typecode, value) if is_array else value
 
 
 class Draws(Holder):
@@ -199,4 +253,6 @@ def _is_same(old: Any, new: Any) -> bool:
         return _is_same(list(old.items()), list(new.items()))
     if type(old) in (tuple, list):
         return len(old) == len(new) and all(map(_is_same, old, new))
+    if type(old) in (float, complex):  # as text, 0.0 differs from -0.0 and NaN equals itself
+        return repr(old) == repr(new)
     return isinstance(old, (frozenset, types.MethodType, *ATOMS)) and bool(old == new)

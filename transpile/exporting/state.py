@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import functools
 import gc
@@ -101,7 +102,8 @@ class State:
     def _parts(self, path: str, value: Any) -> Iterator[tuple[str, object]]:
         kind = type(value)  # `isinstance` would ask a proxy for its `__class__`
         if issubclass(kind, torch.Tensor):
-            yield from self._hold(holders.Attributes(path, value, exports.attributes_of))
+            parts = self._hold(holders.Attributes(path, value, holders.of_tensor))
+            yield from (part for part in parts if part[0] != f"{path}.grad")  # too large to copy
         elif issubclass(kind, type):
             if not _is_library(value):
                 yield from self._hold(holders.Attributes(value.__name__, value, holders.of_class))
@@ -122,10 +124,16 @@ class State:
             self.holders += [] if issubclass(kind, tuple) else [holders.Items(path, value)]
             return [(f"{path}[{index}]", item) for index, item in enumerate(value)]
         if issubclass(kind, dict):
-            return self._hold(holders.Entries(path, value))
+            return self._hold(holders.OrderedEntries(path, value))
         if kind is types.CellType:
             return self._hold(holders.Cell(path, value))
-        if numpy and kind is numpy.ndarray and value.flags.writeable and not value.dtype.hasobject:
+        is_array = numpy and kind is numpy.ndarray
+        if is_array and value.dtype.kind == "O":
+            self.holders.append(holders.Objects(path, value))
+            return [(f"{path}.flat[{index}]", item) for index, item in enumerate(value.flat)]
+        if issubclass(kind, (bytearray, array.array)):
+            self.holders.append(holders.Bytes(path, value))
+        elif is_array and value.flags.writeable and not value.dtype.hasobject:
             self.holders.append(holders.Array(path, value))
         elif issubclass(kind, Iterator) and _is_library(kind) and not issubclass(kind, io.IOBase):
             self.holders.append(holders.Progress(path, value))
