@@ -295,3 +295,35 @@ def test_a_repeated_example_keeps_its_dynamic_shape():
     shapes[x] = {0: torch.export.Dim("rows")}
     module = transpile.export(Three(), (x, x), {"c": x}, dynamic_shapes=shapes).module()
     assert module(x[:2] * 2, x[:2] * 3, c=x[:2] * 4).tolist() == [[1432] * 3] * 2
+
+
+class Drawing(nn.Module):
+    def __init__(self, prepare):
+        super().__init__()
+        self.prepare, self.generator = prepare, torch.Generator().manual_seed(1)
+
+    def forward(self, x):
+        return x + torch.rand(3, generator=self.prepare(self.generator))
+
+
+def seeds_the_default(own):
+    torch.manual_seed(1)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [seeds_the_default, lambda own: own.manual_seed(1), lambda _: torch.Generator().manual_seed(1)],
+)
+def test_seeding_in_the_model(prepare):
+    model = Drawing(prepare)
+    before = model.generator.get_state()
+    with pytest.raises(RuntimeError, match="the model changes the seed of .* outside the model"):
+        transpile.export(model, (POSITIVE,))
+    assert torch.equal(model.generator.get_state(), before)
+
+
+def test_a_generator_of_the_model_runs_on():
+    module, twin = transpile.export(Drawing(lambda own: own), (POSITIVE,)).module(), Drawing(None)
+    for _ in range(2):
+        assert torch.equal(module(POSITIVE), POSITIVE + torch.rand(3, generator=twin.generator))
+    transpile.export(Drawing(lambda _: torch.default_generator), (POSITIVE,))

@@ -12,12 +12,14 @@ import torch
 from torch.export import ExportedProgram
 
 from transpile.exporting.following import Follower, hooked
-from transpile.exporting.holders import Draws, Holder
+from transpile.exporting.holders import Draws, Holder, Seed
 from transpile.exporting.state import Change, State
 from transpile.live.breaks import Place, is_plumbing
 from transpile.runtime._private import exports, nodes, stores
 
 DATA = "the `.data` of a tensor"
+_SEED = "the seed of a torch generator"
+_NOT_SEEDED = "which an exported program would not set again. Seed it outside the model"
 _ONE_DRAW = "so an exported program would repeat one draw for ever. Draw with torch"
 
 
@@ -86,28 +88,42 @@ class NonStrictWatch:
         self, export: Callable[[], ExportedProgram], look: Callable[[Place], None] | None
     ) -> ExportedProgram:
         self._follower = Follower(self._add_globals, look)
-        self._outside, self._data_stores = State({}), list[Dropped]()
+        self._state = self._inputs = self._outside = State({})
+        self._data_stores = list[Dropped]()
         try:
             with (
                 self._follower.ready(),
                 exports.recording_data(self._follower.is_of_model, self._note_data_store),
                 hooked(self._model, self._before, self._after),
             ):
-                return export()
+                program = export()
+            self._check_generators(program)
+            return program
         finally:
             self._outside.restore()
+            for holder in self._inputs.holders:
+                if isinstance(holder, Seed):
+                    holder.restore()
+
+    def _check_generators(self, program: ExportedProgram) -> None:
+        """One that the model makes in each call would be made once, and then run on."""
+        for constant in program.constants.values():
+            if isinstance(constant, torch.Generator) and not Seed.is_lasting(constant):
+                raise DroppedState([Dropped(_SEED, None, _NOT_SEEDED)])
 
     def _before(self, model: torch.nn.Module, args: Any, kwargs: Any) -> None:
         self._state = State({"self": model})
         self._inputs = State({f"args[{at}]": arg for at, arg in enumerate(args)} | kwargs)
         self._outside = State({}, apart_from=self._state)
         self._watched = self._among_suspects(self._state.holders + self._inputs.holders)
+        _unsettle(self._state.holders + self._inputs.holders)
         self._follower.start()
 
     def _add_globals(self, frame: types.FrameType) -> None:
         known = len(self._outside.holders)
         self._outside.add_globals(frame.f_globals, frame.f_code.co_names)
         self._outside.keep_values()
+        _unsettle(self._outside.holders[known:])
         self._watched += self._among_suspects(self._outside.holders[known:])
 
     def _note_data_store(self, frame: types.FrameType) -> None:
@@ -136,12 +152,16 @@ class NonStrictWatch:
             and not returned.reaches(change.holder.owner)
         ]
         found = {dropped.name: dropped for dropped in self._data_stores}
+        for place in self._follower.seedings:
+            found[_SEED] = Dropped(_SEED, place, _NOT_SEEDED)
         for change in changes:
             holder, name = change.holder, change.name
             if not self._is_kept(change, returned) and not _is_derived(holder.owner, change.key):
                 self._suspects.add(holder.path)
                 found[name] = Dropped(f"`{name}`", self._places.get(name), *self._alias_of(change))
-                if isinstance(holder, Draws):
+                if isinstance(holder, Seed):
+                    found[name] = Dropped(f"the seed of `{name}`", found[name].place, _NOT_SEEDED)
+                elif isinstance(holder, Draws):
                     found[name] = Dropped(f"the state of `{name}`", found[name].place, _ONE_DRAW)
         if found:
             raise DroppedState(list(found.values()))
@@ -165,6 +185,12 @@ class NonStrictWatch:
         old = dict(self._real.tensors).get(change.name)
         others = [] if old is None else [n for n in _sharing(old, self._real) if n != change.name]
         return [f"which shares its memory with `{name}`" for name in others[:1]]
+
+
+def _unsettle(holders: list[Holder]) -> None:
+    for holder in holders:
+        if isinstance(holder, Seed):
+            holder.unsettle()
 
 
 def _sharing(tensor: torch.Tensor, state: State) -> list[str]:

@@ -22,6 +22,8 @@ _CALL_THE_MODEL = (
     *("torch._functorch.eager_transforms", "torch._functorch.vmap"),
     *("torch.utils._contextlib", "torch.utils.checkpoint"),
 )
+_WRAPS = ("torch._compile", "torch._dynamo.eval_frame")
+_SEEDS = ("manual_seed", "manual_seed_all", "set_rng_state", "set_rng_state_all")
 _OF_EXPORT = (*exports.NEEDS_DATA, *BREAKS, ExportRefusal)
 
 
@@ -60,6 +62,8 @@ class Follower:
         self._verdicts: dict[int, tuple[bool, types.CodeType]] = {}  # equal code may differ in file
         self._raised: list[Exception] = []
         self._last: Place | None = None
+        self.seedings: list[Place] = []
+        """Where the model has seeded one of torch's generators."""
         self._outer: Any = None
 
     @contextlib.contextmanager
@@ -91,7 +95,17 @@ class Follower:
         frame.f_trace_lines = self._on_step is not None
         return self._step(frame, event, None)
 
+    def _note_seeding(self, frame: types.FrameType | None) -> None:
+        """Only wrappers may lie between: torch itself seeds in `fork_rng`, and puts that back."""
+        while frame and (_is_seeding(frame) or frame.f_globals.get("__name__") in _WRAPS):
+            frame = frame.f_back
+        if frame and self.is_of_model(frame):
+            self.seedings.append((frame.f_code.co_filename, frame.f_lineno))
+
     def _meet(self, frame: types.FrameType) -> bool:
+        if _is_seeding(frame):
+            self._note_seeding(frame)
+            return False
         is_own = not is_plumbing(frame.f_code.co_filename) and _is_called_by_model(frame)
         if is_own is not None:
             self._verdicts[id(frame.f_code)] = is_own, frame.f_code
@@ -114,6 +128,11 @@ class Follower:
                 running = running.f_back
             self._last = running and (running.f_code.co_filename, running.f_lineno)
         return self._step
+
+
+def _is_seeding(frame: types.FrameType) -> bool:
+    is_of_torch = str(frame.f_globals.get("__name__")).startswith("torch.")
+    return is_of_torch and frame.f_code.co_name in _SEEDS
 
 
 def _is_called_by_model(frame: types.FrameType | None) -> bool | None:

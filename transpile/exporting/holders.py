@@ -21,6 +21,7 @@ WHOLE: Any = object()
 
 ATOMS = (bool, bytes, complex, float, int, str, type(None), torch.device, torch.dtype, torch.Size)
 SEQUENCES = (list, set, collections.deque)
+_ODD_SEED = 7_305_194_826_451
 
 
 class Holder:
@@ -213,6 +214,39 @@ class Draws(Holder):
 
     def restore(self) -> None:
         self._write(self._first)
+
+
+class Seed(Holder):
+    """A generator of torch. Tracing draws nothing from it, so any change is a seeding."""
+
+    def __init__(self, path: str, target: torch.Generator) -> None:
+        with exports.unrecorded():
+            self._first = target.get_state()
+        super().__init__(path, target)
+
+    def contents(self) -> dict[Any, Any]:
+        return {WHOLE: self.target.initial_seed()}
+
+    def unsettle(self) -> None:
+        """Or else the model could give it the seed that it has, unseen."""
+        self.target.manual_seed(_ODD_SEED)
+        self.held = self.contents()
+
+    @staticmethod
+    def is_lasting(generator: torch.Generator) -> bool:
+        """Whether it is unsettled or a default. A program holds it as another Python object."""
+        defaults = torch.default_generator, *torch.cuda.default_generators
+        with exports.unrecorded():
+            state = generator.get_state()
+            try:
+                generator.manual_seed(_ODD_SEED + 1)
+                is_default = any(one.initial_seed() == _ODD_SEED + 1 for one in defaults)
+            finally:
+                generator.set_state(state)
+        return is_default or generator.initial_seed() == _ODD_SEED
+
+    def restore(self) -> None:
+        self.target.set_state(self._first)
 
 
 class Progress(_Copied):

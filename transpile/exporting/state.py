@@ -109,6 +109,8 @@ class State:
                 yield from self._hold(holders.Attributes(value.__name__, value, holders.of_class))
                 yield from (("", base) for base in value.__bases__)
                 yield "", vars(value).get("__call__")
+        elif issubclass(kind, torch.Generator):
+            self.holders.append(holders.Seed(path, value))
         elif draws := _random_state_of(value):
             self.holders.append(holders.Draws(path, *draws))
         elif not issubclass(kind, types.ModuleType):
