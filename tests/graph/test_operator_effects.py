@@ -215,3 +215,24 @@ def test_a_replaced_module_takes_over_its_operators(module):
     assert old(torch.ones(())).item() == 3
     with pytest.raises(ValueError, match="this module has been replaced"):
         module.operator(kernel=same, name="late", **OPAQUE)(same)
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_its_parts_may_use_autograd(module, is_compiled):
+    def backward(gradient, x):
+        return torch.autograd.functional.vjp(torch.cos, x, gradient)[1]
+
+    @module.operator(kernel=same, backward=backward, pure=True)
+    def slope(x):
+        with torch.enable_grad():
+            x.requires_grad_().sin().sum().backward()
+        return x.grad
+
+    def model(x):
+        return slope(x)
+
+    call = whole(model) if is_compiled else model
+    plain, x = torch.tensor([1.0, 2.0]), torch.tensor([1.0, 2.0], requires_grad=True)
+    assert_close(call(plain), plain.cos())
+    assert not plain.requires_grad and plain.grad is None
+    assert_close(torch.autograd.grad(call(x).sum(), x)[0], -plain.sin())

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import hashlib
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +19,13 @@ from transpile.graph.operators.definition import Definition, Opaque
 from transpile.graph.operators.types import DataDependentSize
 
 _BACKWARD_EXTRAS = ["Tensor[] _gradients", "Tensor[] _results", "bool[] _needed", "int _generation"]
+_AUTOGRAD = functools.reduce(
+    operator.or_,
+    (
+        torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name))
+        for name in ("ADInplaceOrView", "AutogradFunctionality", "AutogradOther")
+    ),
+)
 
 
 def overload_name(definition: Opaque) -> str:
@@ -122,7 +132,7 @@ class Overloads:
     def _run(self, *args: Any) -> list[torch.Tensor]:
         definition = self._served()
         stamp = args[-1] if len(args) > self._count else ""
-        with torch._C._DisableAutocast():  # as it is in a compiled graph
+        with _plain_torch():
             return definition.run(*definition.signature.split(args), stamp)
 
     @never_compiled
@@ -131,7 +141,7 @@ class Overloads:
         definition = self._history[generation]
         assert isinstance(definition, Opaque)
         tensors, attributes = definition.signature.split(args)
-        with torch._C._DisableAutocast():
+        with _plain_torch():
             return definition.run_backward(gradients, results, needed, tensors, attributes)
 
     def _fake(self, *args: Any) -> list[torch.Tensor]:
@@ -147,6 +157,24 @@ class Overloads:
     def _keep_order(self) -> None:
         if not self._first.is_pure:
             operator_order.keep_in_inductor()
+
+
+@contextlib.contextmanager
+def _plain_torch() -> Iterator[None]:
+    """Autocast is off, as in a compiled graph, and so are gradients, but they can be turned on.
+
+    A kernel runs with autograd excluded, where `jacobian` and its like would give zeros.
+    """
+    included = torch._C._dispatch_tls_local_include_set()
+    excluded = torch._C._dispatch_tls_local_exclude_set()
+    if not torch.is_inference_mode_enabled():
+        excluded -= _AUTOGRAD
+    with (
+        torch._C._ForceDispatchKeyGuard(included, excluded),
+        torch._C._DisableAutocast(),
+        torch.no_grad(),
+    ):
+        yield
 
 
 def _new_size(size: DataDependentSize) -> Any:

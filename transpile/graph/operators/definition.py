@@ -161,10 +161,7 @@ class _Loan:
 
     def __init__(self, names: Sequence[str], tensors: Tensors) -> None:
         self._names = names
-        self.tensors = [
-            None if one is None else (one.detach() if one.requires_grad else one).contiguous()
-            for one in tensors
-        ]
+        self.tensors = [None if one is None else one.detach().contiguous() for one in tensors]
         self._before = list(map(version_of, self.tensors))
 
     def check(self, operator: str, role: str) -> None:
