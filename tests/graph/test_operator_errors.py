@@ -226,3 +226,10 @@ def test_a_copied_or_pickled_model_shares_its_operator(module):
     model = Calling(define(module))
     assert copy.deepcopy(model).function is model.function
     assert pickle.loads(pickle.dumps(model)).function is model.function
+
+
+def test_masked_elements_are_no_values(module):
+    op = module.operator(kernel=same, name="op", **OPAQUE)(lambda x: np.ma.log(x.numpy()))
+    assert op(X).tolist() == [0, 0]
+    with raises(module, "gave an array with masked elements"):
+        op(-X)

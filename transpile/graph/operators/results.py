@@ -133,6 +133,8 @@ def _from_numpy(value: Any, kind: TensorType) -> torch.Tensor:
     numpy = sys.modules.get("numpy")
     if numpy is None or not isinstance(value, numpy.ndarray | numpy.generic):
         raise Broken(described(value), kind)
+    if (masks := sys.modules.get("numpy.ma")) and masks.is_masked(value):
+        raise Broken("an array with masked elements", kind)
     # torch takes no scalar, read-only array, negative stride or foreign byte order as it is.
     is_plain = isinstance(value, numpy.ndarray) and value.flags.carray and value.dtype.isnative
     if not is_plain or min(value.strides, default=0) < 0:
