@@ -157,6 +157,32 @@ def test_numbers_read_from_tensors():
         pytest.raises(expected.type, module, x, torch.tensor(count))
 
 
+@pytest.mark.parametrize(
+    ("function", "largest", "beyond", "error"),
+    [
+        (lambda n: n + 2, 2**63 - 3, 2**63 - 2, OverflowError),
+        (lambda n: 1 - n, 2 - 2**63, 1 - 2**63, OverflowError),
+        (lambda n: n * n, 3037000499, 3037000500, OverflowError),
+        (lambda n: n**5, -6208, -6209, OverflowError),
+        (lambda n: abs(n), 1 - 2**63, -(2**63), OverflowError),
+        (lambda n: 1 << n, 62, 70, OverflowError),
+        (lambda n: 5 >> n, 70, -1, ValueError),
+        (lambda n: torch.full((), n, dtype=torch.int8), -128, -129, RuntimeError),
+        (lambda n: torch.ones((), dtype=torch.uint8).clamp(max=n), 255, 256, RuntimeError),
+        (lambda n: torch.full((), 2) ** n, 0, -1, RuntimeError),
+    ],
+)
+def test_an_integer_never_wraps(function, largest, beyond, error):
+    module = emitted(lambda count: function(count.item()), torch.tensor(1))
+    assert module(torch.tensor(largest)) == function(largest)
+    pytest.raises(error, module, torch.tensor(beyond))
+
+
+def test_a_literal_beyond_64_bits_is_an_obstacle():
+    with pytest.raises(LoweringError, match="64 bits"):
+        emitted(lambda count: count.item() % 2**64, torch.tensor(1))
+
+
 class Obstructed(nn.Module):
     def forward(self, x):
         found = x.nonzero()  # nonzero

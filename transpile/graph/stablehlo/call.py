@@ -55,6 +55,18 @@ class Call:
     def cast(self, x: e.Operand, dtype: torch.dtype | None = None) -> Value:
         return e.as_value(self.builder, x, dtype or self.dtype)
 
+    def stored(self, x: e.Operand) -> Value:
+        """`x` as an element. torch refuses a number that an integer dtype cannot hold."""
+        is_integer = e.is_whole(self.dtype) and self.dtype != torch.bool
+        if isinstance(x, Value) and x.is_number and is_integer and x.dtype != self.dtype:
+            limits, real = torch.iinfo(self.dtype), self.cast(x, torch.float64)
+            wraps = not self.dtype.is_signed and e.is_whole(x.dtype)  # -1 is allowed, as 255
+            low = -limits.max if wraps else limits.min
+            fits = e.both(e.at_most(float(low), real), e.at_most(real, float(limits.max)))
+            message = f"value cannot be converted to {self.dtype} without overflow"
+            self.check(fits, RuntimeError, message)
+        return self.cast(x)
+
     def widened(self, x: e.Operand) -> Value:
         """`x` promoted to the result's dtype, then in the dtype to calculate in."""
         is_tensor = isinstance(x, Value) and not x.is_number

@@ -141,6 +141,8 @@ def _by_rule(
     ):
         if not allowed and any(values[slot].is_number for slot in slots_in(given)):
             raise Obstructed(f"its argument `{name}` must be known before the program runs")
+    if instruction.name.startswith("number.") and any(map(_is_beyond_64_bits, arguments)):
+        raise Obstructed("it takes an integer that does not fit in 64 bits")
     dtypes = [given.dtype for given in (*call.input_types, *instruction.output_types)]
     has_complex = any(isinstance(argument, complex) for argument in arguments)
     has_complex |= any(dtype is not None and dtype.is_complex for dtype in dtypes)
@@ -152,6 +154,10 @@ def _by_rule(
         if value is not None and value.shape != shape:
             raise Obstructed(f"its rule gave shape {value.shape}, where torch has {shape}")
     return results
+
+
+def _is_beyond_64_bits(argument: object) -> bool:
+    return isinstance(argument, int) and not -(2**63) <= argument < 2**63
 
 
 def _resolved(argument: object, values: dict[int, Any]) -> Any:

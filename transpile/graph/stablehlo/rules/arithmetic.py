@@ -86,6 +86,9 @@ def pow_(call: Call, x: Operand, exponent: Operand) -> Value:
             power = e.multiply(power, x)
         return power
     if not call.dtype.is_floating_point:
+        if isinstance(exponent, Value) and exponent.is_number:
+            message = "integers to negative integer powers are not allowed"
+            call.check(e.at_most(0, call.cast(exponent, torch.int64)), RuntimeError, message)
         return _integer_power(x, call.widened(exponent))
     if exponent in (0.5, -0.5) and call.dtype != torch.float16:
         # As torch does. A root differs from the power at -0.0 and at minus infinity.

@@ -15,7 +15,7 @@ from transpile.graph.stablehlo.layout import broadcast, iota, reshape
 
 @emits("full full_like fill.Scalar")
 def full(call: Call, like: Value | Sequence[Operand], filler: Operand) -> Value:
-    return broadcast(call.cast(filler), call.shape)
+    return broadcast(call.stored(filler), call.shape)
 
 
 @emits("empty.memory_format empty_strided empty_permuted")
@@ -25,7 +25,7 @@ def empty(call: Call) -> Value:
 
 @emits("scalar_tensor")
 def scalar_tensor(call: Call, number: Operand) -> Value:
-    return call.cast(number)
+    return call.stored(number)
 
 
 @emits("arange.start_step")

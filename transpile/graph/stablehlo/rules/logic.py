@@ -101,5 +101,5 @@ def relu(call: Call, x: Value) -> Value:
 
 @emits("clamp clamp.Tensor hardtanh")
 def clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
-    x = call.cast(x) if low is None else maximum(call, x, low)
-    return x if high is None else minimum(call, x, high)
+    x = call.cast(x) if low is None else maximum(call, x, call.stored(low))
+    return x if high is None else minimum(call, x, call.stored(high))

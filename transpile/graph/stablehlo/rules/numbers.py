@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -16,19 +17,45 @@ from transpile.graph.stablehlo.elements import Operand
 from transpile.graph.stablehlo.layout import reshape
 from transpile.graph.stablehlo.rules import arithmetic, logic
 
-_AS_ON_TENSORS: dict[str, Callable[..., Any]] = {
-    "abs": arithmetic.abs_,
-    "add": arithmetic.add,
-    "lshift": logic.shift_left,
-    "mul": arithmetic.mul,
-    "neg": arithmetic.neg,
-    "not": logic.not_,
-    "ite": logic.where,
-    "rshift": logic.shift_right,
-    "sub": arithmetic.sub,
-}
-for _name, _rule in _AS_ON_TENSORS.items():
-    emits(_name, "number")(_rule)
+_TOO_LARGE = "an integer does not fit in 64 bits"
+
+emits("not", "number")(logic.not_)
+emits("ite", "number")(logic.where)
+
+
+def _unwrapped(call: Call, rule: Callable[..., Value], *operands: Any) -> Value:
+    """Python's integers never wrap. One that has is 2**64 or more from the result in floats."""
+    result = rule(call, *operands)
+    if call.dtype == torch.int64:
+        rough = rule(dataclasses.replace(call, types=[(torch.float64, ())], checks=[]), *operands)
+        gap = e.apply("abs", e.subtract(rough, e.convert(result, torch.float64)))
+        call.check(e.less(gap, 2.0**62), OverflowError, _TOO_LARGE)
+    return result
+
+
+def _enter_unary(name: str, rule: Callable[..., Value]) -> None:
+    @emits(name, "number")
+    def checked(call: Call, x: Operand) -> Value:
+        return _unwrapped(call, rule, x)
+
+
+def _enter_binary(name: str, rule: Callable[..., Value]) -> None:
+    @emits(name, "number")
+    def checked(call: Call, x: Operand, y: Operand) -> Value:
+        return _unwrapped(call, rule, x, y)
+
+
+@emits("rshift", "number")
+def shift_right(call: Call, x: Operand, by: Operand) -> Value:
+    call.check(e.at_most(0, call.cast(by)), ValueError, "negative shift count")
+    return logic.shift_right(call, x, by)
+
+
+@emits("lshift", "number")
+def shift_left(call: Call, x: Operand, by: Operand) -> Value:
+    shifted = logic.shift_left(call, x, by)
+    call.check(e.equal(shift_right(call, shifted, by), call.cast(x)), OverflowError, _TOO_LARGE)
+    return shifted
 
 
 @emits("_local_scalar_dense")
@@ -43,7 +70,7 @@ def same(call: Call, x: Operand) -> Value:
 
 @emits("sum", "number")
 def sum_(call: Call, terms: Sequence[Operand]) -> Value:
-    return functools.reduce(e.add, map(call.cast, terms))
+    return _unwrapped(call, lambda call: functools.reduce(e.add, map(call.cast, terms)))
 
 
 def _enter_comparison(name: str) -> None:
@@ -71,6 +98,9 @@ def _enter_quotient(name: str, quotient: e.Combine) -> None:
     def rule(call: Call, x: Operand, y: Operand) -> Value:
         if isinstance(y, Value) or y == 0:
             call.check(e.not_equal(call.cast(y), 0), ZeroDivisionError, "division by zero")
+        if name == "floordiv" and call.dtype == torch.int64:
+            wraps = e.both(e.equal(call.cast(x), -(2**63)), e.equal(call.cast(y), -1))
+            call.check(e.invert(wraps), OverflowError, _TOO_LARGE)
         return quotient(call.cast(x), call.cast(y))
 
 
@@ -91,6 +121,11 @@ for _name in logic.COMPARISONS:
     _enter_comparison(_name)
 for _name in ("and", "or", "xor"):
     _enter_connective(_name)
+_enter_unary("abs", arithmetic.abs_)
+_enter_unary("neg", arithmetic.neg)
+_enter_binary("add", arithmetic.add)
+_enter_binary("mul", arithmetic.mul)
+_enter_binary("sub", arithmetic.sub)
 _enter_choice("max", "GT")
 _enter_choice("min", "LT")
 _enter_quotient("truediv", e.divide)
@@ -110,11 +145,11 @@ def sqrt(call: Call, x: Operand) -> Value:
 
 @emits("pow", "number")
 def pow_(call: Call, x: Operand, exponent: Operand) -> Value:
-    power = arithmetic.pow_(call, x, exponent)
     base, raised = call.cast(x), call.cast(exponent)
     if not call.dtype.is_floating_point:
         call.check(e.at_most(0, raised), ValueError, "an integer power has a negative exponent")
-        return power
+        return _unwrapped(call, arithmetic.pow_, x, exponent)
+    power = arithmetic.pow_(call, x, exponent)
     is_pole = e.both(e.equal(base, 0), e.less(raised, 0))
     call.check(e.invert(is_pole), ZeroDivisionError, "0.0 cannot be raised to a negative power")
     given, got = (e.less(e.apply("abs", v), math.inf) for v in (e.add(base, raised), power))

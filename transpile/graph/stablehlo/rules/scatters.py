@@ -60,7 +60,7 @@ def scatter(
 ) -> Value:
     if not index.count:
         return x
-    x, source = at_least_1d(x), call.cast(source)
+    x, source = at_least_1d(x), call.stored(source)
     if how is not None:
         x, source = call.widened(x), call.widened(source)
     axes, points = range(x.rank), coordinates(call, x, axis_of(x, dim), index)

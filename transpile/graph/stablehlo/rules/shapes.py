@@ -94,4 +94,4 @@ def cat(call: Call, tensors: Sequence[Value], dim: int) -> Value:
 @emits("constant_pad_nd")
 def constant_pad(call: Call, x: Value, amounts: Sequence[int], filler: Operand) -> Value:
     edges = list(zip(amounts[::2], amounts[1::2], strict=True))
-    return layout.pad(x, call.cast(filler), [(0, 0)] * (x.rank - len(edges)) + edges[::-1])
+    return layout.pad(x, call.stored(filler), [(0, 0)] * (x.rank - len(edges)) + edges[::-1])
