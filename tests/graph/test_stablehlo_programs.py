@@ -307,3 +307,14 @@ def test_running_leaves_jax_in_32_bits():
     precise = torch.tensor([2**40 + 1])
     assert emitted(lambda x: x + 1, precise)(precise).item() == 2**40 + 2
     assert not jax.config.jax_enable_x64
+
+
+def test_as_strided_needs_the_layout_of_the_export():
+    x = torch.arange(6.0).view(2, 3)
+    turned, moved = x.t().contiguous().t(), torch.arange(8.0)[2:].view(2, 3)
+    relative = emitted(lambda x: x.as_strided((3,), (1,)) + 0, x)
+    absolute = emitted(lambda x: x.as_strided((3,), (1,), 1) + 0, x)
+    assert (relative(moved).tolist(), absolute(x).tolist()) == ([2, 3, 4], [1, 2, 3])
+    for module, given in [(relative, turned), (absolute, moved)]:
+        with pytest.raises(ValueError, match="as_strided"):
+            module(given)

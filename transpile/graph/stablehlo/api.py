@@ -25,7 +25,7 @@ def to_stablehlo(
     """
     functional = decomposed(program, decompositions)
     view = view_of(functional, program)
-    return StableHLOModule(view, Convention(functional, view))
+    return StableHLOModule(view, Convention(functional, view, program))
 
 
 class StableHLOModule:

@@ -8,18 +8,23 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx import GraphModule
 
 from transpile.graph._private.exported import call_specs, flat_arguments, rebuilt
 from transpile.graph.lowering.program import LoweredProgram, Port
 
 
 class Convention:
-    def __init__(self, exported: ExportedProgram, program: LoweredProgram) -> None:
+    def __init__(
+        self, exported: ExportedProgram, program: LoweredProgram, original: ExportedProgram
+    ) -> None:
+        """`exported` is `original` decomposed."""
         signature, self._program = exported.graph_signature, program
         self._in_spec, self._out_spec = call_specs(exported)
         self._arguments = [s.arg for s in signature.input_specs if s.kind is InputKind.USER_INPUT]
         self._results = [s.arg for s in signature.output_specs if s.kind is OutputKind.USER_OUTPUT]
         self._places = {(port.kind, port.name): at for at, port in enumerate(program.inputs)}
+        self._sees_strides, self._sees_offsets = _sees_memory(original)
 
     def inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
         try:
@@ -41,6 +46,7 @@ class Convention:
         ]
         for port, tensor in zip(program.inputs, tensors, strict=True):
             self._check_tensor(port, tensor)
+            self._check_layout(port, tensor)
         self._check_overlap(tensors)
         return tensors
 
@@ -67,6 +73,20 @@ class Convention:
         if tensor.is_meta:
             raise ValueError(f"{port.kind} {port.name} is on the meta device, and has no values")
 
+    def _check_layout(self, port: Port, tensor: torch.Tensor) -> None:
+        """The text has no strides, so it does what `as_strided` did with those of the export."""
+        known = self._program.slot_types[port.slot]._layout
+        if not self._sees_strides or known is None or not tensor.numel():
+            return
+        strides, offset = known
+        steps = zip(tensor.shape, tensor.stride(), strides, strict=True)
+        is_moved = self._sees_offsets and tensor.storage_offset() != offset
+        if is_moved or any(size > 1 and found != wanted for size, found, wanted in steps):
+            raise ValueError(
+                f"the model calls as_strided, so {port.kind} {port.name} must lie in memory as it "
+                f"was exported: with strides {tuple(strides)}, at offset {offset}"
+            )
+
     def _check_overlap(self, tensors: Sequence[torch.Tensor]) -> None:
         """The program takes it that a write to one input changes no other."""
         ports = self._program.inputs
@@ -82,6 +102,20 @@ class Convention:
                         f"the program writes to {written.name}, which shares memory with "
                         f"{port.name}; pass a clone"
                     )
+
+
+def _sees_memory(program: ExportedProgram) -> tuple[bool, bool]:
+    """Whether the model's results may depend on its inputs' strides, and on their offsets."""
+    modules = program.graph_module.modules()
+    nodes = [n for m in modules if isinstance(m, GraphModule) for n in m.graph.nodes]
+    calls = [node for node in nodes if str(node.target).startswith("aten.as_strided")]
+    offsets = (
+        given
+        for node in calls
+        for given in (*node.args[3:], node.kwargs.get("storage_offset"))
+        if not isinstance(given, Sequence | None)
+    )
+    return bool(calls), next(offsets, None) is not None
 
 
 def _check_constant(argument: ConstantArgument, given: object) -> None:
