@@ -318,3 +318,25 @@ def test_as_strided_needs_the_layout_of_the_export():
     for module, given in [(relative, turned), (absolute, moved)]:
         with pytest.raises(ValueError, match="as_strided"):
             module(given)
+
+
+class Sharing(nn.Module):
+    def __init__(self, write):
+        super().__init__()
+        self.write = write
+        self.register_buffer("whole", torch.zeros(4))
+        self.register_buffer("own", torch.zeros(3))
+        self.register_buffer("part", self.whole[:3])
+
+    def forward(self, x):
+        self.write(self)
+        return x + self.part + self.own
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [(lambda m: m.whole.add_(1), "shares memory"), (lambda m: m.own.unsqueeze_(0), "the shape")],
+)
+def test_what_torch_cannot_decompose_is_explained(write, cause):
+    with pytest.raises(LoweringError, match=cause):
+        to_stablehlo(torch.export.export(Sharing(write), (POSITIVE,)))

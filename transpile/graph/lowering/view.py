@@ -28,6 +28,18 @@ _WRITES = (
     OutputKind.PARAMETER_MUTATION,
     OutputKind.USER_INPUT_MUTATION,
 )
+# What torch says of the programs that it cannot make functional.
+_BEYOND_TORCH = {
+    "expected compiled_fn to be GraphModule": (
+        "it writes to a buffer or an input that shares memory with another; give each its own"
+    ),
+    "num_mutated_inp_runtime_indices": (
+        "it changes the shape of a buffer or an input in place; use a view instead"
+    ),
+    "is not in the constants dictionary": (
+        "an arm of a branch calls an impure operator; call it outside the branch"
+    ),
+}
 
 
 def lower(program: ExportedProgram, decompositions: Decompositions | None = None) -> LoweredProgram:
@@ -46,7 +58,14 @@ def decomposed(program: ExportedProgram, decompositions: Decompositions | None) 
         )
     if program.graph_signature.backward_signature is not None:
         raise LoweringError("the program holds a backward pass; only inference can be lowered")
-    return apply_table(program, as_table(decompositions, "lowering"))
+    table = as_table(decompositions, "lowering")
+    try:
+        return apply_table(program, table)
+    except Exception as error:
+        for text, cause in _BEYOND_TORCH.items():
+            if text in str(error):
+                raise LoweringError(f"torch cannot lower a program if {cause}") from error
+        raise
 
 
 def view_of(program: ExportedProgram, original: ExportedProgram) -> LoweredProgram:
