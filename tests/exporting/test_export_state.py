@@ -1,5 +1,7 @@
 """State that the program would drop is an error at its line, and the model is left as it was."""
 
+import array
+import collections
 import functools
 import random
 import sys
@@ -144,6 +146,47 @@ def test_state_that_non_strict_export_changes_for_real(step, name):
     assert_refused(step, name, strict=False)
 
 
+def rotates(held):
+    held.move_to_end(next(iter(held)))
+
+
+def reinserts(held):
+    first = next(iter(held))
+    held[first] = held.pop(first)
+
+
+def increments(held):
+    held[0] += 1
+
+
+def negates(held):
+    held[0] = -held[0]
+
+
+def sets_a_gradient(held):
+    held.grad = torch.ones(1)
+
+
+@pytest.mark.parametrize(
+    ("held", "change"),
+    [
+        (collections.OrderedDict(a=1, b=2), rotates),
+        ({"a": 1, "b": 2}, reinserts),
+        (bytearray(1), increments),
+        (array.array("i", [0]), increments),
+        (numpy.array([0, [1]], dtype=object), increments),
+        ([0.0], negates),
+        (nn.Parameter(torch.ones(1)), sets_a_gradient),
+    ],
+)
+def test_state_in_other_containers(held, change):
+    model = Stateful(lambda self, x: change(self.held))
+    model.held, before = held, repr(held)
+    with pytest.raises(RuntimeError, match="the model changes `self.held"):
+        transpile.export(model, (POSITIVE,))
+    assert (repr(held), getattr(held, "grad", None)) == (before, None)
+
+
 class CountingCalls(nn.Identity):
     calls = 0
 
@@ -224,3 +267,63 @@ def test_bad_arguments():
         transpile.export(model, (POSITIVE,), fullgraph=True)
     with pytest.raises(ZeroDivisionError):
         exported(lambda x: x * (1 / 0))
+
+
+class Three(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("held", torch.ones(3))
+
+    def forward(self, a, b, *, c):
+        return a + 10 * b + 100 * c + 1000 * self.held
+
+
+@both_modes
+def test_an_example_that_is_given_twice_is_two_arguments(strict):
+    model, one = Three(), torch.ones(3)
+    program = transpile.export(model, (POSITIVE, POSITIVE), {"c": model.held}, strict=strict)
+    assert program.module()(one * 2, one * 3, c=one * 4).tolist() == [1432] * 3
+
+
+def test_an_example_that_is_also_a_global():
+    module = transpile.export(Calling(lambda x: x + POSITIVE), (POSITIVE,), strict=True).module()
+    assert module(POSITIVE * 10).tolist() == [11, 22, 33]
+
+
+def test_a_repeated_example_keeps_its_dynamic_shape():
+    shapes, x = torch.export.ShapesCollection(), torch.ones(4, 3)
+    shapes[x] = {0: torch.export.Dim("rows")}
+    module = transpile.export(Three(), (x, x), {"c": x}, dynamic_shapes=shapes).module()
+    assert module(x[:2] * 2, x[:2] * 3, c=x[:2] * 4).tolist() == [[1432] * 3] * 2
+
+
+class Drawing(nn.Module):
+    def __init__(self, prepare):
+        super().__init__()
+        self.prepare, self.generator = prepare, torch.Generator().manual_seed(1)
+
+    def forward(self, x):
+        return x + torch.rand(3, generator=self.prepare(self.generator))
+
+
+def seeds_the_default(own):
+    torch.manual_seed(1)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [seeds_the_default, lambda own: own.manual_seed(1), lambda _: torch.Generator().manual_seed(1)],
+)
+def test_seeding_in_the_model(prepare):
+    model = Drawing(prepare)
+    before = model.generator.get_state()
+    with pytest.raises(RuntimeError, match="the model changes the seed of .* outside the model"):
+        transpile.export(model, (POSITIVE,))
+    assert torch.equal(model.generator.get_state(), before)
+
+
+def test_a_generator_of_the_model_runs_on():
+    module, twin = transpile.export(Drawing(lambda own: own), (POSITIVE,)).module(), Drawing(None)
+    for _ in range(2):
+        assert torch.equal(module(POSITIVE), POSITIVE + torch.rand(3, generator=twin.generator))
+    transpile.export(Drawing(lambda _: torch.default_generator), (POSITIVE,))

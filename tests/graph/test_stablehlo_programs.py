@@ -157,6 +157,32 @@ def test_numbers_read_from_tensors():
         pytest.raises(expected.type, module, x, torch.tensor(count))
 
 
+@pytest.mark.parametrize(
+    ("function", "largest", "beyond", "error"),
+    [
+        (lambda n: n + 2, 2**63 - 3, 2**63 - 2, OverflowError),
+        (lambda n: 1 - n, 2 - 2**63, 1 - 2**63, OverflowError),
+        (lambda n: n * n, 3037000499, 3037000500, OverflowError),
+        (lambda n: n**5, -6208, -6209, OverflowError),
+        (lambda n: abs(n), 1 - 2**63, -(2**63), OverflowError),
+        (lambda n: 1 << n, 62, 70, OverflowError),
+        (lambda n: 5 >> n, 70, -1, ValueError),
+        (lambda n: torch.full((), n, dtype=torch.int8), -128, -129, RuntimeError),
+        (lambda n: torch.ones((), dtype=torch.uint8).clamp(max=n), 255, 256, RuntimeError),
+        (lambda n: torch.full((), 2) ** n, 0, -1, RuntimeError),
+    ],
+)
+def test_an_integer_never_wraps(function, largest, beyond, error):
+    module = emitted(lambda count: function(count.item()), torch.tensor(1))
+    assert module(torch.tensor(largest)) == function(largest)
+    pytest.raises(error, module, torch.tensor(beyond))
+
+
+def test_a_literal_beyond_64_bits_is_an_obstacle():
+    with pytest.raises(LoweringError, match="64 bits"):
+        emitted(lambda count: count.item() % 2**64, torch.tensor(1))
+
+
 class Obstructed(nn.Module):
     def forward(self, x):
         found = x.nonzero()  # nonzero
@@ -281,3 +307,36 @@ def test_running_leaves_jax_in_32_bits():
     precise = torch.tensor([2**40 + 1])
     assert emitted(lambda x: x + 1, precise)(precise).item() == 2**40 + 2
     assert not jax.config.jax_enable_x64
+
+
+def test_as_strided_needs_the_layout_of_the_export():
+    x = torch.arange(6.0).view(2, 3)
+    turned, moved = x.t().contiguous().t(), torch.arange(8.0)[2:].view(2, 3)
+    relative = emitted(lambda x: x.as_strided((3,), (1,)) + 0, x)
+    absolute = emitted(lambda x: x.as_strided((3,), (1,), 1) + 0, x)
+    assert (relative(moved).tolist(), absolute(x).tolist()) == ([2, 3, 4], [1, 2, 3])
+    for module, given in [(relative, turned), (absolute, moved)]:
+        with pytest.raises(ValueError, match="as_strided"):
+            module(given)
+
+
+class Sharing(nn.Module):
+    def __init__(self, write):
+        super().__init__()
+        self.write = write
+        self.register_buffer("whole", torch.zeros(4))
+        self.register_buffer("own", torch.zeros(3))
+        self.register_buffer("part", self.whole[:3])
+
+    def forward(self, x):
+        self.write(self)
+        return x + self.part + self.own
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [(lambda m: m.whole.add_(1), "shares memory"), (lambda m: m.own.unsqueeze_(0), "the shape")],
+)
+def test_what_torch_cannot_decompose_is_explained(write, cause):
+    with pytest.raises(LoweringError, match=cause):
+        to_stablehlo(torch.export.export(Sharing(write), (POSITIVE,)))
