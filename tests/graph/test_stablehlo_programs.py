@@ -134,6 +134,15 @@ def test_an_index_out_of_range_raises_as_in_eager_mode(model, wraps):
                 module(POSITIVE, index)
 
 
+@pytest.mark.parametrize("write", [torch.index_add, torch.index_copy])
+def test_a_negative_index_is_no_place_to_add_or_copy(write):
+    module = emitted(lambda x, i: write(x, 0, i, x[:1] * 9), POSITIVE, torch.tensor([0]))
+    last = torch.tensor([2])
+    assert torch.equal(module(POSITIVE, last), write(POSITIVE, 0, last, POSITIVE[:1] * 9))
+    with pytest.raises(IndexError, match="out of bounds"):
+        module(POSITIVE, torch.tensor([-1]))
+
+
 def reads_numbers(x, counts):
     n, f = counts.item(), x.sum().item()
     whole = [n + 1, 2 - n, n * n, -n, abs(n), 7 // n, n % 3, n**2, torch.sym_max(n, 1), n << 2]

@@ -31,7 +31,20 @@ def _core() -> Rules:
 
 def _lowering() -> Rules:
     operators = [op for name in _FOR_LOWERING.split() for op in expand(f"aten.{name}")]
-    return _core() | torch_decompositions(operators) | extension_decompositions()
+    rules = _core() | torch_decompositions(operators) | extension_decompositions()
+    for operator in (torch.ops.aten.index_add.default, torch.ops.aten.index_copy.default):
+        rules[operator] = _without_wrapping(rules[operator])
+    return rules
+
+
+def _without_wrapping(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """torch's formula would count a negative index from the end, where the kernel rejects it."""
+
+    def checked(x: torch.Tensor, dim: int, index: torch.Tensor, *rest: Any, **named: Any) -> Any:
+        too_great = x.shape[dim] if x.dim() else 1
+        return rule(x, dim, index.masked_fill(index < 0, too_great), *rest, **named)
+
+    return checked
 
 
 PRESETS: dict[str, Callable[[], Rules]] = {"none": dict, "core": _core, "lowering": _lowering}
