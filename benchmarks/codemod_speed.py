@@ -164,9 +164,12 @@ def _hook(bench: Bench) -> Iterator[str]:
         shutil.rmtree(bench.bytecode / under.relative_to(under.anchor), ignore_errors=True)
         return bench.run("-c", script)
 
-    hooked, plain = (without_bytecode(s, Path(bench.library.anchor)) for s in (_HOOKED, _IMPORT))
+    root = Path(bench.library.anchor)
+    hooked, plain = bench.medians(
+        lambda: without_bytecode(_HOOKED, root), lambda: without_bytecode(_IMPORT, root)
+    )
     subject = "Cold hooked import, no .pyc files"
-    yield _slower(f"{subject} at all", hooked.cpu, plain.cpu, "plain", 2)
+    yield _slower(f"{subject} at all", hooked, plain, "plain", 2)
 
     bench.run("-c", _HOOKED)
     warm, unhooked = bench.medians(
