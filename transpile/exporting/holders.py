@@ -125,8 +125,7 @@ def of_class(kind: type) -> dict[str, Any]:
 
 
 def of_tensor(tensor: torch.Tensor) -> dict[str, Any]:
-    with torch._C.DisableTorchFunction():
-        return exports.attributes_of(tensor) | ({"grad": tensor.grad} if tensor.is_leaf else {})
+    return exports.attributes_of(tensor) | exports.gradient_of(tensor)
 
 
 def in_slots(owner: object) -> dict[str, Any]:

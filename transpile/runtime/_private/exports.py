@@ -70,6 +70,12 @@ def attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
         return found | ({"requires_grad": tensor.requires_grad} if tensor.is_leaf else {})
 
 
+def gradient_of(tensor: torch.Tensor) -> dict[str, Any]:
+    """As an attribute, which only a leaf has. No mode sees the read."""
+    with torch._C.DisableTorchFunction():
+        return {"grad": tensor.grad} if tensor.is_leaf else {}
+
+
 @contextlib.contextmanager
 def recording_data(is_of_model: Callable[[types.FrameType], bool], on_store: Any) -> Iterator[None]:
     """Export loses track of `tensor.data`. So a read becomes `detach`, and a store is reported."""
