@@ -322,6 +322,24 @@ def test_seeding_in_the_model(prepare):
     assert torch.equal(model.generator.get_state(), before)
 
 
+def test_seeding_the_default_generator_directly():
+    model = Drawing(lambda _: torch.default_generator.manual_seed(1))
+    torch.manual_seed(1)
+    before = torch.get_rng_state()
+    with pytest.raises(RuntimeError, match="changes the seed of `torch.default_generator`"):
+        transpile.export(model, (POSITIVE,))
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_the_model_reads_the_real_seed():
+    class Reading(nn.Module):
+        def forward(self, x):
+            return x + torch.initial_seed()
+
+    torch.manual_seed(5)
+    assert torch.equal(transpile.export(Reading(), (POSITIVE,)).module()(POSITIVE), POSITIVE + 5)
+
+
 def test_a_generator_of_the_model_runs_on():
     module, twin = transpile.export(Drawing(lambda own: own), (POSITIVE,)).module(), Drawing(None)
     for _ in range(2):

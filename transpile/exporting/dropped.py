@@ -19,6 +19,7 @@ from transpile.runtime._private import exports, nodes, stores
 
 DATA = "the `.data` of a tensor"
 _SEED = "the seed of a torch generator"
+_DEFAULT = "torch.default_generator"
 _NOT_SEEDED = "which an exported program would not set again. Seed it outside the model"
 _ONE_DRAW = "so an exported program would repeat one draw for ever. Draw with torch"
 
@@ -114,9 +115,10 @@ class NonStrictWatch:
     def _before(self, model: torch.nn.Module, args: Any, kwargs: Any) -> None:
         self._state = State({"self": model})
         self._inputs = State({f"args[{at}]": arg for at, arg in enumerate(args)} | kwargs)
-        self._outside = State({}, apart_from=self._state)
-        self._watched = self._among_suspects(self._state.holders + self._inputs.holders)
-        _unsettle(self._state.holders + self._inputs.holders)
+        self._outside = State({_DEFAULT: torch.default_generator}, apart_from=self._state)
+        holders = self._state.holders + self._inputs.holders + self._outside.holders
+        self._watched = self._among_suspects(holders)
+        _unsettle(holders)
         self._follower.start()
 
     def _add_globals(self, frame: types.FrameType) -> None:
@@ -154,6 +156,7 @@ class NonStrictWatch:
         found = {dropped.name: dropped for dropped in self._data_stores}
         for place in self._follower.seedings:
             found[_SEED] = Dropped(_SEED, place, _NOT_SEEDED)
+            changes = [change for change in changes if change.holder.path != _DEFAULT]
         for change in changes:
             holder, name = change.holder, change.name
             if not self._is_kept(change, returned) and not _is_derived(holder.owner, change.key):

@@ -248,6 +248,21 @@ class Seed(Holder):
         self.target.set_state(self._first)
 
 
+class DefaultSeed(Seed):
+    """Keeps its seed, which the model may read. A draw unsettles it, and a seeding undoes that."""
+
+    def contents(self) -> dict[Any, Any]:
+        seed = self.target.initial_seed()
+        with exports.unrecorded():
+            fresh = torch.Generator().manual_seed(seed).get_state()
+            return {WHOLE: f"{seed} {torch.equal(self.target.get_state(), fresh)}"}
+
+    def unsettle(self) -> None:
+        with exports.unrecorded():
+            torch.rand((), generator=self.target, device="cpu")
+        self.held = self.contents()
+
+
 class Progress(_Copied):
     """How far an iterator has got. Only one over a sequence can go back."""
 

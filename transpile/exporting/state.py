@@ -110,7 +110,8 @@ class State:
                 yield from (("", base) for base in value.__bases__)
                 yield "", vars(value).get("__call__")
         elif issubclass(kind, torch.Generator):
-            self.holders.append(holders.Seed(path, value))
+            is_default = value is torch.default_generator
+            self.holders.append((holders.DefaultSeed if is_default else holders.Seed)(path, value))
         elif draws := _random_state_of(value):
             self.holders.append(holders.Draws(path, *draws))
         elif not issubclass(kind, types.ModuleType):
