@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from projects import STEP, python, write
 
@@ -54,6 +57,7 @@ def test_the_programs_exceptions_pass_through(tmp_path):
         (["absent.py"], "cannot run absent.py: No such file or directory"),
         (["-m", "absent.main"], "no module named 'absent.main'"),
         (["-m", "app"], "no module named 'app.__main__'"),
+        (["-m", "__main__"], "cannot run the module '__main__'"),
         (["-m", "sys"], "sys has no Python code to run"),
         (["--package", "app/", "-m", "app"], "'app/' is not a name that can be imported"),
     ],
@@ -63,3 +67,12 @@ def test_a_program_that_cannot_start(tmp_path, arguments, complaint):
     done = run(tmp_path, *arguments)
     assert done.returncode == 2
     assert done.stderr.startswith(f"transpile: {complaint}")
+
+
+@pytest.mark.parametrize("arguments", [["run", "main.py"], ["run", "-m", "app"], ["check"]])
+def test_a_deleted_working_directory_gives_no_traceback(tmp_path, arguments):
+    (gone := tmp_path / "gone").mkdir()
+    command = ["sh", "-c", 'rmdir ../gone && exec "$@"', "sh", sys.executable, "-m", "transpile"]
+    done = subprocess.run([*command, *arguments], cwd=gone, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr.startswith("transpile: ") and "Traceback" not in done.stderr

@@ -47,7 +47,10 @@ def run_program(
 
 def set_path(target: str, is_module: bool) -> None:
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
-        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
+        try:
+            sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
+        except FileNotFoundError as error:
+            raise LaunchError("the working directory has been deleted") from error
 
 
 def start(
@@ -102,6 +105,8 @@ def _module(name: str, enable: Sequence[str] | None) -> tuple[ModuleType, CodeTy
 
 
 def _find(name: str) -> ModuleSpec:
+    if name == "__main__":  # That is transpile itself by now.
+        raise LaunchError("cannot run the module '__main__'; name its file")
     try:
         spec = None if name.startswith(".") else importlib.util.find_spec(name)
     except ModuleNotFoundError as error:
