@@ -20,12 +20,13 @@ import ast
 from typing import Any
 
 from transpile.analysis import vocabulary as known
+from transpile.analysis.effects import may_alias
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.forms import terms_of
 from transpile.analysis.kinds import Kind
-from transpile.analysis.lifts import callee_of
+from transpile.analysis.lifts import callee_of, keyword_of
 from transpile.analysis.naming import SIZE_NAME
-from transpile.analysis.syntax import indices_of, walk
+from transpile.analysis.syntax import indices_of, path_of, walk
 from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _lift
@@ -64,6 +65,8 @@ def numbers(facts: FunctionFacts, call: ast.Call) -> list[ast.expr]:
         return call.args if len(call.args) == 2 else []
     if not callee.is_torch or facts.kinds.of(call) is Kind.STATIC:
         return []
+    if callee.full_name == "torch.full" and _is_filled_by_dynamo(facts, call):
+        return []
     if callee.name in known.CLAMPS:
         bounds = [bound for bound in callee.inputs[1:] if ast.unparse(bound) != "None"]
         is_mixed = Kind.STATIC in map(facts.kinds.of, bounds)
@@ -74,14 +77,23 @@ def numbers(facts: FunctionFacts, call: ast.Call) -> list[ast.expr]:
     return found + [keyword.value for keyword in call.keywords if keyword.arg in names]
 
 
+def _is_filled_by_dynamo(facts: FunctionFacts, call: ast.Call) -> bool:
+    """It takes any tensor but a parameter. Without a `dtype`, it turns integers into floats."""
+    fill = keyword_of(call, "fill_value") or next(iter(call.args[1:]), None)
+    if not (fill and keyword_of(call, "dtype")) or facts.scope.was_traced:
+        return False
+    values = facts.kinds.chains.origins(fill) or [fill]
+    return all(isinstance(each, ast.BinOp | ast.Call) and not may_alias(each) for each in values)
+
+
 def _is_given_size(facts: FunctionFacts, bound: ast.expr) -> bool:
     """Tables of heights and widths are often declared as tensors and passed as lists."""
     names = [node for node in walk(bound) if isinstance(node, ast.Name)]
-    is_size = bool(names) and all(SIZE_NAME.search(name.id) for name in names)
+    if facts.scope.was_traced or not (names and all(SIZE_NAME.search(n.id) for n in names)):
+        return False
     calls = (part for part in facts.forms.history(bound, terms_of) if isinstance(part, ast.Call))
     computed = (call for call in calls if callee_of(facts.scope, call).full_name not in _WALKERS)
-    is_computed = Kind.TENSOR in map(facts.kinds.of, computed)
-    return is_size and not is_computed and not facts.scope.was_traced
+    return Kind.TENSOR not in map(facts.kinds.of, computed)
 
 
 def indexes_a_tensor(site: Site[Any]) -> str | None:
@@ -91,6 +103,19 @@ def indexes_a_tensor(site: Site[Any]) -> str | None:
         return Reason(
             "the tensor indexes a Python container", "stack the items into a tensor, and index that"
         )
+    return None
+
+
+def index_is_not_shown(site: Site[Any]) -> str | None:
+    """As in `{f"best_{i}": scores[i]}`, where the text takes it out of the graph anyway."""
+    scope = site._facts.scope
+    if not isinstance(site.node, ast.Subscript) or scope.was_traced:
+        return None
+    parts = walk(scope.statement_of(site.node), stop=ast.Lambda)
+    shown = {path_of(part.value) for part in parts if isinstance(part, ast.FormattedValue)}
+    is_simple = not hasattr(scope.statement_of(site.node), "body")
+    if is_simple and shown.intersection(filter(None, map(path_of, indices_of(site.node)))):
+        return Reason("the index also becomes text", "build the text outside the compiled code")
     return None
 
 
@@ -109,7 +134,7 @@ RULE = Rule(
     message="a tensor that stands for a number can stay in the graph",
     node=(ast.Call, ast.Subscript),
     pattern=_lift.pattern(is_break),
-    conditions=[indexes_a_tensor],
+    conditions=[indexes_a_tensor, index_is_not_shown],
     replacement=_lift.replacement,
     advice="compute with the tensor itself, as in `torch.where(mask, t, x)` or `x + t * y`",
     plain_conditions=[is_a_power],

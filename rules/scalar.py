@@ -25,7 +25,16 @@ from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.kinds import Kind
 from transpile.analysis.lifts import callee_of
 from transpile.analysis.purpose import runs_in_forward
-from transpile.analysis.syntax import Loop, called_name, path_of, start_of, walk
+from transpile.analysis.scope import Scope
+from transpile.analysis.syntax import (
+    Function,
+    Loop,
+    always_leaves,
+    called_name,
+    is_plain_read,
+    path_of,
+    walk,
+)
 from transpile.analysis.uses import End
 from transpile.rule import Reason, Rule, Site
 
@@ -71,14 +80,34 @@ def splits_work(facts: FunctionFacts, read: ast.expr) -> bool:
     scope, kinds = facts.scope, facts.kinds
     if any(facts.host.scope.runtime_function(node) in _REPAIRS for node in facts.host.scope.nodes):
         return True
-    loops = [node for node in scope.ancestors(read) if isinstance(node, Loop)]
-    start, own = start_of([scope.statement_of(read), *loops][-1]), set(walk(read))
+    following = walk(_may_follow(scope.statement_of(read), scope), stop=Function | ast.ClassDef)
+    later = [node for node in following if isinstance(node, ast.expr)]
+    no_work = set(walk([read, *(node for node in later if _only_reads(facts, node))]))
     return any(
         kinds.of(node) is Kind.TENSOR
-        for node in scope.nodes
-        if isinstance(node, ast.expr) and start_of(node) >= start and node not in own
-        if not isinstance(scope.parents[node], ast.Attribute)
+        for node in later
+        if node not in no_work and not isinstance(scope.parents.get(node), ast.Attribute)
     )
+
+
+def _only_reads(facts: FunctionFacts, node: ast.expr) -> bool:
+    """As `float(loss)` does, where `x.max().item()` computes first."""
+    if not (isinstance(node, ast.Call) and numbers.reads_tensor(facts, node)):
+        return False
+    return all(map(is_plain_read, callee_of(facts.scope, node).inputs))
+
+
+def _may_follow(statement: ast.stmt, scope: Scope) -> list[ast.AST]:
+    """`statement`, and the code that may run after it."""
+    around = [statement, *scope.ancestors(statement)]
+    found: list[ast.AST] = [statement, *(s for n in around for s in getattr(n, "finalbody", ()))]
+    for node in around:
+        if isinstance(node, ast.stmt):
+            rest = scope.statements_after(node)
+            found += [node, *rest] if isinstance(node, Loop) else rest
+            if always_leaves([statement]) or always_leaves(rest):
+                break
+    return found
 
 
 def is_property_in_use(facts: FunctionFacts, name: str) -> bool:

@@ -3,6 +3,7 @@
 import textwrap
 
 import pytest
+import torch
 
 import transpile
 
@@ -150,6 +151,56 @@ def test_work_on_the_host_looks_like_set_up():
 )
 def test_branch_that_cuts_a_tensor_stays(arm, expected):
     assert repaired(function("f", f"if x.max() > 1:\n    {arm}\nreturn x")) == expected
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "parts = [x]\nif x.max() > 1:\n    parts += [x]\nreturn torch.stack(parts)",
+        "for i in range(1 if x.max() > 1 else 0, 3):\n    x = x + i\nreturn x",
+        "best = x.argmax()\nreturn {f'best_{best}': x[best]}",
+        "low, high = x.min(), x.max()\nreturn float(low), float(high)",
+        "if y:\n    return x.sum().item()\nreturn x + 1",
+        "if x.max() > 1:\n    x = root(x)\nreturn x",
+        "return torch.full((2,), x.max(), dtype=x.dtype)",
+        "return x.clone().add_(x, alpha=x.max()).addcmul_(x, x, value=x.min())",
+        "if not is_torch_available():\n    return x * x.max().item()\nreturn x",
+    ],
+)
+def test_an_edit_that_would_remove_no_break_is_not_made(body):
+    root = "import scipy\n" + function("root", "return torch.tensor(scipy.linalg.sqrtm(x))")
+    assert repaired(root + function("f", body, "x: torch.Tensor, y: bool")) == set()
+
+
+@pytest.mark.parametrize(
+    "body, rule",
+    [
+        ("p = [x]\nif x.max() > 1:\n    p += [x]\nelse:\n    p = [x, x]\nreturn p", "branch"),
+        ("return float(x.min()), float(x.max())", "scalar"),
+        ("low = x.min().item()\nif y:\n    x = x + 1\nreturn x, low", "scalar"),
+        ("if x.max() > 1:\n    x = root(x)\nreturn x", "branch"),
+        ("return torch.full((2,), x.argmax())", "as-number"),
+        ("fill = x\nreturn torch.full((2,), fill, dtype=x.dtype)", "as-number"),
+        ("try:\n    return x.max().item()\nfinally:\n    x.mul_(2)", "scalar"),
+    ],
+)
+def test_a_similar_edit_that_removes_one_is_made(body, rule):
+    root = "import scipy\n" + function("root", "return scipy.linalg.sqrtm(x) if SLOW else x")
+    assert repaired(root + function("f", body, "x: torch.Tensor, y: bool")) == {rule}
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "torch.full((2,), x.max(), dtype=x.dtype)",
+        "x.clone().add_(x, alpha=x.max()).addcmul_(x, x, value=x.min()).addcdiv_(x, x, value=x[0])",
+    ],
+)
+def test_dynamo_takes_these_tensors_for_numbers_itself(expression):
+    step, x = eval(f"lambda x: {expression}"), torch.arange(1.0, 4.0)
+    torch.compiler.reset()
+    assert torch._dynamo.explain(step)(x).graph_break_count == 0
+    torch.testing.assert_close(torch.compile(step, backend="aot_eager")(x), step(x))
 
 
 def test_cut_tensor_may_still_be_reduced():

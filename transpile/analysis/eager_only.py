@@ -12,12 +12,15 @@ from transpile.analysis.syntax import always_leaves, called_name, names_bound, n
 # Libraries wrap torch's test, to work with several of its versions or to cover export too.
 _IS_COMPILING = re.compile(r"_?is_((torch_?)?(dynamo_?)?compiling|tracing)")
 _FLAG = re.compile("compil|tracing")
+_HAS_TORCH = re.compile(r"_?((is_)?torch_available|has_torch)", re.IGNORECASE)
 _OTHER_TRACER = re.compile(r"torch\.(.*\.)?_?is_(in_onnx_export|scripting|tracing)")
 
 
 def truth_when_compiled(test: ast.expr, scope: Scope) -> bool | None:
     """The truth of `test` while Dynamo traces, if that is settled before it asks any tensor."""
     match test:
+        case ast.Name(name) | ast.Call(ast.Name(name), []) if _HAS_TORCH.fullmatch(name):
+            return None if name in scope.locals or scope.was_traced else True
         case ast.Call(callee) if "is_" in called_name(test):
             if _OTHER_TRACER.fullmatch(full_name := scope.resolve(callee)):
                 return False

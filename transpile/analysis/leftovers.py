@@ -5,14 +5,17 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable
+from itertools import takewhile
 
 from transpile.analysis import foreign, numbers
 from transpile.analysis.evidence import is_text
 from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.helpers import helper_run_by
 from transpile.analysis.kinds import Kind
 from transpile.analysis.lifts import callee_of, is_lifted
 from transpile.analysis.messages import is_in_message
-from transpile.analysis.syntax import called_name, path_of
+from transpile.analysis.scope import Scope
+from transpile.analysis.syntax import called_name, path_of, walk
 
 _REPORTER = re.compile(r"(^|_)(deprecated?|log|print|raise|warn|warning)(_|$)")
 
@@ -38,10 +41,10 @@ def _break_at(node: ast.AST, facts: FunctionFacts) -> str | None:
         is_selection = isinstance(node.ctx, ast.Load) and facts.forms.selects_rows(node)
         return "selects rows that leave the graph" if is_selection else None
     callee = callee_of(scope, node)
-    if (
-        package := callee.full_name.partition(".")[0]
-    ) in foreign.PACKAGES and "." in callee.full_name:
+    if package := _foreign_package(callee.full_name):
         return f"calls `{package}`"
+    if (helper := helper_run_by(scope, node)) and (package := helper.once(_surely_calls)):
+        return f"calls `{package}` through `{helper.function.name}`"
     if numbers.reads_tensor(facts, node):
         return "reads a number that leaves the graph"
     if (
@@ -56,6 +59,20 @@ def _break_at(node: ast.AST, facts: FunctionFacts) -> str | None:
     if (finds and facts.kinds.of(node) is Kind.TENSOR) or facts.forms.selects_rows(node):
         return "makes a tensor whose size depends on the data"
     return None
+
+
+def _foreign_package(full_name: str) -> str | None:
+    package, dot, _ = full_name.partition(".")
+    return package if dot and package in foreign.PACKAGES else None
+
+
+def _surely_calls(helper: Scope) -> str | None:
+    """A foreign package that it calls before any choice is made."""
+    is_simple = (ast.Assign, ast.Expr, ast.Import, ast.ImportFrom, ast.Return)
+    start = takewhile(lambda statement: isinstance(statement, is_simple), helper.function.body)
+    nodes = walk(start, stop=ast.BoolOp | ast.IfExp | ast.Lambda)
+    names = (helper.resolve(node.func) for node in nodes if isinstance(node, ast.Call))
+    return next(filter(None, map(_foreign_package, names)), None)
 
 
 def _reports(call: ast.Call) -> bool:

@@ -29,6 +29,8 @@ def find(branch: Branch, receivers: list[str]) -> str | None:
     """Why one of the results cannot come out of a graph. `receivers` take the arms' own values."""
     facts = branch.facts
     for arm, other in (branch.arms, branch.arms[::-1]):
+        if grown := _grown_in_one_arm(branch, arm, other):
+            return f"the arms differ in the length of `{grown}`"
         for name, value in arm.results.items():
             is_returned = name.startswith("return")
             if not is_returned and name not in branch.outputs:
@@ -49,6 +51,16 @@ def find(branch: Branch, receivers: list[str]) -> str | None:
                 return f"the arms differ in {shown}, which sets a size"
             if _is_identified(names, branch):
                 return f"the arms differ in {shown}, which is compared with `is`"
+    return None
+
+
+def _grown_in_one_arm(branch: Branch, arm: Arm, other: Arm) -> str | None:
+    """`items += [item]` on every path of `arm`, and on none of `other`."""
+    for statement in () if branch.facts.scope.was_traced else arm.statements:
+        match statement:
+            case ast.AugAssign(ast.Name(name), ast.Add(), ast.List([_, *_]) | ast.Tuple([_, *_])):
+                if name in branch.outputs and name not in other.assigned:
+                    return name
     return None
 
 
@@ -107,6 +119,9 @@ def _is_identified(names: list[str], branch: Branch) -> bool:
 
 
 def _sets_a_size(names: list[str], branch: Branch) -> bool:
+    call = branch.facts.scope.parents[branch.node]
+    if isinstance(call, ast.Call) and called_name(call) == "range":
+        return True
     sizes: list[ast.expr] = []
     for node in walk(branch.facts.scope.statements_after(branch.statement)):
         if isinstance(node, ast.Slice):
