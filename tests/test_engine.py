@@ -210,6 +210,11 @@ def test_cramped_code(source):
             "    pass\n\nfrom transpile import runtime as _rt  # noqa: E402\n",
         ),
         (
+            "if OK:\n    import torch\n\n\nSCALE = 2\n",
+            "    import torch\n\nfrom transpile import runtime as _rt\n\nSCALE",
+        ),
+        ("if OK:\n    import torch\n\n\n", "\n\nfrom transpile import runtime as _rt\n\n\ndef"),
+        (
             "if TYPE_CHECKING:\n    import torch\n",
             "def step(x):\n    from transpile import runtime as _rt\n",
         ),

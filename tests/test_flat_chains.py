@@ -96,3 +96,15 @@ def test_arms_that_could_clash_or_run_code_stay_inside(other):
     body = f"    if x.sum() > 0:\n{arm(other, 'x * 2')}\n    else:\n{second}\n"
     assert depth(ast.parse(rewritten(body))) == 3
     assert_same(body)
+
+
+def test_results_keep_the_order_of_the_arm_that_assigns_them_all():
+    body = """
+    if x.sum() > 0:
+        weights = x * 0
+    else:
+        x, weights = split(x)
+    return x * weights
+"""
+    code = transpile.rewrite(HEAD + body).code
+    assert "x, weights = _rt.where(" in code

@@ -96,7 +96,9 @@ class Branch:
 
     @cached_property
     def assigned(self) -> list[str]:
-        return list(dict.fromkeys(self.then.assigned + self.otherwise.assigned))
+        """If one arm assigns them all, in its order, so that its `return` reads as it does."""
+        then, otherwise = self.then.assigned, self.otherwise.assigned
+        return otherwise if set(then) < set(otherwise) else list(dict.fromkeys(then + otherwise))
 
     @cached_property
     def needed_later(self) -> list[str]:

@@ -68,12 +68,22 @@ def add_import(block: list[ast.stmt], twin: list[ast.stmt], text: Text, name: st
     elif index:
         end, gap = text.line_end(last_line(block[index - 1])), 1 + is_compound(block[index - 1])
         line += LATE_IMPORT * (block[0].col_offset == 0 and is_late_after(block[:index]))
-        edit = Edit(end, end, newline * gap + text.indent(block[0].lineno) + line)
+        is_spaced = gap == 2 and _has_spare_line_above(block[index], block[index - 1], text)
+        through = text.line_end(last_line(block[index - 1]) + 1) if is_spaced else end
+        edit = Edit(end, through, newline * gap + text.indent(block[0].lineno) + line)
     else:
         start = text.line_start(text.first_line_with_comments(text.top_line(block[0])))
         edit = Edit(start, start, text.indent(block[0].lineno) + line + newline)
     twin.insert(index, statement)
     return edit
+
+
+def _has_spare_line_above(statement: ast.stmt, previous: ast.stmt, text: Text) -> bool:
+    """After an import, isort wants two blank lines only above a definition."""
+    is_definition = isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+    below = last_line(previous) + 1
+    is_wide = below + 1 < statement.lineno and not (text.line(below) or text.line(below + 1))
+    return is_wide and not is_definition
 
 
 def _index_for_import(block: list[ast.stmt], name: str, text: Text) -> int:
