@@ -10,6 +10,7 @@ from projects import STEP, python, rewritten, write
 
 import transpile
 from transpile.codemod import progress
+from transpile.engine.module import rewrite_module
 
 HERE = Path()
 STAYS = """\
@@ -157,11 +158,10 @@ def test_each_bad_file_gets_one_line_and_the_rest_go_on(cli):
 
 
 def test_a_crash_on_one_file_spares_the_others(cli, monkeypatch):
-    def rewrite(source, **options):
-        return 1 / 0 if "cursed" in source else real(source, **options)
+    def rewrite(source, *arguments, **options):
+        return 1 / 0 if "cursed" in source else rewrite_module(source, *arguments, **options)
 
-    real = transpile.rewrite
-    monkeypatch.setattr("transpile.engine.rewrite", rewrite)
+    monkeypatch.setattr("transpile.engine.module.rewrite_module", rewrite)
     write(HERE, {"a.py": STEP + "cursed = 1\n", "b.py": STEP})
     status, _, err = cli("fix")
     assert (status, rewritten(HERE)) == (2, {"b.py"})
@@ -292,10 +292,10 @@ def test_a_closed_pipe_is_an_error_without_a_traceback(command, complaint):
 
 
 def test_an_interrupt_is_reported(cli, monkeypatch):
-    def rewrite(source, **options):
+    def rewrite(source, *arguments, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("transpile.engine.rewrite", rewrite)
+    monkeypatch.setattr("transpile.engine.module.rewrite_module", rewrite)
     write(HERE, {"model.py": STEP})
     status, _, err = cli("fix")
     assert status == 130 and "interrupted" in err

@@ -5,6 +5,7 @@ from projects import STEP, python, write
 
 import transpile
 from transpile.libcst_command import FixCommand
+from transpile.settings import SettingsError
 
 REFUSED = "import torch\n\n\ndef forward(x: torch.Tensor):\n    return x.nonzero()\n"
 
@@ -41,6 +42,16 @@ def transformed(folder, settings, source=STEP, **options):
 )
 def test_settings_apply(tmp_path, settings, options, expected):
     assert expected in transformed(tmp_path, settings, **options)[0].decode()
+
+
+def test_loops_are_marked_for_ruff(tmp_path):
+    source = "import torch\ndef step(x):\n    return [-p if p.sum() > 0 else p for p in x]\n"
+    assert b"# ruff: disable[B023]" in transformed(tmp_path, "[tool.ruff]", source)[0]
+
+
+def test_an_unknown_rule_is_named_with_its_file(tmp_path):
+    with pytest.raises(SettingsError, match="pyproject.toml: unknown rule 'brunch'.*'branch'"):
+        transformed(tmp_path, "ignore = ['brunch']")
 
 
 def test_a_plain_repair_names_its_assumptions(tmp_path):

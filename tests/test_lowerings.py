@@ -179,8 +179,9 @@ def test_a_refused_loop_does_not_hold_back_other_sites():
             if x.sum() > 2:
                 break
             x = x + torch.randn_like(x)
-        return x
+        return -x if x.max() < 0 else x
     """
     result = transpile.rewrite(source_of(body))
-    assert [(f.rule, f.fixed) for f in result.findings] == [("loop-exit", False), ("ternary", True)]
+    verdicts = [(finding.rule, finding.fixed) for finding in result.findings]
+    assert verdicts == [("loop-exit", False), ("ternary", True), ("ternary", True)]
     assert "_stop" not in result.code

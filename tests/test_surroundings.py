@@ -45,3 +45,9 @@ def test_the_rest_of_the_package_is_not_rewritten(cli):
     before = Path("lib/fast.py").read_text()
     assert cli("fix", "lib/ops/steps.py")[:2] == (0, "Nothing to fix in 1 file.\n")
     assert Path("lib/fast.py").read_text() == before
+
+
+@pytest.mark.parametrize("compiler", ["jit.interface", "jit._overload", "_jit_internal._overload"])
+def test_every_way_to_script_counts(cli, compiler):
+    write(Path(), PACKAGE | {"lib/fast.py": SCRIPTS.replace("jit.script", compiler)})
+    assert cli("check", "lib/ops/steps.py")[0] == 0

@@ -9,8 +9,11 @@ import libcst
 from libcst.codemod import CodemodCommand, CodemodContext, SkipFile
 
 from transpile.codemod.discovery import discover
+from transpile.codemod.ruff import RuffSettings
 from transpile.codemod.scripted import scriptable_in
 from transpile.engine import rewrite
+from transpile.engine.closures import with_closures_allowed
+from transpile.engine.registry import load_rules
 from transpile.engine.vendored import importing_copy
 
 __all__ = ["FixCommand"]
@@ -38,6 +41,8 @@ class FixCommand(CodemodCommand):
         settings, source = discover([path]).files.get(path), tree.code
         if settings is None:
             raise SkipFile("transpile excludes it")
+        rules = load_rules()
+        settings.check_rules([rule.name for rule in rules], [r.name for r in rules if r.cost])
         scriptable = scriptable_in(source, path) if settings.scriptable else ()
         plain = settings.plain if self._plain is None else self._plain
         result = rewrite(
@@ -56,4 +61,6 @@ class FixCommand(CodemodCommand):
                     f"{finding.line}:{finding.column} {finding.rule} {verdict}{finding.message}"
                 )
         code = importing_copy(result.code, settings.vendored_in)
+        if result.code != source and RuffSettings().reports_closures(path):
+            code = with_closures_allowed(code)
         return tree if code == source else libcst.parse_module(code, tree.config_for_parsing)

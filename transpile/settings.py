@@ -94,7 +94,7 @@ class SettingsFinder:
         if directory.name in ("site-packages", "dist-packages"):
             return Settings()
         origin = directory / "pyproject.toml"
-        tools = _table(_read(origin), "tool")
+        tools = _table(read_toml(origin), "tool")
         line_length = _formatter_line_length(directory, tools)
         if "transpile" in tools:
             return _parse(origin, tools["transpile"], line_length or _DEFAULT_LINE_LENGTH)
@@ -112,7 +112,7 @@ def suggestion(name: str, known: Collection[str]) -> str:
     return f"; choose from {', '.join(sorted(known))}"
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     if not os.path.isfile(path):
         return {}
     # Imported late, since a hooked import of an installed library reads no settings file.
@@ -141,8 +141,8 @@ def _formatter_line_length(directory: Path, tools: dict[str, Any]) -> int | None
     """The line length given to black or ruff. Faults in their settings are theirs to report."""
     for table in (
         _table(tools, "black"),
-        _read(directory / ".ruff.toml"),
-        _read(directory / "ruff.toml"),
+        read_toml(directory / ".ruff.toml"),
+        read_toml(directory / "ruff.toml"),
         _table(tools, "ruff"),
     ):
         value = str(table.get("line-length", table.get("line_length")))

@@ -97,6 +97,8 @@ def copies_of(library: Library, packages: Path, *, fresh: bool = True) -> Copies
     if fresh or not copies.after.exists():
         shutil.rmtree(copies.after, ignore_errors=True)
         shutil.copytree(copies.before, copies.after, symlinks=True)
+        settings = f"[tool.ruff]\nline-length = {library.line_length}\n"
+        (copies.after / "pyproject.toml").write_text(settings)
     return copies
 
 
@@ -120,5 +122,3 @@ def _copy(library: Library, source: Path, root: Path) -> None:
                 (package / entry.name).symlink_to(entry)
     else:
         shutil.copytree(source, package)
-    settings = f"[tool.transpile]\nline-length = {library.line_length}\n"
-    (root / "pyproject.toml").write_text(settings)

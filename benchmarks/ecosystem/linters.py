@@ -20,14 +20,15 @@ Error = tuple[str, int, str, str]
 Linter = Callable[[Copies, Path, list[str]], list[Error]]
 # Like black, `fix` wraps neither a comment nor a line that silences mypy.
 _UNWRAPPED = re.compile(r"^#|# type: ignore")
-_ERROR = re.compile(r"[EFW]\d+|invalid-syntax")
+# Matters of taste: a long comment, the order of imports, and `lambda: []`.
+_REMARKS = {"long-comment", "I001", "PIE807"}
 
 
 def ruff_is_content(copies: Copies) -> Verdict:
-    """Errors are faults. Long comments and ruff's other default rules are only counted."""
+    """With its default rules, and all of E, F and W."""
     verdict = _compare(copies, _ruff)
     found = [fault.split()[1] for fault in verdict.faults]
-    remarks = Counter(code for code in found if not _ERROR.fullmatch(code))
+    remarks = Counter(code for code in found if code in _REMARKS)
     counts = "".join(f"; {code} {count} more" for code, count in sorted(remarks.items()))
     faults = [fault for fault in verdict.faults if fault.split()[1] not in remarks]
     return Verdict(verdict.summary + counts, faults)

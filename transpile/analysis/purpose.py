@@ -68,6 +68,19 @@ def serves_host(scope: Scope, depth: int = 0) -> bool:
     return (is_host or _only_helps_host(scope, depth)) and not runs_in_forward(scope)
 
 
+def is_step_by_name(name: str) -> bool:
+    return bool(_PART_OF_A_STEP.search(name))
+
+
+def is_entry_by_name(name: str) -> bool:
+    """Whether its callers say nothing of it. Python calls a special method without naming it."""
+    return is_step_by_name(name) or (name.startswith("__") and name.endswith("__"))
+
+
+def is_test(name: str) -> bool:
+    return name.startswith("test_") and name != "test_step"
+
+
 def is_disabled(scope: Scope) -> bool:
     return not scope.decorators.isdisjoint({"torch._dynamo.disable", "torch.compiler.disable"})
 
@@ -82,7 +95,7 @@ def _handles_an_operator(scope: Scope) -> bool:
 def is_named_for_host(scope: Scope) -> bool:
     """The same, going only by the names of the function, its class and its parameters."""
     name = scope.function.name
-    if _PART_OF_A_STEP.search(name) or scope.was_traced or "torch.compile" in scope.decorators:
+    if is_step_by_name(name) or scope.was_traced or "torch.compile" in scope.decorators:
         return False
     return bool(
         _HOST_FUNCTION.search(name)
@@ -143,7 +156,7 @@ def _only_helps_host(scope: Scope, depth: int) -> bool:
     if scope.outer or depth == _LONGEST_CHAIN or (scope.owner and not is_private):
         return False
     if not is_private and (
-        _PART_OF_A_STEP.search(name) or not any(map(_HOST_CLASS.search, scope.module.globals))
+        is_step_by_name(name) or not any(map(_HOST_CLASS.search, scope.module.globals))
     ):
         return False
     callers = {caller for caller, _ in callers_of(scope)}

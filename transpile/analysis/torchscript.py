@@ -21,23 +21,25 @@ _LEAVES = frozenset({ast.Name, ast.Constant, ast.Load, ast.Store, ast.alias})
 
 # Matched at the end of a full name, since libraries re-export `torch` and `triton`.
 _JIT = r"(?:^|\.)torch\.(?:jit(?:\._\w+)?|_jit_internal)\."
+_COMPILERS = "script|_?script_if_tracing|interface|_overload|boolean_dispatch"
+_COMPILED_METHODS = "script_method|export|_overload_method"
+_HINTS = "is_scripting|annotate|isinstance|Attribute|Final|fork"
 _COMPILER = re.compile(
-    rf"{_JIT}(?:script|_?script_if_tracing|interface|_overload|boolean_dispatch)$"
-    r"|(?:^|\.)triton\.(?:\w+\.)*(?:jit|autotune|heuristics)$"
+    rf"{_JIT}(?:{_COMPILERS})$" r"|(?:^|\.)triton\.(?:\w+\.)*(?:jit|autotune|heuristics)$"
 )
-_COMPILED_METHOD = re.compile(rf"{_JIT}(?:script_method|export|_overload_method)$")
+_COMPILED_METHOD = re.compile(rf"{_JIT}(?:{_COMPILED_METHODS})$")
 _UNCOMPILED = re.compile(rf"{_JIT}(?:unused|ignore)$")
 _SCRIPT_MODULE = re.compile(rf"{_JIT}ScriptModule$")
-_HINT = re.compile(rf"{_JIT}(?:is_scripting|annotate|isinstance|Attribute|Final|fork)$")
+_HINT = re.compile(rf"{_JIT}(?:{_HINTS})$")
 _CLASS_HINTS = frozenset({"__constants__", "__jit_unused_properties__", "__prepare_scriptable__"})
 _TELLTALES = _CLASS_HINTS | {"jit", "_jit_internal", "triton"}
 _TELLTALE = re.compile(rf"\b(?:{'|'.join(sorted(_TELLTALES))})\b(?!\.(?:is_tracing|trace))")
 # These begin with fixed text, which makes a search quick.
-_HINT_WORD = re.compile(
-    r"jit\w*(?: import| as |(?:\.\w+)?\.(?:is_scripting|annotate|isinstance|Attribute|Final|fork"
-    r"|unused|ignore)\b)"
-)
-_COMPILER_WORD = re.compile(r"jit\w*(?: import| as |(?:\.\w+)?\.(?:_?[sS]cript|export))")
+_JIT_WORD = r"jit\w*(?: import| as |(?:\.\w+)?\.(?:{})\b)"
+_HINT_WORD = re.compile(_JIT_WORD.format(f"{_HINTS}|unused|ignore"))
+_COMPILER_WORD = re.compile(_JIT_WORD.format(f"{_COMPILERS}|{_COMPILED_METHODS}|ScriptModule"))
+LEAST_SIGNS = ("jit", *sorted(_CLASS_HINTS))
+"""Text without any of these passes neither `may_hint` nor `may_compile`."""
 
 
 def scripted_names(tree: ast.Module, roots: Collection[str] = ()) -> frozenset[str]:

@@ -17,6 +17,8 @@ from transpile.codemod.job import Failure, Job, Outcome, unreadable
 from transpile.codemod.measured import Left, Measured, sort_out
 from transpile.codemod.progress import Progress
 from transpile.codemod.report import Report, counted
+from transpile.codemod.review import Review
+from transpile.codemod.ruff import RuffSettings
 from transpile.codemod.signals import held_signals
 from transpile.codemod.surroundings import with_surroundings
 from transpile.codemod.terminal import harmless, wants_colour
@@ -128,7 +130,8 @@ class Run:
         for directory, error in tree.unreadable:
             self._show(unreadable(directory, error))
         with closing(batch.outcomes()) as outcomes:
-            self._take(outcomes, len(jobs))
+            review = Review(tree, use_cache=use_cache)
+            self._take(map(review.of, jobs, outcomes), len(jobs))
         self._progress.clear()
         self._report.add_left(elsewhere)
         return tree
@@ -146,7 +149,7 @@ class Run:
             settings.check_rules(names, opt_in)
 
     def _plan(self, tree: Tree, scripted: Mapping[Path, frozenset[str]]) -> list[Job]:
-        options = self._options
+        options, ruff = self._options, RuffSettings()
         return [
             Job(
                 path,
@@ -157,6 +160,7 @@ class Run:
                 keep=(*settings.kept(path), *sorted(scripted[path])),
                 enable=(*settings.enable, *options.enable),
                 vendored_in=settings.vendored_in,
+                is_linted=ruff.reports_closures(path),
             )
             for path, settings in tree.files.items()
         ]

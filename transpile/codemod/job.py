@@ -6,6 +6,7 @@ import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from transpile.codemod import files
 from transpile.codemod.measured import Left, Measured
@@ -13,6 +14,10 @@ from transpile.findings import Finding, Result, RewriteError
 
 MOVED_IMPORT = "vendored-in", "the runtime can be imported from the project's own copy"
 """The name and message of a finding that comes from a setting, and from no rule."""
+_ADVICE = "none is needed; if you do compile it, `fix --from` repairs what broke in a run"
+
+Uncompiled = tuple[tuple[str, str], ...]
+"""Functions that no compiled code reaches, each with one of the callers that they serve."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +41,19 @@ class Outcome:
     failure: Failure | None = None
     cells: tuple[int, ...] = ()
     """In a notebook, the cell of each finding. Its line then counts from the top of that cell."""
+    helpers: tuple[str, ...] = ()
+    """The repaired functions that are compiled only if one of their callers is."""
 
     @property
     def changed(self) -> bool:
         return self.new != self.old
+
+
+class _Rewritten(NamedTuple):
+    code: str
+    findings: tuple[Finding, ...]
+    left: tuple[Left, ...]
+    helpers: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -55,6 +69,9 @@ class Job:
     measured: Measured | None = None
     """If given, only these breaks are repaired."""
     vendored_in: str | None = None
+    uncompiled: Uncompiled = ()
+    is_linted: bool = False
+    """Whether the project's ruff would report the arms in a loop."""
 
     def run(self) -> Outcome:
         """Reads and rewrites the file. It is for the caller to store the result."""
@@ -75,9 +92,9 @@ class Job:
 
     def _module(self, old: bytes) -> Outcome:
         source, encoding = files.decode(old)
-        code, findings, left = self._rewrite(source)
+        code, findings, left, helpers = self._rewrite(source)
         new = old if code == source else files.encode(code, encoding, source, old)
-        return Outcome(self.path, old, new, findings, left)
+        return Outcome(self.path, old, new, findings, left, helpers=helpers)
 
     def _notebook(self, old: bytes) -> Outcome:
         if b"torch" not in old:  # Also an empty notebook, and a pointer of Git LFS.
@@ -91,9 +108,8 @@ class Job:
             return Outcome(self.path, old, old)
         joined = Joined(notebook.sources)
         try:
-            code, found, _ = replace(self, keep=(*self.keep, *joined.kept()))._rewrite(
-                joined.source
-            )
+            job = replace(self, keep=(*self.keep, *joined.kept()))
+            code, found, *_ = job._rewrite(joined.source)
         except RewriteError as error:
             raise CellError(error, *joined.place(error.line)) from None
         changed = joined.changed_cells(code)
@@ -102,39 +118,56 @@ class Job:
         cells = tuple(joined.place(finding.line)[0] for finding in found)
         return Outcome(self.path, old, new, findings, cells=cells)
 
-    def _rewrite(self, source: str) -> tuple[str, tuple[Finding, ...], tuple[Left, ...]]:
+    def _rewrite(self, source: str) -> _Rewritten:
         # A run that the cache answers makes jobs too, and must not wait for the engine to load.
+        from transpile.engine.closures import with_closures_allowed
         from transpile.engine.vendored import importing_copy
 
         result, left = self._result(source)
         code, findings = importing_copy(result.code, self.vendored_in), result.findings
+        if self.is_linted and self.line_length and result.code != source:
+            code = with_closures_allowed(code)
         if result.code == source != code:  # Or `check` would fail without naming the file.
             findings = tuple(sorted((*findings, _moved_import(source, code))))
-        return code, findings, left
+        return _Rewritten(code, findings, left, () if self.measured else _helpers(result))
 
     def _result(self, source: str) -> tuple[Result, tuple[Left, ...]]:
-        from transpile.engine import rewrite
-
-        if self.measured is None:
-            result = rewrite(
-                source,
-                plain=self.plain,
-                line_length=self.line_length,
-                ignore=self.ignore,
-                keep=self.keep,
-                enable=self.enable,
-            )
-            return result, ()
-        from transpile.codemod.located import Located
         from transpile.engine.module import rewrite_module
         from transpile.engine.registry import select_rules
+        from transpile.rule import Reason
+
+        rules = select_rules(self.ignore, self.enable)
+        if self.measured is None:
+            uncompiled = {
+                name: Reason(f"only uncompiled code reaches this, such as `{host}`", _ADVICE)
+                for name, host in self.uncompiled
+            }
+            return (
+                rewrite_module(
+                    source, rules, self.plain, self.line_length, self.keep, uncompiled=uncompiled
+                ),
+                (),
+            )
+        from transpile.codemod.located import Located
 
         located = Located(self.path, source, self.measured, self.plain)
-        rules = select_rules(self.ignore, self.enable)
         result = rewrite_module(
             source, rules, self.plain, self.line_length, self.keep, located.observed
         )
         return result, located.left(result.findings, self.keep)
+
+
+def _helpers(result: Result) -> tuple[str, ...]:
+    from transpile.analysis.facts import functions_in
+    from transpile.analysis.purpose import is_entry_by_name
+
+    lines = [finding.line for finding in result.findings if finding.fixed]
+    return tuple(
+        name
+        for name, function, _ in (functions_in(result._tree().body) if lines else ())
+        if any(function.lineno <= line <= (function.end_lineno or 0) for line in lines)
+        and not is_entry_by_name(function.name)
+    )
 
 
 def _moved_import(old: str, new: str) -> Finding:

@@ -36,6 +36,26 @@ def package_of(file: Path) -> Path | None:
     return next((up for up in reversed(file.parents) if os.path.isfile(up / "__init__.py")), None)
 
 
+def packages_of(files: Iterable[Path]) -> dict[Path, Path | None]:
+    """The same for many files, with one look at each folder."""
+    files = list(files)
+    in_folder = {file.parent: file for file in files}
+    packages = {folder: package_of(file) for folder, file in in_folder.items()}
+    return {file: packages[file.parent] for file in files}
+
+
+def modules_in(package: Path) -> Iterator[tuple[Path, bytes]]:
+    for folder, below, names in os.walk(package):
+        below.sort()
+        for path in (os.path.join(folder, name) for name in sorted(names) if name.endswith(".py")):
+            if os.path.isfile(path):  # A pipe would block.
+                try:
+                    with open(path, "rb") as stream:
+                        yield Path(path), stream.read()
+                except OSError:
+                    continue
+
+
 def _module_file(root: Path, parts: list[str]) -> Path | None:
     candidates = [root.joinpath(*parts, "__init__.py")]
     if parts:

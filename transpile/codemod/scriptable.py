@@ -16,7 +16,7 @@ from transpile.analysis.facts import functions_in
 from transpile.analysis.imports import Imports
 from transpile.analysis.script_subset import compiled_calls, rejects_call, rejects_text
 from transpile.analysis.syntax import Function, path_of, walk
-from transpile.codemod.modules import ModuleLocator, package_of
+from transpile.codemod.modules import ModuleLocator, packages_of
 
 # One scripted activation function in a large package is no promise to its users.
 _FEWEST_FILES = 3
@@ -30,7 +30,7 @@ def in_supporting_packages(files: Collection[Path], hinted: Collection[Path]) ->
     """The files of each package in which enough are `hinted`, that is, written for scripting."""
     if len(hinted) < _FEWEST_FILES:
         return set()
-    packages = {file: package_of(file) for file in files}
+    packages = packages_of(files)
     sizes, hints = Counter(packages.values()), Counter(packages[file] for file in hinted)
     return {
         file

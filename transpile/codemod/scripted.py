@@ -8,7 +8,6 @@ from __future__ import annotations
 import ast
 import os
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
@@ -16,11 +15,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from transpile.analysis.torchscript import Reference, ScriptGraph, may_script
-from transpile.codemod import files
 from transpile.codemod.discovery import Tree
 from transpile.codemod.modules import ModuleLocator
 from transpile.codemod.scriptable import Scriptable, in_supporting_packages
-from transpile.findings import RewriteError
+from transpile.codemod.trees import tree_of
 
 # A package that re-exports from a module without source would yield ever longer names.
 _LONGEST_NAME = 4
@@ -53,7 +51,7 @@ def scripted_across(
     search.finish()
 
     supporting = in_supporting_packages(everything, search.hinted)
-    scriptable = Scriptable(modules, _parse)
+    scriptable = Scriptable(modules, tree_of)
     for path, settings in tree.files.items():
         file = _real(path)
         is_supported = file in supporting if settings.scriptable is None else settings.scriptable
@@ -67,7 +65,7 @@ def scriptable_in(source: bytes | str, path: Path) -> frozenset[str]:
     file = _real(path)
 
     def parse(other: Path) -> ast.Module:
-        return _parse(other, source if other == file else None)
+        return tree_of(other, source if other == file else None)
 
     return frozenset(Scriptable(ModuleLocator([file]), parse).names_in(file))
 
@@ -130,17 +128,7 @@ def _may_bind(text: str, name: str) -> bool:
 
 
 def _graph(file: Path) -> ScriptGraph:
-    return ScriptGraph(_parse(file))
-
-
-def _parse(file: Path, source: bytes | str | None = None) -> ast.Module:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(files.python_in(file) if source is None else source)
-    except (OSError, RewriteError, SyntaxError, ValueError, RecursionError, MemoryError):
-        # The file is reported when its own turn comes.
-        return ast.Module(body=[], type_ignores=[])
+    return ScriptGraph(tree_of(file))
 
 
 def _text(file: Path) -> str:

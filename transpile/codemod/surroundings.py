@@ -8,21 +8,23 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from transpile.codemod.discovery import Tree
-from transpile.codemod.modules import package_of
+from transpile.codemod.modules import modules_in, packages_of
 
 
 def with_surroundings(tree: Tree, paths: Iterable[Path]) -> Tree:
     """Adds the files that may script the given ones, and says which packages support scripting."""
     given = {Path(os.path.realpath(path)) for path in paths}
     parts: dict[Path, list[Path]] = defaultdict(list)
+    real = {file: Path(os.path.realpath(file)) for file in tree.files}
+    packages = packages_of(real.values())
+    partial = {p for p in set(packages.values()) if p and given.isdisjoint([p, *p.parents])}
     for file in tree.files:
-        real = Path(os.path.realpath(file))
-        if (package := package_of(real)) and given.isdisjoint([package, *package.parents]):
+        if (package := packages[real[file]]) in partial:
             parts[package].append(file)
     files, witnesses = dict(tree.files), list[Path]()
     for package, part in parts.items():
@@ -36,17 +38,18 @@ def with_surroundings(tree: Tree, paths: Iterable[Path]) -> Tree:
 
 def _survey(package: Path, part: list[Path]) -> tuple[bool, list[Path]]:
     """Goes by text first, since to parse a whole package would take far longer than the run."""
-    from transpile.analysis.torchscript import may_compile, may_hint
+    from transpile.analysis.torchscript import LEAST_SIGNS, may_compile, may_hint
     from transpile.codemod.scriptable import hints_needed
     from transpile.codemod.scripted import is_hinted
 
     names = {file.resolve().parent.name if file.stem == "__init__" else file.stem for file in part}
     words = "|".join(map(re.escape, sorted(names)))
     mention = re.compile(rf"^[ \t]*(?:(?:from|import)\b[^#\n]*)?\b(?:{words})\b", re.MULTILINE)
+    words_of_scripting = [word.encode() for word in LEAST_SIGNS]
     size, hinting, scripting = 0, [], []
-    for file, contents in _modules_in(package):
+    for file, contents in modules_in(package):
         size += 1
-        if b"jit" in contents or b"__constants__" in contents or b"__prepare_" in contents:
+        if any(word in contents for word in words_of_scripting):
             text = contents.decode(errors="replace")
             hinting += [file] * may_hint(text)
             scripting += [file] * bool(may_compile(text) and mention.search(text))
@@ -56,15 +59,3 @@ def _survey(package: Path, part: list[Path]) -> tuple[bool, list[Path]]:
             break
         needed -= is_hinted(file)
     return needed <= 0, scripting
-
-
-def _modules_in(package: Path) -> Iterator[tuple[Path, bytes]]:
-    for folder, below, names in os.walk(package):
-        below.sort()
-        for path in (os.path.join(folder, name) for name in sorted(names) if name.endswith(".py")):
-            if os.path.isfile(path):  # A pipe would block.
-                try:
-                    with open(path, "rb") as stream:
-                        yield Path(path), stream.read()
-                except OSError:
-                    continue

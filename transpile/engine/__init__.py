@@ -1,4 +1,4 @@
-"""From source to rewritten source. The codemod and both hooks come through `rewrite`."""
+"""From source to rewritten source. The codemod and both hooks come through `rewrite_module`."""
 
 from __future__ import annotations
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from transpile.analysis.facts import functions_in
@@ -17,7 +17,9 @@ from transpile.engine import limits, runtime_import
 from transpile.engine.focus import Focus
 from transpile.engine.function import rewrite_function
 from transpile.engine.nodes import by_type
+from transpile.engine.rounds import Outcome
 from transpile.engine.screen import Screen
+from transpile.engine.stranded import STRANDED, is_stranded
 from transpile.engine.survey import Survey
 from transpile.engine.text import Edit, Text, parse
 from transpile.findings import Finding, Result, RewriteError
@@ -34,8 +36,12 @@ def rewrite_module(
     line_length: int | None,
     keep: Collection[str],
     observed: Collection[Observation] | None = None,
+    uncompiled: Mapping[str, Reason] | None = None,
 ) -> Result:
-    """Repairs every site or, given `observed`, only those that broke and those that they need."""
+    """Repairs every site or, given `observed`, only those that broke and those that they need.
+
+    `uncompiled` names the functions that no compiled code reaches, each with how that is known.
+    """
     try:
         tree = parse_module(source.removeprefix(BOM))
     except limits.PastLimit:
@@ -46,7 +52,9 @@ def rewrite_module(
         return Result(source, (), lambda: tree)
     text = Text(source.removeprefix(BOM))
     try:
-        new, findings = _rewrite(tree, text, rules, plain, line_length, keep, observed)
+        new, findings = _rewrite(
+            tree, text, rules, plain, line_length, keep, observed, uncompiled or {}
+        )
     except RecursionError:
         raise limits.too_deep() from None
     code = BOM * source.startswith(BOM) + new.source
@@ -93,6 +101,7 @@ def _rewrite(
     line_length: int | None,
     keep: Collection[str],
     observed: Collection[Observation] | None,
+    uncompiled: Mapping[str, Reason],
 ) -> tuple[Text, list[Finding]]:
     """Returns the new text, and changes `tree` to match it."""
     existing = runtime_import.existing_import(tree)
@@ -118,6 +127,12 @@ def _rewrite(
             )
             for name, function, owner in functions
         }
+        for name, function, _ in functions if observed is None else ():
+            outcome = outcomes[function]
+            if not outcome.edit or _has_opt_in(outcome, rules):
+                continue
+            if name in uncompiled or is_stranded(function, outcome.findings, text):
+                outcomes[function] = outcome.withdrawn(uncompiled.get(name, STRANDED))
         findings = [finding for outcome in outcomes.values() for finding in outcome.findings]
         repaired = frozenset(finding.line for finding in findings if finding.fixed)
         if observed is None or repaired <= focus.repaired:
@@ -134,6 +149,12 @@ def _rewrite(
     if needs_import and not existing:
         edits.append(_checked_import(tree, text, module.runtime_name))
     return text.edited(edits) if edits else text, findings
+
+
+def _has_opt_in(outcome: Outcome, rules: list[Rule]) -> bool:
+    """Whoever turns such a rule on wants to see it applied."""
+    opt_in = {rule.name for rule in rules if rule.cost}
+    return any(finding.fixed and finding.rule in opt_in for finding in outcome.findings)
 
 
 def _is_candidate(

@@ -42,6 +42,12 @@ class Outcome:
     body: list[ast.stmt] = field(default_factory=list)
     """The new body, at the positions of the old one."""
 
+    def withdrawn(self, reason: str) -> Outcome:
+        """Without the edit. Each repair becomes a refusal."""
+        return Outcome(
+            [replace(f, message=reason, fixed=False) if f.fixed else f for f in self.findings]
+        )
+
 
 @dataclass(frozen=True)
 class _Step:

@@ -13,6 +13,7 @@ from transpile.analysis.eager_only import eager_only_parts
 from transpile.analysis.facts import FunctionFacts, functions_in
 from transpile.analysis.module import ModuleFacts
 from transpile.analysis.places import header_lines
+from transpile.analysis.purpose import is_test
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import Function, walk
 from transpile.engine.screen import Screen
@@ -119,7 +120,7 @@ class Survey:
             has_forward = any(getattr(member, "name", "") == "forward" for member in owner.body)
             return has_forward or self.module.class_facts(owner).is_nn_module
         # The asserts of a test are for the test runner to explain.
-        return function.name.startswith("test_") and function.name != "test_step"
+        return is_test(function.name)
 
     def _judge(self, site: Site[Located], rules: list[Rule], text: Text) -> Match | None:
         """The first rule that can repair the site or, failing that, the last one's refusal."""
@@ -187,7 +188,6 @@ def _is_suppressed(site: Site[Located], rule: Rule, text: Text) -> bool:
     lines = list(header_lines(statement))
     if rule.cost:
         lines += _lines_above(statement, scope, text)
-        lines += range(text.first_line_with_comments(statement.lineno), statement.lineno)
         loops = (node for node in scope.ancestors(statement) if isinstance(node, ast.For))
         lines += [line for loop in loops for line in header_lines(loop)]
     facts: FunctionFacts | None = site._facts
@@ -201,11 +201,12 @@ def _is_suppressed(site: Site[Located], rule: Rule, text: Text) -> bool:
     return False
 
 
-def _lines_above(statement: ast.stmt, scope: Scope, text: Text) -> range:
+def _lines_above(statement: ast.stmt, scope: Scope, text: Text) -> list[int]:
     """An opt-in may act on an earlier repair, which moved the site's comment above its new code."""
-    block = scope.block_of(statement)
+    block, top = scope.block_of(statement), statement
     for previous in reversed(block[: block.index(statement)]):
         if not (isinstance(previous, Function) and previous.name in scope.arm_names):
             break
-        statement = previous
-    return range(text.first_line_with_comments(statement.lineno), statement.lineno)
+        top = previous
+    starts = {top.lineno, statement.lineno}
+    return [n for line in starts for n in range(text.first_line_with_comments(line), line)]

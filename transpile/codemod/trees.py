@@ -1,0 +1,21 @@
+"""Syntax trees for the searches across files, which must get past a faulty one."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from pathlib import Path
+
+from transpile.codemod import files
+from transpile.findings import RewriteError
+
+
+def tree_of(file: Path, source: bytes | str | None = None) -> ast.Module:
+    """`source` stands in for what the file holds."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(files.python_in(file) if source is None else source)
+    except (OSError, RewriteError, SyntaxError, ValueError, RecursionError, MemoryError):
+        # The file is reported when its own turn comes.
+        return ast.Module(body=[], type_ignores=[])
