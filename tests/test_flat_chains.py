@@ -79,11 +79,21 @@ def test_comments_stay_with_their_arms():
     assert "# last\n    def _else2():\n        a = x - 3" in rewritten(IN_FIRST_ARM)
 
 
-def test_comments_on_short_arms_go_to_the_call():
+def test_comments_on_short_arms_go_into_the_call():
     body = CHAIN.replace("a = x + 1\n        y = a * y", "y = x + 1")
     code = rewritten(body.replace("a = x - 1\n        y = a * y", "y = x - 1"))
     assert "# last\n    def _else():" in code
-    assert "# first\n    # second\n    # beside\n    y = _rt.where(" in code
+    assert "# first\n    y = _rt.where(" in code
+    assert "# second\n        # beside\n        lambda: _rt.where(x.sum() < -4" in code
+
+
+@pytest.mark.parametrize("width", [88, None])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_comment_on_else_stays_with_its_lambda(width, newline):
+    body = "    if x.sum() > 0:\n        y = x\n    else:  # down\n        y = -x\n    return y\n"
+    code = transpile.rewrite((HEAD + body).replace("\n", newline), line_length=width).code
+    assert f"lambda: x,{newline}        # down{newline}        lambda: -x" in code
+    assert_same(body)
 
 
 @pytest.mark.parametrize("other", ["_then(k=2)", "_then()"])

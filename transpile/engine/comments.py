@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from itertools import dropwhile
 
 import libcst as cst
 
 from transpile.engine.text import Text, last_line
 
 _Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
+_FOR_A_TOOL = re.compile(r"#\s*([a-z]+:|noqa)")
 
 
 def lost_comments(text: Text, lines: range, new: cst.Module, copied: Collection[str]) -> list[str]:
@@ -43,6 +46,41 @@ def with_header_comment(new: cst.Module, old: ast.stmt, comment: str) -> cst.Mod
         return new
     header = cst.TrailingWhitespace(cst.SimpleWhitespace("  "), cst.Comment(comment))
     return new.with_changes(body=[first.with_deep_changes(first.body, header=header), *rest])
+
+
+def with_comments_in_call(
+    new: cst.Module, old: ast.stmt, text: Text, lost: list[str]
+) -> tuple[cst.Module, list[str]]:
+    """What was said of a second arm that has no function goes above its lambda. Gives the rest."""
+    if not (lost and isinstance(old, ast.If) and old.orelse):
+        return new, lost
+    *functions, last = new.body
+    match last:
+        case cst.SimpleStatementLine(body=[cst.Assign() | cst.Expr() | cst.Return() as statement]):
+            call = statement.value
+        case _:
+            return new, lost
+    if not (isinstance(call, cst.Call) and [type(a.value) for a in call.args[2:3]] == [cst.Lambda]):
+        return new, lost
+    moved = Counter(_on_second_arm(old, text)) & Counter(lost)
+    if not moved or _start_of_second_arm(list(new.body), old)[1]:
+        return new, lost
+    indent = cst.SimpleWhitespace("    ")
+    above = [cst.EmptyLine(whitespace=indent, comment=cst.Comment(c)) for c in moved.elements()]
+    gap = cst.ParenthesizedWhitespace(empty_lines=above, indent=True, last_line=indent)
+    last = last.with_deep_changes(call.args[1], comma=cst.Comma(whitespace_after=gap))
+    rest = list(lost)
+    for comment in moved.elements():
+        rest.remove(comment)
+    return new.with_changes(body=[*functions, last]), rest
+
+
+def _on_second_arm(old: ast.If, text: Text) -> list[str]:
+    """From the `else` and the comments level with it. One for a tool has its own place."""
+    lines = range(last_line(old.body[-1]) + 1, last_line(old) + 1)
+    own = dropwhile(lambda n: text.indent(n) != text.indent(old.lineno), lines)
+    comments = (text.comments[line] for line in own if line in text.comments)
+    return [comment for comment in comments if not _FOR_A_TOOL.match(comment)]
 
 
 def with_comments_on_arms(

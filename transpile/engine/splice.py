@@ -8,7 +8,12 @@ from collections.abc import Collection, Sequence
 
 import libcst as cst
 
-from transpile.engine.comments import lost_comments, with_comments_on_arms, with_header_comment
+from transpile.engine.comments import (
+    lost_comments,
+    with_comments_in_call,
+    with_comments_on_arms,
+    with_header_comment,
+)
 from transpile.engine.origins import Diverged
 from transpile.engine.text import Edit, Located, Text, is_compound, last_line
 from transpile.rule import Code
@@ -88,6 +93,7 @@ def _edit_of_lines(
     if text.comments.get(first.lineno) in lost_comments(text, _lines(first, last), new, copied):
         new = with_header_comment(new, first, text.comments[first.lineno])
     lost = lost_comments(text, range(top, last_line(last) + 1), new, copied)
+    new, lost = with_comments_in_call(new, first, text, lost)
     new, lost = with_comments_on_arms(new, first, text, lost)
     head = [indent + "else:"] if is_elif else []
     if isinstance(new.body[0], cst.FunctionDef) and (is_elif or _wants_gap(text, top)):
