@@ -58,6 +58,7 @@ EXACT = expressions("""
     x.isnan(); x.isinf(); x.isfinite(); x.floor(); x.ceil(); x.round(); x.trunc(); x.relu()
     x.maximum(y); x.minimum(y); x.fmax(y); x.fmin(y); x.clamp(1, 2); x.clamp(max=0.5)
     x.clamp(y, y.flip(0)); x.clamp(3, 1); F.hardtanh(x); torch.where(x > 0, y, 2); x.nan_to_num()
+    x.clamp(-1); x.clamp(max=-1); x.clamp(-300, 300); x.clamp_max(300); x.clamp_min(-300)
     x.logical_and(y); x.logical_or(y); x.logical_xor(y); x.logical_not(); x.bool(); x.half().float()
     x.double(); x.bfloat16(); a.int(); a.to(torch.uint8); one + a; empty + v; empty.exp()
 """)

@@ -129,6 +129,7 @@ def test_functions_that_the_collector_has_frozen(tmp_path, monkeypatch):
         gc.unfreeze()
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_torchscript_still_compiles_a_repaired_function(tmp_path, monkeypatch):
     function = imported(tmp_path / "m.py", SOURCE, monkeypatch).f
     assert graphs_per_call(function)[0] == 1

@@ -28,7 +28,7 @@ def check(program: ExportedProgram) -> None:
     lasting = {node: name for node, name in constants.items() if not _is_literal(node)}
     found = {}
     for writer, target in _writes(program.graph_module):
-        if getattr(writer.target, "overloadpacket", None) is torch.ops.aten.set_:
+        if exports.sets_data(writer):
             found[DATA] = Dropped(DATA, _place_of(writer))
         for constant, name in lasting.items():
             if _memory(constant) & _memory(target):

@@ -42,6 +42,8 @@ NEEDS_DATA = (DataDependentOutputException, GuardOnDataDependentSymNode)
 ASSERTION = torch.ops.aten._assert_async.msg
 BLOCKS = (wrap_with_autocast, wrap_with_set_grad_enabled)
 SYMBOLS = (torch.SymBool, torch.SymFloat, torch.SymInt)
+# What Dynamo records for a store to `.data`, in older and in newer releases.
+_SET_DATA = ("aten::set_", "aten::shallow_copy_data_")
 _SITE_SETTINGS = {
     "assume_static_by_default": True,
     "do_not_emit_runtime_asserts": True,  # export adds them to its own graph
@@ -288,6 +290,10 @@ def held_by(node: Node) -> Any:
 
 def fake_mode_of(module: torch.fx.GraphModule) -> Any:
     return nodes.tensors_in(list(map(held_by, module.graph.nodes)))[0].fake_mode  # type: ignore[attr-defined]
+
+
+def sets_data(node: Node) -> bool:
+    return getattr(getattr(node.target, "_schema", None), "name", None) in _SET_DATA
 
 
 def written_by(node: Node) -> list[Node]:

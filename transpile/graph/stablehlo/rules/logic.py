@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import torch
 
 from transpile.graph.stablehlo import elements as e
+from transpile.graph.stablehlo import installed
 from transpile.graph.stablehlo.builder import Value
 from transpile.graph.stablehlo.call import Call, emits
 from transpile.graph.stablehlo.elements import Operand
@@ -101,5 +103,16 @@ def relu(call: Call, x: Value) -> Value:
 
 @emits("clamp clamp.Tensor hardtanh")
 def clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
-    x = call.cast(x) if low is None else maximum(call, x, call.stored(low))
-    return x if high is None else minimum(call, x, call.stored(high))
+    x = call.cast(x) if low is None else maximum(call, x, _bound(call, low, is_upper=False))
+    return x if high is None else minimum(call, x, _bound(call, high, is_upper=True))
+
+
+def _bound(call: Call, bound: Operand, is_upper: bool) -> Value:
+    is_integer = e.is_whole(call.dtype) and call.dtype != torch.bool
+    if is_integer and installed.skips_bounds_beyond_dtype():
+        limit = e.extreme(call.dtype, largest=is_upper)
+        if not isinstance(bound, Value):
+            bound = (min if is_upper else max)(bound, limit)
+        elif bound.is_number and bound.dtype != torch.bool:
+            bound = replace((e.minimum if is_upper else e.maximum)(bound, limit), is_number=True)
+    return call.stored(bound)
