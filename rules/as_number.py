@@ -31,6 +31,7 @@ from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _lift
 
+_CLAMP_KEYWORDS = {None, "input", "max", "min", "out"}
 _WALKERS = {"enumerate", "reversed", "zip"}
 
 
@@ -68,6 +69,8 @@ def numbers(facts: FunctionFacts, call: ast.Call) -> list[ast.expr]:
     if callee.full_name == "torch.full" and _is_filled_by_dynamo(facts, call):
         return []
     if callee.name in known.CLAMPS:
+        if any(keyword.arg not in _CLAMP_KEYWORDS for keyword in call.keywords):
+            return []  # the method of some other class
         bounds = [bound for bound in callee.inputs[1:] if ast.unparse(bound) != "None"]
         is_mixed = Kind.STATIC in map(facts.kinds.of, bounds)
         return [bound for bound in bounds if not _is_given_size(facts, bound)] if is_mixed else []
@@ -78,12 +81,15 @@ def numbers(facts: FunctionFacts, call: ast.Call) -> list[ast.expr]:
 
 
 def _is_filled_by_dynamo(facts: FunctionFacts, call: ast.Call) -> bool:
-    """It takes any tensor but a parameter. Without a `dtype`, it turns integers into floats."""
+    """It takes any tensor but an `nn.Parameter`, which an attribute may hold.
+
+    Without a `dtype`, it turns integers into floats.
+    """
     fill = keyword_of(call, "fill_value") or next(iter(call.args[1:]), None)
     if not (fill and keyword_of(call, "dtype")) or facts.scope.was_traced:
         return False
     values = facts.kinds.chains.origins(fill) or [fill]
-    return all(isinstance(each, ast.BinOp | ast.Call) and not may_alias(each) for each in values)
+    return not any("." in path for each in values for path in may_alias(each))
 
 
 def _is_given_size(facts: FunctionFacts, bound: ast.expr) -> bool:

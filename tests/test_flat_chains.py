@@ -96,6 +96,25 @@ def test_a_comment_on_else_stays_with_its_lambda(width, newline):
     assert_same(body)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "wanted"),
+    [
+        ("x", "y = -x; return y", ["# rest\n    def _else", "# early\n    return _rt"]),
+        ("y = -x; return y", "x", ["# early\n    def _then", "# rest\n    return _rt"]),
+        (
+            "y = -x; return y",
+            "y = +x; return y",
+            ["# early\n    def _then", "# rest\n    def _else"],
+        ),
+    ],
+)
+def test_loose_comments_at_an_early_return_never_head_the_other_arm(first, second, wanted):
+    first, second = ("return x" if arm == "x" else arm for arm in (first, second))
+    body = f"    if x.sum() > 0:\n        # early\n\n        {first}\n    # rest\n\n    {second}\n"
+    code = rewritten(body)
+    assert [part for part in wanted if part not in code] == []
+
+
 @pytest.mark.parametrize("other", ["_then(k=2)", "_then()"])
 def test_arms_that_could_clash_or_run_code_stay_inside(other):
     def arm(head, value):

@@ -163,6 +163,10 @@ def test_branch_that_cuts_a_tensor_stays(arm, expected):
         "if y:\n    return x.sum().item()\nreturn x + 1",
         "if x.max() > 1:\n    x = root(x)\nreturn x",
         "return torch.full((2,), x.max(), dtype=x.dtype)",
+        "return torch.full((2,), x[0], dtype=x.dtype)",
+        "return boxes_of(x).clamp(0, x.max(), inplace=True)",
+        "if x.max() > 1:\n    x = x + randn_tensor(x.shape)\nreturn x",
+        "if x.max() > 1:\n    x = x + noise(x, generator=None)\nreturn x",
         "return x.clone().add_(x, alpha=x.max()).addcmul_(x, x, value=x.min())",
         "if not is_torch_available():\n    return x * x.max().item()\nreturn x",
     ],
@@ -180,7 +184,8 @@ def test_an_edit_that_would_remove_no_break_is_not_made(body):
         ("low = x.min().item()\nif y:\n    x = x + 1\nreturn x, low", "scalar"),
         ("if x.max() > 1:\n    x = root(x)\nreturn x", "branch"),
         ("return torch.full((2,), x.argmax())", "as-number"),
-        ("fill = x\nreturn torch.full((2,), fill, dtype=x.dtype)", "as-number"),
+        ("return x.clamp(0, max=x.max())", "as-number"),
+        ("if x.max() > 1:\n    x = x + operand_of(x)\nreturn x", "branch"),
         ("try:\n    return x.max().item()\nfinally:\n    x.mul_(2)", "scalar"),
     ],
 )
@@ -193,6 +198,7 @@ def test_a_similar_edit_that_removes_one_is_made(body, rule):
     "expression",
     [
         "torch.full((2,), x.max(), dtype=x.dtype)",
+        "torch.full((2,), x[0], dtype=torch.long)",
         "x.clone().add_(x, alpha=x.max()).addcmul_(x, x, value=x.min()).addcdiv_(x, x, value=x[0])",
     ],
 )
@@ -201,6 +207,30 @@ def test_dynamo_takes_these_tensors_for_numbers_itself(expression):
     torch.compiler.reset()
     assert torch._dynamo.explain(step)(x).graph_break_count == 0
     torch.testing.assert_close(torch.compile(step, backend="aot_eager")(x), step(x))
+
+
+@pytest.mark.parametrize(
+    ("forward", "expected"),
+    [
+        ("if not torch.compiler.is_compiling():\n    x = self._scale(x)", set()),
+        ("if torch.compiler.is_compiling():\n    return x\nx = self._scale(x)", set()),
+        ("if x.sum() > 0:\n    x = x if is_compiling() else self._scale(x)", {"branch"}),
+        ("if torch.compiler.is_compiling():\n    x = self._scale(x)", ALL),
+        ("if not is_compiling():\n    x = self._scale(x)\nx = self._scale(x)", ALL),
+    ],
+)
+def test_a_helper_that_tests_keep_from_the_compiler_is_left(forward, expected):
+    parameters = "self, x: torch.Tensor"
+    methods = function("forward", f"{forward}\nreturn x", parameters)
+    source = method("Net(torch.nn.Module)", methods, function("_scale", BODY, parameters))
+    assert repaired(source) == expected
+
+
+def test_a_fill_value_that_may_be_a_parameter_is_lifted():
+    init = function("__init__", "self.fill = torch.nn.Parameter(torch.ones(()))", "self")
+    body = "fill = self.fill\nreturn x + torch.full((2,), fill, dtype=x.dtype)"
+    source = method("Net(torch.nn.Module)", init, function("forward", body, "self, x"))
+    assert repaired(source) == {"as-number"}
 
 
 def test_cut_tensor_may_still_be_reduced():

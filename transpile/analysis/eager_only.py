@@ -7,7 +7,14 @@ import re
 from collections.abc import Sequence
 
 from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import always_leaves, called_name, names_bound, names_read
+from transpile.analysis.syntax import (
+    Function,
+    always_leaves,
+    called_name,
+    names_bound,
+    names_read,
+    walk,
+)
 
 # Libraries wrap torch's test, to work with several of its versions or to cover export too.
 _IS_COMPILING = re.compile(r"_?is_((torch_?)?(dynamo_?)?compiling|tracing)")
@@ -77,3 +84,14 @@ def eager_only_parts(node: ast.AST, scope: Scope) -> Sequence[ast.AST]:
         return [node.test, node.orelse if truth else node.body]
     taken, other = (node.body, node.orelse) if truth else (node.orelse, node.body)
     return [node.test, *other, *(scope.statements_after(node) if always_leaves(taken) else ())]
+
+
+def eager_only_nodes(scope: Scope) -> set[ast.AST]:
+    """All of that in a function. Nested functions count, since a repair may move code into one."""
+    found = set[ast.AST]()
+    for node in walk(scope.function.body, stop=Function | ast.ClassDef):
+        if isinstance(node, Function):
+            found |= eager_only_nodes(Scope(node, scope.module, outer=scope))
+        elif parts := eager_only_parts(node, scope):
+            found.update(walk(parts[1:]))  # The test itself is traced.
+    return found

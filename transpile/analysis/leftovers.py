@@ -12,11 +12,12 @@ from transpile.analysis.evidence import is_text
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.helpers import helper_run_by
 from transpile.analysis.kinds import Kind
-from transpile.analysis.lifts import callee_of, is_lifted
+from transpile.analysis.lifts import callee_of, is_lifted, keyword_of
 from transpile.analysis.messages import is_in_message
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import called_name, path_of, walk
 
+_RANDOM = re.compile(r"_?rand(int|n|perm)_")
 _REPORTER = re.compile(r"(^|_)(deprecated?|log|print|raise|warn|warning)(_|$)")
 
 
@@ -45,6 +46,8 @@ def _break_at(node: ast.AST, facts: FunctionFacts) -> str | None:
         return f"calls `{package}`"
     if (helper := helper_run_by(scope, node)) and (package := helper.once(_surely_calls)):
         return f"calls `{package}` through `{helper.function.name}`"
+    if _RANDOM.match(callee.name) or keyword_of(node, "generator"):
+        return f"draws random numbers through `{callee.name}`"
     if numbers.reads_tensor(facts, node):
         return "reads a number that leaves the graph"
     if (

@@ -10,6 +10,7 @@ import ast
 import re
 
 from transpile.analysis import foreign
+from transpile.analysis.eager_only import eager_only_nodes
 from transpile.analysis.helpers import callers_of
 from transpile.analysis.scope import Scope
 from transpile.analysis.syntax import Function, Loop, called_name, parameters_of, path_of, walk
@@ -64,6 +65,8 @@ def serves_host(scope: Scope, depth: int = 0) -> bool:
         return True
     if scope.function.name in ENTRY_POINTS or scope.was_traced:
         return False
+    if _is_kept_from_compiler(scope):
+        return True
     is_host = is_named_for_host(scope) or _prepares_object(scope) or scope.once(_does_host_work)
     return (is_host or _only_helps_host(scope, depth)) and not runs_in_forward(scope)
 
@@ -146,13 +149,27 @@ def _does_host_work(scope: Scope) -> bool:
     return any(isinstance(node, ast.Call) and called_name(node) == "backward" for node in loops)
 
 
+def _is_private(name: str) -> bool:
+    return name.startswith("_") and not name.endswith("__")
+
+
+def _is_kept_from_compiler(scope: Scope) -> bool:
+    """A private function whose every call stands under a test such as `not is_compiling()`."""
+    if scope.outer or not _is_private(scope.function.name) or "torch.compile" in scope.decorators:
+        return False
+    calls = list(callers_of(scope))
+    return bool(calls) and all(
+        caller and call in caller.once(eager_only_nodes) for caller, call in calls
+    )
+
+
 def _only_helps_host(scope: Scope, depth: int) -> bool:
     """A private function is taken to have no callers beyond its module.
 
     So is a public one in a module that is there for a host's class, such as a data set.
     """
     name = scope.function.name
-    is_private = name.startswith("_") and not name.endswith("__")
+    is_private = _is_private(name)
     if scope.outer or depth == _LONGEST_CHAIN or (scope.owner and not is_private):
         return False
     if not is_private and (

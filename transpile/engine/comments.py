@@ -10,7 +10,7 @@ from itertools import dropwhile
 
 import libcst as cst
 
-from transpile.engine.text import Text, last_line
+from transpile.engine.text import Located, Text, last_line
 
 _Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
 _FOR_A_TOOL = re.compile(r"#\s*([a-z]+:|noqa)")
@@ -84,7 +84,7 @@ def _on_second_arm(old: ast.If, text: Text) -> list[str]:
 
 
 def with_comments_on_arms(
-    new: cst.Module, old: ast.stmt, text: Text, lost: list[str]
+    new: cst.Module, old: ast.stmt, last: Located, text: Text, lost: list[str]
 ) -> tuple[cst.Module, list[str]]:
     """What was said of an arm goes above its function or, if it has none, above the call.
 
@@ -94,9 +94,10 @@ def with_comments_on_arms(
         return new, lost
     body, call = list(new.body), len(new.body) - 1
     start, is_own = _start_of_second_arm(body, old)
-    between = range(last_line(old.body[-1]) + 1, old.orelse[0].lineno if old.orelse else 0)
-    on_else = set(map(text.comments.get, between))
-    inside = set(map(text.comments.get, range(old.body[0].lineno, last_line(old) + 1)))
+    # After an early return, the second arm is the code below the `if`.
+    end = old.orelse[0].lineno if old.orelse else last_line(last)
+    on_else = set(map(text.comments.get, range(last_line(old.body[-1]) + 1, end)))
+    inside = set(map(text.comments.get, range(old.body[0].lineno, last_line(last) + 1)))
     places: dict[int | None, list[str]] = defaultdict(list)
     for comment in lost:
         if comment in on_else and is_own:
@@ -118,7 +119,7 @@ def _start_of_second_arm(body: list[_Statement], old: ast.If) -> tuple[int, bool
         name = statement.name.value if isinstance(statement, cst.FunctionDef) else ""
         if name in second:
             return index, not name.startswith("_else")
-        if name.startswith("_else") and name not in first and old.orelse:
+        if name.startswith("_else") and name not in first:
             return index, True
     return len(body) - 1, False
 

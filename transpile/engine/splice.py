@@ -94,7 +94,7 @@ def _edit_of_lines(
         new = with_header_comment(new, first, text.comments[first.lineno])
     lost = lost_comments(text, range(top, last_line(last) + 1), new, copied)
     new, lost = with_comments_in_call(new, first, text, lost)
-    new, lost = with_comments_on_arms(new, first, text, lost)
+    new, lost = with_comments_on_arms(new, first, last, text, lost)
     head = [indent + "else:"] if is_elif else []
     if isinstance(new.body[0], cst.FunctionDef) and (is_elif or _wants_gap(text, top)):
         head.append("")
