@@ -10,6 +10,7 @@ import pytest
 import torch
 from exports import both_modes, exported, marked_line
 from programs import NEGATIVE, POSITIVE, rewritten
+from torch_releases import fails_before
 
 
 def checked(x):
@@ -96,7 +97,9 @@ def checked_by_torch(x):
     return x * 2
 
 
-@both_modes
+@pytest.mark.parametrize(
+    "strict", [False, pytest.param(True, marks=fails_before((2, 13), "export loses the symbol"))]
+)
 def test_a_check_of_torch_whose_value_nothing_uses(strict):
     module = exported(checked_by_torch, strict).module()
     assert torch.equal(module(POSITIVE), POSITIVE * 2)

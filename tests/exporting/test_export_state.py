@@ -12,6 +12,7 @@ import torch
 from exports import Calling, assert_right, both_modes, built, exported, marked_line
 from programs import POSITIVE, load
 from torch import nn
+from torch_releases import fails_before
 
 import transpile
 
@@ -310,9 +311,16 @@ def seeds_the_default(own):
     torch.manual_seed(1)
 
 
+passes_a_generator = fails_before((2, 13), "export cannot record a generator")
+
+
 @pytest.mark.parametrize(
     "prepare",
-    [seeds_the_default, lambda own: own.manual_seed(1), lambda _: torch.Generator().manual_seed(1)],
+    [
+        seeds_the_default,
+        pytest.param(lambda own: own.manual_seed(1), marks=passes_a_generator),
+        pytest.param(lambda _: torch.Generator().manual_seed(1), marks=passes_a_generator),
+    ],
 )
 def test_seeding_in_the_model(prepare):
     model = Drawing(prepare)
@@ -322,6 +330,7 @@ def test_seeding_in_the_model(prepare):
     assert torch.equal(model.generator.get_state(), before)
 
 
+@passes_a_generator
 def test_seeding_the_default_generator_directly():
     model = Drawing(lambda _: torch.default_generator.manual_seed(1))
     torch.manual_seed(1)
@@ -340,8 +349,15 @@ def test_the_model_reads_the_real_seed():
     assert torch.equal(transpile.export(Reading(), (POSITIVE,)).module()(POSITIVE), POSITIVE + 5)
 
 
+@passes_a_generator
 def test_a_generator_of_the_model_runs_on():
     module, twin = transpile.export(Drawing(lambda own: own), (POSITIVE,)).module(), Drawing(None)
     for _ in range(2):
         assert torch.equal(module(POSITIVE), POSITIVE + torch.rand(3, generator=twin.generator))
     transpile.export(Drawing(lambda _: torch.default_generator), (POSITIVE,))
+
+
+def test_a_refused_export_leaves_no_hook_on_other_modules():
+    with pytest.raises(RuntimeError):
+        transpile.export(Stateful(counts), (POSITIVE,))
+    assert not nn.modules.module._global_buffer_registration_hooks

@@ -5,6 +5,8 @@ import math
 import torch
 from stablehlo_support import expressions
 
+from transpile.runtime._private.supported import RELEASE
+
 inf, nan = math.inf, math.nan
 FLOATS = [0.0, -0.0, 1, -1, 2, 0.5, -0.3, 0.1, 2.5, -3.5, 8, 49, 1000, -100, 1e-3, inf, -inf, nan]
 INTEGERS = [0, 1, -1, 2, -2, 3, 7, -7, 8, 65, 100, -128, 127]
@@ -178,5 +180,6 @@ COMPOSITES = expressions("""
     F.interpolate(image, scale_factor=2); F.interpolate(image, (5, 9), mode="bilinear")
     F.interpolate(image, (4, 4), mode="bicubic"); F.interpolate(c, 7, mode="linear")
     F.grid_sample(image, c.view(2, 2, 3, 2), align_corners=False); torch.linspace(0, 1, 7)
-    F.local_response_norm(image, 3); F.cosine_similarity(a, b); torch.hann_window(8)
+    F.local_response_norm(image, 3); F.cosine_similarity(a, b)
 """)
+COMPOSITES += ["torch.hann_window(8)"] * (RELEASE >= (2, 12))  # 2.11 cannot decompose it

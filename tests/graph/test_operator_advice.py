@@ -113,7 +113,7 @@ def blocks(page):
 
 
 def test_the_manual_runs():
-    scope = {"__name__": "manual"}
+    scope = {"__name__": "operators_page"}
     exec("\n".join(blocks("operators.md")), scope)
     x = scope["x"]
     torch.testing.assert_close(x.grad, torch.autograd.grad(torch.special.i1(x * 2).sum(), x)[0])

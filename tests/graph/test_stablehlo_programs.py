@@ -10,6 +10,7 @@ import torch
 from stablehlo_support import Function, emitted, exported, line_of, needs_jax
 from torch import nn
 from torch.nn import functional
+from torch_releases import fails_before
 
 import transpile
 from transpile.graph import DecompositionTable, LoweringError, OperatorModule, to_stablehlo
@@ -153,6 +154,10 @@ def reads_numbers(x, counts):
     return whole, real, rounded, tests, tensors
 
 
+needs_new_algebra = fails_before((2, 13), "export cannot trace this use of a number")
+
+
+@needs_new_algebra
 def test_numbers_read_from_tensors():
     module = emitted(reads_numbers, POSITIVE, torch.tensor(2))
     for x, count in [(POSITIVE, torch.tensor(2)), (NEGATIVE, torch.tensor(-5))]:
@@ -174,11 +179,13 @@ def test_numbers_read_from_tensors():
         (lambda n: n * n, 3037000499, 3037000500, OverflowError),
         (lambda n: n**5, -6208, -6209, OverflowError),
         (lambda n: abs(n), 1 - 2**63, -(2**63), OverflowError),
-        (lambda n: 1 << n, 62, 70, OverflowError),
-        (lambda n: 5 >> n, 70, -1, ValueError),
+        pytest.param(lambda n: 1 << n, 62, 70, OverflowError, marks=needs_new_algebra),
+        pytest.param(lambda n: 5 >> n, 70, -1, ValueError, marks=needs_new_algebra),
         (lambda n: torch.full((), n, dtype=torch.int8), -128, -129, RuntimeError),
-        (lambda n: torch.ones((), dtype=torch.uint8).clamp(max=n), 255, 256, RuntimeError),
-        (lambda n: torch.full((), 2) ** n, 0, -1, RuntimeError),
+        (lambda n: torch.ones((), dtype=torch.uint8).clamp(min=n), 255, 256, RuntimeError),
+        pytest.param(
+            lambda n: torch.full((), 2) ** n, 0, -1, RuntimeError, marks=needs_new_algebra
+        ),
     ],
 )
 def test_an_integer_never_wraps(function, largest, beyond, error):

@@ -13,6 +13,7 @@ import torch
 from living import Counting, assert_equal_on, assert_whole, reasons, statuses
 from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE
 from torch import nn
+from torch_releases import fails_before
 
 import transpile
 
@@ -160,6 +161,7 @@ def test_what_is_compiled_already(inner, subject):
         assert backend.runs_in(transpile.compile(compiled, backend=backend), POSITIVE) == 1
 
 
+@fails_before((2, 12), "torch compiles a function that is disabled without recursion")
 def test_a_function_that_is_disabled_stays_so():
     @torch.compiler.disable(recursive=False)
     def outer(x):

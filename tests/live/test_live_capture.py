@@ -5,8 +5,10 @@ import torch
 from living import Counting, assert_whole, compared, reasons, statuses
 from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE
 from torch import nn
+from torch_releases import fails_before
 
 import transpile
+from transpile.runtime._private import releases
 
 ONE_POSITIVE = torch.tensor([-1.0, 2.0, -3.0])
 
@@ -145,10 +147,18 @@ def test_an_except_still_sees_an_error():
     compared(factored_if_possible, BOTH_SIGNS)
 
 
+def test_a_factorization_is_not_captured_where_torch_drops_its_error(monkeypatch):
+    monkeypatch.setattr(releases, "KEEPS_LINALG_ERRORS", False)
+    compiled = transpile.compile(factored_if_possible, backend="aot_eager")
+    compiled(POSITIVE)
+    assert statuses(compiled) == ["kept"] and "failed factorization" in reasons(compiled)
+
+
 def first_positive(x):
     return x[x > 0][0] + x
 
 
+@fails_before((2, 13), "Dynamo turns an IndexError that it foresees into its own error")
 def test_an_error_of_the_original_keeps_its_class():
     compiled = transpile.compile(first_positive, backend="eager")
     torch.testing.assert_close(compiled(POSITIVE), first_positive(POSITIVE))

@@ -17,9 +17,9 @@ from programs import (
     tracked,
 )
 from torch import nn
+from torch_releases import fails_before
 
 from transpile import runtime as rt
-from transpile.runtime._private.supported import RELEASE
 
 NAN, INF = math.nan, math.inf
 ODD = [(torch.tensor([value, 0.5, 0.25]),) for value in (2.5, -3.5, NAN, INF, 0.0)]
@@ -192,11 +192,7 @@ def logs_a_number(x: torch.Tensor):
         pytest.param(
             scales_half_precision,
             BOTH_SIGNS,
-            marks=pytest.mark.xfail(
-                RELEASE < (2, 12),
-                reason="Dynamo multiplies by `alpha` in float16, also in the original",
-                strict=True,
-            ),
+            marks=fails_before((2, 12), "Dynamo multiplies by `alpha` in float16"),
         ),
         (indexes_by_an_input, [(POSITIVE, torch.tensor(at)) for at in (0, 2, -1, 3)]),
         (lists_numbers, BOTH_SIGNS),

@@ -155,7 +155,8 @@ def _is_private(name: str) -> bool:
 
 def _is_kept_from_compiler(scope: Scope) -> bool:
     """A private function whose every call stands under a test such as `not is_compiling()`."""
-    if scope.outer or not _is_private(scope.function.name) or "torch.compile" in scope.decorators:
+    # A decorator may bring callers that the module does not show. Even `staticmethod` does.
+    if scope.outer or scope.function.decorator_list or not _is_private(scope.function.name):
         return False
     calls = list(callers_of(scope))
     return bool(calls) and all(

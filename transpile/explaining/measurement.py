@@ -65,14 +65,11 @@ def explain_calls(
 
         with suspended():
             trials = bench.run_eagerly(calls)
-            # Isolated, since Dynamo would go on skipping in the repaired model what it skips here.
-            before = live.watched(
-                model, **{**rest, "backend": tallies[0], "isolate_recompiles": True}
-            )
+            before = live.watched(model, **{**rest, "backend": tallies[0], **measuring.ISOLATED})
             bench.settle("torch.compile", before, calls[0])
             for trial, how in bench.compare("torch.compile", before, tallies[0], trials):
                 trial.before = how
-        measuring.forget_sizes()
+        measuring.forget_sizes_and_skips()
         after = live.compile(model, enable=options.enable, **{**rest, "backend": tallies[1]})
         stack.callback(live.undo, after)
         bench.settle("repairing", after, calls[0])

@@ -99,7 +99,7 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
     state.keep_values()
 
     def once() -> ExportedProgram:
-        with _keeping_random_state(), exports.minding_nan():
+        with _keeping_random_state(), exports.minding_nan(), exports.without_stray_hooks():
             program = plain(strict=is_strict)
         constants.check(program)
         return program

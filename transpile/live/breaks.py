@@ -28,10 +28,12 @@ _STANDARD_LIBRARY = re.compile(
 _OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _FOREIGN = re.compile(rf"[/\\](?:site|dist)-packages[/\\]({'|'.join(sorted(PACKAGES))})[/\\]")
 _STALE_ITERATOR = re.compile(
-    r"Missing tp_iternext\b.*next\(\) on iterator\b"
+    r"Unsupported method call\b.*`__next__` of class `iterator`"
+    r"|Missing tp_iternext\b.*next\(\) on iterator\b"
     r"|C-implemented special method\b.*'iterator' implements '__next__'",
     re.DOTALL,
 )
+"""As the releases of torch word it, from the oldest to the newest."""
 _TEST = re.compile(r"JUMP_(\w+_)?IF_(TRUE|FALSE)|UNARY_NOT|TO_BOOL")
 _ADVICE_BEFORE = re.compile(r"Consider annotating your code using \S+\s")
 _REFUSAL = "transpile kept a graph break"

@@ -6,6 +6,7 @@ the graph runs. Where the original would have gone on, the call is made again wi
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,12 +15,13 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from transpile.runtime import _writes
-from transpile.runtime._private import conversion, nodes
+from transpile.runtime._private import conversion, nodes, releases
 
 Compiled = Callable[..., Any]
 
 _MOST_SAVED_ELEMENTS = 1 << 20
 _COPY_IF_NEEDED = {"contiguous", "flatten", "ravel", "reshape", "reshape_as"}
+_CHECKED_LINALG = re.compile(r"(cholesky|inv|inverse|_factor|matrix_power|solve)$")
 _PURE_NAMESPACES = {"aten", "prims", "transpile"}
 
 
@@ -38,6 +40,8 @@ def made_exact(
     for node in every_node:
         if isinstance(value := nodes.example(node), torch.SymFloat) and _is_from_data(value):
             raise Inexact("torch's algebra on a float from a tensor ignores NaN and zero divisors")
+        if not releases.KEEPS_LINALG_ERRORS and _CHECKED_LINALG.search(nodes.name_of(node)):
+            raise Inexact("this torch would drop the error of a failed factorization")
         if _squeezes_unknown_size(node):
             raise Inexact("`squeeze` would miss a size that is 1 for some inputs")
     if _writes_possible_alias(every_node):

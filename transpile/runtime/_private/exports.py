@@ -177,6 +177,19 @@ def without_graph_dumps() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def without_stray_hooks() -> Iterator[None]:
+    """In older releases, a failed export leaves a hook on all modules, which fails the next one."""
+    hooks = torch.nn.modules.module._global_buffer_registration_hooks
+    before = set(hooks)
+    try:
+        yield
+    finally:
+        for key in hooks.keys() - before:
+            if str(getattr(hooks[key], "__module__", "")).startswith("torch."):
+                del hooks[key]
+
+
+@contextlib.contextmanager
 def unrecorded() -> Iterator[None]:
     """Inside, operators run on real tensors, and stay out of the graph."""
     with disable_proxy_modes_tracing(), unset_fake_temporarily():

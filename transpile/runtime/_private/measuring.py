@@ -19,6 +19,8 @@ from transpile.runtime._private import releases
 Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
 MODULE_MEMBERS = ("_parameters", "_buffers", "_modules")
 """The dicts in which a module keeps what look like its attributes."""
+ISOLATED = {"isolate_recompiles": True} if releases.ISOLATES_COMPILES else {}
+"""Options with which a compiled object keeps to itself which frames it has given up."""
 BUFFER_MARKS = ("_is_buffer", "persistent")
 """What `nn.Buffer` notes on a tensor, for the moment when it is assigned to a module."""
 
@@ -85,7 +87,7 @@ def compiling_aside(*, inductor: bool, capture: bool) -> Iterator[None]:
     """
     with convert_frame.compile_lock:
         # A frame that Dynamo once gave up on would hide its breaks. It has no graph to lose.
-        in_use = {id(code): code for code in _met() if releases.has_graphs(code)}
+        in_use = _with_graphs()
         _forget(but=in_use)
         sizes, pgo._CODE_STATE = pgo._CODE_STATE, collections.defaultdict(pgo.CodeState)
     counters, reasons = copy.deepcopy(utils.counters), list(utils.graph_break_reasons)
@@ -110,9 +112,19 @@ def compiling_aside(*, inductor: bool, capture: bool) -> Iterator[None]:
         utils.graph_break_reasons[:] = reasons
 
 
-def forget_sizes() -> None:
-    """Dynamo makes a size dynamic once it has seen two values, in whichever compiled object."""
+def forget_sizes_and_skips() -> None:
+    """What Dynamo learns in one compiled object, it applies to all.
+
+    It makes a size dynamic once it has seen two values, and skips a frame that it once gave up.
+    """
     pgo._CODE_STATE = collections.defaultdict(pgo.CodeState)
+    if not ISOLATED:
+        with convert_frame.compile_lock:
+            _forget(but=_with_graphs())
+
+
+def _with_graphs() -> dict[int, types.CodeType]:
+    return {id(code): code for code in _met() if releases.has_graphs(code)}
 
 
 def _met() -> list[types.CodeType]:

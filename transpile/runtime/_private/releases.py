@@ -14,6 +14,11 @@ from transpile.runtime._private.supported import RELEASE
 
 NO_OBJECT: Any = getattr(base, "NO_SUCH_SUBOBJ", None) or vars(misc)["NO_SUCH_SUBOBJ"]
 
+ISOLATES_COMPILES = RELEASE >= (2, 13)
+"""Whether `torch.compile` takes `isolate_recompiles`."""
+KEEPS_LINALG_ERRORS = RELEASE >= (2, 13)
+"""Earlier, AOTAutograd takes the check behind `cholesky` or `inv` for dead code."""
+
 # Earlier, the list iterator also did the jobs of the last two.
 SEQUENCE_ITERATORS: tuple[type, ...] = (
     lists.ListIteratorVariable,
