@@ -86,7 +86,7 @@ def track(x):
 
 
 # Before 2.13, Dynamo cannot trace `requires_grad_` at all.
-ON_A_TENSOR = "on a module, a class or a tensor" if RELEASE >= (2, 13) else "`requires_grad_()`"
+ON_A_TENSOR = "on a module, a class or a tensor" if RELEASE >= (2, 12) else "`requires_grad_()`"
 
 
 def changes_property(x):

@@ -34,7 +34,7 @@ def saved_modes(devices: Collection[str]) -> Callable[[], None]:
 
 def end_autocast_on_failure(trace: Trace) -> None:
     """Later releases do this themselves."""
-    if RELEASE < (2, 12) and trace.is_first("autocast on failure"):
+    if RELEASE < (2, 13) and trace.is_first("autocast on failure"):
         hooks.wrap_compiled(trace, _restoring)
 
 
