@@ -34,7 +34,7 @@ def is_stranded(body):
     return bool(stranded)
 
 
-EXIT = "if x.max() > 1:\n    break\nseen.append(x)\n"
+EXIT = "if x.max() > 1:\n    continue\nseen.append(x)\n"
 STRANDED = [
     loop(BRANCH + REPAIR),
     loop(REPAIR + BRANCH),
@@ -84,6 +84,9 @@ def test_no_graph_would_have_held_those_edits(body, monkeypatch):
         loop(REPAIR + under("if flag", "return x\n") + BRANCH),
         loop(REPAIR + under("if flag", EXIT)),
         loop(REPAIR + under("if len(seen) > 1", "break\n") + EXIT),
+        loop(REPAIR + EXIT.replace("continue", "break")),
+        loop(REPAIR + EXIT.replace("continue", "return x")),
+        loop(REPAIR + BRANCH + under("if flag", "return x\n")),
         loop(REPAIR) + under("else", BRANCH),
         loop(REPAIR + SIZE),
         loop(READ + "seen += [int(part.max()) for part in x]\n"),

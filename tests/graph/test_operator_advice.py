@@ -1,6 +1,8 @@
 """Diagnostics point to the registry, and what the docs then say works."""
 
 import re
+import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -112,8 +114,10 @@ def blocks(page):
     return re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
-def test_the_manual_runs():
-    scope = {"__name__": "operators_page"}
+def test_the_manual_runs(monkeypatch):
+    page = types.ModuleType("operators_page")
+    monkeypatch.setitem(sys.modules, page.__name__, page)  # An older Dynamo imports it.
+    scope = vars(page)
     exec("\n".join(blocks("operators.md")), scope)
     x = scope["x"]
     torch.testing.assert_close(x.grad, torch.autograd.grad(torch.special.i1(x * 2).sum(), x)[0])

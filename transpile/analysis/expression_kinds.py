@@ -25,6 +25,7 @@ from transpile.analysis.syntax import (
     is_literal_number,
     parameters_of,
     path_of,
+    walk,
 )
 
 Variables = dict[str, Kind]
@@ -245,7 +246,15 @@ def _compared(scope: Scope, node: ast.Compare, kinds: list[Kind]) -> Kind:
         is_tensor = kinds[1] is Kind.TENSOR or (
             kinds[1] is Kind.LIKELY and TOKENS_NAME.search(name)
         )
-        return Kind.SCALAR if is_tensor else Kind.STATIC
+        is_read = is_tensor and (name, path_of(node.left)) not in scope.once(_lookups)
+        return Kind.SCALAR if is_read else Kind.STATIC
     if max(kinds) is Kind.LIKELY:
         return Kind.TENSOR if isinstance(op, evidence.ORDERINGS) else Kind.UNKNOWN
     return max(kinds)
+
+
+def _lookups(scope: Scope) -> set[tuple[str, str]]:
+    """Each `table[key]`. With it, `key in table` asks a mapping, unless a run says otherwise."""
+    nodes = () if scope.was_traced else walk(scope.function.body)
+    pairs = ((path_of(n.value), path_of(n.slice)) for n in nodes if isinstance(n, ast.Subscript))
+    return {(table, key) for table, key in pairs if table and key}

@@ -58,11 +58,19 @@ def is_stranded(function: Function, findings: Sequence[Finding], text: Text) -> 
         return False
     places = _Places(function, text)
     breaks = list(filter(None, map(_break_in_loop, filter(None, map(places.of, stays)))))
-    exits = [start_of(node)[0] for node in walk_frame(function.body) if isinstance(node, _Exit)]
+    jumps = [node for node in walk_frame(function.body) if isinstance(node, _Exit)]
+    breaks = [each for each in breaks if not any(_lets_resume(jump, each) for jump in jumps)]
+    exits = [start_of(jump)[0] for jump in jumps]
     return all(
         repair and any(_strands(each, repair, exits) for each in breaks)
         for repair in (places.of(finding) for finding in findings if finding.fixed)
     )
+
+
+def _lets_resume(jump: ast.AST, stay: _Place) -> bool:
+    """Dynamo's search for the loop ends at a `return`, and Python may copy one to a `break`."""
+    end = max(end_of(node)[0] for node, _ in stay.conditions if isinstance(node, Loop))
+    return not isinstance(jump, ast.Continue) and stay.line <= start_of(jump)[0] <= end
 
 
 def _strands(stay: _Place, repair: _Place, exits: list[int]) -> bool:
@@ -84,7 +92,7 @@ def _break_in_loop(site: _Place) -> _Place | None:
         case ast.For(body=body) | ast.While(body=body):
             # The site does not say which of several exits tests a tensor.
             match [part for part in body if any(isinstance(n, _Exit) for n in walk(part))]:
-                case [ast.If(test, [*_, ast.Break() | ast.Continue() | ast.Return()], []) as only]:
+                case [ast.If(test, [*_, ast.Continue()], []) as only]:
                     return replace(inside, line=only.lineno) if _asks_every_time(test) else None
             return None
         case ast.If(test) if not _asks_every_time(test):
