@@ -14,6 +14,7 @@ from torch._library.effects import EffectType
 import transpile
 from transpile import runtime as rt
 from transpile.runtime._private.operators import EFFECT
+from transpile.runtime._private.supported import RELEASE
 
 MODEL = """
 import torch
@@ -34,16 +35,18 @@ def say(x: torch.Tensor):
     return x @ x
 """
 # Each run is a fork, since importing torch takes most of the time. For the same reason the graphs
-# get no kernels of their own.
+# get no kernels of their own, where torch allows that.
 PROGRAM = """
 import contextlib, importlib, io, json, os, torch, torch._inductor.compile_fx
 from torch._dynamo.utils import counters
+from transpile.runtime._private.releases import LITE_MODE_TAKES_EFFECTS
 
 def run(function, *args):
     counters.clear()
     with contextlib.redirect_stdout(io.StringIO()) as output:
         try:
-            result = torch.compile(function, fullgraph=True, mode="lite")(*args)
+            mode = "lite" if LITE_MODE_TAKES_EFFECTS else None
+            result = torch.compile(function, fullgraph=True, mode=mode)(*args)
             if result.requires_grad:
                 result.backward(torch.ones_like(result))
         except KeyError as error:
@@ -98,6 +101,7 @@ def test_a_second_process_hits_the_cache_and_has_its_own_effects(tmp_path):
     assert (first["b"], second["a"]) == ([["told\n"] * 2, MISSES], [["told\n"] * 2, HITS])
 
 
+@pytest.mark.skipif(RELEASE >= (2, 16), reason="torch caches them itself")
 def test_other_effects_stay_uncached(capsys):
     def is_cached(function):
         counters.clear()

@@ -115,6 +115,8 @@ def test_source_and_tracebacks_show_the_original(site):
 def test_torchscript_compiles_the_original_text():
     import torch
 
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     transpile.install("demo")
     from demo.model import step
 

@@ -13,7 +13,11 @@ import torch
 from programs import BOTH_SIGNS, NEGATIVE, POSITIVE, assert_kept, assert_one_graph, compare, run
 from programs import rewritten as new
 from torch import nn
+from torch._dynamo.utils import counters
 from torch.utils.checkpoint import checkpoint
+
+from transpile import runtime as rt
+from transpile.runtime._private import releases
 
 
 def checked(x):
@@ -260,3 +264,22 @@ def test_traceback_names_the_raise():
         with pytest.raises(ValueError) as raised:
             function(NEGATIVE)
         assert ("checked", line) in [(entry.name, entry.lineno + 1) for entry in raised.traceback]
+
+
+@pytest.mark.parametrize("has_gradients", [True, False])
+def test_lite_mode_keeps_the_break_where_torch_would_fail(has_gradients, monkeypatch, capsys):
+    def step(x, weight):
+        y = x @ weight
+        rt.guard(y.min() < 0, lambda: KeyError("negative"))
+        rt.defer(print)("passed")
+        return y @ weight
+
+    monkeypatch.setattr(releases, "LITE_MODE_TAKES_EFFECTS", False)
+    torch.compiler.reset()
+    counters.clear()
+    compiled, weight = torch.compile(step, mode="lite"), torch.full((1, 1), 2.0, requires_grad=True)
+    with torch.set_grad_enabled(has_gradients):
+        assert compiled(torch.ones(1, 1), weight).item() == 4
+        pytest.raises(KeyError, compiled, -torch.ones(1, 1), weight)
+    assert capsys.readouterr().out == "passed\n"
+    assert any("lite mode" in reason for reason in counters["graph_break"]) == has_gradients

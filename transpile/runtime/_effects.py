@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 
 from transpile.runtime import _audit, _late_stores, _origin
-from transpile.runtime._private import ddp, disk_cache, frames, operators, surroundings
+from transpile.runtime._private import ddp, disk_cache, frames, lite_mode, operators, surroundings
 from transpile.runtime._private.arms import tracing_arm
 from transpile.runtime._private.frames import Place
 from transpile.runtime._private.modes import end_autocast_on_failure
@@ -62,6 +62,8 @@ def emit(
 
     While `is_muted()`, the arguments are not even built, which would copy their tensors.
     """
+    if lite_mode.would_fail_on_effects(trace):
+        raise Refusal("in this torch, Inductor's lite mode cannot hold it while gradients are on")
     stack, modes, grad_enabled_outside = (
         surroundings.stack(trace),
         _Modes.now(),

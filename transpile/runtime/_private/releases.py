@@ -18,6 +18,8 @@ ISOLATES_COMPILES = RELEASE >= (2, 13)
 """Whether `torch.compile` takes `isolate_recompiles`."""
 KEEPS_LINALG_ERRORS = RELEASE >= (2, 13)
 """Earlier, AOTAutograd takes the check behind `cholesky` or `inv` for dead code."""
+LITE_MODE_TAKES_EFFECTS = RELEASE < (2, 15)
+"""Later, `mode="lite"` takes the effect token of a joint graph for an input, and raises."""
 
 # Earlier, the list iterator also did the jobs of the last two.
 SEQUENCE_ITERATORS: tuple[type, ...] = (
