@@ -169,7 +169,8 @@ print(json.dumps([counts, [str(w.message) for w in caught if "transpile" in str(
 """
 
 
-def test_copies_run_side_by_side_without_transpile(cli, tmp_path):
+def test_copies_run_side_by_side_without_transpile(cli, tmp_path, monkeypatch):
+    monkeypatch.delenv("TRANSPILE_UNTESTED_TORCH", raising=False)  # It would admit torch 9.
     for package in ("alpha", "beta", "later"):
         adopt(cli, package)
     write(tmp_path, {"original.py": MODEL})
