@@ -7,7 +7,7 @@ import collections
 import torch
 
 from transpile.runtime import _copies, _predicates, _rewriting, _writes
-from transpile.runtime._private import nodes, surroundings, values
+from transpile.runtime._private import breaks, nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
@@ -22,6 +22,7 @@ def surely(trace: Trace) -> Value | None:
     stopped = trace.argument("stopped")
     if not _predicates.depends_on_tensor(stopped):
         return None
+    breaks.recall(trace)
     known = _predicates.known_truth(trace, _predicates.truth_of(trace, stopped))
     if known is not None:
         return values.constant(known)

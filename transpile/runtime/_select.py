@@ -83,6 +83,7 @@ def connect(trace: Trace) -> Value | None:
 def negate(trace: Trace) -> Value | None:
     if not depends_on_tensor(trace.argument("condition")):
         return None
+    breaks.recall(trace)
     truth = truth_of(trace, trace.argument("condition"))
     if (known := known_truth(trace, truth)) is not None:
         return values.constant(not known)

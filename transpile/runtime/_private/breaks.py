@@ -43,6 +43,8 @@ class Listener(Protocol):
 
 listener: Listener | None = None
 """Is told what becomes of each site, while a trace is watched."""
+site_observers: list[Callable[[Trace], None]] = []
+"""Each is called for every site that goes into a graph. It may refuse the site."""
 
 
 def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[ComptimeContext], None]:
@@ -58,7 +60,12 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
         try:
             for name in _ARMS.intersection(trace.tx.symbolic_locals):
                 cells.note_arm(trace, trace.argument(name))
+            site = site_of(trace)
             result = handler(trace)
+            if result is not None:
+                served(trace).append(site)
+                for observe in site_observers:
+                    observe(trace)
         except exc.RestartAnalysis:
             raise
         except Exception as error:
@@ -112,6 +119,17 @@ class Site(NamedTuple):
 def site_of(trace: Trace) -> Site:
     place = surroundings.site(trace)
     return Site(trace.ordinal, trace.tx.speculation_log.index, place[:2], bool(trace.arm_code))
+
+
+def served(trace: Trace) -> list[Site]:
+    """The sites that the graph holds so far."""
+    return trace.shared("served", list[Site])
+
+
+def take_back_all(trace: Trace, error: Exception) -> None:
+    """Traces the frame afresh with its breaks. Returns if no site is left to take back."""
+    if sites := [site for site in served(trace) if site.ordinal not in _late_verdicts(trace)]:
+        take_back(trace, sites, error)
 
 
 def take_back(trace: Trace, sites: Collection[Site], error: Exception) -> NoReturn:
