@@ -8,6 +8,7 @@ import copy
 import functools
 import io
 import logging
+import multiprocessing
 import re
 import sys
 import types
@@ -16,6 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
+from footprints import Before, members, tensors_in
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -56,6 +58,10 @@ def rewritten(program):
 @dataclass
 class Run:
     calls: list = field(default_factory=list)
+    footprints: list = field(default_factory=list)
+    again: object = None  # takes a backend, and runs the same program on the same calls
+    backend: str | None = None
+    options: dict = field(default_factory=dict)
     graphs: list = field(default_factory=list)
     most_graphs_in_a_call: int = 0
     graphs_in_last_call: int = 0
@@ -112,54 +118,71 @@ def _frozen(value):
     return tree_map(lambda leaf: leaf.detach().clone() if torch.is_tensor(leaf) else leaf, value)
 
 
+def _plain(value):
+    """An object that has no value to compare stands for itself by its type."""
+    if torch.is_tensor(value) and torch.nn.parameter.is_lazy(value):
+        return "uninitialised"
+    is_plain = isinstance(value, torch.Tensor | int | float | str | None)
+    return value if is_plain else type(value).__name__
+
+
 def _state(subject):
     if not isinstance(subject, torch.nn.Module):
         return {}
-    state = dict(subject.named_buffers(remove_duplicate=False), saved=list(subject.state_dict()))
-    stock = vars(torch.nn.Module())
-    return state | {
-        name: value
-        for name, value in vars(subject).items()
-        if name not in stock and isinstance(value, torch.Tensor | int | float | list | dict | None)
-    }
+    return tree_map(_plain, members(subject)) | {"saved": list(subject.state_dict())}
 
 
-def _gradients(result, args, subject):
-    parameters = list(subject.parameters()) if isinstance(subject, torch.nn.Module) else []
-    leaves = [t for t in tree_leaves(args) + parameters if torch.is_tensor(t) and t.requires_grad]
+def leaves_of(subject, args):
+    """The arguments and parameters that can get a gradient, by name."""
+    named = tensors_in("argument", args)
+    if isinstance(subject, torch.nn.Module):
+        named |= {f"self.{name}": value for name, value in subject.named_parameters()}
+    is_lazy = torch.nn.parameter.is_lazy
+    return {name: t for name, t in named.items() if t.requires_grad and not is_lazy(t)}
+
+
+def _gradients(result, leaves):
     weighted = enumerate(tree_leaves(result), start=1)
     outputs = [n * t.sum() for n, t in weighted if torch.is_tensor(t) and t.requires_grad]
-    found = [None] * len(leaves)
-    if outputs and leaves:
-        found = torch.autograd.grad(sum(outputs), leaves, allow_unused=True)
-    return [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
+    if not (outputs and leaves):
+        return [None] * len(leaves)
+    return list(torch.autograd.grad(sum(outputs), leaves, allow_unused=True))
 
 
 def _observe(call, subject, args, places):
+    """What the call did, and its footprint."""
     result = error = None
+    before = Before(subject, args)
     with _output(places) as text:
         try:
             result = call(*args)
         except Exception as raised:
             error = type(raised).__name__, str(raised)
-    return _frozen(
-        {
-            "error": error,
-            "result": result,
-            "output": re.sub(r", grad_fn=<\w+>", "", _TORCH_LOG.sub("", text.getvalue())),
-            "arguments": args,
-            "state": _state(subject),
-            "gradients": _gradients(result, args, subject),
-            "random state": None if error else torch.get_rng_state(),
-            "gradients on": torch.is_grad_enabled(),
-        }
-    )
+    footprint, leaves = before.footprint(result), leaves_of(subject, args)
+    gradients = _gradients(result, list(leaves.values()))
+    footprint |= {
+        f"{name} gets a gradient"
+        for name, gradient in zip(leaves, gradients, strict=True)
+        if gradient is not None
+    }
+    observed = {
+        "error": error,
+        "result": result,
+        "output": re.sub(r", grad_fn=<\w+>", "", _TORCH_LOG.sub("", text.getvalue())),
+        "arguments": args,
+        "state": _state(subject),
+        "gradients": gradients,
+        "random state": None if error else torch.get_rng_state(),
+        "gradients on": torch.is_grad_enabled(),
+    }
+    return _frozen(observed), footprint
 
 
 def run(program, calls, backend=None, places=True, compiler=torch.compile, **options):
     torch.manual_seed(0)
     subject = call = program() if isinstance(program, type) else program
-    outcome, launched = Run(), []
+    again = functools.partial(run, program, calls, places=places)
+    outcome, launched = Run(again=again, backend=backend, options=options), []
 
     def counting(graph, inputs):
         outcome.graphs.append(graph)
@@ -175,7 +198,9 @@ def run(program, calls, backend=None, places=True, compiler=torch.compile, **opt
     ):
         for args in copy.deepcopy(calls):
             launched.clear()
-            outcome.calls.append(_observe(call, subject, args, places))
+            observed, footprint = _observe(call, subject, args, places)
+            outcome.calls.append(observed)
+            outcome.footprints.append(footprint)
             outcome.most_graphs_in_a_call = max(outcome.most_graphs_in_a_call, len(launched))
             outcome.graphs_in_last_call = len(launched)
     outcome.breaks = counters["graph_break"].total() + counters["unimplemented"].total()
@@ -183,12 +208,14 @@ def run(program, calls, backend=None, places=True, compiler=torch.compile, **opt
 
 
 def _assert_same(expected, actual, where, **tolerance):
-    assert type(actual) is type(expected) or hasattr(expected, "_fields"), where
+    is_alike = type(actual) is type(expected) or hasattr(expected, "_fields")
+    assert is_alike, f"{where}: {actual!r} is not {expected!r}"
     if torch.is_tensor(expected):
         message = lambda text: f"{where}: {text}"  # noqa: E731
         torch.testing.assert_close(actual, expected, equal_nan=True, msg=message, **tolerance)
     elif isinstance(expected, dict):
-        for key, value in expected.items():  # a cache may exist early, so more keys are allowed
+        assert actual.keys() == expected.keys(), f"{where}: {actual.keys() ^ expected.keys()}"
+        for key, value in expected.items():
             _assert_same(value, actual[key], f"{where}, {key}", **tolerance)
     elif isinstance(expected, list | tuple):
         for index, pair in enumerate(zip(expected, actual, strict=True)):
@@ -197,16 +224,71 @@ def _assert_same(expected, actual, where, **tolerance):
         assert actual == expected, f"{where}: {actual!r} is not {expected!r}"
 
 
-def assert_same_calls(expected, actual):
-    _assert_same(expected.calls, actual.calls, "compiled call")
+def _footprints_of_torch_alone(original, compiled):
+    """In a fork, so that the test still finds Dynamo and the repairs in memory as they were."""
+
+    def work():
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
+        with contextlib.suppress(TypeError):  # It is a result of torch.compile.
+            transpile.undo(compiled.compiled)
+        options = {k: v for k, v in compiled.options.items() if k not in ("enable", "fullgraph")}
+        theirs.send(original.again(compiled.backend, **options).footprints)
+
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=work)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*fork")
+        process.start()
+    theirs.close()
+    try:
+        assert ours.poll(300), "torch.compile of the original hangs"
+        return ours.recv()
+    except EOFError:  # Its backward raised, which excuses nothing.
+        return original.footprints
+    finally:
+        process.kill()
+        process.join()
 
 
-def compare(original, new, calls, backend="aot_eager", places=True, **options):
+def _assert_same_footprints(expected, actual, excuses):
+    if actual.footprints == expected.footprints:
+        return
+    alone = _footprints_of_torch_alone(expected, actual) if excuses else expected.footprints
+    runs = zip(expected.footprints, actual.footprints, alone, strict=True)
+    for index, (eager, ours, torchs) in enumerate(runs):
+        wrong = (eager ^ ours) - (eager ^ torchs)
+        lost, added = sorted(wrong & eager), sorted(wrong & ours)
+        assert not wrong, f"compiled call {index}: only eager {lost}, only compiled {added}"
+
+
+def _with_zeros(call, other):
+    """Where torch alone turns `None` into a gradient, or back, that gradient must be zero."""
+    pairs = zip(call["gradients"], other["gradients"], strict=True)
+    filled = [torch.zeros_like(b) if a is None and b is not None else a for a, b in pairs]
+    return call | {"gradients": filled}
+
+
+def assert_same_calls(expected, actual, when_compiled=dict, excuses=True):
+    """Values must be eager mode's. A footprint may differ only where torch.compile's own does.
+
+    `when_compiled` gives what an opt-in rule makes of a call, less the aspects that it gives up.
+    """
+    _assert_same_footprints(expected, actual, excuses)
+    for index, (eager, ours) in enumerate(zip(expected.calls, actual.calls, strict=True)):
+        wanted = when_compiled(_with_zeros(eager, ours))
+        found = {key: value for key, value in _with_zeros(ours, eager).items() if key in wanted}
+        _assert_same(wanted, found, f"compiled call {index}")
+
+
+def compare(original, new, calls, backend="aot_eager", places=True, when_compiled=dict, **options):
     """Asserts that `new` behaves as `original`, and returns its compiled run."""
-    expected = run(original, calls, places=places).calls
-    _assert_same(expected, run(new, calls, places=places).calls, "eager call", rtol=0, atol=0)
+    expected, eager = run(original, calls, places=places), run(new, calls, places=places)
+    _assert_same(expected.calls, eager.calls, "eager call", rtol=0, atol=0)
+    assert eager.footprints == expected.footprints
     compiled = run(new, calls, backend, places, **options)
-    _assert_same(expected, compiled.calls, "compiled call")
+    # A program that calls the runtime by hand would excuse its own faults.
+    assert_same_calls(expected, compiled, when_compiled, excuses=new is not original)
     return compiled
 
 

@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from programs import _assert_same, compare, load, run
+from programs import compare, load, run
 
 import transpile
 from transpile.engine.registry import load_rules
@@ -77,20 +77,10 @@ def test_text(path):
 def test_behaviour(path, name):
     old, new = module_of(path), module_of(after(path))
     original, calls = getattr(old, name), old.CALLS[getattr(old, name)]
-    if RULES[path.parent.name].cost:
-        compiled = compare_at_a_cost(original, getattr(new, name), calls, old.when_compiled)
-    else:
-        compiled = compare(original, getattr(new, name), calls, places=False)
+    at_its_cost = old.when_compiled if RULES[path.parent.name].cost else dict
+    compiled = compare(original, getattr(new, name), calls, places=False, when_compiled=at_its_cost)
     assert (compiled.refusals, compiled.breaks, compiled.most_graphs_in_a_call) == ([], 0, 1)
     assert run(original, calls, "eager").breaks, "the original has no break to repair"
-
-
-def compare_at_a_cost(original, new, calls, when_compiled):
-    """Eager code pays nothing. `when_compiled` gives what a call does once it has paid."""
-    expected = compare(original, new, calls, backend=None, places=False).calls
-    compiled = run(new, calls, "aot_eager", places=False)
-    _assert_same(list(map(when_compiled, expected)), compiled.calls, "compiled call")
-    return compiled
 
 
 @pytest.mark.parametrize("path", REFUSED, ids=label)

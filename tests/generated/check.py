@@ -62,8 +62,8 @@ def _verdict(source: str, name: str, backend: str) -> Verdict:
 
     original = programs.load(name, compile(source, f"{name}.py", "exec"))
     new = programs.load(f"{name}_rewritten", compile(result._tree(), f"{name}.py", "exec"))
-    expected = facts(programs.run(original.program, original.CALLS).calls)
-    eager = facts(programs.run(new.program, original.CALLS).calls)
+    expected = facts(programs.run(original.program, original.CALLS))
+    eager = facts(programs.run(new.program, original.CALLS))
     for place in differences(expected, eager, tolerance=0):
         raise _Failure(f"eager {place[1]}", describe(place, expected, eager))
 
@@ -75,7 +75,7 @@ def _verdict(source: str, name: str, backend: str) -> Verdict:
             raise _Failure("compiled backward", str(error)[:500]) from error
         return Verdict(rewritten=True, torchs_own=True)
     breaks = [*counters["graph_break"], *counters["unimplemented"]]
-    torchs_own = _compare_compiled(expected, facts(compiled.calls), alone)
+    torchs_own = _compare_compiled(expected, facts(compiled), alone)
     graphs = compiled.most_graphs_in_a_call
     if graphs > 1 and graphs > alone.most_graphs:
         raise _Failure("more graphs", f"a call runs {graphs} graphs, up from {alone.most_graphs}")
@@ -116,7 +116,7 @@ class _TorchAlone:
 
     @functools.cached_property
     def facts(self) -> Facts:
-        return facts(self._run[0].calls)
+        return facts(self._run[0])
 
     @property
     def most_graphs(self) -> float:

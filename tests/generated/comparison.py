@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 import torch
+from programs import Run
 
 # A place is (call, aspect, ...), as in (0, "result", 1, "dtype").
 Place = tuple[int | str, ...]
@@ -17,13 +18,14 @@ _DECIMAL = re.compile(r"(-?\d+\.\d+(?:e[-+]\d+)?)")
 _ABSENT = "nothing"
 
 
-def facts(calls: list[dict]) -> Facts:
+def facts(run: Run) -> Facts:
     found = {}
-    for index, call in enumerate(calls):
+    for index, (call, footprint) in enumerate(zip(run.calls, run.footprints, strict=True)):
         state = call["random state"]
         digest = None if state is None else hash(state.numpy().tobytes())
         for aspect, value in (call | {"random state": digest}).items():
             found.update(_flattened((index, aspect), value))
+        found.update({(index, "footprint", statement): True for statement in sorted(footprint)})
     return found
 
 
@@ -32,7 +34,7 @@ def _flattened(place: Place, value: object) -> Iterator[tuple[Place, object]]:
         yield place, f"a {value.dtype} tensor of shape {tuple(value.shape)}"
         for index, element in enumerate(value.flatten().tolist()):
             yield (*place, "element", index), element
-    elif isinstance(value, dict):  # Keys are not compared, since a cache may be filled early.
+    elif isinstance(value, dict):
         for key, item in value.items():
             yield from _flattened((*place, key), item)
     elif isinstance(value, list | tuple):
@@ -68,9 +70,7 @@ def _same(expected: object, actual: object, tolerance: float) -> bool:
 
 def differences(expected: Facts, actual: Facts, tolerance: float) -> list[Place]:
     return [
-        place
-        for place, value in expected.items()
-        if not _same(value, actual.get(place, _ABSENT), tolerance)
+        place for place in expected | actual if not agree_at(place, expected, actual, tolerance)
     ]
 
 
@@ -87,4 +87,4 @@ def describe(place: Place, expected: Facts, actual: Facts) -> str:
             for run in (expected, actual)
         ]
         return f"call {call}: expected error {raised[0]!r}, got {raised[1]!r}"
-    return f"{where}: expected {expected[place]!r}, got {actual.get(place, _ABSENT)!r}"
+    return f"{where}: expected {expected.get(place, _ABSENT)!r}, got {actual.get(place, _ABSENT)!r}"

@@ -11,7 +11,7 @@ import re
 from pathlib import Path
 
 import pytest
-from programs import _assert_same, compare, load, run
+from programs import compare, load
 
 from transpile import runtime
 from transpile.runtime import _traced
@@ -53,11 +53,8 @@ def test_the_files_use_every_function_and_keyword():
     "path, name", [(path, name) for path in FILES for name in programs_of(path)], ids=label
 )
 def test_it_is_still_one_graph(path, name):
-    original, new, calls = case(path, name)
-    expected = compare(original, new, calls, backend=None, places=False).calls
-    compiled = run(new, calls, "aot_eager", places=False)
-    at_its_cost = getattr(modules(path)[0], "when_compiled", lambda call: call)
-    _assert_same(list(map(at_its_cost, expected)), compiled.calls, "compiled call")
+    at_its_cost = getattr(modules(path)[0], "when_compiled", dict)
+    compiled = compare(*case(path, name), places=False, when_compiled=at_its_cost)
     assert (compiled.refusals, compiled.breaks, compiled.most_graphs_in_a_call) == ([], 0, 1)
 
 
