@@ -41,16 +41,15 @@ def where(
 ) -> _T:
     """`then(*operands) if condition else otherwise(*operands)`.
 
-    `caches` names attributes that an arm fills once, which a graph may fill before that arm is
-    first taken.
+    `caches` has no effect. Source that the first release rewrote passes it.
     """
     if is_tracing():
         from transpile.runtime import _traced
 
-        if selected := _traced.where(condition, then, otherwise, operands, caches):
+        if selected := _traced.where(condition, then, otherwise, operands):
             return selected[0]  # type: ignore[no-any-return]
     elif is_exporting():
-        if selected := _non_strict().where(condition, then, otherwise, operands, caches):
+        if selected := _non_strict().where(condition, then, otherwise, operands):
             return selected[0]  # type: ignore[no-any-return]
     elif frames.is_compiler_watching():
         frames.prepare_fallback(sys._getframe(1), then, otherwise)

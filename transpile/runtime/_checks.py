@@ -132,7 +132,10 @@ def _making_writes(module: GraphModule, compiled: hooks.Compiled) -> hooks.Compi
         except BaseException as error:
             with torch.no_grad():
                 for name, contents in vars(error).pop(_WRITES, {}).items():
-                    inputs[names.index(name)].copy_(contents)
+                    tensor = inputs[names.index(name)]
+                    # The write may have been in an arm that was not taken.
+                    if not torch.allclose(tensor, contents, rtol=0, atol=0, equal_nan=True):
+                        tensor.copy_(contents)
             raise
 
     return run

@@ -1,4 +1,4 @@
-"""A select makes a new tensor where the original passed one on. Finds where that would show.
+"""A select makes a new tensor where the original passed one on. Finds where the graph could tell.
 
 Most of the evidence lies after the site, so the checks run when the graph is complete.
 """
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _audit, _exporting, _gradients, _writes
+from transpile.runtime import _aliases, _audit, _exporting, _writes
 from transpile.runtime._merge import Merger, Selection
 from transpile.runtime._private import breaks, nodes, surroundings, values
 from transpile.runtime._private.arms import Arm
@@ -26,7 +26,6 @@ def watch(trace: Trace, merger: Merger, then: Arm, otherwise: Arm) -> None:
         sources: list[Node] = [select.args[position] for select in selects]  # type: ignore[misc]
         outer = _audit.storages_of([*_audit.inputs_of(arm.nodes), *set(sources) - set(arm.nodes)])
         holders = collections.Counter(nodes.storage(nodes.example(source)) for source in sources)
-        holders.update(_audit.storages_of(merger.cached))
         for selection, source in zip(merger.selections, sources, strict=True):
             original, copy = nodes.example(source), nodes.example(selection.node)
             is_held_twice = holders[nodes.storage(original)] > 1
@@ -39,8 +38,6 @@ def watch(trace: Trace, merger: Merger, then: Arm, otherwise: Arm) -> None:
                 breaks.when_complete(
                     trace, _Copy(trace, place, selection, source, versions, is_view, is_seen).check
                 )
-            if copy.requires_grad and not original.requires_grad:
-                breaks.when_complete(trace, _Tracked(trace, selection.node).check)
 
 
 def watch_loop(trace: Trace, state: list[Value], results: list[Value]) -> None:
@@ -71,9 +68,8 @@ class _Copy:
 
     def check(self, module: GraphModule) -> None:
         select = self.selection.node
-        is_exporting = surroundings.is_exporting(self.trace)
-        if self.selection.is_parameter and _leaves_graph(select) and not is_exporting:
-            raise Refusal("the result would be a copy of a parameter, and it leaves the graph")
+        if self.selection.is_parameter and select in surroundings.stored_tensors(self.trace):
+            raise Refusal("a parameter is stored, which would not be registered as one")
         is_needed = self._original_is_needed()
         if (is_needed or self.is_seen) and self._is_written(module):
             # After a break, both arms' results would enter one graph. Dynamo checks whether two
@@ -88,7 +84,8 @@ class _Copy:
     def _original_is_needed(self) -> bool:
         """Whether the caller, or a node after the select, can reach the original's memory."""
         select = self.selection.node
-        for node in _sharing_memory_with(self.source):
+        originals = nodes.ancestors([self.source], sources=_aliases.sources_of)
+        for node in _sharing_memory_with(*originals):
             if not nodes.is_call(node) or any(user > select for user in node.users):
                 return True
         return False
@@ -103,21 +100,9 @@ class _Copy:
         )
 
 
-@dataclass(frozen=True)
-class _Tracked:
-    """A select that needs gradients although one of its arms does not."""
-
-    trace: Trace
-    select: Node
-
-    def check(self, _: GraphModule) -> None:
-        if self.select in _gradients.ancestors(surroundings.stored_tensors(self.trace)):
-            raise LastingRefusal("a stored tensor would keep the gradient history of either arm")
-
-
-def _sharing_memory_with(source: Node) -> list[Node]:
-    storage = nodes.storage(nodes.example(source))
-    return [node for node in source.graph.nodes if storage in _audit.storages_of([node])]
+def _sharing_memory_with(*sources: Node) -> list[Node]:
+    storages = _audit.storages_of(sources)
+    return [node for node in sources[0].graph.nodes if storages & _audit.storages_of([node])]
 
 
 def _leaves_graph(select: Node) -> bool:

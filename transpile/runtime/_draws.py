@@ -1,57 +1,49 @@
-"""Keeps a random draw whose only use was a condition, such as that of layerdrop at a rate of 0.
-
-A compiler drops an unused draw, and every later one would then differ.
-"""
+"""A graph's random draws."""
 
 from __future__ import annotations
-
-import functools
-from typing import Any
 
 from torch.fx import GraphModule, Node
 
 from transpile.runtime import _audit, _writes
-from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms
+from transpile.runtime._outputs import Outputs
+from transpile.runtime._private import nodes, terms
 from transpile.runtime._private.operators import EFFECT
-from transpile.runtime._private.trace import Trace
 
-_DRAWS = ("bernoulli", "dropout", "multinomial", "normal", "poisson", "rand")
-
-
-def keep(trace: Trace) -> None:
-    if not surroundings.is_exporting(trace) and trace.is_first("draws"):
-        breaks.after_other_checks(trace, functools.partial(_give_out_unused, trace))
+_NAMES = (
+    *("attention", "bernoulli", "binomial", "cauchy", "dirichlet", "dropout", "exponential"),
+    *("fractional", "gamma", "geometric", "gru", "gumbel", "lstm", "multinomial", "normal"),
+    *("poisson", "rand", "rnn", "rrelu", "uniform"),
+)
 
 
-def _give_out_unused(trace: Trace, module: GraphModule) -> None:
-    graph = module.graph
-    draws = [node for node in graph.nodes if nodes.is_call(node) and _is_named_as_draw(node)]
+def of(module: GraphModule) -> list[Node]:
+    """The nodes that may draw, also inside higher-order operators."""
+    return list(filter(_may_draw, nodes.of_all_graphs(module)))
+
+
+def give_out_unused(outputs: Outputs) -> None:
+    """Keeps a draw whose only use was a condition, such as that of layerdrop at a rate of 0.
+
+    A compiler drops an unused draw, and every later one would then differ.
+    """
+    graph = outputs.graph
+    draws = [node for node in of(outputs.module) if node.graph is graph]
     if not draws:
         return
     ends = (n for n in graph.nodes if n.target is EFFECT or _writes.written_by_any([n]))
-    output = graph.output_node()
-    used = nodes.ancestors([output, *ends])
-    unused = [node for node in draws if node not in used and _is_draw(node)]
-    if unused:
-        results = nodes.results_of(graph)
-        with graph.inserting_before(output):
-            output.args = ((*results, *(terms.of(node).detach().node for node in unused)),)
-        module.recompile()
-        hooks.wrap_compiled(trace, functools.partial(_without_extras, len(results)))
+    used = nodes.ancestors([*filter(None, outputs.nodes), *ends])
+    with graph.inserting_before(graph.output_node()):
+        for draw in (terms.of(node) for node in draws if node not in used):
+            if terms.is_tensor(draw):
+                outputs.position_of(draw.detach().node)
 
 
-def _is_named_as_draw(node: Node) -> bool:
-    return any(word in nodes.name_of(node) for word in _DRAWS)
-
-
-def _is_draw(node: Node) -> bool:
-    return terms.is_tensor(terms.of(node)) and any(
-        map(_audit.is_random, _audit.calls_of(node) or ())
-    )
-
-
-def _without_extras(count: int, _: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
-    def run(*inputs: Any) -> Any:
-        return compiled(*inputs)[:count]
-
-    return run
+def _may_draw(node: Node) -> bool:
+    """The name spares most nodes a second run, and gives away those that cannot have one."""
+    if not nodes.is_call(node) or nodes.is_higher_order(node):
+        return False
+    if "draws" not in node.meta:
+        is_named = any(word in nodes.name_of(node) for word in _NAMES)
+        calls = _audit.calls_of(node) if is_named or nodes.is_operator(node) else []
+        node.meta["draws"] = is_named if calls is None else any(map(_audit.is_random, calls))
+    return bool(node.meta["draws"])

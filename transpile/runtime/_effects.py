@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from transpile.runtime import _audit, _late_stores, _origin
+from transpile.runtime import _audit, _held, _late_stores, _origin
 from transpile.runtime._private import ddp, disk_cache, frames, lite_mode, operators, surroundings
 from transpile.runtime._private.arms import tracing_arm
 from transpile.runtime._private.frames import Place
@@ -57,6 +57,7 @@ def emit(
     snapshot: Snapshot,
     call: Recipe,
     is_muted: Callable[[], bool] | None = None,
+    is_message: bool = False,
 ) -> Value:
     """`call` gives a function with its arguments. Returns the token of the new node.
 
@@ -66,7 +67,7 @@ def emit(
         raise Refusal("in this torch, Inductor's lite mode cannot hold it while gradients are on")
     stack, modes, grad_enabled_outside = (
         surroundings.stack(trace),
-        _Modes.now(),
+        Modes.now(),
         surroundings.grad_enabled_at_entry(trace),
     )
     runs_code = snapshot.runs_code  # the action must not keep the snapshot, and so the trace
@@ -77,8 +78,8 @@ def emit(
         try:
             with modes.restored() if runs_code else contextlib.nullcontext():
                 function, args, kwargs = call(Inputs(tensors, numbers))
-            callers = _callers_of(stack[-1])
-            _origin.call_from(itertools.chain(stack, callers), function, args, kwargs)
+            places = itertools.chain(stack, _callers_of(stack[-1]))
+            _held.run(is_message, _origin.call_from, places, function, args, kwargs)
         except BaseException:
             # An exception skips the node that would have ended a `no_grad` block.
             torch.set_grad_enabled(grad_enabled_outside)
@@ -98,7 +99,13 @@ def emit(
     tokens.append(
         trace.emit(operators.EFFECT, when, key, snapshot.tensors, snapshot.numbers, tokens[-1])
     )
+    if is_message:
+        trace.shared("messages", list[Value]).append(tokens[-1])
     return tokens[-1]
+
+
+def has_messages(trace: Trace) -> bool:
+    return bool(trace.shared("messages", list[Value]))
 
 
 def _limit_variants(trace: Trace, places: object, variant: str) -> None:
@@ -115,16 +122,20 @@ def _limit_variants(trace: Trace, places: object, variant: str) -> None:
         raise Refusal("the message holds a Python value that changes from call to call")
 
 
-class _Modes(NamedTuple):
+class Modes(NamedTuple):
     """A compiled graph runs without the switches that were on when it was traced."""
 
     grad_enabled: bool
     autocast: dict[str, torch.dtype]
 
     @classmethod
-    def now(cls) -> _Modes:
+    def now(cls) -> Modes:
         devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
         return cls(torch.is_grad_enabled(), {d: torch.get_autocast_dtype(d) for d in devices})
+
+    @classmethod
+    def at_entry(cls, trace: Trace) -> Modes:
+        return cls(surroundings.grad_enabled_at_entry(trace), surroundings.autocast_at_entry(trace))
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:

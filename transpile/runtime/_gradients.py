@@ -47,11 +47,7 @@ def gate_inputs(
         _Gates(arms[side], taken[side], set()).install(selects, position=side + 1)
 
 
-def _needs_gradient(node: Node) -> bool:
-    return any(tensor.requires_grad for tensor in nodes.tensors_in(nodes.example(node)))
-
-
-def _gradient_sources(node: Node) -> list[Node]:
+def gradient_sources(node: Node) -> list[Node]:
     sources, name = node.all_input_nodes, nodes.name_of(node)
     if name.endswith("_like") or name.startswith("new_"):
         return []  # such a tensor has gradients only from what is written into it
@@ -61,10 +57,12 @@ def _gradient_sources(node: Node) -> list[Node]:
 def ancestors(
     starts: Iterable[Node],
     stop: Callable[[Node], bool] = lambda _: False,
-    sources: Callable[[Node], list[Node]] = _gradient_sources,
+    sources: Callable[[Node], list[Node]] = gradient_sources,
 ) -> set[Node]:
     """`starts`, and the nodes that a gradient reaches from them, short of any to `stop` at."""
-    return nodes.ancestors(starts, lambda node: not _needs_gradient(node) or stop(node), sources)
+    return nodes.ancestors(
+        starts, lambda node: not nodes.needs_gradient(node) or stop(node), sources
+    )
 
 
 def _with_writes(arm: list[Node]) -> Callable[[Node], list[Node]]:
@@ -77,7 +75,7 @@ def _with_writes(arm: list[Node]) -> Callable[[Node], list[Node]]:
 
     def sources(node: Node) -> list[Node]:
         storages = _audit.storages_of([node]) if node in inside else ()
-        return _gradient_sources(node) + [
+        return gradient_sources(node) + [
             n for storage in storages for n in writers.get(storage, ())
         ]
 
@@ -87,7 +85,7 @@ def _with_writes(arm: list[Node]) -> Callable[[Node], list[Node]]:
 def _has_separate_paths(node: Node) -> bool:
     """As `broadcast_tensors` does: each result may lead back to one input only."""
     is_tuple = not torch.is_tensor(nodes.example(node))
-    return is_tuple and sum(map(_needs_gradient, node.all_input_nodes)) > 1
+    return is_tuple and sum(map(nodes.needs_gradient, node.all_input_nodes)) > 1
 
 
 def _exclusive(arm: list[Node], ours: list[Node], theirs: list[Node]) -> set[Node]:
@@ -124,7 +122,7 @@ class _Gates:
 
     def _enter(self, source: Node) -> Node:
         """What the arm uses in place of `source`."""
-        if not _needs_gradient(source):
+        if not nodes.needs_gradient(source):
             return source
         if source not in self._gated:
             if source in self._exclusive and nodes.is_call(source):
@@ -135,7 +133,7 @@ class _Gates:
 
     def _recompute(self, node: Node) -> Node:
         self._check_repeatable(node)
-        return self._graph.node_copy(node, self._enter)
+        return nodes.mark_as_recomputed(self._graph.node_copy(node, self._enter), node)
 
     def _gate(self, source: Node) -> Node:
         tensor, taken = nodes.example(source), self._taken
@@ -144,7 +142,7 @@ class _Gates:
         if nodes.example(taken).device != tensor.device:
             taken = nodes.add(self._graph, torch.Tensor.to, taken, tensor.device)
         detached = nodes.add(self._graph, torch.detach, source)
-        return nodes.add(self._graph, torch.where, taken, source, detached)
+        return nodes.mark_as_copy(nodes.add(self._graph, torch.where, taken, source, detached), 1)
 
     def _check_recomputation(self) -> None:
         producers = [node for node in self._exclusive if nodes.is_call(node)]
@@ -172,7 +170,7 @@ class _Gates:
             or any(map(free_unbacked_symbols, nodes.tensors_in(value)))
             or any(map(nodes.version, nodes.tensors_in(value)))
             or self._overwritten & _audit.storages_of([node, *node.all_input_nodes])
-            or not any(map(_needs_gradient, node.all_input_nodes))
+            or not any(map(nodes.needs_gradient, node.all_input_nodes))
         ):
             raise Refusal(
                 f"only one arm sends gradients to `{nodes.name_of(node)}` before the branch, "

@@ -18,11 +18,12 @@ def guard(trace: Trace) -> Value | None:
     if not _predicates.depends_on_tensor(condition):
         return None
     truth = _predicates.truth_of(trace, condition)
-    if _predicates.known_truth(trace, truth) is is_assert:
-        return truth
-    if values.as_immutable(trace.argument("on_device")):
-        return _assert_on_device(trace, truth, is_assert)
     try:
+        breaks.recall(trace)
+        if _predicates.known_truth(trace, truth) is is_assert:
+            return truth
+        if values.as_immutable(trace.argument("on_device")):
+            return _assert_on_device(trace, truth, is_assert)
         return _add_guard(trace, truth, thunk, is_assert)
     except Refusal:
         message = _fixed_message(thunk)
@@ -44,7 +45,6 @@ def _assert_on_device(trace: Trace, truth: Value, is_assert: bool) -> Value:
 
 
 def _add_guard(trace: Trace, condition: Value, thunk: Value, is_assert: bool) -> Value:
-    breaks.recall(trace)
     _checks.check_surroundings(trace)
     if surroundings.is_exporting(trace):
         failed = trace.emit(torch.logical_not, condition) if is_assert else condition

@@ -46,6 +46,7 @@ def with_numbers(trace: Trace, operation: Operation) -> Operation:
     result, sites = tensor, frozenset().union(*(carried_by(parts[at]).sites for at in traced))
     for at, position in positions.items():
         result, parts[at] = result.index_select(_dim_of(tensor, parts, at), position), 0
+        nodes.mark_as_item(result.node)
     breaks.when_complete(trace, functools.partial(_check_unwritten, trace, sites, tensor, result))
     return Operation.call(operator.getitem, result, tuple(parts))
 
@@ -101,9 +102,7 @@ def _check_unwritten(trace: Trace, sites: Sites, base: Term, copy: Term, _: Grap
     views = {copy.node, *(node for node in later if storage in _audit.storages_of([node]))}
     last_use = max((user for view in views for user in view.users), default=copy.node)
     written = _writes.written_by_any(node for node in later if node <= last_use)
-    is_kept = views.intersection(surroundings.stored_tensors(trace)) or (
-        last_use.op == "output" and surroundings.ends_in_break(trace)
-    )
+    is_kept = last_use.op == "output" and surroundings.ends_in_break(trace)
     if is_kept or written & {storage, nodes.storage(base.example)}:
         reason = "an item that a traced number picks would be a copy, and a write could show that"
         breaks.take_back(trace, sites, Refusal(reason))

@@ -43,7 +43,8 @@ def repeat(trace: Trace) -> Value | None:
     _rewriting.check_surroundings(trace)
     before = next(iter(reversed(trace.graph.nodes)))
     takes_gradients = surroundings.is_exporting(trace) and torch.is_grad_enabled()
-    loop = "exported_loop" if takes_gradients else "while_loop"
+    is_bare = surroundings.is_exporting(trace) and not takes_gradients
+    loop = "while_loop" if is_bare else "selecting_loop"
     result = trace.call(*map(trace.argument, (loop, "test", "body", "state")))
     added = [node for node in trace.graph.nodes if node > before]
     inside = [node for loop in added for node in surroundings.nodes_of_subgraph(trace, loop)]
@@ -53,5 +54,7 @@ def repeat(trace: Trace) -> Value | None:
         raise Refusal("the loop needs gradients, and has no budget of steps")
     if any(_writes.inputs_written(graph) for graph in {node.graph for node in inside}):
         raise Refusal("the loop writes in place, and has no budget of steps")
+    for item in () if surroundings.is_exporting(trace) else trace.items(result):
+        nodes.mark_as_select(values.node_of(item))
     _copies.watch_loop(trace, state, trace.items(result))
     return result

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -33,8 +32,6 @@ class Merger:
         self._written, self._is_storing = written, False
         self.selections: list[Selection] = []
         self.has_unequal_sizes = False
-        self.cached: list[Node] = []
-        """Tensors that are stored whichever arm is taken."""
         self._merged: dict[tuple[Value, Value], Value] = {}
 
     def merge(self, first: Value, second: Value, what: str) -> Value:
@@ -43,7 +40,7 @@ class Merger:
             self._merged[first, second] = self._merge(first, second, what)
         return self._merged[first, second]
 
-    def merge_stores(self, then: Arm, otherwise: Arm, caches: Collection[str]) -> None:
+    def merge_stores(self, then: Arm, otherwise: Arm) -> None:
         orders = [
             [slot for slot in arm.stores if self._is_new_key(slot)] for arm in (then, otherwise)
         ]
@@ -55,9 +52,8 @@ class Merger:
             self._is_storing = not (isinstance(slot, Attribute) and slot.is_variable)
             if surroundings.is_exporting(self._trace):
                 self._check_not_state(slot, stored)
-                caches = ()
             try:
-                merged[slot] = self._merge_store(slot, stored, caches)
+                merged[slot] = self._merge_store(slot, stored)
             except Refusal:
                 made = [
                     pair for pair in zip(self._taken, stored, strict=True) if pair[1] is not ABSENT
@@ -81,7 +77,7 @@ class Merger:
             name = re.sub(r"^`\['(\w+)'\]`$", r"`\1`", _name(slot))  # a buffer is a dict's entry
             raise Refusal(f"an arm stores {name}, which an exported program would not keep")
 
-    def _merge_store(self, slot: Slot, stored: list[Value], caches: Collection[str]) -> Value:
+    def _merge_store(self, slot: Slot, stored: list[Value]) -> Value:
         """What to store, or ABSENT if the write changes nothing."""
         first, second = stored
         if first is not ABSENT and second is not ABSENT:
@@ -90,9 +86,7 @@ class Merger:
             raise Refusal(f"only one arm sets {_name(slot)}, and so did an earlier one")
         old, new = slot.load(self._trace), second if first is ABSENT else first
         if old is ABSENT:
-            _check_cache(slot, new, caches)
-            self.cached += [values.node_of(new)] if values.is_tensor(new) else []
-            return new
+            raise Refusal(f"only one arm creates {_name(slot)}")
         if _is_same(old, new):
             return ABSENT
         return self.merge(*((old, new) if first is ABSENT else (new, old)), _name(slot))
@@ -222,21 +216,6 @@ class Merger:
 
 def _name(slot: Slot) -> str:
     return f"`{slot.label}`"
-
-
-def _check_cache(slot: Slot, value: Value, caches: Collection[str]) -> None:
-    is_declared = isinstance(slot, Attribute) and slot.label in caches
-    if values.is_tensor(value):
-        is_inert = not any(map(_is_parameter, nodes.ancestors([values.node_of(value)])))
-        is_inert &= not values.example(value).requires_grad
-    else:
-        is_inert = values.as_immutable(value) is not ABSENT
-    if not (is_declared and is_inert):
-        raise Refusal(f"only one arm creates {_name(slot)}")
-
-
-def _is_parameter(node: Node) -> bool:
-    return isinstance(nodes.example(node), torch.nn.Parameter)
 
 
 def _is_same(first: Value, second: Value) -> bool:

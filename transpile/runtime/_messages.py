@@ -46,7 +46,8 @@ def write(trace: Trace) -> Value | None:
         return _origin.is_muted(callee(_NO_INPUTS))
 
     # Code in an argument may raise, whether or not the message is shown.
-    return _effects.emit(trace, None, snapshot, call, None if snapshot.runs_code else is_muted)
+    muting = None if snapshot.runs_code else is_muted
+    return _effects.emit(trace, None, snapshot, call, muting, is_message=True)
 
 
 def _as_writer(function: Value) -> object:

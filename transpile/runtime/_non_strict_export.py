@@ -40,12 +40,10 @@ def _predicate(condition: Any) -> torch.Tensor | None:
     return condition if exports.is_unknown_tensor(condition) else None
 
 
-def where(
-    condition: object, then: Any, otherwise: Any, operands: Sequence[object], caches: Sequence[str]
-) -> Done:
+def where(condition: object, then: Any, otherwise: Any, operands: Sequence[object]) -> Done:
     if (predicate := _predicate(condition)) is None:
         return ()
-    return _capture(_traced.where, predicate, then, otherwise, operands, caches)
+    return _capture(_traced.where, predicate, then, otherwise, operands)
 
 
 def connect(first: object, second: Callable[[], object], is_and: bool) -> Done:

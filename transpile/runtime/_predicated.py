@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import operator
 
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _audit, _exporting, _total
+from transpile.runtime import _aliases, _audit, _exporting, _total, _writes
 from transpile.runtime._private import breaks, nodes, surroundings, terms
 from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.operators import EFFECT
@@ -48,7 +49,9 @@ def restrict_effects(arm: Arm, taken: Node) -> None:
                 )
 
 
-def redirect_writes(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> dict[Node, Node]:
+def redirect_writes(
+    trace: Trace, arms: tuple[Arm, Arm], taken: tuple[Node, Node]
+) -> dict[Node, Node]:
     """Gives each arm its own copy of an outer tensor that either writes, and writes one back.
 
     Returns each such tensor with the select between its copies.
@@ -59,19 +62,49 @@ def redirect_writes(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> dic
     for source in dict.fromkeys(inputs):
         for storage in _audit.storages_of([source]) & written:
             groups.setdefault(storage, []).append(source)
-    selects = {}
-    for sources in groups.values():
+    selects, conditions, predicate = {}, {}, taken[0]
+    for storage, sources in groups.items():
         _check_writable(sources, arms)
-        _check_not_saved_outside(trace, sources[0])
+        if surroundings.is_exporting(trace) or surroundings.is_in_transform(trace):
+            _check_not_saved_outside(trace, sources[0])
+        else:
+            conditions[sources[0]] = _when_written(storage, arms, taken)
         copies = [_private_copy(arm, sources) for arm in arms]
         selects[sources[0]] = _select(predicate, *map(terms.of, copies))
     for outer, select in selects.items():
-        trace.graph.call_method("copy_", (outer, select)).meta["example_value"] = nodes.example(
-            outer
-        )
+        nodes.mark_as_select(select)
+        write = trace.graph.call_method("copy_", (outer, select))
+        write.meta["example_value"] = nodes.example(outer)
+        if condition := conditions.get(outer):
+            nodes.mark_as_written_if(write, condition)
     if selects:
         breaks.when_complete(trace, functools.partial(_check_backward, predicate))
     return selects
+
+
+def _when_written(storage: object, arms: tuple[Arm, Arm], taken: tuple[Node, Node]) -> Node | None:
+    """None if both arms always write it."""
+    cases = []
+    for arm, when in zip(arms, map(terms.of, taken), strict=True):
+        writers = [
+            node
+            for node in arm.nodes
+            if storage in _writes.written_by_any([node]) and not _works_on_copy(node, storage)
+        ]
+        inner = [condition for node in writers if (condition := nodes.condition_of_write(node))]
+        if len(inner) < len(writers):
+            cases.append(when)
+        else:
+            cases += [when & terms.of(condition).to(when.example.device) for condition in inner]
+    if [case.node for case in cases] == list(taken):
+        return None
+    return functools.reduce(operator.or_, cases).node  # type: ignore[no-any-return]
+
+
+def _works_on_copy(node: Node, storage: object) -> bool:
+    """As a write in a nested arm does."""
+    operands = (one for one in node.all_input_nodes if storage in _audit.storages_of([one]))
+    return all(_aliases.owner_of(operand).target is torch.clone for operand in operands)
 
 
 def _private_copy(arm: Arm, sources: list[Node]) -> Node:
@@ -82,6 +115,7 @@ def _private_copy(arm: Arm, sources: list[Node]) -> Node:
         return sources[0]
     with sources[0].graph.inserting_before(arm.nodes[0]):
         copy = nodes.add(sources[0].graph, torch.clone, sources[0], like=sources[0])
+    nodes.mark_as_copy(copy)
     for user in users:
         for source in sources:
             user.replace_input_with(source, copy)

@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from transpile.runtime import _constants, _draws, _numbers, _rounding
+from transpile.runtime import _constants, _numbers, _rounding
 from transpile.runtime._private import nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -55,7 +55,6 @@ def is_compound(trace: Trace, condition: Value) -> bool:
 
 def known_truth(trace: Trace, predicate: Value) -> bool | None:
     """The value of a result of `truth_of`, if it is the same on every call."""
-    _draws.keep(trace)
     node = values.node_of(predicate)
     constant = _constants.value_of(trace, node)
     return _truth_of_draw(trace, node.all_input_nodes[0]) if constant is None else bool(constant)

@@ -16,7 +16,6 @@ from torch.fx import GraphModule, Node
 from transpile.runtime import (
     _arithmetic,
     _constants,
-    _draws,
     _guards,
     _masks,
     _numbers,
@@ -39,7 +38,6 @@ _MAKE_TENSORS = {"as_tensor", "full", "scalar_tensor", "tensor"}
 def begin(trace: Trace) -> None:
     """Must come before the first stand-in of a graph."""
     if trace.is_first("rewriting"):
-        _draws.keep(trace)
         hooks.rewrite_operations(trace, _rewrite)
         hooks.replace_calls(trace, _replace_call)
         hooks.rewrite_operands(trace, "IS_OP", functools.partial(_refuse_identity, trace))
@@ -118,10 +116,12 @@ def _refuse_identity(trace: Trace, pair: list[Value]) -> list[Value]:
     return pair
 
 
-def _replace_call(trace: Trace, function: Value, args: list[Value]) -> Value | None:
+def _replace_call(
+    trace: Trace, function: Value, args: list[Value], kwargs: dict[str, Value]
+) -> Value | None:
     """For the calls on a traced number that Dynamo answers without an operation of its kind."""
     number = next(filter(None, map(carried_in, filter(values.is_made_symbol, args[:2]))), None)
-    if number is None:
+    if number is None or kwargs:
         return None
     real = values.as_object(function)
     try:

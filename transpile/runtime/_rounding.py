@@ -35,7 +35,7 @@ def round_inputs(trace: Trace, users: list[Node]) -> list[Node]:
     added = []
     for source in filter(_may_be_unrounded, _audit.inputs_of(users)):
         with trace.graph.inserting_before(users[0]):
-            added.append(nodes.add(trace.graph, STORED, source, like=source))
+            added.append(nodes.mark_as_copy(nodes.add(trace.graph, STORED, source, like=source)))
         for user in users:
             user.replace_input_with(source, added[-1])
     return added

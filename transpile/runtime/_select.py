@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import torch
 
@@ -38,13 +38,11 @@ def where(trace: Trace) -> Value | None:
     if any(surroundings.is_running(trace, trace.argument(arm)) for arm in ("then", "otherwise")):
         raise Refusal("an arm is recursive, and only the condition ends the recursion")
     operands = trace.items(trace.argument("operands"))
-    caches = [values.as_immutable(name) for name in trace.items(trace.argument("caches"))]
     return _branch(
         trace,
         truth_of(trace, trace.argument("condition")),
         lambda: trace.call(trace.argument("then"), *operands),
         lambda: trace.call(trace.argument("otherwise"), *operands),
-        caches,
     )
 
 
@@ -95,11 +93,11 @@ def _branch(
     predicate: Value,
     then: Callable[[], Value],
     otherwise: Callable[[], Value],
-    caches: Collection[str] = (),
 ) -> Value:
     breaks.recall(trace)
     _protection.keep_handlers(trace)
     hooks.allow_buffer_assignment(trace)
+    hooks.refuse_lazy_modules_in_arms(trace)
     if (known := known_truth(trace, predicate)) is not None:
         with _rewriting.reading_operands(trace):
             return then() if known else otherwise()
@@ -110,10 +108,10 @@ def _branch(
     if surroundings.is_exporting(trace):
         _exporting.fetch_ahead_of(taken[0])
     _heavy.watch(trace, (first, second), taken[0])
-    written = _predicated.redirect_writes(trace, (first, second), taken[0])
+    written = _predicated.redirect_writes(trace, (first, second), taken)
     merger = Merger(trace, conditions, list(written))
     result = merger.merge(first_result, second_result, "the result")
-    merger.merge_stores(first, second, caches)
+    merger.merge_stores(first, second)
     _late_stores.schedule(trace)
     selects = [*written.values(), *(selection.node for selection in merger.selections)]
     _copies.watch(trace, merger, first, second)

@@ -21,6 +21,7 @@ _LOOKUPS = {
     *("scatter_reduce", "take"),
 }
 _DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
+_PROBABILITIES = {"bernoulli", "binary_cross_entropy", "multinomial"}
 _FACTORISATIONS = {
     *("_linalg_check_errors", "_linalg_det", "_linalg_eigh", "_linalg_slogdet", "_linalg_solve_ex"),
     *("_linalg_svd", "cholesky_inverse", "cholesky_solve", "linalg_cholesky_ex", "linalg_inv_ex"),
@@ -41,6 +42,16 @@ def remedy(name: str, failing: list[Call]) -> Harmless | None:
     if names == {"binary_cross_entropy"}:
         return lambda operand: 0.5
     return _identity if names <= _FACTORISATIONS else None
+
+
+def raises_on_values(call: Call) -> bool:
+    """Whether a program can expect to catch an error of this call, for some values.
+
+    On an accelerator, a bad index ends the process's use of the device.
+    """
+    name, operands = call.name.removesuffix("_"), nodes.tensors_in(list(call.arguments.values()))
+    on_cpu = all(tensor.device.type == "cpu" for tensor in operands)
+    return name in _FACTORISATIONS or (on_cpu and name in _LOOKUPS | _DIVISIONS | _PROBABILITIES)
 
 
 def _fills_mask(call: Call) -> bool:

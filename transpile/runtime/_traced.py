@@ -15,9 +15,9 @@ from transpile.runtime._private import frames, supported
 try:
     supported.check()  # ahead of the imports, which register operators and hooks
 
-    from transpile.runtime import _guards, _lifting, _loops, _messages, _select
+    from transpile.runtime import _boundary, _guards, _lifting, _loops, _messages, _select
     from transpile.runtime._late_stores import store_if  # noqa: F401 - graphs fetch it from here
-    from transpile.runtime._private import selftest
+    from transpile.runtime._private import breaks, selftest
     from transpile.runtime._private.breaks import comptime, declining, while_tracing
 
     selftest.run()
@@ -26,6 +26,7 @@ except Exception as error:
     IS_SUPPORTED = False
 else:
     IS_SUPPORTED = True
+    breaks.site_observers.append(_boundary.note_site)
     _trace_where = while_tracing(_select.where)
     _trace_connect = while_tracing(_select.connect)
     _trace_negate = while_tracing(_select.negate)
@@ -46,9 +47,7 @@ def _is_predicate(condition: object) -> bool:
     return IS_SUPPORTED and isinstance(condition, (int, float))  # it may be a traced number
 
 
-def where(
-    condition: object, then: object, otherwise: object, operands: object, caches: object
-) -> Done:
+def where(condition: object, then: object, otherwise: object, operands: object) -> Done:
     done: Done = ()
     if _is_predicate(condition):
         comptime(_trace_where)
@@ -99,8 +98,8 @@ def _while_loop(test: Any, body: Any, state: tuple[torch.Tensor, ...]) -> Any:
     )
 
 
-def _loop_with_gradients(test: Any, body: Any, state: tuple[torch.Tensor, ...]) -> Any:
-    """torch's loop has wrong gradients when it makes no turn. This then bypasses it."""
+def _selecting_loop(test: Any, body: Any, state: tuple[torch.Tensor, ...]) -> Any:
+    """When it makes no turn, torch's loop copies its state and has wrong gradients."""
     has_turned, *final = _while_loop(
         lambda _, *now: test(*now),
         lambda flag, *now: (torch.ones_like(flag), *body(*now)),
@@ -114,7 +113,7 @@ def repeat(
     body: object,
     state: object,
     while_loop: object = _while_loop,
-    exported_loop: object = _loop_with_gradients,
+    selecting_loop: object = _selecting_loop,
 ) -> Done:
     done: Done = ()
     if IS_SUPPORTED:

@@ -126,9 +126,14 @@ def served(trace: Trace) -> list[Site]:
     return trace.shared("served", list[Site])
 
 
+def standing(trace: Trace) -> list[Site]:
+    """Those that can be taken back. A refused `assert` is in the graph, as it is without us."""
+    return [site for site in served(trace) if site.ordinal not in _late_verdicts(trace)]
+
+
 def take_back_all(trace: Trace, error: Exception) -> None:
     """Traces the frame afresh with its breaks. Returns if no site is left to take back."""
-    if sites := [site for site in served(trace) if site.ordinal not in _late_verdicts(trace)]:
+    if sites := standing(trace):
         take_back(trace, sites, error)
 
 
@@ -164,9 +169,11 @@ def when_complete(
     finalizers.insert(0 if is_first else len(finalizers), run)
 
 
-def after_other_checks(trace: Trace, finish: Callable[[torch.fx.GraphModule], None]) -> None:
+def after_other_checks(
+    trace: Trace, finish: Callable[[torch.fx.GraphModule], None], is_first: bool = False
+) -> None:
     """Like `when_complete`, for a change that the checks of later sites must not see."""
-    when_complete(trace, lambda _: when_complete(trace, finish))
+    when_complete(trace, lambda _: when_complete(trace, finish), is_first)
 
 
 def refuse_if_tracing_fails(trace: Trace, reason: str) -> None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dis
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -14,11 +15,13 @@ from torch._dynamo import variables
 from torch._dynamo.side_effects import SideEffects
 from torch.fx import GraphModule, Proxy
 from torch.fx.node import map_aggregate
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from transpile.runtime._private import releases, surroundings, terms, values
 from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
+from transpile.runtime._refusal import Refusal
 
 Compiled = Callable[..., Any]
 
@@ -79,6 +82,19 @@ def allow_buffer_assignment(trace: Trace) -> None:
         frame_observers(trace).append(observe)
 
 
+def refuse_lazy_modules_in_arms(trace: Trace) -> None:
+    """Dynamo initialises one as it traces the call, and so also in an arm that is not taken."""
+
+    def check(at: Trace, function: Value, *_: object) -> None:
+        if surroundings.is_inside_arm(at):
+            kind = values.type_of(function.realize()) or object
+            if issubclass(kind, LazyModuleMixin) and hasattr(function.value, "_initialize_hook"):
+                raise Refusal("an arm calls a lazy module that is not initialised yet")
+
+    if trace.is_first("lazy modules"):
+        replace_calls(trace, check)
+
+
 def rewrite_operands(
     trace: Trace, opname: str, rewrite: Callable[[list[Value]], list[Value]]
 ) -> None:
@@ -98,15 +114,17 @@ def rewrite_operands(
 
 
 def replace_calls(
-    trace: Trace, replace: Callable[[Trace, Value, list[Value]], Value | None]
+    trace: Trace, replace: Callable[[Trace, Value, list[Value], dict[str, Value]], Value | None]
 ) -> None:
     """Offers `replace` each call that a frame makes. Where that gives None, the call is made."""
 
     def observe(frame: Any) -> None:
+        call = frame.call_function
+
         def call_function(function: Value, args: list[Value], kwargs: dict[str, Value]) -> None:
-            result = None if kwargs else replace(Trace(frame, is_site=False), function, args)
+            result = replace(Trace(frame, is_site=False), function, args, kwargs)
             if result is None:
-                type(frame).call_function(frame, function, args, kwargs)
+                call(function, args, kwargs)
             else:
                 frame.push(result)
 
@@ -145,6 +163,17 @@ def wrap_compiled(trace: Trace, wrap: Callable[[GraphModule, Compiled], Compiled
 
     def call_user_compiler(module: GraphModule, inputs: list[Any]) -> Compiled:
         return wrap(module, compile_graph(module, inputs))
+
+    trace.output.call_user_compiler = call_user_compiler
+
+
+def around_backend(trace: Trace, settings: Callable[[], AbstractContextManager[object]]) -> None:
+    """Has the backend compile the graph under `settings`."""
+    compile_graph = trace.output.call_user_compiler
+
+    def call_user_compiler(module: GraphModule, inputs: list[Any]) -> Compiled:
+        with settings():
+            return compile_graph(module, inputs)  # type: ignore[no-any-return]
 
     trace.output.call_user_compiler = call_user_compiler
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+import torch._inductor.config
 from torch.fx import GraphModule
 
 from transpile.runtime._private import hooks, nodes
@@ -38,16 +41,29 @@ def end_autocast_on_failure(trace: Trace) -> None:
         hooks.wrap_compiled(trace, _restoring)
 
 
+def saver_for(module: GraphModule) -> Callable[[], Callable[[], None]] | None:
+    """`saved_modes` for the devices of this graph. None if it switches nothing."""
+    find = functools.partial(module.graph.find_nodes, op="call_function")
+    devices = {str(node.args[0]) for node in find(target=nodes.AUTOCAST_SWITCHES[0])}
+    has_switches = devices or find(target=nodes.SET_GRAD_ENABLED)
+    return functools.partial(saved_modes, devices) if has_switches else None
+
+
 def _restoring(module: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
-    entries = module.graph.find_nodes(op="call_function", target=nodes.AUTOCAST_SWITCHES[0])
-    devices = {str(node.args[0]) for node in entries}
+    if (save := saver_for(module)) is None:
+        return compiled
 
     def run(*inputs: Any) -> Any:
-        restore = saved_modes(devices)
+        restore = save()
         try:
             return compiled(*inputs)
         except BaseException:
             restore()
             raise
 
-    return run if devices else compiled
+    return run
+
+
+def eager_random_numbers() -> AbstractContextManager[object]:
+    """While Inductor compiles under this, it leaves the draws to torch's own kernels."""
+    return torch._inductor.config.patch(fallback_random=True)  # type: ignore[no-any-return]

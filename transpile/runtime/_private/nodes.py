@@ -11,6 +11,7 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch._guards import TracingContext
+from torch._higher_order_ops.effects import has_effects
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.autograd.grad_mode import _unsafe_preserve_version_counter
@@ -89,6 +90,11 @@ def version(tensor: torch.Tensor) -> int:
     return tensor._version
 
 
+def versions(values: Iterable[object]) -> list[int]:
+    """Of the real tensors among `values` that keep one."""
+    return [t._version for t in values if isinstance(t, torch.Tensor) and not t.is_inference()]
+
+
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 
@@ -161,6 +167,70 @@ def mark_as_select(node: Node) -> None:
     node.meta["selects between arms"] = True
 
 
+def original_of(node: Node) -> Node:
+    """What the program had, if the runtime has put this copy in its place. Else `node`."""
+    return node.meta.get("copy of", lambda _: node)(node)  # type: ignore[no-any-return]
+
+
+def mark_as_copy(node: Node, position: int = 0) -> Node:
+    """Of its argument at `position`, whichever node that comes to be."""
+    node.meta["copy of"] = lambda copy: copy.args[position]
+    return node
+
+
+def mark_as_recomputed(node: Node, original: Node) -> Node:
+    node.meta["copy of"] = lambda _: original
+    return node
+
+
+def is_item(node: Node) -> bool:
+    """Whether this `index_select` of one item stands for a view."""
+    return "picks an item" in node.meta
+
+
+def mark_as_item(node: Node) -> None:
+    node.meta["picks an item"] = True
+
+
+def condition_of_write(node: Node) -> Node | None:
+    """For a write that the runtime makes on every call: when the program would have made it."""
+    return node.meta.get("written if")
+
+
+def mark_as_written_if(node: Node, condition: Node) -> None:
+    node.meta["written if"] = condition
+
+
+def needs_gradient(node: Node | None) -> bool:
+    return node is not None and any(tensor.requires_grad for tensor in tensors_in(example(node)))
+
+
+def came_with_gradients(node: Node) -> bool:
+    """For an input. Its fake value may have got them only from a write in place."""
+    argument = node.meta.get("grapharg")
+    return any(t.requires_grad for t in tensors_in(argument.example if argument else example(node)))
+
+
+def is_in_function_transform(node: Node) -> bool:
+    return any(map(torch._C._functorch.is_functorch_wrapped_tensor, tensors_in(example(node))))
+
+
+def is_higher_order(node: Node) -> bool:
+    return isinstance(node.target, HigherOrderOperator)
+
+
+def has_foreign_effect(node: Node, own_namespace: str) -> bool:
+    """Whether `node` is a collective, or another library's operator that is run for its effect."""
+    target: Any = node.target
+    if isinstance(target, OpOverloadPacket):
+        target = getattr(target, target.overloads()[0])
+    if not isinstance(target, OpOverload):
+        return is_higher_order(node) and target.name() in ("print", "call_torchbind")
+    if target.namespace in ("aten", "prims", own_namespace):
+        return False
+    return "c10d" in target.namespace or has_effects(target) or target._schema.is_mutable
+
+
 def is_operator(node: Node) -> bool:
     return isinstance(node.target, OpOverload | OpOverloadPacket | HigherOrderOperator)
 
@@ -185,6 +255,10 @@ def of_subgraphs(module: torch.fx.GraphModule, graph: torch.fx.Graph) -> list[No
     """The nodes in the other graphs of `module`, such as those of checkpointed code."""
     modules = (inner for inner in module.modules() if isinstance(inner, torch.fx.GraphModule))
     return [node for inner in modules if inner.graph is not graph for node in inner.graph.nodes]
+
+
+def of_all_graphs(module: torch.fx.GraphModule) -> list[Node]:
+    return [*module.graph.nodes, *of_subgraphs(module, module.graph)]
 
 
 def with_real_tensors() -> contextlib.AbstractContextManager[object]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import itertools
 import sys
 import types
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo import variables
@@ -180,12 +181,12 @@ def is_inside_except(trace: Trace) -> bool:
     return any("except" in _handlers(tx) for tx in trace.frames())
 
 
-def _handlers(tx: Any) -> Iterator[str]:
+def _handlers(tx: Any, instruction: Any = None) -> Iterator[str]:
     if sys.version_info < (3, 11):
         yield from ("except" for block in tx.block_stack if block.with_context is None)
         return
     # Each handler lies in the range of the next one out. `with` blocks have handlers too.
-    entry, seen = tx.current_instruction.exn_tab_entry, set()
+    entry, seen = (instruction or tx.current_instruction).exn_tab_entry, set()
     while entry and id(entry.target) not in seen:
         seen.add(id(entry.target))
         opnames = [
@@ -194,6 +195,75 @@ def _handlers(tx: Any) -> Iterator[str]:
         if (kind := handler_kind(opnames)) and kind != "with":
             yield kind
         entry = entry.target.exn_tab_entry
+
+
+class BrokenFrame(NamedTuple):
+    """A function that was running at a site."""
+
+    file: str
+    lines: range
+    is_eager: bool
+    """Whether Dynamo would have given up on it, as it does for a break in a loop."""
+    lines_under_except: frozenset[int]
+
+    def holds(self, file: str, line: int) -> bool:
+        return file == self.file and line in self.lines
+
+
+def broken_frames(
+    trace: Trace, known: Mapping[types.CodeType, BrokenFrame]
+) -> Iterator[tuple[types.CodeType, BrokenFrame]]:
+    """The frames around a site, where they tell more than is `known`."""
+    is_loop = trace.tx.f_code.co_name == "repeat"  # it stands for the `while` of its caller
+    for tx in trace.frames():
+        code, earlier = tx.f_code, known.get(tx.f_code)
+        if code.co_filename.startswith(RUNTIME_FOLDER):
+            continue
+        is_eager, is_loop = is_loop or _cannot_resume(tx), False
+        if earlier is None or (is_eager and not earlier.is_eager):
+            lines = [line for _, _, line in code.co_lines() if line]
+            span = range(min(lines), max(lines) + 1)
+            caught = _lines_under_except(tx) if is_eager else frozenset()
+            yield code, BrokenFrame(code.co_filename, span, is_eager, caught)
+
+
+def _cannot_resume(tx: Any) -> bool:
+    if tx.active_generic_context_managers or any(_handlers(tx)):
+        return True
+    if not all(block.can_restore() for block in tx.block_stack):
+        return True
+    for instruction in tx.instructions[tx.instruction_pointer :]:
+        if instruction.opname in ("RETURN_CONST", "RETURN_VALUE"):
+            break
+        if instruction.target and tx.indexof[instruction.target] < tx.instruction_pointer:
+            return True
+    return bool(tx.f_code.co_flags & inspect.CO_GENERATOR)
+
+
+def _lines_under_except(tx: Any) -> frozenset[int]:
+    if sys.version_info < (3, 11):
+        has_try = any(instruction.opname == "SETUP_FINALLY" for instruction in tx.instructions)
+        return frozenset(line for _, _, line in tx.f_code.co_lines() if line and has_try)
+    caught = (one for one in tx.instructions if one.positions and "except" in _handlers(tx, one))
+    return frozenset(instruction.positions.lineno for instruction in caught)
+
+
+def draws_in_python(trace: Trace) -> bool:
+    """Dynamo makes the calls of Python's `random` ahead of the graph."""
+    return bool(trace.output.random_calls)
+
+
+def expects_all_gradients() -> bool:
+    """Whether this runs under a DistributedDataParallel that allows no unused parameter."""
+    ddp = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
+    return ddp is not None and not (ddp.find_unused_parameters or ddp.static_graph)
+
+
+def autocast_at_entry(trace: Trace) -> dict[str, torch.dtype]:
+    state = trace.output.tracing_context.global_context.global_state
+    names = {"cpu": ("autocast_cpu_enabled", "autocast_cpu_dtype")}
+    names["cuda"] = "autocast_enabled", "autocast_gpu_dtype"
+    return {device: state[dtype][1] for device, (on, dtype) in names.items() if state[on][1]}
 
 
 def loop_iterators_are_private(trace: Trace) -> bool:

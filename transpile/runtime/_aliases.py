@@ -1,0 +1,192 @@
+"""Hands the caller the original tensor where the graph has only a copy of it.
+
+A select makes a new tensor where the program passed one on. So each result that may be an input,
+another result or a view of either is put together again after the graph, from the real objects.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_aggregate, map_arg
+
+from transpile.runtime import _audit
+from transpile.runtime._outputs import Flags, Outputs
+from transpile.runtime._private import nodes, terms
+
+
+class Call(NamedTuple):
+    inputs: Sequence[Any]
+    results: Sequence[Any]
+    flags: Flags
+
+
+Recipe = Callable[[Call], Any]
+"""Gives a node's value as the program had it, or None if the graph's copy is as good."""
+
+
+def base_of(node: Node) -> Node | None:
+    """The operand whose memory `node` gives, as a view or a write in place does."""
+    if nodes.original_of(node) is not node:
+        return None
+    storages = _audit.storages_of([node])
+    shared = (s for s in node.all_input_nodes if storages & _audit.storages_of([_uncopied(s)]))
+    return next(shared, None)
+
+
+def owner_of(node: Node) -> Node:
+    """The node that made the memory that `node` gives."""
+    while base := base_of(node):
+        node = base
+    return node
+
+
+def recipes(outputs: Outputs) -> dict[int, Recipe]:
+    """By position, for the results that need one."""
+    return _Planner(outputs).plan()
+
+
+def _uncopied(node: Node) -> Node:
+    while nodes.original_of(node) is not node:
+        node = nodes.original_of(node)
+    return node
+
+
+class _Planner:
+    def __init__(self, outputs: Outputs) -> None:
+        self._outputs = outputs
+        self._results = outputs.nodes[: outputs.count]
+        self._sources = functools.cache(sources_of)
+        self._nodes = sorted(nodes.ancestors(self._results, sources=self._sources))
+
+    def plan(self) -> dict[int, Recipe]:
+        copied: set[Node] = set()
+        for node in self._nodes:
+            if _is_copy(node) or copied.intersection(self._sources(node)):
+                copied.add(node)
+        # AOTAutograd keeps plain views, but their gradients do not survive being rewired.
+        wanted = {
+            position: node
+            for position, node in enumerate(self._results)
+            if node in copied or nodes.needs_gradient(node)
+        }
+        shared, found, certain = self._shared(), dict[Node, Recipe](), set[Node]()
+        for node in sorted(nodes.ancestors(wanted.values(), sources=self._sources)):
+            sources = self._sources(node)
+            recipe = self._recipe(node, [found.get(source) for source in sources])
+            if recipe and certain.issuperset(sources):
+                certain.add(node)
+            elif node in shared:
+                recipe = _first(recipe, self._given_out(node))
+                certain.add(node)
+            if recipe:
+                found[node] = recipe
+        plan = {position: found[node] for position, node in wanted.items() if node in found}
+        for position, node in wanted.items():
+            if node in certain and node not in shared:
+                self._outputs.nodes[position] = None
+        return plan
+
+    def _shared(self) -> set[Node]:
+        """The nodes at which the ways to two results part."""
+        holders: dict[Node, list[int]] = {node: [] for node in self._nodes}
+        for position, node in enumerate(self._results):
+            holders[node].append(1 << position)
+        shared = set()
+        for node in reversed(self._nodes):
+            results = functools.reduce(int.__or__, holders[node])
+            # A tuple cannot be given out, so the ways are taken to part at its base.
+            is_tensor = torch.is_tensor(nodes.example(node))
+            if is_tensor and results not in holders[node]:
+                shared.add(node)
+            for source in self._sources(node):
+                holders[source] += [results] if is_tensor else set(holders[node])
+        return shared
+
+    def _recipe(self, node: Node, sources: list[Recipe | None]) -> Recipe | None:
+        if node.op == "placeholder":
+            return self._given_out(node)
+        if not any(sources):
+            return None
+        if nodes.is_select(node):
+            flag, (then, otherwise) = self._outputs.flag_of(node.args[0]), sources  # type: ignore[arg-type]
+            return lambda call: (arm := then if call.flags[flag] else otherwise) and arm(call)
+        (base,) = self._sources(node)
+        is_same = nodes.example(node) is nodes.example(_uncopied(base))
+        if nodes.original_of(node) is not node or (is_same and node.target != "contiguous"):
+            return sources[0]
+        return self._view(node, sources[0])  # type: ignore[arg-type]
+
+    def _view(self, node: Node, of_base: Recipe) -> Recipe:
+        (base,) = self._sources(node)
+        target = _narrow if nodes.is_item(node) else node.target
+        operands = map_arg(
+            (node.args, node.kwargs),
+            lambda source: _Operand(None if source is base else self._given_out(source, True)),
+        )
+        is_tracked = any(tensor.grad_fn for tensor in nodes.tensors_in(nodes.example(node)))
+
+        def view(call: Call) -> Any:
+            if (tensor := of_base(call)) is None:
+                return None
+            args, kwargs = map_aggregate(
+                operands, lambda one: one.value(call, tensor) if type(one) is _Operand else one
+            )
+            with torch.set_grad_enabled(is_tracked):
+                if isinstance(target, str):
+                    return getattr(args[0], target)(*args[1:], **kwargs)
+                return target(*args, **kwargs)
+
+        return view
+
+    def _given_out(self, node: Node, is_detached: bool = False) -> Recipe:
+        if node.op == "placeholder":
+            index = self._outputs.inputs.index(node)
+            return lambda call: call.inputs[index]
+        if is_detached and nodes.needs_gradient(node):
+            with node.graph.inserting_before(node.graph.output_node()):
+                node = terms.of(node).detach().node
+        position = self._outputs.position_of(node)
+        return lambda call: call.results[position]
+
+
+class _Operand:
+    def __init__(self, recipe: Recipe | None) -> None:
+        self._recipe = recipe
+
+    def value(self, call: Call, base: Any) -> Any:
+        return self._recipe(call) if self._recipe else base
+
+
+def _is_copy(node: Node) -> bool:
+    return nodes.is_select(node) or nodes.is_item(node) or nodes.original_of(node) is not node
+
+
+def sources_of(node: Node) -> list[Node]:
+    """The nodes whose memory the program may have had in `node`."""
+    if nodes.original_of(node) is not node:
+        return [nodes.original_of(node)]
+    if nodes.is_select(node):
+        return [] if nodes.is_in_function_transform(node) else node.args[1:]  # type: ignore[return-value]
+    if nodes.is_item(node):
+        return node.all_input_nodes[:1]
+    base = base_of(node)
+    if base is None or nodes.example(node) is nodes.example(_uncopied(base)):
+        return [base] if base else []
+    calls = _audit.calls_of(node)
+    is_view = calls is not None and all(c.is_view or c.namespace == "prim" for c in calls)
+    return [base] if is_view else []
+
+
+def _first(recipe: Recipe | None, otherwise: Recipe) -> Recipe:
+    if recipe is None:
+        return otherwise
+    return lambda call: otherwise(call) if (value := recipe(call)) is None else value
+
+
+def _narrow(tensor: torch.Tensor, dim: int, position: torch.Tensor) -> torch.Tensor:
+    return tensor.narrow(dim, int(position), 1)

@@ -1,0 +1,294 @@
+"""Gives each result of a compiled graph the autograd edges that it has in eager mode.
+
+The graph runs on detached inputs. Each result then gets a node of its own, which leads only to the
+inputs that it depends on, by way of a node for each group of them. The results' nodes collect their
+gradients, and the first group to be reached runs the graph's backward, once for all of them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
+
+from transpile.runtime._outputs import Flags
+from transpile.runtime._private import autograd, nodes
+from transpile.runtime._wiring import Wiring
+
+_FREED = (
+    "Trying to backward through the graph a second time (or directly access saved tensors after "
+    "they have already been freed). Saved intermediate values of the graph are freed when you call "
+    ".backward() or autograd.grad(). Specify retain_graph=True if you need to backward through the "
+    "graph a second time or if you need to access saved tensors after calling backward."
+)
+
+
+def prune(wiring: Wiring, results: list[Any]) -> None:
+    """Leaves the graph one node, and only tells it which results have gradients."""
+    if wiring.gates.position is not None and results[wiring.gates.position].requires_grad:
+        tensors = [results[position] for position in wiring.positions]
+        with torch.enable_grad():
+            made = _Pruned.apply(wiring, results[wiring.gates.position], *tensors)
+        for position, old, new in zip(wiring.positions, tensors, made, strict=True):
+            results[position] = new if old.requires_grad else old
+
+
+class _Pruned(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, wiring: Wiring, _: Tensor, *results: Tensor) -> tuple[Tensor, ...]:
+        ctx.set_materialize_grads(False)
+        ctx.wiring = wiring
+        return tuple(map(Tensor.detach, results))  # a view could not be written in place
+
+    @staticmethod
+    @autograd.uncompiled
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        given = sum(1 << result for result, one in enumerate(gradients) if one is not None)
+        return None, ctx.wiring.gates.switches(given), *gradients
+
+
+class Call:
+    """One call of an isolated graph. `inputs` is what the graph is to run on."""
+
+    def __init__(self, wiring: Wiring, originals: Sequence[Any]) -> None:
+        self._wiring, self._originals = wiring, originals
+        self.inputs = list(originals)
+        for index in wiring.inputs:
+            self.inputs[index] = originals[index].detach().requires_grad_()
+        saves = wiring.recomputation and (wiring.may_recompute or not wiring.is_aot)
+        self._saved = wiring.state.save(originals) if saves and not wiring.state.is_empty else None
+        self._inner: dict[int, Any] = {}
+        """By position, the edges into the graph's own node."""
+        self._nodes: dict[int, weakref.ref[Any]] = {}
+        self._links: list[weakref.ref[Any]] = []
+        self._watched: dict[int, tuple[weakref.ref[Tensor], dict[int, Any]]] = {}
+        self._backward, self._freed = -1, 0
+        self._arrived: set[int] = set()
+        self._waiting: dict[int, Tensor] = {}
+        self._ready: dict[int, Tensor] = {}
+
+    def connect(self, results: list[Any], flags: Flags) -> None:
+        wiring, self._edges = self._wiring, self._wiring.edges(flags)
+        tracked = [at for at in wiring.positions if results[at].requires_grad]
+        if not tracked:
+            return
+        if wiring.is_aot is None:
+            wiring.is_aot = any(autograd.is_from_aot_autograd(results[at]) for at in tracked)
+        self._versions = self._current_versions()
+        for position in (*tracked, wiring.gates.position):
+            if position is not None and results[position].requires_grad:
+                self._inner[position] = get_gradient_edge(results[position])
+                results[position] = results[position].detach()
+        with torch.enable_grad():
+            self._add_nodes(results, results[tracked[0]].device)
+
+    def _add_nodes(self, results: list[Any], device: torch.device) -> None:
+        # The engine takes later nodes first, so every result is in before any group runs.
+        links = [
+            _Inputs.apply(self, group, device, *[self._originals[index] for index in group])
+            for group in self._edges.groups
+        ]
+        self._links = [weakref.ref(link.grad_fn) for link in links]
+        made: dict[int, Tensor] = {}
+        passes_results = self._can_recompute()
+        for result, (groups, earlier, _) in self._edges.results.items():
+            if (position := self._wiring.positions[result]) in self._inner:
+                earlier = [one for one in earlier if one in made] if passes_results else []
+                edges = [made[one] for one in earlier] + [links[group] for group in groups]
+                made[result] = _Result.apply(self, result, earlier, [results[position]], *edges)
+                results[position], self._nodes[result] = made[result], weakref.ref(
+                    made[result].grad_fn
+                )
+                for one in set(earlier).difference(self._watched):
+                    self._watched[one] = weakref.ref(made[one]), autograd.hooks_of(made[one])
+
+    def receive(self, result: int, earlier: list[int], gradient: Tensor | None) -> list[Any]:
+        """Returns the gradients of the `earlier` results, for those that anybody looks at."""
+        if self._backward != autograd.current_backward():
+            self._backward = autograd.current_backward()
+            self._forget_gradients()
+            self._freed_before = self._freed
+            autograd.after_backward(self._forget_gradients)
+        self._arrived.add(result)
+        passed: dict[int, Tensor] = {}
+        if gradient is not None:
+            saving = self._edges.results[result].saving
+            if saving & self._freed_before or not self._inner:
+                raise RuntimeError(_FREED)
+            observed = list(filter(self._is_observed, earlier))
+            if observed and self._is_unchanged():
+                passed = self._recompute({result: gradient}, observed)
+            else:
+                self._waiting[result] = gradient
+                self._freed |= 0 if autograd.retains_graph() else saving
+        return [passed.get(one) for one in earlier]
+
+    def gradients_of(self, group: list[int]) -> list[Tensor | None]:
+        waiting, self._waiting = self._waiting, {}
+        if waiting and torch.is_grad_enabled() and self._can_recompute() and self._is_unchanged():
+            self._recompute(waiting, [])
+        elif waiting:
+            self._run_backward(waiting)
+        # A parameter takes over a gradient that nothing else holds, and copies any other.
+        return [self._ready.pop(index, None) for index in group]
+
+    def _forget_gradients(self) -> None:
+        self._arrived, self._waiting, self._ready = set(), {}, {}
+
+    def _run_backward(self, waiting: dict[int, Tensor]) -> None:
+        wiring, indices = self._wiring, self._inputs_reached(waiting)
+        given = {wiring.positions[result]: gradient for result, gradient in waiting.items()}
+        switches = wiring.gates.switches(sum(1 << result for result in waiting))
+        if switches is not None and wiring.gates.position in self._inner:
+            given[wiring.gates.position] = switches
+        retain = autograd.retains_graph() or any(map(self._may_come_later, self._nodes))
+        with _without_nan_check():
+            found = autograd.run_backward(
+                [self._inner[position] for position in given],
+                list(given.values()),
+                [self.inputs[index] for index in indices],
+                retain,
+            )
+        if torch.is_grad_enabled():
+            anchors = [*waiting.values(), *(self._originals[index] for index in indices)]
+            found = tuple(g if g is None else _FirstOrder.apply([g], *anchors) for g in found)
+        self._add(indices, found)
+        if not retain:
+            self._inner, self.inputs, self._originals, self._saved = {}, [], (), None
+
+    def _may_come_later(self, result: int) -> bool:
+        if (node := self._nodes[result]()) is None:
+            return False
+        is_allowed = not self._edges.results[result].saving & self._freed
+        return is_allowed or (result not in self._arrived and autograd.will_run(node))
+
+    def _inputs_reached(self, results: dict[int, Tensor]) -> list[int]:
+        groups = {group for result in results for group in self._edges.results[result].groups}
+        return [index for group in groups for index in self._edges.groups[group]]
+
+    def _add(self, indices: list[int], gradients: Sequence[Tensor | None]) -> None:
+        ready = self._ready
+        for index, gradient in zip(indices, gradients, strict=True):
+            if gradient is not None:
+                ready[index] = ready[index] + gradient if index in ready else gradient
+
+    def _is_observed(self, result: int) -> bool:
+        reference, hooks = self._watched[result]
+        if hooks or ((tensor := reference()) is not None and tensor.retains_grad):
+            return True
+        # `autograd.grad` was asked for it, if the engine goes that far and no further.
+        links = (self._links[group]() for group in self._edges.results[result].groups)
+        return autograd.will_run(self._nodes[result]()) and not any(map(autograd.will_run, links))
+
+    def _can_recompute(self) -> bool:
+        """Inductor draws other random numbers than eager mode does."""
+        wiring = self._wiring
+        return (
+            wiring.recomputation is not None
+            and (wiring.state.is_empty or self._saved is not None)
+            and not (wiring.is_aot and wiring.has_compiled_draws)
+        )
+
+    def _current_versions(self) -> list[int]:
+        if not self._can_recompute():
+            return []
+        saved = self._saved.tensors if self._saved else ()
+        return nodes.versions(t for index, t in enumerate(self._originals) if index not in saved)
+
+    def _is_unchanged(self) -> bool:
+        return self._current_versions() == self._versions
+
+    def _recompute(self, given: dict[int, Tensor], observed: list[int]) -> dict[int, Tensor]:
+        """Stops at the `observed` results, and returns their gradients."""
+        wiring, indices, ends = self._wiring, self._inputs_reached(given), dict[int, Tensor]()
+        creates_graph = torch.is_grad_enabled()
+
+        def stop_at(result: int) -> Callable[[Tensor], Tensor]:
+            def replace(value: Tensor) -> Tensor:
+                real = self._watched[result][0]() if creates_graph else None
+                ends[result] = _entry(value.detach().requires_grad_() if real is None else real)
+                return ends[result]
+
+            return replace
+
+        inputs = [one.detach() if torch.is_tensor(one) else one for one in self._originals]
+        with torch.enable_grad():
+            starts = [_entry(self._originals[index]) for index in indices]
+            for index, start in zip(indices, starts, strict=True):
+                inputs[index] = start
+            for index, contents in self._saved.tensors.items() if self._saved else ():
+                inputs[index] = inputs[index].clone()
+                inputs[index].data.copy_(contents)
+        replaced = {wiring.positions[result]: stop_at(result) for result in observed}
+        results = wiring.recomputation.run(inputs, self._saved, replaced)  # type: ignore[union-attr]
+        with _without_nan_check():
+            found = torch.autograd.grad(
+                [results[wiring.positions[result]] for result in given],
+                [*starts, *ends.values()],
+                list(given.values()),
+                create_graph=creates_graph,
+                allow_unused=True,
+            )
+        self._add(indices, found[: len(starts)])
+        return dict(zip(ends, found[len(starts) :], strict=True))
+
+
+def _entry(tensor: Tensor) -> Tensor:
+    """A node at which a gradient can be taken without running the hooks of `tensor`."""
+    with torch.enable_grad():
+        return tensor.view_as(tensor) if tensor.layout == torch.strided else tensor.clone()
+
+
+def _without_nan_check() -> contextlib.AbstractContextManager[object]:
+    """An arm that was not taken may hold NaN. The gradients that leave the graph are checked."""
+    if torch.is_anomaly_enabled():
+        return torch.autograd.set_detect_anomaly(True, check_nan=False)
+    return contextlib.nullcontext()
+
+
+class _Inputs(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: Call, group: list[int], device: torch.device, *_: Tensor) -> Tensor:
+        ctx.set_materialize_grads(False)
+        ctx.call, ctx.group = call, group
+        return torch.empty(0, dtype=torch.float32, device=device)  # it picks the engine's thread
+
+    @staticmethod
+    @autograd.uncompiled
+    def backward(ctx: Any, *_: Any) -> tuple[Tensor | None, ...]:
+        return None, None, None, *ctx.call.gradients_of(ctx.group)
+
+
+class _Result(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, call: Call, result: int, earlier: list[int], value: list[Tensor], *edges: Tensor
+    ) -> Tensor:
+        ctx.set_materialize_grads(False)
+        ctx.call, ctx.result, ctx.earlier, ctx.links = call, result, earlier, len(edges)
+        return value[0]
+
+    @staticmethod
+    @autograd.uncompiled
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        passed = ctx.call.receive(ctx.result, ctx.earlier, gradients[0])
+        return None, None, None, None, *passed, *[None] * (ctx.links - len(passed))
+
+
+class _FirstOrder(torch.autograd.Function):
+    """Lies on every way from a gradient to what it depends on, so that none is missed silently."""
+
+    @staticmethod
+    def forward(ctx: Any, gradient: list[Tensor], *_: Tensor) -> Tensor:
+        return gradient[0].detach()
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> Any:
+        raise RuntimeError(
+            "torch.compile with aot_autograd does not currently support double backward"
+        )

@@ -1,0 +1,124 @@
+"""Makes up for what the breaks did, in the Python code around a graph that no longer has them.
+
+Each step looks for its own cause in the finished graph. A graph that has none runs bare.
+A graph that is joined without a site needs `prepare`, and then `restore` from a finalizer.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from transpile.runtime import (
+    _aliases,
+    _backward,
+    _draws,
+    _fallback,
+    _late_writes,
+    _segments,
+    _wiring,
+    _writes,
+)
+from transpile.runtime._flow import Flow
+from transpile.runtime._outputs import Outputs, read_flags
+from transpile.runtime._private import autograd, breaks, hooks, modes, nodes, surroundings
+from transpile.runtime._private.trace import Trace
+
+
+def note_site(trace: Trace) -> None:
+    if surroundings.is_exporting(trace):
+        return
+    if trace.is_first("boundary of sites"):
+        prepare(trace)
+        breaks.after_other_checks(
+            trace, functools.partial(_restore_or_refuse, trace), is_first=True
+        )
+    _segments.note_site(trace)
+    _fallback.note_site(trace)
+
+
+def prepare(trace: Trace) -> None:
+    """Must come before the end of a trace whose graph may be given to `restore`."""
+    if trace.is_first("boundary"):
+        _fallback.prepare(trace)
+
+
+def _restore_or_refuse(trace: Trace, module: GraphModule) -> None:
+    try:
+        if breaks.standing(trace):
+            restore(trace, module)
+    except breaks.RESTART:
+        raise
+    except Exception as error:
+        breaks.take_back_all(trace, error)
+
+
+def restore(trace: Trace, module: GraphModule) -> None:
+    """For a finished graph, ahead of the backend. After a Refusal, the graph is of no use."""
+    if not trace.is_first("boundary restored"):
+        return
+    outputs, written = Outputs(module), _writes.inputs_written(module.graph)
+    has_gradients = any(map(nodes.needs_gradient, [*outputs.nodes, *written]))
+    writes = _late_writes.defer(outputs, written, has_gradients)
+    state = _fallback.plan(trace, module, written, [outputs.inputs[w.index] for w in writes])
+    recipes = _aliases.recipes(outputs)
+    _draws.give_out_unused(outputs)
+    wiring = None
+    if has_gradients:
+        _wiring.check_subgraphs(module)
+        wiring = _wiring.Wiring(trace, outputs, Flow(module.graph), written)
+    outputs.finish()
+    if wiring:
+        wiring.finish(module)
+        wiring = wiring if wiring.may_isolate or wiring.gates.position is not None else None
+
+    draws = _draws.of(module)
+    keeps_stream = bool(draws) and all(map(_segments.of(trace).is_eager, draws))
+    hooks.around_backend(trace, functools.partial(_settings, has_gradients, keeps_stream))
+    if wiring or recipes or len(outputs.nodes) > outputs.count:
+        epilogue = _Epilogue(outputs.count, outputs.flag_positions, wiring, writes, recipes)
+        hooks.wrap_compiled(trace, lambda _, compiled: functools.partial(epilogue.run, compiled))
+    if state:
+        hooks.wrap_compiled(trace, functools.partial(_fallback.wrap, state))
+
+
+@contextlib.contextmanager
+def _settings(has_gradients: bool, keeps_stream: bool) -> Iterator[None]:
+    with (
+        autograd.without_donated_buffers() if has_gradients else contextlib.nullcontext(),
+        modes.eager_random_numbers() if keeps_stream else contextlib.nullcontext(),
+    ):
+        yield
+
+
+@dataclass(frozen=True)
+class _Epilogue:
+    count: int
+    flag_positions: list[int]
+    wiring: _wiring.Wiring | None
+    writes: list[_late_writes.Write]
+    recipes: dict[int, _aliases.Recipe]
+
+    def run(self, compiled: hooks.Compiled, *inputs: Any) -> list[Any]:
+        wiring, call = self.wiring, None
+        if wiring and (wiring.must_isolate or (wiring.may_isolate and torch.is_anomaly_enabled())):
+            call = _backward.Call(wiring, inputs)
+        results = list(compiled(*(call.inputs if call else inputs)))
+        flags = read_flags(self.flag_positions, results)
+        if call:
+            call.connect(results, flags)
+        elif wiring:
+            _backward.prune(wiring, results)
+        for write in self.writes:
+            write.make(inputs, results, flags)
+        given, made = results[: self.count], _aliases.Call(inputs, results, flags)
+        for position, recipe in self.recipes.items():
+            if (original := recipe(made)) is not None:
+                given[position] = original
+        return given

@@ -1,0 +1,150 @@
+"""Runs a frame again as Python, when its graph has raised or cannot give Python's result.
+
+Dynamo makes a frame's stores after the graph, and a compiler may do so with writes in place. With a
+break, the earlier ones had been made. So the graph is undone, and Python leaves its own state.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from transpile.runtime import _audit, _effects, _held, _repeating, _segments, _total, _writes
+from transpile.runtime._private import bytecode, hooks, modes, nodes, surroundings
+from transpile.runtime._private.operators import EFFECT, FENCE, STORED
+from transpile.runtime._private.terms import Term
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
+from transpile.runtime._snapshot import Snapshot
+
+
+@dataclass
+class _Needs:
+    first_store: Node | None = None
+    """The end of the first site before which a Python object was changed."""
+    is_required: bool = False
+    is_installed: bool = False
+
+
+class _Inexact(Exception):
+    """The graph has met a value for which it is not what Python computes."""
+
+
+def _needs(trace: Trace) -> _Needs:
+    return trace.shared("fallback", _Needs)
+
+
+def prepare(trace: Trace) -> None:
+    needs = _needs(trace)
+    bytecode.fall_back_if_none(trace, lambda: needs.is_installed)
+
+
+def note_site(trace: Trace) -> None:
+    needs, ends = _needs(trace), _segments.of(trace).ends
+    if needs.first_store is None and ends and _writes.has_changed_objects(trace):
+        needs.first_store = ends[-1]
+
+
+def require(trace: Trace) -> None:
+    """For a graph that may raise where the program goes on. It falls back, or is refused."""
+    _needs(trace).is_required = True
+
+
+def run_eagerly_if(trace: Trace, failed: Term) -> None:
+    """On a call on which the 0-d `failed` is true, the frame runs as Python."""
+    _effects.check_surroundings(trace)
+    require(trace)
+    snapshot = Snapshot(trace, may_run_any_code=False)
+    snapshot.description.append("fall back")
+    _effects.emit(trace, trace.value(failed), snapshot, _give_up)
+
+
+def _give_up(_: object) -> None:
+    raise _Inexact
+
+
+def plan(
+    trace: Trace, module: GraphModule, written: list[Node], deferred: list[Node]
+) -> _repeating.State | None:
+    """What to save for a fallback, or None if the graph goes without one.
+
+    Of the inputs that are `written`, the graph itself leaves the `deferred` ones alone.
+    """
+    segments, needs = _segments.of(trace), _needs(trace)
+    calls = [n for n in module.graph.nodes if nodes.is_call(n) and n.target not in (FENCE, STORED)]
+    for node in calls if any(f.lines_under_except for f in segments.frames.values()) else ():
+        # A compiler may drop or move an operator, and its error with it.
+        if segments.is_under_except(node) and _may_raise(node):
+            raise Refusal(f"an `except` would no longer see an error of `{nodes.name_of(node)}`")
+    exposed = _exposed_to_errors(trace, calls, written)
+    watched = calls if _effects.has_messages(trace) or segments.has_eager_frames else exposed
+    if not (needs.is_required or any(map(_may_raise, watched))):
+        return None
+    state = _repeating.State(module, [node for node in written if node not in deferred])
+    reason = "it calls Python's `random`" if surroundings.draws_in_python(trace) else state.obstacle
+    if reason is None:
+        needs.is_installed = True
+        return state
+    if needs.is_required:
+        raise Refusal(f"some calls must be made again without the graph, but {reason}")
+    for node in filter(_raises_on_values, exposed):
+        raise Refusal(f"state would be lost if `{nodes.name_of(node)}` raised, and {reason}")
+    return None
+
+
+def _exposed_to_errors(trace: Trace, calls: list[Node], written: list[Node]) -> list[Node]:
+    """The calls whose errors would lose state that the breaks kept."""
+    segments, starts = _segments.of(trace), []
+    if _writes.has_changed_objects(trace):
+        if segments.has_eager_frames:
+            return calls
+        starts += filter(None, [_needs(trace).first_store])
+    memory = _audit.storages_of(written)
+    writers = (node for node in calls if memory and memory & _writes.written_by_any([node]))
+    if first := next(writers, None):
+        starts += [first] if segments.has_eager_frames else [e for e in segments.ends if e >= first]
+    return [node for node in calls if node > min(starts)] if starts else []
+
+
+def _failing_calls(node: Node) -> list[nodes.Call] | None:
+    calls = [] if node.target is EFFECT else _audit.calls_of(node)
+    return calls and _audit.failing_calls(nodes.name_of(node), calls)
+
+
+def _may_raise(node: Node) -> bool:
+    failing = _failing_calls(node)
+    return failing is None or any(
+        _total.raises_on_values(call) or not _audit.is_random(call) for call in failing
+    )
+
+
+def _raises_on_values(node: Node) -> bool:
+    return any(map(_total.raises_on_values, _failing_calls(node) or ()))
+
+
+def wrap(state: _repeating.State, module: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
+    """The result gives None for a call that Python must make again."""
+    save_modes = modes.saver_for(module)
+
+    def run(*inputs: Any) -> Any:
+        saved = None if state.is_empty else state.save(inputs)
+        restore_modes = save_modes and save_modes()
+        with _held.Messages() as messages:
+            try:
+                return compiled(*inputs)
+            except Exception as error:
+                if messages.has_raised or isinstance(error, torch.OutOfMemoryError):
+                    raise
+                messages.waiting.clear()
+        if restore_modes:
+            restore_modes()
+        if saved:
+            saved.rewind_generators()
+            for index, contents in saved.tensors.items():
+                inputs[index].data.copy_(contents)
+        return None
+
+    return run

@@ -1,0 +1,89 @@
+"""Writes to a graph's inputs that are made after the graph, and only if their arm was taken.
+
+Writing the old values back would move the version counter, and crash on read-only memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+
+from transpile.runtime import _aliases, _audit, _writes
+from transpile.runtime._outputs import Flags, Outputs
+from transpile.runtime._private import nodes
+from transpile.runtime._private.operators import FENCE, STORED
+from transpile.runtime._refusal import Refusal
+
+_MOST_IDLE_ELEMENTS = 1 << 20
+"""Copying more of an input than this, beyond what is written, costs more than the break."""
+
+
+class Write(NamedTuple):
+    index: int
+    position: int
+    flags: list[int] | None
+    """It is made if any of these is true. None if it is always made."""
+    is_tracked: bool
+
+    def make(self, inputs: Sequence[Any], results: Sequence[Any], flags: Flags) -> None:
+        if self.flags is None or any(flags[flag] for flag in self.flags):
+            with torch.set_grad_enabled(self.is_tracked):
+                inputs[self.index].copy_(results[self.position])
+
+
+def defer(outputs: Outputs, written: list[Node], has_gradients: bool) -> list[Write]:
+    """Gives the graph a copy of each input that only arms write, or that autograd sees written."""
+    deferred = []
+    for node in written:
+        writers = _writers(outputs, node)
+        conditions = list(map(nodes.condition_of_write, writers))
+        is_conditional = bool(writers) and all(conditions)
+        is_tracked = has_gradients and not nodes.example(node).is_leaf
+        if is_conditional or is_tracked:
+            _check_can_be_copied(outputs, node, writers)
+            flags = [outputs.flag_of(one) for one in conditions if one] if is_conditional else None
+            position = outputs.position_of(_copy_of(outputs, node, has_gradients))
+            deferred.append(Write(outputs.inputs.index(node), position, flags, is_tracked))
+    return deferred
+
+
+def _writers(outputs: Outputs, source: Node) -> list[Node]:
+    memory = _audit.storages_of([source])
+    return [
+        node
+        for node in outputs.graph.nodes
+        if node.target is not FENCE
+        and any(_aliases.owner_of(operand) is source for operand in _sharing(node, memory))
+        and memory & _writes.written_by_any([node])
+    ]
+
+
+def _sharing(node: Node, memory: set[object]) -> list[Node]:
+    return [operand for operand in node.all_input_nodes if memory & _audit.storages_of([operand])]
+
+
+def _check_can_be_copied(outputs: Outputs, source: Node, writers: list[Node]) -> None:
+    tensor, others = nodes.example(source), [node for node in outputs.inputs if node is not source]
+    if _audit.storages_of([source]) & _audit.storages_of(others):
+        raise Refusal("an input that is written in place shares its memory with another")
+    calls = [call for writer in writers for call in _audit.calls_of(writer) or ()]
+    if not nodes.is_dense(tensor) or any(torch.Tag.inplace_view in call.tags for call in calls):
+        raise Refusal("an input that is written in place has gaps, or changes its shape")
+    sizes = [nodes.likely_size(part.numel()) for call in calls for part in call.written]
+    if nodes.likely_size(tensor.numel()) - sum(sizes) > _MOST_IDLE_ELEMENTS:
+        raise Refusal("a small part of a large input is written in place")
+
+
+def _copy_of(outputs: Outputs, source: Node, has_gradients: bool) -> Node:
+    for user in [user for user in source.users if user.target is FENCE]:
+        outputs.graph.erase_node(user)
+    # A compiler may drop a plain copy, and save the input itself for `backward`.
+    with outputs.graph.inserting_after(outputs.inputs[-1]):
+        copy = nodes.add(
+            outputs.graph, STORED if has_gradients else torch.clone, source, like=source
+        )
+    source.replace_all_uses_with(copy, lambda user: user is not copy)
+    return nodes.mark_as_copy(copy)

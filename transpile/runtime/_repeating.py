@@ -1,0 +1,77 @@
+"""What must be saved before a graph runs, so that its work can be done a second time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import GraphModule, Node
+
+from transpile.runtime import _audit, _draws
+from transpile.runtime._private import nodes
+from transpile.runtime._private.operators import NAMESPACE
+
+_MOST_SAVED_ELEMENTS = 1 << 20
+_KNOWN_SWITCHES = (nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES)
+
+
+class Saved(NamedTuple):
+    tensors: dict[int, torch.Tensor]
+    """By the index of the input."""
+    random: list[tuple[torch.Generator, torch.Tensor]]
+
+    def rewind_generators(self) -> None:
+        for generator, state in self.random:
+            generator.set_state(state)
+
+
+class State:
+    """What a graph changes as it runs: some of its inputs, and the random generators."""
+
+    def __init__(self, module: GraphModule, written: Sequence[Node]) -> None:
+        inputs = list(module.graph.find_nodes(op="placeholder"))
+        self._written = [inputs.index(node) for node in written]
+        tensors = nodes.tensors_in(list(map(nodes.example, _draws.of(module))))
+        self._generators = list(map(_generator_of, {tensor.device for tensor in tensors}))
+        self.is_empty = not (self._written or self._generators)
+        self.obstacle = _obstacle(module, written)
+        """Why the graph's work cannot be done again."""
+
+    def save(self, inputs: Sequence[Any]) -> Saved:
+        tensors = {index: inputs[index].detach().clone() for index in self._written}
+        return Saved(
+            tensors, [(generator, generator.get_state()) for generator in self._generators]
+        )
+
+
+def _generator_of(device: torch.device) -> torch.Generator:
+    module = torch.get_device_module(device) if device.type not in ("cpu", "meta") else None
+    if module is None:
+        return torch.default_generator
+    if hasattr(module, "default_generators"):
+        return module.default_generators[device.index]  # type: ignore[no-any-return]
+    return module._get_default_mps_generator()  # type: ignore[no-any-return]
+
+
+def _obstacle(module: GraphModule, written: Sequence[Node]) -> str | None:
+    if sum(nodes.likely_size(nodes.example(n).numel()) for n in written) > _MOST_SAVED_ELEMENTS:
+        return "it writes to more memory than is worth saving on every call"
+    for node in filter(nodes.is_call, nodes.of_all_graphs(module)):
+        if nodes.has_foreign_effect(node, NAMESPACE):
+            return f"`{nodes.name_of(node)}` has an effect that cannot be taken back"
+        if _is_unknown_switch(node):
+            return f"`{nodes.name_of(node)}` changes a mode"
+    return None
+
+
+def _is_unknown_switch(node: Node) -> bool:
+    """A call on no tensor and no size, that gives neither, is there for its effect."""
+    values = [nodes.example(one) for one in (node, *node.all_input_nodes)]
+    return (
+        node.target not in _KNOWN_SWITCHES
+        and not nodes.is_operator(node)
+        and not nodes.tensors_in(values)
+        and not any(isinstance(v, torch.SymInt | torch.SymFloat | torch.SymBool) for v in values)
+        and _audit.calls_of(node) is None
+    )

@@ -1,0 +1,77 @@
+"""How `torch.compile` alone would have run a graph's nodes: in which graphs, and which as Python.
+
+It shows what a joined graph must make up for, and spares the others that cost.
+"""
+
+from __future__ import annotations
+
+import bisect
+import re
+from dataclasses import dataclass, field
+from types import CodeType
+
+from torch.fx import Graph, Node
+
+from transpile.runtime._private import surroundings
+from transpile.runtime._private.frames import RUNTIME_FOLDER
+from transpile.runtime._private.surroundings import BrokenFrame
+from transpile.runtime._private.trace import Trace
+
+_FRAME = re.compile(r'^ *File "(.*)", line (\d+)', re.MULTILINE)
+
+
+@dataclass
+class Segments:
+    ends: list[Node] = field(default_factory=list)
+    """The last node of each site."""
+    frames: dict[CodeType, BrokenFrame] = field(default_factory=dict)
+    """Those that were running at a site. The break would have split each of them."""
+
+    @property
+    def has_eager_frames(self) -> bool:
+        return any(frame.is_eager for frame in self.frames.values())
+
+    def is_eager(self, node: Node) -> bool:
+        """Whether Dynamo would have given up on the frame that runs `node`."""
+        eager = (frame for frame in self.frames.values() if frame.is_eager)
+        stack = _stack_of(node)
+        return bool(stack) and any(frame.holds(*stack[-1]) for frame in eager)
+
+    def is_under_except(self, node: Node) -> bool:
+        """Whether an `except` would have stayed in Python, where it sees the errors of `node`."""
+        return any(
+            frame.is_eager and frame.file == file and line in frame.lines_under_except
+            for file, line in _stack_of(node)
+            for frame in self.frames.values()
+        )
+
+    def graph_of(self, node: Node) -> object:
+        """Equal for nodes that would have been in one graph."""
+        if self.is_eager(node):
+            return node
+        places = _stack_of(node)
+        running = [any(f.holds(*place) for place in places) for f in self.frames.values()]
+        return bisect.bisect_left(self.ends, node), *running
+
+
+def of(trace: Trace) -> Segments:
+    return trace.shared("segments", Segments)
+
+
+def note_site(trace: Trace) -> None:
+    segments = of(trace)
+    segments.ends += [last] if (last := _last_node(trace.output.graph)) else []
+    for code, frame in surroundings.broken_frames(trace, segments.frames):
+        segments.frames[code] = frame
+
+
+def _last_node(graph: Graph) -> Node | None:
+    return next(iter(reversed(graph.nodes)), None)
+
+
+def _stack_of(node: Node) -> list[tuple[str, int]]:
+    """Outermost first. A node that the runtime added belongs with the one before it."""
+    while not node.stack_trace and node.op != "root":
+        node = node.prev
+    places = _FRAME.findall(node.stack_trace or "")
+    return [(file, int(line)) for file, line in places if not file.startswith(RUNTIME_FOLDER)]
