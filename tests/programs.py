@@ -114,7 +114,7 @@ def _output(places):
         yield text
 
 
-def _frozen(value):
+def frozen(value):
     return tree_map(lambda leaf: leaf.detach().clone() if torch.is_tensor(leaf) else leaf, value)
 
 
@@ -126,7 +126,7 @@ def _plain(value):
     return value if is_plain else type(value).__name__
 
 
-def _state(subject):
+def state_of(subject):
     if not isinstance(subject, torch.nn.Module):
         return {}
     return tree_map(_plain, members(subject)) | {"saved": list(subject.state_dict())}
@@ -149,8 +149,8 @@ def _gradients(result, leaves):
     return list(torch.autograd.grad(sum(outputs), leaves, allow_unused=True))
 
 
-def _observe(call, subject, args, places):
-    """What the call did, and its footprint."""
+def watch(call, subject, args, places):
+    """Makes one call. Returns its result, what it did, and its footprint."""
     result = error = None
     before = Before(subject, args)
     with _output(places) as text:
@@ -158,28 +158,37 @@ def _observe(call, subject, args, places):
             result = call(*args)
         except Exception as raised:
             error = type(raised).__name__, str(raised)
-    footprint, leaves = before.footprint(result), leaves_of(subject, args)
-    gradients = _gradients(result, list(leaves.values()))
-    footprint |= {
-        f"{name} gets a gradient"
-        for name, gradient in zip(leaves, gradients, strict=True)
-        if gradient is not None
-    }
     observed = {
         "error": error,
         "result": result,
         "output": re.sub(r", grad_fn=<\w+>", "", _TORCH_LOG.sub("", text.getvalue())),
         "arguments": args,
-        "state": _state(subject),
-        "gradients": gradients,
+        "state": state_of(subject),
         "random state": None if error else torch.get_rng_state(),
         "gradients on": torch.is_grad_enabled(),
     }
-    return _frozen(observed), footprint
+    return result, frozen(observed), before.footprint(result)
 
 
-def run(program, calls, backend=None, places=True, compiler=torch.compile, **options):
-    torch.manual_seed(0)
+def _differentiating(call, subject, args, places):
+    result, observed, footprint = watch(call, subject, args, places)
+    leaves = leaves_of(subject, args)
+    gradients = _gradients(result, list(leaves.values()))
+    reached = (name for name, g in zip(leaves, gradients, strict=True) if g is not None)
+    footprint |= {f"{name} gets a gradient" for name in reached}
+    return observed | {"gradients": frozen(gradients)}, footprint
+
+
+def run(
+    program,
+    calls,
+    backend=None,
+    places=True,
+    compiler=torch.compile,
+    caller=_differentiating,
+    **options,
+):
+    torch.default_generator.manual_seed(0)
     subject = call = program() if isinstance(program, type) else program
     again = functools.partial(run, program, calls, places=places)
     outcome, launched = Run(again=again, backend=backend, options=options), []
@@ -198,7 +207,7 @@ def run(program, calls, backend=None, places=True, compiler=torch.compile, **opt
     ):
         for args in copy.deepcopy(calls):
             launched.clear()
-            observed, footprint = _observe(call, subject, args, places)
+            observed, footprint = caller(call, subject, args, places)
             outcome.calls.append(observed)
             outcome.footprints.append(footprint)
             outcome.most_graphs_in_a_call = max(outcome.most_graphs_in_a_call, len(launched))

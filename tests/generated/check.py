@@ -5,8 +5,11 @@ import functools
 import itertools
 import re
 import sys
+import tempfile
 import types
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import programs
 import torch
@@ -14,7 +17,9 @@ import torch._inductor.config
 from torch._dynamo.utils import counters
 
 import transpile
-from generated.comparison import Facts, agree_at, describe, differences, facts, rounding
+from generated.blame import blame
+from generated.callers import DEFAULT_USE, Caller
+from generated.comparison import aspect_at, describe, differences, facts, rounding
 
 # Dynamo and the runtime remember modules and sites by name.
 _serials = itertools.count()
@@ -27,7 +32,9 @@ class Verdict:
     reasons: tuple[str, ...] = ()
     """Why the program is not one graph."""
     torchs_own: bool = False
-    """It differs from eager mode, but only where torch.compile alone gives the same answer."""
+    """It differs from eager mode, but only where torch.compile alone does too."""
+    unlike: str = ""
+    """The first such place at which the two give different answers."""
     failure: str = ""
     """The kind of failure, which stays the same while the program is shrunk."""
     detail: str = ""
@@ -37,11 +44,11 @@ class _Failure(Exception):
     """The arguments are the kind and the detail."""
 
 
-def check(source: str, backend: str = "aot_eager") -> Verdict:
+def check(source: str, backend: str = "aot_eager", via: str = "fix") -> Verdict:
     name = f"generated_{next(_serials)}"
     try:
         with torch._inductor.config.patch(fallback_random=True, compile_threads=1):
-            return _verdict(source, name, backend)
+            return {"fix": _via_fix, "compile": _via_compile}[via](source, name, backend)
     except _Failure as failure:
         kind, detail = failure.args
     except Exception as error:  # Most likely the rewriter's.
@@ -52,7 +59,7 @@ def check(source: str, backend: str = "aot_eager") -> Verdict:
     return Verdict(rewritten=True, failure=kind, detail=detail)
 
 
-def _verdict(source: str, name: str, backend: str) -> Verdict:
+def _via_fix(source: str, name: str, backend: str) -> Verdict:
     result = transpile.rewrite(source)
     left = [f"rule {found.rule}: {found.message}" for found in result.findings if not found.fixed]
     if result.code == source:
@@ -60,31 +67,54 @@ def _verdict(source: str, name: str, backend: str) -> Verdict:
     if transpile.rewrite(result.code).code != result.code:
         raise _Failure("idempotence", "a second rewrite changes the code")
 
-    original = programs.load(name, compile(source, f"{name}.py", "exec"))
+    original = _Original(programs.load(name, compile(source, f"{name}.py", "exec")), backend)
     new = programs.load(f"{name}_rewritten", compile(result._tree(), f"{name}.py", "exec"))
-    expected = facts(programs.run(original.program, original.CALLS))
-    eager = facts(programs.run(new.program, original.CALLS))
-    for place in differences(expected, eager, tolerance=0):
-        raise _Failure(f"eager {place[1]}", describe(place, expected, eager))
+    eager = facts(original.follow(new.program))
+    for place in differences(original.eager, eager, tolerance=0):
+        raise _Failure(f"eager {aspect_at(place)}", describe(place, original.eager, eager))
+    return _verdict(original, original.follow(new.program, backend), left)
 
-    alone = _TorchAlone(original, backend)
-    try:
-        compiled = programs.run(new.program, original.CALLS, backend)
-    except RuntimeError as error:  # The calls' own errors are recorded, so this is from backward.
-        if not alone.backward_fails:
-            raise _Failure("compiled backward", str(error)[:500]) from error
-        return Verdict(rewritten=True, torchs_own=True)
+
+def _via_compile(source: str, name: str, backend: str) -> Verdict:
+    with _on_disk(source, name) as module:
+        original = _Original(module, backend)
+        compiled = original.follow(module.program, backend, transpile.compile)
+        transpile.undo(compiled.compiled)
+        return _verdict(original, compiled, [])
+
+
+@contextlib.contextmanager
+def _on_disk(source: str, name: str) -> Iterator[types.ModuleType]:
+    """`transpile.compile` repairs only a function whose file it can read."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"{name}.py")
+        path.write_text(source)
+        module = programs.load(name, compile(source, path, "exec"))
+        module.__file__ = str(path)
+        yield module
+
+
+def _verdict(original: "_Original", compiled: programs.Run, left: list[str]) -> Verdict:
     breaks = [*counters["graph_break"], *counters["unimplemented"]]
-    torchs_own = _compare_compiled(expected, facts(compiled), alone)
+    actual, tolerance = facts(compiled), rounding(original.module.CALLS)
+    found = blame(original.eager, actual, lambda: facts(original.alone[0]), tolerance)
+    if found.ours:
+        detail = describe(found.ours, original.eager, actual)
+        raise _Failure(f"compiled {aspect_at(found.ours)}", detail)
     graphs = compiled.most_graphs_in_a_call
-    if graphs > 1 and graphs > alone.most_graphs:
-        raise _Failure("more graphs", f"a call runs {graphs} graphs, up from {alone.most_graphs}")
+    if graphs > 1 and graphs > (before := original.most_graphs):
+        raise _Failure("more graphs", f"a call runs {graphs} graphs, up from {before}")
 
-    if graphs <= 1 and not compiled.breaks:
-        return Verdict(rewritten=True, one_graph=True, torchs_own=torchs_own)
+    one_graph = graphs <= 1 and not compiled.breaks
     refused = [f"runtime: {text.split('graph break: ')[-1]}" for text in compiled.refusals]
     reasons = refused or left or [f"torch: {text.strip()}" for text in breaks[:1]]
-    return Verdict(rewritten=True, reasons=_kinds(reasons), torchs_own=torchs_own)
+    return Verdict(
+        rewritten=True,
+        one_graph=one_graph,
+        reasons=() if one_graph else _kinds(reasons),
+        torchs_own=found.torchs,
+        unlike=describe(found.unlike, original.eager, actual) if found.unlike else "",
+    )
 
 
 def _kinds(reasons: list[str]) -> tuple[str, ...]:
@@ -92,47 +122,32 @@ def _kinds(reasons: list[str]) -> tuple[str, ...]:
     return tuple(sorted({re.sub("`.*?`", "`_`", text.splitlines()[0])[:120] for text in reasons}))
 
 
-@dataclass
-class _TorchAlone:
-    """The original under torch.compile. It is slow, so it runs only when asked about."""
+class _Original:
+    """The program as written, whose eager run the other runs follow."""
 
-    module: types.ModuleType
-    backend: str
+    def __init__(self, module: types.ModuleType, backend: str) -> None:
+        self.module, self._backend = module, backend
+        self._use = getattr(module, "USE", DEFAULT_USE)
+        self._leader = Caller(self._use)
+        self.eager = facts(programs.run(module.program, module.CALLS, caller=self._leader))
+
+    def follow(
+        self, program: Callable, backend: str | None = None, compiler: Callable = torch.compile
+    ) -> programs.Run:
+        caller = Caller(self._use, self._leader)
+        return programs.run(program, self.module.CALLS, backend, compiler=compiler, caller=caller)
 
     @functools.cached_property
-    def _run(self) -> tuple[programs.Run, bool]:
-        """The run, which is empty if backward raised, and whether Dynamo skipped a frame."""
-        run = programs.Run()
-        with contextlib.suppress(RuntimeError):
-            run = programs.run(self.module.program, self.module.CALLS, self.backend)
+    def alone(self) -> tuple[programs.Run, bool]:
+        """Its run under torch.compile, which is slow, and whether Dynamo skipped a frame."""
+        run = self.follow(self.module.program, self._backend)
         # Where it cannot resume, Dynamo compiles up to there and skips the rest of the frame.
         ends = [graph.compile_subgraph_reason.reason for graph in run.graphs]
         is_skipped = counters["frames"]["ok"] < counters["frames"]["total"]
         return run, is_skipped or "step_unsupported" in ends
 
     @property
-    def backward_fails(self) -> bool:
-        return not self._run[0].calls
-
-    @functools.cached_property
-    def facts(self) -> Facts:
-        return facts(self._run[0])
-
-    @property
     def most_graphs(self) -> float:
         """Unbounded if Dynamo skipped a frame, since compiling that frame must add graphs."""
-        run, skipped = self._run
-        return float("inf") if skipped or self.backward_fails else run.most_graphs_in_a_call
-
-
-def _compare_compiled(expected: Facts, actual: Facts, alone: _TorchAlone) -> bool:
-    """Raises for a difference that torch alone lacks, and says whether there are others."""
-    tolerance = rounding(alone.module.CALLS)
-    places = differences(expected, actual, tolerance)
-    for place in places:
-        if not agree_at(place, alone.facts, actual, tolerance):
-            detail = describe(place, expected, actual)
-            if not agree_at(place, expected, alone.facts, tolerance):
-                detail += f" (torch alone is also wrong: {alone.facts.get(place)!r})"
-            raise _Failure(f"compiled {place[1]}", detail)
-    return bool(places)
+        run, skipped = self.alone
+        return float("inf") if skipped else run.most_graphs_in_a_call

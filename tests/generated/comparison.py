@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import torch
 from programs import Run
 
-# A place is (call, aspect, ...), as in (0, "result", 1, "dtype").
-Place = tuple[int | str, ...]
+# A place is (call, stage, aspect, ...), as in (0, (0, "forward"), "result", 1, "element", 2).
+# A stage is the call itself or one of the caller's actions, with its position among them.
+Place = tuple
 Facts = dict[Place, object]
 
 _TOLERANCES = {torch.bfloat16: 4e-2, torch.float32: 1e-4, torch.float64: 1e-10}
@@ -18,14 +20,28 @@ _DECIMAL = re.compile(r"(-?\d+\.\d+(?:e[-+]\d+)?)")
 _ABSENT = "nothing"
 
 
+@dataclass(frozen=True)
+class _Remark:
+    """A text that is shown but not compared. Autograd's messages name its nodes."""
+
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
 def facts(run: Run) -> Facts:
     found = {}
     for index, (call, footprint) in enumerate(zip(run.calls, run.footprints, strict=True)):
-        state = call["random state"]
-        digest = None if state is None else hash(state.numpy().tobytes())
-        for aspect, value in (call | {"random state": digest}).items():
-            found.update(_flattened((index, aspect), value))
-        found.update({(index, "footprint", statement): True for statement in sorted(footprint)})
+        forward = call | {"footprint": dict.fromkeys(sorted(footprint), True)}
+        if (state := call["random state"]) is not None:
+            forward["random state"] = hash(state.numpy().tobytes())
+        stages = [("forward", forward), *forward.pop("uses")]
+        for position, (name, observed) in enumerate(stages):
+            if position and observed["error"]:
+                kind, message = observed["error"]
+                observed = {"error": (kind, _Remark(message))}
+            found.update(_flattened((index, (position, name)), observed))
     return found
 
 
@@ -69,22 +85,33 @@ def _same(expected: object, actual: object, tolerance: float) -> bool:
 
 
 def differences(expected: Facts, actual: Facts, tolerance: float) -> list[Place]:
-    return [
-        place for place in expected | actual if not agree_at(place, expected, actual, tolerance)
-    ]
+    """In the order of the stages, and within one with its error first."""
+    places = (p for p in expected | actual if not agree_at(p, expected, actual, tolerance))
+    return sorted(places, key=lambda place: (*place[:2], place[2] != "error"))
 
 
 def agree_at(place: Place, one: Facts, other: Facts, tolerance: float) -> bool:
     return _same(one.get(place, _ABSENT), other.get(place, _ABSENT), tolerance)
 
 
+def aspect_at(place: Place) -> str:
+    """Names a kind of difference, in words that stay the same while a program is shrunk."""
+    _, (position, stage), aspect, *rest = place
+    if aspect == "footprint":
+        aspect += ": " + re.sub(r"(new )?(result|argument|self\.)\S*", "_", rest[0])
+    return f"{aspect} after {stage.split()[0]}" if position else aspect
+
+
 def describe(place: Place, expected: Facts, actual: Facts) -> str:
-    call, aspect = place[:2]
-    where = f"call {call}, {' '.join(map(str, place[1:]))}"
+    call, stage, aspect = place[:3]
     if aspect == "error":
-        raised = [
-            f"{run[call, aspect, 0]}: {run[call, aspect, 1][:300]}" if run[call, aspect] else None
+        error = call, stage, aspect
+        one, other = (
+            run.get(error) and f"{run[(*error, 0)]}: {str(run[(*error, 1)])[:300]}"
             for run in (expected, actual)
-        ]
-        return f"call {call}: expected error {raised[0]!r}, got {raised[1]!r}"
-    return f"{where}: expected {expected.get(place, _ABSENT)!r}, got {actual.get(place, _ABSENT)!r}"
+        )
+        place = error
+    else:
+        one, other = expected.get(place, _ABSENT), actual.get(place, _ABSENT)
+    where = " ".join(map(str, place[2:]))
+    return f"call {call}, {stage[1]}, {where}: expected {one!r}, got {other!r}"

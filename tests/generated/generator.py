@@ -1,4 +1,7 @@
-"""Turns a seed into a file that defines `program`, a function or an nn.Module, and its `CALLS`."""
+"""Turns a seed into a file with a `program`, which is a function or an nn.Module.
+
+`CALLS` are its arguments, and `USE` is what the caller does after each call.
+"""
 
 import math
 import random
@@ -11,6 +14,7 @@ from generated.rehearsal import is_sound, telling_calls
 
 _DTYPES = {"float32": 12, "float64": 5, "bfloat16": 1, "int64": 2}
 _SHAPES = {(): 2, (3,): 5, (2, 3): 3}
+_HABITS = {"plain": 8, "trains": 4, "picks": 3, "repeats": 3, "writes": 3}
 _POOLS = [
     [0.25, 0.5, 1.0, 2.0, 3.0],
     [-0.25, -0.5, -1.0, -2.0],
@@ -37,32 +41,43 @@ class _Setting:
     tracked: str  # the arguments that need gradients
     nonfinite: bool
     ragged: bool  # the number of rows differs between calls
+    habit: str  # the caller's, and a trait in the grammar
 
 
 def generate(seed: int) -> str:
     rng = random.Random(seed)
+    (habit,) = rng.choices(list(_HABITS), list(_HABITS.values()))
     while True:
-        setting = _setting(rng)
+        setting = _setting(rng, habit)
         definitions, parameters = _definitions(rng, setting)
+        if habit == "trains" and not re.search(r"nn\.(Parameter|Linear)", definitions):
+            continue
+        use = _expander(rng, setting).expand("use").split(", ")
         candidates = [_call(rng, setting, parameters) for _ in range(_CANDIDATES)]
-        chosen = telling_calls(_file(definitions, candidates), rng.choice([3, 4]))
-        source = _file(definitions, [candidates[index] for index in chosen])
+        count = rng.choice([3, 4]) + (habit == "trains")
+        chosen = telling_calls(_file(definitions, candidates, use), count)
+        source = _file(definitions, [candidates[index] for index in chosen], use)
         if chosen and is_sound(source):
             return source
 
 
-def _setting(rng: random.Random) -> _Setting:
+def _setting(rng: random.Random, habit: str) -> _Setting:
     (dtype,) = rng.choices(list(_DTYPES), list(_DTYPES.values()))
     (shape,) = rng.choices(list(_SHAPES), list(_SHAPES.values()))
-    real, module = dtype != "int64", rng.random() < 0.35
+    differentiates = habit in ("trains", "picks", "repeats")
+    if differentiates and dtype == "int64":
+        dtype = "float32"
+    real, module = dtype != "int64", habit == "trains" or rng.random() < 0.35
+    tracked = ["x", "xy"] if differentiates and habit != "trains" else ["", "", "x", "xy"]
     return _Setting(
         dtype,
         shape,
         module,
         annotated=rng.random() < 0.8,
-        tracked=rng.choice(["", "", "x", "xy"]) if real else "",
+        tracked=rng.choice(tracked) if real else "",
         nonfinite=real and rng.random() < 0.4,
         ragged=len(shape) == 2 and not module and rng.random() < 0.1,
+        habit=habit,
     )
 
 
@@ -70,6 +85,7 @@ def _expander(rng: random.Random, setting: _Setting) -> Expander:
     traits = {
         "whole" if setting.dtype == "int64" else "real",
         ("point", "vector", "matrix")[len(setting.shape)],
+        setting.habit,
     }
     optional = {"rows": setting.shape, "module": setting.module}
     optional["constant_y"] = "y" not in setting.tracked
@@ -92,7 +108,8 @@ def _definitions(rng: random.Random, setting: _Setting) -> tuple[str, list[str]]
 
     body = f"{expander.expand('body')}\nreturn a{_REST}"
     results = sorted(set(re.findall(r"\b([bns])\b(?:\[\w+\])?(?: \+?= |\.\w+_\()", body)))
-    body = body.replace(_REST, "".join(f", {name}" for name in results))
+    body = body.replace(_REST, "".join(f", {name}" for name in results) + expander.expand("extras"))
+    # A declaration may use `a`, which every body declares and which sorts first.
     body = "\n".join([*declarations("local", body), body])
     parameters = [name for name in "xykm" if re.search(rf"\b{name}\b", body)]
     signature = ", ".join(name + expander.fixed["annotation"] for name in parameters)
@@ -138,8 +155,8 @@ def _call(rng: random.Random, setting: _Setting, parameters: list[str]) -> str:
     return f"({', '.join(map(argument, parameters))}{',' * (len(parameters) == 1)})"
 
 
-def _file(definitions: str, calls: list[str]) -> str:
+def _file(definitions: str, calls: list[str], use: list[str]) -> str:
     rows = "".join(f"    {call},\n" for call in calls)
-    text = f"{definitions}\n\n\nCALLS = [\n{rows}]\n\n{_MAIN}"
+    text = f"{definitions}\n\n\nCALLS = [\n{rows}]\nUSE = {use}\n\n{_MAIN}"
     imports = [f"import {name}\n" for name in ("logging", "math", "warnings") if f"{name}." in text]
     return f"{''.join(imports)}\nimport torch\n\n\n{text}".lstrip()

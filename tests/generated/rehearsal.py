@@ -5,21 +5,26 @@ import re
 
 import programs
 
+from generated.callers import DEFAULT_USE, Caller
+
 _MOST_TESTS = 1000  # Deleting a statement can make a loop endless.
 # Errors that a program is meant to raise. Any other shows that it is ill-formed.
 _INTENDED = re.compile(
-    r"(Value|Assertion|ZeroDivision|Overflow)Error|IndexError: index|RuntimeError: too large"
+    r"(Value|Assertion|ZeroDivision|Overflow)Error|IndexError: index"
+    r"|RuntimeError: (too large|index)|_LinAlgError"
 )
 
 
 class _Watcher(ast.NodeTransformer):
-    """Passes each condition through `_saw(place, condition)`."""
+    """Passes each condition through `_saw(place, condition)`, and reports each `except` to it."""
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         super().generic_visit(node)
         if isinstance(node, ast.If | ast.IfExp | ast.While | ast.Assert):
             place = ast.Constant((node.test.lineno, node.test.col_offset))
             node.test = ast.Call(ast.Name("_saw", ast.Load()), [place, node.test], [])
+        elif isinstance(node, ast.ExceptHandler):
+            node.body.insert(0, ast.parse(f"_saw({node.lineno}, True)").body[0])
         return node
 
 
@@ -39,9 +44,10 @@ class _Rehearsal:
     def events(self, calls: list[tuple]) -> set[object] | None:
         """The outcomes of conditions and the errors, or None if the program is ill-formed."""
         self.seen.clear()
-        try:
-            observed = programs.run(self.names["program"], calls).calls
-        except RuntimeError:  # Backward needs a tensor that was overwritten.
+        caller = Caller(self.names.get("USE", DEFAULT_USE))
+        observed = programs.run(self.names["program"], calls, caller=caller).calls
+        # A compiled graph saves other tensors, so it cannot be asked to fail where autograd does.
+        if any(seen["error"] for call in observed for _, seen in call["uses"]):
             return None
         errors = [call["error"] for call in observed if call["error"]]
         if not all(_INTENDED.match(": ".join(error)) for error in errors):
@@ -59,10 +65,12 @@ def is_sound(source: str) -> bool:
 def telling_calls(source: str, count: int) -> list[int]:
     """The indices of `count` calls that between them take the most arms, or none if all raise."""
     rehearsal = _Rehearsal(source)
-    events = {
-        index: rehearsal.events([call]) for index, call in enumerate(rehearsal.names["CALLS"])
-    }
-    if None in events.values() or not any("returned" in seen for seen in events.values()):
+    events = {}
+    for index, call in enumerate(rehearsal.names["CALLS"]):
+        events[index] = rehearsal.events([call])
+        if events[index] is None:
+            return []
+    if not any("returned" in seen for seen in events.values()):
         return []
     chosen, covered = [], set()
     for _ in range(count):

@@ -1,4 +1,4 @@
-"""Makes a failing program smaller, by deleting statements and calls."""
+"""Makes a failing program smaller, by deleting statements, calls and the caller's actions."""
 
 import ast
 import copy
@@ -25,9 +25,11 @@ def shrink(source: str, still_fails: Callable[[str], bool]) -> str:
 
 def _cuts(tree: ast.Module) -> Iterator[tuple[list, int, list]]:
     """Each is a list, an index, and what to put there. Uses come before definitions."""
-    *definitions, calls, _main = tree.body
-    for index in range(len(calls.value.elts)):
-        yield calls.value.elts, index, []
+    lists = [node for node in tree.body if isinstance(getattr(node, "value", None), ast.List)]
+    definitions = tree.body[: tree.body.index(lists[0])]
+    for listed in lists:
+        for index in range(len(listed.value.elts)):
+            yield listed.value.elts, index, []
     for node in reversed(definitions):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             yield from _statement_cuts(node.body)

@@ -1,6 +1,7 @@
 """Checks many generated programs, and writes each that fails to a file.
 
     python tests/generated/sweep.py --start 0 --count 5000
+    python tests/generated/sweep.py --count 300 --backend inductor --via compile
     python tests/generated/sweep.py --seed 17
     python tests/generated/sweep.py --file failures/seed_17.py
 
@@ -42,12 +43,12 @@ def main(arguments: list[str] | None = None) -> int:
     logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
     if options.file or options.seed is not None:
         source = options.file.read_text() if options.file else generate(options.seed)
-        return _show(source, options.backend)
+        return _show(source, options)
 
     # Each worker inherits the imports that this pays for, and need not scan them for garbage.
     check(_WARM_UP)
     gc.freeze()
-    worker = Worker(functools.partial(check, backend=options.backend))
+    worker = Worker(functools.partial(check, backend=options.backend, via=options.via))
     try:
         return sweep(range(options.start, options.start + options.count), worker, options)
     finally:
@@ -61,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100, help="how many seeds")
     parser.add_argument("--backend", default="aot_eager")
+    parser.add_argument("--via", choices=["fix", "compile"], default="fix", help="what repairs")
     parser.add_argument("--out", type=Path, default=Path("failures"), help="for failing programs")
     parser.add_argument(
         "--shrink", type=int, metavar="N", help="shrink only N failures of each kind"
@@ -70,9 +72,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _show(source: str, backend: str) -> int:
+def _show(source: str, options: argparse.Namespace) -> int:
     print(source, "# Rewritten:\n", transpile.rewrite(source).code, sep="\n", flush=True)
-    verdict = check(source, backend)
+    verdict = check(source, options.backend, options.via)
     print(verdict)
     return int(bool(verdict.failure))
 
@@ -87,8 +89,8 @@ def sweep(seeds: range, worker: Worker, options: argparse.Namespace) -> int:
         verdict = worker.check(source)
         totals.update(_counts(verdict))
         reasons.update(verdict.reasons)
-        if verdict.torchs_own:
-            print(f"seed {seed}: torch's own", flush=True)
+        if verdict.unlike:
+            print(f"seed {seed}: torch alone is wrong in another way: {verdict.unlike}", flush=True)
         if verdict.failure:
             print(f"seed {seed}: {verdict.failure}: {verdict.detail}", flush=True)
             failures.setdefault(verdict.failure, []).append(seed)
@@ -135,7 +137,8 @@ def _shrink(seed: int, kind: str, worker: Worker, options: argparse.Namespace) -
 
 def _write(seed: int, source: str, verdict: Verdict, options: argparse.Namespace) -> None:
     detail = textwrap.fill(verdict.detail.replace("\\", "\\\\").replace('"""', "'''"), 100)
-    docstring = f'"""Seed {seed} under {options.backend}: {verdict.failure}.\n\n{detail}\n"""'
+    title = f"Seed {seed} via {options.via} under {options.backend}: {verdict.failure}"
+    docstring = f'"""{title}.\n\n{detail}\n"""'
     text = f"{docstring}\n\n# ruff: noqa\n{source}"
     options.out.mkdir(parents=True, exist_ok=True)
     path = options.out / f"seed_{seed}.py"
