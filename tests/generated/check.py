@@ -1,7 +1,6 @@
 """Checks one program against the promise."""
 
 import contextlib
-import functools
 import itertools
 import re
 import sys
@@ -97,12 +96,12 @@ def _on_disk(source: str, name: str) -> Iterator[types.ModuleType]:
 def _verdict(original: "_Original", compiled: programs.Run, left: list[str]) -> Verdict:
     breaks = [*counters["graph_break"], *counters["unimplemented"]]
     actual, tolerance = facts(compiled), rounding(original.module.CALLS)
-    found = blame(original.eager, actual, lambda: facts(original.alone[0]), tolerance)
+    found = blame(original.eager, actual, lambda: facts(original.alone()[0]), tolerance)
     if found.ours:
         detail = describe(found.ours, original.eager, actual)
         raise _Failure(f"compiled {aspect_at(found.ours)}", detail)
     graphs = compiled.most_graphs_in_a_call
-    if graphs > 1 and graphs > (before := original.most_graphs):
+    if graphs > 1 and (before := original.most_graphs(enough=graphs)) < graphs:
         raise _Failure("more graphs", f"a call runs {graphs} graphs, up from {before}")
 
     one_graph = graphs <= 1 and not compiled.breaks
@@ -129,6 +128,7 @@ class _Original:
         self.module, self._backend = module, backend
         self._use = getattr(module, "USE", DEFAULT_USE)
         self._leader = Caller(self._use)
+        self._alone: dict[str, tuple[programs.Run, bool]] = {}
         self.eager = facts(programs.run(module.program, module.CALLS, caller=self._leader))
 
     def follow(
@@ -137,17 +137,23 @@ class _Original:
         caller = Caller(self._use, self._leader)
         return programs.run(program, self.module.CALLS, backend, compiler=compiler, caller=caller)
 
-    @functools.cached_property
-    def alone(self) -> tuple[programs.Run, bool]:
+    def alone(self, backend: str | None = None) -> tuple[programs.Run, bool]:
         """Its run under torch.compile, which is slow, and whether Dynamo skipped a frame."""
-        run = self.follow(self.module.program, self._backend)
-        # Where it cannot resume, Dynamo compiles up to there and skips the rest of the frame.
-        ends = [graph.compile_subgraph_reason.reason for graph in run.graphs]
-        is_skipped = counters["frames"]["ok"] < counters["frames"]["total"]
-        return run, is_skipped or "step_unsupported" in ends
+        backend = backend or self._backend
+        if backend not in self._alone:
+            run = self.follow(self.module.program, backend)
+            # Where it cannot resume, Dynamo compiles up to there and skips the rest of the frame.
+            ends = [graph.compile_subgraph_reason.reason for graph in run.graphs]
+            is_skipped = counters["frames"]["ok"] < counters["frames"]["total"]
+            self._alone[backend] = run, is_skipped or "step_unsupported" in ends
+        return self._alone[backend]
 
-    @property
-    def most_graphs(self) -> float:
+    def most_graphs(self, enough: int) -> float:
         """Unbounded if Dynamo skipped a frame, since compiling that frame must add graphs."""
-        run, skipped = self.alone
-        return float("inf") if skipped else run.most_graphs_in_a_call
+        # Dynamo alone is quicker, and finds the same breaks unless the backend fails.
+        for backend in [*(self._alone or ["eager"]), self._backend]:
+            run, is_skipped = self.alone(backend)
+            most = float("inf") if is_skipped else run.most_graphs_in_a_call
+            if most >= enough:
+                break
+        return most

@@ -10,8 +10,6 @@ Once a failure is repaired, move its file to tests/generated/found/ to keep it a
 
 import argparse
 import functools
-import gc
-import logging
 import sys
 import textwrap
 import time
@@ -21,33 +19,22 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import black
-import torch
 
 import transpile
 from generated.check import Verdict, check
 from generated.generator import generate
 from generated.shrink import shrink
+from generated.start_up import prepare
 from generated.worker import Worker
-
-_WARM_UP = """\
-import torch
-def program(x: torch.Tensor):
-    return x.sin() if x.sum() > 0 else x * 2
-CALLS = [(torch.ones(3, requires_grad=True),)]
-"""
 
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    torch.set_num_threads(1)
-    logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
     if options.file or options.seed is not None:
         source = options.file.read_text() if options.file else generate(options.seed)
         return _show(source, options)
 
-    # Each worker inherits the imports that this pays for, and need not scan them for garbage.
-    check(_WARM_UP)
-    gc.freeze()
+    prepare(options.backend, options.via)
     worker = Worker(functools.partial(check, backend=options.backend, via=options.via))
     try:
         return sweep(range(options.start, options.start + options.count), worker, options)

@@ -49,7 +49,11 @@ def wasteful(condition, then, otherwise, *operands):
 
 @pytest.mark.parametrize(
     ("where", "failure"),
-    [(ungated, "compiled gradients"), (off_by_rounding, "eager result"), (wasteful, "more graphs")],
+    [
+        (ungated, "compiled gradients after backward"),
+        (off_by_rounding, "eager result"),
+        (wasteful, "more graphs"),
+    ],
 )
 def test_a_wrong_runtime_fails(monkeypatch, where, failure):
     monkeypatch.setattr(transpile.runtime, "where", where)
@@ -71,7 +75,7 @@ def test_shrinking_keeps_only_what_the_failure_needs():
 def test_a_dying_worker_costs_one_seed(tmp_path, capsys):
     fatal = generate(1)
     worker = Worker(lambda source: os._exit(3) if source == fatal else Verdict(one_graph=True))
-    options = argparse.Namespace(out=tmp_path, backend="aot_eager", shrink=0)
+    options = argparse.Namespace(out=tmp_path, backend="aot_eager", via="fix", shrink=0)
     try:
         assert sweep(range(3), worker, options) == 1
     finally:
