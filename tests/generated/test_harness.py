@@ -3,12 +3,17 @@
 import argparse
 import os
 import runpy
+import textwrap
 
+import programs
 import pytest
 import torch
 
 import transpile.runtime
+from generated.blame import Blame, blame
+from generated.callers import Caller
 from generated.check import Verdict, check
+from generated.comparison import aspect_at, differences, facts
 from generated.generator import generate
 from generated.shrink import shrink
 from generated.sweep import sweep
@@ -63,6 +68,209 @@ def test_a_wrong_runtime_fails(monkeypatch, where, failure):
 def test_a_wrong_answer_that_torch_shares_is_not_a_failure():
     verdict = check(PROGRAM.replace("return a", "return a + torch.compiler.is_compiling()"))
     assert (verdict.failure, verdict.torchs_own) == ("", True)
+
+
+MODULE = """\
+import torch
+
+class program(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(2))
+        self.head = torch.nn.Parameter(torch.ones(2))
+        self.register_buffer("mean", torch.ones(2))
+        self.count = 0
+
+    def forward(self, x: torch.Tensor, k: torch.Tensor):
+{body}
+
+CALLS = [(torch.ones(2), torch.tensor(0)), (-torch.ones(2), torch.tensor(5))] * 2
+USE = {use}
+"""
+
+
+def module(body, use="backward all"):
+    body = textwrap.indent(body.replace("; ", "\n"), " " * 8)
+    return MODULE.format(body=body, use=use.split(", "))
+
+
+def loaded(body, use="backward all"):
+    return programs.load("harnessed", module(body, use))
+
+
+def eager_facts(body, use, leader=None):
+    program = loaded(body, use)
+    caller = Caller(program.USE, leader)
+    return facts(programs.run(program.program, program.CALLS, caller=caller)), caller
+
+
+PLAIN = "return x * self.weight"
+UNUSED_HEAD = "return x * self.weight + 0 * self.head"
+# A right body, a wrong one with the same values, and what tells them apart.
+SUBTLE = [
+    ("return x", "return x.view(2)", "footprint: _ is _"),
+    ("return x[0]", "return x[0].clone()", "footprint: _ shares memory with _"),
+    ("return self.mean", "return self.mean.clone()", "footprint: _ is _"),
+    ("a = x * 2; return a, a", "return x * 2, x * 2", "footprint: _ is _"),
+    ("return x * 1", PLAIN, "footprint: _ requires gradients"),
+    (PLAIN, f"self.mean = self.mean * 1; {PLAIN}", "footprint: _ is rebound"),
+    (PLAIN, f"self.mean.mul_(1); {PLAIN}", "footprint: _ is written"),
+    (PLAIN, f"k.mul_(1); {PLAIN}", "footprint: _ is written"),
+    (PLAIN, f"self.cache = None; {PLAIN}", "state"),
+    ("return {0: x}", "return {0: x, 1: None}", "result"),
+    (PLAIN, UNUSED_HEAD, "gradients after backward"),
+]
+
+
+@pytest.mark.parametrize(("right", "wrong", "aspect"), SUBTLE)
+def test_equal_values_are_not_enough(right, wrong, aspect):
+    right_facts, wrong_facts = (eager_facts(body, "backward all")[0] for body in (right, wrong))
+    assert aspect in map(aspect_at, differences(right_facts, wrong_facts, 0))
+    runs = [programs.run(one.program, one.CALLS) for one in (loaded(right), loaded(wrong))]
+    programs.assert_same_calls(runs[0], runs[0])
+    with pytest.raises(AssertionError, match="compiled call 0"):
+        programs.assert_same_calls(*runs, excuses=False)
+
+
+JOINED = "return torch.stack([self.weight.sin(), {}]).unbind()"
+APART = "return self.weight.sin(), {}"
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "use", "aspect"),
+    [
+        (PLAIN, UNUSED_HEAD, "backward 0, step AdamW", "weights after step"),
+        (PLAIN, UNUSED_HEAD, "backward 0, step SGD", "weights after step"),
+        *(
+            (APART.format(other), JOINED.format(other), use, aspect)
+            for other, use, aspect in [
+                ("(self.weight * 0).sqrt()", "backward 0", "gradients after backward"),
+                ("self.head.sin()", "retain 0", "gradients after retain"),
+                ("self.head.sin()", "backward 0, backward 1", "error after backward"),
+            ]
+        ),
+        (
+            "return self.weight.square()",
+            "return self.weight * self.weight.detach() * 2 - 1",
+            "penalty 0",
+            "gradients after penalty",
+        ),
+        ("return x", "return x.clone()", "write 0", "arguments after write"),
+        ("return self.mean", "return self.mean.clone()", "scale 0", "state after scale"),
+        (
+            "self.count += 1; return x[k] * 1",
+            "a = x[k] * 1; self.count += 1; return a",
+            "write 0",
+            "state",
+        ),
+    ],
+)
+def test_each_use_shows_its_fault(right, wrong, use, aspect):
+    right_facts, wrong_facts = (eager_facts(body, use)[0] for body in (right, wrong))
+    assert aspect in map(aspect_at, differences(right_facts, wrong_facts, 1e-4))
+
+
+@pytest.mark.parametrize(
+    ("body", "use", "failure"),
+    [
+        ("a = x * 2 if k > 0 else x; return a", "write 0", "compiled footprint: _ is _"),
+        (
+            "a = x * self.head if k > 0 else x * self.weight; return a",
+            "backward 0, step AdamW",
+            "compiled gradients after backward",
+        ),
+        (
+            "a = self.head.sin(); b = x * 2 if k > 0 else x * 3; return a, b * self.weight",
+            "retain 1",
+            "compiled gradients after retain",
+        ),
+        (
+            "self.count += 1; a = x * 2 if k > 0 else x * 3; return a.gather(0, k.view(1))",
+            "backward 0",
+            "compiled state",
+        ),
+        # The break in the loop makes torch.compile leave the whole frame to Python.
+        (
+            "for _ in range(1):;     x = x * 2 if k > 0 else x * 3; "
+            "try:;     return x.gather(0, k.view(1)); except RuntimeError:;     return x",
+            "backward 0",
+            "compiled error",
+        ),
+        (
+            "for _ in range(1):;     x = x * 2 if k > 0 else x * 3; return (x * self.weight).sin()",
+            "penalty 0",
+            "compiled error after penalty",
+        ),
+    ],
+)
+def test_a_bare_select_fails_where_torch_alone_is_right(monkeypatch, body, use, failure):
+    monkeypatch.setattr(transpile.runtime, "where", ungated)
+    assert check(module(body, use)).failure == failure
+
+
+def test_the_fixed_comparison_excuses_only_what_torch_alone_does():
+    copies = "return x.clone() if torch.compiler.is_compiling() else x"
+    wrong = loaded(copies)
+    programs.compare(loaded(copies).program, wrong.program, wrong.CALLS[:1])
+    with pytest.raises(AssertionError, match="result is argument"):
+        programs.compare(loaded("return x").program, wrong.program, wrong.CALLS[:1])
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        "self.count += 1",
+        "self.mean = self.mean * 2",
+        "self.mean.add_(1)",
+        "self.cache = 1",
+        "x = x + self.head",
+        "torch.rand(1)",
+    ],
+)
+def test_a_difference_does_not_reach_the_next_call(slip):
+    rest = "return (x * self.weight + self.head) * self.mean * torch.rand(2) + self.count"
+    expected, leader = eager_facts(rest, "backward 0, step AdamW")
+    actual, _ = eager_facts(f"if k == 0:;     {slip}; {rest}", "backward 0, step AdamW", leader)
+    assert {place[0] for place in differences(expected, actual, 0)} == {0, 2}
+
+
+def staged(*calls):
+    """Facts with one value, or one error, for each stage of each call."""
+    found = {}
+    for call, values in enumerate(calls):
+        for stage, value in enumerate(values):
+            found[call, (stage, "use"), "error"] = "raised" if value is None else None
+            found[call, (stage, "use"), "value"] = value or 0
+    return found
+
+
+@pytest.mark.parametrize(
+    ("ours", "alone", "blamed"),
+    [
+        ([(1, 0), (0, 0)], [(0, 0), (0, 0)], (0, 0)),
+        ([(1, 0), (0, 0)], [(1, 0), (0, 0)], None),
+        ([(1, 0), (0, 0)], [(2, 0), (0, 0)], None),
+        # After the same slip, torch is a fair judge of the next stage. After another, it is not.
+        ([(1, 1), (0, 0)], [(1, 0), (0, 0)], (0, 1)),
+        ([(1, 1), (0, 0)], [(2, 0), (0, 0)], None),
+        ([(1, 1), (1, 0)], [(2, 0), (0, 0)], (1, 0)),
+        ([(0, 1), (0, 0)], [(0, None), (0, 0)], None),
+        ([(0, None), (0, 0)], [(0, 0), (0, 0)], (0, 1)),
+    ],
+)
+def test_who_is_to_blame(ours, alone, blamed):
+    found = blame(staged((0, 0), (0, 0)), staged(*ours), lambda: staged(*alone), 0)
+    assert (found.ours and (found.ours[0], found.ours[1][0])) == blamed
+
+
+def test_torch_alone_runs_only_upon_a_difference():
+    assert blame(staged((0,)), staged((0,)), pytest.fail, 0) == Blame()
+
+
+def test_a_program_can_go_through_transpile_compile(monkeypatch):
+    assert check(PROGRAM, via="compile").one_graph
+    monkeypatch.setattr(transpile.runtime, "where", ungated)
+    assert check(PROGRAM, via="compile").failure == "compiled gradients after backward"
 
 
 def test_shrinking_keeps_only_what_the_failure_needs():
