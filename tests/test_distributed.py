@@ -1,5 +1,6 @@
 """DDP on two gloo ranks that take different arms. One launch runs all the scenarios."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -8,29 +9,39 @@ import sys
 from pathlib import Path
 
 import pytest
+from ranks.adamw import STEPS
+
+from transpile.cli import main
 
 PROGRAM = Path(__file__).parent / "ranks"
 
-# The model, what repairs it, where it is compiled relative to DDP, and `find_unused_parameters`.
+# The model, what repairs it, and where it is compiled relative to DDP.
 SCENARIOS = [
-    ("Branching", "hook", "inside", True),
-    ("Branching", "hook", "outside", False),
-    ("Branching", "compile", "inside", False),
-    ("Branching", "compile", "outside", True),
-    ("Collective", "hook", "outside", False),
-    ("Collective", "compile", "inside", False),
+    ("Branching", "hook", "inside"),
+    ("Branching", "hook", "outside"),
+    ("Branching", "compile", "inside"),
+    ("Branching", "compile", "outside"),
+    ("Collective", "hook", "outside"),
+    ("Collective", "compile", "inside"),
 ]
+# Twenty AdamW steps: the model, and what repairs it.
+TRAININGS = [("two_arms", "fix"), ("two_arms", "compile")]
+if importlib.util.find_spec("transformers"):
+    TRAININGS.append(("bart", "hook"))
 
 
 def launch(root):
-    shutil.copy(PROGRAM / "train.py", root)
-    for name in ("hooked.py", "plain.py"):
+    for path in (PROGRAM / "train.py", PROGRAM / "adamw.py", PROGRAM.parent / "shortcuts.py"):
+        shutil.copy(path, root)
+    for name in ("hooked.py", "fixed.py", "plain.py"):
         shutil.copy(PROGRAM / "nets.py", root / name)
+    main(["fix", str(root / "fixed.py")])
     command = [
         *(sys.executable, "-m", "transpile", "run", "--package", "hooked"),
+        *("--package", "transformers.models.bart.modeling_bart"),
         *("-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"),
         *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={root}/store"),
-        *("train.py", json.dumps(SCENARIOS)),
+        *("train.py", json.dumps([SCENARIOS, TRAININGS])),
     ]
     environment = {
         **os.environ,
@@ -49,9 +60,11 @@ def launch(root):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="gloo's loopback is chosen by a Unix name")
 def test_ranks_that_take_different_arms_train_as_the_original_does(tmp_path):
-    launch(tmp_path)  # Each rank compares its gradients, buffers, output and errors.
+    launch(tmp_path)  # Each rank compares its gradients, weights, buffers, output and errors.
     for rank in (0, 1):
-        results = json.loads((tmp_path / f"rank{rank}.json").read_text())
+        results, trainings = json.loads((tmp_path / f"rank{rank}.json").read_text())
         for scenario, (graphs, branch_is_in_graph) in zip(SCENARIOS, results, strict=True):
             assert branch_is_in_graph == (scenario[0] == "Branching"), scenario
             assert graphs > 1, scenario  # split at the buckets, or broken at the collective
+        for training, graphs in zip(TRAININGS, trainings, strict=True):
+            assert graphs[1:] == [1] * (STEPS - 1), training  # Each model fits into one bucket.

@@ -1,4 +1,4 @@
-"""Models for two ranks that take different arms. Each layer fills a bucket of 1 MiB."""
+"""Models for two ranks that take different arms. A layer of `WIDTH` fills a bucket of 1 MiB."""
 
 import torch
 import torch.distributed as dist
@@ -47,3 +47,23 @@ class Collective(nn.Module):
             centre = centre * 3
             dist.all_reduce(centre)
         return self.layer(x + centre)
+
+
+class TwoArms(nn.Module):
+    """Nobody differentiates the metric, and its derivative is NaN."""
+
+    def __init__(self, has_metric):
+        super().__init__()
+        self.has_metric = has_metric
+        self.first, self.up, self.down, self.last = (nn.Linear(4, 4) for _ in range(4))
+
+    def forward(self, x):
+        h = self.first(x)
+        if x.mean() > 0:  # noqa: SIM108
+            h = self.up(h).tanh()
+        else:
+            h = self.down(h).sin()
+        loss = (self.last(h) - x).square().mean()
+        if torch.isnan(loss):
+            raise ValueError("the loss is not a number")
+        return loss, (h - h.detach()).square().sum().sqrt() if self.has_metric else None

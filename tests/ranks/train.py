@@ -1,17 +1,24 @@
-"""One of torchrun's workers. `hooked` and `plain` are copies of nets.py; the first has the hook."""
+"""One of torchrun's workers.
+
+`hooked`, `fixed` and `plain` are copies of nets.py. The hook is on for the first, and for BART.
+"""
 
 import contextlib
 import datetime
+import importlib.util
 import io
 import json
 import os
 import sys
 from pathlib import Path
 
+import adamw
+import fixed
 import hooked
 import plain
 import torch
 import torch.distributed as dist
+from shortcuts import take_shortcuts
 from torch._dynamo.backends.debugging import aot_eager
 from torch.nn.parallel import DistributedDataParallel
 
@@ -66,7 +73,7 @@ def build(nets, name):
     return getattr(nets, name)()
 
 
-def compare(name, via, order, find_unused):
+def compare(name, via, order):
     original = build(plain, name)
     eager = DistributedDataParallel(original, find_unused_parameters=True)
     expected_texts, expected_tensors, _ = train(original, eager, Backend())
@@ -74,7 +81,7 @@ def compare(name, via, order, find_unused):
     torch.compiler.reset()
     model, backend = build(hooked if via == "hook" else plain, name), Backend()
     compile = torch.compile if via == "hook" else transpile.compile
-    options = {"bucket_cap_mb": 1, "find_unused_parameters": find_unused}
+    options = {"bucket_cap_mb": 1, "find_unused_parameters": name == "Branching"}
     if order == "inside":
         compiled = compile(model, backend=backend)
         wrapped = DistributedDataParallel(compiled, **options)
@@ -88,9 +95,45 @@ def compare(name, via, order, find_unused):
     return seen
 
 
+def without_the_hook(module):
+    """Beside the original, for its relative imports."""
+    spec = importlib.util.spec_from_file_location(f"{module.__name__}_plain", module.__file__)
+    sys.modules[spec.name] = copy = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(copy)
+    return copy
+
+
+def compare_adamw(name, via):
+    if name == "bart":
+        repaired = importlib.import_module("transformers.models.bart.modeling_bart")
+        original = without_the_hook(repaired)
+    else:
+        original, repaired = plain, {"fix": fixed, "compile": plain}[via]
+    build, loss_of = getattr(adamw, name), getattr(adamw, f"{name}_loss")
+    made = []
+
+    def parallel(model, backend=None):
+        return DistributedDataParallel(model, find_unused_parameters=True)
+
+    def compiled(model, backend):
+        compile = transpile.compile if via == "compile" else torch.compile
+        made.append(compile(parallel(model), backend=backend))
+        return made[0]
+
+    expected = adamw.train(build(original), loss_of, parallel, RANK)
+    torch.compiler.reset()
+    actual = adamw.train(build(repaired), loss_of, compiled, RANK)
+    if via == "compile":
+        transpile.undo(made[0])
+    adamw.assert_same_training(expected, actual)
+    return actual.graphs
+
+
 if __name__ == "__main__":
+    take_shortcuts()
     store, timeout = Path("gloo-store").absolute().as_uri(), datetime.timedelta(minutes=4)
     dist.init_process_group("gloo", store, timeout, world_size=2, rank=RANK)
-    results = [compare(*scenario) for scenario in json.loads(sys.argv[1])]
+    scenarios, trainings = json.loads(sys.argv[1])
+    results = [compare(*one) for one in scenarios], [compare_adamw(*one) for one in trainings]
     Path(f"rank{RANK}.json").write_text(json.dumps(results))
     dist.destroy_process_group()
