@@ -44,10 +44,20 @@ def export(
     exported or if the program would drop a change to the model's state. With a `pipeline`, the
     program is optimised by it.
     """
-    if pipeline is not None:
-        if not isinstance(pipeline, graph.Pipeline):
-            raise TypeError(f"`pipeline` must be a transpile.graph.Pipeline, not {pipeline!r}")
-        return pipeline.run(export(model, args, kwargs, **options))
+    if pipeline is None:
+        return _export(model, args, kwargs, options, keeps_gradients=True)
+    if not isinstance(pipeline, graph.Pipeline):
+        raise TypeError(f"`pipeline` must be a transpile.graph.Pipeline, not {pipeline!r}")
+    return pipeline.run(_export(model, args, kwargs, options, not pipeline.freeze))
+
+
+def _export(
+    model: torch.nn.Module,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any] | None,
+    options: dict[str, Any],
+    keeps_gradients: bool,
+) -> ExportedProgram:
     if _UNSUPPORTED:
         frames.warn_unsupported(_UNSUPPORTED)
         return torch.export.export(model, args, kwargs, **options)
@@ -58,8 +68,14 @@ def export(
     _check_initialized(model)
     args, kwargs, options = examples.told_apart(model, args, kwargs, options)
     plain: _Export = functools.partial(torch.export.export, model, args, kwargs, **options)
-    with exports.without_graph_dumps(), _exporting.supervised() as weakened:
-        return _strict(model, plain) if is_strict else _non_strict(model, plain, weakened)
+    supervisor = _exporting.Supervisor(keeps_gradients)
+    with exports.without_graph_dumps(), _exporting.supervised(supervisor):
+        try:
+            return _strict(model, plain) if is_strict else _non_strict(model, plain)
+        except Exception as error:
+            if explained := errors.for_sizes(error, supervisor.narrowing):
+                raise explained from error
+            raise
 
 
 def _check_initialized(model: torch.nn.Module) -> None:
@@ -68,19 +84,15 @@ def _check_initialized(model: torch.nn.Module) -> None:
             raise RuntimeError(f"`{name}` is not initialised. Call the model once before exporting")
 
 
-def _non_strict(model: torch.nn.Module, plain: _Export, weakened: list[str]) -> ExportedProgram:
+def _non_strict(model: torch.nn.Module, plain: _Export) -> ExportedProgram:
     """Each site is traced alone. Dynamo can do more where it sees the code around the site too."""
     try:
-        program = _repaired(model, plain, is_strict=False)
+        return _repaired(model, plain, is_strict=False)
     except Exception as error:
         if errors.needs_values(error):
             with contextlib.suppress(Exception):
                 return _strict(model, plain)
         raise
-    if weakened:
-        with contextlib.suppress(Exception):
-            return _strict(model, plain)
-    return program
 
 
 def _strict(model: torch.nn.Module, plain: _Export) -> ExportedProgram:

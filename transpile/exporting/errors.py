@@ -42,10 +42,19 @@ def for_state(found: list[Dropped]) -> RuntimeError:
     return RuntimeError("\n".join([*lines, f"What to do: {_KEEP_STATE}."]))
 
 
+def for_sizes(error: Exception, narrowing: list[Place]) -> SiteError | None:
+    """For torch's error that the model takes fewer sizes than `dynamic_shapes` allows."""
+    if not (narrowing and "Constraints violated" in str(error)):
+        return None
+    reason = "an arm works only for some of the dynamic sizes, and export must hold it for all"
+    advice = f"narrow `dynamic_shapes`, or write the arm so that it takes any size.\n{error}"
+    return _site_error([(place, reason) for place in dict.fromkeys(narrowing)], advice.rstrip("."))
+
+
 def for_site(error: Exception, verdicts: list[Verdict]) -> SiteError | None:
     """None for an error that is not about a line of the model, which torch explains best."""
     if isinstance(error, ExportRefusal):
-        return _site_error([((error.file, error.line), error.reason)], _BY_HAND)
+        return _site_error([((error.file, error.line), error.reason)], error.advice or _BY_HAND)
     places = [found.place for found in breaks_from(error)]
     kept = [v for place in places for v in verdicts if v.found.place == place and v.reason]
     reasons = [(verdict.found.place, verdict.reason) for verdict in kept]

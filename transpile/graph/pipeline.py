@@ -53,6 +53,11 @@ class Pipeline:
         return tuple(sorted(self._passes.values(), key=lambda one: -one.priority))
 
     @property
+    def freeze(self) -> bool:
+        """Whether its results are for inference only."""
+        return self._goal.freeze
+
+    @property
     def reports(self) -> tuple[Report, ...]:
         """One for each of the latest graphs that it has run on, the newest last."""
         return tuple(self._reports)

@@ -95,7 +95,7 @@ def _outline(predicate: Node, spans: list[_Span | None], module: GraphModule) ->
         for index, old in enumerate([*selects, *loose]):
             item = graph.call_function(operator.getitem, (chosen, index))
             item.meta = predicate.meta | {"example_value": nodes.example(old)}
-            if has_gradients and not nodes.example(old).requires_grad:
+            if has_gradients and not nodes.example(old).requires_grad and _is_written_back(old):
                 # `cond` gives every result a history, which a buffer would take over.
                 meta, item = item.meta, graph.call_method("detach", (item,))
                 item.meta = dict(meta)
@@ -104,6 +104,10 @@ def _outline(predicate: Node, spans: list[_Span | None], module: GraphModule) ->
     for node in sorted({*marks, *moved, *selects, *stale}, reverse=True):
         graph.erase_node(node)
     module.recompile()
+
+
+def _is_written_back(select: Node) -> bool:
+    return any(user.target == "copy_" for user in select.users)
 
 
 def _unequal_sizes(selects: list[Node]) -> list[tuple[int, int]]:

@@ -6,19 +6,20 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from transpile.runtime import _effects, _wording
+from transpile.runtime import _effects, _recorded_gates, _wording
 from transpile.runtime._private import breaks, exports, hooks, nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import ExportRefusal, Refusal
 from transpile.runtime._snapshot import Snapshot
 
-_weakened: contextvars.ContextVar[list[str]] = contextvars.ContextVar("weakened gradients")
+_supervisor: contextvars.ContextVar[Supervisor] = contextvars.ContextVar("supervisor")
 _STORED = "its result is stored in `{}`, which an exported program would not keep"
 
 
@@ -60,24 +61,68 @@ def fetch_ahead_of(predicate: Node) -> None:
             predicate.prepend(node)
 
 
+@dataclass
+class Supervisor:
+    """A caller that checks the model's state itself."""
+
+    keeps_gradients: bool
+    """False if the program is to be frozen."""
+    narrowing: list[tuple[str, int]] = field(default_factory=list)
+    """The sites whose arms have made export assume something about a size."""
+
+
 @contextlib.contextmanager
-def supervised() -> Iterator[list[str]]:
-    """For a caller that checks the model's state itself. Lists what weakens the gradients."""
-    token = _weakened.set([])
+def supervised(supervisor: Supervisor) -> Iterator[None]:
+    token = _supervisor.set(supervisor)
     try:
-        yield _weakened.get()
+        yield
     finally:
-        _weakened.reset(token)
+        _supervisor.reset(token)
 
 
-def weaken_gradients(trace: Trace, refusal: Refusal) -> None:
-    """Raises `refusal`, which is only about gradients, unless this is an export.
+def gate_when_recorded(trace: Trace, taken: tuple[Node, Node], selects: list[Node]) -> None:
+    """Which tensors will need gradients is not known yet, so all arms get gates."""
+    place, supervisor = surroundings.site(trace), _supervisor.get(None)
 
-    There the site goes on, with the gradients that `torch.cond` would give.
-    """
-    if not surroundings.is_exporting(trace):
-        raise refusal
-    _weakened.get([]).append(str(refusal))
+    def add_note(module: GraphModule) -> None:
+        with taken[0].graph.inserting_after(max(selects)):
+            arguments = place.filename, place.line, *taken, *selects
+            taken[0].graph.call_function(_recorded_gates.note_site, arguments)
+        module.recompile()
+
+    if selects and (supervisor is None or supervisor.keeps_gradients):
+        breaks.when_complete(trace, add_note)
+
+
+def gate_loop(trace: Trace, selects: list[Node]) -> None:
+    """A loop that makes no turn is an arm that is not taken."""
+    turns: Any = selects[0].args[0]
+    with trace.graph.inserting_after(turns):
+        skips = nodes.add(trace.graph, torch.logical_not, turns)
+    gate_when_recorded(trace, (turns, skips), selects)
+
+
+def minding_sizes_of_arm(trace: Trace, taken: Node) -> contextlib.AbstractContextManager[None]:
+    """A site that is traced alone has sizes of its own, so its caller minds those of the export."""
+    if not surroundings.is_exporting(trace) or surroundings.is_traced_alone(trace):
+        return contextlib.nullcontext()
+    return minding_sizes(nodes.example(taken), *surroundings.site(trace)[:2])
+
+
+@contextlib.contextmanager
+def minding_sizes(predicate: torch.Tensor, file: str, line: int) -> Iterator[None]:
+    """What an arm needs of a size, export demands of every call, even in a `torch.cond`."""
+    before = exports.claims_about_sizes(predicate)
+    yield
+    after = exports.claims_about_sizes(predicate)
+    for size, least in after.least.items():
+        if least > before.least.get(size, least):
+            raise Refusal(
+                f"an arm needs a size of at least {least}, which export demands even where that "
+                f"arm is not taken. If the size has a `Dim`, give that a `min` of {least}"
+            )
+    if after.guards > before.guards and (supervisor := _supervisor.get(None)):
+        supervisor.narrowing.append((file, line))
 
 
 def refuse_stored(trace: Trace, selects: list[Node]) -> None:
@@ -90,7 +135,7 @@ def refuse_stored(trace: Trace, selects: list[Node]) -> None:
         if nodes.ancestors(stored).intersection(selects):
             raise Refusal("its result is stored, and an exported program would not keep that")
 
-    if _weakened.get(None) is None and not surroundings.is_traced_alone(trace):
+    if _supervisor.get(None) is None and not surroundings.is_traced_alone(trace):
         breaks.when_complete(trace, check)
 
 
@@ -104,7 +149,7 @@ def refuse_recorded_store(file: str, line: int, before: Node) -> None:
             if not _storages_in(tensor) & older and nodes.ancestors([node]).intersection(added):
                 raise ExportRefusal(file, line, _STORED.format(name))
 
-    if _weakened.get(None) is None:
+    if _supervisor.get(None) is None:
         exports.when_recorded(check)
 
 

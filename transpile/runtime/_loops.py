@@ -6,7 +6,7 @@ import collections
 
 import torch
 
-from transpile.runtime import _copies, _predicates, _rewriting, _writes
+from transpile.runtime import _copies, _exporting, _predicates, _rewriting, _writes
 from transpile.runtime._private import breaks, nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -42,19 +42,20 @@ def repeat(trace: Trace) -> Value | None:
         return None
     _rewriting.check_surroundings(trace)
     before = next(iter(reversed(trace.graph.nodes)))
-    takes_gradients = surroundings.is_exporting(trace) and torch.is_grad_enabled()
-    is_bare = surroundings.is_exporting(trace) and not takes_gradients
-    loop = "while_loop" if is_bare else "selecting_loop"
-    result = trace.call(*map(trace.argument, (loop, "test", "body", "state")))
+    result = trace.call(*map(trace.argument, ("selecting_loop", "test", "body", "state")))
     added = [node for node in trace.graph.nodes if node > before]
     inside = [node for loop in added for node in surroundings.nodes_of_subgraph(trace, loop)]
     tensors = nodes.tensors_in(list(map(nodes.example, inside)))
     is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    if is_tracked and not takes_gradients:
+    if is_tracked and not surroundings.is_exporting(trace):
         raise Refusal("the loop needs gradients, and has no budget of steps")
     if any(_writes.inputs_written(graph) for graph in {node.graph for node in inside}):
         raise Refusal("the loop writes in place, and has no budget of steps")
-    for item in () if surroundings.is_exporting(trace) else trace.items(result):
-        nodes.mark_as_select(values.node_of(item))
+    selects = list(map(values.node_of, trace.items(result)))
+    if surroundings.is_exporting(trace):
+        _exporting.gate_loop(trace, selects)
+    else:
+        for select in selects:
+            nodes.mark_as_select(select)
     _copies.watch_loop(trace, state, trace.items(result))
     return result

@@ -17,7 +17,7 @@ import torch
 
 from transpile.runtime import _traced
 from transpile.runtime._private import frames
-from transpile.runtime._refusal import ExportRefusal
+from transpile.runtime._refusal import ExportRefusal, Refusal
 
 if _traced.IS_SUPPORTED:
     from transpile.runtime import _exporting, _loops, _wording
@@ -43,13 +43,13 @@ def _predicate(condition: Any) -> torch.Tensor | None:
 def where(condition: object, then: Any, otherwise: Any, operands: Sequence[object]) -> Done:
     if (predicate := _predicate(condition)) is None:
         return ()
-    return _capture(_traced.where, predicate, then, otherwise, operands)
+    return _capture_arms(_traced.where, predicate, then, otherwise, operands)
 
 
 def connect(first: object, second: Callable[[], object], is_and: bool) -> Done:
     if (predicate := _predicate(first)) is None:
         return ()
-    return _capture(_traced.connect, predicate, second, is_and)
+    return _capture_arms(_traced.connect, predicate, second, is_and)
 
 
 def negate(condition: object) -> Done:
@@ -111,6 +111,15 @@ def apply(function: Any, method: str, args: Any, kwargs: Any, dense: bool) -> Do
 def late(argument: Callable[[], object]) -> Done:
     """A message is written once, while export traces, when no tensor has a value yet."""
     return (_wording.without_data(argument),) if is_recording() else ()
+
+
+def _capture_arms(function: Callable[..., Done], predicate: torch.Tensor, *args: Any) -> Done:
+    site = next(_callers())
+    try:
+        with _exporting.minding_sizes(predicate, site.f_code.co_filename, site.f_lineno):
+            return _capture(function, predicate, *args)
+    except Refusal as refusal:
+        raise _refusal(str(refusal)) from None
 
 
 def _capture(function: Callable[..., Done], *args: Any) -> Done:

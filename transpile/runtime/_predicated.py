@@ -8,7 +8,7 @@ import operator
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _aliases, _audit, _exporting, _total, _writes
+from transpile.runtime import _aliases, _audit, _total, _writes
 from transpile.runtime._private import breaks, nodes, surroundings, terms
 from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.operators import EFFECT
@@ -65,10 +65,10 @@ def redirect_writes(
     selects, conditions, predicate = {}, {}, taken[0]
     for storage, sources in groups.items():
         _check_writable(sources, arms)
-        if surroundings.is_exporting(trace) or surroundings.is_in_transform(trace):
-            _check_not_saved_outside(trace, sources[0])
-        else:
+        if not (surroundings.is_exporting(trace) or surroundings.is_in_transform(trace)):
             conditions[sources[0]] = _when_written(storage, arms, taken)
+        elif not surroundings.is_exporting(trace):
+            _check_not_saved_outside(trace, sources[0])
         copies = [_private_copy(arm, sources) for arm in arms]
         selects[sources[0]] = _select(predicate, *map(terms.of, copies))
     for outer, select in selects.items():
@@ -152,8 +152,7 @@ def _check_not_saved_outside(trace: Trace, source: Node) -> None:
             not nodes.example(node).is_leaf
             or (surroundings.is_resumed(trace) and surroundings.grad_enabled_at_entry(trace))
         ):
-            reason = "an arm overwrites a tensor that a gradient before this graph may need"
-            _exporting.weaken_gradients(trace, Refusal(reason))
+            raise Refusal("an arm overwrites a tensor that a gradient before this graph may need")
 
 
 def _check_backward(predicate: Node, module: GraphModule) -> None:

@@ -18,8 +18,9 @@ class FrameRefusal(LastingRefusal):
 
 
 class ExportRefusal(RuntimeError):
-    """A refusal under non-strict export, where there is no graph to break."""
+    """A refusal while export records, where there is no graph to break."""
 
-    def __init__(self, file: str, line: int, reason: str) -> None:
-        super().__init__(f"{file}:{line} cannot be exported: {reason}")
-        self.file, self.line, self.reason = file, line, reason
+    def __init__(self, file: str, line: int, reason: str, advice: str = "") -> None:
+        remedy = f"\nWhat to do: {advice}." if advice else ""
+        super().__init__(f"{file}:{line} cannot be exported: {reason}{remedy}")
+        self.file, self.line, self.reason, self.advice = file, line, reason, advice

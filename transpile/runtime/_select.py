@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 
 from transpile.runtime import (
+    _any_size,
     _audit,
     _cond,
     _copies,
@@ -119,6 +120,7 @@ def _branch(
         arm.nodes[:0] = _rounding.round_inputs(trace, arm.nodes)
     if surroundings.is_exporting(trace):
         _exporting.refuse_stored(trace, selects)
+        _exporting.gate_when_recorded(trace, taken, selects)
     if first.is_unsafe or second.is_unsafe or merger.has_unequal_sizes:
         _cond.enclose(trace, (first, second), taken[0])
     tracked = [select for select in selects if nodes.example(select).requires_grad]
@@ -126,18 +128,26 @@ def _branch(
         try:
             if _gradients.gate_arms((first.nodes, second.nodes), taken, tracked):
                 breaks.when_complete(trace, _refuse_gradient_observers)
-        except Refusal as refusal:
-            _exporting.weaken_gradients(trace, refusal)
+        except Refusal:
+            if not surroundings.is_exporting(trace):  # there the recorded graph gets the rest
+                raise
             _gradients.gate_inputs((first.nodes, second.nodes), taken, tracked)
     return result
 
 
 def _trace_arm(trace: Trace, run: Callable[[], Value], condition: Value) -> tuple[Arm, Value]:
     taken, earlier_stores = values.node_of(condition), len(_late_stores.waiting(trace))
-    with _rewriting.reading_operands(trace), _masks.own_masks(trace), tracing_arm(trace) as arm:
+    with (
+        _exporting.minding_sizes_of_arm(trace, taken),
+        _rewriting.reading_operands(trace),
+        _masks.own_masks(trace),
+        tracing_arm(trace) as arm,
+    ):
         result = run()
     try:
         partial = _audit.check_arm(arm.nodes)
+        if surroundings.is_exporting(trace) and _any_size.may_fail(arm.nodes):
+            raise Refusal("an arm may fail on a dynamic size of 0 or 1")
     except Refusal:
         if not surroundings.is_exporting(trace) or surroundings.is_in_transform(trace):
             raise

@@ -100,19 +100,20 @@ def _while_loop(test: Any, body: Any, state: tuple[torch.Tensor, ...]) -> Any:
 
 def _selecting_loop(test: Any, body: Any, state: tuple[torch.Tensor, ...]) -> Any:
     """When it makes no turn, torch's loop copies its state and has wrong gradients."""
-    has_turned, *final = _while_loop(
-        lambda _, *now: test(*now),
-        lambda flag, *now: (torch.ones_like(flag), *body(*now)),
-        (state[0].new_zeros((), dtype=torch.bool), *state),
-    )
-    return tuple([torch.where(has_turned, final[at], state[at]) for at in range(len(state))])
+    turns = test(*state).reshape(()) != 0
+
+    def turn(_: torch.Tensor, *now: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        after = body(*now)
+        return (test(*after).reshape(()) != 0, *after)
+
+    _, *final = _while_loop(lambda goes_on, *_: goes_on, turn, (turns, *state))
+    return tuple([torch.where(turns, final[at], state[at]) for at in range(len(state))])
 
 
 def repeat(
     test: object,
     body: object,
     state: object,
-    while_loop: object = _while_loop,
     selecting_loop: object = _selecting_loop,
 ) -> Done:
     done: Done = ()

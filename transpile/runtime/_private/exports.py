@@ -6,14 +6,16 @@ import contextlib
 import functools
 import itertools
 import logging
+import operator
 import sys
 import types
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 from unittest import mock
 
 import torch
 from torch._C._dynamo import eval_frame
+from torch._dispatch.python import enable_python_dispatcher
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch._higher_order_ops.utils import setup_compilation_env
 from torch._higher_order_ops.wrap import wrap_with_autocast, wrap_with_set_grad_enabled
@@ -31,6 +33,7 @@ from torch.fx.experimental.symbolic_shapes import (
     statically_known_false,
     statically_known_true,
 )
+from torch.utils._pytree import tree_map_only
 
 from transpile.runtime._private import nodes
 
@@ -44,6 +47,7 @@ BLOCKS = (wrap_with_autocast, wrap_with_set_grad_enabled)
 SYMBOLS = (torch.SymBool, torch.SymFloat, torch.SymInt)
 # What Dynamo records for a store to `.data`, in older and in newer releases.
 _SET_DATA = ("aten::set_", "aten::shallow_copy_data_")
+_ORIGIN = ("custom", "nn_module_stack", "stack_trace", "torch_fn")
 _SITE_SETTINGS = {
     "assume_static_by_default": True,
     "do_not_emit_runtime_asserts": True,  # export adds them to its own graph
@@ -268,21 +272,21 @@ def drop_failed_call() -> None:
 
 def when_recorded(finish: Callable[[Graph], None]) -> None:
     """Runs `finish` on the whole graph that export records."""
-    tracer = _tracer()
+    graph = _tracer().graph  # the tracer has looked up its own method before the model runs
     finishers = shared("finishers", list[Callable[[Graph], None]])
     if not finishers:
-        tracer.create_node = functools.partial(_create_node, tracer, finishers)
+        graph.create_node = functools.partial(_create_node, graph, finishers)
     finishers.append(finish)
 
 
 def _create_node(
-    tracer: Any, finishers: list[Callable[[Graph], None]], kind: str, *args: Any, **kwargs: Any
+    graph: Any, finishers: list[Callable[[Graph], None]], op: str, *args: Any, **kwargs: Any
 ) -> Any:
-    node = type(tracer).create_node(tracer, kind, *args, **kwargs)
-    if kind == "output":
-        del tracer.create_node
+    node = type(graph).create_node(graph, op, *args, **kwargs)
+    if op == "output":
+        del graph.create_node
         for finish in finishers:
-            finish(node.graph)
+            finish(graph)
     return node
 
 
@@ -309,12 +313,107 @@ def sets_data(node: Node) -> bool:
     return getattr(getattr(node.target, "_schema", None), "name", None) in _SET_DATA
 
 
+def arguments_of(node: Node) -> dict[str, Any]:
+    """Those of a recorded operator, by name."""
+    parameters = getattr(getattr(node.target, "_schema", None), "arguments", [])
+    defaults = {p.name: p.default_value for p in parameters if p.has_default_value()}
+    given = zip((p.name for p in parameters), node.args, strict=False)
+    return defaults | dict(given) | dict(node.kwargs)
+
+
 def written_by(node: Node) -> list[Node]:
     """The operands of a recorded operator that it writes to."""
-    parameters = getattr(getattr(node.target, "_schema", None), "arguments", [])
-    given = dict(zip((p.name for p in parameters), node.args, strict=False)) | dict(node.kwargs)
     written: list[Node] = []
-    for parameter in parameters:
+    for parameter in getattr(getattr(node.target, "_schema", None), "arguments", []):
         if parameter.alias_info and parameter.alias_info.is_write:
-            torch.fx.map_arg(given.get(parameter.name), written.append)
+            torch.fx.map_arg(arguments_of(node).get(parameter.name), written.append)
     return written
+
+
+def erase_unused(candidates: Iterable[Node]) -> None:
+    """Spares those that write or draw, and those that a size comes from."""
+    for node in sorted(candidates, reverse=True):
+        is_hidden = "batch_norm" in str(node.target) or "unbacked_bindings" in node.meta
+        is_call_of_graph = any(source.op == "get_attr" for source in node.all_input_nodes)
+        if not (node.users or is_hidden or is_call_of_graph or node.is_impure()):
+            node.graph.erase_node(node)
+
+
+def nodes_of(tensors: Sequence[torch.Tensor]) -> list[Node] | None:
+    """The nodes that export has recorded for `tensors`. None if it is not recording them."""
+    if not is_recording():
+        return None
+    tracked = _tracer().tensor_tracker
+    if not all(tensor in tracked for tensor in tensors):
+        return None
+    return [tracked[tensor].proxy.node for tensor in tensors]
+
+
+def fetched_by(node: Node) -> object:
+    """What a `get_attr` gives. The graph that is being recorded has no module yet."""
+    return getattr(node.graph.owning_module or _tracer().root, str(node.target), None)
+
+
+def add_subgraph(like: Node, name: str, graph: Graph) -> Node:
+    """Adds a `get_attr` for a module of `graph`, which fetches what that of `like` does."""
+    root, name = like.graph.owning_module or _tracer().root, f"{like.target}_{name}"
+    root.register_module(name, torch.fx.GraphModule(fetched_by(like), graph))  # type: ignore[arg-type]
+    fetch = like.graph.create_node("get_attr", name)
+    fetch.meta = dict(like.meta)
+    return fetch
+
+
+def add_call(like: Node, target: Callable[..., Any], *args: Any) -> Node:
+    """Adds an operator to a recorded graph, as part of the same line and module as `like`."""
+    node = like.graph.call_function(target, args)
+    node.meta = {key: like.meta[key] for key in _ORIGIN if key in like.meta}
+    node.meta["val"] = _evaluated(node)
+    return node
+
+
+def add_copy(node: Node, source_for: Callable[[Node], Node]) -> Node:
+    """Repeats a recorded operator. Sizes that depend on data are those of the original."""
+    copy = node.graph.node_copy(node, source_for)
+    copy.meta.pop("unbacked_bindings", None)
+    schema = getattr(node.target, "_schema", None)
+    if node.target is operator.getitem or any(r.alias_info for r in getattr(schema, "returns", ())):
+        copy.meta["val"] = _evaluated(copy)
+    else:
+        with _faking(held_by(node)):
+            copy.meta["val"] = tree_map_only(torch.Tensor, torch.empty_like, held_by(node))
+    return copy
+
+
+def _evaluated(node: Node) -> Any:
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), held_by)
+    with _faking(args):
+        return nodes.invoke(node.target, args, kwargs)
+
+
+@contextlib.contextmanager
+def _faking(value: object) -> Iterator[None]:
+    with (
+        disable_proxy_modes_tracing(),
+        torch._C.DisableTorchFunction(),
+        torch.no_grad(),
+        nodes.tensors_in(value)[0].fake_mode,  # type: ignore[attr-defined]
+        enable_python_dispatcher(),
+    ):
+        yield
+
+
+class Claims(NamedTuple):
+    """What export has taken for granted about sizes so far."""
+
+    least: dict[object, Any]
+    """For each dynamic size."""
+    guards: int
+
+
+def claims_about_sizes(tensor: torch.Tensor) -> Claims:
+    known = getattr(getattr(tensor, "fake_mode", None), "shape_env", None)
+    if known is None:
+        return Claims({}, 0)
+    ranges = known.var_to_range.items()
+    least = {size: bounds.lower for size, bounds in ranges if not bounds.is_singleton()}
+    return Claims(least, len(known.guards))
