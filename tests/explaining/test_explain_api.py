@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 import transpile
 from transpile import runtime
+from transpile.live import compiled as live
 
 X = torch.ones(3)
 
@@ -27,10 +28,6 @@ def explained(model, *args, **options):
 
 def statuses(found):
     return {part: check["status"] for part, check in found["checks"].items()}
-
-
-def differences(found):
-    return {one["kind"]: one["subjects"] for one in found["differences"]}
 
 
 class Mixed(nn.Module):
@@ -49,7 +46,7 @@ class Mixed(nn.Module):
         return h + 1
 
 
-def test_lists_each_break_with_its_verdict_arms_and_differences():
+def test_lists_each_break_with_its_verdict_and_arms():
     found = explained(Mixed(), X, more_inputs=[-X, X * 10])
     assert [(one["source"], one["kind"], one["status"]) for one in found["breaks"]] == [
         ("if (x > 9).any():", "branch", "repaired"),
@@ -67,49 +64,76 @@ def test_lists_each_break_with_its_verdict_arms_and_differences():
     assert found["checks"]["outputs"]["detail"] == "2 tensors, 1 exception"
     ternary = [(1, 1)] if sys.version_info >= (3, 11) else []
     assert [(one["true"], one["false"]) for one in found["branches"]] == [(1, 2), *ternary, (0, 2)]
-    seen = differences(found)
-    assert "model.down.weight" in seen.pop("none-gradient-became-zero")
-    assert seen == {"guard-raised-in-graph": ["ValueError"], "grad-fn-not-printed": ["a message"]}
     assert found["latency"] is None
 
 
-class Stateful(nn.Module):
+class Passing(nn.Module):
     def __init__(self):
         super().__init__()
-        self.scale = nn.Parameter(torch.ones(3))
-        self.total, self.last, self.table = (nn.Buffer(torch.zeros(3)) for _ in range(3))
-        self.last.note = "lost with a copy"
+        self.scale, self.spare = (nn.Parameter(torch.ones(3)) for _ in range(2))
+        self.total = nn.Buffer(torch.zeros(3))
 
     def forward(self, x):
-        if x.sum() < 0:
-            self.total.add_(x)
-        if x.min() < 0:
-            self.last = x * 2
-        if x.max() > 5:
-            if not hasattr(self, "long"):
-                self.long = torch.arange(3) / 2
-            self.register_buffer("table", self.long)
-        return x if x.mean() > 0 else x * self.scale
+        return x * self.scale, x
 
 
-def test_tells_the_differences_of_the_promise_from_faults():
-    found = explained(Stateful(), X)
-    assert (statuses(found)["outputs"], statuses(found)["state"]) == ("matched", "matched")
-    assert differences(found) == {
-        "alias-became-copy": ["model.last", "model.table", "output"],
-        "cache-filled-early": ["model.long"],
-        "counted-as-written": ["model.total"],
-        "result-needs-gradient": ["output"],
-    }
+def zero_for_none(model, results):
+    return results[0] + model.spare * 0, results[1]
 
 
-def test_a_complex_power_is_named_and_still_differs():
-    def root(x):
-        return x * abs(x.sum().item() ** 0.5)
+def copy_for_alias(model, results):
+    return results[0], results[1].clone()
 
-    found = explained(root, -X)
-    assert statuses(found)["outputs"] == "differed"
-    assert differences(found) == {"number-out-of-range": ["ValueError"]}
+
+def needless_history(model, results):
+    return results[0], results[1].detach().requires_grad_()
+
+
+def needless_write(model, results):
+    model.total += 0
+    return results
+
+
+def replaced_buffer(model, results):
+    model.total = model.total.clone()
+    return results
+
+
+def early_cache(model, results):
+    model.table = X * 2
+    return results
+
+
+@pytest.mark.parametrize(
+    ("change", "part", "detail"),
+    [
+        (zero_for_none, "gradients", "the gradient of model.spare is zero, not None"),
+        (copy_for_alias, "outputs", "output[1] is a copy, not an alias"),
+        (needless_history, "gradients", "output[1] needs a gradient"),
+        (needless_write, "state", "model.total is written"),
+        (replaced_buffer, "state", "model.total is replaced by a copy"),
+        (early_cache, "state", "model.table is"),
+    ],
+)
+def test_equal_values_are_not_enough(monkeypatch, change, part, detail):
+    """The two compilers are stood in for, so that each has just the fault that it is given."""
+    model = Passing()
+
+    def checked(plain, repaired):
+        monkeypatch.setattr(live, "watched", lambda *_, **__: plain)
+        monkeypatch.setattr(live, "compile", lambda *_, **__: repaired)
+        return explained(model, X)["checks"][part]
+
+    def faulty(x):
+        return change(model, model(x))
+
+    for name in ("undo", "verdicts_of", "changes_of"):
+        monkeypatch.setattr(live, name, lambda _: [])
+    check = checked(model, faulty)
+    assert (check["status"], check["also_without_repairs"]) == ("differed", False)
+    assert detail in check["detail"]
+    check = checked(faulty, faulty)
+    assert check["status"] == "matched" or check["also_without_repairs"]
 
 
 @pytest.fixture

@@ -40,11 +40,19 @@ def test_version_1_opens():
     assert (found[1].file, found[1].source) == ("version_1.py", 'print("größe", x.shape)')
 
 
+def test_a_report_that_lists_differences_opens_whole(tmp_path):
+    report = json.loads((SAVED / "version_1.json").read_bytes())
+    report["models"][0]["differences"] = [{"kind": "alias-became-copy", "subjects": ["output"]}]
+    (tmp_path / "report.json").write_text(json.dumps(report))
+    assert saved_breaks(tmp_path / "report.json") == saved_breaks(SAVED / "version_1.json")
+
+
 def test_version_1_is_a_baseline_and_a_new_report_has_all_its_fields(command, project):
     options = "--baseline version_1.json --json new.json --latency --backend eager"
     assert command(f"explain {options} version_1.py")[0] == 0
     old, new = (json.loads(Path(name).read_bytes()) for name in ("version_1.json", "new.json"))
     assert fields(old) <= fields(new)
+    assert old["models"][0].keys() <= new["models"][0].keys()
 
 
 @pytest.mark.parametrize(("style", "call"), [("", "_rt.where(flag"), ("--plain", "torch.where(")])

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
 from transpile.explaining.calls import Call
 from transpile.explaining.comparison import PARTS, Comparison
-from transpile.explaining.results import Check, Difference, Fragment
+from transpile.explaining.results import Check, Fragment
 from transpile.explaining.runs import Kind, Outcome
 from transpile.explaining.wording import count, first_sentence
 
@@ -39,18 +38,6 @@ def checks_of(trials: Sequence[Trial]) -> dict[str, Check]:
     return {part: _check(part, trials) for part in PARTS}
 
 
-def differences_of(trials: Sequence[Trial]) -> tuple[Difference, ...]:
-    """What plain `torch.compile` changes as well is not due to a repair."""
-    found: dict[Any, dict[str, None]] = {}
-    for trial in trials:
-        assert trial.before and trial.after
-        for kind, subjects in trial.after.comparison.allowed.items():
-            for subject in subjects:
-                if subject not in trial.before.comparison.allowed[kind]:
-                    found.setdefault(kind, {})[subject] = None
-    return tuple(Difference(kind, tuple(subjects)) for kind, subjects in found.items())
-
-
 def _check(part: str, trials: Sequence[Trial]) -> Check:
     steady = [trial for trial in trials if part not in trial.unsteady]
     if not steady:
@@ -73,8 +60,12 @@ def _faults(part: str, trial: Trial) -> Iterator[tuple[bool, str, str]]:
     """Whether plain `torch.compile` gets it wrong too, what is wrong, and a sentence."""
     assert trial.before and trial.after
     when = "" if trial.is_given else "on a second call, "
-    for subject, how in trial.after.comparison.faults[part].items():
-        yield subject in trial.before.comparison.faults[part], subject, f"{when}{subject} {how}"
+    plain, repaired = trial.before.comparison, trial.after.comparison
+    for subject, how in repaired.faults[part].items():
+        yield subject in plain.faults[part], subject, f"{when}{subject} {how}"
+    for subject, how in repaired.traces[part].items():
+        if subject not in plain.traces[part] and subject not in plain.faults[part]:
+            yield False, subject, f"{when}{subject} {how}"
 
 
 def _compared(part: str, trials: Sequence[Trial]) -> tuple[str, str]:

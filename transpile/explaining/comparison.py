@@ -1,11 +1,10 @@
-"""Compares a compiled run with an eager one, and tells the promise's differences from faults."""
+"""Compares a compiled run with an eager one."""
 
 from __future__ import annotations
 
 import collections
 import itertools
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -22,15 +21,11 @@ _ABSENT = Kind("absent")
 
 
 class Comparison:
-    """`is_from_graph` says whether the error of `found`, if any, came out of a graph."""
-
-    def __init__(
-        self, expected: Outcome, found: Outcome, call: Call, is_from_graph: bool = False
-    ) -> None:
+    def __init__(self, expected: Outcome, found: Outcome, call: Call) -> None:
         self.faults: dict[str, dict[str, str]] = {part: {} for part in PARTS}
         """For each part, what is wrong and how."""
-        self.allowed: dict[str, list[str]] = collections.defaultdict(list)
-        """The subjects of each kind of `Difference`."""
+        self.traces: dict[str, dict[str, str]] = {part: {} for part in PARTS}
+        """The same where all values agree. Any graph leaves some, so only new ones are reported."""
         self.has_returned = found.error is None
         self.has_raised = bool(found.error or found.backward_error)
         self._expected, self._found = expected, found
@@ -40,33 +35,28 @@ class Comparison:
         dtypes += [v.dtype for v in expected.outputs.values() if isinstance(v, torch.Tensor)]
         self._coarsest = closeness.tolerance_of(dtypes)
         if expected.error or found.error:
-            self._compare_errors(is_from_graph)
+            self._compare_errors()
         else:
             self._compare_outputs()
             self._compare_gradients()
-            self._compare_aliases()
-        self._compare_state(call)
+        self._compare_memory()
+        self._compare_state()
         self._compare_messages()
         del self._expected, self._found  # They hold a gradient for each parameter.
 
-    def _compare_errors(self, is_from_graph: bool) -> None:
+    def _compare_errors(self) -> None:
         expected, found = self._expected.error, self._found.error
-        if type(expected) is type(found) and _is_same_message(str(expected), str(found)):
-            if is_from_graph:
-                self.allowed["guard-raised-in-graph"].append(type(found).__name__)
-            return
-        self.faults["outputs"][
-            "the call"
-        ] = f"{_ending(found)}, but in eager mode {_ending(expected)}"
-        if is_from_graph and not expected and isinstance(found, OverflowError | ValueError):
-            self.allowed["number-out-of-range"].append(type(found).__name__)
+        if type(expected) is not type(found) or not _is_same_message(str(expected), str(found)):
+            how = f"{_ending(found)}, but in eager mode {_ending(expected)}"
+            self.faults["outputs"]["the call"] = how
 
     def _compare_outputs(self) -> None:
         expected, found = self._expected, self._found
         for name in {**expected.outputs, **found.outputs}:
             pair = expected.outputs.get(name, _ABSENT), found.outputs.get(name, _ABSENT)
             self._compare("outputs", name, *pair)
-        self.allowed["result-needs-gradient"] += sorted(found.tracked - expected.tracked)
+        for name in sorted(found.tracked - expected.tracked):
+            self.traces["gradients"][name] = "needs a gradient, but not in eager mode"
         for name in sorted(expected.tracked - found.tracked):
             self.faults["gradients"][name] = "no longer needs a gradient"
 
@@ -81,47 +71,37 @@ class Comparison:
         # After an error, there are only those that the call's own backward pass has left.
         for name in {**expected.gradients, **({} if expected.backward_error else found.gradients)}:
             ours, theirs = expected.gradients.get(name), found.gradients.get(name)
-            if ours is None and theirs is not None and not theirs.to_dense().any():
-                self.allowed["none-gradient-became-zero"].append(name.removesuffix(".grad"))
-            elif ours is None or theirs is not None or ours.to_dense().any():
-                subject = name if name.endswith(".grad") else f"the gradient of {name}"
+            subject = name if name.endswith(".grad") else f"the gradient of {name}"
+            given = [gradient for gradient in (ours, theirs) if gradient is not None]
+            if len(given) == 1 and not given[0].to_dense().any():
+                how = "is zero, not None" if ours is None else "is None, not zero"
+                self.traces["gradients"][subject] = how
+            else:
                 self._compare("gradients", subject, ours, theirs, scale)
 
-    def _compare_aliases(self) -> None:
+    def _compare_memory(self) -> None:
         expected, found = self._expected, self._found
-        groups: dict[int, list[str]] = collections.defaultdict(list)
-        for name, storage in expected.storages.items():
-            if name in found.storages:
-                groups[storage].append(name)
-        copies = self._replaced()
-        for names in groups.values():
-            if len({found.storages[name] for name in names}) > 1:
-                copies |= set(names) - found.unmoved
-        self.allowed["alias-became-copy"] += sorted(copies)
-        self.allowed["counted-as-written"] += sorted(found.written - expected.written)
+        both = [name for name in expected.storages if name in found.storages]
+        hows = {
+            **dict.fromkeys(_parted(both, found, expected), "shares memory, but not in eager mode"),
+            **dict.fromkeys(_parted(both, expected, found), "is a copy, not an alias"),
+        }
+        for name in both:
+            if name in expected.unmoved - found.unmoved and not name.endswith(".grad"):
+                hows[name] = "is replaced by a copy"
+        for name in sorted(found.written - expected.written):
+            hows[name] = "is written, but not in eager mode"
+        for name, how in hows.items():
+            self.traces["outputs" if name in found.outputs else "state"][name] = how
 
-    def _replaced(self) -> set[str]:
-        """The attributes that eager mode leaves alone, and that now hold another tensor."""
-        moved = (self._expected.unmoved & self._found.storages.keys()) - self._found.unmoved
-        return {name for name in moved if not name.endswith(".grad")}
-
-    def _compare_state(self, call: Call) -> None:
+    def _compare_state(self) -> None:
         expected, found = self._expected.state, self._found.state
-        copied = self._replaced()
-        early: list[str] = []
         for name in {**expected, **found}:
             ours, theirs = expected.get(name, _ABSENT), found.get(name, _ABSENT)
-            if _is_part_of(name, early):
-                continue
-            if theirs is _ABSENT and _is_part_of(name, copied) and name in call.state.reach.names:
-                continue  # A copy lacks the Python attributes of its original.
-            if _is_empty(ours) and not _is_empty(theirs) and re.search(r"\.\w+$", name):
-                early.append(name)
-            elif not name.startswith("the random generator"):
+            if not name.startswith("the random generator"):
                 self._compare("state", name, ours, theirs)
             elif ours != theirs and _ABSENT not in (ours, theirs):
                 self.faults["state"][name] = "is left in another state"
-        self.allowed["cache-filled-early"] += early
 
     def _compare_messages(self) -> None:
         expected, found = self._expected.messages, self._found.messages
@@ -131,20 +111,23 @@ class Comparison:
             unequal = (pair for pair in pairs if not closeness.is_same_text(*pair))
             ours, theirs = next(unequal, (expected, found))
             self.faults["messages"]["the call"] = f"says {theirs[:80]!r}, not {ours[:80]!r}"
-        elif found.count("grad_fn=") < expected.count("grad_fn="):
-            self.allowed["grad-fn-not-printed"].append("a message")
+        elif _AUTOGRAD_NOTE.findall(expected) != _AUTOGRAD_NOTE.findall(found):
+            self.traces["messages"]["a printed tensor"] = "shows another grad_fn or requires_grad"
 
     def _compare(self, part: str, name: str, ours: Any, theirs: Any, scale: float = 0.0) -> None:
         if how := closeness.difference(ours, theirs, self._coarsest, scale):
             self.faults[part][name] = how
 
 
-def _is_empty(value: object) -> bool:
-    return value is None or value is _ABSENT
-
-
-def _is_part_of(name: str, owners: Iterable[str]) -> bool:
-    return name.startswith(tuple(f"{owner}{mark}" for owner in owners for mark in ".["))
+def _parted(names: list[str], first: Outcome, second: Outcome) -> list[str]:
+    """Those that share memory in `first` and not in `second`, less those that neither has moved."""
+    groups: dict[int, list[str]] = collections.defaultdict(list)
+    for name in names:
+        groups[first.storages[name]].append(name)
+    parted = (group for group in groups.values() if len({second.storages[n] for n in group}) > 1)
+    return [
+        name for group in parted for name in group if name not in first.unmoved & second.unmoved
+    ]
 
 
 def _is_same_message(expected: str, found: str) -> bool:

@@ -37,7 +37,7 @@ def _model(model: Explanation) -> dict[str, Any]:
         ],
         "checks": {part: dataclasses.asdict(check) for part, check in model.checks.items()},
         "branches": [{**_place(b.place), "true": b.true, "false": b.false} for b in model.branches],
-        "differences": [{"kind": d.kind, "subjects": list(d.subjects)} for d in model.differences],
+        "differences": [],  # version 1 has this field
         "latency": latency
         and {
             "before": _timing(latency.before),

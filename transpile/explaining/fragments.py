@@ -18,8 +18,6 @@ class Tally:
     def __init__(self, backend: measuring.Backend, project: Project) -> None:
         self._backend, self._project = backend, project
         self.ran: list[Fragment] = []
-        self.raised: BaseException | None = None
-        """The last error that came out of a graph."""
 
     def __call__(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         end = measuring.ended_at(graph)
@@ -30,11 +28,7 @@ class Tally:
         @never_compiled_alone
         def counted(*args: Any) -> Any:
             self.ran.append(fragment)
-            try:
-                return compiled(*args)
-            except Exception as error:
-                self.raised = error
-                raise
+            return compiled(*args)
 
         return counted
 

@@ -12,7 +12,7 @@ from typing import Any
 from transpile.explaining import latency, runs
 from transpile.explaining.breaks import Sites
 from transpile.explaining.calls import Call
-from transpile.explaining.checks import Compiled, Trial, checks_of, differences_of
+from transpile.explaining.checks import Compiled, Trial, checks_of
 from transpile.explaining.comparison import Comparison
 from transpile.explaining.fragments import Tally
 from transpile.explaining.places import Project
@@ -97,7 +97,6 @@ def explain_calls(
         after=graphs_after,
         checks=checks_of(trials),
         branches=sites.branches(),
-        differences=differences_of(trials),
         rewrites=tuple(
             Rewrite(
                 project.place(change.file, change.line),
@@ -162,7 +161,7 @@ class _Bench:
         for trial in sorted(trials, key=lambda trial: trial.is_given):
             tally.ran.clear()
             outcome = runs.run(compiled, trial.call, self._transcript, like=trial.eager)
-            comparison = Comparison(trial.eager, outcome, trial.call, outcome.error is tally.raised)
+            comparison = Comparison(trial.eager, outcome, trial.call)
             results.append((trial, Compiled(comparison, tuple(tally.ran))))
         return results
 

@@ -51,12 +51,9 @@ def _model(model: Explanation) -> Iterator[str]:
         yield '<h2>Breaks</h2><table class="breaks">'
         yield "<tr><th>Where</th><th>Kind</th><th>Result</th></tr>"
         yield from (*map(_break, model.breaks), "</table>")
-    yield '<div class="pair"><section><h2>Arms that the inputs took</h2>'
+    yield "<h2>Arms that the inputs took</h2>"
     yield from _arms(model)
-    yield "</section><section><h2>Differences that the promise allows</h2>"
-    items = "".join(f"<li>{_text(wording.difference(one))}</li>" for one in model.differences)
-    yield f"<ul>{items}</ul>" if items else '<p class="none">None occurred on these inputs.</p>'
-    yield '</section></div><h2>Graphs and changes</h2><div class="sides">'
+    yield '<h2>Graphs and changes</h2><div class="sides">'
     yield from _side("Before", model.before)
     yield from _side("After", model.after)
     yield '<section class="diffs"><h3>The rewrite <span>in memory; no file changed</span></h3>'

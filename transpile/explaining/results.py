@@ -44,23 +44,6 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Difference:
-    """One of the differences that the promise allows, as it occurred."""
-
-    kind: Literal[
-        "alias-became-copy",
-        "none-gradient-became-zero",
-        "result-needs-gradient",
-        "guard-raised-in-graph",
-        "counted-as-written",
-        "number-out-of-range",
-        "grad-fn-not-printed",
-        "cache-filled-early",
-    ]
-    subjects: tuple[str, ...]
-
-
-@dataclass(frozen=True)
 class Timing:
     """In milliseconds a call. Half of the rounds lie between `low` and `high`."""
 
@@ -116,6 +99,5 @@ class Explanation:
     checks: dict[str, Check]
     """For outputs, gradients, state and messages."""
     branches: tuple[Branch, ...]
-    differences: tuple[Difference, ...]
     rewrites: tuple[Rewrite, ...]
     latency: Latency | None

@@ -61,8 +61,7 @@ def run(
     left, returned = call.reach(arguments), Reach([("output", result)], call.state.reach.objects)
     outcome.state, outcome.outputs = _values(left, call), _values(returned, call)
     for name, (get_state, _) in state.generators().items():
-        if error is None:  # A graph may have drawn past the guard that raised.
-            outcome.state[f"the random generator of {name}"] = _fingerprint(get_state())
+        outcome.state[f"the random generator of {name}"] = _fingerprint(get_state())
     outputs = _tensors(returned)
     tensors = {**_tensors(left), **outputs}
     outcome.storages = {n: key for n, tensor in tensors.items() if (key := storage_of(tensor))}

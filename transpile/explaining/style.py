@@ -59,8 +59,7 @@ ul { margin: 0; padding: 10px 14px 10px 32px; }
 .repaired, .captured { background: var(--good-fill); color: var(--good); }
 .vanished { background: var(--blue-fill); color: var(--blue); }
 .kept, .untaken { background: var(--warn-fill); color: var(--warn); }
-.pair, .sides { display: grid; gap: 20px; align-items: start; }
-.pair { grid-template-columns: repeat(2, minmax(0, 1fr)); }
+.sides { display: grid; gap: 20px; align-items: start; }
 .sides { grid-template-columns: repeat(2, minmax(0, 302px)) minmax(0, 1fr); }
 .strip { display: flex; gap: 2px; height: 10px; margin-bottom: 12px; overflow: hidden; }
 .strip i { min-width: 1px; border-radius: 3px; background: var(--arc); }
@@ -100,7 +99,7 @@ summary { padding: 6px 10px; cursor: pointer; font-size: 12.5px; font-weight: 60
   .diffs { grid-column: 1 / -1; }
 }
 @media (max-width: 640px) {
-  .pair, .sides { grid-template-columns: minmax(0, 1fr); gap: 0; }
+  .sides { grid-template-columns: minmax(0, 1fr); gap: 0; }
   .breaks th { display: none; }
   .breaks tr td:nth-child(n) { display: block; width: auto; padding: 4px 14px; }
   .breaks tr td + td { border: 0; }

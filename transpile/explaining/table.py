@@ -16,7 +16,7 @@ _STYLES = {
     "differed": Style.RED,
 }
 _NARROWEST = 30
-_LABEL = len("Differences  ")
+_LABEL = len("Gradients  ")
 
 
 def table(models: Sequence[Explanation], width: int, colour: bool) -> str:
@@ -43,8 +43,6 @@ class _Layout:
             first, *rest = self._field(part.capitalize(), f"{word}: {wording.check_detail(check)}")
             yield from (first.replace(word, self._paint(word, _STYLES[check.status]), 1), *rest)
         yield from self._field("Arms", *(f"{b.place} {wording.arms(b)}" for b in model.branches))
-        differences = [wording.difference(found) for found in model.differences]
-        yield from self._field("Differences", *(differences or ["none of those the promise lists"]))
         if latency := model.latency:
             yield from self._field(
                 "Latency",

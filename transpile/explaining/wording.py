@@ -7,7 +7,7 @@ import os
 import re
 from typing import TextIO
 
-from transpile.explaining.results import Branch, Check, Difference, Explanation, Latency, Timing
+from transpile.explaining.results import Branch, Check, Explanation, Latency, Timing
 from transpile.observations import BreakKind
 
 KINDS = {
@@ -27,17 +27,6 @@ STATUSES = {
 CHECKS = {"matched": "matched", "differed": "DIFFERED", "skipped": "not compared"}
 CAPTURED = "transpile.compile turns on torch's capture flags for this model"
 
-_DIFFERENCES = {
-    "alias-became-copy": "an alias became a copy",
-    "none-gradient-became-zero": "a gradient is zero, not None, so optimisers decay it",
-    "result-needs-gradient": "a result needs gradients, since the other arm's does",
-    "guard-raised-in-graph": "a guard raised from inside the graph",
-    "counted-as-written": "a tensor counts as written, though its arm was not taken",
-    "number-out-of-range": "a traced number must be real and fit into 64 bits",
-    "grad-fn-not-printed": "a printed tensor shows no grad_fn",
-    "cache-filled-early": "a cache was filled before its arm was taken",
-}
-_MOST_SUBJECTS = 4
 _PIPE_WIDTH = 100
 
 
@@ -76,12 +65,6 @@ def arms(branch: Branch) -> str:
         times = count(branch.true + branch.false, "time")
         return f"only {'true' if branch.true else 'false'} ({times})"
     return "never reached"
-
-
-def difference(found: Difference) -> str:
-    shown, hidden = found.subjects[:_MOST_SUBJECTS], len(found.subjects) - _MOST_SUBJECTS
-    more = f", and {hidden} more" if hidden > 0 else ""
-    return f"{_DIFFERENCES[found.kind]}: {', '.join(shown)}{more}"
 
 
 def timing(found: Timing) -> str:
