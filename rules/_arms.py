@@ -40,9 +40,6 @@ def select(site: Site[Any], branch: Branch) -> tuple[list[Code], Code]:
             head = f"lambda {parameters}".rstrip()
             arguments.append(Code("{head}: {body}", head=head, body=short))
     arguments += operands
-    if branch.caches:
-        names = ", ".join(f'"{name}"' for name in branch.caches)
-        arguments.append(f"caches=[{names}]")
     call = Code("{rt}.where({arguments})", rt=site.runtime, arguments=Code.join(", ", arguments))
     return definitions, call
 

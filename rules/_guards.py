@@ -11,7 +11,6 @@ from transpile.rule import Reason, Site
 
 from ._tests import can_be_delayed
 
-CAVEATS = ["compiled, the exception comes from inside the graph"]
 ADVICE = (
     "check the input before it reaches compiled code, "
     "or put the check under `if not torch.compiler.is_compiling():`"

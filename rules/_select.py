@@ -1,4 +1,4 @@
-"""When two arms can become one `where`, and what may differ then."""
+"""When two arms can become one `where`."""
 
 from __future__ import annotations
 
@@ -180,19 +180,3 @@ def _receivers(branch: Branch) -> list[str]:
     receiver = statement.body[-1] if isinstance(statement, ast.If) else statement
     stores = effects.assigned_values([receiver, getattr(receiver, "value", receiver)])
     return [path for path, _ in stores] if branch.then.value else []
-
-
-def caveats(branch: Branch) -> list[str]:
-    notes = []
-    stored = [{name for name in arm.results if "." in name} for arm in branch.arms]
-    if _aliases(branch) or stored[0] != stored[1]:
-        notes.append("compiled, the result is a copy and no alias")
-    if _attributes(branch.then) != _attributes(branch.otherwise):
-        notes.append("a parameter of the arm not taken gets a zero gradient")
-    notes += [f"`{name}` may be filled early" for name in branch.caches]
-    return notes
-
-
-def _attributes(arm: Arm) -> set[str]:
-    paths = (path_of(node) or "" for node in arm.nodes if isinstance(node, ast.Attribute))
-    return {path.split(".")[1] for path in paths if path.startswith("self.")}

@@ -29,7 +29,7 @@ def replacement(site: Site[ast.Assert]) -> Fix:
     if site.node.msg:
         arguments.append(Code("lambda: {message}", message=site.node.msg))
     code = Code("assert {rt}.holds({list})", rt=site.runtime, list=Code.join(", ", arguments))
-    return Fix(code, caveats=_guards.CAVEATS)
+    return Fix(code)
 
 
 def plain_replacement(site: Site[ast.Assert]) -> Fix:

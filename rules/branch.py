@@ -52,9 +52,7 @@ def replacement(site: Site[ast.If]) -> Fix:
         _, call = _arms.select(site, Branch(site._facts, node, test, *branch.arms))
     if branch.outputs:
         call = Code("{names} = {call}", names=", ".join(branch.outputs), call=call)
-    return Fix(
-        Code.join("\n", [*definitions, _plain.under(static, call)]), caveats=_select.caveats(branch)
-    )
+    return Fix(Code.join("\n", [*definitions, _plain.under(static, call)]))
 
 
 def plain_values(site: Site[ast.If]) -> tuple[ast.expr, ast.expr] | None:

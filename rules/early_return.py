@@ -17,6 +17,7 @@ After:
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -45,7 +46,9 @@ def arms_allow_it(site: Site[ast.If]) -> str | None:
     return lowering if isinstance(lowering, str) else None
 
 
-def fix_for(site: Site[ast.If], definitions: list[Code], call: Code, caveats: list[str]) -> Fix:
+def fix_for(
+    site: Site[ast.If], definitions: list[Code], call: Code, caveats: Sequence[str] = ()
+) -> Fix:
     code = Code.join("\n", [*definitions, Code("return {call}", call=call)])
     return Fix(code, through=next(reversed(rest_of_block(site)), None), caveats=caveats)
 
@@ -54,7 +57,7 @@ def replacement(site: Site[ast.If]) -> Fix:
     if not _returns.is_in_place(site):
         return cast(Fix, _returns.lowering(site))
     branch = branch_of(site)
-    return fix_for(site, *_arms.select(site, branch), _select.caveats(branch))
+    return fix_for(site, *_arms.select(site, branch))
 
 
 def plain_values(site: Site[ast.If]) -> tuple[ast.expr, ast.expr] | None:

@@ -120,7 +120,7 @@ def replacement(site: Site[ast.If]) -> Fix:
     else:
         statements.append(statement_with(twins, call))
     code = Code.join("\n", statements)
-    return Fix(code, line_of=twins.statement, caveats=_select.caveats(branch))
+    return Fix(code, line_of=twins.statement)
 
 
 def plain_replacement(site: Site[ast.If]) -> Fix:

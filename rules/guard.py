@@ -15,6 +15,7 @@ The message is built only if the check fails. Assignments and log lines may prec
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 
 from transpile.analysis import effects
 from transpile.analysis.branches import Arm, Branch
@@ -34,7 +35,7 @@ def parts_of(site: Site[ast.If]) -> tuple[list[ast.stmt], ast.Raise, list[ast.st
     return setup, statement, node.orelse if raises_when_true(node) else node.body
 
 
-def fix_for(site: Site[ast.If], check: list[Code], caveats: list[str]) -> Fix:
+def fix_for(site: Site[ast.If], check: list[Code], caveats: Sequence[str] = ()) -> Fix:
     _, statement, passing = parts_of(site)
     is_inside = statement in site.node.body + site.node.orelse
     code = Code.join("\n", [*check, passing] if passing else check)
@@ -106,7 +107,7 @@ def replacement(site: Site[ast.If]) -> Fix:
     static, test = _tests.split_narrowing(site.node.test, [statement] if is_lambda else [])
     failed = as_failure(site, test)
     check = Code("{rt}.guard({failed}, {error})", rt=site.runtime, failed=failed, error=error)
-    return fix_for(site, [*definitions, _plain.under(static, check)], _guards.CAVEATS)
+    return fix_for(site, [*definitions, _plain.under(static, check)])
 
 
 def plain_test(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:

@@ -98,9 +98,7 @@ def replacement(site: Site[ast.Expr]) -> Fix:
     }
     callee = changes.get(call.func, call.func)
     changes[call.func] = Code("{rt}.defer({callee})", rt=site.runtime, callee=callee)
-    is_constant = all(isinstance(argument, ast.Constant) for argument in call.args)
-    caveats = [] if is_constant else ["compiled, a tensor prints without its grad_fn"]
-    return Fix(_calls.call_with(call, changes), caveats=caveats)
+    return Fix(_calls.call_with(call, changes))
 
 
 RULE = Rule(

@@ -52,7 +52,7 @@ def replacement(site: Site[ast.IfExp]) -> Fix:
         return lowering
     branch = branch_of(site)
     _, call = _arms.select(site, branch)
-    return Fix(call, caveats=_select.caveats(branch))
+    return Fix(call)
 
 
 def plain_replacement(site: Site[ast.IfExp]) -> Fix:

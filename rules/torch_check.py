@@ -12,9 +12,8 @@ After:
 from __future__ import annotations
 
 import ast
-from typing import Any
 
-from transpile.rule import Fix, Rule, Site
+from transpile.rule import Rule, Site
 
 from . import _guards, _lift
 
@@ -25,16 +24,12 @@ def is_break(site: Site[ast.Call]) -> bool:
     return site.resolve(site.node.func) in _CHECKS and not site._facts.serves_host
 
 
-def replacement(site: Site[Any]) -> Fix:
-    return Fix(_lift.replacement(site).code, caveats=_guards.CAVEATS)
-
-
 RULE = Rule(
     name="torch-check",
     message="torch's own check on a tensor can run inside the graph",
     node=ast.Call,
     pattern=is_break,
     conditions=[_guards.nothing_catches_it],
-    replacement=replacement,
+    replacement=_lift.replacement,
     advice=_guards.ADVICE,
 )

@@ -65,7 +65,7 @@ class Fix:
     line_of: ast.AST | None = None
     """Where tracebacks place the new code under the import hook. By default, at the site."""
     caveats: Sequence[str] = ()
-    """What may differ afterwards. The finding names these."""
+    """What a plain form assumes, since no runtime checks it. The finding names these."""
 
 
 @dataclass(frozen=True)

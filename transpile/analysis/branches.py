@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,7 +18,6 @@ from transpile.analysis.syntax import (
     loop_jumps,
     names_bound,
     names_read,
-    path_of,
     shared_names,
     walk,
     walk_frame,
@@ -222,57 +221,6 @@ class Branch:
             for arm in self.arms
             for path, value in effects.assigned_values(arm.nodes)
         )
-
-    @cached_property
-    def caches(self) -> list[str]:
-        """Attributes that an arm fills once, with a value that no call's data goes into."""
-        return [name for arm in self.arms for name in self._caches_in(arm)]
-
-    def _caches_in(self, arm: Arm) -> Iterator[str]:
-        for statement in arm.statements:
-            match statement:
-                case ast.If(
-                    ast.UnaryOp(
-                        ast.Not(), ast.Call(ast.Name("hasattr"), [owner, ast.Constant(str(name))])
-                    ),
-                    [ast.Assign() as fill],
-                    [],
-                ) if f"{path_of(owner)}.{name}" in dict(effects.assigned_values([fill])):
-                    if self._is_configuration(fill.value, path_of(owner) or "", set()):
-                        yield name
-
-    @cached_property
-    def _changing_variables(self) -> set[str]:
-        """What this function or another method sets or writes, other than by a `.to()`."""
-        scope = self.facts.scope
-        members = [member for node in scope.class_facts.nodes for member in node.body]
-        methods = [m for m in members if isinstance(m, ast.FunctionDef) and m.name != "__init__"]
-        nodes = [*scope.nodes, *walk(methods)]
-        stores = effects.assigned_values(nodes)
-        assigned = {path for path, value in stores if effects.may_alias(value) != {path}}
-        return assigned.union(*(effects.written_in_place(node, scope) for node in nodes))
-
-    def _is_configuration(self, expr: ast.expr, owner: str, seen: set[str]) -> bool:
-        """Whether `expr` comes from nothing but globals, devices, dtypes and settled attributes."""
-        scope = self.facts.scope
-        stores = list(effects.assigned_values(scope.nodes))
-        changing = self._changing_variables
-        for node in walk(expr, stop=ast.Attribute):
-            if isinstance(node, ast.Attribute) and node.attr in {"device", "dtype"}:
-                continue
-            if isinstance(node, ast.Attribute):
-                path = path_of(node) or ""
-                if not path or any(f"{path}.".startswith(f"{c}.") for c in changing if "." in c):
-                    return False
-                node = ast.Name(path.partition(".")[0])
-            if not isinstance(node, ast.Name) or node.id in {owner, "device", "dtype", *seen}:
-                continue
-            values = [value for path, value in stores if path == node.id]
-            if scope.binds(node.id) and (node.id in scope.parameters or not values):
-                return False
-            if not all(self._is_configuration(v, owner, seen | {node.id}) for v in values):
-                return False
-        return True
 
 
 _IMMOVABLE: dict[type[ast.AST], str] = {
