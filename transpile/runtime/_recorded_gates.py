@@ -32,6 +32,7 @@ from transpile.runtime._recorded_flow import (
 from transpile.runtime._refusal import ExportRefusal
 
 _aten = torch.ops.aten
+_LINEAR = {"add", "cat", "clone", "getitem", "reshape", "stack", "sub", "sum", "to", "view"}
 _FROZEN = "For inference only, export with `pipeline=transpile.graph.Pipeline(freeze=True)`"
 _MOVE = f"compute that value inside the arm, or detach it. {_FROZEN}"
 
@@ -140,7 +141,12 @@ def _check_draws(site: _Site, cond: Node) -> None:
     """The backward pass of `cond` runs the branch again."""
     for branch in subgraphs_of(cond):
         flow = Flow(branch.graph)
-        needs_values = [node for node in flow.reached(flow.ends()) if not _is_linear(node)]
+        needs_values = []
+        for node in flow.reached(flow.ends()):
+            if node.target is nodes.COND:  # its own branches have been checked
+                needs_values += node.all_input_nodes
+            elif not _is_linear(node):
+                needs_values.append(node)
         if drawn := list(filter(draws, nodes.ancestors(needs_values))):
             raise site.refusal(
                 f"an arm runs `{name_of(min(drawn))}`, which draws random numbers, and "
@@ -152,8 +158,7 @@ def _check_draws(site: _Site, cond: Node) -> None:
 def _is_linear(node: Node) -> bool:
     """Whether its gradient is the same for all values."""
     name = name_of(node)
-    is_scaling = name in ("mul", "div") and keeps_zeros(node)
-    return is_scaling or name in ("add", "sub", "clone", "to", "view", "reshape", "cat", "stack")
+    return name in _LINEAR or (name in ("mul", "div") and keeps_zeros(node))
 
 
 def _at_risk(flow: Flow, region: set[Node]) -> set[Node]:
