@@ -4,7 +4,16 @@ import mmap
 
 import pytest
 import torch
-from programs import BOTH_SIGNS, NEGATIVE, POSITIVE, assert_one_graph, rewritten, tracked
+from programs import (
+    BOTH_SIGNS,
+    BOTH_SIGNS_TRACKED,
+    NEGATIVE,
+    POSITIVE,
+    assert_kept,
+    assert_one_graph,
+    rewritten,
+    tracked,
+)
 from torch import nn
 
 
@@ -83,6 +92,25 @@ def test_a_write_to_a_result_is_seen_by_autograd():
     assert whole[1:].eq(0).all() and whole._version
 
 
+def asks_for_identity(x):
+    return x + (passes_on(x) is x)
+
+
+def zero_if_negative(x):
+    return x.sum() if x.sum() > 0 else torch.zeros(())
+
+
+def asks_for_gradients(x):
+    return x + (zero_if_negative(x) * 2).requires_grad
+
+
+@pytest.mark.parametrize(
+    "program, reason", [(asks_for_identity, "with `is`"), (asks_for_gradients, "has gradients")]
+)
+def test_a_caller_in_the_graph_gets_the_answer_of_the_taken_arm(program, reason):
+    assert_kept(program, BOTH_SIGNS_TRACKED, reason)
+
+
 class Resets(nn.Module):
     def __init__(self):
         super().__init__()
@@ -138,6 +166,18 @@ def test_a_lazy_module_waits_for_its_arm(x, expected):
     model = rewritten(Lazy)()
     torch.compile(model, backend="eager")(x)
     assert [nn.parameter.is_lazy(layer.weight) for layer in (model.a[0], model.b)] == expected
+
+
+class DrawsFirst(Lazy):
+    def forward(self, x):
+        x = x + torch.rand(3)
+        if x.isnan().any():
+            raise ValueError("not a number")
+        return self.b(x)
+
+
+def test_a_lazy_module_draws_its_weights_in_turn():
+    assert_kept(DrawsFirst, BOTH_SIGNS, "lazy module")
 
 
 def clamps(x):

@@ -117,7 +117,8 @@ def inside_checkpoint(x):
 )
 def test_no_nan(program):
     compiled = assert_one_graph(program, AT_ZERO)
-    assert all(grad.isfinite().all() for call in compiled.calls for grad in call["gradients"])
+    found = [grad for call in compiled.calls for grad in call["gradients"] if grad is not None]
+    assert found and all(grad.isfinite().all() for grad in found)
 
 
 @pytest.mark.parametrize("program", [Power, producer, skips_bad_loss])
@@ -226,7 +227,7 @@ def test_choosing_a_parameter_does_not_detach_it():
 
 
 def test_a_stored_parameter_stays_a_parameter():
-    assert_kept(StoresParameter, BOTH_SIGNS, "copy of a parameter")
+    assert_kept(StoresParameter, BOTH_SIGNS, "a parameter is stored")
 
 
 def normalises_between_breaks(x: torch.Tensor):

@@ -10,6 +10,7 @@ from programs import (
     POSITIVE,
     assert_kept,
     assert_one_graph,
+    compare,
     rewritten,
     run,
     tracked,
@@ -146,7 +147,6 @@ def indexes_by_a_list(x: torch.Tensor):
 @pytest.mark.parametrize(
     "program, reason",
     [
-        (overwrites_what_an_earlier_graph_saved, "before this graph"),
         (indexes_by_a_list, "may fail"),
         (uses_another_view, "another view"),
         (overwrites_what_a_gradient_needs, "earlier gradient"),
@@ -154,6 +154,11 @@ def indexes_by_a_list(x: torch.Tensor):
 )
 def test_refused_writes(program, reason):
     assert_kept(program, BOTH_SIGNS_TRACKED, reason)
+
+
+def test_what_an_earlier_graph_saved_is_written_only_by_the_taken_arm():
+    program = overwrites_what_an_earlier_graph_saved
+    assert not compare(program, rewritten(program), BOTH_SIGNS_TRACKED).refusals
 
 
 class Heavy(nn.Module):

@@ -224,7 +224,8 @@ class KeepsWorst(Holder):
 
 
 def test_a_store_that_is_not_made_keeps_no_gradient_history():
-    assert_kept(KeepsWorst, BOTH_SIGNS_TRACKED, "gradient history")
+    model = assert_one_graph(KeepsWorst, BOTH_SIGNS_TRACKED).compiled
+    assert not model.last.requires_grad
 
 
 class StoresInsideAny(Holder):

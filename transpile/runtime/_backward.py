@@ -56,7 +56,7 @@ class Call:
     """One call of an isolated graph. `inputs` is what the graph is to run on."""
 
     def __init__(self, wiring: Wiring, originals: Sequence[Any]) -> None:
-        self._wiring, self._originals = wiring, originals
+        self._wiring, self._originals = wiring, list(originals)
         self.inputs = list(originals)
         for index in wiring.inputs:
             self.inputs[index] = originals[index].detach().requires_grad_()
@@ -86,6 +86,12 @@ class Call:
                 results[position] = results[position].detach()
         with torch.enable_grad():
             self._add_nodes(results, results[tracked[0]].device)
+            # A write may give an input a history that leads here, and so make a cycle.
+            for index in wiring.state.written:
+                if not (old := self._originals[index]).requires_grad:
+                    self._originals[index] = old.detach()
+                elif not old.is_leaf:
+                    self._originals[index] = old.clone()
 
     def _add_nodes(self, results: list[Any], device: torch.device) -> None:
         # The engine takes later nodes first, so every result is in before any group runs.
@@ -159,7 +165,7 @@ class Call:
             found = tuple(g if g is None else _FirstOrder.apply([g], *anchors) for g in found)
         self._add(indices, found)
         if not retain:
-            self._inner, self.inputs, self._originals, self._saved = {}, [], (), None
+            self._inner, self.inputs, self._originals, self._saved = {}, [], [], None
 
     def _may_come_later(self, result: int) -> bool:
         if (node := self._nodes[result]()) is None:

@@ -21,6 +21,7 @@ from transpile.runtime import (
     _draws,
     _fallback,
     _late_writes,
+    _lazy_modules,
     _segments,
     _wiring,
     _writes,
@@ -39,6 +40,7 @@ def note_site(trace: Trace) -> None:
         breaks.after_other_checks(
             trace, functools.partial(_restore_or_refuse, trace), is_first=True
         )
+    _lazy_modules.watch(trace)
     _segments.note_site(trace)
     _fallback.note_site(trace)
 

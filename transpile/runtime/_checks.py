@@ -10,7 +10,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime import _effects, _exporting, _protection, _writes
-from transpile.runtime._private import breaks, hooks, surroundings, terms, values
+from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms, values
 from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
@@ -77,15 +77,22 @@ def emit(trace: Trace, failed: Value, snapshot: Snapshot, call: Recipe) -> Value
     """`call` gives a function that may raise, with its arguments. Returns the token."""
     written = _writes.inputs_written(trace.graph)
     if written:
-        call = _with_writes(trace, snapshot, call, written)
+        call = _with_writes(snapshot, call, written)
     token = _effects.emit(trace, failed, snapshot, call)
     guards = trace.shared("guards", dict[Node, bool])
     if not guards:
-        breaks.when_complete(trace, functools.partial(_protection.protect, guards))
+        breaks.when_complete(trace, functools.partial(_finish, trace, guards))
     guards[values.node_of(token)] = torch.is_grad_enabled()
     if surroundings.is_inside_try(trace):
         breaks.when_complete(trace, functools.partial(_check_clean_up, trace, token))
     return token
+
+
+def _finish(trace: Trace, guards: dict[Node, bool], module: GraphModule) -> None:
+    if written := _protection.protect(guards, module):
+        inputs = list(module.graph.find_nodes(op="placeholder"))
+        indices = {node.name: inputs.index(node) for node in written}
+        hooks.wrap_compiled(trace, functools.partial(_making_writes, indices))
 
 
 def _check_clean_up(trace: Trace, token: Value, module: GraphModule) -> None:
@@ -100,13 +107,11 @@ def _check_clean_up(trace: Trace, token: Value, module: GraphModule) -> None:
         raise Refusal("a `finally` around it may do more than undo what the graph has changed")
 
 
-def _with_writes(trace: Trace, snapshot: Snapshot, call: Recipe, written: list[Node]) -> Recipe:
+def _with_writes(snapshot: Snapshot, call: Recipe, written: list[Node]) -> Recipe:
     """A compiler writes to inputs only as the graph ends, so the exception carries the values."""
     start, names = len(snapshot.tensors), [node.name for node in written]
     snapshot.tensors += [terms.of(node).detach() for node in written]
     snapshot.description.append(names)
-    if trace.is_first("writes on failure"):
-        hooks.wrap_compiled(trace, _making_writes)
 
     def run(inputs: Inputs, function: Any, *args: Any) -> None:
         try:
@@ -123,19 +128,25 @@ def _with_writes(trace: Trace, snapshot: Snapshot, call: Recipe, written: list[N
     return call_with_writes
 
 
-def _making_writes(module: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
-    names = [node.name for node in module.graph.find_nodes(op="placeholder")]
+def _making_writes(
+    indices: dict[str, int], _: GraphModule, compiled: hooks.Compiled
+) -> hooks.Compiled:
+    """`indices` has the inputs that the graph writes, before a guard or after it."""
 
     def run(*inputs: Any) -> Any:
+        restore_versions = nodes.keeping_versions(inputs[index] for index in indices.values())
         try:
             return compiled(*inputs)
         except BaseException as error:
+            made = {indices[name]: new for name, new in vars(error).pop(_WRITES, {}).items()}
+            keep_versions = nodes.keeping_versions(inputs[index] for index in made)
+            restore_versions()
+            keep_versions()
             with torch.no_grad():
-                for name, contents in vars(error).pop(_WRITES, {}).items():
-                    tensor = inputs[names.index(name)]
+                for index, contents in made.items():
                     # The write may have been in an arm that was not taken.
-                    if not torch.allclose(tensor, contents, rtol=0, atol=0, equal_nan=True):
-                        tensor.copy_(contents)
+                    if not torch.allclose(inputs[index], contents, rtol=0, atol=0, equal_nan=True):
+                        inputs[index].copy_(contents)
             raise
 
     return run

@@ -18,7 +18,7 @@ _NAMES = (
 
 def of(module: GraphModule) -> list[Node]:
     """The nodes that may draw, also inside higher-order operators."""
-    return list(filter(_may_draw, nodes.of_all_graphs(module)))
+    return list(filter(may_draw, nodes.of_all_graphs(module)))
 
 
 def give_out_unused(outputs: Outputs) -> None:
@@ -38,7 +38,7 @@ def give_out_unused(outputs: Outputs) -> None:
                 outputs.position_of(draw.detach().node)
 
 
-def _may_draw(node: Node) -> bool:
+def may_draw(node: Node) -> bool:
     """The name spares most nodes a second run, and gives away those that cannot have one."""
     if not nodes.is_call(node) or nodes.is_higher_order(node):
         return False

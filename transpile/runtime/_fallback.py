@@ -44,8 +44,9 @@ def prepare(trace: Trace) -> None:
 
 def note_site(trace: Trace) -> None:
     needs, ends = _needs(trace), _segments.of(trace).ends
-    if needs.first_store is None and ends and _writes.has_changed_objects(trace):
-        needs.first_store = ends[-1]
+    if needs.first_store is None and ends:
+        has_stored = surroundings.touched_objects(trace) or surroundings.calls_after_graph(trace)
+        needs.first_store = ends[-1] if has_stored else None
 
 
 def require(trace: Trace) -> None:
@@ -142,9 +143,7 @@ def wrap(state: _repeating.State, module: GraphModule, compiled: hooks.Compiled)
         if restore_modes:
             restore_modes()
         if saved:
-            saved.rewind_generators()
-            for index, contents in saved.tensors.items():
-                inputs[index].data.copy_(contents)
+            saved.restore(inputs)
         return None
 
     return run

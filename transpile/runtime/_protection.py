@@ -14,8 +14,11 @@ from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
 
-def protect(guards: dict[Node, bool], module: torch.fx.GraphModule) -> None:
-    """`guards` holds each guard's node, and whether gradients are on there."""
+def protect(guards: dict[Node, bool], module: torch.fx.GraphModule) -> list[Node]:
+    """`guards` has each guard's node, and whether gradients are on there.
+
+    Returns the inputs that the graph writes.
+    """
     graph, token = module.graph, None
     stretches: dict[Node, list[Node]] = {}
     for node in list(filter(nodes.is_call, graph.nodes)):
@@ -36,6 +39,7 @@ def protect(guards: dict[Node, bool], module: torch.fx.GraphModule) -> None:
                 if nodes.storage(nodes.example(source)) in written or token is max(guards):
                     _fence(token, source, guards[token])
     module.recompile()
+    return inputs
 
 
 def keep_handlers(trace: Trace) -> None:

@@ -5,6 +5,7 @@ Those are gradients of gradients, and gradients with respect to one of the graph
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -30,15 +31,8 @@ class Recomputation:
         self._module, self._modes = GraphModule(module, graph), modes
 
     def run(self, inputs: Sequence[Any], saved: Saved | None, replaced: Replacements) -> Any:
-        generators = [generator for generator, _ in saved.random] if saved else []
-        now = Saved({}, [(generator, generator.get_state()) for generator in generators])
-        try:
-            if saved:
-                saved.rewind_generators()
-            with self._modes.restored():
-                return _Replacing(self._module, replaced).run(*inputs)
-        finally:
-            now.rewind_generators()
+        with saved.same_draws() if saved else contextlib.nullcontext(), self._modes.restored():
+            return _Replacing(self._module, replaced).run(*inputs)
 
 
 class _Replacing(Interpreter):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -20,10 +21,26 @@ class Saved(NamedTuple):
     tensors: dict[int, torch.Tensor]
     """By the index of the input."""
     random: list[tuple[torch.Generator, torch.Tensor]]
+    restore_versions: Callable[[], None]
 
-    def rewind_generators(self) -> None:
+    def restore(self, inputs: Sequence[Any]) -> None:
         for generator, state in self.random:
             generator.set_state(state)
+        for index, contents in self.tensors.items():
+            inputs[index].data.copy_(contents)
+        self.restore_versions()
+
+    @contextlib.contextmanager
+    def same_draws(self) -> Iterator[None]:
+        """Inside, the generators are as they were saved."""
+        later = [generator.get_state() for generator, _ in self.random]
+        try:
+            for generator, state in self.random:
+                generator.set_state(state)
+            yield
+        finally:
+            for (generator, _), state in zip(self.random, later, strict=True):
+                generator.set_state(state)
 
 
 class State:
@@ -31,18 +48,17 @@ class State:
 
     def __init__(self, module: GraphModule, written: Sequence[Node]) -> None:
         inputs = list(module.graph.find_nodes(op="placeholder"))
-        self._written = [inputs.index(node) for node in written]
+        self.written = [inputs.index(node) for node in written]
         tensors = nodes.tensors_in(list(map(nodes.example, _draws.of(module))))
         self._generators = list(map(_generator_of, {tensor.device for tensor in tensors}))
-        self.is_empty = not (self._written or self._generators)
+        self.is_empty = not (self.written or self._generators)
         self.obstacle = _obstacle(module, written)
         """Why the graph's work cannot be done again."""
 
     def save(self, inputs: Sequence[Any]) -> Saved:
-        tensors = {index: inputs[index].detach().clone() for index in self._written}
-        return Saved(
-            tensors, [(generator, generator.get_state()) for generator in self._generators]
-        )
+        tensors = {index: inputs[index].detach().clone() for index in self.written}
+        random = [(generator, generator.get_state()) for generator in self._generators]
+        return Saved(tensors, random, nodes.keeping_versions(inputs[index] for index in tensors))
 
 
 def _generator_of(device: torch.device) -> torch.Generator:

@@ -21,6 +21,7 @@ from transpile.runtime import (
     _numbers,
     _operands,
     _protection,
+    _questions,
     _rows,
 )
 from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms, values
@@ -113,6 +114,7 @@ def _refuse_identity(trace: Trace, pair: list[Value]) -> list[Value]:
     for number in filter(None, map(carried_in, filter(values.is_made_symbol, pair))):
         if all(values.type_of(value.realize()) in DTYPES for value in pair):
             breaks.take_back(trace, number.sites, Refusal("a traced number is compared with `is`"))
+    _questions.check_identity(trace, pair)
     return pair
 
 

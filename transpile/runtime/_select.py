@@ -15,10 +15,12 @@ from transpile.runtime import (
     _gradients,
     _heavy,
     _late_stores,
+    _lazy_modules,
     _masks,
     _numbers,
     _predicated,
     _protection,
+    _questions,
     _rewriting,
     _rounding,
 )
@@ -98,7 +100,7 @@ def _branch(
     breaks.recall(trace)
     _protection.keep_handlers(trace)
     hooks.allow_buffer_assignment(trace)
-    hooks.refuse_lazy_modules_in_arms(trace)
+    _lazy_modules.watch(trace)
     if (known := known_truth(trace, predicate)) is not None:
         with _rewriting.reading_operands(trace):
             return then() if known else otherwise()
@@ -115,6 +117,7 @@ def _branch(
     merger.merge_stores(first, second)
     _late_stores.schedule(trace)
     selects = [*written.values(), *(selection.node for selection in merger.selections)]
+    _questions.watch(trace, selects)
     _copies.watch(trace, merger, first, second)
     for arm in (first, second):
         arm.nodes[:0] = _rounding.round_inputs(trace, arm.nodes)

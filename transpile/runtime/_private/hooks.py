@@ -6,7 +6,7 @@ Each hook sits on an object of one trace, so nothing outlives that trace or reac
 from __future__ import annotations
 
 import dis
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -21,7 +21,6 @@ from transpile.runtime._private import releases, surroundings, terms, values
 from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
-from transpile.runtime._refusal import Refusal
 
 Compiled = Callable[..., Any]
 
@@ -82,17 +81,26 @@ def allow_buffer_assignment(trace: Trace) -> None:
         frame_observers(trace).append(observe)
 
 
-def refuse_lazy_modules_in_arms(trace: Trace) -> None:
-    """Dynamo initialises one as it traces the call, and so also in an arm that is not taken."""
+def before_lazy_modules(trace: Trace, react: Callable[[Trace], None]) -> None:
+    """Dynamo initialises a lazy module as it traces the call, and so ahead of the whole graph."""
 
     def check(at: Trace, function: Value, *_: object) -> None:
-        if surroundings.is_inside_arm(at):
-            kind = values.type_of(function.realize()) or object
-            if issubclass(kind, LazyModuleMixin) and hasattr(function.value, "_initialize_hook"):
-                raise Refusal("an arm calls a lazy module that is not initialised yet")
+        kind = values.type_of(function.realize()) or object
+        if issubclass(kind, LazyModuleMixin) and hasattr(function.value, "_initialize_hook"):
+            react(at)
 
-    if trace.is_first("lazy modules"):
-        replace_calls(trace, check)
+    replace_calls(trace, check)
+
+
+def watch_reads(trace: Trace, names: Collection[str], on_read: Callable[[Value], None]) -> None:
+    """Shows `on_read` the owner of each attribute with one of these names that is loaded."""
+
+    def run(frame: Any, instruction: Any) -> None:
+        if instruction.argval in names:
+            on_read(frame.stack[-1].realize())
+        type(frame).dispatch_table[instruction.opcode](frame, instruction)
+
+    _override(trace, "LOAD_ATTR", run)
 
 
 def rewrite_operands(
@@ -104,6 +112,10 @@ def rewrite_operands(
         frame.push_many(rewrite(frame.popn(instruction.argval if opname == "BUILD_SLICE" else 2)))
         type(frame).dispatch_table[instruction.opcode](frame, instruction)
 
+    _override(trace, opname, run)
+
+
+def _override(trace: Trace, opname: str, run: Callable[[Any, Any], None]) -> None:
     def observe(frame: Any) -> None:
         frame.dispatch_table = list(frame.dispatch_table)
         frame.dispatch_table[dis.opmap[opname]] = run

@@ -95,6 +95,13 @@ def versions(values: Iterable[object]) -> list[int]:
     return [t._version for t in values if isinstance(t, torch.Tensor) and not t.is_inference()]
 
 
+def keeping_versions(tensors: Iterable[torch.Tensor]) -> Callable[[], None]:
+    """Returns what puts them back. AOTAutograd counts a graph's writes before it runs the graph."""
+    return _unsafe_preserve_version_counter(
+        tuple(tensor for tensor in tensors if not tensor.is_inference())
+    ).__exit__
+
+
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
 

@@ -293,6 +293,11 @@ def loop_iterators_are_private(trace: Trace) -> bool:
 
 def changed_objects(trace: Trace) -> list[Value]:
     """The Python objects that the graph so far changes, and that its caller can see."""
+    return [value for value in touched_objects(trace) if not _is_restored(trace, value)]
+
+
+def touched_objects(trace: Trace) -> list[Value]:
+    """Like `changed_objects`, with those that are as they were again. It adds no guard."""
     effects = trace.output.side_effects
 
     def is_visible(value: Value) -> bool:
@@ -300,8 +305,7 @@ def changed_objects(trace: Trace) -> list[Value]:
             return value.source.local_name not in root_code(trace).co_cellvars
         return not isinstance(value.mutation_type, AttributeMutationNew | ValueMutationNew)
 
-    changed = filter(effects.is_modified, filter(is_visible, effects.id_to_variable.values()))
-    return [value for value in changed if not _is_restored(trace, value)]
+    return list(filter(effects.is_modified, filter(is_visible, effects.id_to_variable.values())))
 
 
 def _is_restored(trace: Trace, owner: Value) -> bool:

@@ -73,6 +73,11 @@ def is_made_symbol(value: Value) -> bool:
     return type(value) is variables.SymNodeVariable
 
 
+def is_made_tensor(value: Value) -> bool:
+    """The same for a tensor."""
+    return type(value) is variables.TensorVariable
+
+
 def example(value: Value) -> Any:
     """The fake tensor, or the symbolic number."""
     return value.sym_num if is_symbol(value) else value.as_proxy().node.meta["example_value"]
