@@ -124,7 +124,7 @@ def lift(value: _T, /, *, dense: bool = False) -> _T:
     if is_tracing():
         from transpile.runtime import _traced
 
-        if _traced.lift() and _lifted.can_gain(value):
+        if _traced.lift(value) and _lifted.can_gain(value):
             return cast(_T, _lifted.Lifted(value, "", dense))
     elif is_exporting() and _non_strict().is_recording() and _lifted.can_gain(value):
         return cast(_T, _lifted.Lifted(value, "", dense))

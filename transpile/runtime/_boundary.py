@@ -12,16 +12,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch.fx import GraphModule
 
 from transpile.runtime import (
     _aliases,
-    _backward,
     _draws,
     _fallback,
+    _isolation,
     _late_writes,
     _lazy_modules,
+    _masking,
     _segments,
     _wiring,
     _writes,
@@ -65,6 +65,7 @@ def restore(trace: Trace, module: GraphModule) -> None:
     """For a finished graph, ahead of the backend. After a Refusal, the graph is of no use."""
     if not trace.is_first("boundary restored"):
         return
+    _segments.of(trace).are_unknown |= not _segments.of(trace).ends
     outputs, written = Outputs(module), _writes.inputs_written(module.graph)
     has_gradients = any(map(nodes.needs_gradient, [*outputs.nodes, *written]))
     writes = _late_writes.defer(outputs, written, has_gradients)
@@ -78,7 +79,7 @@ def restore(trace: Trace, module: GraphModule) -> None:
     outputs.finish()
     if wiring:
         wiring.finish(module)
-        wiring = wiring if wiring.may_isolate or wiring.gates.position is not None else None
+        wiring = wiring if wiring.is_needed else None
 
     draws = _draws.of(module)
     keeps_stream = bool(draws) and all(map(_segments.of(trace).is_eager, draws))
@@ -109,14 +110,16 @@ class _Epilogue:
 
     def run(self, compiled: hooks.Compiled, *inputs: Any) -> list[Any]:
         wiring, call = self.wiring, None
-        if wiring and (wiring.must_isolate or (wiring.may_isolate and torch.is_anomaly_enabled())):
-            call = _backward.Call(wiring, inputs)
+        # Such a DDP raises if a parameter gets no gradient, so both arms' go on getting one.
+        wants_all = bool(wiring) and autograd.expects_all_gradients()
+        if wiring and wiring.isolates(inputs, wants_all):
+            call = _isolation.Call(wiring, inputs)
         results = list(compiled(*(call.inputs if call else inputs)))
         flags = read_flags(self.flag_positions, results)
         if call:
-            call.connect(results, flags)
+            call.connect(results, None if wants_all else flags)
         elif wiring:
-            _backward.prune(wiring, results)
+            _masking.attach(wiring, results, None if wants_all else flags)
         for write in self.writes:
             write.make(inputs, results, flags)
         given, made = results[: self.count], _aliases.Call(inputs, results, flags)

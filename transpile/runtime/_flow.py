@@ -119,15 +119,15 @@ class Reach:
                     _union(reach[end] for end in sources if _leads_to(flow, end, arm))
                     for arm in node.args[1:]
                 )
+                reach[node] = own | (first & second)
                 if (first ^ second) & watched:
-                    arms[node], reach[node], watched = [second, first], own, watched | own
-                else:
-                    reach[node] = own | (first & second)
+                    arms[node], watched = [second, first], watched | own
             else:
                 reach[node] = own | _union(map(reach.__getitem__, sources))
-        self._results = [_union(reach[end] for end in flow.ends_of(node)) for node in results]
+        self.certain = [_union(reach[end] for end in flow.ends_of(node)) for node in results]
+        """For each result, what it reaches whichever arms are taken."""
         self._selects: list[tuple[int, int, list[int]]] = []
-        reached = _union(self._results)
+        reached = _union(self.certain)
         for node in reversed(arms):
             if reached & flow.bits[node]:
                 reached |= _union(arms[node])
@@ -137,11 +137,12 @@ class Reach:
     def depends_on_arms(self) -> bool:
         return bool(self._selects)
 
-    def given(self, flags: Sequence[bool]) -> Iterator[int]:
-        for reached in self._results:
+    def given(self, flags: Sequence[bool] | None) -> Iterator[int]:
+        """With None, through both arms."""
+        for reached in self.certain:
             for bit, flag, arms in self._selects:
                 if reached & bit:
-                    reached |= arms[flags[flag]]
+                    reached |= _union(arms) if flags is None else arms[flags[flag]]
             yield reached
 
 

@@ -52,12 +52,10 @@ def _check_gradients(trace: Trace, owner: Value) -> None:
         if nodes.is_select(node):
             is_certain = certain.issuperset(node.args[1:])
         else:
-            sources = [
-                one for one in _gradients.gradient_sources(node) if nodes.needs_gradient(one)
-            ]
+            sources = list(filter(nodes.needs_gradient, _gradients.gradient_sources(node)))
             is_certain = not sources or bool(certain.intersection(sources))
         certain.update([node] * is_certain)
-    sites = [_sites(trace)[node] for node in earlier if node in _sites(trace).keys() - certain]
+    sites = [_sites(trace)[node] for node in (_sites(trace).keys() & earlier) - certain]
     if sites and earlier[-1] not in certain:
         reason = "later code asks whether a result has gradients, which depends on the arm"
         breaks.take_back(trace, sites, Refusal(reason))

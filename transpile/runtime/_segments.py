@@ -27,6 +27,9 @@ class Segments:
     frames: dict[CodeType, BrokenFrame] = field(default_factory=dict)
     """Those that were running at a site. The break would have split each of them."""
 
+    are_unknown: bool = False
+    """Whether the graph is also joined at places that are no sites."""
+
     @property
     def has_eager_frames(self) -> bool:
         return any(frame.is_eager for frame in self.frames.values())

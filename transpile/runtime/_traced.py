@@ -34,7 +34,7 @@ else:
     _trace_write = while_tracing(_messages.write)
     _trace_surely = while_tracing(_loops.surely)
     _trace_repeat = declining(_loops.repeat)
-    _trace_lift = while_tracing(_lifting.prepare)
+    _trace_lift = declining(_lifting.prepare)
     _trace_apply = declining(_lifting.apply)
 
 Done = tuple[Any, ...]
@@ -122,7 +122,7 @@ def repeat(
     return done
 
 
-def lift() -> bool:
+def lift(value: object) -> bool:
     if IS_SUPPORTED:
         comptime(_trace_lift)
     return IS_SUPPORTED

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from typing import NamedTuple
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import GraphModule, Node
@@ -16,7 +18,7 @@ from torch.fx import GraphModule, Node
 from transpile.runtime import _draws, _effects, _repeating, _segments
 from transpile.runtime._flow import Flow, Reach
 from transpile.runtime._outputs import Flags, Outputs
-from transpile.runtime._private import nodes, surroundings
+from transpile.runtime._private import autograd, nodes
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._pruning import Gates
 from transpile.runtime._recomputing import Recomputation
@@ -52,7 +54,7 @@ class Wiring:
         self._input_bits = [flow.bits[outputs.inputs[at]] for at in self.inputs]
 
         self.state = _repeating.State(outputs.module, written)
-        self.has_compiled_draws = not all(map(segments.is_eager, _draws.of(outputs.module)))
+        self._has_compiled_draws = not all(map(segments.is_eager, _draws.of(outputs.module)))
         crossing = [node for node in results if _crosses_break(node, flow, segments)]
         self._crossing = {results.index(node): flow.bits[node] for node in crossing}
         watched = flow.set_of(crossing) | sum(self._input_bits)
@@ -61,38 +63,67 @@ class Wiring:
         self.edges = functools.lru_cache(maxsize=256)(self._edges)
 
         has_eager_result = any(map(segments.is_eager, results))
-        self.may_recompute = has_eager_result or (bool(crossing) and not self.has_compiled_draws)
+        self._needs_recomputation = has_eager_result or (crossing and not self._has_compiled_draws)
         """Whether `torch.compile` would have allowed what only a second run can give."""
         is_joined = len({segments.graph_of(n) for n in flow.sources if nodes.is_call(n)}) > 1
-        is_joined |= not segments.ends  # it is not known where the breaks were
-        self.must_isolate = (
-            self._reach.depends_on_arms
-            or self.may_recompute
-            or (is_joined and not self._is_one_node_right(surroundings.expects_all_gradients()))
+        is_joined |= self._reach.depends_on_arms or segments.are_unknown
+        pairs = itertools.combinations(self._reach.certain, 2)
+        allows_two_passes = is_joined and any(not a & b & self._saving for a, b in pairs)
+        self._must_isolate = bool(self._needs_recomputation or allows_two_passes)
+        self.optional_inputs = self._optional_inputs() if is_joined else []
+        """Those that get no gradient for some arms or some results."""
+        self.gates = Gates(outputs, flow, results if is_joined else [])
+
+        obstacle, has_selects = _obstacle(outputs.module, flow), any(
+            map(nodes.is_select, flow.sources)
         )
-        has_selects = any(map(nodes.is_select, flow.sources))
-        obstacle = _obstacle(outputs.module, flow)
-        if self.must_isolate and obstacle:
+        if obstacle and (self._must_isolate or self.optional_inputs):
             raise Refusal(obstacle)
-        self.may_isolate = self.must_isolate or (has_selects and not obstacle)
-        self.gates = Gates(outputs, flow, results if is_joined or self.must_isolate else [])
+        self._may_isolate = not obstacle and bool(
+            self._must_isolate or self.optional_inputs or has_selects
+        )
+        self.is_needed = self._may_isolate or self.gates.position is not None
         self._modes = _effects.Modes.at_entry(trace)
         self.recomputation: Recomputation | None = None
-        self.is_aot: bool | None = None
-        """Whether the backend uses AOTAutograd. The first call shows."""
+        self.can_recompute = self.knows_backend = False
+        self._own_edges: list[int | None] | None = None
+        """If the backend makes one autograd node: the input that each of its edges leads to."""
+        self.unused_edges = functools.lru_cache(maxsize=256)(self._unused_edges)
 
     def finish(self, module: GraphModule) -> None:
-        if self.may_isolate and not self.state.obstacle:
-            self.recomputation = Recomputation(module, self._modes)
+        if self._may_isolate and not self.state.obstacle:
+            self.recomputation, self.can_recompute = Recomputation(module, self._modes), True
 
-    def _is_one_node_right(self, expects_all_gradients: bool) -> bool:
-        """Under DDP, one node is also what lets communication overlap with `backward`."""
-        edges = self.edges(())
-        pairs = itertools.combinations(edges.results.values(), 2)
-        allows_two_passes = any(not first.saving & second.saving for first, second in pairs)
-        return not allows_two_passes and (len(edges.groups) <= 1 or expects_all_gradients)
+    def note_backend(self, results: list[torch.Tensor], inputs: list[Any]) -> None:
+        """From the first isolated call."""
+        self._own_edges = autograd.edges_of(results, inputs)
+        if any(map(autograd.is_from_aot_autograd, results)):
+            # Inductor's random numbers cannot be drawn again in eager mode.
+            self.can_recompute &= bool(self._needs_recomputation) and not self._has_compiled_draws
+        self.knows_backend = True
 
-    def _edges(self, flags: Flags) -> Edges:
+    def isolates(self, inputs: Sequence[Any], wants_all: bool) -> bool:
+        """Whether this call needs more than one autograd node can give."""
+        if self._must_isolate or (self._may_isolate and torch.is_anomaly_enabled()):
+            return True
+        if wants_all or not self.optional_inputs:
+            return False
+        optional = map(inputs.__getitem__, self.optional_inputs)
+        return self._own_edges is None or any(map(autograd.is_watched, optional))
+
+    def _optional_inputs(self) -> list[int]:
+        possible = functools.reduce(operator.or_, self._reach.given(None), 0)
+        optional = possible & ~functools.reduce(operator.and_, self._reach.certain, -1)
+        return [at for at, bit in zip(self.inputs, self._input_bits, strict=True) if bit & optional]
+
+    def _unused_edges(self, flags: Flags, differentiated: int) -> list[int]:
+        """`differentiated` has a bit for each result that has a gradient."""
+        groups, results = self.edges(flags)
+        reached = (one.groups for result, one in results.items() if differentiated >> result & 1)
+        used = {index for own in reached for group in own for index in groups[group]}
+        return [edge for edge, index in enumerate(self._own_edges or ()) if index not in used]
+
+    def _edges(self, flags: Flags | None) -> Edges:
         reached = list(self._reach.given(flags))
         groups: dict[tuple[int, ...], list[int]] = {}
         for index, bit in zip(self.inputs, self._input_bits, strict=True):

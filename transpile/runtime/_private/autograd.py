@@ -11,11 +11,12 @@ from unittest import mock
 import torch
 from torch._C._dynamo import eval_frame
 from torch._functorch._aot_autograd import graph_compile
-from torch.autograd.graph import _engine_run_backward
+from torch.autograd.graph import get_gradient_edge
 
 from transpile.runtime._private.operators import NAMESPACE
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_SMALL = 1 << 12
 _SKIP = eval_frame._FrameAction.SKIP
 
 current_backward: Callable[[], int] = torch._C._current_graph_task_id
@@ -36,9 +37,19 @@ def run_backward(
     outputs: Sequence[Any], gradients: Sequence[Any], inputs: Sequence[torch.Tensor], retain: bool
 ) -> tuple[torch.Tensor | None, ...]:
     """`torch.autograd.grad`, without its checks in Python, which take long for many inputs."""
-    return _engine_run_backward(
-        tuple(outputs), tuple(gradients), retain, False, tuple(inputs), True, accumulate_grad=False
+    return torch.autograd.Variable._execution_engine.run_backward(
+        tuple(outputs), tuple(gradients), retain, False, tuple(inputs), True, False
     )
+
+
+def applier(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """Its `apply`, without the steps for `torch.func`, which take longer than the rest."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc,no-any-return]
+
+
+def root_for(tensor: torch.Tensor) -> object:
+    """What `run_backward` can start from. It keeps no large tensor alive."""
+    return tensor if tensor.numel() <= _SMALL else get_gradient_edge(tensor)
 
 
 def after_backward(function: Callable[[], None]) -> None:
@@ -59,10 +70,40 @@ def saves_tensors(step: object) -> bool:
 
 
 def is_from_aot_autograd(tensor: torch.Tensor) -> bool:
-    steps = [tensor.grad_fn]
-    while steps[-1] is not None and len(steps[-1].next_functions) == 1:  # it regenerates views
-        steps.append(steps[-1].next_functions[0][0])
-    return any(hasattr(getattr(step, "_forward_cls", None), "_aot_id") for step in steps)
+    step = tensor.grad_fn
+    while step is not None and not _is_compiled(step) and len(step.next_functions) == 1:
+        step = step.next_functions[0][0]  # it regenerates views
+    return _is_compiled(step)
+
+
+def edges_of(results: Sequence[torch.Tensor], leaves: Sequence[Any]) -> list[int | None] | None:
+    """If one compiled node made all `results` from `leaves`: which of them each edge leads to."""
+    step = results[0].grad_fn
+    if step is None or not _is_compiled(step) or any(t.grad_fn is not step for t in results):
+        return None
+    indices = {id(leaf): index for index, leaf in enumerate(leaves)}
+    ends = [end for end, _ in step.next_functions]
+    found = [end and indices.get(id(getattr(end, "variable", end))) for end in ends]
+    return found if found.count(None) == ends.count(None) else None
+
+
+def _is_compiled(step: object) -> bool:
+    return hasattr(getattr(step, "_forward_cls", None), "_aot_id")
+
+
+def is_watched(tensor: torch.Tensor) -> bool:
+    """Whether any code would run if `backward` came to `tensor` without a gradient."""
+    return bool(tensor.grad_fn or tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+
+
+def expects_all_gradients() -> bool:
+    """Whether this runs under a DistributedDataParallel that allows no unused parameter."""
+    ddp = torch.nn.parallel.DistributedDataParallel._active_ddp_module
+    return ddp is not None and not (ddp.find_unused_parameters or ddp.static_graph)
+
+
+def gradients_on() -> contextlib.AbstractContextManager[object]:
+    return contextlib.nullcontext() if torch.is_grad_enabled() else torch.enable_grad()
 
 
 @contextlib.contextmanager

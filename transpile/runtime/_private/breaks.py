@@ -63,9 +63,7 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
             site = site_of(trace)
             result = handler(trace)
             if result is not None:
-                served(trace).append(site)
-                for observe in site_observers:
-                    observe(trace)
+                serve(trace, site)
         except exc.RestartAnalysis:
             raise
         except Exception as error:
@@ -124,6 +122,13 @@ def site_of(trace: Trace) -> Site:
 def served(trace: Trace) -> list[Site]:
     """The sites that the graph holds so far."""
     return trace.shared("served", list[Site])
+
+
+def serve(trace: Trace, site: Site) -> None:
+    """Notes that the graph goes on past `site`. That is done for a handler that gives a result."""
+    served(trace).append(site)
+    for observe in site_observers:
+        observe(trace)
 
 
 def standing(trace: Trace) -> list[Site]:

@@ -26,9 +26,9 @@ _MEMBERS: dict[type, str] = {
         call_function create_call_resume_at debug_locals dispatch_table error_on_graph_break
         maybe_has_backedge one_graph should_compile_partial_graph speculation_log
         symbolic_locals""",
-    OutputGraph: """_current_tx call_user_compiler compile_subgraph input_source_to_var
-        mark_bytecode_tracing_stop pop_tx push_tx random_calls register_finalizer_fns should_exit
-        tracers""",
+    OutputGraph: """_current_tx call_user_compiler compile_and_call_fx_graph compile_subgraph
+        input_source_to_var install_global mark_bytecode_tracing_stop pop_tx push_tx random_calls
+        register_finalizer_fns should_exit tracers""",
     SpeculationEntry: "failed instruction_pointer reason",
     SideEffects: """has_pending_mutation_of_attr id_to_variable is_modified
         load_cell mutation should_allow_side_effects_in_hop store_attr store_attr_mutations

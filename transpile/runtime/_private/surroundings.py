@@ -253,12 +253,6 @@ def draws_in_python(trace: Trace) -> bool:
     return bool(trace.output.random_calls)
 
 
-def expects_all_gradients() -> bool:
-    """Whether this runs under a DistributedDataParallel that allows no unused parameter."""
-    ddp = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
-    return ddp is not None and not (ddp.find_unused_parameters or ddp.static_graph)
-
-
 def autocast_at_entry(trace: Trace) -> dict[str, torch.dtype]:
     state = trace.output.tracing_context.global_context.global_state
     names = {"cpu": ("autocast_cpu_enabled", "autocast_cpu_dtype")}

@@ -1,4 +1,4 @@
-"""Gives each result of a compiled graph the autograd edges that it has in eager mode.
+"""Isolates a compiled graph from autograd, and gives each result the edges of eager mode.
 
 The graph runs on detached inputs. Each result then gets a node of its own, which leads only to the
 inputs that it depends on, by way of a node for each group of them. The results' nodes collect their
@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import get_gradient_edge
 
 from transpile.runtime._outputs import Flags
 from transpile.runtime._private import autograd, nodes
@@ -28,30 +27,6 @@ _FREED = (
 )
 
 
-def prune(wiring: Wiring, results: list[Any]) -> None:
-    """Leaves the graph one node, and only tells it which results have gradients."""
-    if wiring.gates.position is not None and results[wiring.gates.position].requires_grad:
-        tensors = [results[position] for position in wiring.positions]
-        with torch.enable_grad():
-            made = _Pruned.apply(wiring, results[wiring.gates.position], *tensors)
-        for position, old, new in zip(wiring.positions, tensors, made, strict=True):
-            results[position] = new if old.requires_grad else old
-
-
-class _Pruned(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, wiring: Wiring, _: Tensor, *results: Tensor) -> tuple[Tensor, ...]:
-        ctx.set_materialize_grads(False)
-        ctx.wiring = wiring
-        return tuple(map(Tensor.detach, results))  # a view could not be written in place
-
-    @staticmethod
-    @autograd.uncompiled
-    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        given = sum(1 << result for result, one in enumerate(gradients) if one is not None)
-        return None, ctx.wiring.gates.switches(given), *gradients
-
-
 class Call:
     """One call of an isolated graph. `inputs` is what the graph is to run on."""
 
@@ -60,8 +35,8 @@ class Call:
         self.inputs = list(originals)
         for index in wiring.inputs:
             self.inputs[index] = originals[index].detach().requires_grad_()
-        saves = wiring.recomputation and (wiring.may_recompute or not wiring.is_aot)
-        self._saved = wiring.state.save(originals) if saves and not wiring.state.is_empty else None
+        saves = wiring.can_recompute and not wiring.state.is_empty
+        self._saved = wiring.state.save(originals) if saves else None
         self._inner: dict[int, Any] = {}
         """By position, the edges into the graph's own node."""
         self._nodes: dict[int, weakref.ref[Any]] = {}
@@ -72,19 +47,19 @@ class Call:
         self._waiting: dict[int, Tensor] = {}
         self._ready: dict[int, Tensor] = {}
 
-    def connect(self, results: list[Any], flags: Flags) -> None:
+    def connect(self, results: list[Any], flags: Flags | None) -> None:
         wiring, self._edges = self._wiring, self._wiring.edges(flags)
         tracked = [at for at in wiring.positions if results[at].requires_grad]
         if not tracked:
             return
-        if wiring.is_aot is None:
-            wiring.is_aot = any(autograd.is_from_aot_autograd(results[at]) for at in tracked)
-        self._versions = self._current_versions()
+        if not wiring.knows_backend:
+            wiring.note_backend([results[position] for position in tracked], self.inputs)
+        self._versions = self._current_versions() if wiring.can_recompute else None
         for position in (*tracked, wiring.gates.position):
             if position is not None and results[position].requires_grad:
-                self._inner[position] = get_gradient_edge(results[position])
+                self._inner[position] = autograd.root_for(results[position])
                 results[position] = results[position].detach()
-        with torch.enable_grad():
+        with autograd.gradients_on():
             self._add_nodes(results, results[tracked[0]].device)
             # A write may give an input a history that leads here, and so make a cycle.
             for index in wiring.state.written:
@@ -96,17 +71,17 @@ class Call:
     def _add_nodes(self, results: list[Any], device: torch.device) -> None:
         # The engine takes later nodes first, so every result is in before any group runs.
         links = [
-            _Inputs.apply(self, group, device, *[self._originals[index] for index in group])
+            _inputs(self, group, device, *[self._originals[index] for index in group])
             for group in self._edges.groups
         ]
         self._links = [weakref.ref(link.grad_fn) for link in links]
         made: dict[int, Tensor] = {}
-        passes_results = self._can_recompute()
+        passes_results = self._wiring.can_recompute
         for result, (groups, earlier, _) in self._edges.results.items():
             if (position := self._wiring.positions[result]) in self._inner:
                 earlier = [one for one in earlier if one in made] if passes_results else []
                 edges = [made[one] for one in earlier] + [links[group] for group in groups]
-                made[result] = _Result.apply(self, result, earlier, [results[position]], *edges)
+                made[result] = _result(self, result, earlier, [results[position]], *edges)
                 results[position], self._nodes[result] = made[result], weakref.ref(
                     made[result].grad_fn
                 )
@@ -119,7 +94,8 @@ class Call:
             self._backward = autograd.current_backward()
             self._forget_gradients()
             self._freed_before = self._freed
-            autograd.after_backward(self._forget_gradients)
+            if len(self._links) > 1:  # `autograd.grad` may leave some of them uncollected
+                autograd.after_backward(self._forget_gradients)
         self._arrived.add(result)
         passed: dict[int, Tensor] = {}
         if gradient is not None:
@@ -127,7 +103,7 @@ class Call:
             if saving & self._freed_before or not self._inner:
                 raise RuntimeError(_FREED)
             observed = list(filter(self._is_observed, earlier))
-            if observed and self._is_unchanged():
+            if observed and self._can_recompute():
                 passed = self._recompute({result: gradient}, observed)
             else:
                 self._waiting[result] = gradient
@@ -136,7 +112,7 @@ class Call:
 
     def gradients_of(self, group: list[int]) -> list[Tensor | None]:
         waiting, self._waiting = self._waiting, {}
-        if waiting and torch.is_grad_enabled() and self._can_recompute() and self._is_unchanged():
+        if waiting and torch.is_grad_enabled() and self._can_recompute():
             self._recompute(waiting, [])
         elif waiting:
             self._run_backward(waiting)
@@ -192,22 +168,11 @@ class Call:
         return autograd.will_run(self._nodes[result]()) and not any(map(autograd.will_run, links))
 
     def _can_recompute(self) -> bool:
-        """Inductor draws other random numbers than eager mode does."""
-        wiring = self._wiring
-        return (
-            wiring.recomputation is not None
-            and (wiring.state.is_empty or self._saved is not None)
-            and not (wiring.is_aot and wiring.has_compiled_draws)
-        )
+        return self._versions is not None and self._versions == self._current_versions()
 
     def _current_versions(self) -> list[int]:
-        if not self._can_recompute():
-            return []
         saved = self._saved.tensors if self._saved else ()
         return nodes.versions(t for index, t in enumerate(self._originals) if index not in saved)
-
-    def _is_unchanged(self) -> bool:
-        return self._current_versions() == self._versions
 
     def _recompute(self, given: dict[int, Tensor], observed: list[int]) -> dict[int, Tensor]:
         """Stops at the `observed` results, and returns their gradients."""
@@ -298,3 +263,6 @@ class _FirstOrder(torch.autograd.Function):
         raise RuntimeError(
             "torch.compile with aot_autograd does not currently support double backward"
         )
+
+
+_inputs, _result = autograd.applier(_Inputs), autograd.applier(_Result)
