@@ -7,17 +7,25 @@ import torch
 from programs import rewritten
 from torch import nn
 from torch._dynamo.utils import counters
+from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
+
+
+def twice(use, model, call):
+    """The first call of a graph is isolated, and later ones may take a cheaper way."""
+    first = tree_map_only(torch.Tensor, torch.clone, use(model, call))
+    model.zero_grad()
+    return first, use(model, call)
 
 
 def seen(program, use, backend=None):
     torch.manual_seed(0)
     model = program()
     if backend is None:
-        return use(model, model)
+        return twice(use, model, model)
     torch._dynamo.reset()
     counters.clear()
-    found = use(model, torch.compile(model, backend=backend))
+    found = twice(use, model, torch.compile(model, backend=backend))
     assert not counters["graph_break"] and not counters["unimplemented"]
     return found
 
@@ -25,7 +33,7 @@ def seen(program, use, backend=None):
 def assert_as_eager(program, use, backend="aot_eager"):
     expected = seen(program, use)
     torch.testing.assert_close(seen(rewritten(program), use, backend), expected)
-    return expected
+    return expected[0]
 
 
 def gradients(model):
@@ -106,9 +114,9 @@ def test_seeded_layerdrop_trains_to_the_same_weights_under_inductor():
 def test_the_hooks_of_an_unused_parameter_do_not_run():
     def use(model, call):
         calls = []
-        for index, layer in enumerate((model.a, model.b)):
-            layer.bias.register_hook(lambda gradient: calls.append(index) or gradient * 2)
-            layer.bias.register_post_accumulate_grad_hook(lambda _: calls.append(index))
+        for layer in (model.a, model.b):
+            layer.bias.register_hook(lambda gradient: calls.append(1) or gradient * 2)
+            layer.bias.register_post_accumulate_grad_hook(lambda _: calls.append(1))
         call(torch.ones(2)).sum().backward()
         return len(calls), gradients(model)
 
@@ -147,6 +155,14 @@ class Independent(Heads):
         return first, self.b(x).square().mean()
 
 
+class TwoInputs(Heads):
+    def forward(self, x, y):
+        first = x.square().mean()
+        if torch.isnan(first):
+            raise ValueError("diverged")
+        return first, y.square().mean()
+
+
 def first_result_only(model, call):
     call(torch.ones(2))[0].backward()
     return gradients(model)
@@ -180,6 +196,32 @@ def test_independent_losses_may_run_backward_apart_with_a_step_between():
     assert_as_eager(Independent, use, "eager")
 
 
+class Shifts(Heads):
+    def forward(self, x):
+        return x + self.a.bias if x.sum() > 0 else x - self.b.bias
+
+
+def test_a_result_that_saves_no_tensor_may_run_backward_twice():
+    def use(model, call):
+        result = call(torch.ones(2)).sum()
+        result.backward()
+        result.backward()
+        return gradients(model)
+
+    assert_as_eager(Shifts, use)
+
+
+def test_code_before_the_graph_is_not_reached_through_an_unused_result():
+    def use(model, call):
+        before = torch.ones(2, requires_grad=True)
+        first, second = call(before.exp(), before.sin())
+        first.backward()
+        second.backward()
+        return before.grad
+
+    assert_as_eager(TwoInputs, use)
+
+
 def test_results_share_one_backward():
     runs = []
 
@@ -198,7 +240,7 @@ def test_results_share_one_backward():
         return gradients(model)
 
     assert_as_eager(Independent, use, backend)
-    assert len(runs) == 1
+    assert len(runs) == 2  # one for each of the two calls
 
 
 def test_the_graph_may_be_retained_after_a_step_that_did_not():
@@ -228,8 +270,8 @@ def test_saved_tensors_are_freed_by_backward():
         results[0].backward()
         return [holder() for holder in saved]
 
-    held = seen(rewritten(WithFeatures), use, "aot_eager")
-    assert held and not any(held)
+    for held in seen(rewritten(WithFeatures), use, "aot_eager"):
+        assert held and not any(held)
 
 
 def by_grad(model, loss, features):
@@ -293,7 +335,7 @@ def test_a_second_derivative_that_cannot_be_computed_raises():
         result = call(x).sum()
         (slope,) = torch.autograd.grad(result, x, create_graph=True)
         with pytest.raises(RuntimeError, match="double backward"):
-            torch.autograd.grad(result + slope.sum(), model.a.weight)
+            (result + slope.sum()).backward()
 
     seen(rewritten(DropsOut), use, "aot_eager")
 

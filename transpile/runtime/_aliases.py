@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -123,19 +124,17 @@ class _Planner:
 
     def _view(self, node: Node, of_base: Recipe) -> Recipe:
         (base,) = self._sources(node)
-        target = _narrow if nodes.is_item(node) else node.target
-        operands = map_arg(
+        target: Any = _narrow if nodes.is_item(node) else node.target
+        operands: Any = map_arg(
             (node.args, node.kwargs),
-            lambda source: _Operand(None if source is base else self._given_out(source, True)),
+            lambda source: self._operand(None if source is base else source),
         )
         is_tracked = any(tensor.grad_fn for tensor in nodes.tensors_in(nodes.example(node)))
 
         def view(call: Call) -> Any:
             if (tensor := of_base(call)) is None:
                 return None
-            args, kwargs = map_aggregate(
-                operands, lambda one: one.value(call, tensor) if type(one) is _Operand else one
-            )
+            args, kwargs = map_aggregate(operands, functools.partial(_filled, call, tensor))
             with torch.set_grad_enabled(is_tracked):
                 if isinstance(target, str):
                     return getattr(args[0], target)(*args[1:], **kwargs)
@@ -143,23 +142,31 @@ class _Planner:
 
         return view
 
-    def _given_out(self, node: Node, is_detached: bool = False) -> Recipe:
+    def _operand(self, node: Node | None) -> Any:
+        """A view takes no more than sizes from its other operands."""
+        if node and nodes.is_call(node) and nodes.needs_gradient(node):
+            with node.graph.inserting_before(node.graph.output_node()):
+                node = terms.of(node).detach().node
+        return _Operand(node and self._given_out(node))
+
+    def _given_out(self, node: Node) -> Recipe:
         if node.op == "placeholder":
             index = self._outputs.inputs.index(node)
             return lambda call: call.inputs[index]
-        if is_detached and nodes.needs_gradient(node):
-            with node.graph.inserting_before(node.graph.output_node()):
-                node = terms.of(node).detach().node
         position = self._outputs.position_of(node)
         return lambda call: call.results[position]
 
 
+@dataclass(frozen=True)
 class _Operand:
-    def __init__(self, recipe: Recipe | None) -> None:
-        self._recipe = recipe
+    recipe: Recipe | None
+    """None for the base of the view."""
 
-    def value(self, call: Call, base: Any) -> Any:
-        return self._recipe(call) if self._recipe else base
+
+def _filled(call: Call, base: Any, argument: Any) -> Any:
+    if not isinstance(argument, _Operand):
+        return argument
+    return argument.recipe(call) if argument.recipe else base
 
 
 def _is_copy(node: Node) -> bool:

@@ -69,7 +69,7 @@ def restore(trace: Trace, module: GraphModule) -> None:
     outputs, written = Outputs(module), _writes.inputs_written(module.graph)
     has_gradients = any(map(nodes.needs_gradient, [*outputs.nodes, *written]))
     writes = _late_writes.defer(outputs, written, has_gradients)
-    state = _fallback.plan(trace, module, written, [outputs.inputs[w.index] for w in writes])
+    state = _fallback.plan(trace, module, written, [outputs.inputs[w.target] for w in writes])
     recipes = _aliases.recipes(outputs)
     _draws.give_out_unused(outputs)
     wiring = None

@@ -98,7 +98,7 @@ def plan(
 
 def _exposed_to_errors(trace: Trace, calls: list[Node], written: list[Node]) -> list[Node]:
     """The calls whose errors would lose state that the breaks kept."""
-    segments, starts = _segments.of(trace), []
+    segments, starts = _segments.of(trace), list[Node]()
     if _writes.has_changed_objects(trace):
         if segments.has_eager_frames:
             return calls

@@ -110,6 +110,8 @@ class Reach:
         self, flow: Flow, results: Sequence[Node], watched: int, flag_of: Callable[[Node], int]
     ) -> None:
         """Whether the `watched` nodes are reached comes out exactly. Of others, some are missed."""
+        self.saving = flow.saving_tensors()
+        """With the selects that have such a node in both arms."""
         reach: dict[Node, int] = {}
         arms: dict[Node, list[int]] = {}
         for node, sources in flow.sources.items():
@@ -120,6 +122,7 @@ class Reach:
                     for arm in node.args[1:]
                 )
                 reach[node] = own | (first & second)
+                self.saving |= own if first & self.saving and second & self.saving else 0
                 if (first ^ second) & watched:
                     arms[node], watched = [second, first], watched | own
             else:

@@ -138,7 +138,7 @@ class Call:
             )
         if torch.is_grad_enabled():
             anchors = [*waiting.values(), *(self._originals[index] for index in indices)]
-            found = tuple(g if g is None else _FirstOrder.apply([g], *anchors) for g in found)
+            found = tuple(g if g is None else _first_order([g], *anchors) for g in found)
         self._add(indices, found)
         if not retain:
             self._inner, self.inputs, self._originals, self._saved = {}, [], [], None
@@ -265,4 +265,4 @@ class _FirstOrder(torch.autograd.Function):
         )
 
 
-_inputs, _result = autograd.applier(_Inputs), autograd.applier(_Result)
+_first_order, _inputs, _result = map(autograd.applier, (_FirstOrder, _Inputs, _Result))

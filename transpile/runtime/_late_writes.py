@@ -22,7 +22,8 @@ _MOST_IDLE_ELEMENTS = 1 << 20
 
 
 class Write(NamedTuple):
-    index: int
+    target: int
+    """The index of the input."""
     position: int
     flags: list[int] | None
     """It is made if any of these is true. None if it is always made."""
@@ -31,7 +32,7 @@ class Write(NamedTuple):
     def make(self, inputs: Sequence[Any], results: Sequence[Any], flags: Flags) -> None:
         if self.flags is None or any(flags[flag] for flag in self.flags):
             with torch.set_grad_enabled(self.is_tracked):
-                inputs[self.index].copy_(results[self.position])
+                inputs[self.target].copy_(results[self.position])
 
 
 def defer(outputs: Outputs, written: list[Node], has_gradients: bool) -> list[Write]:

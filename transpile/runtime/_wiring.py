@@ -59,7 +59,6 @@ class Wiring:
         self._crossing = {results.index(node): flow.bits[node] for node in crossing}
         watched = flow.set_of(crossing) | sum(self._input_bits)
         self._reach = Reach(flow, results, watched, outputs.flag_of)
-        self._saving = flow.saving_tensors() if len(results) > 1 else -1
         self.edges = functools.lru_cache(maxsize=256)(self._edges)
 
         has_eager_result = any(map(segments.is_eager, results))
@@ -67,8 +66,8 @@ class Wiring:
         """Whether `torch.compile` would have allowed what only a second run can give."""
         is_joined = len({segments.graph_of(n) for n in flow.sources if nodes.is_call(n)}) > 1
         is_joined |= self._reach.depends_on_arms or segments.are_unknown
-        pairs = itertools.combinations(self._reach.certain, 2)
-        allows_two_passes = is_joined and any(not a & b & self._saving for a, b in pairs)
+        pairs = itertools.combinations_with_replacement(self._reach.certain, 2)
+        allows_two_passes = is_joined and any(not a & b & self._reach.saving for a, b in pairs)
         self._must_isolate = bool(self._needs_recomputation or allows_two_passes)
         self.optional_inputs = self._optional_inputs() if is_joined else []
         """Those that get no gradient for some arms or some results."""
@@ -129,11 +128,11 @@ class Wiring:
         for index, bit in zip(self.inputs, self._input_bits, strict=True):
             if users := tuple(result for result, found in enumerate(reached) if found & bit):
                 groups.setdefault(users, []).append(index)
-        results = {}
+        results: dict[int, Result] = {}
         for result, found in enumerate(reached):
             if own := [group for group, users in enumerate(groups) if result in users]:
                 earlier = [one for one in results if found & self._crossing.get(one, 0)]
-                results[result] = Result(own, earlier, found & self._saving)
+                results[result] = Result(own, earlier, found & self._reach.saving)
         return Edges(list(groups.values()), results)
 
 

@@ -83,7 +83,7 @@ def edges_of(results: Sequence[torch.Tensor], leaves: Sequence[Any]) -> list[int
         return None
     indices = {id(leaf): index for index, leaf in enumerate(leaves)}
     ends = [end for end, _ in step.next_functions]
-    found = [end and indices.get(id(getattr(end, "variable", end))) for end in ends]
+    found = [indices.get(id(getattr(end, "variable", step))) for end in ends]
     return found if found.count(None) == ends.count(None) else None
 
 
