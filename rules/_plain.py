@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from transpile.analysis import marks, plain_forms
+from transpile.analysis import effects, marks, plain_forms
 from transpile.analysis import vocabulary as known
+from transpile.analysis.aliasing import method_write
 from transpile.analysis.marks import Mark
 from transpile.analysis.syntax import called_name, is_negation, walk
 from transpile.rule import Code, Site
@@ -44,9 +45,18 @@ def conditions(values_of: ValuesOf) -> list[Callable[[Site[Any]], str | None]]:
         values = values_of(site)
         if values is None:
             return "the plain form needs one expression in each arm"
-        return plain_forms.obstacle(site._facts, site.node, *values)
+        return plain_forms.obstacle(site._facts, site.node, *values) or _copy_shows(site, values)
 
     return [values_are_plain]
+
+
+def _copy_shows(site: Site[Any], values: Sequence[ast.expr]) -> str | None:
+    """An attribute outlives the call, and only the runtime can hand back the original."""
+    scope, shared = site._facts.scope, set[str]().union(*map(effects.may_alias, values))
+    stores = effects.assigned_values(walk(scope.statement_of(site.node)))
+    if shared and (name := method_write(shared.union(path for path, _ in stores), scope)):
+        return f"the selected tensor would be a copy, and `{name}` is written in place later"
+    return None
 
 
 def where(site: Site[Any], test: ast.expr, then: ast.expr, otherwise: ast.expr | str) -> Code:

@@ -19,7 +19,6 @@ def later_write(variables: set[str], site: ast.AST, scope: Scope) -> str | None:
     sure_to_run = {later for node in statements for later in scope.statements_after(node)}
     end, events = end_of(site), scope.once(_events)
     watched = _with_earlier_aliases(variables, [n for n in events if start_of(n) < end], scope)
-    everything = set(watched)
     following = [node for node in events if start_of(node) >= end]
     next_turn = [loop for loop in around if isinstance(loop, ast.For | ast.While)][-1:]
     for node in [*around, *following, *walk(next_turn)]:
@@ -32,8 +31,12 @@ def later_write(variables: set[str], site: ast.AST, scope: Scope) -> str | None:
                 watched.discard(path)
         if not watched:
             break
-    # An attribute outlives the call, so any method may be the next to run.
-    attributes = {path for path in everything | watched if path.startswith("self.")}
+    return None
+
+
+def method_write(variables: set[str], scope: Scope) -> str | None:
+    """An attribute among `variables` and their aliases that some method writes in place."""
+    attributes = {path for path in _with_aliases(variables, scope) if path.startswith("self.")}
     for node in walk(scope.class_facts.nodes if attributes else []):
         if hit := attributes & written_in_place(node, scope):
             return min(hit)
@@ -74,9 +77,12 @@ def _aliased(scope: Scope) -> dict[str, set[str]]:
 
 def _near_a_write(scope: Scope) -> set[str]:
     """All that is written in place, in whatever order, and all that may ever alias it."""
-    nodes = walk([scope.function, *scope.class_facts.nodes])
-    found = {path for node in nodes for path in written_in_place(node, scope)}
-    pending = list(found)
+    nodes = walk([scope.function])
+    return _with_aliases({path for node in nodes for path in written_in_place(node, scope)}, scope)
+
+
+def _with_aliases(variables: set[str], scope: Scope) -> set[str]:
+    found, pending = set(variables), list(variables)
     while pending:
         pending += (new := scope.once(_aliased).get(pending.pop(), set()) - found)
         found |= new

@@ -39,19 +39,12 @@ def enclose(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> None:
 
 
 def _check(arm_nodes: list[Node]) -> None:
-    tensors = nodes.tensors_in(list(map(nodes.example, arm_nodes)))
-    needs_gradients = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
     for node in arm_nodes:
         if node.target in (nodes.ASSERT_ASYNC, of_either_size):
             continue
         calls, name = _audit.calls_of(node), nodes.name_of(node)
         if calls is None and nodes.tensors_in(nodes.example(node)):
             raise Refusal(f"an arm runs `{name}`, whose operators cannot be seen")
-        if needs_gradients and any(map(_audit.is_random, calls or ())):
-            raise Refusal(
-                f"an arm runs `{name}`, which draws random numbers, and `torch.cond` would draw "
-                "others for the gradients. Export in eval mode, or under `torch.no_grad()`"
-            )
         if nodes.example(node) is None and calls != [] and not _audit.written_by(calls):
             raise Refusal(f"an arm runs `{name}` for its effect, which `torch.cond` may drop")
 

@@ -243,8 +243,8 @@ class _Arm:
         tensor, taken = exports.held_by(source), self._site.taken[self._side]
         if not torch.is_tensor(tensor):  # `user` takes an item, and makes no NaN
             return source
-        if tensor.layout != torch.strided or exports.arguments_of(user).get("sparse"):
-            raise self._site.refusal("an arm has a sparse gradient, which no gate can pass on")
+        if tensor.layout != torch.strided:
+            raise self._site.refusal("only one arm sends gradients to a sparse tensor")
         if exports.held_by(taken).device != tensor.device:
             taken = exports.add_call(user, _aten.to.device, taken, tensor.device, torch.bool)
         detached = exports.add_call(user, _aten.detach.default, source)
