@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false
 
-from transpile.runtime import _rounding
 from transpile.runtime._private import nodes, terms
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
@@ -19,6 +18,8 @@ WIDEST = 63
 COUNT_BITS = 48
 """Enough for any count of elements, and for a Python int that changes from call to call."""
 SURELY_FITS = 2.0**62
+MOST_EXACT_BITS = 104
+"""Up to here, an estimate is close enough to tell how often the carrier has wrapped."""
 
 
 def read(trace: Trace, tensor: Term, sites: Sites) -> Number:
@@ -29,10 +30,8 @@ def read(trace: Trace, tensor: Term, sites: Sites) -> Number:
     if example.device.type not in ("cpu", "cuda"):
         raise Refusal(f"{example.device.type} may have no float64")
     kind = float if example.is_floating_point() else bool if example.dtype == torch.bool else int
-    detached = tensor.detach()
-    _rounding.round_inputs(trace, [detached.node])
     # A copy, which later writes to the tensor do not reach.
-    carrier = detached.reshape(()).to(DTYPES[kind], copy=True)
+    carrier = tensor.detach().reshape(()).to(DTYPES[kind], copy=True)
     return Number(carrier, sites, _bits_of(tensor) if kind is int else 1)
 
 
@@ -93,6 +92,11 @@ def fits(number: Number) -> Term:
     """For an int with an estimate: whether its carrier holds its value."""
     assert number.estimate is not None
     return (number.estimate - number.carrier.to(torch.float64)).abs() < SURELY_FITS
+
+
+def unwrapped(carrier: int, estimate: float) -> int:
+    """The value of an int with an estimate, and at most `MOST_EXACT_BITS`."""
+    return carrier + round((estimate - carrier) / 2**64) * 2**64
 
 
 def truth(number: Number) -> Term:

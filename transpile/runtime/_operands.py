@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from transpile.runtime import _arithmetic, _checks, _indexing, _numbers
+from transpile.runtime import _arithmetic, _checks, _indexing, _numbers, _rounding
 from transpile.runtime._private import nodes, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
@@ -23,6 +23,7 @@ _ARITHMETIC = {
     *("add", "and", "div", "divide", "floor_divide", "floordiv", "fma", "fmod", "lerp", "mod"),
     *("mul", "multiply", "or", "pow", "remainder", "sub", "subtract", "true_divide", "truediv"),
 }
+_ROUNDED_ON_CPU = {"add", "fmod", "mod", "remainder", "sub", "subtract"}
 _COMPARISONS = {"eq", "ge", "greater", "gt", "le", "less", "lt", "ne", "not_equal"}
 _BOUNDS = {"clamp", "clamp_max", "clamp_min", "clip"}
 _FILLS = {"fill", "index_fill", "masked_fill", "setitem", "where"}
@@ -136,8 +137,10 @@ class _Operands:
         dtype, operation = self._expected.dtype, self._operation
         if name == "pow" and not dtype.is_floating_point:
             raise Refusal("an integer tensor is raised to a traced power")
-        # Half-precision kernels keep a number in float32.
-        wide = torch.float32 if dtype.is_floating_point and dtype.itemsize < 4 else dtype
+        # Most half-precision kernels keep a number in float32.
+        is_rounded = name in _ROUNDED_ON_CPU and self._expected.is_cpu and not operation.kwargs
+        is_half = dtype.is_floating_point and dtype.itemsize < 4
+        wide = torch.float32 if is_half and not is_rounded else dtype
         is_number_first = _is_traced(operation.args[0])
         target = operation.target
         if is_number_first and target is getattr(operator, f"i{name}", None):
@@ -154,6 +157,9 @@ class _Operands:
         result = operation.replay().result
         if result is None:
             raise _refusal(operation)
+        is_narrow = any(_rounding.is_narrow(term.example) for term in operation.terms)
+        if is_narrow and wide != dtype and "out" not in kwargs:
+            operation = _rounding.in_float32(operation)
         return operation if result.dtype == dtype else Operation.call("to", operation.add(), dtype)
 
     def bounds(self) -> Operation:

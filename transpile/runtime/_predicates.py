@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from transpile.runtime import _constants, _numbers, _rounding
+from transpile.runtime import _constants, _numbers
 from transpile.runtime._private import nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -37,9 +37,7 @@ def truth_of(trace: Trace, condition: Value) -> Value:
         raise Refusal("the condition is of a tensor subclass")
     if values.example(condition).dim():
         condition = trace.emit("reshape", condition, ())
-    predicate = trace.emit(torch.ne, condition, 0)
-    _rounding.round_for_condition(trace, values.node_of(predicate))
-    return predicate
+    return trace.emit(torch.ne, condition, 0)
 
 
 def as_compound(trace: Trace, predicate: Value) -> Value:

@@ -1,49 +1,73 @@
-"""Makes conditions and arms see float16 values as they would be stored.
+"""Makes a graph with a repair round its 16-bit values as eager mode does.
 
-Inductor keeps float16 intermediates in float32, where they do not overflow. A break used to store
-them. Without that, `if isinf(h).any():` would miss the very overflow that it is there for.
+Inductor keeps such intermediates in float32, where they do not overflow. A break stored those that
+crossed it, and a frame that torch left uncompiled stored them all. Without that,
+`if isinf(h).any():` would miss the very overflow that it is there for.
 """
 
 from __future__ import annotations
 
-import torch
-from torch.fx import Node
+import functools
 
-from transpile.runtime import _audit
-from transpile.runtime._private import nodes, surroundings
-from transpile.runtime._private.operators import STORED
+import torch
+from torch.fx import GraphModule, Node
+
+from transpile.runtime._private import breaks, hooks, modes, nodes, surroundings, terms
+from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 
-
-def round_for_condition(trace: Trace, predicate: Node) -> None:
-    """Rounds the floats from which the masks and counts behind `predicate` are made."""
-    seen, stack = {predicate}, [predicate]
-    while stack:
-        node = stack.pop()
-        round_inputs(trace, [node])
-        for source in set(node.all_input_nodes) - seen:
-            value = nodes.example(source)
-            if torch.is_tensor(value) and not value.is_floating_point():
-                seen.add(source)
-                stack.append(source)
+_NARROW = (torch.float16, torch.bfloat16)
+_SCALINGS = {"div", "divide", "imul", "itruediv", "mul", "multiply", "true_divide", "truediv"}
 
 
-def round_inputs(trace: Trace, users: list[Node]) -> list[Node]:
-    """Rounds what `users` take from the nodes before them. Returns the new nodes."""
-    if surroundings.is_exporting(trace) or surroundings.is_in_function_transform():
-        return []
-    added = []
-    for source in filter(_may_be_unrounded, _audit.inputs_of(users)):
-        with trace.graph.inserting_before(users[0]):
-            added.append(nodes.mark_as_copy(nodes.add(trace.graph, STORED, source, like=source)))
-        for user in users:
-            user.replace_input_with(source, added[-1])
-    return added
+def watch(trace: Trace) -> None:
+    """For each site that goes into a graph."""
+    if trace.is_first("rounding") and not surroundings.is_exporting(trace):
+        # Other steps hold lists of nodes, which would lack the new ones.
+        breaks.last_of_all(trace, functools.partial(_finish, trace))
 
 
-def _may_be_unrounded(node: Node) -> bool:
-    value = nodes.example(node)
-    if not torch.is_tensor(value) or value.dtype != torch.float16 or node.target is STORED:
+def is_narrow(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype in _NARROW
+
+
+def in_float32(operation: Operation) -> Operation:
+    """For an operation on a 16-bit tensor and a wider 0-d one, which must not be rounded."""
+    replay = operation.replay()
+    wide = operation.with_terms(lambda term: term.float() if is_narrow(term.example) else term)
+    if any(call.written for call in replay.calls or []):
+        return Operation.call("copy_", operation.args[0], wide.add())
+    return Operation.call("to", wide.add(), replay.result.dtype)
+
+
+def _finish(trace: Trace, module: GraphModule) -> None:
+    parts = [part for part in module.modules() if isinstance(part, GraphModule)]
+    narrow = {
+        part: [node for node in part.graph.nodes if is_narrow(nodes.example(node))]
+        for part in parts
+    }
+    if any(narrow.values()):
+        hooks.around_backend(trace, modes.eager_rounding)
+    for part in parts:
+        if scalings := list(filter(_keeps_its_factor_wide, narrow[part])):
+            for node in scalings:
+                _widen(node)
+            part.recompile()
+
+
+def _keeps_its_factor_wide(node: Node) -> bool:
+    """Eager kernels read a 0-d factor on the CPU as a number, and Inductor would now round it."""
+    if not nodes.is_call(node) or nodes.name_of(node).strip("_") not in _SCALINGS or node.kwargs:
         return False
-    inputs = _audit.storages_of(node.graph.find_nodes(op="placeholder"))
-    return nodes.is_call(node) and (nodes.version(value) > 0 or nodes.storage(value) not in inputs)
+    first, second = (nodes.example(a) if isinstance(a, Node) else None for a in node.args)
+    if second is not None and is_narrow(second) and not second.is_cpu:
+        first, second = second, first
+    is_number = isinstance(second, torch.Tensor) and second.dim() == 0 and second.is_cpu
+    return is_narrow(first) and is_number and not is_narrow(second)
+
+
+def _widen(node: Node) -> None:
+    operands: tuple[Term, ...] = torch.fx.map_arg(node.args, terms.of)
+    with node.graph.inserting_before(node):
+        last = in_float32(Operation(node.target, operands, {})).with_terms(lambda term: term.node)
+    node.op, node.target, node.args = last.kind, last.target, last.args

@@ -22,7 +22,6 @@ from transpile.runtime import (
     _protection,
     _questions,
     _rewriting,
-    _rounding,
 )
 from transpile.runtime._merge import Merger
 from transpile.runtime._predicates import as_compound, depends_on_tensor, known_truth, truth_of
@@ -119,8 +118,6 @@ def _branch(
     selects = [*written.values(), *(selection.node for selection in merger.selections)]
     _questions.watch(trace, selects)
     _copies.watch(trace, merger, first, second)
-    for arm in (first, second):
-        arm.nodes[:0] = _rounding.round_inputs(trace, arm.nodes)
     if surroundings.is_exporting(trace):
         _exporting.refuse_stored(trace, selects)
         _exporting.gate_when_recorded(trace, taken, selects)

@@ -15,7 +15,15 @@ from transpile.runtime._private import frames, supported
 try:
     supported.check()  # ahead of the imports, which register operators and hooks
 
-    from transpile.runtime import _boundary, _guards, _lifting, _loops, _messages, _select
+    from transpile.runtime import (
+        _boundary,
+        _guards,
+        _lifting,
+        _loops,
+        _messages,
+        _rounding,
+        _select,
+    )
     from transpile.runtime._late_stores import store_if  # noqa: F401 - graphs fetch it from here
     from transpile.runtime._private import breaks, selftest
     from transpile.runtime._private.breaks import comptime, declining, while_tracing
@@ -27,6 +35,7 @@ except Exception as error:
 else:
     IS_SUPPORTED = True
     breaks.site_observers.append(_boundary.note_site)
+    breaks.site_observers.append(_rounding.watch)
     _trace_where = while_tracing(_select.where)
     _trace_connect = while_tracing(_select.connect)
     _trace_negate = while_tracing(_select.negate)

@@ -181,6 +181,11 @@ def after_other_checks(
     when_complete(trace, lambda _: when_complete(trace, finish), is_first)
 
 
+def last_of_all(trace: Trace, finish: Callable[[torch.fx.GraphModule], None]) -> None:
+    """Like `after_other_checks`, and after the changes that it makes as well."""
+    when_complete(trace, lambda _: after_other_checks(trace, finish))
+
+
 def refuse_if_tracing_fails(trace: Trace, reason: str) -> None:
     """Takes this site back if later code raises on fake tensors, which is fatal to Dynamo."""
 

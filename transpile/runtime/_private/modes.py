@@ -67,3 +67,8 @@ def _restoring(module: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
 def eager_random_numbers() -> AbstractContextManager[object]:
     """While Inductor compiles under this, it leaves the draws to torch's own kernels."""
     return torch._inductor.config.patch(fallback_random=True)  # type: ignore[no-any-return]
+
+
+def eager_rounding() -> AbstractContextManager[object]:
+    """Has Inductor round the 16-bit result of each operator."""
+    return torch._inductor.config.patch(emulate_precision_casts=True)  # type: ignore[no-any-return]

@@ -102,4 +102,4 @@ EFFECT = _operators.effect.default
 FENCE = _operators.fence.default
 """Claims to write to a tensor, so that real writes to it wait for a token."""
 STORED = _operators.stored.default
-"""A copy that a compiler cannot see through, so it must write the tensor out in its own dtype."""
+"""A copy that a compiler cannot see through, and so cannot drop."""
