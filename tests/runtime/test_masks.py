@@ -1,12 +1,14 @@
 """Masked rows run on all rows, and those that are not chosen reach no value and no gradient."""
 
+import itertools
 import math
 
 import pytest
 import torch
 import torch.nn.functional as F
-from programs import assert_kept, assert_one_graph, compare
+from programs import assert_kept, assert_one_graph, compare, rewritten
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 from transpile import runtime as rt
 
@@ -169,6 +171,75 @@ def test_inference_mode_inside_the_graph():
 
 def test_inductor():
     assert_one_graph(reduces, calls_with(), backend="inductor")
+
+
+def has_corners(x: torch.Tensor, mask: torch.BoolTensor):
+    rows = x[mask]
+    return (
+        *(rows.std(), rows.std(unbiased=False), rows.var(0), rows.var(correction=0, keepdim=True)),
+        *(rows.mean() == 1, rows.mean(0), rows.prod(0), rows.logsumexp(0), rows.norm(p=1)),
+    )
+
+
+def has_ties(x: torch.Tensor, mask: torch.BoolTensor):
+    return x[mask].max(), x[mask].amin(0), x[mask].amax((0, 1), keepdim=True)
+
+
+def takes_the_largest_size(x: torch.Tensor, mask: torch.BoolTensor):
+    return x[mask].norm(p=math.inf)
+
+
+@pytest.mark.parametrize("program", [has_corners, has_ties, takes_the_largest_size])
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+def test_each_gradient_on_few_or_equal_rows(program):
+    def observe(function, x, mask):
+        try:
+            results = tree_leaves(function(x, mask))
+        except (IndexError, RuntimeError) as error:
+            return {str(error): 0}
+        tracked = (result.sum() for result in results if result.requires_grad)
+        return results, [torch.autograd.grad(one, x, retain_graph=True) for one in tracked]
+
+    torch._dynamo.reset()
+    compiled = torch.compile(rewritten(program), backend="eager", fullgraph=True)
+    tables = [torch.full((7, 2), value) for value in (0.0, 0.75, 1.0, -math.inf)]
+    for x, count in itertools.product([*tables, torch.arange(14.0).view(7, 2) % 3], range(6)):
+        call = x.requires_grad_(), torch.arange(7) < count
+        expected = observe(program, *call)
+        torch.testing.assert_close(observe(compiled, *call), expected, equal_nan=True)
+
+
+def averages_many(x: torch.Tensor, mask: torch.BoolTensor):
+    rows = x[mask]
+    return rows.mean(), rows.std(), (rows / len(rows)).max() * 1e4, F.l1_loss(rows, rows / 2)
+
+
+def test_sums_and_counts_beyond_float16():
+    x = torch.linspace(1, 300, 80_000).half()
+    assert_one_graph(averages_many, [(x, x > 9)], backend="inductor")
+
+
+class Frequencies(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(4, 1, scale_grad_by_freq=True)
+
+    def forward(self, ids):
+        return self.table(ids[ids >= 0]).sum()
+
+
+class Renormalises(Frequencies):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(4, 2, max_norm=0.01)
+
+    def forward(self, ids):
+        return self.table(ids[ids >= 0]).sum(), self.table.weight.detach() * 1
+
+
+@pytest.mark.parametrize("program, reason", [(Frequencies, "counts"), (Renormalises, "may fail")])
+def test_lookups_on_which_any_row_leaves_a_mark(program, reason):
+    assert_kept(program, [(torch.tensor(ids),) for ids in ([1, -1, 2], [0, -1, 2])], reason)
 
 
 def test_dynamic_shapes():

@@ -21,7 +21,12 @@ class BeforeArm(InArm):
         return x + row if x.sum() > 0 else x * 2
 
 
-@pytest.mark.parametrize("kind", [InArm, BeforeArm])
+class OnMaskedRows(InArm):
+    def forward(self, x, index):
+        return x + self.table(index[index >= 0]).sum(0)
+
+
+@pytest.mark.parametrize("kind", [InArm, BeforeArm, OnMaskedRows])
 def test_the_gradient_stays_sparse(kind):
     torch.compiler.reset()
     model = rewritten(kind)()

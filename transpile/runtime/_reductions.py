@@ -24,6 +24,7 @@ _NEUTRAL = {
     **{"all": 1, "prod": 1, "logsumexp": -math.inf, "nanmean": math.nan},
 }
 _NO_ROWS = "no rows"
+_WIDE = torch.float32
 _CLASS_LOSSES = {"cross_entropy", "nll_loss"}
 _LOSSES = {
     *("binary_cross_entropy", "binary_cross_entropy_with_logits", "huber_loss", "kl_div"),
@@ -46,37 +47,54 @@ def reduce(trace: Trace, operation: Operation, probe: Replay) -> Operation:
     if name in _NEUTRAL and (dtype.is_floating_point or _NEUTRAL[name] in (0, 1)):
         return on(rows.filled(_NEUTRAL[name]))
     if name in {"norm", "linalg_vector_norm", "linalg_norm"} and _is_vector_norm(probe):
+        if probe.calls[-1].arguments.get("ord") == math.inf:
+            _check_not_empty(trace, operation, rows)
         return on(rows.filled(0))
     if name in {"amax", "amin", "max", "min"}:
         _check_not_empty(trace, operation, rows)
-        return on(rows.filled(_extreme(dtype, is_low="max" in name)))
+        neutral = _extreme(dtype, is_low="max" in name)
+        extreme = on(rows.filled(neutral))
+        if not (rows.carrier.example.requires_grad and torch.is_grad_enabled()):
+            return extreme
+        # Ties share the gradient, and an infinite result ties with the rows that are not chosen.
+        result, mean = extreme.add(), _Moments(rows, probe).mean().to(dtype)
+        return Operation.call(torch.where, result == neutral, mean, result)
     if name not in {"mean", "std", "var"} or not dtype.is_floating_point:
         raise refusal
-    # The result on all rows is scaled up, so half precision would lose digits.
-    wide = replace(rows, carrier=rows.carrier.to(torch.promote_types(dtype, torch.float32)))
-    if name == "mean":
-        return _scaled(on(wide.filled(0)).add(), 1 / _share(rows.mask), probe.result.dtype)
-    return _spread(name, wide, probe.calls[-1].arguments, probe.result.dtype)
+    return Operation.call("to", getattr(_Moments(rows, probe), name)(), probe.result.dtype)
 
 
-def _spread(name: str, rows: Rows, arguments: dict[str, Any], dtype: torch.dtype) -> Operation:
-    """`var` or `std`. A row that holds the mean adds nothing to either."""
-    dims, share = arguments.get("dim") or list(range(rows.carrier.example.dim())), _share(rows.mask)
-    mean = rows.filled(0).mean(dims, keepdim=True) / share.to(rows.carrier.example.dtype)
-    keepdim = arguments.get("keepdim", False)
-    spread = getattr(rows.filled(mean), name)(dims, correction=0, keepdim=keepdim)
-    items = math.prod((rows.carrier.size(dim) for dim in dims), start=1)
-    correction = 1 if arguments.get("correction") is None else arguments["correction"]
-    factor = items / ((share * items).round() - correction).clamp(min=0)
-    return _scaled(spread, factor if name == "var" else factor.sqrt(), dtype)
+class _Moments:
+    """Over the dimensions that `probe` reduces. Sums and counts would overflow in 16 bits."""
 
+    def __init__(self, rows: Rows, probe: Replay) -> None:
+        example, self._given = rows.carrier.example, (probe.calls or [])[-1].arguments
+        dtype = functools.reduce(torch.promote_types, (example.dtype, probe.result.dtype, _WIDE))
+        self._rows = replace(rows, carrier=rows.carrier.to(dtype))
+        self._dims = [dim % example.dim() for dim in self._given.get("dim") or range(example.dim())]
+        sizes = (rows.carrier.size(dim) for dim in self._dims if dim != rows.axis)
+        self._count = math.prod(sizes, start=rows.mask.flat.sum().to(example.device, dtype))
 
-def _share(mask: Mask) -> Term:
-    return mask.flat.sum().to(torch.float64) / mask.flat.numel()
+    def _sum(self, items: Term, keepdim: bool = False) -> Term:
+        chosen = replace(self._rows, carrier=items).filled(0)
+        return chosen.sum(self._dims, keepdim=keepdim or self._given.get("keepdim", False))
 
+    def mean(self) -> Term:
+        return self._sum(self._rows.carrier) / self._count
 
-def _scaled(tensor: Term, factor: Term, dtype: torch.dtype) -> Operation:
-    return Operation.call("to", tensor * factor.to(tensor.example.device), dtype)
+    def var(self) -> Term:
+        # Measured from one of the items, so that equal items give exactly 0.
+        origin = self._rows.filled(-math.inf).detach().amax(self._dims, keepdim=True)
+        shifted = self._rows.carrier - origin
+        deviations = shifted - self._sum(shifted, keepdim=True) / self._count
+        squares = replace(self._rows, carrier=deviations).filled(0).square()
+        correction = 1 if self._given.get("correction") is None else self._given["correction"]
+        return self._sum(squares) / (self._count - correction).clamp(min=0)
+
+    def std(self) -> Term:
+        """As in torch, the gradient at 0 is 0."""
+        variance = self.var()
+        return torch.where(variance == 0, 0, variance).sqrt()
 
 
 def _is_vector_norm(probe: Replay) -> bool:
@@ -131,14 +149,14 @@ def loss(operation: Operation, mask: Mask, row_by_row: Callable[[Operation], Row
     if reduction == "none":
         return losses.stand_in()
     dtype = losses.carrier.example.dtype
-    total = losses.filled(0).sum(dtype=torch.promote_types(dtype, torch.float32))
-    count = mask.flat.sum().to(torch.float64)
+    total = losses.filled(0).sum(dtype=torch.promote_types(dtype, _WIDE))
+    count = mask.flat.sum().to(total.example.device, total.example.dtype)
     divisors = {
         "sum": count.new_ones(()),
         "batchmean": count,
         "mean": count * losses.carrier[0].numel(),
     }
-    return _scaled(total, 1 / divisors[reduction], dtype)
+    return Operation.call("to", total / divisors[reduction], dtype)
 
 
 def _is_regular(operation: Operation, named: dict[str, Any]) -> bool:

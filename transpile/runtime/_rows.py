@@ -107,6 +107,8 @@ class _Rewrite:
         replay = operation.with_terms(_carrier).replay(_dense_example)
         if not self._mask.is_dense and _cost.is_heavy([replay]):
             raise Refusal("the work on masked rows is too heavy to do on all rows")
+        if torch.is_grad_enabled() and any(map(_gradient_shows_rows, replay.calls or [])):
+            raise Refusal(f"the gradient of `{operation.name}` is sparse, or counts its rows")
         failing = _audit.failing_calls(operation.name, replay.calls or [])
         harmless = _total.remedy(operation.name, failing) if failing else lambda _: None
         if harmless is None or replay.calls is None:
@@ -180,6 +182,13 @@ class _Rewrite:
         )
         self._with_numbers(Operation.call(operator.setitem, padded, index, _carrier(value))).add()
         return Operation.call(operator.setitem, tensor, ..., padded[:-1])
+
+
+def _gradient_shows_rows(call: nodes.Call) -> bool:
+    """Whether a row would leave a mark on a table's gradient, even if its own were zero."""
+    table = call.arguments.get("weight", call.arguments.get("self"))
+    asks = any(map(call.arguments.get, ("scale_grad_by_freq", "sparse", "sparse_grad")))
+    return asks and getattr(table, "requires_grad", False)
 
 
 def _is_rows(value: Any) -> bool:
