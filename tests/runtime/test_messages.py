@@ -42,6 +42,52 @@ def test_function_line_and_stacklevel(backend):
     assert_one_graph(calls_origins, BOTH_SIGNS, backend=backend)
 
 
+class Old(nn.Module):
+    def forward(self, x):
+        for level in (2, 4):
+            warnings.warn("model: old", stacklevel=level)
+            logger.warning("old", stacklevel=level)
+        return x * 2
+
+
+class CallsOld(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.plain, self.hooked, self.chain = Old(), Old(), nn.Sequential(Old())
+        self.hooked.register_forward_hook(lambda *_: None)
+
+    def directly(self, x):
+        return self.plain.forward(x)
+
+    def forward(self, x):
+        return self.plain(x) + self.hooked(x) + self.chain(x) + (lambda: self.directly(x))()
+
+
+def test_stacklevel_counts_the_frames_of_a_module_call():
+    assert_one_graph(CallsOld, [(POSITIVE,)])
+
+
+def shows_gradient_notes(x, weight):
+    h = x.sin() * weight
+    print(x, weight, h, h.detach())
+    print(h.sum(), f"{h[:2]} {h.mean():.1f}")
+    with torch.no_grad():
+        print(h + 1, h)
+    return h
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_tensor_shows_its_grad_fn(backend, capsys):
+    torch._dynamo.reset()
+    compiled = torch.compile(new(shows_gradient_notes), backend=backend, fullgraph=True)
+    leaf = POSITIVE.clone().requires_grad_()
+    for x in (leaf * 2, leaf.exp(), leaf):
+        shows_gradient_notes(x, leaf + 1)
+        expected = capsys.readouterr().out
+        compiled(x, leaf + 1)
+        assert capsys.readouterr().out == expected
+
+
 def before_writes(x):
     h, sizes = x * 2, [1]
     print("before", h, sizes, {"x": x}, f"{h.sum():.1f}")

@@ -14,7 +14,15 @@ from typing import NamedTuple
 import torch
 
 from transpile.runtime import _audit, _held, _late_stores, _origin
-from transpile.runtime._private import ddp, disk_cache, frames, lite_mode, operators, surroundings
+from transpile.runtime._private import (
+    ddp,
+    disk_cache,
+    frames,
+    lite_mode,
+    module_calls,
+    operators,
+    surroundings,
+)
 from transpile.runtime._private.arms import tracing_arm
 from transpile.runtime._private.frames import Place
 from transpile.runtime._private.modes import end_autocast_on_failure
@@ -66,7 +74,7 @@ def emit(
     if lite_mode.would_fail_on_effects(trace):
         raise Refusal("in this torch, Inductor's lite mode cannot hold it while gradients are on")
     stack, modes, grad_enabled_outside = (
-        surroundings.stack(trace),
+        module_calls.stack(trace),
         Modes.now(),
         surroundings.grad_enabled_at_entry(trace),
     )

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
-from transpile.runtime import _thunks, _writes
+from transpile.runtime import _history, _numbers, _thunks, _writes
 from transpile.runtime._private import values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
@@ -68,7 +68,7 @@ class Snapshot:
                 self._tensor(trace.value(t)) for t in (carried.carrier, carried.mask.flat)
             )
             leading = [slice(None)] * carried.axis
-            return lambda inputs: rows(inputs)[(*leading, chosen(inputs))]
+            return torch.enable_grad()(lambda inputs: rows(inputs)[(*leading, chosen(inputs))])
         if values.is_tensor(value):
             return self._tensor(value)
         if values.is_symbol(value):
@@ -134,23 +134,33 @@ class Snapshot:
         if not values.is_plain_tensor(value):
             raise CannotCarry("the message holds a tensor subclass")
         example = values.example(value)
-        shows_flag = example.requires_grad and example.is_leaf
+        shows_flag = example.requires_grad
+        self.tensors.append(self._trace.emit("detach", value) if shows_flag else value)
+        if shows_flag and kind is not torch.nn.Parameter:
+            step, name = _history.name_of_step(self._trace, values.node_of(value))
+            self.description.append(step)
+            return lambda inputs: _history.copy(inputs.tensors[index], name())
         self.description.append(shows_flag)
-        self.tensors.append(self._trace.emit("detach", value) if example.requires_grad else value)
 
         def copy(inputs: Inputs) -> torch.Tensor:
             # A log record may keep the tensor, and the compiler reuses its memory.
-            tensor = inputs.tensors[index].clone().requires_grad_(shows_flag)
+            tensor = inputs.tensors[index].detach().clone()
             return torch.nn.Parameter(tensor, shows_flag) if kind is torch.nn.Parameter else tensor
 
         return copy
 
     def _traced_number(self, number: Number) -> Recipe:
-        if not number.has_one_type or number.bits > 64:
+        if not number.has_one_type or number.bits > _numbers.MOST_EXACT_BITS:
             raise CannotCarry("the message holds a number that may be huge, or of another type")
         index = len(self.tensors)
         self.tensors.append(number.carrier)
-        return lambda inputs: inputs.tensors[index].item()
+        self.description.append(number.estimate is None)
+        if number.estimate is None:
+            return lambda inputs: inputs.tensors[index].item()
+        self.tensors.append(number.estimate)
+        return lambda inputs: _numbers.unwrapped(
+            int(inputs.tensors[index]), float(inputs.tensors[index + 1])
+        )
 
     def _number(self, value: Value, kind: type) -> Recipe:
         if kind is int:
