@@ -1,5 +1,6 @@
 """Python numbers that come from tensors keep Python's precision, types and exceptions."""
 
+import itertools
 import math
 
 import pytest
@@ -14,6 +15,7 @@ from programs import (
     assert_one_graph,
     compare,
     rewritten,
+    run,
     tracked,
 )
 from torch import nn
@@ -209,6 +211,52 @@ def test_one_graph(program, calls):
 @pytest.mark.parametrize("program", [compares_with_itself, calls_math, takes_extremes])
 def test_inductor(program):
     assert_one_graph(program, ODD, backend="inductor")
+
+
+def floats_at_their_edges(x: torch.Tensor):
+    a, b = rt.lift(x).tolist()
+    return a // 0.1, a % 0.1, a // b, a % b, a + 0, 0 - a, a < 2**53 + 1, rt.lift(int)(a) + 1 > a
+
+
+def ints_at_their_edges(x: torch.Tensor):
+    a, b = rt.lift(x).tolist()
+    rt.defer(print)(a + b, -a)
+    return a + 1 > a, a > 2.0**53, abs(a) / 2, a * a >= b * b, a // b, (a + 1) // 2 > 0
+
+
+def takes_a_root(x: torch.Tensor):
+    a, b = rt.lift(x).tolist()
+    rt.defer(print)("once")
+    return a**b, abs(a ** (1 / 3)) > 1
+
+
+@pytest.mark.parametrize(
+    "program, firsts, seconds, backend",
+    [
+        (floats_at_their_edges, [1.0, -0.0, -0.3, 2.0**53, 1e30], [0.1, -3.0, -INF], "inductor"),
+        (ints_at_their_edges, [7, 2**53 + 1, 2**63 - 1, -(2**63)], [-1, 2**63 - 1], "aot_eager"),
+        (takes_a_root, [8.0, -8.0, 0.0], [0.5, 2.0, -1.0], "aot_eager"),
+    ],
+)
+def test_results_are_those_of_python(program, firsts, seconds, backend):
+    dtype = torch.float64 if type(firsts[0]) is float else torch.int64
+    calls = [(torch.tensor(pair, dtype=dtype),) for pair in itertools.product(firsts, seconds)]
+    expected, compiled = run(program, calls), run(program, calls, backend)
+    assert (compiled.refusals, len(compiled.graphs)) == ([], 1)
+    for ours, pythons in zip(compiled.calls, expected.calls, strict=True):
+        for aspect in ("error", "output", "result"):
+            assert repr(ours[aspect]) == repr(pythons[aspect])  # tells -0.0 from 0.0
+
+
+def clips(x: torch.Tensor):
+    total = 0
+    for part in (x[:2], x[2:4]):
+        total += part.sum().item() ** 2
+    return x.mul_(1 / (total**0.5 + 1))
+
+
+def test_a_root_that_is_surely_real_needs_no_saved_inputs():
+    assert_one_graph(clips, [(torch.ones(2**20 + 1),)])
 
 
 def test_a_number_may_stand_against_a_tensor():

@@ -11,12 +11,13 @@ from typing import Any
 
 import torch
 
-from transpile.runtime import _checks, _numbers
-from transpile.runtime._numbers import WIDEST, as_float
+from transpile.runtime import _checks, _fallback, _floats, _numbers, _signs
+from transpile.runtime._numbers import MOST_EXACT_BITS, WIDEST, as_float
+from transpile.runtime._private import surroundings
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import Number, carried_by, sites_of
+from transpile.runtime._stand_ins import DTYPES, Number, carried_by, sites_of
 
 _COMPARISONS = {"eq", "ge", "gt", "le", "lt", "ne"}
 _SAME_FOR_TENSORS = {"add", "mul", "neg", "sub", *_COMPARISONS}
@@ -28,6 +29,7 @@ _MAY_FAIL = {
     *("log", "log10", "log1p", "log2", "sin", "sinh", "sqrt", "tan"),
 }
 _FLOAT_BITS = 1024
+_FLOAT_DIGITS = 53
 
 
 def compute(trace: Trace, operation: Operation) -> Number:
@@ -87,17 +89,19 @@ class _Arithmetic:
         if name in _ROUNDINGS:
             return self._rounded(a) if a.kind is float else _as_int(a)
         if name in {"abs", "neg", "pos"}:
-            a, function = a if a.kind is float else _as_int(a), getattr(operator, name)
-            estimate = None if a.estimate is None else function(a.estimate)
-            return replace(a, carrier=function(a.carrier), estimate=estimate)
+            a = a if a.kind is float else _as_int(a)
+            if a.kind is float or a.bits < WIDEST or name == "pos":
+                return replace(a, carrier=getattr(operator, name)(a.carrier))
+            value = as_float(a)  # the smallest int64 has no opposite
+            carrier = -a.carrier if name == "neg" else torch.where(value < 0, -a.carrier, a.carrier)
+            estimate = getattr(operator, name)(value)
+            return Number(carrier, bits=max(a.bits, WIDEST + 1), estimate=estimate)
         return self._math(a)
 
     def _rounded(self, a: Number) -> Number:
         is_bad = ~torch.isfinite(a.carrier)
         self._check(is_bad, int, a)
-        whole = getattr(torch, _ROUNDINGS[self._name])(torch.where(is_bad, 0.0, a.carrier))
-        small = torch.where(whole.abs() < 2.0**WIDEST, whole, 0.0)
-        return Number(small.to(torch.int64), bits=_FLOAT_BITS, estimate=whole)
+        return _whole(getattr(torch, _ROUNDINGS[self._name])(torch.where(is_bad, 0.0, a.carrier)))
 
     def _math(self, *operands: Number) -> Number | None:
         if self._name not in _NEVER_FAIL | _MAY_FAIL or (self._name == "log" and operands[1:]):
@@ -110,9 +114,9 @@ class _Arithmetic:
     def _binary(self, a: Number, b: Number) -> Number | None:
         name, is_float = self._name, float in (a.kind, b.kind)
         if name in _COMPARISONS:
-            return Number(_compare(getattr(operator, name), a, b))
+            return Number(self._compare(getattr(operator, name), a, b))
         if name in {"max", "min"}:  # the first, unless the second beats it: NaN never does
-            beats = _compare(operator.gt if name == "max" else operator.lt, b, a)
+            beats = self._compare(operator.gt if name == "max" else operator.lt, b, a)
             return _numbers.select(beats, b, a)
         if name in {"and", "or", "xor"} and a.kind is b.kind is bool:
             return Number(getattr(operator, f"__{name}__")(a.carrier, b.carrier))
@@ -123,7 +127,7 @@ class _Arithmetic:
             return self._power(a, b)
         if name == "truediv" or (name in {"floordiv", "mod"} and is_float):
             self._check_divisor(a, b)
-            quotient = getattr(operator, name)(as_float(a), as_float(b))
+            quotient = _floats.DIVISIONS[name](as_float(a), as_float(b))
             return Number(quotient, may_be_int=name != "truediv" and _may_be_ints(a, b))
         if name in {"floordiv", "mod"}:
             return self._integer_division(a, b)
@@ -131,10 +135,40 @@ class _Arithmetic:
 
     def _exact(self, function: Callable[..., Any], a: Number, b: Number, bits: int) -> Number:
         if float in (a.kind, b.kind):
-            return Number(function(as_float(a), as_float(b)), may_be_int=_may_be_ints(a, b))
+            result = function(as_float(a), as_float(b))
+            if function is not operator.mul and self._has_constant_zero():
+                result = _floats.signed_sum(result, as_float(a), as_float(b), function)
+            return Number(result, may_be_int=_may_be_ints(a, b))
+        if function in (operator.add, operator.sub):
+            self._check_cancellation(a, b)
         estimate = function(as_float(a), as_float(b)) if bits > WIDEST else None
+        if estimate is not None and bits > _FLOAT_BITS + WIDEST:
+            _leave_to_python(self._trace, ~torch.isfinite(estimate), _too_large)
         carrier = function(_as_int(a).carrier, _as_int(b).carrier)
         return Number(carrier, bits=bits, estimate=estimate)
+
+    def _compare(self, function: Callable[..., Term], a: Number, b: Number) -> Term:
+        """Python compares exactly, also where an int has more digits than a float."""
+        if float not in (a.kind, b.kind):
+            if a.estimate is None and b.estimate is None:
+                return function(_as_int(a).carrier, _as_int(b).carrier)
+            self._check_cancellation(a, b)
+            return function(_difference(a, b), 0)
+        result = function(as_float(a), as_float(b))
+        is_small = any(type(x) is float and abs(x) < 2**_FLOAT_DIGITS for x in self._given)
+        if is_small or max(a.bits, b.bits) <= _FLOAT_DIGITS:
+            return result
+        gap = _difference(*(_whole(n.carrier) if n.kind is float else n for n in (a, b)))
+        return torch.where(as_float(a) == as_float(b), function(gap, 0), result)
+
+    def _check_cancellation(self, a: Number, b: Number) -> None:
+        """Two huge ints may differ by less than the error of an estimate. `int(x)` has none."""
+        if min(a.bits, b.bits) > MOST_EXACT_BITS and not a.bits == b.bits == _FLOAT_BITS:
+            smaller = torch.minimum(as_float(a).abs(), as_float(b).abs())
+            _leave_to_python(self._trace, smaller >= 2.0**MOST_EXACT_BITS, _too_large)
+
+    def _has_constant_zero(self) -> bool:
+        return any(type(value) in DTYPES and not value for value in self._given)
 
     def _power(self, a: Number, b: Number) -> Number:
         exponent = self._given[1]
@@ -144,7 +178,13 @@ class _Arithmetic:
             if exponent >= 0:
                 return self._exact(operator.pow, a, b, a.bits * exponent)
         result = torch.pow(as_float(a), as_float(b))
-        self._check_result(result, math.pow if self._is_math else _real_power, a, b)
+        is_whole = b.kind is not float or (type(exponent) is float and exponent.is_integer())
+        if self._is_math or is_whole or _signs.is_never_negative(a.carrier.node):
+            self._check_result(result, math.pow if self._is_math else operator.pow, a, b)
+        else:
+            _leave_to_python(self._trace, _has_failed(result, a, b), _real_power, a, b)
+        if type(exponent) in (int, float) and exponent % 2 == 0:
+            result = result.abs()  # shows that a root of it is real
         return Number(result, may_be_int=_may_be_ints(a, b) and float in (a.kind, b.kind))
 
     def _integer_division(self, a: Number, b: Number) -> Number:
@@ -157,6 +197,8 @@ class _Arithmetic:
         safe = torch.where(is_unit, 1, divisor)
         if self._name == "mod":
             return Number(dividend % safe, bits=min(b.bits, WIDEST))
+        if a.bits >= WIDEST and not _signs.is_never_negative(b.carrier.node):
+            _leave_to_python(self._trace, (divisor == -1) & (dividend == -(2**WIDEST)), _too_large)
         quotient = torch.where(is_unit, -dividend, dividend // safe)
         return Number(quotient, bits=min(a.bits, WIDEST))
 
@@ -165,12 +207,7 @@ class _Arithmetic:
             self._check(~_numbers.truth(b), getattr(operator, self._name), a, b)
 
     def _check_result(self, result: Term, function: Callable[..., Any], *operands: Number) -> None:
-        """Python raises where C makes NaN of a number, or infinity of a finite one."""
-        failed = ~torch.isfinite(result)
-        for operand in operands:
-            value = as_float(operand)
-            failed = failed & torch.where(result.isnan(), ~value.isnan(), torch.isfinite(value))
-        self._check(failed, function, *operands)
+        self._check(_has_failed(result, *operands), function, *operands)
 
     def _check(self, failed: Term, function: Callable[..., Any], *operands: Number) -> None:
         _checks.run_if(self._trace, failed, function, [operand.carrier for operand in operands])
@@ -178,8 +215,26 @@ class _Arithmetic:
 
 def as_int64(trace: Trace, number: Number) -> Term:
     if number.estimate is not None:
-        _checks.run_if(trace, ~_numbers.fits(number), _too_large, [])
+        _leave_to_python(trace, ~_numbers.fits(number), _too_large)
     return _as_int(number).carrier
+
+
+def _has_failed(result: Term, *operands: Number) -> Term:
+    """Python has no float to give where C makes NaN of a number, or infinity of a finite one."""
+    failed = ~torch.isfinite(result)
+    for value in map(as_float, operands):
+        failed = failed & torch.where(result.isnan(), ~value.isnan(), torch.isfinite(value))
+    return failed
+
+
+def _leave_to_python(
+    trace: Trace, failed: Term, error: Callable[..., None], *operands: Number
+) -> None:
+    """For a result that no tensor holds. An exported program has no Python, and fails instead."""
+    if surroundings.is_exporting(trace):
+        _checks.run_if(trace, failed, error, [operand.carrier for operand in operands])
+    else:
+        _fallback.run_eagerly_if(trace, failed)
 
 
 def _too_large() -> None:
@@ -199,11 +254,14 @@ def _may_be_ints(*operands: Number) -> bool:
     return all(operand.kind is not float or operand.may_be_int for operand in operands)
 
 
-def _compare(function: Callable[..., Term], a: Number, b: Number) -> Term:
-    if float in (a.kind, b.kind):
-        return function(as_float(a), as_float(b))
-    result = function(_as_int(a).carrier, _as_int(b).carrier)
-    for number in (a, b):
-        if number.estimate is not None:
-            result = torch.where(_numbers.fits(number), result, function(as_float(a), as_float(b)))
-    return result
+def _difference(a: Number, b: Number) -> Term:
+    wrapped = _as_int(a).carrier - _as_int(b).carrier
+    return as_float(Number(wrapped, estimate=as_float(a) - as_float(b)))
+
+
+def _whole(value: Term) -> Number:
+    """A float without a fraction as an int, whose carrier wraps as that of any other does."""
+    low = torch.fmod(torch.where(torch.isfinite(value), value, 0.0), 2.0**64)
+    low = torch.where(low >= 2.0**WIDEST, low - 2.0**64, low)
+    low = torch.where(low < -(2.0**WIDEST), low + 2.0**64, low)
+    return Number(low.to(torch.int64), bits=_FLOAT_BITS, estimate=value)

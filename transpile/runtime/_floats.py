@@ -1,0 +1,43 @@
+"""Operations on floats, spelled out where a compiler's short cut would differ from Python."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+import torch
+
+from transpile.runtime._private.terms import Term
+
+
+def signed_sum(result: Term, a: Term, b: Term, function: Callable[..., Term]) -> Term:
+    """Inductor drops `+ 0` and `- 0`, although they can turn -0.0 into 0.0."""
+    is_negative = torch.signbit(a) & (torch.signbit(b) == (function is operator.add))
+    return torch.where((result == 0) & ~is_negative, 0.0, result)
+
+
+def _divide(a: Term, b: Term) -> Term:
+    """Except on a CPU, Inductor multiplies by the reciprocal of a divisor that it knows."""
+    return a / b if b.example.is_cpu else a / torch.where(a.isnan(), a, b)
+
+
+def _remainder(a: Term, b: Term) -> Term:
+    rest = torch.fmod(a, b)
+    return torch.copysign(torch.where(_overshoots(rest, b), rest + b, rest), b)
+
+
+def _floor_divide(a: Term, b: Term) -> Term:
+    """`floor(a / b)` is one too many if the quotient is rounded up to a whole number."""
+    rest = torch.fmod(a, b)
+    near = _divide(a - rest, b)
+    near = torch.where(_overshoots(rest, b), near - 1, near)
+    below = torch.floor(near)
+    return torch.copysign(torch.where(near - below > 0.5, below + 1, below), a / b)
+
+
+def _overshoots(rest: Term, b: Term) -> Term:
+    """Whether a division that rounds towards zero has rounded up."""
+    return (rest != 0) & ((rest < 0) != (b < 0))
+
+
+DIVISIONS = {"floordiv": _floor_divide, "mod": _remainder, "truediv": _divide}
