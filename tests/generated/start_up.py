@@ -33,6 +33,8 @@ def prepare(backend: str, via: str) -> None:
         _build_kernels_quickly()
     check(_WARM_UP, backend, via)
     gc.freeze()  # Workers inherit all this, and need not scan it for garbage.
+    # Every program is made after this, so `transpile.compile` need not search what is frozen.
+    gc.get_freeze_count = lambda: 0
 
 
 def _build_kernels_quickly() -> None:
