@@ -55,7 +55,7 @@ def _is_dynamic(value: Any) -> bool:
 
 def _takes_any_size(call: Call) -> bool:
     name, given = call.name.removesuffix("_"), call.arguments
-    first, *rest = given.values() or [None]
+    first, *rest = list[Any](given.values() or [None])
     if call.namespace == "prim" or name.startswith("sym_") or not _is_dynamic([first, *rest]):
         return True
     if torch.Tag.pointwise in call.tags or name in _TAKE_ANY_SIZE:
@@ -65,8 +65,8 @@ def _takes_any_size(call: Call) -> bool:
     if name == "slice" and not _is_dynamic(rest) and rest[1:3] == [0, sys.maxsize]:
         return True
     if name in _ALONG_DIM:
-        dims = given.get("dim", 0 if call.is_view and name != "squeeze" else None)
-        dims = [dims] if isinstance(dims, int) else dims
+        given_dims = given.get("dim", 0 if call.is_view and name != "squeeze" else None)
+        dims = [given_dims] if isinstance(given_dims, int) else given_dims or []
         return bool(dims) and not _is_dynamic([rest, [first.shape[dim] for dim in dims]])
     if name in _TAKE_ANY_BATCH:
         return not _is_dynamic([first.shape[1:], rest])

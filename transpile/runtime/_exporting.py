@@ -86,7 +86,7 @@ def gate_when_recorded(trace: Trace, taken: tuple[Node, Node], selects: list[Nod
 
     def add_note(module: GraphModule) -> None:
         with taken[0].graph.inserting_after(max(selects)):
-            arguments = place.filename, place.line, *taken, *selects
+            arguments: Any = place.filename, place.line, *taken, *selects
             taken[0].graph.call_function(_recorded_gates.note_site, arguments)
         module.recompile()
 

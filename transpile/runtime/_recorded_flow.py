@@ -25,7 +25,7 @@ _KEEP_ZEROS = _audit.names("""
     flip gather getitem index index_put index_select masked_fill mean movedim narrow neg numpy_T pad
     permute relu repeat reshape reshape_as roll rsub select slice split split_with_sizes squeeze
     stack sub sum t to transpose tril triu type_as unbind unflatten unsqueeze view view_as where
-    zero
+    zero _add_batch_dim _remove_batch_dim
 """)
 _FIRST_ARGUMENT_ONLY = _audit.names("expand_as reshape_as to type_as view_as")
 

@@ -162,7 +162,7 @@ def _is_linear(node: Node) -> bool:
 
 
 def _at_risk(flow: Flow, region: set[Node]) -> set[Node]:
-    """The part of `region` from the first nodes that could make NaN on, with all of its memory."""
+    """The part of `region` from the first nodes that could make NaN on."""
     found: set[Node] = set()
     for node in sorted(region):
         if not keeps_zeros(node) or found.intersection(flow.sources[node]):

@@ -364,10 +364,11 @@ def add_subgraph(like: Node, name: str, graph: Graph) -> Node:
 
 
 def add_call(like: Node, target: Callable[..., Any], *args: Any) -> Node:
-    """Adds an operator to a recorded graph, as part of the same line and module as `like`."""
+    """Adds an elementwise operator to a recorded graph, in the line and module of `like`."""
     node = like.graph.call_function(target, args)
     node.meta = {key: like.meta[key] for key in _ORIGIN if key in like.meta}
-    node.meta["val"] = _evaluated(node)
+    values = torch.fx.map_arg(args, held_by)
+    node.meta["val"] = nodes.tensors_in(values)[-1] if _is_wrapped(values) else _evaluated(node)
     return node
 
 
@@ -375,6 +376,8 @@ def add_copy(node: Node, source_for: Callable[[Node], Node]) -> Node:
     """Repeats a recorded operator. Sizes that depend on data are those of the original."""
     copy = node.graph.node_copy(node, source_for)
     copy.meta.pop("unbacked_bindings", None)
+    if _is_wrapped(held_by(node)):
+        return copy
     schema = getattr(node.target, "_schema", None)
     if node.target is operator.getitem or any(r.alias_info for r in getattr(schema, "returns", ())):
         copy.meta["val"] = _evaluated(copy)
@@ -382,6 +385,11 @@ def add_copy(node: Node, source_for: Callable[[Node], Node]) -> Node:
         with _faking(held_by(node)):
             copy.meta["val"] = tree_map_only(torch.Tensor, torch.empty_like, held_by(node))
     return copy
+
+
+def _is_wrapped(value: object) -> bool:
+    """No operator takes a tensor of `vmap` once that has ended."""
+    return any(map(torch._C._functorch.is_functorch_wrapped_tensor, nodes.tensors_in(value)))
 
 
 def _evaluated(node: Node) -> Any:
