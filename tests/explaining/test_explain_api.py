@@ -203,7 +203,7 @@ class Restless(nn.Module):
     def forward(self, x, cache):
         x.add_(1)
         cache["seen"] = x
-        self.history.append(x)
+        self.history[:] = [x]
         logging.getLogger("restless").warning("called")
         h = nn.functional.dropout(self.lazy(self.norm(x)))
         return (h * 2 if h.sum() > 0 else h * 3), random.random()

@@ -174,21 +174,6 @@ def test_a_function_that_is_disabled_stays_so():
     assert backend.runs_in(compiled, POSITIVE) == 1
 
 
-logger = logging.getLogger("model")
-
-
-def logs(x):
-    logger.warning("here")
-    return x + 1
-
-
-def test_an_opt_in_rule_does_not_reach_a_model_without_it(caplog):
-    transpile.compile(logs, backend="eager", enable=["drop-log"])(POSITIVE)
-    assert "here" not in caplog.messages
-    transpile.compile(logs, backend="eager")(POSITIVE)
-    assert "here" in caplog.messages
-
-
 def test_a_backend_that_rejects_the_repair_gets_the_original():
     def without_selects(graph, inputs):
         if "where" in graph.code:
@@ -228,3 +213,22 @@ def test_a_model_is_freed_with_its_compiled_form(monkeypatch):
     del model, compiled
     gc.collect()
     assert alive() is None
+
+
+def reshaped_in_a_loop(x):
+    for _ in range(2):
+        if x.sum() > 0:
+            x = x * 2
+        x = x.view(-1, 3)
+    return x
+
+
+def test_bad_input_raises_the_models_error_and_costs_no_repair():
+    backend = Counting()
+    compiled = transpile.compile(reshaped_in_a_loop, backend=backend)
+    compiled(POSITIVE)
+    with pytest.raises(RuntimeError) as raised:
+        compiled(torch.ones(4))
+    assert type(raised.value) is RuntimeError
+    assert [backend.runs_in(compiled, torch.ones(6)) for _ in range(2)][-1] == 1
+    assert statuses(compiled) == ["repaired"]

@@ -1,5 +1,7 @@
 """torch's capture flags are on for one model, and only where they keep it the same."""
 
+import random
+
 import pytest
 import torch
 from living import Counting, assert_whole, compared, reasons, statuses
@@ -88,6 +90,14 @@ def printed_then_broadcast(x):
     return x + x[x > 0]
 
 
+def test_a_call_that_is_made_again_prints_once():
+    compared(printed_then_broadcast, [(POSITIVE,), (ONE_POSITIVE,)])
+
+
+def drawn_then_broadcast(x):
+    return x * random.uniform(1, 1) + x[x > 0]
+
+
 def written_view(x):
     rows = torch.stack([x, x], 1)[x > 0]
     rows.t().contiguous().add_(1)
@@ -109,7 +119,7 @@ def still_broken(x):
     ("program", "reason"),
     [
         (squeezed, "squeeze"),
-        (printed_then_broadcast, "repeated"),
+        (drawn_then_broadcast, "repeated"),
         (still_broken, "graph_break"),
         (written_view, "would be a view"),
         (compared_by_identity, "do not help"),
@@ -165,3 +175,51 @@ def test_an_error_of_the_original_keeps_its_class():
     assert statuses(compiled) == ["captured"]
     with pytest.raises(IndexError):
         compiled(NEGATIVE)
+
+
+def test_a_backend_that_assumes_a_size_too_late_loses_the_flags():
+    def presuming(graph, inputs):
+        examples = (node.meta.get("example_value") for node in graph.graph.nodes)
+        for size in (value.node for value in examples if isinstance(value, torch.SymInt)):
+            size.shape_env.freeze_runtime_asserts()  # as Inductor does before it lowers a graph
+            size.shape_env.guard_or_defer_runtime_assert(size.expr < 2, "")
+        return graph
+
+    compiled = transpile.compile(positives, backend=presuming, dynamic=False)
+    torch.testing.assert_close(compiled(POSITIVE), positives(POSITIVE))
+    assert statuses(compiled) == ["kept"] and "does not check" in reasons(compiled)
+
+
+def halved_and_squeezed(x):
+    if x.sum() > 100:
+        x = x / 2
+    return (x > 0).nonzero().squeeze()
+
+
+def test_fullgraph_raises_where_a_repaired_graph_would_be_inexact():
+    compiled = transpile.compile(halved_and_squeezed, backend="eager", fullgraph=True)
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="`squeeze` would miss"):
+        compiled(ONE_POSITIVE)
+
+
+def test_fullgraph_is_torchs_own_where_nothing_is_repaired():
+    compiled = transpile.compile(lambda x: x * x.sum().item(), backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(POSITIVE), POSITIVE * 6)
+
+
+class TwoHeads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.used, self.unused = nn.Parameter(torch.ones(3)), nn.Parameter(torch.ones(3))
+
+    def forward(self, x):
+        first = (x * self.used).sum()
+        kept = torch.cat([x[x > 0], x])
+        return first, (kept.sum() * self.unused).sum()
+
+
+def test_an_output_after_a_captured_break_gives_no_gradient_unasked():
+    model = TwoHeads()
+    compiled = transpile.compile(model, backend="aot_eager")
+    compiled(POSITIVE)[0].backward()
+    assert statuses(compiled) == ["captured"] and model.unused.grad is None

@@ -73,6 +73,7 @@ def explain_calls(
         after = live.compile(model, enable=options.enable, **{**rest, "backend": tallies[1]})
         stack.callback(live.undo, after)
         bench.settle("repairing", after, calls[0])
+        bench.go_on(after)
         # Set-up breaks the graph again whenever the model is set back, which no user does.
         vanished = {v.found.place: v for v in live.verdicts_of(after) if v.status == "vanished"}
         for trial, how in bench.compare("repairing", after, tallies[1], trials):
@@ -152,6 +153,13 @@ class _Bench:
         for number, call in enumerate(calls, 1):
             self._progress(label, f"run {number} of {len(calls)}")
             _attempt(compiled, call)
+
+    def go_on(self, compiled: Model) -> None:
+        """State that changes with every call can cost a repair, but only from the third call on."""
+        for call in [trial.call for trial in self.later if not trial.is_given][:1]:
+            for _ in range(_SETTLING_CALLS):
+                _attempt(compiled, call)
+                call = call.repeated()
 
     def compare(
         self, label: str, compiled: Model, tally: Tally, trials: Sequence[Trial]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from transpile.hook.loader import checked_opt_ins
+from transpile.live import opt_ins
 from transpile.runtime._private import frames
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def compile(model: Any = None, *, enable: Collection[str] = (), **options: Any) 
         frames.warn_unsupported(_UNSUPPORTED)
         return torch.compile(model, **options)
     model, driver = conversion.uncompiled(model), Driver(enable, options)
-    wrap = conversion.intercepted(driver.convert, options)
+    wrap = conversion.intercepted(driver.convert, options, opt_ins.switching_to(enable))
     if wrap is None:
         return model
     compiled = wrap(model)

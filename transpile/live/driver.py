@@ -9,16 +9,15 @@ from typing import Any
 
 import torch
 
-from transpile.live import capture
 from transpile.live.breaks import Place
 from transpile.live.entries import Entry, Round, entry_for
 from transpile.live.patches import Patches
-from transpile.live.repairer import Repairer
+from transpile.live.repairer import Frozen, Repairer
 from transpile.live.search import Search
 from transpile.live.verdicts import Verdict
-from transpile.runtime._private import conversion, hook_guards
+from transpile.runtime._private import conversion
 from transpile.runtime._private.conversion import Convert, Converted
-from transpile.runtime._private.conversion_watch import LOCK, as_written
+from transpile.runtime._private.conversion_watch import LOCK, as_written, watching
 from transpile.runtime._private.frames import never_compiled_alone
 
 _Mode = tuple[bool, bool]
@@ -35,8 +34,10 @@ class Driver:
         self._is_fatal = bool(options.get("fullgraph"))
         self._entries: dict[_Mode, Entry] = {}
         self._open_round: Entry | None = None
+        self._before_round: dict[Place, Verdict] = {}
         self._skipped: set[CodeType] = set()
         self._stale: set[CodeType] = set()
+        self._untraceable: dict[CodeType, Entry | None] = {}
         self._is_unsettled = self._is_frozen = self._is_undone = False
 
     def runner(
@@ -56,13 +57,6 @@ class Driver:
             try:
                 if self._skipped:
                     self._retry_skipped()
-                try:
-                    result = call(*args, **kwargs)
-                except capture.AssumptionFailed:
-                    call = direct
-                else:
-                    has_failed = False
-                    return result
                 result, has_failed = call(*args, **kwargs), False
                 return result
             finally:
@@ -81,12 +75,19 @@ class Driver:
             return convert()
         entry = next((entry for entry in self._entries.values() if entry.code is code), None)
         self._is_unsettled = True
-        return self._convert_whole(entry, convert) if entry else self._convert(code, convert)
+        try:
+            return self._convert_whole(entry, convert) if entry else self._convert(code, convert)
+        except conversion.ForeseenError:
+            if self._is_fatal or not self.record.ledger.verdicts:
+                raise
+        # With its breaks this code may have run as Python, and raised the model's own error.
+        self._untraceable[code] = entry
+        return conversion.uncompiled_this_time()
 
     def _convert(self, code: CodeType, convert: Convert) -> Converted:
         if self._is_frozen or conversion.may_be_recomputed():
             self._freeze()
-            with hook_guards.turned_on():
+            with watching(Frozen(), ()):
                 return convert()
         search = Search(self.record, as_written(code))
         converted = self.repairer.convert(search, convert, self._is_fatal)
@@ -120,7 +121,7 @@ class Driver:
         if entry.rounds and entry.rounds[0].get(entry.code) == search.staying:
             self._leave_again({place: v for place, v in kept.items() if v.status == "kept"})
         entry.note_failure(search.staying)
-        self._open_round = entry
+        self._open_round, self._before_round = entry, kept
         if self._is_frozen or conversion.may_be_recomputed():
             self._freeze()
         return conversion.uncompiled_this_time()
@@ -159,16 +160,27 @@ class Driver:
             if entry and has_failed and entry.failed_calls < _MOST_FAILED_CALLS:
                 entry.failed_calls += 1  # bad input says little about the model
                 entry.rounds.pop()
+                self.record.ledger.verdicts.update(self._before_round)
             elif entry and entry.is_hopeless():
                 entry.close()
                 self._skipped.clear()
                 for first, second in itertools.pairwise(entry.rounds[-2:]):
                     self._note_set_up(first, second)
+            self._close_untraceable(has_failed)
             if not (has_failed or self._is_frozen):
                 self._drop_unhelpful()
             self._stale = set(itertools.filterfalse(conversion.forget, self._stale))
             self._is_unsettled = bool(self._stale)
             self.record.ledger.log_news()
+
+    def _close_untraceable(self, has_failed: bool) -> None:
+        """If the call has raised nothing, Dynamo would fail on these frames again on each call."""
+        for code, entry in () if has_failed else self._untraceable.items():
+            if entry:
+                entry.close()
+            else:
+                conversion.compile_no_more(code)
+        self._untraceable.clear()
 
     def _note_set_up(self, first: Round, second: Round) -> None:
         """A caller has no guard on what made its callee break, so it must be compiled afresh."""

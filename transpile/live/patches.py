@@ -72,18 +72,6 @@ class Patches:
             self._ask(requests)
         return list(requests)
 
-    def veto_opt_ins(self, codes: Iterable[CodeType]) -> list[Unit]:
-        """Takes out of these functions the opt-in rules that only other owners have enabled."""
-        with LOCK, _quietly():
-            requests = {
-                unit: self._blank
-                for unit in swaps.units_holding({(c.co_filename, c.co_firstlineno) for c in codes})
-                if self not in unit.requests
-                and any(other.enable - self._blank.enable for other in unit.requests.values())
-            }
-            self._ask(requests)
-        return list(requests)
-
     def leave(self, places: Iterable[Place]) -> bool:
         """Gives these sites their original form back. Returns whether any code changed."""
         requests: dict[Unit, Request] = {}

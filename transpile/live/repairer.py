@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import NoReturn, TypeVar
 
 import torch
 
@@ -13,9 +14,11 @@ from transpile.live.breaks import Place, breaks_from, headline
 from transpile.live.patches import Patches
 from transpile.live.search import Record, Search
 from transpile.live.verdicts import Verdict
-from transpile.runtime._private import conversion, hook_guards
+from transpile.runtime import _boundary, _joined
+from transpile.runtime._private import breaks, capture_flags, conversion, hooks
 from transpile.runtime._private.conversion import Convert, Converted
 from transpile.runtime._private.conversion_watch import BREAKS, Watch, uncounted_if_raised, watching
+from transpile.runtime._private.trace import Trace
 
 _T = TypeVar("_T")
 
@@ -26,6 +29,10 @@ class _Again(BaseException):
 
 class _Broken(BaseException):
     """Ends the last attempt at a whole model."""
+
+
+class _Refused(BaseException):
+    """Ends an attempt at a graph that may not break, and would be inexact."""
 
 
 class Repairer:
@@ -52,16 +59,19 @@ class Repairer:
     def convert(self, search: Search, convert: Convert, is_fatal: bool) -> Converted | None:
         """None if a whole model keeps a break. With `is_fatal`, such a break raises."""
         while True:
-            watch = _Attempt(search)
+            watch = _Attempt(search, is_fatal)
             try:
                 converted = watch.run(convert)
             except _Again:
                 continue
+            except _Refused as refused:
+                capture_flags.refuse_whole_graph(str(refused))
             except Exception as error:
                 if self._recover(search, watch, error):
                     continue
-                # Code that compiled with its breaks must go on running.
-                if is_fatal or not search.blame_repairs(watch, headline(error)):
+                # The runtime answers for the trace, but Dynamo builds the guards after it.
+                reason = f"compiling fails with the repair: {headline(error)}"
+                if is_fatal or not search.blame_sites(watch, reason):
                     raise
                 if search.root and swaps.is_outdated(search.root):  # this frame cannot change
                     return conversion.uncompiled_this_time()
@@ -80,8 +90,6 @@ class Repairer:
         if search.try_something(watch, chain):
             return True
         if search.is_capturing:
-            if isinstance(error, conversion.BackendError):
-                self.record.backend_failure = headline(error)
             search.stop_capturing(headline(error))
             return True
         if chain:
@@ -100,18 +108,20 @@ class _SiteWatch(Watch):
 
 
 class _Attempt(_SiteWatch):
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Search, is_fatal: bool) -> None:
         super().__init__()
-        self._search, self._must_see_hooks = search, hook_guards.are_asked_for()
+        self._search, self._is_fatal = search, is_fatal
+        self._has_reached_backend = False
+        self._has_flags = search.is_capturing or is_fatal  # as `fullgraph=True` sets them too
 
     def run(self, convert: Convert) -> Converted | None:
         self._search.staying.clear()
         with (
             uncounted_if_raised(),
             contextlib.suppress(_Broken),
-            hook_guards.turned_on(),
             watching(self, swaps.swapped_functions()),
-            conversion.capturing() if self._search.is_capturing else contextlib.nullcontext(),
+            capture_flags.turned_on() if self._search.is_capturing else contextlib.nullcontext(),
+            capture_flags.noting_identity() if self._has_flags else contextlib.nullcontext(),
         ):
             return convert()
         return None
@@ -122,16 +132,53 @@ class _Attempt(_SiteWatch):
         if self._search.is_whole_model:
             raise _Broken
 
-    def on_graph(
-        self, module: torch.fx.GraphModule, output: Any, build: Callable[[], capture.Compiled]
-    ) -> capture.Compiled:
+    def on_start(self, trace: Trace) -> None:
+        self._has_reached_backend = False
+        _boundary.prepare(trace)
+        if self._search.is_capturing:
+            capture_flags.observe_captures(trace, capture.note_break)
+
+    def on_end(self, trace: Trace) -> None:
+        if self._search.has_joined(self):
+            _joined.watch(trace)
+            breaks.after_other_checks(trace, functools.partial(self._finish, trace), is_first=True)
+
+    def _finish(self, trace: Trace, module: torch.fx.GraphModule) -> None:
+        try:
+            if self._search.is_capturing or (self._is_fatal and self._search.has_met_break(self)):
+                capture.make_exact(trace, module)
+                watchful = capture_flags.refusing_assumptions
+                hooks.around_backend(trace, lambda: watchful(trace, self._refuse_flags))
+            if not (breaks.standing(trace) or self._search.is_bare):
+                _boundary.restore(trace, module)
+        except capture.Inexact as error:
+            self._refuse_flags(str(error))
+        except breaks.RESTART:
+            raise
+        except Exception as error:
+            breaks.take_back_all(trace, error)
+            self._search.is_bare = True
+            raise _Again from None
+
+    def _refuse_flags(self, reason: str) -> NoReturn:
+        if self._is_fatal:
+            raise _Refused(reason) from None
+        self._search.unjoin(self, reason, self._has_reached_backend)
+        raise _Again from None
+
+    def graph_refused(self, reason: str) -> None:
+        if self._search.unjoin(self, reason, self._has_reached_backend):
+            raise _Again
+
+    def on_graph(self) -> None:
         if self._search.prune(self):
             raise _Again
-        hook_guards.thin(output, module, self._must_see_hooks or self._search.has_joined(self))
-        if not self._search.is_capturing:
-            return build()
-        try:
-            return capture.made_exact(module, output, "write" in self.served.values(), build)
-        except capture.Inexact as error:
-            self._search.stop_capturing(str(error))
-            raise _Again from None
+        self._has_reached_backend = True
+
+
+class Frozen(Watch):
+    """Repairs nothing more, but looks after the repairs that have been made."""
+
+    def on_end(self, trace: Trace) -> None:
+        if swaps.units_holding([(code.co_filename, code.co_firstlineno) for code in self.traced]):
+            _joined.watch(trace)

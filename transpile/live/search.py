@@ -6,6 +6,7 @@ all that was traced; turn on torch's capture flags. What does not remove the bre
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import CodeType
 
@@ -54,6 +55,8 @@ class Search:
         self.is_capturing = is_capturing
         self.staying: set[Place] = set()
         """The breaks of the latest attempt."""
+        self.is_bare = False
+        """Whether the boundary of the graph cannot be restored, and no repair is left to undo."""
         self._tried: set[tuple[Place, BreakKind]] = set()
         self._widened_for: set[Place] = set()
         self._widened: list[Unit] = []
@@ -129,9 +132,6 @@ class Search:
 
     def prune(self, watch: Watch) -> bool:
         """Undoes what the finished graph does not need. Later, that would cost a compilation."""
-        if vetoed := self._patches.veto_opt_ins(watch.traced):
-            self._record.useful.update(vetoed)
-            return True
         if self._pruned is not None:
             return False
         self._pruned = set(watch.traced)
@@ -149,14 +149,31 @@ class Search:
         has_broken = self.is_whole_model and bool(self._ledger.verdicts)
         return bool(watch.served or self.is_capturing or has_broken or swaps.units_holding(places))
 
-    def blame_repairs(self, watch: Watch, why: str) -> bool:
-        """Undoes the repairs in a graph that failed to compile."""
-        units = {unit for place in watch.served if (unit := self._patches.unit_at(place))}
+    def has_met_break(self, watch: Watch) -> bool:
+        """Whether the original breaks even with the flags, which do what a served read does."""
+        return bool(self._ledger.verdicts or set(watch.served.values()) - {"apply"})
+
+    def blame_sites(self, watch: Watch, reason: str) -> bool:
+        """Undoes the functions whose sites are in a graph that failed to compile."""
+        self.is_whole_model = self._may_capture = False
+        return self._undo(watch.served, reason)
+
+    def unjoin(self, watch: Watch, reason: str, is_backends_fault: bool) -> bool:
+        """Takes back what joins a graph without a site: the flags, or else plain rewrites."""
+        if self.is_capturing:
+            self._record.backend_failure = reason if is_backends_fault else ""
+            self.stop_capturing(reason)
+            return True
+        inlined = [code for code in watch.traced if code is not self.root]
+        places = [(code.co_filename, code.co_firstlineno) for code in inlined]
+        units = [unit for unit in swaps.units_holding(places) if not unit.is_in_graph]
+        return self._undo([(unit.source.file, unit.span[1]) for unit in units], reason)
+
+    def _undo(self, places: Iterable[Place], reason: str) -> bool:
+        units = {unit for place in places if (unit := self._patches.unit_at(place))}
         for unit in units:
             for found in self._patches.observed_in(unit):
-                reason = f"compiling fails with the repair: {why}"
                 self._ledger.change((unit.source.file, found.line), "kept", reason)
-        self.is_whole_model = self._may_capture = False
         return self._patches.drop(units)
 
     def note_result(self, watch: Watch, has_code: bool) -> None:

@@ -78,8 +78,8 @@ class SourceFile:
         key = span, code.co_flags & _LAZY_ANNOTATIONS
         if key not in self._compiled:
             # A notebook compiles each statement by itself, which can give other bytecode.
-            alone = [s for s in self._tree.body if s.lineno <= span[1] <= (s.end_lineno or 0)]
-            trees = self._tree, ast.Module(alone, [])
+            alone = [s for s in self.tree.body if s.lineno <= span[1] <= (s.end_lineno or 0)]
+            trees = self.tree, ast.Module(alone, [])
             self._compiled[key] = [one for t in trees for one in self.compile(t, span, key[1])]
         if code in self._compiled[key]:
             return True
@@ -99,7 +99,7 @@ class SourceFile:
         return [code for code in nested_in(module) if span[0] <= code.co_firstlineno <= span[1]]
 
     @cached_property
-    def _tree(self) -> ast.Module:
+    def tree(self) -> ast.Module:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return ast.parse(self.text)
@@ -133,4 +133,4 @@ def counterpart(code: CodeType, repaired: Collection[CodeType]) -> CodeType | No
         return code.co_name, code.co_firstlineno, arguments, code.co_freevars
 
     matches = [other for other in repaired if identity(other) == identity(code)]
-    return matches[0] if len(matches) == 1 else None
+    return matches[0] if len(set(matches)) == 1 else None

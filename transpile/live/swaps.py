@@ -7,11 +7,12 @@ import gc
 import sys
 import weakref
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from types import CodeType, FunctionType
 
 import transpile.runtime
 from transpile.engine.observed import Repair
-from transpile.live import sources
+from transpile.live import opt_ins, sources
 from transpile.live.sources import Request, SourceFile, Span
 
 
@@ -56,22 +57,27 @@ class Unit:
         return False
 
     def wanted(self) -> list[CodeType]:
-        """A site is repaired if any owner wants it, but by an opt-in rule only if all do."""
+        """A site is repaired if any owner wants it, and by an opt-in rule for that owner alone."""
         requests = list(self.requests.values()) if not _suspensions else []
         if not requests:
             return []
-        repair = self.repair(
-            Request(
-                frozenset().union(*(request.observed for request in requests)),
-                frozenset.intersection(*(request.left for request in requests)),
-                frozenset.intersection(*(request.enable for request in requests)),
-            )
+        shared = Request(
+            frozenset().union(*(request.observed for request in requests)),
+            frozenset.intersection(*(request.left for request in requests)),
         )
-        if repair.tree is None:
+        ordinary = self.repair(shared)
+        named = {opt_ins.key_of(request.enable): request.enable for request in requests}
+        repairs = {key: self.repair(replace(shared, enable=named[key])) for key in sorted(named)}
+        special = {key: repair for key, repair in repairs.items() if repair.after != ordinary.after}
+        if ordinary.tree is None and not special:
             return []
-        if repair.after not in self._variants:
-            self._variants[repair.after] = self.source.compile(repair.tree, self.span)
-        return self._variants[repair.after]
+        text = repr([ordinary.after, *((key, repair.after) for key, repair in special.items())])
+        if text not in self._variants:
+            written = self.source.tree
+            trees = {key: repair.tree or written for key, repair in special.items()}
+            tree = opt_ins.switched(written, self.span, ordinary.tree or written, trees)
+            self._variants[text] = self.source.compile(tree, self.span)
+        return self._variants[text]
 
     def swap(self, function: FunctionType) -> bool:
         """Gives `function` the current code. Returns whether that changed it."""
@@ -94,6 +100,8 @@ class Unit:
         else:
             # The name stays after an undo, as a running frame may still need it.
             function.__globals__[sources.RUNTIME_NAME] = transpile.runtime
+            if any(opt_ins.SWITCH_NAME in one.co_names for one in self._current):
+                function.__globals__[opt_ins.SWITCH_NAME] = opt_ins.switch
             self._replaced[function] = original
             self.swapped.add(function)
         function.__code__ = new

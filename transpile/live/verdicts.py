@@ -39,6 +39,9 @@ _ADVICE_BY_REASON = {
         "compile with `fullgraph=True`, which traces the operator's data-dependent size as an "
         "unknown, or pad its result to a fixed size"
     ),
+    r"` changes from call to call": (
+        "keep that value in a tensor, such as a buffer, or use it outside the compiled code"
+    ),
 }
 """These come before a rule's advice, which is about something else on the same line."""
 

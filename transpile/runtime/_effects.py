@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import itertools
 import sys
-import types
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -30,14 +27,6 @@ from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._snapshot import Inputs, Recipe, Snapshot
-
-MOST_VARIANTS = 3
-"""A message that needs more graphs than this holds a Python value that keeps changing."""
-
-# For each compiled function, the keys that each of its sites has had. Dynamo compiles one frame at
-# a time, so this needs no lock.
-_variants: weakref.WeakKeyDictionary[types.CodeType, dict[object, set[str]]]
-_variants = weakref.WeakKeyDictionary()
 
 
 def check_surroundings(trace: Trace) -> None:
@@ -99,7 +88,6 @@ def emit(
     )
     identity = [id(place.globals) for place in stack], snapshot.identities
     key = operators.register(f"line{surroundings.site(trace).line}", description, identity, action)
-    _limit_variants(trace, places, repr([snapshot.description, snapshot.identities]))
     ddp.allow_split_with_effects(trace)
     disk_cache.allow(trace)
     end_autocast_on_failure(trace)
@@ -114,20 +102,6 @@ def emit(
 
 def has_messages(trace: Trace) -> bool:
     return bool(trace.shared("messages", list[Value]))
-
-
-def _limit_variants(trace: Trace, places: object, variant: str) -> None:
-    visits = trace.shared("visits", collections.Counter[object])
-    if not visits and surroundings.is_first_compilation(trace):
-        _variants.pop(surroundings.root_code(trace), None)
-    visits[places] += 1  # each turn of a loop has its own values
-    seen = _variants.setdefault(surroundings.root_code(trace), {}).setdefault(
-        (places, visits[places]), set()
-    )
-    if len(seen) <= MOST_VARIANTS:
-        seen.add(variant)
-    if len(seen) > MOST_VARIANTS and not surroundings.break_is_fatal(trace):
-        raise Refusal("the message holds a Python value that changes from call to call")
 
 
 class Modes(NamedTuple):

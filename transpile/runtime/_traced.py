@@ -18,6 +18,7 @@ try:
     from transpile.runtime import (
         _boundary,
         _guards,
+        _joined,
         _lifting,
         _loops,
         _messages,
@@ -36,6 +37,7 @@ else:
     IS_SUPPORTED = True
     breaks.site_observers.append(_boundary.note_site)
     breaks.site_observers.append(_rounding.watch)
+    breaks.site_observers.append(_joined.note_site)
     _trace_where = while_tracing(_select.where)
     _trace_connect = while_tracing(_select.connect)
     _trace_negate = while_tracing(_select.negate)

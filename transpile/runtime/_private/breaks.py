@@ -24,6 +24,8 @@ from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
 
 comptime = _comptime
 RESTART = exc.RestartAnalysis
+ROUTINE = (exc.Unsupported, exc.UserError, exc.SkipFrame, exc.ObservedException)
+"""What ends a trace, and yet leaves the frame to run."""
 
 # Not the exception itself, whose traceback would keep the whole trace alive.
 Verdict = tuple[type[Refusal], str]
@@ -39,6 +41,8 @@ class Listener(Protocol):
     def site_served(self, place: tuple[str, int], entry: str) -> None: ...
 
     def site_refused(self, place: tuple[str, int], reason: str, output: Any) -> None: ...
+
+    def graph_refused(self, reason: str) -> None: ...
 
 
 listener: Listener | None = None
@@ -140,6 +144,18 @@ def take_back_all(trace: Trace, error: Exception) -> None:
     """Traces the frame afresh with its breaks. Returns if no site is left to take back."""
     if sites := standing(trace):
         take_back(trace, sites, error)
+    if listener:  # It may have joined the graph in other ways.
+        listener.graph_refused(_reason(error))
+
+
+def has_taken_back(trace: Trace, error: Exception) -> bool:
+    return (Refusal, _reason(error)) in _late_verdicts(trace).values()
+
+
+def forget_earlier_traces(trace: Trace) -> None:
+    """For a next trace that may take another path from its very start."""
+    trace.tx.speculation_log.clear()
+    _late_verdicts(trace).clear()
 
 
 def take_back(trace: Trace, sites: Collection[Site], error: Exception) -> NoReturn:
@@ -197,17 +213,24 @@ def refuse_if_tracing_fails(trace: Trace, reason: str) -> None:
     when_tracing_fails(trace, refuse)
 
 
-def when_tracing_fails(trace: Trace, react: Callable[[BaseException], None]) -> None:
-    """Calls `react` if Dynamo is about to give up on the frame, or to raise."""
+def when_tracing_fails(
+    trace: Trace, react: Callable[[BaseException], None], is_last_resort: bool = False
+) -> None:
+    """Calls `react` if Dynamo is about to give up on the frame, or to raise.
+
+    A last resort comes after the others, and also if Dynamo fails as it closes the graph.
+    """
     output, reactions = trace.output, trace.shared("reactions", list[Any])
-    reactions.append(react)
+    last_resorts = trace.shared("last resorts", list[Any])
+    (last_resorts if is_last_resort else reactions).append(react)
     outer = trace.output.root_tx
 
     def leave_frame() -> Any:
         frame, error = type(output).pop_tx(output), sys.exc_info()[1]
-        if frame is outer and isinstance(error, Exception) and not output.should_exit:
+        if frame is outer and isinstance(error, Exception) and _comes_from(outer, error):
+            due = last_resorts if output.should_exit else reactions + last_resorts
             try:
-                for reaction in () if isinstance(error, exc.RestartAnalysis) else reactions:
+                for reaction in () if isinstance(error, exc.RestartAnalysis) else due:
                     reaction(error)
             except exc.RestartAnalysis:
                 output.mark_bytecode_tracing_stop()  # Dynamo was about to, and warns if it has not
@@ -215,6 +238,11 @@ def when_tracing_fails(trace: Trace, react: Callable[[BaseException], None]) -> 
         return frame
 
     output.pop_tx = leave_frame
+
+
+def _comes_from(tx: Any, error: Exception) -> bool:
+    """False for what the model's caller is handling, if it calls from an `except` block."""
+    return bool(error.__traceback__ and error.__traceback__.tb_frame.f_locals.get("self") is tx)
 
 
 def recall(trace: Trace) -> None:

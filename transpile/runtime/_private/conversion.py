@@ -12,27 +12,26 @@ import threading
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._C._dynamo import eval_frame as native
 from torch._dynamo import convert_frame, decorators, eval_frame, exc
-from torch._dynamo.symbolic_convert import compare_op_handlers
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from transpile.runtime._private import selftest, values
+from transpile.runtime._private import selftest
 from transpile.runtime._private.conversion_watch import LOCK
 from transpile.runtime._private.frames import never_compiled_alone
-from transpile.runtime._private.modes import saved_modes as saved_modes
 
 Converted = ConvertFrameReturn
 Convert = Callable[[], Converted]
 Handler = Callable[[types.CodeType, Convert], Converted]
 Wrap = Callable[[Any], Any]
 """Makes a compiled object of a module, a function or a class."""
+Enter = Callable[[], Callable[[], object]]
+"""Runs as a compiled call begins, and gives what is to run as it ends."""
 CompiledModule = eval_frame.OptimizedModule
-BackendError = exc.BackendCompilerFailed
+ForeseenError = exc.TorchRuntimeError
+"""An operator has raised on fake tensors."""
 InternalError = exc.InternalTorchDynamoError
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -45,12 +44,11 @@ selftest.require(
         native: "reset_code set_code_exec_strategy set_eval_frame",
         torch._C._autograd: "_top_saved_tensors_default_hooks",
         torch.compiler.config: "dynamic_sources unbacked_sources",
-        torch._functorch.config: "force_non_lazy_backward_lowering",
     }
 )
 
 
-def intercepted(handler: Handler, options: dict[str, Any]) -> Wrap | None:
+def intercepted(handler: Handler, options: dict[str, Any], *on_call: Enter) -> Wrap | None:
     """`torch.compile(**options)`, with each frame going through `handler`. None if it is off."""
     module = torch.compile(torch.nn.Module(), **options)
     if not isinstance(module, CompiledModule):
@@ -58,6 +56,7 @@ def intercepted(handler: Handler, options: dict[str, Any]) -> Wrap | None:
     callback: Any = module.dynamo_ctx.callback
     # torch looks into this object, so it stays in place.
     callback.__class__, callback.handler = _Intercepting, handler
+    module.dynamo_ctx.enter_exit_hooks.extend(on_call)
     return module.dynamo_ctx
 
 
@@ -129,37 +128,6 @@ def unwatched() -> Iterator[None]:
         native.set_eval_frame(prior)
 
 
-def capturing() -> contextlib.AbstractContextManager[object]:
-    """Turns on torch's capture of scalars and sizes, for this thread."""
-    stack = contextlib.ExitStack()
-    flags = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
-    stack.enter_context(torch._dynamo.config.patch(flags))
-    # Otherwise a backward graph that cannot be compiled shows too late to go back.
-    stack.enter_context(torch._functorch.config.patch(force_non_lazy_backward_lowering=True))
-    handlers = {name: _checking_identity(compare_op_handlers[name]) for name in ("is", "is not")}
-    stack.enter_context(mock.patch.dict(compare_op_handlers, handlers))
-    return stack
-
-
-def _checking_identity(compare: Callable[..., Any]) -> Callable[..., Any]:
-    """Dynamo would take `flag is True` to be false, whatever a captured flag holds."""
-
-    def checked(tx: Any, pair: list[Any], named: Any) -> Any:
-        is_captured = any(
-            values.is_symbol(v) and has_free_unbacked_symbols(values.example(v)) for v in pair
-        )
-        if is_captured and all(values.type_of(v.realize()) in (bool, int, float) for v in pair):
-            exc.unimplemented(
-                gb_type="Identity of a captured number",
-                context="",
-                explanation="a number from a tensor is compared with `is`",
-                hints=[],
-            )
-        return compare(tx, pair, named)
-
-    return checked
-
-
 def uncompiled(model: Any) -> Any:
     """What `torch.compile` was given, if `model` came from there."""
     return model._orig_mod if isinstance(model, CompiledModule) else eval_frame.innermost_fn(model)
@@ -196,14 +164,3 @@ def may_inline(model: Any, options: dict[str, Any]) -> bool:
 def may_be_recomputed() -> bool:
     """Whether the tensors that this call saves go to hooks, as under `checkpoint`."""
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-
-
-def assumes_sizes(output: Any) -> bool:
-    """Whether a graph asserts more about its data than that a number is within bounds."""
-    asserts = (one for group in output.shape_env.deferred_runtime_asserts.values() for one in group)
-    return any(getattr(one.expr, "rel_op", "") not in ("<=", ">=") for one in asserts)
-
-
-def draws_in_python(output: Any) -> bool:
-    """Dynamo makes the calls of Python's `random` ahead of the graph."""
-    return bool(output.random_calls)

@@ -11,7 +11,7 @@ import itertools
 import sys
 import threading
 import types
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -25,6 +25,7 @@ from torch._dynamo.utils import counters
 
 from transpile.runtime._private import breaks, selftest
 from transpile.runtime._private.frames import RUNTIME_FOLDER
+from transpile.runtime._private.trace import Trace
 
 LOCK = compile_lock
 BREAKS = (exc.Unsupported, exc.UserError, exc.StepUnsupported, exc.UncapturedHigherOrderOpError)
@@ -73,11 +74,17 @@ class Watch:
     def on_break(self, error: Exception) -> None:
         """Dynamo is about to break the graph, or to give up on the frame."""
 
-    def on_graph(
-        self, module: torch.fx.GraphModule, output: Any, build: Callable[[], Callable[..., Any]]
-    ) -> Callable[..., Any]:
-        """`build` hands the finished graph to the backend."""
-        return build()
+    def on_start(self, trace: Trace) -> None:
+        """Dynamo begins to trace the frame, or begins again."""
+
+    def on_end(self, trace: Trace) -> None:
+        """The trace has reached the end of its graph, which the runtime has yet to check."""
+
+    def graph_refused(self, reason: str) -> None:
+        """The runtime wants the breaks back, and has no site to take back."""
+
+    def on_graph(self) -> None:
+        """The finished graph is about to go to the backend."""
 
     def site_served(self, place: tuple[str, int], entry: str) -> None:
         self.served[self.place_of(place, entry)] = entry
@@ -109,6 +116,7 @@ def watching(watch: Watch, inline: Collection[types.FunctionType]) -> Iterator[N
             if tx is output.root_tx:  # Dynamo starts again
                 watch.traced.clear()
                 watch.served.clear()
+                _follow(watch, Trace(tx, is_site=False))
             if not any(map(breaks.is_memoized, output._current_tx)):
                 watch.traced.add(as_written(tx.f_code))
 
@@ -123,9 +131,9 @@ def watching(watch: Watch, inline: Collection[types.FunctionType]) -> Iterator[N
         log(tx, options, reason, exc)
 
     def call_user_compiler(output: Any, module: Any, inputs: Any) -> Any:
-        if not is_ours(output):
-            return build(output, module, inputs)
-        return watch.on_graph(module, output, lambda: build(output, module, inputs))
+        if is_ours(output):
+            watch.on_graph()
+        return build(output, module, inputs)
 
     rules = trace_rules.get_torch_obj_rule_map()
     unopened = [f for f in inline if rules.get(f) is variables.TorchInGraphFunctionVariable]
@@ -144,6 +152,17 @@ def watching(watch: Watch, inline: Collection[types.FunctionType]) -> Iterator[N
             yield
         finally:
             rules.update(dict.fromkeys(unopened, variables.TorchInGraphFunctionVariable))
+
+
+def _follow(watch: Watch, trace: Trace) -> None:
+    close_graph = trace.output.compile_and_call_fx_graph
+
+    def compile_and_call_fx_graph(*args: Any, **kwargs: Any) -> Any:
+        watch.on_end(trace)
+        return close_graph(*args, **kwargs)
+
+    trace.output.compile_and_call_fx_graph = compile_and_call_fx_graph
+    watch.on_start(trace)
 
 
 @contextlib.contextmanager

@@ -17,7 +17,6 @@ from torch._dynamo.source import LocalCellSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.base import AttributeMutationNew, ValueMutationNew
 from torch._dynamo.variables.ctx_manager import CatchWarningsCtxManagerVariable
-from torch._guards import CompileContext
 from torch._higher_order_ops.utils import _in_hop_compile
 
 from transpile.runtime._private import exports, nodes, releases, values
@@ -65,12 +64,6 @@ def root_code(trace: Trace) -> types.CodeType:
 
 def is_resumed(trace: Trace) -> bool:
     return root_code(trace) is not trace.output.root_tx.f_code
-
-
-def is_first_compilation(trace: Trace) -> bool:
-    """Whether Dynamo has not compiled the function before, or has been reset since."""
-    compile_id = CompileContext.current_compile_id()
-    return not is_resumed(trace) and not (compile_id and compile_id.frame_compile_id)
 
 
 def grad_enabled_at_entry(trace: Trace) -> bool:

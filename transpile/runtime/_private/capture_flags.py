@@ -1,0 +1,130 @@
+"""torch's capture of scalars and sizes that depend on data, and what it assumes about them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+from unittest import mock
+
+import torch
+from torch._dynamo import exc
+from torch._dynamo.symbolic_convert import compare_op_handlers
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, has_free_unbacked_symbols
+
+from transpile.runtime._private import selftest, values
+from transpile.runtime._private.frames import RUNTIME_FOLDER
+from transpile.runtime._private.trace import Trace
+
+selftest.require(
+    {
+        ShapeEnv: "freeze_runtime_asserts guard_or_defer_runtime_assert",
+        torch._functorch.config: "force_non_lazy_backward_lowering",
+    }
+)
+
+
+def turned_on() -> contextlib.AbstractContextManager[object]:
+    """Turns on torch's capture of scalars and sizes, for this thread."""
+    stack = contextlib.ExitStack()
+    flags = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
+    stack.enter_context(torch._dynamo.config.patch(flags))
+    # Otherwise a backward graph that cannot be compiled shows too late to go back.
+    stack.enter_context(torch._functorch.config.patch(force_non_lazy_backward_lowering=True))
+    return stack
+
+
+def observe_captures(trace: Trace, observe: Callable[[Trace], None]) -> None:
+    """Reports each point at which torch reads a number from data, and would break without flags."""
+    output = trace.output
+
+    def observed(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        frames = output._current_tx
+        if frames and not output.should_exit and _is_running_operator():
+            observe(Trace(frames[-1], is_site=False))
+        return create(*args, **kwargs)
+
+    for name in ("create_unbacked_symbool", "create_unbacked_symfloat", "create_unbacked_symint"):
+        create = getattr(output.shape_env, name)
+        setattr(output.shape_env, name, functools.partial(observed, create))
+        output.add_cleanup_hook(functools.partial(delattr, output.shape_env, name))
+
+
+def _is_running_operator() -> bool:
+    """False for the runtime's stand-ins, which are no captures."""
+    return not sys._getframe(2).f_code.co_filename.startswith(RUNTIME_FOLDER)
+
+
+def is_capture(node: torch.fx.Node) -> bool:
+    """Also if torch has since assumed a value for what it reads."""
+    return bool(node.meta.get("unbacked_bindings"))
+
+
+def noting_identity() -> contextlib.AbstractContextManager[object]:
+    """For `compares_identity`."""
+    handlers = {name: _noting_identity(compare_op_handlers[name]) for name in ("is", "is not")}
+    return mock.patch.dict(compare_op_handlers, handlers)
+
+
+def _noting_identity(compare: Callable[..., Any]) -> Callable[..., Any]:
+    def noted(tx: Any, pair: list[Any], named: Any) -> Any:
+        is_captured = any(
+            values.is_symbol(v) and has_free_unbacked_symbols(values.example(v)) for v in pair
+        )
+        if is_captured and all(values.type_of(v.realize()) in (bool, int, float) for v in pair):
+            Trace(tx, is_site=False).shared("identities", list[bool]).append(True)
+        return compare(tx, pair, named)
+
+    return noted
+
+
+def compares_identity(trace: Trace) -> bool:
+    """Dynamo takes `flag is True` to be false, whatever a captured flag holds."""
+    return bool(trace.shared("identities", list[bool]))
+
+
+def refuse_whole_graph(reason: str) -> NoReturn:
+    """Raises torch's error for a break under `fullgraph=True`."""
+    exc.unimplemented(
+        gb_type="transpile cannot keep this graph exact",
+        context="",
+        explanation=f"`fullgraph=True` turns on torch's capture flags, and {reason}",
+        hints=["Without `fullgraph=True`, the graph breaks where it reads from a tensor."],
+    )
+
+
+def assumes_sizes(trace: Trace) -> bool:
+    """Whether a graph asserts more about its data than that a number is within bounds."""
+    groups = trace.output.shape_env.deferred_runtime_asserts.values()
+    asserts = (one for group in groups for one in group)
+    return any(getattr(one.expr, "rel_op", "") not in ("<=", ">=") for one in asserts)
+
+
+@contextlib.contextmanager
+def refusing_assumptions(trace: Trace, refuse: Callable[[str], NoReturn]) -> Iterator[None]:
+    """For the call of a backend. Inductor may take a size for granted without asserting it.
+
+    `refuse` stops it there, before it caches the kernels that rest on that.
+    """
+    shape_env = trace.output.shape_env
+    assume, asserts = shape_env.guard_or_defer_runtime_assert, shape_env.deferred_runtime_asserts
+    known = set(shape_env.var_to_range)  # A backend makes symbols as it traces again.
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        before = {symbol: len(group) for symbol, group in asserts.items()}
+        result = assume(*args, **kwargs)
+        for symbol, group in asserts.items() if shape_env.runtime_asserts_frozen else ():
+            for new in group[before.get(symbol, 0) :]:
+                if new.expr.free_symbols <= known:
+                    refuse("the backend assumes something about a size that it does not check")
+        return result
+
+    # What torch has cached for the same graph went unchecked.
+    tag = f"{torch.compiler.config.cache_key_tag} without late assumptions"
+    with (
+        torch.compiler.config.patch(cache_key_tag=tag),  # type: ignore[attr-defined]
+        mock.patch.object(shape_env, "guard_or_defer_runtime_assert", checked),
+    ):
+        yield

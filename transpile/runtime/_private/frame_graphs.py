@@ -1,0 +1,43 @@
+"""The graphs that Dynamo keeps for the frame that is being traced."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame
+from torch._dynamo.guards import DeletedGuardManagerWrapper
+from torch._guards import CompileContext
+
+from transpile.runtime._private.frames import RUNTIME_PACKAGE
+from transpile.runtime._private.trace import Trace
+
+
+def state(trace: Trace) -> dict[str, Any]:
+    """Lasts as long as the graphs of the frame do."""
+    kept = trace.output.frame_state
+    return {} if kept is None else kept.setdefault(RUNTIME_PACKAGE, {})
+
+
+def is_last_compilation() -> bool:
+    """Whether Dynamo would leave the frame uncompiled, rather than compile it once more."""
+    compile_id = CompileContext.current_compile_id()
+    earlier = compile_id.frame_compile_id if compile_id else None
+    return bool(earlier == torch._dynamo.config.recompile_limit - 1)
+
+
+def discarder(trace: Trace) -> Callable[[], None]:
+    """Gives a function after which Dynamo no longer uses the graph that is being traced."""
+    code, compile_id = weakref.ref(trace.output.root_tx.f_code), trace.output.dynamo_compile_id
+
+    def discard() -> None:
+        alive = code()
+        for entry in eval_frame._debug_get_cache_entry_list(alive) if alive else ():
+            cache = getattr(entry.guard_manager, "extra_state", None)
+            if cache and entry.compile_id == compile_id:
+                reason = "transpile took its repairs back"
+                cache.invalidate(entry, DeletedGuardManagerWrapper(reason))
+
+    return discard

@@ -1,0 +1,48 @@
+"""AOTAutograd compiles a backward graph only when it first runs, too late to trace again.
+
+Compiling it ahead would cost that time in models that never train.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+from torch._dynamo.backends import common
+from torch._dynamo.decorators import disable
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.fx import GraphModule
+
+
+@contextlib.contextmanager
+def surviving(on_failure: Callable[[Exception], None]) -> Iterator[None]:
+    """For the call of a backend. A backward graph that it later fails on runs uncompiled."""
+    thread, is_ahead = threading.get_ident(), True
+    build: Any = vars(common)["aot_module_simplified"]
+
+    def compile_backward(compiler: Any, module: GraphModule, inputs: Any) -> Any:
+        if is_ahead:
+            return compiler(module, inputs)
+        plain = copy.deepcopy(module)  # a compiler changes the graph that it is given
+        try:
+            return compiler(module, inputs)
+        except Exception as error:
+            on_failure(error)
+            return disable(make_boxed_func(plain.forward))
+
+    def build_guarded(*args: Any, bw_compiler: Any, **kwargs: Any) -> Any:
+        def guarded(module: GraphModule, inputs: Any) -> Any:
+            return compile_backward(bw_compiler, module, inputs)
+
+        is_ours = threading.get_ident() == thread
+        return build(*args, bw_compiler=guarded if is_ours else bw_compiler, **kwargs)
+
+    try:
+        with mock.patch.object(common, "aot_module_simplified", build_guarded):
+            yield
+    finally:
+        is_ahead = False
