@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from transpile.runtime import _aliases, _audit, _writes
 from transpile.runtime._outputs import Flags, Outputs
@@ -37,9 +37,9 @@ class Write(NamedTuple):
 
 def defer(outputs: Outputs, written: list[Node], has_gradients: bool) -> list[Write]:
     """Gives the graph a copy of each input that only arms write, or that autograd sees written."""
-    deferred = []
+    deferred, all_writers = [], _writers(outputs.graph) if written else {}
     for node in written:
-        writers = _writers(outputs, node)
+        writers = all_writers.get(node, [])
         conditions = list(map(nodes.condition_of_write, writers))
         is_conditional = bool(writers) and all(conditions)
         is_tracked = has_gradients and not nodes.example(node).is_leaf
@@ -51,19 +51,15 @@ def defer(outputs: Outputs, written: list[Node], has_gradients: bool) -> list[Wr
     return deferred
 
 
-def _writers(outputs: Outputs, source: Node) -> list[Node]:
-    memory = _audit.storages_of([source])
-    return [
-        node
-        for node in outputs.graph.nodes
-        if node.target is not FENCE
-        and any(_aliases.owner_of(operand) is source for operand in _sharing(node, memory))
-        and memory & _writes.written_by_any([node])
-    ]
-
-
-def _sharing(node: Node, memory: set[object]) -> list[Node]:
-    return [operand for operand in node.all_input_nodes if memory & _audit.storages_of([operand])]
+def _writers(graph: Graph) -> dict[Node, list[Node]]:
+    """By the node that made the memory. An arm writes to a copy, which is another node."""
+    writers: dict[Node, list[Node]] = {}
+    for node in graph.nodes:
+        if node.target is not FENCE and (written := _writes.written_by_any([node])):
+            operands = (one for one in node.all_input_nodes if written & _audit.storages_of([one]))
+            for owner in set(map(_aliases.owner_of, operands)):
+                writers.setdefault(owner, []).append(node)
+    return writers
 
 
 def _check_can_be_copied(outputs: Outputs, source: Node, writers: list[Node]) -> None:
