@@ -48,6 +48,34 @@ def test_inductor_leaves_eager_modes_error_and_statistics():
     assert_one_graph(Normalises, CALLS, backend="inductor")
 
 
+def looks_up_after_a_loop(x, table, ids):
+    for _ in range(2):
+        if x.sum() > 100:
+            x = x / 2
+    return nn.functional.embedding(ids, table) * 2 + x
+
+
+def test_a_bad_index_in_a_frame_that_torch_leaves_eager_does_not_end_the_process():
+    torch._dynamo.reset()
+    call = torch.compile(rewritten(looks_up_after_a_loop), options={"cpp.threads": 2})
+    with pytest.raises(IndexError):
+        call(torch.zeros(1), torch.zeros(3, 256), torch.full((4096,), 3))
+
+
+def catches_after_a_site(x, ids):
+    if ids.min() < 0:
+        x = x * 2
+    try:
+        return x[ids]
+    except IndexError:
+        return x
+
+
+def test_an_except_after_a_site_sees_the_error():
+    compiled = compare(catches_after_a_site, rewritten(catches_after_a_site), CALLS)
+    assert (compiled.breaks, compiled.most_graphs_in_a_call) == (0, 1)
+
+
 def counting():
     calls = 0
 

@@ -147,7 +147,7 @@ class _Planner:
         if node and nodes.is_call(node) and nodes.needs_gradient(node):
             with node.graph.inserting_before(node.graph.output_node()):
                 node = terms.of(node).detach().node
-        return _Operand(node and self._given_out(node))
+        return _Operand(self._given_out(node) if node else None)
 
     def _given_out(self, node: Node) -> Recipe:
         if node.op == "placeholder":

@@ -6,9 +6,7 @@ A graph that is joined without a site needs `prepare`, and then `restore` from a
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,22 +80,15 @@ def restore(trace: Trace, module: GraphModule) -> None:
         wiring = wiring if wiring.is_needed else None
 
     draws = _draws.of(module)
-    keeps_stream = bool(draws) and all(map(_segments.of(trace).is_eager, draws))
-    hooks.around_backend(trace, functools.partial(_settings, has_gradients, keeps_stream))
+    if draws and all(map(_segments.of(trace).is_eager, draws)):
+        hooks.around_backend(trace, modes.eager_random_numbers)
+    if has_gradients:
+        hooks.around_backend(trace, modes.without_donated_buffers)
     if wiring or recipes or len(outputs.nodes) > outputs.count:
         epilogue = _Epilogue(outputs.count, outputs.flag_positions, wiring, writes, recipes)
         hooks.wrap_compiled(trace, lambda _, compiled: functools.partial(epilogue.run, compiled))
     if state:
         hooks.wrap_compiled(trace, functools.partial(_fallback.wrap, state))
-
-
-@contextlib.contextmanager
-def _settings(has_gradients: bool, keeps_stream: bool) -> Iterator[None]:
-    with (
-        autograd.without_donated_buffers() if has_gradients else contextlib.nullcontext(),
-        modes.eager_random_numbers() if keeps_stream else contextlib.nullcontext(),
-    ):
-        yield
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ break, the earlier ones had been made. So the graph is undone, and Python leaves
 
 from __future__ import annotations
 
+import functools
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +21,8 @@ from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._snapshot import Snapshot
+
+_logger = logging.getLogger("transpile.fallback")
 
 
 @dataclass
@@ -76,12 +80,15 @@ def plan(
     """
     segments, needs = _segments.of(trace), _needs(trace)
     calls = [n for n in module.graph.nodes if nodes.is_call(n) and n.target not in (FENCE, STORED)]
-    for node in calls if any(f.lines_under_except for f in segments.frames.values()) else ():
+    caught = list(filter(segments.catching, calls))
+    for node in caught:
         # A compiler may drop or move an operator, and its error with it.
-        if segments.is_under_except(node) and _may_raise(node):
+        if any(frame.is_eager for frame in segments.catching(node)) and _may_raise(node):
             raise Refusal(f"an `except` would no longer see an error of `{nodes.name_of(node)}`")
+    _keep_eager_errors(trace, list(filter(_raises_on_values, filter(segments.is_eager, calls))))
     exposed = _exposed_to_errors(trace, calls, written)
-    watched = calls if _effects.has_messages(trace) or segments.has_eager_frames else exposed
+    is_all_watched = _effects.has_messages(trace) or segments.has_eager_frames
+    watched = calls if is_all_watched else [*exposed, *caught]
     if not (needs.is_required or any(map(_may_raise, watched))):
         return None
     state = _repeating.State(module, [node for node in written if node not in deferred])
@@ -94,6 +101,14 @@ def plan(
     for node in filter(_raises_on_values, exposed):
         raise Refusal(f"state would be lost if `{nodes.name_of(node)}` raised, and {reason}")
     return None
+
+
+def _keep_eager_errors(trace: Trace, lookups: list[Node]) -> None:
+    """Inductor's own check of an index ends the process, if it fails in a parallel loop."""
+    for node in lookups:
+        nodes.leave_to_eager_kernel(node)
+    if tag := " ".join(node.name for node in lookups):
+        hooks.around_backend(trace, functools.partial(modes.cached_apart, tag))
 
 
 def _exposed_to_errors(trace: Trace, calls: list[Node], written: list[Node]) -> list[Node]:
@@ -140,6 +155,7 @@ def wrap(state: _repeating.State, module: GraphModule, compiled: hooks.Compiled)
                 if messages.has_raised or isinstance(error, torch.OutOfMemoryError):
                     raise
                 messages.waiting.clear()
+                _logger.info("a graph raised %r, so this call runs in eager mode", error)
         if restore_modes:
             restore_modes()
         if saved:

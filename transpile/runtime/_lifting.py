@@ -36,7 +36,7 @@ MOST_LISTED = 64
 def prepare(trace: Trace) -> None:
     hooks.allow_buffer_assignment(trace)
     if issubclass(values.type_of(trace.argument("value")) or object, torch.nn.Module):
-        breaks.serve(trace, breaks.site_of(trace))
+        breaks.serve(trace)
 
 
 def apply(trace: Trace) -> Value | None:
@@ -75,7 +75,7 @@ class _Call:
         trace, target, given = self._trace, self._target, [*self._args, *self._kwargs.values()]
         if self._name in {"as_tensor", "tensor"}:
             _rewriting.follow_constants(trace)
-            breaks.serve(trace, breaks.site_of(trace))
+            breaks.serve(trace)
             return None
         is_quantifier = target in (any, all) and len(given) == 1
         if not (is_quantifier or any(map(values.holds_node, given))):

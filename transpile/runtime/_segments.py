@@ -40,13 +40,14 @@ class Segments:
         stack = _stack_of(node)
         return bool(stack) and any(frame.holds(*stack[-1]) for frame in eager)
 
-    def is_under_except(self, node: Node) -> bool:
-        """Whether an `except` would have stayed in Python, where it sees the errors of `node`."""
-        return any(
-            frame.is_eager and frame.file == file and line in frame.lines_under_except
-            for file, line in _stack_of(node)
+    def catching(self, node: Node) -> list[BrokenFrame]:
+        """The frames in which `node` runs under an `except`."""
+        return [
+            frame
             for frame in self.frames.values()
-        )
+            if frame.lines_under_except
+            and any(f == frame.file and n in frame.lines_under_except for f, n in _stack_of(node))
+        ]
 
     def graph_of(self, node: Node) -> object:
         """Equal for nodes that would have been in one graph."""

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
-from unittest import mock
 
 import torch
 from torch._C._dynamo import eval_frame
-from torch._functorch._aot_autograd import graph_compile
 from torch.autograd.graph import get_gradient_edge
 
 from transpile.runtime._private.operators import NAMESPACE
@@ -104,20 +102,6 @@ def expects_all_gradients() -> bool:
 
 def gradients_on() -> contextlib.AbstractContextManager[object]:
     return contextlib.nullcontext() if torch.is_grad_enabled() else torch.enable_grad()
-
-
-@contextlib.contextmanager
-def without_donated_buffers() -> Iterator[None]:
-    """A compiled backward that overwrites what was saved for it raises on `retain_graph=True`.
-
-    torch's own setting would have to stay off while `backward` runs.
-    """
-    tag = f"{torch.compiler.config.cache_key_tag} without donated buffers"
-    with (
-        torch.compiler.config.patch(cache_key_tag=tag),  # type: ignore[attr-defined]
-        mock.patch.object(graph_compile, "collect_bw_donated_buffer_idxs", lambda *_: []),
-    ):
-        yield
 
 
 class _Gate(torch.autograd.Function):

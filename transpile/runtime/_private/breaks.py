@@ -64,10 +64,9 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
         try:
             for name in _ARMS.intersection(trace.tx.symbolic_locals):
                 cells.note_arm(trace, trace.argument(name))
-            site = site_of(trace)
             result = handler(trace)
             if result is not None:
-                serve(trace, site)
+                serve(trace)
         except exc.RestartAnalysis:
             raise
         except Exception as error:
@@ -120,7 +119,7 @@ class Site(NamedTuple):
 
 def site_of(trace: Trace) -> Site:
     place = surroundings.site(trace)
-    return Site(trace.ordinal, trace.tx.speculation_log.index, place[:2], bool(trace.arm_code))
+    return Site(trace.ordinal, trace.speculations, place[:2], bool(trace.arm_code))
 
 
 def served(trace: Trace) -> list[Site]:
@@ -128,9 +127,9 @@ def served(trace: Trace) -> list[Site]:
     return trace.shared("served", list[Site])
 
 
-def serve(trace: Trace, site: Site) -> None:
-    """Notes that the graph goes on past `site`. That is done for a handler that gives a result."""
-    served(trace).append(site)
+def serve(trace: Trace) -> None:
+    """Notes that the graph goes on past this site, as it does if the handler gives a result."""
+    served(trace).append(site_of(trace))
     for observe in site_observers:
         observe(trace)
 
@@ -184,6 +183,7 @@ def when_complete(
             _late_verdicts(trace)[trace.ordinal] = verdict
             if isinstance(error, LastingRefusal) and trace.arm_code:
                 _lasting_verdicts[trace.arm_code] = verdict
+            del trace.tx.speculation_log.entries[trace.speculations :]
             raise exc.RestartAnalysis(restart_reason=f"transpile: {error}") from None
 
     finalizers = trace.output.register_finalizer_fns

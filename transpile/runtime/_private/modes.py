@@ -1,14 +1,16 @@
-"""Puts back the switches that a graph leaves on when it raises."""
+"""torch's switches: those that a graph leaves on when it raises, and those of the backend."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 import torch._inductor.config
+from torch._functorch._aot_autograd import graph_compile
 from torch.fx import GraphModule
 
 from transpile.runtime._private import hooks, nodes
@@ -62,6 +64,23 @@ def _restoring(module: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
             raise
 
     return run
+
+
+def cached_apart(tag: str) -> AbstractContextManager[object]:
+    """For a change to a compilation that the keys of torch's disk caches do not cover."""
+    config: Any = torch.compiler.config
+    return config.patch(cache_key_tag=f"{config.cache_key_tag} {tag}")  # type: ignore[no-any-return]
+
+
+@contextmanager
+def without_donated_buffers() -> Iterator[None]:
+    """A compiled backward that overwrites what was saved for it raises on `retain_graph=True`.
+
+    torch's own setting would have to stay off while `backward` runs.
+    """
+    none = mock.patch.object(graph_compile, "collect_bw_donated_buffer_idxs", lambda *_: [])
+    with cached_apart("without donated buffers"), none:
+        yield
 
 
 def eager_random_numbers() -> AbstractContextManager[object]:

@@ -208,6 +208,11 @@ def mark_as_written_if(node: Node, condition: Node) -> None:
     node.meta["written if"] = condition
 
 
+def leave_to_eager_kernel(node: Node) -> None:
+    """Inductor then generates no code for it."""
+    node.meta["custom"] = {**node.meta.get("custom", {}), "fallback_to_eager": True}
+
+
 def needs_gradient(node: Node | None) -> bool:
     return node is not None and any(tensor.requires_grad for tensor in tensors_in(example(node)))
 

@@ -216,8 +216,7 @@ def broken_frames(
         if earlier is None or (is_eager and not earlier.is_eager):
             lines = [line for _, _, line in code.co_lines() if line]
             span = range(min(lines), max(lines) + 1)
-            caught = _lines_under_except(tx) if is_eager else frozenset()
-            yield code, BrokenFrame(code.co_filename, span, is_eager, caught)
+            yield code, BrokenFrame(code.co_filename, span, is_eager, _lines_under_except(tx))
 
 
 def _cannot_resume(tx: Any) -> bool:

@@ -26,6 +26,8 @@ class Trace:
         self.tx, self.output = tx, tx.output
         self.ordinal = next(self.shared("ordinals", itertools.count)) if is_site else -1
         """Tells this site from the others in the graph. The same each time the frame is traced."""
+        self.speculations: int = tx.speculation_log.index
+        """How far Dynamo's log of choices went when the site was reached."""
         arm = tx.symbolic_locals.get("then") if is_site else None
         self.arm_code = values.code_of(arm) if arm is not None else None
 
