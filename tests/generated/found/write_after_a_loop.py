@@ -1,4 +1,6 @@
-"""compiled error. Check with sweep.py --file."""
+"""A refusal that came after a `while` loop made Dynamo's second trace diverge."""
+
+# ruff: noqa
 
 import torch
 
