@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from transpile.runtime import _fallback, _repeating, _segments, _writes
-from transpile.runtime._private import capture_flags, nodes, releases, surroundings
+from transpile.runtime._private import capture_flags, nodes, releases
 from transpile.runtime._private.trace import Trace
 
 _COPY_IF_NEEDED = {"contiguous", "flatten", "ravel", "reshape", "reshape_as"}
@@ -57,11 +57,9 @@ def make_exact(trace: Trace, module: GraphModule) -> None:
 
 def _obstacle_to_repeating(trace: Trace, module: GraphModule) -> str | None:
     written = _writes.inputs_written(module.graph)
-    if surroundings.draws_in_python(trace):
-        return "it calls Python's `random`"
     if any(nodes.example(node).requires_grad for node in written):
         return "it writes to an input that needs gradients"
-    return _repeating.State(module, written).obstacle
+    return _repeating.State(trace, module, written).obstacle
 
 
 def _is_from_data(value: Any) -> bool:

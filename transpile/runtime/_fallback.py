@@ -91,9 +91,8 @@ def plan(
     watched = calls if is_all_watched else [*exposed, *caught]
     if not (needs.is_required or any(map(_may_raise, watched))):
         return None
-    state = _repeating.State(module, [node for node in written if node not in deferred])
-    reason = "it calls Python's `random`" if surroundings.draws_in_python(trace) else state.obstacle
-    if reason is None:
+    state = _repeating.State(trace, module, [node for node in written if node not in deferred])
+    if (reason := state.obstacle) is None:
         needs.is_installed = True
         return state
     if needs.is_required:

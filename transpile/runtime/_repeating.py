@@ -10,8 +10,9 @@ import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime import _audit, _draws
-from transpile.runtime._private import nodes
+from transpile.runtime._private import nodes, surroundings
 from transpile.runtime._private.operators import NAMESPACE
+from transpile.runtime._private.trace import Trace
 
 _MOST_SAVED_ELEMENTS = 1 << 20
 _KNOWN_SWITCHES = (nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES)
@@ -46,13 +47,13 @@ class Saved(NamedTuple):
 class State:
     """What a graph changes as it runs: some of its inputs, and the random generators."""
 
-    def __init__(self, module: GraphModule, written: Sequence[Node]) -> None:
+    def __init__(self, trace: Trace, module: GraphModule, written: Sequence[Node]) -> None:
         inputs = list(module.graph.find_nodes(op="placeholder"))
         self.written = [inputs.index(node) for node in written]
         tensors = nodes.tensors_in(list(map(nodes.example, _draws.of(module))))
         self._generators = list(map(_generator_of, {tensor.device for tensor in tensors}))
         self.is_empty = not (self.written or self._generators)
-        self.obstacle = _obstacle(module, written)
+        self.obstacle = _obstacle(trace, module, written)
         """Why the graph's work cannot be done again."""
 
     def save(self, inputs: Sequence[Any]) -> Saved:
@@ -70,7 +71,9 @@ def _generator_of(device: torch.device) -> torch.Generator:
     return module._get_default_mps_generator()  # type: ignore[no-any-return]
 
 
-def _obstacle(module: GraphModule, written: Sequence[Node]) -> str | None:
+def _obstacle(trace: Trace, module: GraphModule, written: Sequence[Node]) -> str | None:
+    if surroundings.draws_in_python(trace):
+        return "it calls Python's `random`"
     if sum(nodes.likely_size(nodes.example(n).numel()) for n in written) > _MOST_SAVED_ELEMENTS:
         return "it writes to more memory than is worth saving on every call"
     for node in filter(nodes.is_call, nodes.of_all_graphs(module)):

@@ -21,7 +21,7 @@ _SCALINGS = {"div", "divide", "imul", "itruediv", "mul", "multiply", "true_divid
 
 
 def watch(trace: Trace) -> None:
-    """For each site that goes into a graph."""
+    """For a graph that has lost a break."""
     if trace.is_first("rounding") and not surroundings.is_exporting(trace):
         # Other steps hold lists of nodes, which would lack the new ones.
         breaks.last_of_all(trace, functools.partial(_finish, trace))

@@ -53,7 +53,7 @@ class Wiring:
         self.inputs = [at for at, node in enumerate(outputs.inputs) if node in flow.sources]
         self._input_bits = [flow.bits[outputs.inputs[at]] for at in self.inputs]
 
-        self.state = _repeating.State(outputs.module, written)
+        self.state = _repeating.State(trace, outputs.module, written)
         self._has_compiled_draws = not all(map(segments.is_eager, _draws.of(outputs.module)))
         crossing = [node for node in results if _crosses_break(node, flow, segments)]
         self._crossing = {results.index(node): flow.bits[node] for node in crossing}

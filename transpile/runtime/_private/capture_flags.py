@@ -14,7 +14,7 @@ from torch._dynamo import exc
 from torch._dynamo.symbolic_convert import compare_op_handlers
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, has_free_unbacked_symbols
 
-from transpile.runtime._private import selftest, values
+from transpile.runtime._private import modes, selftest, values
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.trace import Trace
 
@@ -122,9 +122,8 @@ def refusing_assumptions(trace: Trace, refuse: Callable[[str], NoReturn]) -> Ite
         return result
 
     # What torch has cached for the same graph went unchecked.
-    tag = f"{torch.compiler.config.cache_key_tag} without late assumptions"
     with (
-        torch.compiler.config.patch(cache_key_tag=tag),  # type: ignore[attr-defined]
+        modes.cached_apart("without late assumptions"),
         mock.patch.object(shape_env, "guard_or_defer_runtime_assert", checked),
     ):
         yield

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch._functorch import config
 
+from transpile.runtime._private import hooks
 from transpile.runtime._private.trace import Trace
 
 
@@ -16,5 +17,4 @@ def allow_split_with_effects(trace: Trace) -> None:
     """
     is_under_ddp = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module() is not None
     if is_under_ddp and trace.is_first("split with effects"):
-        unlifting = config.patch(unlift_effect_tokens=True)
-        trace.output.call_user_compiler = unlifting(trace.output.call_user_compiler)
+        hooks.around_backend(trace, lambda: config.patch(unlift_effect_tokens=True))
