@@ -4,9 +4,10 @@ import weakref
 
 import pytest
 import torch
-from programs import rewritten
+from programs import assert_kept, rewritten
 from torch import nn
 from torch._dynamo.utils import counters
+from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
@@ -301,6 +302,104 @@ def test_a_result_from_before_the_break_gets_the_gradient_of_a_later_one(watch):
     assert_as_eager(WithFeatures, lambda model, call: watch(model, *call(torch.ones(2))[:2]))
 
 
+class UsedByArms(Heads):
+    def forward(self, x):
+        features = self.c(x)
+        features.relu_()
+        y = self.a(features) if x.sum() > 0 else self.b(features)
+        return nn.functional.dropout(y).square().mean(), features
+
+
+def by_grad_with_a_weight(model, loss, features):
+    return torch.autograd.grad(loss + features.sum(), [features, model.c.weight])
+
+
+@pytest.mark.parametrize("watch", [by_retain_grad, by_grad_with_a_weight])
+def test_so_does_one_that_is_written_in_place_and_that_only_arms_use(watch):
+    assert_as_eager(UsedByArms, lambda model, call: watch(model, *call(-torch.ones(8, 2))))
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+class Reverses(TwoArms):
+    def forward(self, x):
+        h = super().forward(x)
+        return h, Reverse.apply(h)
+
+
+class Broadcasts(TwoArms):
+    def forward(self, x):
+        return torch.broadcast_tensors(super().forward(x), self.c.bias[:1].exp())
+
+
+class Maps(TwoArms):
+    def forward(self, x):
+        h = super().forward(x)
+        return h, torch.vmap(lambda item: item * self.c.bias)(h)
+
+
+class Renormalises(TwoArms):
+    def forward(self, x):
+        self.c.weight.data = self.c.weight.data / 2
+        return self.c(super().forward(x))
+
+
+@pytest.mark.parametrize("program", [Reverses, Broadcasts, Maps])
+def test_no_gradient_is_lost(program):
+    def use(model, call):
+        first, second = call(torch.ones(2))
+        (first.sum() + 3 * second.sum()).backward()
+        return gradients(model)
+
+    assert_as_eager(program, use)
+
+
+def test_a_weight_whose_data_is_assigned_keeps_the_break():
+    assert_kept(Renormalises, [(torch.ones(2),), (-torch.ones(2),)], "assigns to the `.data`")
+
+
+class DropsOutOfBoth(Independent):
+    def forward(self, x):
+        print("step")
+        return super().forward(nn.functional.dropout(x))
+
+
+def test_a_result_may_wait_for_its_backward_past_the_next_call(capsys):
+    def use(model, call):
+        waiting = []
+        for _ in range(2):
+            first, second = call(torch.ones(8, 2))
+            first.backward()
+            waiting.append(second)
+        sum(waiting).backward()
+        return gradients(model), capsys.readouterr().out.count("step")
+
+    assert_as_eager(DropsOutOfBoth, use)
+
+
+def test_a_logged_result_does_not_keep_earlier_steps_alive():
+    def use(model, call):
+        logged, batches = [], []
+        for _ in range(3):
+            x = torch.ones(2)
+            first, second = call(x)
+            first.backward()
+            torch.optim.SGD(model.parameters(), lr=0.1).step()
+            logged.append(second)
+            batches.append(weakref.ref(x))
+        return [batch() is None for batch in batches]
+
+    assert seen(rewritten(Independent), use, "aot_eager")[1] == [True, True, False]
+
+
 class Critic(Heads):
     def __init__(self):
         super().__init__()
@@ -322,6 +421,15 @@ def test_a_frame_that_torch_leaves_eager_still_takes_a_gradient_penalty():
         return gradients(model), model.state_dict(), torch.get_rng_state()
 
     assert unused(assert_as_eager(Critic, use)[0]) == {"c"}
+
+
+def test_a_frame_that_torch_leaves_eager_still_has_a_forward_mode_derivative():
+    def use(_, call):
+        with forward_ad.dual_level():
+            dual = forward_ad.make_dual(torch.ones(2), torch.ones(2))
+            return forward_ad.unpack_dual(call(dual)).tangent
+
+    assert_as_eager(LayerDrop, use)
 
 
 class DropsOut(TwoArms):
@@ -365,6 +473,20 @@ def test_a_checkpoint_around_the_graph_repeats_it(is_reentrant):
         return x.grad, gradients(model)
 
     assert_as_eager(TwoArms, use)
+
+
+class PrintsAndLooksUp(Heads):
+    def forward(self, x):
+        print("step")
+        return self.a(x)[x.long()].square()
+
+
+def test_a_checkpoint_may_stop_a_graph_that_has_a_fallback():
+    def use(model, call):
+        checkpoint(call, torch.ones(2), use_reentrant=False).sum().backward()
+        return gradients(model)
+
+    assert_as_eager(PrintsAndLooksUp, use)
 
 
 class Checkpointed(TwoArms):

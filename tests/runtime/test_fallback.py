@@ -16,10 +16,10 @@ class Counts(nn.Module):
     def __init__(self):
         super().__init__()
         self.norm, self.table = nn.BatchNorm1d(2), nn.Embedding(3, 2)
-        self.seen = []
+        self.seen = {"sum": torch.zeros(())}
 
     def forward(self, x, ids):
-        self.seen.append(x.sum())
+        self.seen["sum"] = x.sum() * ids.sum()
         x = nn.functional.dropout(self.norm(x))
         print("before", x.shape[0])
         if ids.min() < 0:

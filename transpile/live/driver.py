@@ -16,6 +16,7 @@ from transpile.live.repairer import Frozen, Repairer
 from transpile.live.search import Search
 from transpile.live.verdicts import Verdict
 from transpile.runtime._private import conversion
+from transpile.runtime._private.autograd import may_be_recomputed
 from transpile.runtime._private.conversion import Convert, Converted
 from transpile.runtime._private.conversion_watch import LOCK, as_written, watching
 from transpile.runtime._private.frames import never_compiled_alone
@@ -85,7 +86,7 @@ class Driver:
         return conversion.uncompiled_this_time()
 
     def _convert(self, code: CodeType, convert: Convert) -> Converted:
-        if self._is_frozen or conversion.may_be_recomputed():
+        if self._is_frozen or may_be_recomputed():
             self._freeze()
             with watching(Frozen(), ()):
                 return convert()
@@ -122,7 +123,7 @@ class Driver:
             self._leave_again({place: v for place, v in kept.items() if v.status == "kept"})
         entry.note_failure(search.staying)
         self._open_round, self._before_round = entry, kept
-        if self._is_frozen or conversion.may_be_recomputed():
+        if self._is_frozen or may_be_recomputed():
             self._freeze()
         return conversion.uncompiled_this_time()
 

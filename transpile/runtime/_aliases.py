@@ -34,9 +34,18 @@ def base_of(node: Node) -> Node | None:
     """The operand whose memory `node` gives, as a view or a write in place does."""
     if nodes.original_of(node) is not node:
         return None
-    storages = _audit.storages_of([node])
-    shared = (s for s in node.all_input_nodes if storages & _audit.storages_of([_uncopied(s)]))
-    return next(shared, None)
+    shared = _sharing(node, node)
+    if not torch.is_tensor(nodes.example(node)):
+        return shared[0] if len(shared) == 1 else None
+    if shared and not torch.is_tensor(nodes.example(shared[0])) and not base_of(shared[0]):
+        return next(iter(_sharing(shared[0], node)), shared[0])  # an item of `broadcast_tensors`
+    return next(iter(shared), None)
+
+
+def _sharing(node: Node, result: Node) -> list[Node]:
+    """The operands of `node` that share memory with `result`."""
+    storages = _audit.storages_of([result])
+    return [s for s in node.all_input_nodes if storages & _audit.storages_of([_uncopied(s)])]
 
 
 def owner_of(node: Node) -> Node:
@@ -48,7 +57,20 @@ def owner_of(node: Node) -> Node:
 
 def recipes(outputs: Outputs) -> dict[int, Recipe]:
     """By position, for the results that need one."""
+    _separate_custom_views(outputs)
     return _Planner(outputs).plan()
+
+
+def _separate_custom_views(outputs: Outputs) -> None:
+    """AOTAutograd remakes aliasing results as plain views, without a Function's own backward."""
+    results = list(outputs.nodes)
+    for position, node in enumerate(results):
+        way = nodes.ancestors([node], sources=sources_of) if nodes.needs_gradient(node) else ()
+        if any(nodes.is_higher_order(one) and _sharing(one, node) for one in way):
+            others = (other for other in results if other is not node)
+            if _audit.storages_of([node]) & _audit.storages_of(others):
+                with outputs.graph.inserting_before(outputs.graph.output_node()):
+                    outputs.nodes[position] = terms.of(node).clone().node
 
 
 def _uncopied(node: Node) -> Node:
@@ -182,11 +204,11 @@ def sources_of(node: Node) -> list[Node]:
     if nodes.is_item(node):
         return node.all_input_nodes[:1]
     base = base_of(node)
-    if base is None or nodes.example(node) is nodes.example(_uncopied(base)):
-        return [base] if base else []
-    calls = _audit.calls_of(node)
-    is_view = calls is not None and all(c.is_view or c.namespace == "prim" for c in calls)
-    return [base] if is_view else []
+    # The result of an `autograd.Function` may be its operand, with another backward.
+    if base not in node.all_input_nodes or (calls := _audit.calls_of(node)) is None:
+        return []
+    is_view = all(call.is_view or call.namespace == "prim" for call in calls)
+    return [base] if is_view or nodes.example(node) is nodes.example(_uncopied(base)) else []
 
 
 def _first(recipe: Recipe | None, otherwise: Recipe) -> Recipe:

@@ -63,7 +63,6 @@ def restore(trace: Trace, module: GraphModule) -> None:
     """For a finished graph, ahead of the backend. After a Refusal, the graph is of no use."""
     if not trace.is_first("boundary restored"):
         return
-    _segments.of(trace).are_unknown |= not _segments.of(trace).ends
     outputs, written = Outputs(module), _writes.inputs_written(module.graph)
     has_gradients = any(map(nodes.needs_gradient, [*outputs.nodes, *written]))
     writes = _late_writes.defer(outputs, written, has_gradients)
@@ -87,8 +86,7 @@ def restore(trace: Trace, module: GraphModule) -> None:
     if wiring or recipes or len(outputs.nodes) > outputs.count:
         epilogue = _Epilogue(outputs.count, outputs.flag_positions, wiring, writes, recipes)
         hooks.wrap_compiled(trace, lambda _, compiled: functools.partial(epilogue.run, compiled))
-    if state:
-        hooks.wrap_compiled(trace, functools.partial(_fallback.wrap, state))
+    _fallback.install(trace, state)
 
 
 @dataclass(frozen=True)
@@ -104,7 +102,7 @@ class _Epilogue:
         # Such a DDP raises if a parameter gets no gradient, so both arms' go on getting one.
         wants_all = bool(wiring) and autograd.expects_all_gradients()
         if wiring and wiring.isolates(inputs, wants_all):
-            call = _isolation.Call(wiring, inputs)
+            call = _isolation.Call(wiring, compiled, inputs)
         results = list(compiled(*(call.inputs if call else inputs)))
         flags = read_flags(self.flag_positions, results)
         if call:

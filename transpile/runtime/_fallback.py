@@ -8,27 +8,28 @@ from __future__ import annotations
 
 import functools
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime import _audit, _effects, _held, _repeating, _segments, _total, _writes
-from transpile.runtime._private import bytecode, hooks, modes, nodes, surroundings
+from transpile.runtime._private import autograd, bytecode, hooks, modes, nodes, surroundings
 from transpile.runtime._private.operators import EFFECT, FENCE, STORED
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._snapshot import Snapshot
 
+_NOT_FAULTS = (torch.OutOfMemoryError, autograd.STOP_RECOMPUTATION)
 _logger = logging.getLogger("transpile.fallback")
 
 
 @dataclass
 class _Needs:
-    first_store: Node | None = None
-    """The end of the first site before which a Python object was changed."""
+    after_stores: list[Node | None] = field(default_factory=list)
+    """The last node before each site at which a Python object had been changed."""
     is_required: bool = False
     is_installed: bool = False
 
@@ -47,10 +48,8 @@ def prepare(trace: Trace) -> None:
 
 
 def note_site(trace: Trace) -> None:
-    needs, ends = _needs(trace), _segments.of(trace).ends
-    if needs.first_store is None and ends:
-        has_stored = surroundings.touched_objects(trace) or surroundings.calls_after_graph(trace)
-        needs.first_store = ends[-1] if has_stored else None
+    if surroundings.touched_objects(trace) or surroundings.calls_after_graph(trace):
+        _needs(trace).after_stores.append(trace.last_node)
 
 
 def require(trace: Trace) -> None:
@@ -93,7 +92,6 @@ def plan(
         return None
     state = _repeating.State(trace, module, [node for node in written if node not in deferred])
     if (reason := state.obstacle) is None:
-        needs.is_installed = True
         return state
     if needs.is_required:
         raise Refusal(f"some calls must be made again without the graph, but {reason}")
@@ -114,14 +112,15 @@ def _exposed_to_errors(trace: Trace, calls: list[Node], written: list[Node]) -> 
     """The calls whose errors would lose state that the breaks kept."""
     segments, starts = _segments.of(trace), list[Node]()
     if _writes.has_changed_objects(trace):
-        if segments.has_eager_frames:
+        if segments.has_eager_frames or None in _needs(trace).after_stores:
             return calls
-        starts += filter(None, [_needs(trace).first_store])
+        starts += filter(None, _needs(trace).after_stores)
     memory = _audit.storages_of(written)
     writers = (node for node in calls if memory and memory & _writes.written_by_any([node]))
     if first := next(writers, None):
         starts += [first] if segments.has_eager_frames else [e for e in segments.ends if e >= first]
-    return [node for node in calls if node > min(starts)] if starts else []
+    start = min(starts, default=None)
+    return [node for node in calls if start and node > start]
 
 
 def _failing_calls(node: Node) -> list[nodes.Call] | None:
@@ -140,8 +139,24 @@ def _raises_on_values(node: Node) -> bool:
     return any(map(_total.raises_on_values, _failing_calls(node) or ()))
 
 
-def wrap(state: _repeating.State, module: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
-    """The result gives None for a call that Python must make again."""
+def install(trace: Trace, state: _repeating.State | None) -> None:
+    """Its wrappers give None for a call that Python must make, so they come outside all others."""
+    has_eager_frames = _segments.of(trace).has_eager_frames
+    _needs(trace).is_installed = bool(state or has_eager_frames)
+    if state:
+        hooks.wrap_compiled(trace, functools.partial(_undone_on_failure, state))
+    if has_eager_frames:
+        hooks.wrap_compiled(trace, _unless_in_forward_mode)
+
+
+def _unless_in_forward_mode(_: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
+    """A compiled graph has no forward-mode derivative."""
+    return lambda *inputs: None if autograd.is_in_forward_mode() else compiled(*inputs)
+
+
+def _undone_on_failure(
+    state: _repeating.State, module: GraphModule, compiled: hooks.Compiled
+) -> hooks.Compiled:
     save_modes = modes.saver_for(module)
 
     def run(*inputs: Any) -> Any:
@@ -151,7 +166,7 @@ def wrap(state: _repeating.State, module: GraphModule, compiled: hooks.Compiled)
             try:
                 return compiled(*inputs)
             except Exception as error:
-                if messages.has_raised or isinstance(error, torch.OutOfMemoryError):
+                if messages.has_raised or isinstance(error, _NOT_FAULTS):
                     raise
                 messages.waiting.clear()
                 _logger.info("a graph raised %r, so this call runs in eager mode", error)

@@ -82,9 +82,12 @@ class Flow:
         if nodes.name_of(node) == "detach" or not any(map(_is_inexact, tensors)):
             return []
         sources = _gradients.gradient_sources(node)
-        # The fake results of a higher-order operator may lack gradients that the real ones have.
         is_stopped = not nodes.needs_gradient(node) and any(map(nodes.needs_gradient, sources))
-        return [] if is_stopped and self._can_see and not nodes.is_higher_order(node) else sources
+        # The fake results of these may lack gradients that the real ones have.
+        is_hidden = nodes.is_higher_order(node) or any(
+            map(nodes.is_in_function_transform, (node, *sources))
+        )
+        return [] if is_stopped and self._can_see and not is_hidden else sources
 
 
 def _written_with_gradients(node: Node) -> list[Node]:

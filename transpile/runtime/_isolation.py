@@ -8,15 +8,18 @@ gradients, and the first group to be reached runs the graph's backward, once for
 from __future__ import annotations
 
 import contextlib
+import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from transpile.runtime import _held
 from transpile.runtime._outputs import Flags
 from transpile.runtime._private import autograd, nodes
+from transpile.runtime._private.hooks import Compiled
 from transpile.runtime._wiring import Wiring
 
 _FREED = (
@@ -25,22 +28,26 @@ _FREED = (
     ".backward() or autograd.grad(). Specify retain_graph=True if you need to backward through the "
     "graph a second time or if you need to access saved tensors after calling backward."
 )
+_CHANGED = (
+    "one of the variables needed for gradient computation has been modified by an inplace operation"
+)
 
 
 class Call:
     """One call of an isolated graph. `inputs` is what the graph is to run on."""
 
-    def __init__(self, wiring: Wiring, originals: Sequence[Any]) -> None:
-        self._wiring, self._originals = wiring, list(originals)
-        self.inputs = list(originals)
-        for index in wiring.inputs:
-            self.inputs[index] = originals[index].detach().requires_grad_()
-        saves = wiring.can_recompute and not wiring.state.is_empty
+    def __init__(self, wiring: Wiring, compiled: Compiled, originals: Sequence[Any]) -> None:
+        for earlier in list(wiring.retained) if wiring.retained else ():
+            earlier._let_go()
+        self._wiring, self._compiled, self._originals = wiring, compiled, list(originals)
+        self.inputs = self._detached(originals)
+        may_repeat = wiring.can_recompute or wiring.allows_two_passes
+        self._can_repeat = may_repeat and not wiring.state.obstacle
+        saves = self._can_repeat and not wiring.state.is_empty
         self._saved = wiring.state.save(originals) if saves else None
         self._inner: dict[int, Any] = {}
         """By position, the edges into the graph's own node."""
         self._nodes: dict[int, weakref.ref[Any]] = {}
-        self._links: list[weakref.ref[Any]] = []
         self._watched: dict[int, tuple[weakref.ref[Tensor], dict[int, Any]]] = {}
         self._backward, self._freed = -1, 0
         self._arrived: set[int] = set()
@@ -53,12 +60,10 @@ class Call:
         if not tracked:
             return
         if not wiring.knows_backend:
-            wiring.note_backend([results[position] for position in tracked], self.inputs)
-        self._versions = self._current_versions() if wiring.can_recompute else None
-        for position in (*tracked, wiring.gates.position):
-            if position is not None and results[position].requires_grad:
-                self._inner[position] = autograd.root_for(results[position])
-                results[position] = results[position].detach()
+            check = functools.partial(self._draws_as_eager, {at: results[at] for at in tracked})
+            wiring.note_backend([results[position] for position in tracked], self.inputs, check)
+        self._versions = self._current_versions() if self._can_repeat else None
+        self._take_edges(results)
         with autograd.gradients_on():
             self._add_nodes(results, results[tracked[0]].device)
             # A write may give an input a history that leads here, and so make a cycle.
@@ -68,13 +73,24 @@ class Call:
                 elif not old.is_leaf:
                     self._originals[index] = old.clone()
 
+    def _detached(self, inputs: Sequence[Any]) -> list[Any]:
+        detached = list(inputs)
+        for index in self._wiring.inputs:
+            detached[index] = inputs[index].detach().requires_grad_()
+        return detached
+
+    def _take_edges(self, results: list[Any]) -> None:
+        for position in (*self._wiring.positions, self._wiring.gates.position):
+            if position is not None and results[position].requires_grad:
+                self._inner[position] = autograd.root_for(results[position])
+                results[position] = results[position].detach()
+
     def _add_nodes(self, results: list[Any], device: torch.device) -> None:
         # The engine takes later nodes first, so every result is in before any group runs.
         links = [
             _inputs(self, group, device, *[self._originals[index] for index in group])
             for group in self._edges.groups
         ]
-        self._links = [weakref.ref(link.grad_fn) for link in links]
         made: dict[int, Tensor] = {}
         passes_results = self._wiring.can_recompute
         for result, (groups, earlier, _) in self._edges.results.items():
@@ -94,13 +110,13 @@ class Call:
             self._backward = autograd.current_backward()
             self._forget_gradients()
             self._freed_before = self._freed
-            if len(self._links) > 1:  # `autograd.grad` may leave some of them uncollected
+            if len(self._edges.groups) > 1:  # `autograd.grad` may leave some of them uncollected
                 autograd.after_backward(self._forget_gradients)
         self._arrived.add(result)
         passed: dict[int, Tensor] = {}
         if gradient is not None:
             saving = self._edges.results[result].saving
-            if saving & self._freed_before or not self._inner:
+            if saving & self._freed_before or not self._originals:
                 raise RuntimeError(_FREED)
             observed = list(filter(self._is_observed, earlier))
             if observed and self._can_recompute():
@@ -124,6 +140,9 @@ class Call:
 
     def _run_backward(self, waiting: dict[int, Tensor]) -> None:
         wiring, indices = self._wiring, self._inputs_reached(waiting)
+        wiring.retained.discard(self)
+        if not self._inner:
+            self._run_forward()
         given = {wiring.positions[result]: gradient for result, gradient in waiting.items()}
         switches = wiring.gates.switches(sum(1 << result for result in waiting))
         if switches is not None and wiring.gates.position in self._inner:
@@ -141,7 +160,55 @@ class Call:
             found = tuple(g if g is None else _first_order([g], *anchors) for g in found)
         self._add(indices, found)
         if not retain:
-            self._inner, self.inputs, self._originals, self._saved = {}, [], [], None
+            self._release()
+        elif self._can_repeat and not autograd.retains_graph():
+            wiring.retained.add(self)
+
+    def _release(self) -> None:
+        self._wiring.retained.discard(self)
+        self._inner, self.inputs, self._originals, self._saved = {}, [], [], None
+
+    def _let_go(self) -> None:
+        """A result that is only logged must not hold on to a whole step's activations."""
+        if self._is_unchanged():
+            self._inner, self.inputs = {}, []  # the graph can make them again
+        else:
+            self._release()
+
+    def _run_forward(self) -> None:
+        if not self._is_unchanged():
+            raise RuntimeError(_CHANGED)
+        self.inputs = self._detached(self._as_they_came(self._originals))
+        with self._as_before(), _held.Messages() as messages:
+            self._take_edges(list(self._compiled(*self.inputs)))
+            messages.waiting.clear()
+
+    def _as_they_came(self, inputs: Sequence[Any]) -> list[Any]:
+        """With copies of those that the graph writes."""
+        restored = list(inputs)
+        for index, contents in self._saved.tensors.items() if self._saved else ():
+            with torch.enable_grad():
+                restored[index] = inputs[index].clone()
+            restored[index].data.copy_(contents)
+        return restored
+
+    @contextlib.contextmanager
+    def _as_before(self) -> Iterator[None]:
+        draws = self._saved.same_draws() if self._saved else contextlib.nullcontext()
+        with draws, self._wiring.modes.restored():
+            yield
+
+    def _draws_as_eager(self, results: dict[int, Tensor]) -> bool:
+        """A backend may draw other random numbers than eager mode, as Inductor does."""
+        after = self._saved.generator_states()  # type: ignore[union-attr]
+        inputs = [one.detach() if torch.is_tensor(one) else one for one in self._originals]
+        with self._as_before():
+            again = self._wiring.recomputation.run(self._as_they_came(inputs), {})  # type: ignore[union-attr]
+            is_alike = all(map(torch.equal, after, self._saved.generator_states()))  # type: ignore[union-attr]
+        return is_alike and all(
+            torch.allclose(again[at], result, rtol=1e-2, atol=1e-3, equal_nan=True)
+            for at, result in results.items()
+        )
 
     def _may_come_later(self, result: int) -> bool:
         if (node := self._nodes[result]()) is None:
@@ -163,12 +230,14 @@ class Call:
         reference, hooks = self._watched[result]
         if hooks or ((tensor := reference()) is not None and tensor.retains_grad):
             return True
-        # `autograd.grad` was asked for it, if the engine goes that far and no further.
-        links = (self._links[group]() for group in self._edges.results[result].groups)
-        return autograd.will_run(self._nodes[result]()) and not any(map(autograd.will_run, links))
+        # The engine does not tell whether it is among those inputs, or only on the way to them.
+        return autograd.has_chosen_inputs() and autograd.will_run(self._nodes[result]())
 
     def _can_recompute(self) -> bool:
-        return self._versions is not None and self._versions == self._current_versions()
+        return self._wiring.can_recompute and self._is_unchanged()
+
+    def _is_unchanged(self) -> bool:
+        return self._versions == self._current_versions()
 
     def _current_versions(self) -> list[int]:
         saved = self._saved.tensors if self._saved else ()
@@ -192,11 +261,9 @@ class Call:
             starts = [_entry(self._originals[index]) for index in indices]
             for index, start in zip(indices, starts, strict=True):
                 inputs[index] = start
-            for index, contents in self._saved.tensors.items() if self._saved else ():
-                inputs[index] = inputs[index].clone()
-                inputs[index].data.copy_(contents)
         replaced = {wiring.positions[result]: stop_at(result) for result in observed}
-        results = wiring.recomputation.run(inputs, self._saved, replaced)  # type: ignore[union-attr]
+        with self._as_before():
+            results = wiring.recomputation.run(self._as_they_came(inputs), replaced)  # type: ignore[union-attr]
         with _without_nan_check():
             found = torch.autograd.grad(
                 [results[wiring.positions[result]] for result in given],

@@ -13,7 +13,7 @@ from torch.fx import Graph, Node
 
 from transpile.runtime import _aliases, _audit, _writes
 from transpile.runtime._outputs import Flags, Outputs
-from transpile.runtime._private import nodes
+from transpile.runtime._private import autograd, nodes
 from transpile.runtime._private.operators import FENCE, STORED
 from transpile.runtime._refusal import Refusal
 
@@ -44,7 +44,7 @@ def defer(outputs: Outputs, written: list[Node], has_gradients: bool) -> list[Wr
         is_conditional = bool(writers) and all(conditions)
         is_tracked = has_gradients and not nodes.example(node).is_leaf
         if is_conditional or is_tracked:
-            _check_can_be_copied(outputs, node, writers)
+            _check_can_be_copied(outputs, node, writers, has_gradients)
             flags = [outputs.flag_of(one) for one in conditions if one] if is_conditional else None
             position = outputs.position_of(_copy_of(outputs, node, has_gradients))
             deferred.append(Write(outputs.inputs.index(node), position, flags, is_tracked))
@@ -62,7 +62,11 @@ def _writers(graph: Graph) -> dict[Node, list[Node]]:
     return writers
 
 
-def _check_can_be_copied(outputs: Outputs, source: Node, writers: list[Node]) -> None:
+def _check_can_be_copied(
+    outputs: Outputs, source: Node, writers: list[Node], has_gradients: bool
+) -> None:
+    if has_gradients and autograd.may_be_recomputed():
+        raise Refusal("`checkpoint` may end a repeated call before an input is written")
     tensor, others = nodes.example(source), [node for node in outputs.inputs if node is not source]
     if _audit.storages_of([source]) & _audit.storages_of(others):
         raise Refusal("an input that is written in place shares its memory with another")

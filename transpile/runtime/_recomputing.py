@@ -5,7 +5,6 @@ Those are gradients of gradients, and gradients with respect to one of the graph
 
 from __future__ import annotations
 
-import contextlib
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,34 +12,39 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Interpreter, Node
 
-from transpile.runtime import _effects
 from transpile.runtime._private import operators
-from transpile.runtime._repeating import Saved
 
-Replacements = Mapping[int, Callable[[torch.Tensor], torch.Tensor]]
+Replace = Callable[[torch.Tensor], torch.Tensor]
+Replacements = Mapping[int, Replace]
 """By position of a result: what the rest of the graph is to use in its place."""
 
 
 class Recomputation:
-    def __init__(self, module: GraphModule, modes: _effects.Modes) -> None:
+    def __init__(self, module: GraphModule, final_at: Mapping[int, str]) -> None:
+        """`final_at` names, by position of a result, the last node that makes or writes it."""
         graph = copy.deepcopy(module.graph)  # a backend may change the original
         for node in graph.nodes:
             node.meta = {}
             if node.target is operators.EFFECT:
                 node.target = operators.new_token
-        self._module, self._modes = GraphModule(module, graph), modes
+        self._module, self._final_at = GraphModule(module, graph), final_at
 
-    def run(self, inputs: Sequence[Any], saved: Saved | None, replaced: Replacements) -> Any:
-        with saved.same_draws() if saved else contextlib.nullcontext(), self._modes.restored():
-            return _Replacing(self._module, replaced).run(*inputs)
+    def run(self, inputs: Sequence[Any], replaced: Replacements) -> Any:
+        results: Any = self._module.graph.output_node().args[0]
+        steps = [(self._final_at[at], results[at], replace) for at, replace in replaced.items()]
+        return _Replacing(self._module, steps).run(*inputs)
 
 
 class _Replacing(Interpreter):
-    def __init__(self, module: GraphModule, replaced: Replacements) -> None:
+    def __init__(self, module: GraphModule, steps: list[tuple[str, Node, Replace]]) -> None:
         super().__init__(module)
-        results: Any = module.graph.output_node().args[0]
-        self._replaced = {results[position]: replace for position, replace in replaced.items()}
+        self._steps = steps
 
     def run_node(self, n: Node) -> Any:
-        value = super().run_node(n)
-        return self._replaced[n](value) if n in self._replaced else value
+        env = self.env
+        env[n] = super().run_node(n)
+        for name, result, replace in self._steps:
+            if name == n.name:  # Writes in place give the same tensor under several nodes.
+                old, new = env[result], replace(env[result])  # type: ignore[arg-type]
+                env.update({node: new for node, value in env.items() if value is old})
+        return env[n]

@@ -31,10 +31,14 @@ class Saved(NamedTuple):
             inputs[index].data.copy_(contents)
         self.restore_versions()
 
+    def generator_states(self) -> list[torch.Tensor]:
+        """As they are now."""
+        return [generator.get_state() for generator, _ in self.random]
+
     @contextlib.contextmanager
     def same_draws(self) -> Iterator[None]:
         """Inside, the generators are as they were saved."""
-        later = [generator.get_state() for generator, _ in self.random]
+        later = self.generator_states()
         try:
             for generator, state in self.random:
                 generator.set_state(state)
@@ -79,6 +83,8 @@ def _obstacle(trace: Trace, module: GraphModule, written: Sequence[Node]) -> str
     for node in filter(nodes.is_call, nodes.of_all_graphs(module)):
         if nodes.has_foreign_effect(node, NAMESPACE):
             return f"`{nodes.name_of(node)}` has an effect that cannot be taken back"
+        if nodes.name_of(node) == "set_":
+            return "it assigns to `.data`"
         if _is_unknown_switch(node):
             return f"`{nodes.name_of(node)}` changes a mode"
     return None

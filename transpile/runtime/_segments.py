@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass, field
 from types import CodeType
 
-from torch.fx import Graph, Node
+from torch.fx import Node
 
 from transpile.runtime._private import surroundings
 from transpile.runtime._private.frames import RUNTIME_FOLDER
@@ -23,12 +23,9 @@ _FRAME = re.compile(r'^ *File "(.*)", line (\d+)', re.MULTILINE)
 @dataclass
 class Segments:
     ends: list[Node] = field(default_factory=list)
-    """The last node of each site."""
+    """The last node before each site, in order."""
     frames: dict[CodeType, BrokenFrame] = field(default_factory=dict)
     """Those that were running at a site. The break would have split each of them."""
-
-    are_unknown: bool = False
-    """Whether the graph is also joined at places that are no sites."""
 
     @property
     def has_eager_frames(self) -> bool:
@@ -64,13 +61,10 @@ def of(trace: Trace) -> Segments:
 
 def note_site(trace: Trace) -> None:
     segments = of(trace)
-    segments.ends += [last] if (last := _last_node(trace.output.graph)) else []
+    if trace.last_node:
+        bisect.insort(segments.ends, trace.last_node)
     for code, frame in surroundings.broken_frames(trace, segments.frames):
         segments.frames[code] = frame
-
-
-def _last_node(graph: Graph) -> Node | None:
-    return next(iter(reversed(graph.nodes)), None)
 
 
 def _stack_of(node: Node) -> list[tuple[str, int]]:

@@ -9,7 +9,8 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,7 +19,7 @@ from torch.fx import GraphModule, Node
 from transpile.runtime import _draws, _effects, _repeating, _segments
 from transpile.runtime._flow import Flow, Reach
 from transpile.runtime._outputs import Flags, Outputs
-from transpile.runtime._private import autograd, nodes
+from transpile.runtime._private import autograd, backends, nodes
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._pruning import Gates
 from transpile.runtime._recomputing import Recomputation
@@ -48,27 +49,31 @@ class Wiring:
     def __init__(self, trace: Trace, outputs: Outputs, flow: Flow, written: list[Node]) -> None:
         segments = _segments.of(trace)
         places = {node: at for at, node in enumerate(outputs.nodes) if flow.ends_of(node)}
-        results = sorted(places)
+        results = sorted(places, key=lambda node: max(flow.ends_of(node)))
+        self._final_at = {outputs.nodes.index(n): max(flow.ends_of(n)).name for n in results}
         self.positions = [outputs.nodes.index(node) for node in results]
         self.inputs = [at for at, node in enumerate(outputs.inputs) if node in flow.sources]
         self._input_bits = [flow.bits[outputs.inputs[at]] for at in self.inputs]
 
         self.state = _repeating.State(trace, outputs.module, written)
         self._has_compiled_draws = not all(map(segments.is_eager, _draws.of(outputs.module)))
+        is_fallback_random = backends.inductor_option(trace, "fallback_random")
+        draws_otherwise = self._has_compiled_draws and is_fallback_random is False
         crossing = [node for node in results if _crosses_break(node, flow, segments)]
-        self._crossing = {results.index(node): flow.bits[node] for node in crossing}
-        watched = flow.set_of(crossing) | sum(self._input_bits)
+        self._crossing = {
+            results.index(node): flow.bits[max(flow.ends_of(node))] for node in crossing
+        }
+        watched = sum({*self._crossing.values(), *self._input_bits})
         self._reach = Reach(flow, results, watched, outputs.flag_of)
         self.edges = functools.lru_cache(maxsize=256)(self._edges)
 
         has_eager_result = any(map(segments.is_eager, results))
-        self._needs_recomputation = has_eager_result or (crossing and not self._has_compiled_draws)
+        self._needs_recomputation = bool(has_eager_result or crossing) and not draws_otherwise
         """Whether `torch.compile` would have allowed what only a second run can give."""
         is_joined = len({segments.graph_of(n) for n in flow.sources if nodes.is_call(n)}) > 1
-        is_joined |= self._reach.depends_on_arms or segments.are_unknown
+        is_joined |= self._reach.depends_on_arms or not segments.frames  # no site to go by
         pairs = itertools.combinations_with_replacement(self._reach.certain, 2)
-        allows_two_passes = is_joined and any(not a & b & self._reach.saving for a, b in pairs)
-        self._must_isolate = bool(self._needs_recomputation or allows_two_passes)
+        self.allows_two_passes = is_joined and any(not a & b & self._reach.saving for a, b in pairs)
         self.optional_inputs = self._optional_inputs() if is_joined else []
         """Those that get no gradient for some arms or some results."""
         self.gates = Gates(outputs, flow, results if is_joined else [])
@@ -82,23 +87,34 @@ class Wiring:
             self._must_isolate or self.optional_inputs or has_selects
         )
         self.is_needed = self._may_isolate or self.gates.position is not None
-        self._modes = _effects.Modes.at_entry(trace)
+        self.modes = _effects.Modes.at_entry(trace)
         self.recomputation: Recomputation | None = None
         self.can_recompute = self.knows_backend = False
         self._own_edges: list[int | None] | None = None
         """If the backend makes one autograd node: the input that each of its edges leads to."""
         self.unused_edges = functools.lru_cache(maxsize=256)(self._unused_edges)
 
+        self.retained = weakref.WeakSet[Any]()
+        """The calls that keep their saved tensors for a second pass which may never come."""
+
+    @property
+    def _must_isolate(self) -> bool:
+        return self._needs_recomputation or self.allows_two_passes
+
     def finish(self, module: GraphModule) -> None:
         if self._may_isolate and not self.state.obstacle:
-            self.recomputation, self.can_recompute = Recomputation(module, self._modes), True
+            self.recomputation, self.can_recompute = Recomputation(module, self._final_at), True
 
-    def note_backend(self, results: list[torch.Tensor], inputs: list[Any]) -> None:
+    def note_backend(
+        self, results: list[torch.Tensor], inputs: list[Any], draws_as_eager: Callable[[], bool]
+    ) -> None:
         """From the first isolated call."""
         self._own_edges = autograd.edges_of(results, inputs)
         if any(map(autograd.is_from_aot_autograd, results)):
-            # Inductor's random numbers cannot be drawn again in eager mode.
-            self.can_recompute &= bool(self._needs_recomputation) and not self._has_compiled_draws
+            self.can_recompute &= self._needs_recomputation and (
+                not self._has_compiled_draws or draws_as_eager()
+            )
+            self._needs_recomputation = self.can_recompute
         self.knows_backend = True
 
     def isolates(self, inputs: Sequence[Any], wants_all: bool) -> bool:
@@ -148,9 +164,9 @@ def check_subgraphs(module: GraphModule) -> None:
 
 def _crosses_break(node: Node, flow: Flow, segments: _segments.Segments) -> bool:
     """Whether a later graph would have taken this result, so that it got that graph's gradient."""
-    users = (user for user in node.users if node in flow.sources.get(user, ()))
-    is_plain = node in flow.sources and flow.memory[node] not in flow.writers
-    return is_plain and any(segments.graph_of(user) != segments.graph_of(node) for user in users)
+    last = max(flow.ends_of(node))
+    users = (user for user, sources in flow.sources.items() if last in sources)
+    return any(segments.graph_of(user) != segments.graph_of(last) for user in users)
 
 
 def _obstacle(module: GraphModule, flow: Flow) -> str | None:
@@ -158,6 +174,9 @@ def _obstacle(module: GraphModule, flow: Flow) -> str | None:
     is_held = any(node.op == "get_attr" for node in flow.sources)
     if is_held or any(parameter.requires_grad for parameter in module.parameters()):
         return "a parameter is a constant of the graph, where its gradient cannot be None"
+    assigned = (node.args[0] for node in module.graph.nodes if nodes.name_of(node) == "set_")
+    if any(node in flow.sources for node in assigned):
+        return "it assigns to the `.data` of a tensor with gradients"
     if any(torch.is_tensor(v := nodes.example(node)) and v.is_nested for node in flow.sources):
         return "a nested tensor has gradients"
     return None

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch._C._dynamo import eval_frame
 from torch.autograd.graph import get_gradient_edge
+from torch.utils import checkpoint
 
 from transpile.runtime._private.operators import NAMESPACE
 
@@ -22,6 +23,24 @@ current_backward: Callable[[], int] = torch._C._current_graph_task_id
 retains_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
 will_run: Callable[[Any], bool] = torch._C._will_engine_execute_node
 """Whether the current `backward` runs a node, or was asked for the gradient that enters it."""
+
+
+STOP_RECOMPUTATION = checkpoint._StopRecomputationError
+"""How `checkpoint` ends a repeated call, once it has all the saved tensors."""
+
+
+def may_be_recomputed() -> bool:
+    """Whether the tensors that this call saves go to hooks, as under `checkpoint`."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def is_in_forward_mode() -> bool:
+    return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
+def has_chosen_inputs() -> bool:
+    """Whether the current `backward` was told for which tensors, as `autograd.grad` always is."""
+    return not torch.autograd._is_checkpoint_valid()  # type: ignore[no-untyped-call]
 
 
 def uncompiled(function: _F) -> _F:

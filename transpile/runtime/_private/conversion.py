@@ -159,8 +159,3 @@ def may_inline(model: Any, options: dict[str, Any]) -> bool:
         return False
     is_module = isinstance(model, torch.nn.Module)
     return not (is_module and (model._backward_hooks or model._backward_pre_hooks))
-
-
-def may_be_recomputed() -> bool:
-    """Whether the tensors that this call saves go to hooks, as under `checkpoint`."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
