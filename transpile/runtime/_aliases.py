@@ -15,7 +15,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
 
-from transpile.runtime import _audit
+from transpile.runtime import _audit, _marks
 from transpile.runtime._outputs import Flags, Outputs
 from transpile.runtime._private import nodes, terms
 
@@ -32,7 +32,7 @@ Recipe = Callable[[Call], Any]
 
 def base_of(node: Node) -> Node | None:
     """The operand whose memory `node` gives, as a view or a write in place does."""
-    if nodes.original_of(node) is not node:
+    if _marks.original_of(node) is not node:
         return None
     shared = _sharing(node, node)
     if not torch.is_tensor(nodes.example(node)):
@@ -74,8 +74,8 @@ def _separate_custom_views(outputs: Outputs) -> None:
 
 
 def _uncopied(node: Node) -> Node:
-    while nodes.original_of(node) is not node:
-        node = nodes.original_of(node)
+    while _marks.original_of(node) is not node:
+        node = _marks.original_of(node)
     return node
 
 
@@ -135,18 +135,18 @@ class _Planner:
             return self._given_out(node)
         if not any(sources):
             return None
-        if nodes.is_select(node):
+        if _marks.is_select(node):
             flag, (then, otherwise) = self._outputs.flag_of(node.args[0]), sources  # type: ignore[arg-type]
             return lambda call: (arm := then if call.flags[flag] else otherwise) and arm(call)
         (base,) = self._sources(node)
         is_same = nodes.example(node) is nodes.example(_uncopied(base))
-        if nodes.original_of(node) is not node or (is_same and node.target != "contiguous"):
+        if _marks.original_of(node) is not node or (is_same and node.target != "contiguous"):
             return sources[0]
         return self._view(node, sources[0])  # type: ignore[arg-type]
 
     def _view(self, node: Node, of_base: Recipe) -> Recipe:
         (base,) = self._sources(node)
-        target: Any = _narrow if nodes.is_item(node) else node.target
+        target: Any = _narrow if _marks.is_item(node) else node.target
         operands: Any = map_arg(
             (node.args, node.kwargs),
             lambda source: self._operand(None if source is base else source),
@@ -192,16 +192,16 @@ def _filled(call: Call, base: Any, argument: Any) -> Any:
 
 
 def _is_copy(node: Node) -> bool:
-    return nodes.is_select(node) or nodes.is_item(node) or nodes.original_of(node) is not node
+    return _marks.is_select(node) or _marks.is_item(node) or _marks.original_of(node) is not node
 
 
 def sources_of(node: Node) -> list[Node]:
     """The nodes whose memory the program may have had in `node`."""
-    if nodes.original_of(node) is not node:
-        return [nodes.original_of(node)]
-    if nodes.is_select(node):
+    if _marks.original_of(node) is not node:
+        return [_marks.original_of(node)]
+    if _marks.is_select(node):
         return [] if nodes.is_in_function_transform(node) else node.args[1:]  # type: ignore[return-value]
-    if nodes.is_item(node):
+    if _marks.is_item(node):
         return node.all_input_nodes[:1]
     base = base_of(node)
     # The result of an `autograd.Function` may be its operand, with another backward.

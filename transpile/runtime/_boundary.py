@@ -73,10 +73,9 @@ def restore(trace: Trace, module: GraphModule) -> None:
     if has_gradients:
         _wiring.check_subgraphs(module)
         wiring = _wiring.Wiring(trace, outputs, Flow(module.graph), written)
-    outputs.finish()
-    if wiring:
-        wiring.finish(module)
         wiring = wiring if wiring.is_needed else None
+    else:
+        outputs.finish()
 
     draws = _draws.of(module)
     if draws and all(map(_segments.of(trace).is_eager, draws)):

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from transpile.runtime import _aliases, _audit, _gradients, _writes
+from transpile.runtime import _aliases, _audit, _gradients, _marks, _writes
 from transpile.runtime._private import autograd, nodes
 
 _STOP_TRACKING = {"detach_", "requires_grad_"}
@@ -57,7 +57,7 @@ class Flow:
                     seen.add(step)
                     own.append(step)
                     steps += [earlier for earlier, _ in step.next_functions]
-            is_ours = nodes.is_select(node) or nodes.original_of(node) is not node
+            is_ours = _marks.is_select(node) or _marks.original_of(node) is not node
             if not (is_ours or node.op == "placeholder" or any(map(nodes.version, tensors))):
                 found += [node] * any(map(autograd.saves_tensors, own))
         return self.set_of(found)
@@ -119,7 +119,7 @@ class Reach:
         arms: dict[Node, list[int]] = {}
         for node, sources in flow.sources.items():
             own = flow.bits[node]
-            if nodes.is_select(node) and not nodes.is_in_function_transform(node):
+            if _marks.is_select(node) and not nodes.is_in_function_transform(node):
                 first, second = (
                     _union(reach[end] for end in sources if _leads_to(flow, end, arm))
                     for arm in node.args[1:]

@@ -16,7 +16,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from transpile.runtime import _audit, _writes
+from transpile.runtime import _audit, _marks, _writes
 from transpile.runtime._private import nodes
 from transpile.runtime._refusal import Refusal
 
@@ -133,7 +133,7 @@ class _Gates:
 
     def _recompute(self, node: Node) -> Node:
         self._check_repeatable(node)
-        return nodes.mark_as_recomputed(self._graph.node_copy(node, self._enter), node)
+        return _marks.mark_as_recomputed(self._graph.node_copy(node, self._enter), node)
 
     def _gate(self, source: Node) -> Node:
         tensor, taken = nodes.example(source), self._taken
@@ -142,7 +142,7 @@ class _Gates:
         if nodes.example(taken).device != tensor.device:
             taken = nodes.add(self._graph, torch.Tensor.to, taken, tensor.device)
         detached = nodes.add(self._graph, torch.detach, source)
-        return nodes.mark_as_copy(nodes.add(self._graph, torch.where, taken, source, detached), 1)
+        return _marks.mark_as_copy(nodes.add(self._graph, torch.where, taken, source, detached), 1)
 
     def _check_recomputation(self) -> None:
         producers = [node for node in self._exclusive if nodes.is_call(node)]

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from transpile.runtime import _audit, _cost, _writes
+from transpile.runtime import _audit, _cost, _marks, _writes
 from transpile.runtime._private import breaks, nodes, surroundings
 from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.operators import EFFECT
@@ -49,7 +49,7 @@ def _obstacle(arm_nodes: list[Node]) -> str | None:
 
 def _outline(predicate: Node, is_optional: bool, module: GraphModule) -> None:
     """Moves all that the selects on `predicate` need into the two branches of one `cond`."""
-    selects = [user for user in predicate.users if nodes.is_select(user) and user.users]
+    selects = [user for user in predicate.users if _marks.is_select(user) and user.users]
     if not selects:
         return
     sides = [_ancestors_after(predicate, [s.args[side] for s in selects]) for side in (1, 2)]

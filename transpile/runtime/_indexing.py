@@ -10,7 +10,7 @@ import torch
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from transpile.runtime import _arithmetic, _audit, _checks, _numbers, _writes
+from transpile.runtime import _arithmetic, _audit, _checks, _marks, _numbers, _writes
 from transpile.runtime._private import breaks, nodes, surroundings, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
@@ -46,7 +46,7 @@ def with_numbers(trace: Trace, operation: Operation) -> Operation:
     result, sites = tensor, frozenset().union(*(carried_by(parts[at]).sites for at in traced))
     for at, position in positions.items():
         result, parts[at] = result.index_select(_dim_of(tensor, parts, at), position), 0
-        nodes.mark_as_item(result.node)
+        _marks.mark_as_item(result.node)
     breaks.when_complete(trace, functools.partial(_check_unwritten, trace, sites, tensor, result))
     return Operation.call(operator.getitem, result, tuple(parts))
 

@@ -8,9 +8,8 @@ gradients, and the first group to be reached runs the graph's backward, once for
 from __future__ import annotations
 
 import contextlib
-import functools
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,8 +17,9 @@ from torch import Tensor
 
 from transpile.runtime import _held
 from transpile.runtime._outputs import Flags
-from transpile.runtime._private import autograd, nodes
+from transpile.runtime._private import autograd
 from transpile.runtime._private.hooks import Compiled
+from transpile.runtime._recomputing import Checkpoint
 from transpile.runtime._wiring import Wiring
 
 _FREED = (
@@ -41,15 +41,14 @@ class Call:
             earlier._let_go()
         self._wiring, self._compiled, self._originals = wiring, compiled, list(originals)
         self.inputs = self._detached(originals)
-        may_repeat = wiring.can_recompute or wiring.allows_two_passes
-        self._can_repeat = may_repeat and not wiring.state.obstacle
-        saves = self._can_repeat and not wiring.state.is_empty
-        self._saved = wiring.state.save(originals) if saves else None
+        self._checkpoint: Checkpoint | None = None
+        if (wiring.eager_graph or wiring.allows_two_passes) and not wiring.state.obstacle:
+            self._checkpoint = Checkpoint(self._originals, wiring.state, wiring.modes)
         self._inner: dict[int, Any] = {}
         """By position, the edges into the graph's own node."""
         self._nodes: dict[int, weakref.ref[Any]] = {}
         self._watched: dict[int, tuple[weakref.ref[Tensor], dict[int, Any]]] = {}
-        self._backward, self._freed = -1, 0
+        self._backward, self._freed, self._freed_before = -1, 0, 0
         self._arrived: set[int] = set()
         self._waiting: dict[int, Tensor] = {}
         self._ready: dict[int, Tensor] = {}
@@ -60,9 +59,7 @@ class Call:
         if not tracked:
             return
         if not wiring.knows_backend:
-            check = functools.partial(self._draws_as_eager, {at: results[at] for at in tracked})
-            wiring.note_backend([results[position] for position in tracked], self.inputs, check)
-        self._versions = self._current_versions() if self._can_repeat else None
+            wiring.note_backend({at: results[at] for at in tracked}, self.inputs, self._checkpoint)
         self._take_edges(results)
         with autograd.gradients_on():
             self._add_nodes(results, results[tracked[0]].device)
@@ -92,15 +89,14 @@ class Call:
             for group in self._edges.groups
         ]
         made: dict[int, Tensor] = {}
-        passes_results = self._wiring.can_recompute
+        passes_results = self._wiring.eager_graph is not None
         for result, (groups, earlier, _) in self._edges.results.items():
             if (position := self._wiring.positions[result]) in self._inner:
                 earlier = [one for one in earlier if one in made] if passes_results else []
                 edges = [made[one] for one in earlier] + [links[group] for group in groups]
                 made[result] = _result(self, result, earlier, [results[position]], *edges)
-                results[position], self._nodes[result] = made[result], weakref.ref(
-                    made[result].grad_fn
-                )
+                results[position] = made[result]
+                self._nodes[result] = weakref.ref(made[result].grad_fn)
                 for one in set(earlier).difference(self._watched):
                     self._watched[one] = weakref.ref(made[one]), autograd.hooks_of(made[one])
 
@@ -113,24 +109,22 @@ class Call:
             if len(self._edges.groups) > 1:  # `autograd.grad` may leave some of them uncollected
                 autograd.after_backward(self._forget_gradients)
         self._arrived.add(result)
-        passed: dict[int, Tensor] = {}
-        if gradient is not None:
-            saving = self._edges.results[result].saving
-            if saving & self._freed_before or not self._originals:
-                raise RuntimeError(_FREED)
-            observed = list(filter(self._is_observed, earlier))
-            if observed and self._can_recompute():
-                passed = self._recompute({result: gradient}, observed)
-            else:
-                self._waiting[result] = gradient
-                self._freed |= 0 if autograd.retains_graph() else saving
-        return [passed.get(one) for one in earlier]
+        if gradient is None:
+            return [None] * len(earlier)
+        saving = self._edges.results[result].saving
+        if saving & self._freed_before or not self._originals:
+            raise RuntimeError(_FREED)
+        observed = list(filter(self._is_observed, earlier))
+        if observed and (passed := self._recompute({result: gradient}, observed)):
+            return [passed.get(one) for one in earlier]
+        self._waiting[result] = gradient
+        self._freed |= 0 if autograd.retains_graph() else saving
+        return [None] * len(earlier)
 
     def gradients_of(self, group: list[int]) -> list[Tensor | None]:
         waiting, self._waiting = self._waiting, {}
-        if waiting and torch.is_grad_enabled() and self._can_recompute():
-            self._recompute(waiting, [])
-        elif waiting:
+        is_done = not waiting or (torch.is_grad_enabled() and self._recompute(waiting, []) == {})
+        if not is_done:
             self._run_backward(waiting)
         # A parameter takes over a gradient that nothing else holds, and copies any other.
         return [self._ready.pop(index, None) for index in group]
@@ -161,54 +155,27 @@ class Call:
         self._add(indices, found)
         if not retain:
             self._release()
-        elif self._can_repeat and not autograd.retains_graph():
+        elif self._checkpoint and not autograd.retains_graph():
             wiring.retained.add(self)
 
     def _release(self) -> None:
         self._wiring.retained.discard(self)
-        self._inner, self.inputs, self._originals, self._saved = {}, [], [], None
+        self._inner, self.inputs, self._originals, self._checkpoint = {}, [], [], None
 
     def _let_go(self) -> None:
         """A result that is only logged must not hold on to a whole step's activations."""
-        if self._is_unchanged():
+        if self._checkpoint and self._checkpoint.is_intact():
             self._inner, self.inputs = {}, []  # the graph can make them again
         else:
             self._release()
 
     def _run_forward(self) -> None:
-        if not self._is_unchanged():
+        if not (self._checkpoint and self._checkpoint.is_intact()):
             raise RuntimeError(_CHANGED)
-        self.inputs = self._detached(self._as_they_came(self._originals))
-        with self._as_before(), _held.Messages() as messages:
+        self.inputs = self._detached(self._checkpoint.inputs({}))
+        with self._checkpoint.as_before(), _held.Messages() as messages:
             self._take_edges(list(self._compiled(*self.inputs)))
             messages.waiting.clear()
-
-    def _as_they_came(self, inputs: Sequence[Any]) -> list[Any]:
-        """With copies of those that the graph writes."""
-        restored = list(inputs)
-        for index, contents in self._saved.tensors.items() if self._saved else ():
-            with torch.enable_grad():
-                restored[index] = inputs[index].clone()
-            restored[index].data.copy_(contents)
-        return restored
-
-    @contextlib.contextmanager
-    def _as_before(self) -> Iterator[None]:
-        draws = self._saved.same_draws() if self._saved else contextlib.nullcontext()
-        with draws, self._wiring.modes.restored():
-            yield
-
-    def _draws_as_eager(self, results: dict[int, Tensor]) -> bool:
-        """A backend may draw other random numbers than eager mode, as Inductor does."""
-        after = self._saved.generator_states()  # type: ignore[union-attr]
-        inputs = [one.detach() if torch.is_tensor(one) else one for one in self._originals]
-        with self._as_before():
-            again = self._wiring.recomputation.run(self._as_they_came(inputs), {})  # type: ignore[union-attr]
-            is_alike = all(map(torch.equal, after, self._saved.generator_states()))  # type: ignore[union-attr]
-        return is_alike and all(
-            torch.allclose(again[at], result, rtol=1e-2, atol=1e-3, equal_nan=True)
-            for at, result in results.items()
-        )
 
     def _may_come_later(self, result: int) -> bool:
         if (node := self._nodes[result]()) is None:
@@ -233,53 +200,23 @@ class Call:
         # The engine does not tell whether it is among those inputs, or only on the way to them.
         return autograd.has_chosen_inputs() and autograd.will_run(self._nodes[result]())
 
-    def _can_recompute(self) -> bool:
-        return self._wiring.can_recompute and self._is_unchanged()
-
-    def _is_unchanged(self) -> bool:
-        return self._versions == self._current_versions()
-
-    def _current_versions(self) -> list[int]:
-        saved = self._saved.tensors if self._saved else ()
-        return nodes.versions(t for index, t in enumerate(self._originals) if index not in saved)
-
-    def _recompute(self, given: dict[int, Tensor], observed: list[int]) -> dict[int, Tensor]:
-        """Stops at the `observed` results, and returns their gradients."""
-        wiring, indices, ends = self._wiring, self._inputs_reached(given), dict[int, Tensor]()
-        creates_graph = torch.is_grad_enabled()
-
-        def stop_at(result: int) -> Callable[[Tensor], Tensor]:
-            def replace(value: Tensor) -> Tensor:
-                real = self._watched[result][0]() if creates_graph else None
-                ends[result] = _entry(value.detach().requires_grad_() if real is None else real)
-                return ends[result]
-
-            return replace
-
-        inputs = [one.detach() if torch.is_tensor(one) else one for one in self._originals]
-        with torch.enable_grad():
-            starts = [_entry(self._originals[index]) for index in indices]
-            for index, start in zip(indices, starts, strict=True):
-                inputs[index] = start
-        replaced = {wiring.positions[result]: stop_at(result) for result in observed}
-        with self._as_before():
-            results = wiring.recomputation.run(self._as_they_came(inputs), replaced)  # type: ignore[union-attr]
+    def _recompute(self, given: dict[int, Tensor], stops: list[int]) -> dict[int, Any] | None:
+        """In eager mode, up to the results in `stops`, whose gradients it returns. None if not."""
+        graph, checkpoint, places = (
+            self._wiring.eager_graph,
+            self._checkpoint,
+            self._wiring.positions,
+        )
+        if not (graph and checkpoint and checkpoint.is_intact()):
+            return None
+        indices, creates_graph = self._inputs_reached(given), torch.is_grad_enabled()
+        ends = {places[one]: self._watched[one][0]() if creates_graph else None for one in stops}
         with _without_nan_check():
-            found = torch.autograd.grad(
-                [results[wiring.positions[result]] for result in given],
-                [*starts, *ends.values()],
-                list(given.values()),
-                create_graph=creates_graph,
-                allow_unused=True,
+            found = checkpoint.gradients(
+                graph, {places[r]: g for r, g in given.items()}, indices, ends
             )
-        self._add(indices, found[: len(starts)])
-        return dict(zip(ends, found[len(starts) :], strict=True))
-
-
-def _entry(tensor: Tensor) -> Tensor:
-    """A node at which a gradient can be taken without running the hooks of `tensor`."""
-    with torch.enable_grad():
-        return tensor.view_as(tensor) if tensor.layout == torch.strided else tensor.clone()
+        self._add(indices, found[: len(indices)])
+        return dict(zip(stops, found[len(indices) :], strict=True))
 
 
 def _without_nan_check() -> contextlib.AbstractContextManager[object]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Graph, Node
 
-from transpile.runtime import _aliases, _audit, _writes
+from transpile.runtime import _aliases, _audit, _marks, _writes
 from transpile.runtime._outputs import Flags, Outputs
 from transpile.runtime._private import autograd, nodes
 from transpile.runtime._private.operators import FENCE, STORED
@@ -40,7 +40,7 @@ def defer(outputs: Outputs, written: list[Node], has_gradients: bool) -> list[Wr
     deferred, all_writers = [], _writers(outputs.graph) if written else {}
     for node in written:
         writers = all_writers.get(node, [])
-        conditions = list(map(nodes.condition_of_write, writers))
+        conditions = list(map(_marks.condition_of_write, writers))
         is_conditional = bool(writers) and all(conditions)
         is_tracked = has_gradients and not nodes.example(node).is_leaf
         if is_conditional or is_tracked:
@@ -87,4 +87,4 @@ def _copy_of(outputs: Outputs, source: Node, has_gradients: bool) -> Node:
             outputs.graph, STORED if has_gradients else torch.clone, source, like=source
         )
     source.replace_all_uses_with(copy, lambda user: user is not copy)
-    return nodes.mark_as_copy(copy)
+    return _marks.mark_as_copy(copy)

@@ -6,7 +6,7 @@ import collections
 
 import torch
 
-from transpile.runtime import _copies, _exporting, _predicates, _rewriting, _writes
+from transpile.runtime import _copies, _exporting, _marks, _predicates, _rewriting, _writes
 from transpile.runtime._private import breaks, nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -56,6 +56,6 @@ def repeat(trace: Trace) -> Value | None:
         _exporting.gate_loop(trace, selects)
     else:
         for select in selects:
-            nodes.mark_as_select(select)
+            _marks.mark_as_select(select)
     _copies.watch_loop(trace, state, trace.items(result))
     return result

@@ -11,7 +11,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from transpile.runtime import _audit, _cond, _late_stores, _numbers, _rewriting
+from transpile.runtime import _audit, _cond, _late_stores, _marks, _numbers, _rewriting
 from transpile.runtime._private import breaks, nodes, surroundings, terms, values
 from transpile.runtime._private.arms import Arm, Attribute, Slot
 from transpile.runtime._private.trace import Trace
@@ -140,7 +140,7 @@ class Merger:
         pair = [self._as_number(value, side, what) for side, value in enumerate((first, second))]
         number = _numbers.select(predicate, *pair)
         if number.tensor_dtype is None:
-            nodes.mark_as_select(number.carrier.node)
+            _marks.mark_as_select(number.carrier.node)
         return trace.run(replace(number, sites=number.sites | {breaks.site_of(trace)}).stand_in())
 
     def _as_number(self, value: Value, side: int, what: str) -> Number:
@@ -199,7 +199,7 @@ class Merger:
         )
 
     def _noted(self, selected: Value, kinds: set[type | None]) -> Value:
-        nodes.mark_as_select(values.node_of(selected))
+        _marks.mark_as_select(values.node_of(selected))
         self.selections.append(Selection(values.node_of(selected), torch.nn.Parameter in kinds))
         return selected
 

@@ -8,7 +8,7 @@ import operator
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _aliases, _audit, _total, _writes
+from transpile.runtime import _aliases, _audit, _marks, _total, _writes
 from transpile.runtime._private import breaks, nodes, surroundings, terms
 from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.operators import EFFECT
@@ -72,11 +72,11 @@ def redirect_writes(
         copies = [_private_copy(arm, sources) for arm in arms]
         selects[sources[0]] = _select(predicate, *map(terms.of, copies))
     for outer, select in selects.items():
-        nodes.mark_as_select(select)
+        _marks.mark_as_select(select)
         write = trace.graph.call_method("copy_", (outer, select))
         write.meta["example_value"] = nodes.example(outer)
         if condition := conditions.get(outer):
-            nodes.mark_as_written_if(write, condition)
+            _marks.mark_as_written_if(write, condition)
     if selects:
         breaks.when_complete(trace, functools.partial(_check_backward, predicate))
     return selects
@@ -91,7 +91,7 @@ def _when_written(storage: object, arms: tuple[Arm, Arm], taken: tuple[Node, Nod
             for node in arm.nodes
             if storage in _writes.written_by_any([node]) and not _works_on_copy(node, storage)
         ]
-        inner = [condition for node in writers if (condition := nodes.condition_of_write(node))]
+        inner = [condition for node in writers if (condition := _marks.condition_of_write(node))]
         if len(inner) < len(writers):
             cases.append(when)
         else:
@@ -115,7 +115,7 @@ def _private_copy(arm: Arm, sources: list[Node]) -> Node:
         return sources[0]
     with sources[0].graph.inserting_before(arm.nodes[0]):
         copy = nodes.add(sources[0].graph, torch.clone, sources[0], like=sources[0])
-    nodes.mark_as_copy(copy)
+    _marks.mark_as_copy(copy)
     for user in users:
         for source in sources:
             user.replace_input_with(source, copy)

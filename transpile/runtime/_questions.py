@@ -6,7 +6,7 @@ import functools
 
 from torch.fx import Node
 
-from transpile.runtime import _aliases, _gradients
+from transpile.runtime import _aliases, _gradients, _marks
 from transpile.runtime._private import breaks, hooks, nodes, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -49,7 +49,7 @@ def _check_gradients(trace: Trace, owner: Value) -> None:
     earlier = sorted(_gradients.ancestors([values.node_of(owner)]))
     certain: set[Node] = set()
     for node in earlier:
-        if nodes.is_select(node):
+        if _marks.is_select(node):
             is_certain = certain.issuperset(node.args[1:])
         else:
             sources = list(filter(nodes.needs_gradient, _gradients.gradient_sources(node)))

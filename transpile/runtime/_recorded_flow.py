@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from transpile.runtime import _audit
+from transpile.runtime import _audit, _marks
 from transpile.runtime._private import exports, nodes
 
 # Their backward pass turns zeros into zeros, whatever values they were given.
@@ -111,7 +111,7 @@ class Flow:
         first: Any = node.args[0] if node.args else None
         if node.target is operator.getitem and first.target is nodes.COND:
             sides = [self.surely(sure) for _, sure in operands_behind(first, node.args[1])]
-        elif nodes.is_select(node):
+        elif _marks.is_select(node):
             sides = [self.surely(self.behind([side])) for side in node.args[1:]]  # type: ignore[list-item]
         elif isinstance(first, list | tuple) and not torch.is_tensor(exports.held_by(node)):
             return 0  # as in `broadcast_tensors`, each result may lead back to one input only

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from transpile.runtime import _recorded_conds
+from transpile.runtime import _marks, _recorded_conds
 from transpile.runtime._private import exports, nodes
 from transpile.runtime._recorded_flow import (
     Flow,
@@ -63,7 +63,7 @@ def note_site(file: str, line: int, *tensors: torch.Tensor) -> None:
     conds = [node for node in conds if _unmoved(node.args[0]) is holds]
     selects = [node for node in recorded[2:] if name_of(node) == "where"]
     for select in selects:
-        nodes.mark_as_select(select)
+        _marks.mark_as_select(select)
     sites += [_Site(file, line, (holds, fails), exits) for exits in (conds, selects) if exits]
 
 

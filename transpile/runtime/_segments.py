@@ -12,9 +12,9 @@ from types import CodeType
 
 from torch.fx import Node
 
-from transpile.runtime._private import surroundings
+from transpile.runtime._private import broken_frames
+from transpile.runtime._private.broken_frames import BrokenFrame
 from transpile.runtime._private.frames import RUNTIME_FOLDER
-from transpile.runtime._private.surroundings import BrokenFrame
 from transpile.runtime._private.trace import Trace
 
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+)', re.MULTILINE)
@@ -63,7 +63,7 @@ def note_site(trace: Trace) -> None:
     segments = of(trace)
     if trace.last_node:
         bisect.insort(segments.ends, trace.last_node)
-    for code, frame in surroundings.broken_frames(trace, segments.frames):
+    for code, frame in broken_frames.around(trace, segments.frames):
         segments.frames[code] = frame
 
 

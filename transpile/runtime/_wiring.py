@@ -10,19 +10,19 @@ import functools
 import itertools
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _draws, _effects, _repeating, _segments
+from transpile.runtime import _draws, _effects, _marks, _repeating, _segments
 from transpile.runtime._flow import Flow, Reach
 from transpile.runtime._outputs import Flags, Outputs
 from transpile.runtime._private import autograd, backends, nodes
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._pruning import Gates
-from transpile.runtime._recomputing import Recomputation
+from transpile.runtime._recomputing import Checkpoint, EagerGraph
 from transpile.runtime._refusal import Refusal
 
 
@@ -47,10 +47,10 @@ class Wiring:
     """Results are counted among those that may have gradients. `positions` says which they are."""
 
     def __init__(self, trace: Trace, outputs: Outputs, flow: Flow, written: list[Node]) -> None:
+        """It adds the last of the `outputs`, and finishes them."""
         segments = _segments.of(trace)
-        places = {node: at for at, node in enumerate(outputs.nodes) if flow.ends_of(node)}
-        results = sorted(places, key=lambda node: max(flow.ends_of(node)))
-        self._final_at = {outputs.nodes.index(n): max(flow.ends_of(n)).name for n in results}
+        last = {node: max(flow.ends_of(node)) for node in outputs.nodes if flow.ends_of(node)}
+        results = sorted(last, key=last.__getitem__)
         self.positions = [outputs.nodes.index(node) for node in results]
         self.inputs = [at for at, node in enumerate(outputs.inputs) if node in flow.sources]
         self._input_bits = [flow.bits[outputs.inputs[at]] for at in self.inputs]
@@ -59,16 +59,17 @@ class Wiring:
         self._has_compiled_draws = not all(map(segments.is_eager, _draws.of(outputs.module)))
         is_fallback_random = backends.inductor_option(trace, "fallback_random")
         draws_otherwise = self._has_compiled_draws and is_fallback_random is False
-        crossing = [node for node in results if _crosses_break(node, flow, segments)]
         self._crossing = {
-            results.index(node): flow.bits[max(flow.ends_of(node))] for node in crossing
+            result: flow.bits[last[node]]
+            for result, node in enumerate(results)
+            if _crosses_break(last[node], flow, segments)
         }
         watched = sum({*self._crossing.values(), *self._input_bits})
         self._reach = Reach(flow, results, watched, outputs.flag_of)
         self.edges = functools.lru_cache(maxsize=256)(self._edges)
 
         has_eager_result = any(map(segments.is_eager, results))
-        self._needs_recomputation = bool(has_eager_result or crossing) and not draws_otherwise
+        self._needs_recomputation = bool(has_eager_result or self._crossing) and not draws_otherwise
         """Whether `torch.compile` would have allowed what only a second run can give."""
         is_joined = len({segments.graph_of(n) for n in flow.sources if nodes.is_call(n)}) > 1
         is_joined |= self._reach.depends_on_arms or not segments.frames  # no site to go by
@@ -78,22 +79,25 @@ class Wiring:
         """Those that get no gradient for some arms or some results."""
         self.gates = Gates(outputs, flow, results if is_joined else [])
 
-        obstacle, has_selects = _obstacle(outputs.module, flow), any(
-            map(nodes.is_select, flow.sources)
-        )
-        if obstacle and (self._must_isolate or self.optional_inputs):
+        obstacle = _obstacle(outputs.module, flow)
+        is_required = self._must_isolate or self.optional_inputs
+        if obstacle and is_required:
             raise Refusal(obstacle)
         self._may_isolate = not obstacle and bool(
-            self._must_isolate or self.optional_inputs or has_selects
+            is_required or any(map(_marks.is_select, flow.sources))
         )
         self.is_needed = self._may_isolate or self.gates.position is not None
+        outputs.finish()
+
         self.modes = _effects.Modes.at_entry(trace)
-        self.recomputation: Recomputation | None = None
-        self.can_recompute = self.knows_backend = False
+        self.eager_graph: EagerGraph | None = None
+        if self._may_isolate and not self.state.obstacle:
+            final_at = dict(zip(self.positions, map(last.__getitem__, results), strict=True))
+            self.eager_graph = EagerGraph(outputs.module, final_at)
+        self.knows_backend = False
         self._own_edges: list[int | None] | None = None
         """If the backend makes one autograd node: the input that each of its edges leads to."""
         self.unused_edges = functools.lru_cache(maxsize=256)(self._unused_edges)
-
         self.retained = weakref.WeakSet[Any]()
         """The calls that keep their saved tensors for a second pass which may never come."""
 
@@ -101,20 +105,16 @@ class Wiring:
     def _must_isolate(self) -> bool:
         return self._needs_recomputation or self.allows_two_passes
 
-    def finish(self, module: GraphModule) -> None:
-        if self._may_isolate and not self.state.obstacle:
-            self.recomputation, self.can_recompute = Recomputation(module, self._final_at), True
-
     def note_backend(
-        self, results: list[torch.Tensor], inputs: list[Any], draws_as_eager: Callable[[], bool]
+        self, results: dict[int, torch.Tensor], inputs: list[Any], checkpoint: Checkpoint | None
     ) -> None:
-        """From the first isolated call."""
-        self._own_edges = autograd.edges_of(results, inputs)
-        if any(map(autograd.is_from_aot_autograd, results)):
-            self.can_recompute &= self._needs_recomputation and (
-                not self._has_compiled_draws or draws_as_eager()
-            )
-            self._needs_recomputation = self.can_recompute
+        """From the first isolated call. `results` go by position."""
+        self._own_edges = autograd.edges_of(list(results.values()), inputs)
+        if any(map(autograd.is_from_aot_autograd, results.values())):
+            graph = self.eager_graph if self._needs_recomputation else None
+            if graph and checkpoint and self._has_compiled_draws:
+                graph = graph if checkpoint.draws_alike(graph, results) else None
+            self.eager_graph, self._needs_recomputation = graph, graph is not None
         self.knows_backend = True
 
     def isolates(self, inputs: Sequence[Any], wants_all: bool) -> bool:
@@ -155,16 +155,15 @@ class Wiring:
 def check_subgraphs(module: GraphModule) -> None:
     """No predicate leaves a higher-order operator, so nothing can be put right outside it."""
     for graph in {node.graph for node in nodes.of_subgraphs(module, module.graph)}:
-        if any(map(nodes.is_select, graph.nodes)):
+        if any(map(_marks.is_select, graph.nodes)):
             flow, results = Flow(graph), graph.output_node().all_input_nodes
             inputs = flow.set_of(graph.find_nodes(op="placeholder"))
             if Reach(flow, results, inputs, lambda _: 0).depends_on_arms:
                 raise Refusal("inside a higher-order operator, only one arm gives a gradient")
 
 
-def _crosses_break(node: Node, flow: Flow, segments: _segments.Segments) -> bool:
-    """Whether a later graph would have taken this result, so that it got that graph's gradient."""
-    last = max(flow.ends_of(node))
+def _crosses_break(last: Node, flow: Flow, segments: _segments.Segments) -> bool:
+    """Whether the result that `last` makes would have got a gradient from a later graph."""
     users = (user for user, sources in flow.sources.items() if last in sources)
     return any(segments.graph_of(user) != segments.graph_of(last) for user in users)
 

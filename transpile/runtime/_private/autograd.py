@@ -40,7 +40,7 @@ def is_in_forward_mode() -> bool:
 
 def has_chosen_inputs() -> bool:
     """Whether the current `backward` was told for which tensors, as `autograd.grad` always is."""
-    return not torch.autograd._is_checkpoint_valid()  # type: ignore[no-untyped-call]
+    return not torch.autograd._is_checkpoint_valid()
 
 
 def uncompiled(function: _F) -> _F:

@@ -78,8 +78,10 @@ def without_donated_buffers() -> Iterator[None]:
 
     torch's own setting would have to stay off while `backward` runs.
     """
-    none = mock.patch.object(graph_compile, "collect_bw_donated_buffer_idxs", lambda *_: [])
-    with cached_apart("without donated buffers"), none:
+    with (
+        cached_apart("without donated buffers"),
+        mock.patch.object(graph_compile, "collect_bw_donated_buffer_idxs", return_value=[]),
+    ):
         yield
 
 

@@ -166,48 +166,6 @@ def results_of(graph: torch.fx.Graph) -> list[Node]:
     return list(graph.output_node().args[0])  # type: ignore[arg-type]
 
 
-def is_select(node: Node) -> bool:
-    return "selects between arms" in node.meta
-
-
-def mark_as_select(node: Node) -> None:
-    node.meta["selects between arms"] = True
-
-
-def original_of(node: Node) -> Node:
-    """What the program had, if the runtime has put this copy in its place. Else `node`."""
-    return node.meta.get("copy of", lambda _: node)(node)  # type: ignore[no-any-return]
-
-
-def mark_as_copy(node: Node, position: int = 0) -> Node:
-    """Of its argument at `position`, whichever node that comes to be."""
-    node.meta["copy of"] = lambda copy: copy.args[position]
-    return node
-
-
-def mark_as_recomputed(node: Node, original: Node) -> Node:
-    node.meta["copy of"] = lambda _: original
-    return node
-
-
-def is_item(node: Node) -> bool:
-    """Whether this `index_select` of one item stands for a view."""
-    return "picks an item" in node.meta
-
-
-def mark_as_item(node: Node) -> None:
-    node.meta["picks an item"] = True
-
-
-def condition_of_write(node: Node) -> Node | None:
-    """For a write that the runtime makes on every call: when the program would have made it."""
-    return node.meta.get("written if")
-
-
-def mark_as_written_if(node: Node, condition: Node) -> None:
-    node.meta["written if"] = condition
-
-
 def leave_to_eager_kernel(node: Node) -> None:
     """Inductor then generates no code for it."""
     node.meta["custom"] = {**node.meta.get("custom", {}), "fallback_to_eager": True}
