@@ -13,7 +13,7 @@ import re
 import sys
 import types
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -278,11 +278,21 @@ def _with_zeros(call, other):
     return call | {"gradients": filled}
 
 
-def assert_same_calls(expected, actual, when_compiled=dict, excuses=True):
+def _without_zero_gradients(expected, actual):
+    """The run, as if it had no gradient where eager mode has none. `_with_zeros` checks those."""
+    pairs = zip(expected.footprints, actual.footprints, strict=True)
+    kept = [{f for f in ours if f in eager or "gets a gradient" not in f} for eager, ours in pairs]
+    return replace(actual, footprints=kept)
+
+
+def assert_same_calls(expected, actual, when_compiled=dict, excuses=True, zeros_for_none=False):
     """Values must be eager mode's. A footprint may differ only where torch.compile's own does.
 
     `when_compiled` gives what an opt-in rule makes of a call, less the aspects that it gives up.
+    `zeros_for_none` is for the one whose cost that is.
     """
+    if zeros_for_none:
+        actual = _without_zero_gradients(expected, actual)
     _assert_same_footprints(expected, actual, excuses)
     for index, (eager, ours) in enumerate(zip(expected.calls, actual.calls, strict=True)):
         wanted = when_compiled(_with_zeros(eager, ours))
@@ -290,14 +300,23 @@ def assert_same_calls(expected, actual, when_compiled=dict, excuses=True):
         _assert_same(wanted, found, f"compiled call {index}")
 
 
-def compare(original, new, calls, backend="aot_eager", places=True, when_compiled=dict, **options):
+def compare(
+    original,
+    new,
+    calls,
+    backend="aot_eager",
+    places=True,
+    when_compiled=dict,
+    zeros_for_none=False,
+    **options,
+):
     """Asserts that `new` behaves as `original`, and returns its compiled run."""
     expected, eager = run(original, calls, places=places), run(new, calls, places=places)
     _assert_same(expected.calls, eager.calls, "eager call", rtol=0, atol=0)
     assert eager.footprints == expected.footprints
     compiled = run(new, calls, backend, places, **options)
     # A program that calls the runtime by hand would excuse its own faults.
-    assert_same_calls(expected, compiled, when_compiled, excuses=new is not original)
+    assert_same_calls(expected, compiled, when_compiled, new is not original, zeros_for_none)
     return compiled
 
 

@@ -78,7 +78,14 @@ def test_behaviour(path, name):
     old, new = module_of(path), module_of(after(path))
     original, calls = getattr(old, name), old.CALLS[getattr(old, name)]
     at_its_cost = old.when_compiled if RULES[path.parent.name].cost else dict
-    compiled = compare(original, getattr(new, name), calls, places=False, when_compiled=at_its_cost)
+    compiled = compare(
+        original,
+        getattr(new, name),
+        calls,
+        places=False,
+        when_compiled=at_its_cost,
+        zeros_for_none=path.parent.name == "dense-experts",
+    )
     assert (compiled.refusals, compiled.breaks, compiled.most_graphs_in_a_call) == ([], 0, 1)
     assert run(original, calls, "eager").breaks, "the original has no break to repair"
 

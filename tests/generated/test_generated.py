@@ -31,5 +31,5 @@ def test_most_programs_end_as_one_graph():
 
 @pytest.mark.parametrize("path", FOUND, ids=lambda path: path.stem)
 def test_a_program_that_once_failed(path):
-    verdict = check(path.read_text())
+    verdict = check(path.read_text(), via="compile" if path.stem.endswith("via_compile") else "fix")
     assert not verdict.failure, verdict.detail

@@ -54,7 +54,12 @@ def test_the_files_use_every_function_and_keyword():
 )
 def test_it_is_still_one_graph(path, name):
     at_its_cost = getattr(modules(path)[0], "when_compiled", dict)
-    compiled = compare(*case(path, name), places=False, when_compiled=at_its_cost)
+    compiled = compare(
+        *case(path, name),
+        places=False,
+        when_compiled=at_its_cost,
+        zeros_for_none=path.name.startswith("dense-experts"),
+    )
     assert (compiled.refusals, compiled.breaks, compiled.most_graphs_in_a_call) == ([], 0, 1)
 
 

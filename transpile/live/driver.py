@@ -78,7 +78,7 @@ class Driver:
         self._is_unsettled = True
         try:
             return self._convert_whole(entry, convert) if entry else self._convert(code, convert)
-        except conversion.ForeseenError:
+        except conversion.FORESEEN_ERRORS:
             if self._is_fatal or not self.record.ledger.verdicts:
                 raise
         # With its breaks this code may have run as Python, and raised the model's own error.

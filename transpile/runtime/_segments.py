@@ -23,7 +23,7 @@ _FRAME = re.compile(r'^ *File "(.*)", line (\d+)', re.MULTILINE)
 @dataclass
 class Segments:
     ends: list[Node] = field(default_factory=list)
-    """The last node before each site, in order."""
+    """The last node before each break, in order."""
     frames: dict[CodeType, BrokenFrame] = field(default_factory=dict)
     """Those that were running at a site. The break would have split each of them."""
 
@@ -61,8 +61,10 @@ def of(trace: Trace) -> Segments:
 
 def note_site(trace: Trace) -> None:
     segments = of(trace)
-    if trace.last_node:
-        bisect.insort(segments.ends, trace.last_node)
+    # A lifted call would have run by itself, between two graphs.
+    after = trace.newest_node() if trace.entry == "apply" else None
+    for end in filter(None, (trace.last_node, after)):
+        bisect.insort(segments.ends, end)
     for code, frame in broken_frames.around(trace, segments.frames):
         segments.frames[code] = frame
 

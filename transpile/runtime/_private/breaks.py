@@ -74,7 +74,7 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
         if result is not None:
             hooks.keep_writes_to_scalars(trace)
             if listener:
-                listener.site_served(surroundings.site(trace)[:2], trace.tx.f_code.co_name)
+                listener.site_served(surroundings.site(trace)[:2], trace.entry)
             trace.tx.symbolic_locals["done"] = values.tuple_of([result])
 
     return run

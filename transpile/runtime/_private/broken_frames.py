@@ -30,7 +30,7 @@ def around(
     trace: Trace, known: Mapping[types.CodeType, BrokenFrame]
 ) -> Iterator[tuple[types.CodeType, BrokenFrame]]:
     """The frames around a site, where they tell more than is `known`."""
-    is_loop = trace.tx.f_code.co_name == "repeat"  # it stands for the `while` of its caller
+    is_loop = trace.entry == "repeat"  # it stands for the `while` of its caller
     for tx in trace.frames():
         code, earlier = tx.f_code, known.get(tx.f_code)
         if code.co_filename.startswith(RUNTIME_FOLDER):

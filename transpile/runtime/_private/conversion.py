@@ -30,8 +30,8 @@ Wrap = Callable[[Any], Any]
 Enter = Callable[[], Callable[[], object]]
 """Runs as a compiled call begins, and gives what is to run as it ends."""
 CompiledModule = eval_frame.OptimizedModule
-ForeseenError = exc.TorchRuntimeError
-"""An operator has raised on fake tensors."""
+FORESEEN_ERRORS = (exc.TorchRuntimeError, IndexError)
+"""An operator has raised on fake tensors. Dynamo passes an IndexError on as it is."""
 InternalError = exc.InternalTorchDynamoError
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 

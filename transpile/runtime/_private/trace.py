@@ -28,12 +28,19 @@ class Trace:
         """Tells this site from the others in the graph. The same each time the frame is traced."""
         self.speculations: int = tx.speculation_log.index
         """How far Dynamo's log of choices went when the site was reached."""
-        self.last_node: torch.fx.Node | None = next(
-            iter(reversed(self.output.tracers[0].graph.nodes)), None
-        )
-        """Of the main graph, when the site was reached."""
+        self.last_node = self.newest_node()
+        """When the site was reached."""
         arm = tx.symbolic_locals.get("then") if is_site else None
         self.arm_code = values.code_of(arm) if arm is not None else None
+
+    @property
+    def entry(self) -> str:
+        """The name of the site's entry point."""
+        return self.tx.f_code.co_name  # type: ignore[no-any-return]
+
+    def newest_node(self) -> torch.fx.Node | None:
+        """Of the main graph."""
+        return next(iter(reversed(self.output.tracers[0].graph.nodes)), None)
 
     def argument(self, name: str) -> Value:
         return self.tx.symbolic_locals[name].realize()
