@@ -416,3 +416,23 @@ def test_fullgraph_takes_what_torch_alone_can():
     assert torch.equal(compiled(POSITIVE), keeps_double_precision(POSITIVE))
     compiled = torch.compile(becomes_a_size, backend="eager", fullgraph=True)
     assert torch.equal(compiled(POSITIVE), becomes_a_size(POSITIVE))
+
+
+def scales_by_a_huge_int(x):
+    return x * int(x[0].item() * 1e30)
+
+
+def raises_half_to_a_huge_power(x):
+    return x.half() ** (x[0].item() * 1e5)
+
+
+def makes_a_float_of_a_huge_int(x):
+    return x * (int(x[0].item() * 1e308) * 4 / 2.0 > 0)
+
+
+@pytest.mark.parametrize(
+    "program", [scales_by_a_huge_int, raises_half_to_a_huge_power, makes_a_float_of_a_huge_int]
+)
+def test_an_overflow_raises_as_in_eager_mode(program):
+    compiled = assert_one_graph(program, [(torch.zeros(2),), (torch.ones(2),)])
+    assert [bool(call["error"]) for call in compiled.calls] == [False, True]

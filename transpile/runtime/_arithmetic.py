@@ -142,8 +142,9 @@ class _Arithmetic:
         if function in (operator.add, operator.sub):
             self._check_cancellation(a, b)
         estimate = function(as_float(a), as_float(b)) if bits > WIDEST else None
-        if estimate is not None and bits > _FLOAT_BITS + WIDEST:
-            _leave_to_python(self._trace, ~torch.isfinite(estimate), _too_large)
+        is_nudge = function in (operator.add, operator.sub) and min(a.bits, b.bits) <= WIDEST
+        if estimate is not None and bits > _FLOAT_BITS and not is_nudge:
+            leave_to_python(self._trace, ~torch.isfinite(estimate), _too_large)
         carrier = function(_as_int(a).carrier, _as_int(b).carrier)
         return Number(carrier, bits=bits, estimate=estimate)
 
@@ -165,7 +166,7 @@ class _Arithmetic:
         """Two huge ints may differ by less than the error of an estimate. `int(x)` has none."""
         if min(a.bits, b.bits) > MOST_EXACT_BITS and not a.bits == b.bits == _FLOAT_BITS:
             smaller = torch.minimum(as_float(a).abs(), as_float(b).abs())
-            _leave_to_python(self._trace, smaller >= 2.0**MOST_EXACT_BITS, _too_large)
+            leave_to_python(self._trace, smaller >= 2.0**MOST_EXACT_BITS, _too_large)
 
     def _has_constant_zero(self) -> bool:
         return any(type(value) in DTYPES and not value for value in self._given)
@@ -182,7 +183,7 @@ class _Arithmetic:
         if self._is_math or is_whole or _signs.is_never_negative(a.carrier.node):
             self._check_result(result, math.pow if self._is_math else operator.pow, a, b)
         else:
-            _leave_to_python(self._trace, _has_failed(result, a, b), _real_power, a, b)
+            leave_to_python(self._trace, _has_failed(result, a, b), _real_power, a, b)
         if type(exponent) in (int, float) and exponent % 2 == 0:
             result = result.abs()  # shows that a root of it is real
         return Number(result, may_be_int=_may_be_ints(a, b) and float in (a.kind, b.kind))
@@ -198,7 +199,7 @@ class _Arithmetic:
         if self._name == "mod":
             return Number(dividend % safe, bits=min(b.bits, WIDEST))
         if a.bits >= WIDEST and not _signs.is_never_negative(b.carrier.node):
-            _leave_to_python(self._trace, (divisor == -1) & (dividend == -(2**WIDEST)), _too_large)
+            leave_to_python(self._trace, (divisor == -1) & (dividend == -(2**WIDEST)), _too_large)
         quotient = torch.where(is_unit, -dividend, dividend // safe)
         return Number(quotient, bits=min(a.bits, WIDEST))
 
@@ -215,7 +216,7 @@ class _Arithmetic:
 
 def as_int64(trace: Trace, number: Number) -> Term:
     if number.estimate is not None:
-        _leave_to_python(trace, ~_numbers.fits(number), _too_large)
+        leave_to_python(trace, ~_numbers.fits(number), _too_large)
     return _as_int(number).carrier
 
 
@@ -227,7 +228,7 @@ def _has_failed(result: Term, *operands: Number) -> Term:
     return failed
 
 
-def _leave_to_python(
+def leave_to_python(
     trace: Trace, failed: Term, error: Callable[..., None], *operands: Number
 ) -> None:
     """For a result that no tensor holds. An exported program has no Python, and fails instead."""

@@ -115,7 +115,7 @@ class _Operands:
         like = next(filter(None, map(carried_by, self._operation.terms))).carrier
         number = _numbers.on_device(_numbers.of(value, like), self._expected.device)
         is_float = dtype.is_floating_point or dtype.is_complex
-        if is_float or number.kind is float:
+        if number.kind is float:
             carrier = _numbers.as_float(number)
         else:
             carrier = _arithmetic.as_int64(self._trace, number)
@@ -145,6 +145,8 @@ class _Operands:
         target = operation.target
         if is_number_first and target is getattr(operator, f"i{name}", None):
             target = getattr(operator, name)  # `+=` makes a new number
+        if name == "pow" and dtype == torch.float16 and not is_number_first:
+            self._check_exponent(operation.argument(1, "exponent"))
         operation = self.cast(operation, wide)
         args, kwargs = list(operation.args), dict(operation.kwargs)
         if is_number_first and terms.is_tensor(args[1]):
@@ -161,6 +163,13 @@ class _Operands:
         if is_narrow and wide != dtype and "out" not in kwargs:
             operation = _rounding.in_float32(operation)
         return operation if result.dtype == dtype else Operation.call("to", operation.add(), dtype)
+
+    def _check_exponent(self, exponent: Term) -> None:
+        """torch's kernel raises for one that float16 cannot hold."""
+        number = carried_by(exponent)
+        size = _numbers.as_float(number).abs()
+        is_too_large = (size > torch.finfo(torch.float16).max) & size.isfinite()
+        _arithmetic.leave_to_python(self._trace, is_too_large, _raise_half_to, number)
 
     def bounds(self) -> Operation:
         """Both bounds must be numbers, or both tensors."""
@@ -223,3 +232,7 @@ class _Operands:
 
 def _fill(dtype: torch.dtype, number: float) -> None:
     torch.empty(2, dtype=dtype).fill_(number)
+
+
+def _raise_half_to(exponent: float) -> None:
+    torch.ones(2, dtype=torch.float16).pow(exponent)
