@@ -28,6 +28,7 @@ from transpile.runtime._flow import Flow
 from transpile.runtime._outputs import Outputs, read_flags
 from transpile.runtime._private import autograd, breaks, hooks, modes, nodes, surroundings
 from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
 
 
 def note_site(trace: Trace) -> None:
@@ -63,6 +64,9 @@ def restore(trace: Trace, module: GraphModule) -> None:
     """For a finished graph, ahead of the backend. After a Refusal, the graph is of no use."""
     if not trace.is_first("boundary restored"):
         return
+    if surroundings.ends_in_break(trace) and _segments.of(trace).is_eager_frame(trace):
+        # The rest would be compiled by itself, where nothing makes up for that.
+        raise Refusal("torch leaves this frame in eager mode, and it has another graph break")
     outputs, written = Outputs(module), _writes.inputs_written(module.graph)
     has_gradients = any(map(nodes.needs_gradient, [*outputs.nodes, *written]))
     writes = _late_writes.defer(outputs, written, has_gradients)

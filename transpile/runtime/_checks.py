@@ -89,10 +89,25 @@ def emit(trace: Trace, failed: Value, snapshot: Snapshot, call: Recipe) -> Value
 
 
 def _finish(trace: Trace, guards: dict[Node, bool], module: GraphModule) -> None:
+    if any(map(nodes.needs_gradient, module.graph.nodes)):
+        hooks.wrap_compiled(trace, _despite_warnings)
     if written := _protection.protect(guards, module):
         inputs = list(module.graph.find_nodes(op="placeholder"))
         indices = {node.name: inputs.index(node) for node in written}
         hooks.wrap_compiled(trace, functools.partial(_making_writes, indices))
+
+
+def _despite_warnings(_: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
+    """An autograd node that raises after an operator has warned comes out as a SystemError."""
+
+    def run(*inputs: Any) -> Any:
+        try:
+            return compiled(*inputs)
+        except SystemError as error:
+            cause = error.__cause__ or error
+        raise cause
+
+    return run
 
 
 def _check_clean_up(trace: Trace, token: Value, module: GraphModule) -> None:

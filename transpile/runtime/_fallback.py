@@ -111,14 +111,15 @@ def _keep_eager_errors(trace: Trace, lookups: list[Node]) -> None:
 def _exposed_to_errors(trace: Trace, calls: list[Node], written: list[Node]) -> list[Node]:
     """The calls whose errors would lose state that the breaks kept."""
     segments, starts = _segments.of(trace), list[Node]()
+    is_anywhere = segments.has_eager_frames or segments.are_unknown
     if _writes.has_changed_objects(trace):
-        if segments.has_eager_frames or None in _needs(trace).after_stores:
+        if is_anywhere or None in _needs(trace).after_stores:
             return calls
         starts += filter(None, _needs(trace).after_stores)
     memory = _audit.storages_of(written)
     writers = (node for node in calls if memory and memory & _writes.written_by_any([node]))
     if first := next(writers, None):
-        starts += [first] if segments.has_eager_frames else [e for e in segments.ends if e >= first]
+        starts += [first] if is_anywhere else [e for e in segments.ends if e >= first]
     start = min(starts, default=None)
     return [node for node in calls if start and node > start]
 

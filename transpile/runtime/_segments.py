@@ -28,8 +28,18 @@ class Segments:
     """Those that were running at a site. The break would have split each of them."""
 
     @property
+    def are_unknown(self) -> bool:
+        """Whether the graph was joined in a way that leaves no site to go by."""
+        return not self.frames
+
+    @property
     def has_eager_frames(self) -> bool:
         return any(frame.is_eager for frame in self.frames.values())
+
+    def is_eager_frame(self, trace: Trace) -> bool:
+        """Whether Dynamo would have given up on the very frame that it is compiling."""
+        frame = self.frames.get(trace.output.root_tx.f_code)
+        return frame is not None and frame.is_eager
 
     def is_eager(self, node: Node) -> bool:
         """Whether Dynamo would have given up on the frame that runs `node`."""
