@@ -237,7 +237,9 @@ def _footprints_of_torch_alone(original, compiled):
     """In a fork, so that the test still finds Dynamo and the repairs in memory as they were."""
 
     def work():
-        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
+        # The threads of OpenMP and of Inductor's compilers do not survive a fork.
+        torch.set_num_threads(1)
+        torch._inductor.config.compile_threads = torch._inductor.config.cpp.threads = 1
         with contextlib.suppress(TypeError):  # It is a result of torch.compile.
             transpile.undo(compiled.compiled)
         options = {k: v for k, v in compiled.options.items() if k not in ("enable", "fullgraph")}
@@ -251,7 +253,7 @@ def _footprints_of_torch_alone(original, compiled):
         process.start()
     theirs.close()
     try:
-        assert ours.poll(300), "torch.compile of the original hangs"
+        assert ours.poll(120), "torch.compile of the original hangs"
         return ours.recv()
     except EOFError:  # Its backward raised, which excuses nothing.
         return original.footprints

@@ -218,12 +218,9 @@ class AssertsAfterUpdate(Counter):
 
 
 def test_an_assert_that_had_no_break_gains_none():
-    original, ours = (
-        run(p, BOTH_SIGNS, "aot_eager") for p in (AssertsAfterUpdate, new(AssertsAfterUpdate))
-    )
-    assert (original.breaks, ours.breaks) == (0, 0)
-    assert [call["error"] for call in ours.calls] == [call["error"] for call in original.calls]
-    assert ours.calls[1]["error"] == ("RuntimeError", "not positive")
+    ours = compare(AssertsAfterUpdate, new(AssertsAfterUpdate), BOTH_SIGNS)
+    assert (run(AssertsAfterUpdate, BOTH_SIGNS, "aot_eager").breaks, ours.breaks) == (0, 0)
+    assert ours.calls[1]["error"] == ("AssertionError", "not positive")
 
 
 def asserts_negation(x):
