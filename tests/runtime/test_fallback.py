@@ -141,6 +141,18 @@ def test_a_graph_that_cannot_be_undone_keeps_its_break():
     assert_kept(DrawsInPython, CALLS, "state would be lost if `embedding` raised")
 
 
+class BuildsAModule(Counts):
+    def forward(self, x, ids):
+        self.last = nn.ReLU()(x)
+        if ids.min() < 0:
+            ids = ids.abs()
+        return self.table(ids)
+
+
+def test_building_a_module_does_not_keep_a_graph_from_being_undone():
+    assert_one_graph(BuildsAModule, CALLS)
+
+
 def has_no_cause(x, ids):
     if ids.min() < 0:
         x = x * 2

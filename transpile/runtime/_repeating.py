@@ -15,7 +15,7 @@ from transpile.runtime._private.operators import NAMESPACE
 from transpile.runtime._private.trace import Trace
 
 _MOST_SAVED_ELEMENTS = 1 << 20
-_KNOWN_SWITCHES = (nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES)
+_KNOWN_SWITCHES = (nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES, nodes.LOG_API_USAGE)
 
 
 class Saved(NamedTuple):

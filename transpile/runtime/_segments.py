@@ -6,13 +6,16 @@ It shows what a joined graph must make up for, and spares the others that cost.
 from __future__ import annotations
 
 import bisect
+import operator
 import re
 from dataclasses import dataclass, field
 from types import CodeType
 
+import torch
 from torch.fx import Node
 
-from transpile.runtime._private import broken_frames
+from transpile.runtime import _marks
+from transpile.runtime._private import broken_frames, nodes
 from transpile.runtime._private.broken_frames import BrokenFrame
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.trace import Trace
@@ -77,6 +80,13 @@ def note_site(trace: Trace) -> None:
         bisect.insort(segments.ends, end)
     for code, frame in broken_frames.around(trace, segments.frames):
         segments.frames[code] = frame
+
+
+def may_fail_backend(node: Node) -> bool:
+    """Whether `node` indexes by a 0-d tensor. AOTAutograd fails on that, and the frame is eager."""
+    indices = node.all_input_nodes[1:] if node.target is operator.getitem else []
+    tensors = nodes.tensors_in(list(map(nodes.example, indices)))
+    return _marks.is_item(node) or any(t.dim() == 0 and t.dtype != torch.bool for t in tensors)
 
 
 def _stack_of(node: Node) -> list[tuple[str, int]]:

@@ -68,11 +68,12 @@ class Wiring:
         self._reach = Reach(flow, results, watched, outputs.flag_of)
         self.edges = functools.lru_cache(maxsize=256)(self._edges)
 
-        has_eager_result = any(map(segments.is_eager, results))
+        may_fail = any(map(_segments.may_fail_backend, outputs.graph.nodes))
+        has_eager_result = may_fail or any(map(segments.is_eager, results))
         self._needs_recomputation = bool(has_eager_result or self._crossing) and not draws_otherwise
         """Whether `torch.compile` would have allowed what only a second run can give."""
         is_joined = len({segments.graph_of(n) for n in flow.sources if nodes.is_call(n)}) > 1
-        is_joined |= self._reach.depends_on_arms or segments.are_unknown
+        is_joined |= self._reach.depends_on_arms or segments.are_unknown or may_fail
         pairs = itertools.combinations_with_replacement(self._reach.certain, 2)
         self.allows_two_passes = is_joined and any(not a & b & self._reach.saving for a, b in pairs)
         self.optional_inputs = self._optional_inputs() if is_joined else []

@@ -28,6 +28,8 @@ from torch.utils._pytree import SequenceKey, tree_leaves
 from transpile.runtime._private import releases
 
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
+LOG_API_USAGE = torch._C._log_api_usage_once
+"""In the graph of code that builds a module. It changes nothing."""
 ASSERT_ASYNC = torch._assert_async
 COND = torch.ops.higher_order.cond
 AUTOCAST_SWITCHES = (
