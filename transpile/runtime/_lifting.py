@@ -163,6 +163,7 @@ class _Call:
         if name == "allclose":
             same = trace.emit("all", trace.call(torch.isclose, *args, **self._kwargs))
         elif name == "contains":
+            trace.loses_frame = True
             same = trace.emit("any", trace.emit(operator.eq, *args))
         else:
             (other,) = [*args[1:], *self._kwargs.values()]

@@ -30,12 +30,12 @@ def around(
     trace: Trace, known: Mapping[types.CodeType, BrokenFrame]
 ) -> Iterator[tuple[types.CodeType, BrokenFrame]]:
     """The frames around a site, where they tell more than is `known`."""
-    is_loop = trace.entry == "repeat"  # it stands for the `while` of its caller
+    is_lost = trace.loses_frame
     for tx in trace.frames():
         code, earlier = tx.f_code, known.get(tx.f_code)
         if code.co_filename.startswith(RUNTIME_FOLDER):
             continue
-        is_eager, is_loop = is_loop or _cannot_resume(tx), False
+        is_eager, is_lost = is_lost or _cannot_resume(tx), False
         if earlier is None or (is_eager and not earlier.is_eager):
             lines = [line for _, _, line in code.co_lines() if line]
             span = range(min(lines), max(lines) + 1)

@@ -30,6 +30,8 @@ class Trace:
         """How far Dynamo's log of choices went when the site was reached."""
         self.last_node = self.newest_node()
         """When the site was reached."""
+        self.loses_frame = self.entry == "repeat"
+        """Whether Dynamo gives up on the calling frame at what this site stands for."""
         arm = tx.symbolic_locals.get("then") if is_site else None
         self.arm_code = values.code_of(arm) if arm is not None else None
 
