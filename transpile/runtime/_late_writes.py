@@ -17,6 +17,7 @@ from transpile.runtime._private import autograd, nodes
 from transpile.runtime._private.operators import FENCE, STORED
 from transpile.runtime._refusal import Refusal
 
+_SMALL = 1 << 12
 _MOST_IDLE_ELEMENTS = 1 << 20
 """Copying more of an input than this, beyond what is written, costs more than the break."""
 
@@ -36,14 +37,14 @@ class Write(NamedTuple):
 
 
 def defer(outputs: Outputs, written: list[Node], has_gradients: bool) -> list[Write]:
-    """Gives the graph a copy of each input that only arms write, or that autograd sees written."""
+    """Gives the graph a copy of each input that only arms write, or whose write autograd minds."""
     deferred, all_writers = [], _writers(outputs.graph) if written else {}
     for node in written:
         writers = all_writers.get(node, [])
         conditions = list(map(_marks.condition_of_write, writers))
         is_conditional = bool(writers) and all(conditions)
         is_tracked = has_gradients and not nodes.example(node).is_leaf
-        if is_conditional or is_tracked:
+        if is_conditional or is_tracked or (has_gradients and _is_read_first(node, writers)):
             _check_can_be_copied(outputs, node, writers, has_gradients)
             flags = [outputs.flag_of(one) for one in conditions if one] if is_conditional else None
             position = outputs.position_of(_copy_of(outputs, node, has_gradients))
@@ -60,6 +61,16 @@ def _writers(graph: Graph) -> dict[Node, list[Node]]:
             for owner in set(map(_aliases.owner_of, operands)):
                 writers.setdefault(owner, []).append(node)
     return writers
+
+
+def _is_read_first(source: Node, writers: list[Node]) -> bool:
+    """As a step counter may be. A compiler could repeat the read in `backward`, after the write."""
+    tensor = nodes.example(source)
+    if not writers or tensor.requires_grad or nodes.likely_size(tensor.numel()) > _SMALL:
+        return False
+    return nodes.is_dense(tensor) and any(
+        user < writers[0] and user.target is not FENCE for user in source.users
+    )
 
 
 def _check_can_be_copied(
