@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 
 from transpile.runtime import _audit, _writes
-from transpile.runtime._private import nodes, surroundings
+from transpile.runtime._private import device_asserts, nodes, surroundings
 from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._stand_ins import carried_by
@@ -90,7 +90,8 @@ def _compute(trace: Trace, node: Node, depth: int) -> Any:
         return None
     args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda n: _value_of(trace, n, 0))
     try:
-        with nodes.with_real_tensors():
+        # The node may be in an arm that is never taken, and hold a bad index.
+        with nodes.with_real_tensors(), device_asserts.raised_on_cpu((args, kwargs)):
             value = nodes.invoke(node.target, args, kwargs)
     except Exception:
         return None  # the graph will raise this when it runs

@@ -12,6 +12,7 @@ import torch
 from transpile.graph.decompositions.agreement import Tolerance, leaves
 from transpile.graph.decompositions.names import Key, expand
 from transpile.graph.decompositions.table import Rule
+from transpile.runtime._private import device_asserts
 
 _Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -44,7 +45,7 @@ def check_decomposition(
         raise ValueError(f"{operator} draws random numbers, so results cannot be compared")
     function = overloads[0] if len(overloads) == 1 else overloads[0].overloadpacket
     example = tuple(args), dict(kwargs or {})
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad(), device_asserts.raised_on_cpu(example):
         try:
             _run(function, example)
         except Exception as error:

@@ -15,6 +15,7 @@ from transpile.graph._private.schemas import schema_of
 from transpile.graph.editing import layouts, purity
 from transpile.graph.editing.editor import Editor
 from transpile.graph.editing.memory import viewed_by
+from transpile.runtime._private import device_asserts
 
 aten = torch.ops.aten
 
@@ -31,7 +32,7 @@ def fold_constants(editor: Editor) -> int:
         elif can_fold(editor, node, values.__contains__):
             args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
             try:
-                with fakes.really():
+                with fakes.really(), device_asserts.raised_on_cpu((args, kwargs)):
                     values[node] = node.target(*args, **kwargs)
             except Exception:  # The graph raises that when it runs.
                 continue

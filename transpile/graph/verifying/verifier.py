@@ -14,6 +14,7 @@ from transpile.graph._private.schemas import is_higher_order, schema_of
 from transpile.graph.editing import purity
 from transpile.graph.editing.editor import Editor
 from transpile.graph.verifying.samples import copy_of, made_up, samples_for
+from transpile.runtime._private import device_asserts
 
 _Outcome = dict[str, Any]
 _CONTROL_FLOW = {"cond", "invoke_subgraph", "while_loop"}
@@ -94,7 +95,8 @@ def _outcome(module: GraphModule, sample: list[Any]) -> _Outcome:
     nodes = module.graph.find_nodes(op="placeholder")
     written = {source for node in module.graph.nodes for source in purity.written_by(node)}
     devices = {t.device.index or 0 for t in fakes.tensors_in(inputs) if t.device.type == "cuda"}
-    with torch.random.fork_rng(devices):
+    values = [fakes.value_of(node) for node in module.graph.nodes]
+    with torch.random.fork_rng(devices), device_asserts.raised_on_cpu(values):
         torch.default_generator.manual_seed(0)
         for index in devices:
             torch.cuda.default_generators[index].manual_seed(0)
