@@ -15,6 +15,7 @@ from benchmarks.measure import Bench
 from benchmarks.results import Results
 
 PARTS = ("models", "depth", "sites")
+MODES = ("default", "reduce-overhead")
 _TIMED = (*cases.COMPILED, cases.CONTROL, cases.REWRITTEN)
 _DEEP = (cases.TORCH, cases.OURS, cases.NESTED)
 
@@ -24,14 +25,14 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
     workers.configure(options.folder)
     verdicts = []
-    for mode in ("default", "reduce-overhead") if options.device == "cuda" else ("default",):
+    for mode in options.modes or (MODES if options.device == "cuda" else MODES[:1]):
         bench = Bench(options.folder, options.device, mode, options.rounds)
         results = Results(options.folder / f"{options.device}, {mode}", options.resume)
         _show(f"## {options.device}, mode {mode}: medians and quartiles")
         if "models" in options.parts:
-            found = _models(bench, results, _chosen(cases.CASES, options.models))
+            found = _models(bench, results, _chosen(cases.CASES, options))
             verdicts += [f"[{mode}] {v}" if options.device == "cuda" else str(v) for v in found]
-        if "depth" in options.parts and (deep := _chosen(cases.DEEP_CASES, options.models)):
+        if "depth" in options.parts and (deep := _chosen(cases.DEEP_CASES, options)):
             _depth(bench, results, deep)
         if "sites" in options.parts and mode == "default":
             verdicts.append(str(_sites(bench, results)))
@@ -80,8 +81,9 @@ def _row(bench: Bench, results: Results, case: Case, size: str, variants: tuple[
     return Row(case, size, results.get(f"{case.name}; {size}", bench.latency, case, size, variants))
 
 
-def _chosen(among: tuple[Case, ...], models: list[str] | None) -> list[Case]:
-    return [case for case in among if not models or case.model in models]
+def _chosen(among: tuple[Case, ...], options: argparse.Namespace) -> list[Case]:
+    named = (case for case in among if not options.models or case.model in options.models)
+    return [case for case in named if not options.only or options.only in case.name]
 
 
 def _show(*blocks: str) -> None:
@@ -93,6 +95,8 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument
     add("--device", choices=("cpu", "cuda"), default="cpu", help="cuda adds mode reduce-overhead")
     add("--models", nargs="+", choices=list(dict.fromkeys(case.model for case in cases.CASES)))
+    add("--only", choices=("inference", "training"))
+    add("--modes", nargs="+", choices=MODES, help="of torch.compile")
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--rounds", type=int, default=100, help="default: %(default)s")
     add("--resume", action="store_true", help="keep the results that the folder already has")

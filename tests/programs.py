@@ -9,9 +9,11 @@ import functools
 import io
 import logging
 import multiprocessing
+import os
 import re
 import sys
 import types
+import unittest
 import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,6 +24,10 @@ from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_leaves, tree_map
 
 import transpile
+
+_DEVICE = os.environ.get("TRANSPILE_TEST_DEVICE")
+"""torch's default device under scripts/gpu."""
+_BAD_VALUE = re.compile("out of bounds|out of range in|between 0 and 1|Class values|^ZeroDivision")
 
 # Newer releases write their own logs to the redirected stream. They are not the program's output.
 _TORCH_LOG = re.compile(r"^[WE]\d{4} [\d:.]+ \d+ \S*torch/\S+\.py:\d+\].*\n", re.MULTILINE)
@@ -149,6 +155,25 @@ def _gradients(result, leaves):
     return list(torch.autograd.grad(sum(outputs), leaves, allow_unused=True))
 
 
+def _generators():
+    if _DEVICE != "cuda":
+        return [torch.default_generator]
+    torch.cuda.init()
+    return [torch.default_generator, torch.cuda.default_generators[0]]
+
+
+def _skip_if_a_kernel_asserts(program, calls):
+    """On CUDA, a bad index is no exception that a program could rely on. It ends the process."""
+    from transpile.runtime._private import device_asserts
+
+    subject = program() if isinstance(program, type) else program
+    for args in copy.deepcopy(calls):
+        with device_asserts.raised_on_cpu(torch.empty(0)):
+            error = watch(subject, subject, args, places=False)[1]["error"]
+        if error and _BAD_VALUE.search(error[1]):
+            raise unittest.SkipTest(f"eager mode may assert on the device: {error[1]}")
+
+
 def watch(call, subject, args, places):
     """Makes one call. Returns its result, what it did, and its footprint."""
     result = error = None
@@ -164,7 +189,7 @@ def watch(call, subject, args, places):
         "output": re.sub(r", grad_fn=<\w+>", "", _TORCH_LOG.sub("", text.getvalue())),
         "arguments": args,
         "state": state_of(subject),
-        "random state": None if error else torch.get_rng_state(),
+        "random state": None if error else torch.cat([g.get_state() for g in _generators()]),
         "gradients on": torch.is_grad_enabled(),
     }
     return result, frozen(observed), before.footprint(result)
@@ -188,7 +213,8 @@ def run(
     caller=_differentiating,
     **options,
 ):
-    torch.default_generator.manual_seed(0)
+    for generator in _generators():
+        generator.manual_seed(0)
     subject = call = program() if isinstance(program, type) else program
     again = functools.partial(run, program, calls, places=places)
     outcome, launched = Run(again=again, backend=backend, options=options), []
@@ -236,15 +262,22 @@ def _assert_same(expected, actual, where, **tolerance):
 def _footprints_of_torch_alone(original, compiled):
     """In a fork, so that the test still finds Dynamo and the repairs in memory as they were."""
 
+    def footprints():
+        with contextlib.suppress(TypeError):  # It is a result of torch.compile.
+            transpile.undo(compiled.compiled)
+        options = {k: v for k, v in compiled.options.items() if k not in ("enable", "fullgraph")}
+        return original.again(compiled.backend, **options).footprints
+
     def work():
         # The threads of OpenMP and of Inductor's compilers do not survive a fork.
         torch.set_num_threads(1)
         torch._inductor.config.compile_threads = torch._inductor.config.cpp.threads = 1
-        with contextlib.suppress(TypeError):  # It is a result of torch.compile.
-            transpile.undo(compiled.compiled)
-        options = {k: v for k, v in compiled.options.items() if k not in ("enable", "fullgraph")}
-        theirs.send(original.again(compiled.backend, **options).footprints)
+        theirs.send(footprints())
 
+    if _DEVICE:  # A fork cannot use CUDA.
+        with contextlib.suppress(RuntimeError):
+            return footprints()
+        return original.footprints
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
     process = context.Process(target=work)
@@ -313,6 +346,8 @@ def compare(
     **options,
 ):
     """Asserts that `new` behaves as `original`, and returns its compiled run."""
+    if _DEVICE:
+        _skip_if_a_kernel_asserts(original, calls)
     expected, eager = run(original, calls, places=places), run(new, calls, places=places)
     _assert_same(expected.calls, eager.calls, "eager call", rtol=0, atol=0)
     assert eager.footprints == expected.footprints
