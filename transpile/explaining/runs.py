@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from transpile.explaining import reach, state
+from transpile.explaining import reach
 from transpile.explaining.calls import Arguments, Call
 from transpile.explaining.reach import Reach
 from transpile.explaining.silence import Transcript
 from transpile.explaining.tensors import frozen, is_ordinary, storage_of
-from transpile.runtime._private import measuring
+from transpile.runtime._private import generators, measuring
 
 
 class Kind(NamedTuple):
@@ -60,7 +60,7 @@ def run(
 
     left, returned = call.reach(arguments), Reach([("output", result)], call.state.reach.objects)
     outcome.state, outcome.outputs = _values(left, call), _values(returned, call)
-    for name, (get_state, _) in state.generators().items():
+    for name, (get_state, _) in generators.accessors().items():
         outcome.state[f"the random generator of {name}"] = _fingerprint(get_state())
     outputs = _tensors(returned)
     tensors = {**_tensors(left), **outputs}

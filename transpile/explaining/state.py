@@ -19,6 +19,7 @@ import torch
 from transpile.explaining import reach
 from transpile.explaining.reach import Reach, Variable
 from transpile.explaining.tensors import SavedTensor
+from transpile.runtime._private import generators
 
 _Undo = Callable[[], object]
 
@@ -41,7 +42,9 @@ class Snapshot:
             if not reach.is_opaque(value):
                 self._undo += _undoing(value)
         self._undo += [tensor.restore for tensor in self.tensors.values()]
-        self._undo += [functools.partial(put, get()) for get, put in generators().values()]
+        self._undo += [
+            functools.partial(put, get()) for get, put in generators.accessors().values()
+        ]
 
     def is_like(self, earlier: Snapshot) -> bool:
         """Whether the same names hold the same objects, and tensors the same data."""
@@ -52,23 +55,6 @@ class Snapshot:
     def restore(self) -> None:
         for undo in self._undo:
             undo()
-
-
-def generators() -> dict[str, tuple[Callable[[], Any], Callable[[Any], object]]]:
-    """How to get and set the state of each global random generator."""
-    found: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
-        "torch": (torch.get_rng_state, torch.set_rng_state),
-        "Python": (random.getstate, random.setstate),
-    }
-    if numpy := sys.modules.get("numpy"):
-        found["numpy"] = numpy.random.get_state, numpy.random.set_state
-    if accelerator := torch.accelerator.current_accelerator(check_available=True):
-        device: Any = torch.get_device_module(accelerator)
-        if not hasattr(device, "is_initialized"):
-            found[accelerator.type] = device.get_rng_state, device.set_rng_state
-        elif device.is_initialized():
-            found[accelerator.type] = device.get_rng_state_all, device.set_rng_state_all
-    return found
 
 
 def _undoing(value: Any) -> Iterator[_Undo]:

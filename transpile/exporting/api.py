@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import random
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,7 +11,7 @@ import torch
 from torch.export import ExportedProgram
 
 from transpile import graph
-from transpile.runtime._private import frames
+from transpile.runtime._private import frames, generators
 
 try:
     from transpile.exporting import blocks, constants, dropped, errors, examples, literals
@@ -142,16 +140,7 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
 
 @contextlib.contextmanager
 def _keeping_random_state() -> Iterator[None]:
-    numpy = sys.modules.get("numpy")
-    generators: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
-        (random.getstate, random.setstate),
-        (torch.get_rng_state, torch.set_rng_state),
-    ]
-    if numpy:
-        generators.append((numpy.random.get_state, numpy.random.set_state))
-    if torch.cuda.is_initialized():
-        generators.append((torch.cuda.get_rng_state_all, torch.cuda.set_rng_state_all))
     with contextlib.ExitStack() as stack:
-        for read, write in generators:
+        for read, write in generators.accessors().values():
             stack.callback(write, read())
         yield

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from transpile.runtime._private import exports
+from transpile.runtime._private import exports, generators
 
 ABSENT: Any = object()
 WHOLE: Any = object()
@@ -234,7 +234,7 @@ class Seed(Holder):
     @staticmethod
     def is_lasting(generator: torch.Generator) -> bool:
         """Whether it is unsettled or a default. A program holds it as another Python object."""
-        defaults = torch.default_generator, *torch.cuda.default_generators
+        defaults = generators.defaults()
         with exports.unrecorded():
             state = generator.get_state()
             try:

@@ -10,7 +10,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime import _audit, _draws
-from transpile.runtime._private import nodes, surroundings
+from transpile.runtime._private import generators, nodes, surroundings
 from transpile.runtime._private.operators import NAMESPACE
 from transpile.runtime._private.trace import Trace
 
@@ -55,7 +55,7 @@ class State:
         inputs = list(module.graph.find_nodes(op="placeholder"))
         self.written = [inputs.index(node) for node in written]
         tensors = nodes.tensors_in(list(map(nodes.example, _draws.of(module))))
-        self._generators = list(map(_generator_of, {tensor.device for tensor in tensors}))
+        self._generators = list(map(generators.default_of, {tensor.device for tensor in tensors}))
         self.is_empty = not (self.written or self._generators)
         self.obstacle = _obstacle(trace, module, written)
         """Why the graph's work cannot be done again."""
@@ -64,15 +64,6 @@ class State:
         tensors = {index: inputs[index].detach().clone() for index in self.written}
         random = [(generator, generator.get_state()) for generator in self._generators]
         return Saved(tensors, random, nodes.keeping_versions(inputs[index] for index in tensors))
-
-
-def _generator_of(device: torch.device) -> torch.Generator:
-    module = torch.get_device_module(device) if device.type not in ("cpu", "meta") else None
-    if module is None:
-        return torch.default_generator
-    if hasattr(module, "default_generators"):
-        return module.default_generators[device.index]  # type: ignore[no-any-return]
-    return module._get_default_mps_generator()  # type: ignore[no-any-return]
 
 
 def _obstacle(trace: Trace, module: GraphModule, written: Sequence[Node]) -> str | None:
