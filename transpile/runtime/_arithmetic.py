@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import operator
-import struct
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from transpile.runtime import _checks, _fallback, _floats, _numbers, _signs
+from transpile.runtime import _checks, _fallback, _floats, _narrow, _numbers, _signs
+from transpile.runtime._gpu_floats import mark
 from transpile.runtime._numbers import MOST_EXACT_BITS, WIDEST, as_float
 from transpile.runtime._private import surroundings
 from transpile.runtime._private.terms import Operation, Term
@@ -34,7 +34,8 @@ _FLOAT_DIGITS = 53
 
 def compute(trace: Trace, operation: Operation) -> Number:
     """`operation`, all of whose operands are numbers and one at least is traced."""
-    like = next(filter(None, map(carried_by, operation.terms))).carrier
+    traced = filter(None, map(carried_by, operation.terms))
+    like = _numbers.leading(number.carrier for number in traced)
     operands = [_numbers.of(value, like) for value in operation.args]
     if operation.kwargs:
         raise Refusal(f"`{operation.name}` of a traced number has keyword arguments")
@@ -55,7 +56,7 @@ def compute(trace: Trace, operation: Operation) -> Number:
 def _is_float32(value: Any) -> bool:
     if number := carried_by(value):
         return number.tensor_dtype is not None
-    return type(value) in (int, float) and struct.unpack("f", struct.pack("f", value))[0] == value
+    return type(value) in (int, float) and _narrow.holds(value)
 
 
 def _plain_name(operation: Operation) -> str:
@@ -82,6 +83,11 @@ class _Arithmetic:
         name = self._name
         if name in {"bool", "truth", "not"}:
             return Number(~_numbers.truth(a) if name == "not" else _numbers.truth(a))
+        if a.is_narrow and name in {"abs", "neg", "pos"}:  # these commute with rounding
+            return replace(a, carrier=getattr(operator, name)(a.carrier))
+        if a.is_narrow and name in {"float", *_TESTS}:
+            carrier = _numbers.exact_carrier(a)
+            return Number(carrier if name == "float" else getattr(torch, name)(carrier))
         if name in {"float", "fabs"}:
             return Number(as_float(a).abs() if name == "fabs" else as_float(a))
         if name in _TESTS:
@@ -91,7 +97,8 @@ class _Arithmetic:
         if name in {"abs", "neg", "pos"}:
             a = a if a.kind is float else _as_int(a)
             if a.kind is float or a.bits < WIDEST or name == "pos":
-                return replace(a, carrier=getattr(operator, name)(a.carrier))
+                carrier = getattr(operator, name)(a.carrier)
+                return replace(a, carrier=mark(carrier) if a.kind is float else carrier)
             value = as_float(a)  # the smallest int64 has no opposite
             carrier = -a.carrier if name == "neg" else torch.where(value < 0, -a.carrier, a.carrier)
             estimate = getattr(operator, name)(value)
@@ -99,14 +106,15 @@ class _Arithmetic:
         return self._math(a)
 
     def _rounded(self, a: Number) -> Number:
-        is_bad = ~torch.isfinite(a.carrier)
+        value = as_float(a)
+        is_bad = ~torch.isfinite(value)
         self._check(is_bad, int, a)
-        return _whole(getattr(torch, _ROUNDINGS[self._name])(torch.where(is_bad, 0.0, a.carrier)))
+        return _whole(getattr(torch, _ROUNDINGS[self._name])(torch.where(is_bad, 0.0, value)))
 
     def _math(self, *operands: Number) -> Number | None:
         if self._name not in _NEVER_FAIL | _MAY_FAIL or (self._name == "log" and operands[1:]):
             return None
-        result = getattr(torch, self._name)(*map(as_float, operands))
+        result = mark(getattr(torch, self._name)(*map(as_float, operands)))
         if self._name in _MAY_FAIL:
             self._check_result(result, getattr(math, self._name), *operands)
         return Number(result)
@@ -135,13 +143,13 @@ class _Arithmetic:
 
     def _exact(self, function: Callable[..., Any], a: Number, b: Number, bits: int) -> Number:
         if float in (a.kind, b.kind):
-            result = function(as_float(a), as_float(b))
+            result = mark(function(as_float(a), as_float(b)))
             if function is not operator.mul and self._has_constant_zero():
                 result = _floats.signed_sum(result, as_float(a), as_float(b), function)
             return Number(result, may_be_int=_may_be_ints(a, b))
         if function in (operator.add, operator.sub):
             self._check_cancellation(a, b)
-        estimate = function(as_float(a), as_float(b)) if bits > WIDEST else None
+        estimate = mark(function(as_float(a), as_float(b))) if bits > WIDEST else None
         is_nudge = function in (operator.add, operator.sub) and min(a.bits, b.bits) <= WIDEST
         if estimate is not None and bits > _FLOAT_BITS and not is_nudge:
             leave_to_python(self._trace, ~torch.isfinite(estimate), _too_large)
@@ -155,12 +163,22 @@ class _Arithmetic:
                 return function(_as_int(a).carrier, _as_int(b).carrier)
             self._check_cancellation(a, b)
             return function(_difference(a, b), 0)
+        if a.is_narrow or b.is_narrow:
+            return self._compare_narrow(function, a, b)
         result = function(as_float(a), as_float(b))
         is_small = any(type(x) is float and abs(x) < 2**_FLOAT_DIGITS for x in self._given)
         if is_small or max(a.bits, b.bits) <= _FLOAT_DIGITS:
             return result
         gap = _difference(*(_whole(n.carrier) if n.kind is float else n for n in (a, b)))
         return torch.where(as_float(a) == as_float(b), function(gap, 0), result)
+
+    def _compare_narrow(self, function: Callable[..., Term], a: Number, b: Number) -> Term:
+        first, second = self._given[::-1] if self._name in {"max", "min"} else self._given
+        if type(second) in (int, float):
+            return _narrow.compare(function, _numbers.as_float32(a), second)
+        if type(first) in (int, float):
+            return _narrow.compare(lambda x, y: function(y, x), _numbers.as_float32(b), first)
+        return function(_numbers.as_float32(a), _numbers.as_float32(b))
 
     def _check_cancellation(self, a: Number, b: Number) -> None:
         """Two huge ints may differ by less than the error of an estimate. `int(x)` has none."""
@@ -178,7 +196,7 @@ class _Arithmetic:
                 raise Refusal("an int to a traced power is a float on some calls")
             if exponent >= 0:
                 return self._exact(operator.pow, a, b, a.bits * exponent)
-        result = torch.pow(as_float(a), as_float(b))
+        result = mark(torch.pow(as_float(a), as_float(b)))
         is_whole = b.kind is not float or (type(exponent) is float and exponent.is_integer())
         if self._is_math or is_whole or _signs.is_never_negative(a.carrier.node):
             self._check_result(result, math.pow if self._is_math else operator.pow, a, b)
@@ -199,9 +217,14 @@ class _Arithmetic:
         if self._name == "mod":
             return Number(dividend % safe, bits=min(b.bits, WIDEST))
         if a.bits >= WIDEST and not _signs.is_never_negative(b.carrier.node):
-            leave_to_python(self._trace, (divisor == -1) & (dividend == -(2**WIDEST)), _too_large)
-        quotient = torch.where(is_unit, -dividend, dividend // safe)
-        return Number(quotient, bits=min(a.bits, WIDEST))
+            is_lowest = dividend == -(2**WIDEST)
+            leave_to_python(self._trace, (divisor == -1) & is_lowest, _too_large)
+            # For a negative divisor, Triton's `//` negates the dividend, and this one wraps.
+            step = (is_lowest & (safe < 0)).to(torch.int64)
+            quotient = (dividend - step * safe) // safe + step
+        else:
+            quotient = dividend // safe
+        return Number(torch.where(is_unit, -dividend, quotient), bits=min(a.bits, WIDEST))
 
     def _check_divisor(self, a: Number, b: Number) -> None:
         if type(self._given[1]) not in (int, float) or not self._given[1]:

@@ -7,18 +7,23 @@ from collections.abc import Callable
 
 import torch
 
+from transpile.runtime._gpu_floats import mark
 from transpile.runtime._private.terms import Term
 
 
 def signed_sum(result: Term, a: Term, b: Term, function: Callable[..., Term]) -> Term:
     """Inductor drops `+ 0` and `- 0`, although they can turn -0.0 into 0.0."""
-    is_negative = torch.signbit(a) & (torch.signbit(b) == (function is operator.add))
+    is_negative = _has_minus(a) & (_has_minus(b) == (function is operator.add))
     return torch.where((result == 0) & ~is_negative, 0.0, result)
 
 
+def _has_minus(a: Term) -> Term:
+    """In Triton, `signbit` of a float64 misses -0.0."""
+    return torch.copysign(torch.ones_like(a), a) < 0
+
+
 def _divide(a: Term, b: Term) -> Term:
-    """Except on a CPU, Inductor multiplies by the reciprocal of a divisor that it knows."""
-    return a / b if b.example.is_cpu else a / torch.where(a.isnan(), a, b)
+    return mark(a / b)
 
 
 def _remainder(a: Term, b: Term) -> Term:
@@ -29,10 +34,10 @@ def _remainder(a: Term, b: Term) -> Term:
 def _floor_divide(a: Term, b: Term) -> Term:
     """`floor(a / b)` is one too many if the quotient is rounded up to a whole number."""
     rest = torch.fmod(a, b)
-    near = _divide(a - rest, b)
+    near = _divide(mark(a - rest), b)
     near = torch.where(_overshoots(rest, b), near - 1, near)
     below = torch.floor(near)
-    return torch.copysign(torch.where(near - below > 0.5, below + 1, below), a / b)
+    return torch.copysign(torch.where(near - below > 0.5, below + 1, below), _divide(a, b))
 
 
 def _overshoots(rest: Term, b: Term) -> Term:

@@ -17,7 +17,7 @@ from transpile.runtime._private.arms import Arm, Attribute, Slot
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import DTYPES, Number, carried_in
+from transpile.runtime._stand_ins import DTYPES, Number, carried_by, carried_in
 
 
 class Selection(NamedTuple):
@@ -137,13 +137,18 @@ class Merger:
         """One of the two may be a 0-d tensor."""
         trace, predicate = self._trace, self._trace.term(self._predicate)
         _rewriting.check_surroundings(trace)
-        pair = [self._as_number(value, side, what) for side, value in enumerate((first, second))]
+        sides = first, second
+        held = (getattr(carried_by(term), "carrier", term) for term in map(trace.term, sides))
+        like = _numbers.leading([predicate, *filter(terms.is_tensor, held)])
+        if like is not predicate:
+            predicate = predicate.to(like.example.device)
+        pair = [self._as_number(value, side, what, like) for side, value in enumerate(sides)]
         number = _numbers.select(predicate, *pair)
         if number.tensor_dtype is None:
             _marks.mark_as_select(number.carrier.node)
         return trace.run(replace(number, sites=number.sites | {breaks.site_of(trace)}).stand_in())
 
-    def _as_number(self, value: Value, side: int, what: str) -> Number:
+    def _as_number(self, value: Value, side: int, what: str, like: terms.Term) -> Number:
         trace = self._trace
 
         def gated(tensor: terms.Term) -> terms.Term:  # gates go with a select between tensors
@@ -151,13 +156,13 @@ class Merger:
             return trace.term(self._select(pair[side], pair[1 - side], what))
 
         if not values.is_tensor(value):
-            number = _numbers.of(trace.term(value), like=trace.term(self._predicate))
+            number = _numbers.of(trace.term(value), like)
             return replace(number, carrier=gated(number.carrier)) if number.tensor_dtype else number
         is_float = values.example(value).dtype in (torch.float32, torch.float64)
         if self._is_storing or carried_in(value) or values.example(value).dim() or not is_float:
             raise Refusal(f"the arms differ in {what}, which is not a tensor in both")
-        wide = gated(trace.term(value)).to(torch.float64)
-        return Number(wide, tensor_dtype=values.example(value).dtype)
+        number = _numbers.of_tensor(gated(trace.term(value)))
+        return _numbers.on_device(number, like.example.device)
 
     def _merge_items(self, first: Value, second: Value, what: str) -> list[Value]:
         ours, theirs = self._trace.items(first), self._trace.items(second)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false
 
+from transpile.runtime import _gpu_floats, _narrow
 from transpile.runtime._private import nodes, terms
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
@@ -27,12 +29,22 @@ def read(trace: Trace, tensor: Term, sites: Sites) -> Number:
     example = tensor.example
     if example.is_complex() or example.dtype == torch.uint64 or example.layout != torch.strided:
         raise Refusal(f"a number of dtype {example.dtype} cannot be traced")
-    if example.device.type not in ("cpu", "cuda"):
-        raise Refusal(f"{example.device.type} may have no float64")
+    if example.device.type not in ("cpu", "cuda", "mps"):
+        raise Refusal(f"a number on {example.device.type} cannot be traced")
     kind = float if example.is_floating_point() else bool if example.dtype == torch.bool else int
     # A copy, which later writes to the tensor do not reach.
-    carrier = tensor.detach().reshape(()).to(DTYPES[kind], copy=True)
+    carrier = tensor.detach().reshape(()).to(_dtype_of(kind, example.device), copy=True)
     return Number(carrier, sites, _bits_of(tensor) if kind is int else 1)
+
+
+def _dtype_of(kind: type, device: torch.device) -> torch.dtype:
+    return torch.float32 if kind is float and not _narrow.has_float64(device) else DTYPES[kind]
+
+
+def of_tensor(tensor: Term) -> Number:
+    """A 0-d float tensor, for a value that is a Python number on other calls."""
+    example = tensor.example
+    return Number(tensor.to(_dtype_of(float, example.device)), tensor_dtype=example.dtype)
 
 
 def _bits_of(tensor: Term) -> int:
@@ -64,24 +76,61 @@ def of(value: Any, like: Term) -> Number:
         bits = 1 if type(value) is float else int(value).bit_length()
         if bits > WIDEST:
             raise Refusal("an integer needs more than 64 bits")
-        full = terms.make(graph, torch.full, (), value, dtype=DTYPES[type(value)], device=device)
-        return Number(full, bits=bits)
+        dtype = _dtype_of(type(value), device)
+        is_rounded = dtype == torch.float32 and not _narrow.holds(value)
+        fill = _narrow.rounded(value) if is_rounded else value
+        full = terms.make(graph, torch.full, (), fill, dtype=dtype, device=device)
+        return Number(full, bits=bits, is_rounded=is_rounded)
     kind = int if isinstance(value.example, torch.SymInt) else float
     limit = 2**COUNT_BITS
     if kind is int and not guard_or_false((value.example < limit) & (value.example > -limit)):
         raise Refusal("an integer is too large to trace")
-    one = terms.make(graph, torch.ones, (), dtype=DTYPES[kind], device=device)
-    return Number(one * value, bits=COUNT_BITS)
+    dtype = _dtype_of(kind, device)
+    carrier = terms.make(graph, torch.ones, (), dtype=dtype, device=device) * value
+    if dtype == torch.float64:
+        _gpu_floats.mark(carrier)
+    return Number(carrier, bits=COUNT_BITS, is_rounded=dtype == torch.float32)
+
+
+def leading(tensors: Iterable[Term]) -> Term:
+    """The one on whose device they meet. A copy to the CPU would wait for the other device."""
+    return min(tensors, key=lambda tensor: tensor.example.is_cpu)
 
 
 def on_device(number: Number, device: torch.device) -> Number:
     if number.carrier.example.device == device:
         return number
+    if not _narrow.has_float64(device):
+        if number.estimate is not None:
+            raise _narrow.refusal(device)
+        number = _narrowed(number) if number.kind is float else number
     estimate = None if number.estimate is None else number.estimate.to(device)
     return replace(number, carrier=number.carrier.to(device), estimate=estimate)
 
 
+def _narrowed(number: Number) -> Number:
+    if number.is_narrow:
+        return number
+    if number.estimate is not None:
+        raise _narrow.refusal(number.carrier.example.device)
+    is_rounded = number.kind is float or number.bits > _narrow.DIGITS
+    return replace(number, carrier=number.carrier.to(torch.float32), is_rounded=is_rounded)
+
+
+def exact_carrier(number: Number) -> Term:
+    if number.is_rounded:
+        raise _narrow.refusal(number.carrier.example.device)
+    return number.carrier
+
+
+def as_float32(number: Number) -> Term:
+    return exact_carrier(_narrowed(number))
+
+
 def as_float(number: Number) -> Term:
+    """In float64."""
+    if number.is_narrow or not _narrow.has_float64(number.carrier.example.device):
+        raise _narrow.refusal(number.carrier.example.device)
     if number.kind is float:
         return number.carrier
     exact = number.carrier.to(torch.float64)
@@ -100,7 +149,9 @@ def unwrapped(carrier: int, estimate: float) -> int:
 
 
 def truth(number: Number) -> Term:
-    return number.carrier if number.kind is bool else as_float(number) != 0
+    if number.kind is bool:
+        return number.carrier
+    return (exact_carrier(number) if number.estimate is None else as_float(number)) != 0
 
 
 def select(condition: Term, first: Number, second: Number) -> Number:
@@ -117,16 +168,21 @@ def tensor_dtype_of(*numbers: Number) -> torch.dtype | None:
 
 def _select(condition: Term, first: Number, second: Number) -> Number:
     kinds, sites = {first.kind, second.kind}, first.sites | second.sites
-    if kinds == {int, float}:
-        chosen = torch.where(condition, as_float(first), as_float(second))
-        if max(first.bits, second.bits) > 53:
-            raise Refusal("a number is a float on some calls, and a large int on others")
-        return Number(chosen, sites, may_be_int=True)
-    if len(kinds) > 1:
+    if bool in kinds and len(kinds) > 1:
         raise Refusal("a number is a bool on some calls only")
+    may_be_int = len(kinds) > 1 or first.may_be_int or second.may_be_int
+    if len(kinds) > 1 and max(first.bits, second.bits) > 53:
+        raise Refusal("a number is a float on some calls, and a large int on others")
+    if first.is_narrow or second.is_narrow:
+        first, second = _narrowed(first), _narrowed(second)
+        chosen = torch.where(condition, first.carrier, second.carrier)
+        is_rounded = first.is_rounded or second.is_rounded
+        return Number(chosen, sites, may_be_int=may_be_int, is_rounded=is_rounded)
+    if len(kinds) > 1:
+        chosen = torch.where(condition, as_float(first), as_float(second))
+        return Number(chosen, sites, may_be_int=True)
     estimate = None
     if first.estimate is not None or second.estimate is not None:
         estimate = torch.where(condition, as_float(first), as_float(second))
     chosen = torch.where(condition, first.carrier, second.carrier)
-    may_be_int = first.may_be_int or second.may_be_int
     return Number(chosen, sites, max(first.bits, second.bits), estimate, may_be_int)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from transpile.runtime import _arithmetic, _checks, _indexing, _numbers, _rounding
+from transpile.runtime import _arithmetic, _checks, _indexing, _narrow, _numbers, _rounding
 from transpile.runtime._private import nodes, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
@@ -113,12 +113,14 @@ class _Operands:
     def _tensor(self, value: Any, dtype: torch.dtype, is_checked: bool = False) -> Term:
         """`is_checked` is for operations that raise if the number does not fit the dtype."""
         like = next(filter(None, map(carried_by, self._operation.terms))).carrier
-        number = _numbers.on_device(_numbers.of(value, like), self._expected.device)
+        number = carried_by(value) if _is_traced(value) else _numbers.of(value, like)
         is_float = dtype.is_floating_point or dtype.is_complex
-        if number.kind is float:
-            carrier = _numbers.as_float(number)
-        else:
+        if number.kind is not float:
             carrier = _arithmetic.as_int64(self._trace, number)
+        elif is_float and dtype.to_real().itemsize <= 4:  # torch converts by way of float32
+            carrier = number.carrier
+        else:
+            carrier = _numbers.exact_carrier(number)
         if is_checked and _is_traced(value) and dtype != torch.bool:
             limits = torch.finfo(dtype) if is_float else torch.iinfo(dtype)
             is_safe = limits.bits >= 32 if is_float else number.kind is not float
@@ -126,7 +128,11 @@ class _Operands:
                 fits = (carrier >= limits.min) & (carrier <= limits.max)
                 fill = functools.partial(_fill, dtype)
                 _checks.run_if(self._trace, ~fits, fill, [carrier], label=str(dtype))
-        return carrier.to(dtype)
+        device = self._expected.device
+        if carrier.example.device == device:
+            return carrier.to(dtype)
+        is_wide_there = _narrow.has_float64(device)
+        return carrier.to(device).to(dtype) if is_wide_there else carrier.to(dtype).to(device)
 
     def cast(self, operation: Operation, dtype: torch.dtype, is_checked: bool = False) -> Operation:
         return operation.with_terms(
@@ -167,7 +173,7 @@ class _Operands:
     def _check_exponent(self, exponent: Term) -> None:
         """torch's kernel raises for one that float16 cannot hold."""
         number = carried_by(exponent)
-        size = _numbers.as_float(number).abs()
+        size = (number.carrier if number.is_narrow else _numbers.as_float(number)).abs()
         is_too_large = (size > torch.finfo(torch.float16).max) & size.isfinite()
         _arithmetic.leave_to_python(self._trace, is_too_large, _raise_half_to, number)
 

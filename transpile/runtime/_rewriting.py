@@ -16,8 +16,10 @@ from torch.fx import GraphModule, Node
 from transpile.runtime import (
     _arithmetic,
     _constants,
+    _gpu_floats,
     _guards,
     _masks,
+    _narrow,
     _numbers,
     _operands,
     _protection,
@@ -34,6 +36,7 @@ from transpile.runtime._stand_ins import DTYPES, Number, Sites, carried_by, carr
 _ASK_FOR_TYPE = (isinstance, type, hasattr, getattr, torch.is_tensor)
 _CHECKS = {"_check", "_check_index", "_check_type", "_check_value", "_check_with"}
 _MAKE_TENSORS = {"as_tensor", "full", "scalar_tensor", "tensor"}
+_LEAVES = "leaves the graph as a float"
 
 
 def begin(trace: Trace) -> None:
@@ -44,6 +47,7 @@ def begin(trace: Trace) -> None:
         hooks.rewrite_operands(trace, "IS_OP", functools.partial(_refuse_identity, trace))
         breaks.when_complete(trace, functools.partial(_finish, trace), is_first=True)
         breaks.when_tracing_fails(trace, functools.partial(_give_up, trace))
+        _gpu_floats.watch(trace)
 
 
 def check_surroundings(trace: Trace) -> None:
@@ -98,6 +102,10 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
         # Dynamo gives a float out of a graph by way of a tensor.
         if surroundings.is_complete(trace) and (reason := _obstacle_to_leaving(trace, carried[0])):
             raise Refusal(reason)
+        if _leaves_from_device(trace, carried[0]):
+            copy = carried[0].carrier.clone()
+            copy.node.meta[_LEAVES] = True
+            return Operation.call("detach", copy)
         if operation.name in _MAKE_TENSORS or any(map(terms.is_tensor, operation.terms)):
             return _operands.rewrite(trace, operation)
         return _arithmetic.compute(trace, operation).stand_in()
@@ -107,6 +115,12 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
         if not sites:
             raise
         breaks.take_back(trace, sites, error)
+
+
+def _leaves_from_device(trace: Trace, number: Number) -> bool:
+    """Dynamo's tensor would be on the CPU, at the cost of a wait for each float."""
+    is_result = surroundings.is_complete(trace) and not surroundings.is_exporting(trace)
+    return is_result and not number.carrier.example.is_cpu
 
 
 def _refuse_identity(trace: Trace, pair: list[Value]) -> list[Value]:
@@ -192,6 +206,7 @@ def _finish(trace: Trace, module: GraphModule) -> None:
     output = module.graph.output_node()
     results = nodes.results_of(module.graph)
     numbers = [position for position, result in enumerate(results) if carried_by(result)]
+    floats = [position for position, result in enumerate(results) if _is_leaving_float(result)]
     if surroundings.is_exporting(trace) and not surroundings.is_traced_alone(trace):
         for node in (node for node in stand_ins if node.users):  # nothing runs after this graph
             node.op, node.target = "call_method", "item"
@@ -200,8 +215,12 @@ def _finish(trace: Trace, module: GraphModule) -> None:
         output.replace_input_with(node, node.all_input_nodes[0])
         module.graph.erase_node(node)
     module.recompile()
-    if numbers:
-        hooks.wrap_compiled(trace, functools.partial(_giving_numbers, numbers))
+    if numbers or floats:
+        hooks.wrap_compiled(trace, functools.partial(_giving_numbers, numbers, floats))
+
+
+def _is_leaving_float(result: Node | None) -> bool:
+    return isinstance(result, Node) and any(_LEAVES in one.meta for one in result.all_input_nodes)
 
 
 def _obstacle(trace: Trace, node: Node) -> str | None:
@@ -221,14 +240,23 @@ def _obstacle_to_leaving(trace: Trace, number: Number) -> str | None:
         return "a number that was read from a tensor is needed at or after another graph break"
     if not number.has_one_type or number.estimate is not None:
         return "a number leaves the graph that has another type on some calls, or may be huge"
+    if number.is_rounded:
+        return str(_narrow.refusal(number.carrier.example.device))
     return None
 
 
 def _giving_numbers(
-    positions: list[int], _: GraphModule, compiled: hooks.Compiled
+    positions: list[int], floats: list[int], _: GraphModule, compiled: hooks.Compiled
 ) -> hooks.Compiled:
+    """Dynamo itself calls `item` on the results at `floats`."""
+
     def run(*inputs: torch.Tensor) -> list[Any]:
         results = list(compiled(*inputs))
+        # A device makes its copies in order, so it is enough to wait for its last.
+        remote = [at for at in (*positions, *floats) if not results[at].is_cpu]
+        last = {results[at].device: at for at in remote}.values()
+        for at in remote:
+            results[at] = results[at].to("cpu", non_blocking=at not in last)
         for position in positions:
             results[position] = results[position].item()
         return results

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
-from transpile.runtime import _history, _numbers, _thunks, _writes
+from transpile.runtime import _history, _narrow, _numbers, _thunks, _writes
 from transpile.runtime._private import values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
@@ -152,6 +152,8 @@ class Snapshot:
     def _traced_number(self, number: Number) -> Recipe:
         if not number.has_one_type or number.bits > _numbers.MOST_EXACT_BITS:
             raise CannotCarry("the message holds a number that may be huge, or of another type")
+        if number.is_rounded:
+            raise CannotCarry(str(_narrow.refusal(number.carrier.example.device)))
         index = len(self.tensors)
         self.tensors.append(number.carrier)
         self.description.append(number.estimate is None)

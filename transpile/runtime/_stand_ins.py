@@ -26,7 +26,7 @@ DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 @dataclass(frozen=True, eq=False)
 class Number:
-    """A Python number, in a 0-d tensor of the dtype that `DTYPES` gives."""
+    """A Python number, in a 0-d tensor of the dtype that `DTYPES` gives, or a narrow one."""
 
     carrier: Term
     sites: Sites = frozenset()
@@ -38,10 +38,18 @@ class Number:
     """For a float that, on some calls, Python would have as an int."""
     tensor_dtype: torch.dtype | None = None
     """For a value that, on some calls, is a 0-d tensor of this dtype, and may have gradients."""
+    is_rounded: bool = False
+    """For a narrow float: whether the carrier may only hold the nearest float32."""
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is a float in a float32 carrier, for a device without float64."""
+        return bool(self.carrier.example.dtype == torch.float32)
 
     @property
     def kind(self) -> type:
-        return next(kind for kind, dtype in DTYPES.items() if dtype == self.carrier.example.dtype)
+        dtype = self.carrier.example.dtype
+        return float if dtype.is_floating_point else bool if dtype == torch.bool else int
 
     @property
     def has_one_type(self) -> bool:
