@@ -19,7 +19,7 @@ try:
     from transpile.live.patches import Patches
     from transpile.live.repairer import Repairer
     from transpile.runtime import _exporting
-    from transpile.runtime._private import conversion, exports
+    from transpile.runtime._private import conversion, export_patches
 except (ImportError, AttributeError, RuntimeError) as error:
     _UNSUPPORTED: Exception | None = error
 else:
@@ -67,7 +67,7 @@ def _export(
     args, kwargs, options = examples.told_apart(model, args, kwargs, options)
     plain: _Export = functools.partial(torch.export.export, model, args, kwargs, **options)
     supervisor = _exporting.Supervisor(keeps_gradients)
-    with exports.without_graph_dumps(), _exporting.supervised(supervisor):
+    with export_patches.without_graph_dumps(), _exporting.supervised(supervisor):
         try:
             return _strict(model, plain) if is_strict else _non_strict(model, plain)
         except Exception as error:
@@ -95,11 +95,11 @@ def _non_strict(model: torch.nn.Module, plain: _Export) -> ExportedProgram:
 
 def _strict(model: torch.nn.Module, plain: _Export) -> ExportedProgram:
     try:
-        with exports.asserts_as_branches(True):
+        with export_patches.asserts_as_branches(True):
             return _repaired(model, plain, is_strict=True)
     except errors.SiteError as error:
         if not error.is_caught:  # torch takes an `assert` for a fact, which later code may need
-            with contextlib.suppress(Exception), exports.asserts_as_branches(False):
+            with contextlib.suppress(Exception), export_patches.asserts_as_branches(False):
                 return _repaired(model, plain, is_strict=True)
         raise
 
@@ -109,7 +109,11 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
     state.keep_values()
 
     def once() -> ExportedProgram:
-        with _keeping_random_state(), exports.minding_nan(), exports.without_stray_hooks():
+        with (
+            _keeping_random_state(),
+            export_patches.minding_nan(),
+            export_patches.without_stray_hooks(),
+        ):
             program = plain(strict=is_strict)
         constants.check(program)
         return program

@@ -16,7 +16,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 
-from transpile.runtime._private import exports
+from transpile.runtime._private import recorded_nodes, recording
 
 _DOUBLE: dict[str, Any] = {"dtype": torch.float64, "device": torch.device("cpu")}
 
@@ -28,7 +28,7 @@ def mend(program: ExportedProgram) -> None:
 
 def _blocks_in(module: GraphModule) -> Iterator[tuple[Node, Node, GraphModule]]:
     """Each with the node that calls it and the node that fetches it."""
-    for call in [node for node in module.graph.nodes if node.target in exports.BLOCKS]:
+    for call in [node for node in module.graph.nodes if node.target in recorded_nodes.BLOCKS]:
         fetch = next(node for node in call.all_input_nodes if node.op == "get_attr")
         yield call, fetch, getattr(module, str(fetch.target))
 
@@ -37,12 +37,12 @@ def _box_floats(module: GraphModule) -> None:
     for call, fetch, block in _blocks_in(module):
         inputs = block.graph.find_nodes(op="placeholder")
         for at, inner in enumerate(inputs, start=call.args.index(fetch) + 1):
-            if isinstance(number := exports.held_by(inner), torch.SymFloat):
+            if isinstance(number := recorded_nodes.held_by(inner), torch.SymFloat):
                 with module.graph.inserting_before(call):
                     box = module.graph.call_function(
                         torch.ops.aten.scalar_tensor.default, (call.args[at],), _DOUBLE
                     )
-                with exports.fake_mode_of(module):
+                with recorded_nodes.fake_mode_of(module):
                     box.meta = call.meta | {"val": torch.empty((), **_DOUBLE)}
                 call.update_arg(at, box)
                 with block.graph.inserting_after(inputs[-1]):
@@ -59,7 +59,7 @@ def _free(module: GraphModule) -> None:
         if isinstance(inner, GraphModule):
             _free(inner)
     for call, fetch, block in _blocks_in(module):
-        if any(node.target is exports.ASSERTION for node in block.graph.nodes):
+        if any(node.target is recording.ASSERTION for node in block.graph.nodes):
             _cut(module, call, fetch, block)
             module.graph.erase_node(call)
             module.graph.erase_node(fetch)
@@ -72,7 +72,7 @@ def _cut(module: GraphModule, call: Node, fetch: Node, block: GraphModule) -> No
     inputs = block.graph.find_nodes(op="placeholder")
     outside: dict[Node, Any] = dict(zip(inputs, call.args[at + 1 :], strict=True))
     body = [node for node in block.graph.nodes if node.op not in ("placeholder", "output")]
-    runs = itertools.groupby(body, lambda node: node.target is exports.ASSERTION)
+    runs = itertools.groupby(body, lambda node: node.target is recording.ASSERTION)
     given: Any = block.graph.output_node().args[0]
     items = {given[item.args[1]]: item for item in call.users}  # the signature knows their names
     with graph.inserting_before(call):
@@ -87,7 +87,7 @@ def _cut(module: GraphModule, call: Node, fetch: Node, block: GraphModule) -> No
             new_call = graph.node_copy(call)
             new_call.args = (*call.args[:at], new_fetch, *(outside[node] for node in operands))
             new_fetch.meta = dict(fetch.meta)
-            new_call.meta["val"] = tuple(map(exports.held_by, results))
+            new_call.meta["val"] = tuple(map(recorded_nodes.held_by, results))
             for index, node in enumerate(results):
                 item = items.pop(node, None) or graph.create_node("call_function", operator.getitem)
                 call.prepend(item)
@@ -104,10 +104,11 @@ def _piece(block: GraphModule, run: list[Node]) -> tuple[GraphModule, list[Node]
     operands = [source for source in used if source not in own]
     copies = {operand: graph.placeholder(operand.name) for operand in operands}
     for operand, copy in copies.items():
-        copy.meta["val"] = exports.held_by(operand)
+        copy.meta["val"] = recorded_nodes.held_by(operand)
     for node in run:
         copies[node] = graph.node_copy(node, copies.__getitem__)
     results = [node for node in run if not own.issuperset(node.users)]
-    results = results or [node for node in run if torch.is_tensor(exports.held_by(node))][-1:]
+    if not results:
+        results = [node for node in run if torch.is_tensor(recorded_nodes.held_by(node))][-1:]
     graph.output(tuple(copies[node] for node in results))
     return GraphModule(block, graph), operands, results

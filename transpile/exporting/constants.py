@@ -12,7 +12,7 @@ from torch.fx import GraphModule, Node
 
 from transpile.exporting.dropped import DATA, Dropped, DroppedState
 from transpile.live.breaks import Place, is_plumbing
-from transpile.runtime._private import exports, nodes
+from transpile.runtime._private import exports, nodes, recorded_nodes
 
 _NO_BUFFER = "which is no buffer, so an exported program takes it for a constant"
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
@@ -28,7 +28,7 @@ def check(program: ExportedProgram) -> None:
     lasting = {node: name for node, name in constants.items() if not _is_literal(node)}
     found = {}
     for writer, target in _writes(program.graph_module):
-        if exports.sets_data(writer):
+        if recorded_nodes.sets_data(writer):
             found[DATA] = Dropped(DATA, _place_of(writer))
         for constant, name in lasting.items():
             if _memory(constant) & _memory(target):
@@ -50,11 +50,11 @@ def _is_literal(constant: Node) -> bool:
 def _writes(module: GraphModule) -> Iterator[tuple[Node, Node]]:
     for inner in module.modules():
         for node in inner.graph.nodes if isinstance(inner, GraphModule) else ():
-            yield from ((node, target) for target in exports.written_by(node))
+            yield from ((node, target) for target in recorded_nodes.written_by(node))
 
 
 def _memory(node: Node) -> set[object]:
-    return set(map(nodes.storage, nodes.tensors_in(exports.held_by(node))))
+    return set(map(nodes.storage, nodes.tensors_in(recorded_nodes.held_by(node))))
 
 
 def _spelled(name: str) -> str:

@@ -15,7 +15,7 @@ from transpile.exporting.following import Follower, hooked
 from transpile.exporting.holders import Draws, Holder, Seed
 from transpile.exporting.state import Change, State
 from transpile.live.breaks import Place, is_plumbing
-from transpile.runtime._private import exports, nodes, stores
+from transpile.runtime._private import export_patches, nodes, recording, stores
 
 DATA = "the `.data` of a tensor"
 _SEED = "the seed of a torch generator"
@@ -94,7 +94,7 @@ class NonStrictWatch:
         try:
             with (
                 self._follower.ready(),
-                exports.recording_data(self._follower.is_of_model, self._note_data_store),
+                export_patches.recording_data(self._follower.is_of_model, self._note_data_store),
                 hooked(self._model, self._before, self._after),
             ):
                 program = export()
@@ -135,8 +135,8 @@ class NonStrictWatch:
         return [holder for holder in holders if holder.path in self._suspects]
 
     def _look(self, place: Place) -> None:
-        if exports.is_recording():
-            exports.place_new_nodes(*place)
+        if recording.is_recording():
+            recording.place_new_nodes(*place)
         for holder in self._watched:
             for key in holder.changed_keys():
                 self._places.setdefault(holder.name_of(key), place)

@@ -12,7 +12,7 @@ from unittest import mock
 import torch
 
 from transpile.live.breaks import Place, is_plumbing
-from transpile.runtime._private import exports
+from transpile.runtime._private import export_patches, exports
 from transpile.runtime._private.conversion_watch import BREAKS
 from transpile.runtime._refusal import ExportRefusal
 
@@ -87,7 +87,7 @@ class Follower:
                 return error
         return None
 
-    @exports.never_compiled
+    @export_patches.never_compiled
     def _enter(self, frame: types.FrameType, event: str, _: object) -> Any:
         verdict = self._verdicts.get(id(frame.f_code))
         if not (verdict[0] if verdict else self._meet(frame)):
@@ -116,7 +116,7 @@ class Follower:
     def is_of_model(self, frame: types.FrameType) -> bool:
         return self._verdicts.get(id(frame.f_code), (False,))[0]
 
-    @exports.never_compiled
+    @export_patches.never_compiled
     def _step(self, frame: types.FrameType, event: str, argument: Any) -> Any:
         if event == "exception" and isinstance(argument[1], _OF_EXPORT):
             self._raised.append(argument[1])

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from transpile.runtime._private import exports, generators
+from transpile.runtime._private import exports, generators, recording
 
 ABSENT: Any = object()
 WHOLE: Any = object()
@@ -219,7 +219,7 @@ class Seed(Holder):
     """A generator of torch. Tracing draws nothing from it, so any change is a seeding."""
 
     def __init__(self, path: str, target: torch.Generator) -> None:
-        with exports.unrecorded():
+        with recording.unrecorded():
             self._first = target.get_state()
         super().__init__(path, target)
 
@@ -235,7 +235,7 @@ class Seed(Holder):
     def is_lasting(generator: torch.Generator) -> bool:
         """Whether it is unsettled or a default. A program holds it as another Python object."""
         defaults = generators.defaults()
-        with exports.unrecorded():
+        with recording.unrecorded():
             state = generator.get_state()
             try:
                 generator.manual_seed(_ODD_SEED + 1)
@@ -253,12 +253,12 @@ class DefaultSeed(Seed):
 
     def contents(self) -> dict[Any, Any]:
         seed = self.target.initial_seed()
-        with exports.unrecorded():
+        with recording.unrecorded():
             fresh = torch.Generator().manual_seed(seed).get_state()
             return {WHOLE: f"{seed} {torch.equal(self.target.get_state(), fresh)}"}
 
     def unsettle(self) -> None:
-        with exports.unrecorded():
+        with recording.unrecorded():
             torch.rand((), generator=self.target, device="cpu")
         self.held = self.contents()
 

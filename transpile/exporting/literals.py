@@ -11,7 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from transpile.runtime._private import exports
+from transpile.runtime._private import exports, recorded_nodes
 
 _aten = torch.ops.aten
 
@@ -35,8 +35,8 @@ def _replace(module: GraphModule, copy: Node) -> None:
     def add(target: Any, *args: Any, **kwargs: Any) -> Node:
         with module.graph.inserting_before(copy):
             node = module.graph.call_function(target, args, kwargs)
-        with exports.held_by(copy).fake_mode:
-            value = target(*torch.fx.map_arg(args, exports.held_by), **kwargs)
+        with recorded_nodes.held_by(copy).fake_mode:
+            value = target(*torch.fx.map_arg(args, recorded_nodes.held_by), **kwargs)
         node.meta = copy.meta | {"val": value}
         return node
 

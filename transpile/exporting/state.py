@@ -17,7 +17,7 @@ import torch
 
 from transpile.exporting import holders
 from transpile.exporting.holders import ATOMS, SEQUENCES, Holder
-from transpile.runtime._private import exports, nodes
+from transpile.runtime._private import exports, nodes, recording
 
 _MODULE_TABLES = ("_buffers", "_modules", "_parameters")
 _PLAIN_OBJECTS = ("Namespace", "SimpleNamespace", "UserDict", "UserList", "_local")
@@ -54,7 +54,7 @@ class State:
         skipped = {holder.name_of(key) for holder in tables for key in holder.held}
         for name, tensor in self.tensors:
             if name not in skipped and id(tensor) not in self._copies and _has_bytes(tensor):
-                with exports.unrecorded():
+                with recording.unrecorded():
                     self._copies[id(tensor)] = tensor, _bytes_of(tensor).clone()
 
     def reaches(self, value: object) -> bool:
@@ -196,7 +196,7 @@ def _random_state_of(owner: Any) -> tuple[Any, Any] | None:
 
 
 def _has_bytes(tensor: torch.Tensor) -> bool:
-    with exports.unrecorded():
+    with recording.unrecorded():
         return (
             type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_meta
         )

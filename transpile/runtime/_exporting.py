@@ -13,7 +13,16 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from transpile.runtime import _effects, _recorded_gates, _wording
-from transpile.runtime._private import breaks, exports, hooks, nodes, surroundings, values
+from transpile.runtime._private import (
+    breaks,
+    exports,
+    hooks,
+    nodes,
+    recorded_nodes,
+    recording,
+    surroundings,
+    values,
+)
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import ExportRefusal, Refusal
@@ -144,13 +153,14 @@ def refuse_recorded_store(file: str, line: int, before: Node) -> None:
     added = _after(before)
 
     def check(graph: Graph) -> None:
-        older = _storages_in([exports.held_by(n) for n in graph.nodes if not nodes.is_call(n)])
-        for name, tensor, node in exports.tensors_of_model():
+        given = (node for node in graph.nodes if not nodes.is_call(node))
+        older = _storages_in(list(map(recorded_nodes.held_by, given)))
+        for name, tensor, node in recording.tensors_of_model():
             if not _storages_in(tensor) & older and nodes.ancestors([node]).intersection(added):
                 raise ExportRefusal(file, line, _STORED.format(name))
 
     if _supervisor.get(None) is None:
-        exports.when_recorded(check)
+        recording.when_recorded(check)
 
 
 def watch_copy(trace: Trace, place: Any, select: Node, source: Node, is_seen: bool) -> None:
@@ -168,9 +178,9 @@ def watch_copy(trace: Trace, place: Any, select: Node, source: Node, is_seen: bo
             held = [*inputs, *results]
             copy, original = (_storages_in([held[at] for at in s]) for s in (copies, originals))
             check = functools.partial(
-                _check_copy, place, exports.last_node(), copy, original, is_seen
+                _check_copy, place, recording.last_node(), copy, original, is_seen
             )
-            exports.when_recorded(check)
+            recording.when_recorded(check)
             return results
 
         return run
@@ -191,10 +201,10 @@ def _check_copy(
     place: Any, site: Node, copy: set[object], original: set[object], is_seen: bool, graph: Graph
 ) -> None:
     def memory(some: list[Node]) -> set[object]:
-        return _storages_in(list(map(exports.held_by, some)))
+        return _storages_in(list(map(recorded_nodes.held_by, some)))
 
     later = _after(site)
-    written = memory([target for node in later for target in exports.written_by(node)])
+    written = memory([target for node in later for target in recorded_nodes.written_by(node)])
     reachable = [node for node in graph.nodes if not nodes.is_call(node)]
     reachable += [source for node in later for source in node.all_input_nodes]
     if written & (copy | original) and (is_seen or original & memory(reachable)):

@@ -21,13 +21,13 @@ from transpile.runtime._refusal import ExportRefusal, Refusal
 
 if _traced.IS_SUPPORTED:
     from transpile.runtime import _exporting, _loops, _wording
-    from transpile.runtime._private import exports
+    from transpile.runtime._private import export_capture, exports, recording
 
 Done = tuple[Any, ...]
 
 
 def is_recording() -> bool:
-    return _traced.IS_SUPPORTED and exports.is_recording()
+    return _traced.IS_SUPPORTED and recording.is_recording()
 
 
 def _predicate(condition: Any) -> torch.Tensor | None:
@@ -63,7 +63,7 @@ def guard(condition: object, thunk: Callable[[], object] | None, is_assert: bool
     _check_not_caught()
     scalar, site = predicate.reshape(()), next(_callers())
     message = _wording.of_function(thunk, site.f_lineno, site.f_code.co_name)
-    exports.add_assertion(scalar != 0 if is_assert else scalar == 0, message)
+    recording.add_assertion(scalar != 0 if is_assert else scalar == 0, message)
     return (None,)
 
 
@@ -79,7 +79,7 @@ def may_go_on(stopped: object) -> bool:
     held += [site.f_globals.get(name) for name in site.f_code.co_names]
     if any(isinstance(value, Iterator) for value in held):
         raise _refusal(_loops.SHARED_ITERATOR)
-    turns = exports.shared("turns", collections.Counter[object])
+    turns = recording.shared("turns", collections.Counter[object])
     turns[site, site.f_lasti] += 1
     if turns[site, site.f_lasti] > _loops.MOST_TURNS:
         raise _refusal(_loops.TOO_LONG)
@@ -99,7 +99,7 @@ def apply(function: Any, method: str, args: Any, kwargs: Any, dense: bool) -> Do
     try:
         return ((getattr(function, method) if method else function)(*args, **kwargs),)
     except exports.NEEDS_DATA:
-        exports.drop_failed_call()
+        recording.drop_failed_call()
         is_used_up = any(isinstance(argument, Iterator) for argument in args)
         if is_used_up or not (
             done := _capture(_traced.apply, function, method, args, kwargs, dense)
@@ -123,9 +123,9 @@ def _capture_arms(function: Callable[..., Done], predicate: torch.Tensor, *args:
 
 
 def _capture(function: Callable[..., Done], *args: Any) -> Done:
-    before = exports.last_node()
-    result = exports.capture(function, *args)
-    if exports.has_assertion_after(before):
+    before = recording.last_node()
+    result = export_capture.capture(function, *args)
+    if recording.has_assertion_after(before):
         _check_not_caught()
     site = next(_callers())
     _exporting.refuse_recorded_store(site.f_code.co_filename, site.f_lineno, before)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.fx import Graph, Node
 
-from transpile.runtime._private import exports, nodes
+from transpile.runtime._private import nodes, recorded_nodes
 from transpile.runtime._recorded_flow import draws, is_inexact, subgraphs_of
 
 
@@ -21,7 +21,7 @@ def split(node: Node) -> list[Node]:
     items = sorted(node.users)
     groups = [[item] for item in items if is_inexact(item)]
     groups += filter(None, [[item for item in items if not is_inexact(item)]])
-    if not groups or len(exports.held_by(node)) == len(groups[0]):
+    if not groups or len(recorded_nodes.held_by(node)) == len(groups[0]):
         return [node]
     with node.graph.inserting_before(node):
         parts = [_part(node, group) for group in groups]
@@ -38,11 +38,11 @@ def _part(cond: Node, items: list[Node]) -> Node:
         graph = Graph()
         results: Any = graph.graph_copy(branch.graph, {})
         graph.output(tuple(results[at] for at in places))
-        exports.erase_unused(list(filter(nodes.is_call, graph.nodes)))
-        fetches.append(exports.add_subgraph(fetch, str(places[0]), graph))  # type: ignore[arg-type]
+        recorded_nodes.erase_unused(list(filter(nodes.is_call, graph.nodes)))
+        fetches.append(recorded_nodes.add_subgraph(fetch, str(places[0]), graph))  # type: ignore[arg-type]
     part = cond.graph.node_copy(cond)
     part.args = (cond.args[0], *fetches, cond.args[3])
-    part.meta["val"] = tuple(map(exports.held_by, items))
+    part.meta["val"] = tuple(map(recorded_nodes.held_by, items))
     for at, item in enumerate(items):
         item.args = part, at
     return part

@@ -16,7 +16,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from transpile.runtime import _audit, _marks
-from transpile.runtime._private import exports, nodes
+from transpile.runtime._private import nodes, recorded_nodes
 
 # Their backward pass turns zeros into zeros, whatever values they were given.
 _KEEP_ZEROS = _audit.names("""
@@ -37,12 +37,12 @@ def name_of(node: Node) -> str:
 
 
 def memory_of(node: Node) -> set[object]:
-    return set(map(nodes.storage, nodes.tensors_in(exports.held_by(node))))
+    return set(map(nodes.storage, nodes.tensors_in(recorded_nodes.held_by(node))))
 
 
 def is_inexact(node: Node) -> bool:
     """Whether it gives a tensor of a type that can have a gradient."""
-    tensors = nodes.tensors_in(exports.held_by(node))
+    tensors = nodes.tensors_in(recorded_nodes.held_by(node))
     return any(tensor.is_floating_point() or tensor.is_complex() for tensor in tensors)
 
 
@@ -54,7 +54,7 @@ def keeps_zeros(node: Node) -> bool:
 
 
 def subgraphs_of(node: Node) -> list[GraphModule]:
-    fetched = (exports.fetched_by(n) for n in node.all_input_nodes if n.op == "get_attr")
+    fetched = (recorded_nodes.fetched_by(n) for n in node.all_input_nodes if n.op == "get_attr")
     return [module for module in fetched if isinstance(module, GraphModule)]
 
 
@@ -63,7 +63,7 @@ def draws(node: Node) -> bool:
         return any(draws(one) for module in inner for one in module.graph.nodes)
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
-    given = exports.arguments_of(node)
+    given = recorded_nodes.arguments_of(node)
     return all(given.get(name, True) for name in ("train", "training", "dropout_p"))
 
 
@@ -87,13 +87,13 @@ class Flow:
                 autocasts = [*autocasts, node.args] if is_entry else autocasts[:-1]
             self.modes[node] = is_on, autocasts
             self._add(node, is_on)
-            for storage in set().union(*map(memory_of, exports.written_by(node))):
+            for storage in set().union(*map(memory_of, recorded_nodes.written_by(node))):
                 self.writers[storage].append(node)
 
     def _add(self, node: Node, is_on: bool) -> None:
         if not is_inexact(node):
             return
-        inputs = _differentiable_inputs(node) if is_on else exports.written_by(node)
+        inputs = _differentiable_inputs(node) if is_on else recorded_nodes.written_by(node)
         sources = self.behind(inputs)
         if sources or node.op == "placeholder":
             self.sources[node], self._bits[node] = sources, 1 << len(self._bits)
@@ -113,7 +113,7 @@ class Flow:
             sides = [self.surely(sure) for _, sure in operands_behind(first, node.args[1])]
         elif _marks.is_select(node):
             sides = [self.surely(self.behind([side])) for side in node.args[1:]]  # type: ignore[list-item]
-        elif isinstance(first, list | tuple) and not torch.is_tensor(exports.held_by(node)):
+        elif isinstance(first, list | tuple) and not torch.is_tensor(recorded_nodes.held_by(node)):
             return 0  # as in `broadcast_tensors`, each result may lead back to one input only
         else:
             return self.surely(self.sources[node])
@@ -126,7 +126,7 @@ class Flow:
     def has(self, found: int) -> Callable[[Node], bool]:
         """A tuple never counts, as the gradient may reach only another of its items."""
         return lambda node: bool(found & self._bits[node]) and torch.is_tensor(
-            exports.held_by(node)
+            recorded_nodes.held_by(node)
         )
 
     def reached(

@@ -19,7 +19,7 @@ import torch
 from torch.fx import Graph, Node
 
 from transpile.runtime import _marks, _recorded_conds
-from transpile.runtime._private import exports, nodes
+from transpile.runtime._private import nodes, recorded_nodes, recording
 from transpile.runtime._recorded_flow import (
     Flow,
     draws,
@@ -52,12 +52,12 @@ class _Site:
 
 def note_site(file: str, line: int, *tensors: torch.Tensor) -> None:
     """Dynamo's graph calls this after a site, with the condition of each arm and the selects."""
-    recorded = exports.nodes_of(tensors)
+    recorded = recording.nodes_of(tensors)
     if recorded is None:
         return
-    sites = exports.shared("sites", list[_Site])
+    sites = recording.shared("sites", list[_Site])
     if not sites:
-        exports.when_recorded(functools.partial(_gate_all, sites))
+        recording.when_recorded(functools.partial(_gate_all, sites))
     holds, fails = map(_unmoved, recorded[:2])
     conds = holds.graph.find_nodes(op="call_function", target=nodes.COND)
     conds = [node for node in conds if _unmoved(node.args[0]) is holds]
@@ -92,7 +92,7 @@ def _gate_all(sites: list[_Site], graph: Graph) -> None:
                     sites.insert(sites.index(earlier), replace(earlier, exits=exits))
         if len(graph.nodes) != size:
             flow = None
-    exports.erase_unused(repeated)
+    recorded_nodes.erase_unused(repeated)
 
 
 def _gate(site: _Site, flow: Flow, live: set[Node]) -> list[dict[Node, Node]]:
@@ -227,7 +227,7 @@ class _Arm:
         has_gradient = any(s in self._flow.sources.get(user, ()) for s in (source, *writers))
         if any(user < writer < self._start for writer in writers):
             with self._graph.inserting_before(user):
-                source = exports.add_call(user, _aten.clone.default, source)
+                source = recorded_nodes.add_call(user, _aten.clone.default, source)
         if not has_gradient or self._is_gate(source):
             return source
         if writers or source not in self._gates:
@@ -240,32 +240,32 @@ class _Arm:
         return node.args[2] not in self._flow.sources
 
     def _gate(self, source: Node, user: Node) -> Node:
-        tensor, taken = exports.held_by(source), self._site.taken[self._side]
+        tensor, taken = recorded_nodes.held_by(source), self._site.taken[self._side]
         if not torch.is_tensor(tensor):  # `user` takes an item, and makes no NaN
             return source
         if tensor.layout != torch.strided:
             raise self._site.refusal("only one arm sends gradients to a sparse tensor")
-        if exports.held_by(taken).device != tensor.device:
-            taken = exports.add_call(user, _aten.to.device, taken, tensor.device, torch.bool)
-        detached = exports.add_call(user, _aten.detach.default, source)
-        return exports.add_call(user, _aten.where.self, taken, source, detached)
+        if recorded_nodes.held_by(taken).device != tensor.device:
+            taken = recorded_nodes.add_call(user, _aten.to.device, taken, tensor.device, torch.bool)
+        detached = recorded_nodes.add_call(user, _aten.detach.default, source)
+        return recorded_nodes.add_call(user, _aten.where.self, taken, source, detached)
 
     def _repeat(self, node: Node) -> Node:
         if not nodes.is_call(node):  # an input that is written, so its first value is needed
             first = next(one for one in self._graph.nodes if nodes.is_call(one))
             with self._graph.inserting_before(first):
-                kept = exports.add_call(self._start, _aten.clone.default, node)
+                kept = recorded_nodes.add_call(self._start, _aten.clone.default, node)
             return self._gate(kept, self._start)
         self._check_repeatable(node)
         if draws(node):
             _draw_apart(node)
-        copy = exports.add_copy(node, lambda source: self._enter(source, node))
-        if exports.arguments_of(node).get("training") and name_of(node) == "batch_norm":
+        copy = recorded_nodes.add_copy(node, lambda source: self._enter(source, node))
+        if recorded_nodes.arguments_of(node).get("training") and name_of(node) == "batch_norm":
             copy.args = (*copy.args[:3], None, None, *copy.args[5:])  # the statistics move once
         return copy
 
     def _check_repeatable(self, node: Node) -> None:
-        modes, given = self._flow.modes, exports.arguments_of(node)
+        modes, given = self._flow.modes, recorded_nodes.arguments_of(node)
         is_known = getattr(node.target, "namespace", None) == "aten" or subgraphs_of(node)
         if node < self._start and modes[node] != modes[self._start]:
             why = "it ran under another autocast or gradient mode"
@@ -287,8 +287,8 @@ def _draw_apart(dropout: Node) -> None:
     """Makes `dropout` a product with a mask, which a copy can share."""
     source, *settings = dropout.args
     with dropout.graph.inserting_before(dropout):
-        ones = exports.add_call(dropout, _aten.ones_like.default, source)
-        mask = exports.add_call(dropout, _aten.dropout.default, ones, *settings)
+        ones = recorded_nodes.add_call(dropout, _aten.ones_like.default, source)
+        mask = recorded_nodes.add_call(dropout, _aten.dropout.default, ones, *settings)
     dropout.target, dropout.args = _aten.mul.Tensor, (source, mask)
 
 
@@ -302,11 +302,12 @@ def _spare_saved_tensors(site: _Site, flow: Flow, live: set[Node]) -> None:
             with flow.graph.inserting_before(node):
                 for source in sources:
                     node.replace_input_with(
-                        source, exports.add_call(node, _aten.clone.default, source)
+                        source, recorded_nodes.add_call(node, _aten.clone.default, source)
                     )
-        elif not sources and torch.is_tensor(exports.held_by(node)):  # it may save its result
+        elif not sources and torch.is_tensor(recorded_nodes.held_by(node)):
+            # It may save its result.
             with flow.graph.inserting_before(node):
-                node.args, node.kwargs = (exports.add_copy(node, lambda source: source),), {}
+                node.args, node.kwargs = (recorded_nodes.add_copy(node, lambda source: source),), {}
             node.target = _aten.clone.default
 
 

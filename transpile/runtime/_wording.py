@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from transpile.runtime import _thunks
-from transpile.runtime._private import exports
+from transpile.runtime._private import exports, recording
 from transpile.runtime._snapshot import Inputs, is_trusted
 from transpile.runtime._thunks import ITSELF, Uses
 
@@ -56,7 +56,7 @@ def _conversion(convert: Callable[..., object]) -> Callable[..., object]:
 def of(make: Callable[[], object], code: types.CodeType | None, line: int, function: str) -> str:
     """`make` gives the exception or the message. If it fails, the literals of `code` stand in."""
     try:
-        with exports.unrecorded():
+        with recording.unrecorded():
             made = make()
             text = "" if made is None or isinstance(made, type) else str(made)
     except Exception:
@@ -72,7 +72,7 @@ def of_function(thunk: Callable[[], object] | None, line: int, function: str) ->
 def without_data(thunk: Callable[[], object]) -> object:
     """`thunk()`, with a mark in place of what depends on data."""
     try:
-        with exports.unrecorded():
+        with recording.unrecorded():
             return _run(thunk)
     except Exception:
         return _UNKNOWN

@@ -1,0 +1,119 @@
+"""The graph that export is recording in this thread."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch._subclasses.fake_tensor import (
+    unset_fake_temporarily,
+)
+from torch.fx import Graph, Node
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
+
+_T = TypeVar("_T")
+ASSERTION = torch.ops.aten._assert_async.msg
+
+
+def is_recording() -> bool:
+    """Whether it is this thread that exports. torch's own flag is the same in all."""
+    return get_proxy_mode() is not None
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """Inside, operators run on real tensors, and stay out of the graph."""
+    with disable_proxy_modes_tracing(), unset_fake_temporarily():
+        yield
+
+
+def add_assertion(holds: torch.Tensor, message: str) -> None:
+    torch._assert_async(holds, message)
+
+
+def has_assertion_after(start: Node) -> bool:
+    node = start
+    while (node := node.next).op != "root":
+        fetched = getattr(_tracer().root, str(node.target)) if node.op == "get_attr" else None
+        inner: Any = fetched.modules() if isinstance(fetched, torch.fx.GraphModule) else ()
+        if any(n.target is ASSERTION for n in [node, *(n for m in inner for n in m.graph.nodes)]):
+            return True
+    return False
+
+
+def _tracer() -> Any:
+    return get_proxy_mode().tracer  # type: ignore[union-attr]
+
+
+def shared(name: str, make: Callable[[], _T]) -> _T:
+    """State that lives and dies with the graph that export records."""
+    state = vars(_tracer()).setdefault("_transpile", {})
+    return state[name] if name in state else state.setdefault(name, make())  # type: ignore[no-any-return]
+
+
+def last_node() -> Node:
+    return next(iter(reversed(_tracer().graph.nodes)))  # type: ignore[no-any-return]
+
+
+def place_new_nodes(file: str, line: int) -> None:
+    """Gives this line to the nodes since the last call. torch notes only lines of a `forward`."""
+    placed = shared("placed", set[Node])
+    for node in itertools.takewhile(lambda n: n not in placed, reversed(_tracer().graph.nodes)):
+        placed.add(node)
+        if node.op == "call_function":
+            node.stack_trace = f'  File "{file}", line {line}, in forward\n    pass\n'
+
+
+def drop_failed_call() -> None:
+    """An operator is recorded before it runs."""
+    if (node := last_node()).op == "call_function" and "val" not in node.meta and not node.users:
+        node.graph.erase_node(node)
+
+
+def when_recorded(finish: Callable[[Graph], None]) -> None:
+    """Runs `finish` on the whole graph that export records."""
+    graph = _tracer().graph  # the tracer has looked up its own method before the model runs
+    finishers = shared("finishers", list[Callable[[Graph], None]])
+    if not finishers:
+        graph.create_node = functools.partial(_create_node, graph, finishers)
+    finishers.append(finish)
+
+
+def _create_node(
+    graph: Any, finishers: list[Callable[[Graph], None]], op: str, *args: Any, **kwargs: Any
+) -> Any:
+    node = type(graph).create_node(graph, op, *args, **kwargs)
+    if op == "output":
+        del graph.create_node
+        for finish in finishers:
+            finish(graph)
+    return node
+
+
+def tensors_of_model() -> Iterator[tuple[str, torch.Tensor, Node]]:
+    """The buffers and tensor attributes that a recorded node has made, each with its name."""
+    tracer = _tracer()
+    root = getattr(getattr(tracer, "scope_root", None), "_export_root", torch.nn.Module())
+    for path, module in root.named_modules(prefix="self"):
+        for name, value in (vars(module) | dict(module._buffers.items())).items():
+            if isinstance(value, torch.Tensor) and value in tracer.tensor_tracker:
+                yield f"{path}.{name}", value, tracer.tensor_tracker[value].proxy.node
+
+
+def nodes_of(tensors: Sequence[torch.Tensor]) -> list[Node] | None:
+    """The nodes that export has recorded for `tensors`. None if it is not recording them."""
+    if not is_recording():
+        return None
+    tracked = _tracer().tensor_tracker
+    if not all(tensor in tracked for tensor in tensors):
+        return None
+    return [tracked[tensor].proxy.node for tensor in tensors]
+
+
+def root_of(graph: Graph) -> Any:
+    """The graph that is being recorded has no module yet."""
+    return graph.owning_module or _tracer().root
