@@ -16,6 +16,7 @@ from transpile import runtime as rt
 from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.supported import RELEASE
 
+# `histc` may fail on some values, so the effects before it stay inside the graph.
 MODEL = """
 import torch
 
@@ -24,15 +25,19 @@ def step(x: torch.Tensor, weight: torch.Tensor):
     if x.min() < 0:
         raise KeyError(f"{x.min().item()} is negative")
     print("after", x)
-    return x @ weight
+    return x @ weight, x.histc()
 
 def tell(x: torch.Tensor, stream):
+    if x < 0:
+        raise KeyError
     print("told", file=stream)
-    return x @ x
+    return x @ x, x.histc()
 
 def say(x: torch.Tensor):
-    print("WORD")
-    return x @ x
+    print("WORD", x)
+    if x < 0:
+        raise KeyError
+    return x @ x, x.histc()
 """
 # Each run is a fork, since importing torch takes most of the time. For the same reason the graphs
 # get no kernels of their own, where torch allows that.
@@ -46,7 +51,7 @@ def run(function, *args):
     with contextlib.redirect_stdout(io.StringIO()) as output:
         try:
             mode = "lite" if LITE_MODE_TAKES_EFFECTS else None
-            result = torch.compile(function, fullgraph=True, mode=mode)(*args)
+            result = torch.compile(function, fullgraph=True, mode=mode)(*args)[0]
             if result.requires_grad:
                 result.backward(torch.ones_like(result))
         except KeyError as error:
@@ -95,7 +100,9 @@ def test_a_second_process_hits_the_cache_and_has_its_own_effects(tmp_path):
     assert (first["passes"], second["passes"]) == ([printed, MISSES], [printed, HITS])
     assert first["fails"][0] == second["fails"][0] == "before\nKeyError('-1.0 is negative')\n"
     assert first["gradient"] == second["gradient"] == 3
-    assert (first["says"], second["says"]) == (["old\n", MISSES], ["new\n", MISSES])
+    assert (first["says"], second["says"]) == tuple(
+        [f"{word} tensor([[1.]])\n", MISSES] for word in ("old", "new")
+    )
     # The two streams are described alike, so in the second process they have swapped keys.
     assert (first["a"], second["b"]) == ([["told\n", ""], MISSES], [["", "told\n"], HITS])
     assert (first["b"], second["a"]) == ([["told\n"] * 2, MISSES], [["told\n"] * 2, HITS])
@@ -110,7 +117,8 @@ def test_other_effects_stay_uncached(capsys):
 
     def ours(x):
         rt.defer(print)("ours")
-        return x @ x
+        rt.guard(x.sum() < 0, KeyError)
+        return x.histc()
 
     with torch.library._scoped_library("other", "FRAGMENT") as library:
         library.define("effect(Tensor x) -> ()")

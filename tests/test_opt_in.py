@@ -67,7 +67,7 @@ def test_only_compiled_code_pays_and_it_calls_nothing_on_the_host(source):
     compiled = run(step_of(code), calls, "aot_eager")
     good, bad = compiled.calls
     assert (good["output"], bad["error"][0], compiled.breaks) == ("", "RuntimeError", 0)
-    assert "transpile.effect" not in compiled.graphs[0].code
+    assert len(compiled.graphs[0].graph.output_node().args[0]) == 1, "no flag leaves the graph"
 
 
 @pytest.mark.parametrize("setup", ["", "reason = 'negative'\n        "])

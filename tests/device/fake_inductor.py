@@ -159,6 +159,7 @@ def generating_code(run, mode):
         "torch.cuda.get_device_properties": answering(_H100),
         "torch.cuda.get_device_capability": answering((_H100.major, _H100.minor)),
         "torch.cuda.is_bf16_supported": answering(True),
+        "torch.cuda.default_generators": (torch.Generator(),),
         "torch.cuda.current_device": answering(0),
         "torch.cuda.set_device": answering(None),
         "torch.cuda._DeviceGuard": contextlib.nullcontext,

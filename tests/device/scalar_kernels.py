@@ -15,6 +15,8 @@ from fake_device import simulate
 
 
 class _Value:
+    shape = ()
+
     def __init__(self, number, factors=None):
         self.number, self.factors, self.dtype = number, factors, type(number)
 
@@ -96,8 +98,7 @@ def _namespace(memory):
         full=lambda shape, number, dtype: _Value(dtype(number)),
         broadcast_to=_Value.broadcast_to,
         where=lambda condition, a, b: _Value(_plain(a if _plain(condition) else b)),
-        # What no kernel has written is the token of a check, which is true.
-        load=lambda address, *_, **__: _Value(memory.get(int(address.number), np.True_)),
+        load=lambda address, *_, **__: _Value(memory[int(address.number)]),
         store=lambda address, value, _: memory.update({int(address.number): value.number}),
     )
     return {
@@ -117,6 +118,8 @@ def on_cuda(program, make_input, compiler, **options):
     launches, inputs, stand_ins = [], [], fake_inductor._stand_ins()
 
     def triton(name, source, **_):
+        if name.startswith("triton_for_"):  # it only stacks the flags of the checks
+            return types.SimpleNamespace(run=lambda *args, **_: None)
         code = compile(source.partition("@triton.jit\n")[2], name, "exec")
         return types.SimpleNamespace(run=lambda *args, **_: launches.append((name, code, args)))
 

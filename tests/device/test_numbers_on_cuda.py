@@ -62,13 +62,12 @@ def scales_by_a_step(step, x):
     return x * (rt.lift(step).item() / 49)
 
 
-def test_a_cpu_number_that_inductor_moves_to_the_gpu_is_still_divided():
+def test_a_cpu_number_that_goes_to_the_gpu_is_still_divided():
     def make():
         return torch.ones(()), torch.ones(8, device="cuda")
 
     run = simulate(scales_by_a_step, make, calls=1, mode="reduce-overhead")
-    assert any(" / " in kernel for kernel in run.kernels)
-    assert repr(1 / 49) not in "".join(run.kernels)
+    assert " / " in run.code[0].source and repr(1 / 49) not in run.code[0].source
     assert "'enable_fp_fusion': False" not in run.code[0].source  # it would slow every kernel
 
 

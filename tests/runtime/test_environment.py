@@ -114,8 +114,8 @@ def test_site_keys_do_not_depend_on_the_process_or_on_other_sites():
     script = """
         import sys, torch
         from transpile import runtime as rt
-        def other(x): rt.defer(print)("other", end=" "); return x + 1
-        def ours(x): rt.guard(x.sum() < 0, lambda: KeyError(f"{x} {x.dim() in {1, 'a', 'b'}}"))
+        def other(x): rt.defer(print)("other", end=" "); rt.guard(x < 0, KeyError); return x.histc()
+        def ours(x): rt.guard(x.sum() < 0, lambda: KeyError(f"{x} {x.dim() in {1, 'a', 'b'}}")); return x.histc()
         def show_key(graph, inputs):
             effect, = graph.graph.find_nodes(op="call_function", target=torch.ops.transpile.effect.default)
             print(effect.args[1])

@@ -269,14 +269,14 @@ def test_lite_mode_keeps_the_break_where_torch_would_fail(has_gradients, monkeyp
         y = x @ weight
         rt.guard(y.min() < 0, lambda: KeyError("negative"))
         rt.defer(print)("passed")
-        return y @ weight
+        return y @ weight + y.detach().histc(1)  # which keeps the effects inside the graph
 
     monkeypatch.setattr(releases, "LITE_MODE_TAKES_EFFECTS", False)
     torch.compiler.reset()
     counters.clear()
     compiled, weight = torch.compile(step, mode="lite"), torch.full((1, 1), 2.0, requires_grad=True)
     with torch.set_grad_enabled(has_gradients):
-        assert compiled(torch.ones(1, 1), weight).item() == 4
+        assert compiled(torch.ones(1, 1), weight).item() == 5
         pytest.raises(KeyError, compiled, -torch.ones(1, 1), weight)
     assert capsys.readouterr().out == "passed\n"
     assert any("lite mode" in reason for reason in counters["graph_break"]) == has_gradients

@@ -16,14 +16,16 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
 
 from transpile.runtime import _audit, _marks
-from transpile.runtime._outputs import Flags, Outputs
+from transpile.runtime._outputs import Outputs
 from transpile.runtime._private import nodes, terms
+from transpile.runtime._scalars import Flags
 
 
 class Call(NamedTuple):
     inputs: Sequence[Any]
     results: Sequence[Any]
     flags: Flags
+    numbers: Sequence[Any]
 
 
 Recipe = Callable[[Call], Any]
@@ -55,10 +57,25 @@ def owner_of(node: Node) -> Node:
     return node
 
 
-def recipes(outputs: Outputs) -> dict[int, Recipe]:
-    """By position, for the results that need one."""
+def numbers(outputs: Outputs) -> dict[int, Recipe]:
+    """By position, for the results that Python gets as numbers. They leave with the flags."""
+    found = {}
+    for position, node in enumerate(outputs.nodes):
+        if convert := _marks.reading_of(node):
+            found[position] = _number(outputs, node.all_input_nodes[0], convert)
+            outputs.nodes[position] = None
+    return found
+
+
+def _number(outputs: Outputs, node: Node, convert: Callable[[Any], Any]) -> Recipe:
+    at = outputs.number_of(node)
+    return lambda call: convert(call.numbers[at])
+
+
+def recipes(outputs: Outputs, moved: set[object]) -> dict[int, Recipe]:
+    """By position, for the results that need one. `moved` memory is copied after the graph."""
     _separate_custom_views(outputs)
-    return _Planner(outputs).plan()
+    return _Planner(outputs).plan(moved)
 
 
 def _separate_custom_views(outputs: Outputs) -> None:
@@ -67,7 +84,7 @@ def _separate_custom_views(outputs: Outputs) -> None:
     for position, node in enumerate(results):
         way = nodes.ancestors([node], sources=sources_of) if nodes.needs_gradient(node) else ()
         if any(nodes.is_higher_order(one) and _sharing(one, node) for one in way):
-            others = (other for other in results if other is not node)
+            others = (other for other in results if other and other is not node)
             if _audit.storages_of([node]) & _audit.storages_of(others):
                 with outputs.graph.inserting_before(outputs.graph.output_node()):
                     outputs.nodes[position] = terms.of(node).clone().node
@@ -82,11 +99,11 @@ def _uncopied(node: Node) -> Node:
 class _Planner:
     def __init__(self, outputs: Outputs) -> None:
         self._outputs = outputs
-        self._results = outputs.nodes[: outputs.count]
+        self._results = {at: node for at, node in enumerate(outputs.nodes[: outputs.count]) if node}
         self._sources = functools.cache(sources_of)
-        self._nodes = sorted(nodes.ancestors(self._results, sources=self._sources))
+        self._nodes = sorted(nodes.ancestors(self._results.values(), sources=self._sources))
 
-    def plan(self) -> dict[int, Recipe]:
+    def plan(self, moved: set[object]) -> dict[int, Recipe]:
         copied: set[Node] = set()
         for node in self._nodes:
             if _is_copy(node) or copied.intersection(self._sources(node)):
@@ -94,8 +111,8 @@ class _Planner:
         # AOTAutograd keeps plain views, but their gradients do not survive being rewired.
         wanted = {
             position: node
-            for position, node in enumerate(self._results)
-            if node in copied or nodes.needs_gradient(node)
+            for position, node in self._results.items()
+            if node in copied or nodes.needs_gradient(node) or _audit.storages_of([node]) & moved
         }
         shared, found, certain = self._shared(), dict[Node, Recipe](), set[Node]()
         for node in sorted(nodes.ancestors(wanted.values(), sources=self._sources)):
@@ -117,7 +134,7 @@ class _Planner:
     def _shared(self) -> set[Node]:
         """The nodes at which the ways to two results part."""
         holders: dict[Node, list[int]] = {node: [] for node in self._nodes}
-        for position, node in enumerate(self._results):
+        for position, node in self._results.items():
             holders[node].append(1 << position)
         shared = set()
         for node in reversed(self._nodes):
@@ -149,7 +166,7 @@ class _Planner:
         target: Any = _narrow if _marks.is_item(node) else node.target
         operands: Any = map_arg(
             (node.args, node.kwargs),
-            lambda source: self._operand(None if source is base else source),
+            lambda source: self._operand(node, None if source is base else source),
         )
         is_tracked = any(tensor.grad_fn for tensor in nodes.tensors_in(nodes.example(node)))
 
@@ -164,12 +181,16 @@ class _Planner:
 
         return view
 
-    def _operand(self, node: Node | None) -> Any:
+    def _operand(self, view: Node, node: Node | None) -> Any:
         """A view takes no more than sizes from its other operands."""
-        if node and nodes.is_call(node) and nodes.needs_gradient(node):
+        if node is None:
+            return _Operand(None)
+        if _marks.is_item(view) and torch.is_tensor(nodes.example(node)):
+            return _Operand(_number(self._outputs, node, int))
+        if nodes.is_call(node) and nodes.needs_gradient(node):
             with node.graph.inserting_before(node.graph.output_node()):
                 node = terms.of(node).detach().node
-        return _Operand(self._given_out(node) if node else None)
+        return _Operand(self._given_out(node))
 
     def _given_out(self, node: Node) -> Recipe:
         if node.op == "placeholder":
@@ -217,5 +238,5 @@ def _first(recipe: Recipe | None, otherwise: Recipe) -> Recipe:
     return lambda call: otherwise(call) if (value := recipe(call)) is None else value
 
 
-def _narrow(tensor: torch.Tensor, dim: int, position: torch.Tensor) -> torch.Tensor:
-    return tensor.narrow(dim, int(position), 1)
+def _narrow(tensor: torch.Tensor, dim: int, position: int) -> torch.Tensor:
+    return tensor.narrow(dim, position, 1)

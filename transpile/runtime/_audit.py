@@ -66,13 +66,7 @@ def check_arm(arm: list[Node]) -> dict[Node, _total.Harmless]:
         if node.target in (EFFECT, nodes.ASSERT_ASYNC):
             continue
         calls, name = calls_of(node), nodes.name_of(node)
-        failing = failing_calls(name, calls or [])
-        is_partial = failing and not any(map(is_random, calls or ()))
-        if (
-            is_partial
-            and not _has_fixed_index(node, failing)
-            and (harmless := _total.remedy(name, failing))
-        ):
+        if not any(map(is_random, calls or ())) and (harmless := remedy_for(node, calls or [])):
             partial[node] = harmless
         elif hazard := hazard_of(node, calls):
             raise Refusal(f"an arm runs {hazard}")
@@ -87,6 +81,14 @@ def check_arm(arm: list[Node]) -> dict[Node, _total.Harmless]:
     if obstacle := nodes.backward_obstacle(results, inputs):
         raise Refusal(f"an arm {obstacle}")
     return partial
+
+
+def remedy_for(node: Node, calls: list[Call]) -> _total.Harmless | None:
+    """What keeps `node` from failing on values. None if it needs nothing, or nothing helps."""
+    failing = failing_calls(nodes.name_of(node), calls)
+    if not failing or _has_fixed_index(node, failing):
+        return None
+    return _total.remedy(nodes.name_of(node), failing)
 
 
 def _has_fixed_index(node: Node, failing: list[Call]) -> bool:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _audit, _writes
+from transpile.runtime import _audit, _segments, _writes
 from transpile.runtime._outputs import Outputs
-from transpile.runtime._private import nodes, terms
+from transpile.runtime._private import backends, nodes, terms
 from transpile.runtime._private.operators import EFFECT
+from transpile.runtime._private.trace import Trace
 
 _NAMES = (
     *("attention", "bernoulli", "binomial", "cauchy", "dirichlet", "dropout", "exponential"),
@@ -19,6 +20,17 @@ _NAMES = (
 def of(module: GraphModule) -> list[Node]:
     """The nodes that may draw, also inside higher-order operators."""
     return list(filter(may_draw, nodes.of_all_graphs(module)))
+
+
+def are_all_eager(trace: Trace, module: GraphModule) -> bool:
+    """Whether torch would have left each draw to eager mode, and there is one."""
+    return bool(draws := of(module)) and all(map(_segments.of(trace).is_eager, draws))
+
+
+def keep_eager_stream(trace: Trace, module: GraphModule) -> bool:
+    """Inductor has a stream of its own, unless it is told otherwise."""
+    is_own = backends.inductor_option(trace, "fallback_random") is False
+    return not is_own or are_all_eager(trace, module)
 
 
 def give_out_unused(outputs: Outputs) -> None:

@@ -1,32 +1,42 @@
-"""Puts an action into the graph, to run in order with the others."""
+"""Marks the place of a guard or a message in the graph, until `_scheduling` has decided on it."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
+from torch.fx import Node
 
-from transpile.runtime import _audit, _held, _late_stores, _origin
-from transpile.runtime._private import (
-    ddp,
-    disk_cache,
-    frames,
-    lite_mode,
-    module_calls,
-    operators,
-    surroundings,
-)
+from transpile.runtime import _audit, _held, _late_stores, _origin, _writes
+from transpile.runtime._private import frames, module_calls, operators, surroundings, terms, values
 from transpile.runtime._private.arms import tracing_arm
 from transpile.runtime._private.frames import Place
-from transpile.runtime._private.modes import end_autocast_on_failure
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._snapshot import Inputs, Recipe, Snapshot
+
+
+class Effect(NamedTuple):
+    action: Callable[[Inputs], None]
+    description: str
+    """Differs if the actions differ, and is the same in another process."""
+    identity: object
+    is_message: bool
+    number_count: int
+    """How many of its node's last tensors it takes as Python numbers."""
+    written: list[Node]
+    """The inputs whose contents come ahead of those. An arm has written only its copy of them."""
+    assertion: str | None
+    """The text of an `assert` that torch alone takes into the graph, without a wait."""
+
+
+def of(trace: Trace) -> dict[Node, Effect]:
+    return trace.shared("effects", dict[Node, Effect])
 
 
 def check_surroundings(trace: Trace) -> None:
@@ -55,13 +65,12 @@ def emit(
     call: Recipe,
     is_muted: Callable[[], bool] | None = None,
     is_message: bool = False,
+    assertion: str | None = None,
 ) -> Value:
-    """`call` gives a function with its arguments. Returns the token of the new node.
+    """`call` gives a function with its arguments. Returns the new node.
 
     While `is_muted()`, the arguments are not even built, which would copy their tensors.
     """
-    if lite_mode.would_fail_on_effects(trace):
-        raise Refusal("in this torch, Inductor's lite mode cannot hold it while gradients are on")
     stack, modes, grad_enabled_outside = (
         module_calls.stack(trace),
         Modes.now(),
@@ -69,12 +78,12 @@ def emit(
     )
     runs_code = snapshot.runs_code  # the action must not keep the snapshot, and so the trace
 
-    def action(tensors: Sequence[torch.Tensor], numbers: Sequence[int]) -> None:
+    def action(inputs: Inputs) -> None:
         if is_muted and is_muted():
             return
         try:
             with modes.restored() if runs_code else contextlib.nullcontext():
-                function, args, kwargs = call(Inputs(tensors, numbers))
+                function, args, kwargs = call(inputs)
             places = itertools.chain(stack, _callers_of(stack[-1]))
             _held.run(is_message, _origin.call_from, places, function, args, kwargs)
         except BaseException:
@@ -87,21 +96,19 @@ def emit(
         [places, stack[-1].function, modes, grad_enabled_outside, snapshot.description]
     )
     identity = [id(place.globals) for place in stack], snapshot.identities
-    key = operators.register(f"line{surroundings.site(trace).line}", description, identity, action)
-    ddp.allow_split_with_effects(trace)
-    disk_cache.allow(trace)
-    end_autocast_on_failure(trace)
-    tokens = trace.shared("tokens", lambda: [None])
-    tokens.append(
-        trace.emit(operators.EFFECT, when, key, snapshot.tensors, snapshot.numbers, tokens[-1])
+    is_in_arm = not is_message and surroundings.is_inside_arm(trace)
+    written = _writes.inputs_written(trace.graph) if is_in_arm else []
+    tensors = [*snapshot.tensors, *(terms.of(one).detach() for one in written), *snapshot.numbers]
+    label = f"line{surroundings.site(trace).line}"
+    marker = trace.emit(operators.EFFECT, when, label, tensors, snapshot.sizes, None)
+    of(trace)[values.node_of(marker)] = Effect(
+        action, description, identity, is_message, len(snapshot.numbers), written, assertion
     )
-    if is_message:
-        trace.shared("messages", list[Value]).append(tokens[-1])
-    return tokens[-1]
+    return marker
 
 
 def has_messages(trace: Trace) -> bool:
-    return bool(trace.shared("messages", list[Value]))
+    return any(effect.is_message for effect in of(trace).values())
 
 
 class Modes(NamedTuple):
@@ -122,6 +129,8 @@ class Modes(NamedTuple):
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
         with torch.set_grad_enabled(self.grad_enabled), contextlib.ExitStack() as stack:
+            for device in Modes.now().autocast.keys() - self.autocast.keys():
+                stack.enter_context(torch.autocast(device, enabled=False))
             for device, dtype in self.autocast.items():
                 stack.enter_context(torch.autocast(device, dtype))
             yield

@@ -17,21 +17,21 @@ def guard(trace: Trace) -> Value | None:
     condition, thunk = trace.argument("condition"), trace.argument("thunk")
     if not _predicates.depends_on_tensor(condition):
         return None
-    truth = _predicates.truth_of(trace, condition)
+    is_bare = values.is_tensor(condition) and not _predicates.is_compound(trace, condition)
+    # Dynamo takes such an `assert` into the graph, so the original had no break and no wait.
+    assertion = _fixed_message(thunk) if is_assert and is_bare else None
+    truth = _predicates.truth_of(trace, condition, is_read=assertion is None)
     try:
         breaks.recall(trace)
         if _predicates.known_truth(trace, truth) is is_assert:
             return truth
         if values.as_immutable(trace.argument("on_device")):
             return _assert_on_device(trace, truth, is_assert)
-        return _add_guard(trace, truth, thunk, is_assert)
+        return _add_guard(trace, truth, thunk, is_assert, assertion)
     except Refusal:
-        message = _fixed_message(thunk)
-        is_bare = values.is_tensor(condition) and not _predicates.is_compound(trace, condition)
-        if not is_assert or message is None or not is_bare:
+        if assertion is None:
             raise
-        # Dynamo takes such an `assert` into the graph in this way, so the original had no break.
-        trace.emit(nodes.ASSERT_ASYNC, truth, message)
+        trace.emit(nodes.ASSERT_ASYNC, truth, assertion)
         return truth
 
 
@@ -44,7 +44,9 @@ def _assert_on_device(trace: Trace, truth: Value, is_assert: bool) -> Value:
     return truth
 
 
-def _add_guard(trace: Trace, condition: Value, thunk: Value, is_assert: bool) -> Value:
+def _add_guard(
+    trace: Trace, condition: Value, thunk: Value, is_assert: bool, assertion: str | None
+) -> Value:
     _checks.check_surroundings(trace)
     if surroundings.is_exporting(trace):
         failed = trace.emit(torch.logical_not, condition) if is_assert else condition
@@ -59,9 +61,9 @@ def _add_guard(trace: Trace, condition: Value, thunk: Value, is_assert: bool) ->
         return _raise, [AssertionError(*made)] if is_assert else made, {}
 
     failed = trace.emit(torch.logical_not, condition) if is_assert else condition
-    token = _checks.emit(trace, failed, snapshot, call)
+    marker = _checks.emit(trace, failed, snapshot, call, assertion)
     breaks.refuse_if_tracing_fails(trace, "the code after it fails on the inputs that it rejects")
-    return token
+    return marker
 
 
 def check_all(trace: Trace, function: Value, args: list[Value], condition: Value) -> Value:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from transpile.runtime import _audit, _cost, _marks, _writes
+from transpile.runtime import _audit, _cost, _marks, _transfers, _writes
 from transpile.runtime._private import breaks, nodes, surroundings
 from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.operators import EFFECT
@@ -49,12 +49,15 @@ def _obstacle(arm_nodes: list[Node]) -> str | None:
 
 def _outline(predicate: Node, is_optional: bool, module: GraphModule) -> None:
     """Moves all that the selects on `predicate` need into the two branches of one `cond`."""
-    selects = [user for user in predicate.users if _marks.is_select(user) and user.users]
+    copies = [user for user in predicate.users if _transfers.origin_of(user) is predicate]
+    users = sorted(user for one in (predicate, *copies) for user in one.users)
+    selects = [user for user in users if _marks.is_select(user) and user.users]
     if not selects:
         return
     sides = [_ancestors_after(predicate, [s.args[side] for s in selects]) for side in (1, 2)]
     moved = {*selects, *sides[0], *sides[1]}
-    used = [source for node in sorted(moved) for source in node.all_input_nodes]
+    used = [source for node in (*sides[0], *sides[1]) for source in node.all_input_nodes]
+    used += [side for select in selects for side in select.args[1:]]  # type: ignore[misc]
     operands = [source for source in dict.fromkeys(used) if source not in moved]
     if obstacle := _layout_obstacle(predicate, selects, moved, operands):
         if is_optional:
@@ -73,7 +76,7 @@ def _outline(predicate: Node, is_optional: bool, module: GraphModule) -> None:
         for index, select in enumerate(selects):
             select.replace_all_uses_with(nodes.add(graph, operator.getitem, chosen, index))
     for node in reversed(graph.nodes):
-        if node in moved and not node.users:
+        if (node in moved or node in copies) and not node.users:
             graph.erase_node(node)
     module.recompile()
 

@@ -16,10 +16,10 @@ import torch
 from torch import Tensor
 
 from transpile.runtime import _held
-from transpile.runtime._outputs import Flags
 from transpile.runtime._private import autograd
 from transpile.runtime._private.hooks import Compiled
 from transpile.runtime._recomputing import Checkpoint
+from transpile.runtime._scalars import Flags
 from transpile.runtime._wiring import Wiring
 
 _FREED = (

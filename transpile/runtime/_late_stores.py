@@ -9,7 +9,9 @@ import functools
 from typing import NamedTuple
 
 import torch
+from torch.fx import Node
 
+from transpile.runtime import _marks
 from transpile.runtime._private import breaks, frames, hooks, surroundings, values
 from transpile.runtime._private.arms import Attribute, Slot
 from transpile.runtime._private.trace import Trace
@@ -94,8 +96,22 @@ def schedule(trace: Trace) -> None:
     for when, slot, value in waiting(trace):
         function = trace.global_variable(frames.traced_globals(), store_if.__name__)
         place = values.constant(slot.label), values.constant(slot.is_in_instance_dict)
+        if values.is_tensor(when):
+            when = trace.emit(torch.clone, when)  # its own output, which becomes a bool
+            _marks.mark_as_read(values.node_of(when))
         hooks.call_after_graph(trace, function, when, slot.owner, *place, value)
+        trace.shared("stored late", list[Node]).extend(_tensors_in(trace, value))
     waiting(trace).clear()
+
+
+def stored_tensors(trace: Trace) -> list[Node]:
+    return trace.shared("stored late", list[Node])
+
+
+def _tensors_in(trace: Trace, value: Value) -> list[Node]:
+    if values.type_of(value) is tuple:
+        return [node for item in trace.items(value) for node in _tensors_in(trace, item)]
+    return [values.node_of(value)] if values.is_tensor(value) else []
 
 
 @frames.never_compiled_alone

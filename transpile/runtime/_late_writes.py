@@ -1,6 +1,7 @@
-"""Writes to a graph's inputs that are made after the graph, and only if their arm was taken.
+"""Writes to a graph's inputs that are made after the graph, which works on a copy.
 
-Writing the old values back would move the version counter, and crash on read-only memory.
+An arm's write is made only if the arm was taken, since writing the old values back would move the
+version counter, and crash on read-only memory. Others wait because autograd minds them.
 """
 
 from __future__ import annotations
@@ -12,12 +13,12 @@ import torch
 from torch.fx import Graph, Node
 
 from transpile.runtime import _aliases, _audit, _marks, _writes
-from transpile.runtime._outputs import Flags, Outputs
+from transpile.runtime._outputs import Outputs
 from transpile.runtime._private import autograd, nodes
 from transpile.runtime._private.operators import FENCE, STORED
 from transpile.runtime._refusal import Refusal
+from transpile.runtime._scalars import Flags
 
-_SMALL = 1 << 12
 _MOST_IDLE_ELEMENTS = 1 << 20
 """Copying more of an input than this, beyond what is written, costs more than the break."""
 
@@ -44,7 +45,7 @@ def defer(outputs: Outputs, written: list[Node], has_gradients: bool) -> list[Wr
         conditions = list(map(_marks.condition_of_write, writers))
         is_conditional = bool(writers) and all(conditions)
         is_tracked = has_gradients and not nodes.example(node).is_leaf
-        if is_conditional or is_tracked or (has_gradients and _is_read_first(node, writers)):
+        if is_conditional or is_tracked:
             _check_can_be_copied(outputs, node, writers, has_gradients)
             flags = [outputs.flag_of(one) for one in conditions if one] if is_conditional else None
             position = outputs.position_of(_copy_of(outputs, node, has_gradients))
@@ -61,16 +62,6 @@ def _writers(graph: Graph) -> dict[Node, list[Node]]:
             for owner in set(map(_aliases.owner_of, operands)):
                 writers.setdefault(owner, []).append(node)
     return writers
-
-
-def _is_read_first(source: Node, writers: list[Node]) -> bool:
-    """As a step counter may be. A compiler could repeat the read in `backward`, after the write."""
-    tensor = nodes.example(source)
-    if not writers or tensor.requires_grad or nodes.likely_size(tensor.numel()) > _SMALL:
-        return False
-    return nodes.is_dense(tensor) and any(
-        user < writers[0] and user.target is not FENCE for user in source.users
-    )
 
 
 def _check_can_be_copied(

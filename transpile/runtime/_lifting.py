@@ -19,6 +19,7 @@ from transpile.runtime import (
     _numbers,
     _predicates,
     _rewriting,
+    _transfers,
 )
 from transpile.runtime._private import breaks, hooks, terms, values
 from transpile.runtime._private.arms import tracing_arm
@@ -103,6 +104,7 @@ class _Call:
     def _checked(self, condition: Value) -> Value | None:
         if not values.is_tensor(condition) or values.example(condition).dtype != torch.bool:
             return None
+        _transfers.note_read(self._trace, values.node_of(condition))
         return _guards.check_all(self._trace, self._function, self._args, condition)
 
     def _read(self, tensor: Term) -> Any:

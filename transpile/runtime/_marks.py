@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from torch.fx import Node
 
 
@@ -36,6 +39,16 @@ def is_item(node: Node) -> bool:
 
 def mark_as_item(node: Node) -> None:
     node.meta["picks an item"] = True
+
+
+def reading_of(node: Node) -> Callable[[Any], Any] | None:
+    """For a result that copies a 0-d tensor: what makes Python's value of its number."""
+    return node.meta.get("read on the host")
+
+
+def mark_as_read(node: Node, convert: Callable[[Any], Any] = lambda number: number) -> Node:
+    node.meta["read on the host"] = convert
+    return node
 
 
 def condition_of_write(node: Node) -> Node | None:

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from transpile.runtime._outputs import Flags
 from transpile.runtime._private import autograd
+from transpile.runtime._scalars import Flags
 from transpile.runtime._wiring import Wiring
 
 

@@ -12,7 +12,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from transpile.runtime import _audit, _writes
+from transpile.runtime import _audit, _transfers, _writes
 from transpile.runtime._private import nodes, surroundings, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
@@ -124,6 +124,7 @@ def _is_plain_index(part: Any) -> bool:
 
 def mask_for(trace: Trace, source: Term, sites: Sites, is_dense: bool) -> Mask:
     """One object for all the masks of a graph that are sure to be equal."""
+    _transfers.note_read(trace, source.node)
     masks, version = trace.shared("masks", list[Mask]), nodes.version(source.example)
     for mask in masks:
         if mask.version == version and _are_equal(mask.source.node, source.node, mask.flat.node):

@@ -5,14 +5,14 @@ from __future__ import annotations
 import logging
 import warnings
 
-from transpile.runtime import _effects, _origin, _protection
+from transpile.runtime import _effects, _origin, _protection, _transfers
 from transpile.runtime._private import breaks, cells, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._snapshot import CannotCarry, Inputs, Recipe, Snapshot
 
-_NO_INPUTS = Inputs((), ())
+_NO_INPUTS = Inputs((), (), ())
 
 
 def write(trace: Trace) -> Value | None:
@@ -28,7 +28,8 @@ def write(trace: Trace) -> Value | None:
     _protection.keep_handlers(trace)
     if writer is warnings.warn and surroundings.is_inside_try(trace):
         raise Refusal("a warning may be raised as an error, and a `try` around it would not see it")
-    snapshot = Snapshot(trace, may_run_any_code=False)
+    is_always_shown = not surroundings.is_inside_arm(trace)
+    snapshot = Snapshot(trace, may_run_any_code=False, is_always_shown=is_always_shown)
     with _effects.harmlessly(trace):
         callee = _argument(trace, snapshot, function)
         args = [_argument(trace, snapshot, item) for item in trace.items(trace.argument("args"))]
@@ -37,6 +38,7 @@ def write(trace: Trace) -> Value | None:
             for name, item in trace.entries(trace.argument("kwargs"))
         }
     snapshot.description.append(list(kwargs))
+    _transfers.note_read(trace, *(number.node for number in snapshot.numbers))
 
     def call(inputs: Inputs) -> object:
         positional = [recipe(inputs) for recipe in args]

@@ -7,9 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_or_false
+from torch.fx.experimental.symbolic_shapes import (
+    free_unbacked_symbols,
+    guard_or_false,
+    statically_known_true,
+)
 
-from transpile.runtime import _gpu_floats, _narrow
+from transpile.runtime import _gpu_floats, _narrow, _transfers
 from transpile.runtime._private import nodes, terms
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
@@ -22,19 +26,41 @@ COUNT_BITS = 48
 SURELY_FITS = 2.0**62
 MOST_EXACT_BITS = 104
 """Up to here, an estimate is close enough to tell how often the carrier has wrapped."""
+_DEVICES = ("cpu", "cuda", "mps")
 
 
 def read(trace: Trace, tensor: Term, sites: Sites) -> Number:
     """`tensor.item()`."""
     example = tensor.example
-    if example.is_complex() or example.dtype == torch.uint64 or example.layout != torch.strided:
+    if not _is_real(example):
         raise Refusal(f"a number of dtype {example.dtype} cannot be traced")
-    if example.device.type not in ("cpu", "cuda", "mps"):
+    if example.device.type not in _DEVICES:
         raise Refusal(f"a number on {example.device.type} cannot be traced")
-    kind = float if example.is_floating_point() else bool if example.dtype == torch.bool else int
-    # A copy, which later writes to the tensor do not reach.
-    carrier = tensor.detach().reshape(()).to(_dtype_of(kind, example.device), copy=True)
-    return Number(carrier, sites, _bits_of(tensor) if kind is int else 1)
+    _transfers.note_read(trace, tensor.node)
+    return Number(carrier_of(tensor), sites, _bits_of(tensor) if _kind_of(example) is int else 1)
+
+
+def is_one_number(tensor: torch.Tensor) -> bool:
+    return (
+        _is_real(tensor)
+        and tensor.device.type in _DEVICES
+        and statically_known_true(tensor.numel() == 1)
+    )
+
+
+def _is_real(tensor: torch.Tensor) -> bool:
+    is_dense = tensor.layout == torch.strided
+    return is_dense and not (tensor.is_complex() or tensor.dtype == torch.uint64)
+
+
+def _kind_of(tensor: torch.Tensor) -> type:
+    return float if tensor.is_floating_point() else bool if tensor.dtype == torch.bool else int
+
+
+def carrier_of(tensor: Term) -> Term:
+    """A copy, which later writes to the tensor do not reach."""
+    dtype = _dtype_of(_kind_of(tensor.example), tensor.example.device)
+    return tensor.detach().reshape(()).to(dtype, copy=True)
 
 
 def _dtype_of(kind: type, device: torch.device) -> torch.dtype:

@@ -18,16 +18,20 @@ from transpile.runtime._refusal import Refusal
 
 def make_total(arm: Arm, node: Node, harmless: _total.Harmless, taken: Node) -> None:
     """Feeds `node` harmless operands when its arm is not taken."""
-    shared = _audit.storages_of([node]) | _audit.written_by(_audit.calls_of(node))
     before = node.prev
+    feed_harmless(node, harmless, taken)
+    while (before := before.next) is not node:
+        arm.nodes.insert(arm.nodes.index(node), before)
+
+
+def feed_harmless(node: Node, harmless: _total.Harmless, unless: Node) -> None:
+    shared = _audit.storages_of([node]) | _audit.written_by(_audit.calls_of(node))
     with node.graph.inserting_before(node):
         for source in node.all_input_nodes:
             operand = terms.of(source)
             is_free = terms.is_tensor(operand) and nodes.storage(operand.example) not in shared
             if is_free and (value := harmless(operand)) is not None:
-                node.replace_input_with(source, _select(taken, operand, value))
-    while (before := before.next) is not node:
-        arm.nodes.insert(arm.nodes.index(node), before)
+                node.replace_input_with(source, _select(unless, operand, value))
 
 
 def _select(condition: Node, first: terms.Term, second: terms.Term) -> Node:
@@ -42,11 +46,19 @@ def restrict_effects(arm: Arm, taken: Node) -> None:
             if node.target is EFFECT and node.args[0] is None:
                 node.update_arg(0, taken)
             elif node.target in (EFFECT, nodes.ASSERT_ASYNC):
-                own = terms.of(node.args[0])  # type: ignore[arg-type]
-                when = terms.of(taken).to(own.example.device)
-                node.update_arg(
-                    0, (when & own if node.target is EFFECT else ~when | (own != 0)).node
-                )
+                restrict_check(node, taken)
+
+
+def restrict_check(node: Node, reached: Node) -> None:
+    """At the graph's insertion point."""
+    when, own = _on_one_device(terms.of(reached), terms.of(node.args[0]))  # type: ignore[arg-type]
+    node.update_arg(0, (when & own if node.target is EFFECT else ~when | (own != 0)).node)
+
+
+def _on_one_device(first: terms.Term, second: terms.Term) -> tuple[terms.Term, terms.Term]:
+    """Never the CPU if one of them is elsewhere, since that would wait."""
+    device = (second if first.example.is_cpu else first).example.device
+    return first.to(device), second.to(device)
 
 
 def redirect_writes(
@@ -95,10 +107,10 @@ def _when_written(storage: object, arms: tuple[Arm, Arm], taken: tuple[Node, Nod
         if len(inner) < len(writers):
             cases.append(when)
         else:
-            cases += [when & terms.of(condition).to(when.example.device) for condition in inner]
+            cases += [operator.and_(*_on_one_device(when, terms.of(one))) for one in inner]
     if [case.node for case in cases] == list(taken):
         return None
-    return functools.reduce(operator.or_, cases).node  # type: ignore[no-any-return]
+    return functools.reduce(lambda a, b: operator.or_(*_on_one_device(a, b)), cases).node  # type: ignore[no-any-return]
 
 
 def _works_on_copy(node: Node, storage: object) -> bool:

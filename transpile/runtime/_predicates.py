@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
-from transpile.runtime import _constants, _numbers
+from transpile.runtime import _constants, _numbers, _transfers
 from transpile.runtime._private import nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -25,8 +25,11 @@ def depends_on_tensor(condition: Value) -> bool:
     return values.is_tensor(condition) or is_number or surroundings.is_exported_unknown(condition)
 
 
-def truth_of(trace: Trace, condition: Value) -> Value:
-    """A new 0-d boolean tensor, which later writes to `condition` do not reach."""
+def truth_of(trace: Trace, condition: Value, is_read: bool = True) -> Value:
+    """A new 0-d boolean tensor, which later writes to `condition` do not reach.
+
+    `is_read` says whether the original brings a tensor to the host for this.
+    """
     if isinstance(number := carried_in(condition), Number):
         return trace.emit(torch.ne, trace.value(_numbers.truth(number)), 0)
     if values.is_symbol(condition):
@@ -35,6 +38,8 @@ def truth_of(trace: Trace, condition: Value) -> Value:
         condition = trace.emit(torch.scalar_tensor, truth, dtype=torch.bool, device="cpu")
     if not values.is_plain_tensor(condition):
         raise Refusal("the condition is of a tensor subclass")
+    if is_read and not is_compound(trace, condition):
+        _transfers.note_read(trace, values.node_of(condition))
     if values.example(condition).dim():
         condition = trace.emit("reshape", condition, ())
     return trace.emit(torch.ne, condition, 0)

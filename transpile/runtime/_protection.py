@@ -1,11 +1,11 @@
-"""Holds back what a guard protects. A compiler orders effects only among themselves."""
+"""Holds back what follows a guard in the graph. A compiler orders only effects among themselves."""
 
 from __future__ import annotations
 
 import functools
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from transpile.runtime import _audit, _writes
 from transpile.runtime._private import breaks, nodes, surroundings
@@ -14,38 +14,36 @@ from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
 
-def protect(guards: dict[Node, bool], module: torch.fx.GraphModule) -> list[Node]:
-    """`guards` has each guard's node, and whether gradients are on there.
-
-    Returns the inputs that the graph writes.
-    """
-    graph, token = module.graph, None
-    stretches: dict[Node, list[Node]] = {}
-    for node in list(filter(nodes.is_call, graph.nodes)):
-        if node in guards:
-            token = node
-        elif token is not None and node.target is not EFFECT:
-            stretches.setdefault(token, []).append(node)
-    inputs = _writes.inputs_written(graph)
+def protect(trace: Trace, tokens: list[Node], module: GraphModule, inputs: list[Node]) -> None:
+    """`tokens` are the nodes that may raise, and `inputs` those that the graph writes."""
+    has_gradients, stretches = surroundings.grad_enabled_at_entry(trace), dict[Node, list[Node]]()
+    stretch: list[Node] = []
+    with_gradients = set()
+    for node in filter(nodes.is_call, module.graph.nodes):
+        if node.target is nodes.SET_GRAD_ENABLED:
+            has_gradients = bool(node.args[0])
+        if node in tokens:
+            stretch = stretches[node] = []
+            with_gradients |= {node} if has_gradients else set()
+        elif node.target is not EFFECT:
+            stretch.append(node)
     for token, stretch in stretches.items():
         written = _writes.written_by_any(stretch)
         for node in stretch:
             calls = _audit.calls_of(node)
             if _audit.hazard_of(node, calls):
                 _wait_for(token, node, calls)
-        with graph.inserting_before(token.next):
+        with module.graph.inserting_before(token.next):
             for source in inputs:
                 # The last guard also covers writes that only a version counter shows.
-                if nodes.storage(nodes.example(source)) in written or token is max(guards):
-                    _fence(token, source, guards[token])
-    module.recompile()
-    return inputs
+                if nodes.storage(nodes.example(source)) in written or token is tokens[-1]:
+                    _fence(token, source, token in with_gradients)
 
 
 def keep_handlers(trace: Trace) -> None:
     """The break under an `except` kept that `except` in Python, where it sees a graph's errors."""
 
-    def check(site: breaks.Site, module: torch.fx.GraphModule) -> None:
+    def check(site: breaks.Site, module: GraphModule) -> None:
         for node in filter(nodes.is_call, module.graph.nodes):
             name = nodes.name_of(node)
             calls = _audit.calls_of(node) if node.target not in (EFFECT, FENCE) else []

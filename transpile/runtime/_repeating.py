@@ -55,14 +55,14 @@ class State:
         inputs = list(module.graph.find_nodes(op="placeholder"))
         self.written = [inputs.index(node) for node in written]
         tensors = nodes.tensors_in(list(map(nodes.example, _draws.of(module))))
-        self._generators = list(map(generators.default_of, {tensor.device for tensor in tensors}))
-        self.is_empty = not (self.written or self._generators)
+        self._devices = {tensor.device for tensor in tensors}
+        self.is_empty = not (self.written or self._devices)
         self.obstacle = _obstacle(trace, module, written)
         """Why the graph's work cannot be done again."""
 
     def save(self, inputs: Sequence[Any]) -> Saved:
         tensors = {index: inputs[index].detach().clone() for index in self.written}
-        random = [(generator, generator.get_state()) for generator in self._generators]
+        random = [(one, one.get_state()) for one in map(generators.default_of, self._devices)]
         return Saved(tensors, random, nodes.keeping_versions(inputs[index] for index in tensors))
 
 

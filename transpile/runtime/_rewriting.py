@@ -18,6 +18,7 @@ from transpile.runtime import (
     _constants,
     _gpu_floats,
     _guards,
+    _marks,
     _masks,
     _narrow,
     _numbers,
@@ -102,8 +103,8 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
         # Dynamo gives a float out of a graph by way of a tensor.
         if surroundings.is_complete(trace) and (reason := _obstacle_to_leaving(trace, carried[0])):
             raise Refusal(reason)
-        if _leaves_from_device(trace, carried[0]):
-            copy = carried[0].carrier.clone()
+        if surroundings.is_complete(trace) and not surroundings.is_exporting(trace):
+            copy = carried[0].carrier.clone()  # its own would be on the CPU, and cost a wait
             copy.node.meta[_LEAVES] = True
             return Operation.call("detach", copy)
         if operation.name in _MAKE_TENSORS or any(map(terms.is_tensor, operation.terms)):
@@ -115,12 +116,6 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
         if not sites:
             raise
         breaks.take_back(trace, sites, error)
-
-
-def _leaves_from_device(trace: Trace, number: Number) -> bool:
-    """Dynamo's tensor would be on the CPU, at the cost of a wait for each float."""
-    is_result = surroundings.is_complete(trace) and not surroundings.is_exporting(trace)
-    return is_result and not number.carrier.example.is_cpu
 
 
 def _refuse_identity(trace: Trace, pair: list[Value]) -> list[Value]:
@@ -206,21 +201,24 @@ def _finish(trace: Trace, module: GraphModule) -> None:
     output = module.graph.output_node()
     results = nodes.results_of(module.graph)
     numbers = [position for position, result in enumerate(results) if carried_by(result)]
-    floats = [position for position, result in enumerate(results) if _is_leaving_float(result)]
+    for result in results:
+        if any(_LEAVES in source.meta for source in result.all_input_nodes):
+            _marks.mark_as_read(
+                result, functools.partial(torch.tensor, dtype=torch.float64, device="cpu")
+            )
     if surroundings.is_exporting(trace) and not surroundings.is_traced_alone(trace):
         for node in (node for node in stand_ins if node.users):  # nothing runs after this graph
             node.op, node.target = "call_method", "item"
         stand_ins, numbers = list(filter(carried_by, stand_ins)), []
     for node in reversed(stand_ins):
-        output.replace_input_with(node, node.all_input_nodes[0])
+        if node.users:
+            with module.graph.inserting_before(output):
+                copy = nodes.add(module.graph, torch.clone, node.all_input_nodes[0])
+            output.replace_input_with(node, _marks.mark_as_read(copy))
         module.graph.erase_node(node)
     module.recompile()
-    if numbers or floats:
-        hooks.wrap_compiled(trace, functools.partial(_giving_numbers, numbers, floats))
-
-
-def _is_leaving_float(result: Node | None) -> bool:
-    return isinstance(result, Node) and any(_LEAVES in one.meta for one in result.all_input_nodes)
+    if numbers and surroundings.is_exporting(trace):  # elsewhere they are read with the flags
+        hooks.wrap_compiled(trace, functools.partial(_giving_numbers, numbers))
 
 
 def _obstacle(trace: Trace, node: Node) -> str | None:
@@ -246,17 +244,10 @@ def _obstacle_to_leaving(trace: Trace, number: Number) -> str | None:
 
 
 def _giving_numbers(
-    positions: list[int], floats: list[int], _: GraphModule, compiled: hooks.Compiled
+    positions: list[int], _: GraphModule, compiled: hooks.Compiled
 ) -> hooks.Compiled:
-    """Dynamo itself calls `item` on the results at `floats`."""
-
     def run(*inputs: torch.Tensor) -> list[Any]:
         results = list(compiled(*inputs))
-        # A device makes its copies in order, so it is enough to wait for its last.
-        remote = [at for at in (*positions, *floats) if not results[at].is_cpu]
-        last = {results[at].device: at for at in remote}.values()
-        for at in remote:
-            results[at] = results[at].to("cpu", non_blocking=at not in last)
         for position in positions:
             results[position] = results[position].item()
         return results

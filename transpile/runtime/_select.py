@@ -73,7 +73,10 @@ def connect(trace: Trace) -> Value | None:
             return trace.emit(torch.full_like, first, known)
         if values.is_tensor(second) and values.example(second).numel() != 1:
             raise Refusal("the right side does not have exactly one element")
-        return trace.emit("to", truth_of(trace, second), values.example(first).device)
+        truth = truth_of(trace, second)
+        if values.example(first).is_cpu and not values.example(truth).is_cpu:
+            raise Refusal("each call would wait for the device, where the left side can spare that")
+        return trace.emit("to", truth, values.example(first).device)
 
     if values.as_immutable(trace.argument("is_and")):
         return as_compound(trace, _branch(trace, first, right_side, lambda: first))

@@ -1,6 +1,6 @@
 """Carries the values of a message from trace time to the moment when the graph runs.
 
-Tensors and changing numbers become inputs of the effect operator. Everything else is fixed, and
+Tensors and changing numbers are computed by the graph. Everything else is fixed, and
 Dynamo's guards see to it that it stays so. A thunk is not traced: the values that it reads are
 carried over, and its own code then runs on them.
 """
@@ -20,6 +20,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 from transpile.runtime import _history, _narrow, _numbers, _thunks, _writes
 from transpile.runtime._private import values
+from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
@@ -28,7 +29,8 @@ from transpile.runtime._thunks import ITSELF, Uses
 
 # Functions from these packages compute from their arguments alone.
 _TRUSTED = {"_warnings", "builtins", "logging", "math", "numpy", "torch", "transpile", "warnings"}
-# The operator is handed detached copies, for which these would give other answers.
+_METADATA = {"device", "dim", "dtype", "ndim", "numel", "shape", "size"}
+# A message is handed detached copies, for which these would give other answers.
 _LOST_ON_COPY = {
     *("_version", "data_ptr", "grad", "grad_fn", "id", "is_contiguous", "is_leaf", "requires_grad"),
     *("storage_offset", "stride", "untyped_storage"),
@@ -37,7 +39,8 @@ _LOST_ON_COPY = {
 
 class Inputs(NamedTuple):
     tensors: Sequence[torch.Tensor]
-    numbers: Sequence[int]
+    sizes: Sequence[int]
+    numbers: Sequence[Any]
 
 
 Recipe = Callable[[Inputs], Any]
@@ -48,10 +51,13 @@ class CannotCarry(Refusal):
 
 
 class Snapshot:
-    def __init__(self, trace: Trace, may_run_any_code: bool) -> None:
+    def __init__(self, trace: Trace, may_run_any_code: bool, is_always_shown: bool = False) -> None:
+        self._is_always_shown = is_always_shown
         self._trace, self._may_run_any_code = trace, may_run_any_code
         self.tensors: list[Value] = []
-        self.numbers: list[Value] = []
+        self.sizes: list[Value] = []
+        self.numbers: list[Term] = []
+        """0-d tensors, which a recipe gets as Python numbers."""
         self.description: list[object] = []
         """Differs if the recipes differ, and is the same in another process."""
         self.identities: list[int] = []
@@ -70,6 +76,12 @@ class Snapshot:
             leading = [slice(None)] * carried.axis
             return torch.enable_grad()(lambda inputs: rows(inputs)[(*leading, chosen(inputs))])
         if values.is_tensor(value):
+            names = list(uses or ()) if values.is_plain_tensor(value) else []
+            if names and _METADATA.issuperset(names):
+                return self._metadata(value, names)
+            is_read = self._is_always_shown and names == ["item"]
+            if is_read and _numbers.is_one_number(values.example(value)):
+                return self._item(value)
             return self._tensor(value)
         if values.is_symbol(value):
             return self._number(value, kind)
@@ -129,6 +141,29 @@ class Snapshot:
 
         return run
 
+    def _read(self, carrier: Term) -> Recipe:
+        index = len(self.numbers)
+        self.numbers.append(carrier)
+        return lambda inputs: inputs.numbers[index]
+
+    def _item(self, value: Value) -> Recipe:
+        """So that `loss.item()` in a message is read with the graph's flags."""
+        self.description.append("item")
+        number = self._read(_numbers.carrier_of(self._trace.term(value)))
+        return lambda inputs: _StandIn({"item": lambda: number(inputs)})
+
+    def _metadata(self, value: Value, names: list[str]) -> Recipe:
+        """So that a message which shows a tensor's shape does not keep the tensor."""
+        dtype, device = values.example(value).dtype, values.example(value).device
+        self.description += [names, dtype, device]
+        shape = self.of(self._trace.attribute(value, "shape"))
+
+        def stand_in(inputs: Inputs) -> object:
+            empty = torch.empty(shape(inputs), dtype=dtype, device="meta")
+            return _StandIn({n: device if n == "device" else getattr(empty, n) for n in names})
+
+        return stand_in
+
     def _tensor(self, value: Value) -> Recipe:
         kind, index = values.type_of(value), len(self.tensors)
         if not values.is_plain_tensor(value):
@@ -154,28 +189,24 @@ class Snapshot:
             raise CannotCarry("the message holds a number that may be huge, or of another type")
         if number.is_rounded:
             raise CannotCarry(str(_narrow.refusal(number.carrier.example.device)))
-        index = len(self.tensors)
-        self.tensors.append(number.carrier)
         self.description.append(number.estimate is None)
+        carrier = self._read(number.carrier)
         if number.estimate is None:
-            return lambda inputs: inputs.tensors[index].item()
-        self.tensors.append(number.estimate)
-        return lambda inputs: _numbers.unwrapped(
-            int(inputs.tensors[index]), float(inputs.tensors[index + 1])
-        )
+            return carrier
+        estimate = self._read(number.estimate)
+        return lambda inputs: _numbers.unwrapped(carrier(inputs), estimate(inputs))
 
     def _number(self, value: Value, kind: type) -> Recipe:
         if kind is int:
             number = values.example(value)
             if not (guard_or_true(number < 2**63) and guard_or_true(number >= -(2**63))):
                 raise CannotCarry("the message holds an integer of more than 64 bits")
-            index = len(self.numbers)
-            self.numbers.append(value)
-            return lambda inputs: inputs.numbers[index]
+            index = len(self.sizes)
+            self.sizes.append(value)
+            return lambda inputs: inputs.sizes[index]
         one = self._trace.emit(torch.ones, (), dtype=torch.float64, device="cpu")
-        index = len(self.tensors)
-        self.tensors.append(self._trace.emit(torch.mul, one, value))
-        return lambda inputs: kind(inputs.tensors[index].item())
+        number = self._read(self._trace.term(self._trace.emit(torch.mul, one, value)))
+        return lambda inputs: kind(number(inputs))
 
     def _built(self, make: Callable[..., object], items: list[Value]) -> Recipe:
         self.description.append(len(items))

@@ -22,6 +22,7 @@ _LOOKUPS = {
 }
 _DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
 _PROBABILITIES = {"bernoulli", "binary_cross_entropy", "multinomial"}
+_ASSERT_ON_DEVICE = {*_LOOKUPS, *_DIVISIONS, *_PROBABILITIES, "masked_scatter"}
 _FACTORISATIONS = {
     *("_linalg_check_errors", "_linalg_det", "_linalg_eigh", "_linalg_slogdet", "_linalg_solve_ex"),
     *("_linalg_svd", "cholesky_inverse", "cholesky_solve", "linalg_cholesky_ex", "linalg_inv_ex"),
@@ -39,8 +40,10 @@ def remedy(name: str, failing: list[Call]) -> Harmless | None:
         return lambda operand: 0 if _is_integer(operand.example) else None
     if names <= _DIVISIONS and all(torch.is_tensor(c.arguments["other"]) for c in failing):
         return lambda operand: 1 if _is_integer(operand.example) else None
-    if names == {"binary_cross_entropy"}:
+    if names <= _PROBABILITIES:
         return lambda operand: 0.5
+    if names == {"masked_scatter"}:
+        return lambda operand: False if operand.example.dtype == torch.bool else None
     return _identity if names <= _FACTORISATIONS else None
 
 
@@ -51,7 +54,7 @@ def raises_on_values(call: Call) -> bool:
     """
     name, operands = call.name.removesuffix("_"), nodes.tensors_in(list(call.arguments.values()))
     on_cpu = all(tensor.device.type == "cpu" for tensor in operands)
-    return name in _FACTORISATIONS or (on_cpu and name in _LOOKUPS | _DIVISIONS | _PROBABILITIES)
+    return name in _FACTORISATIONS or (on_cpu and name in _ASSERT_ON_DEVICE)
 
 
 def _fills_mask(call: Call) -> bool:

@@ -18,12 +18,13 @@ from torch.fx import GraphModule, Node
 
 from transpile.runtime import _draws, _effects, _marks, _repeating, _segments
 from transpile.runtime._flow import Flow, Reach
-from transpile.runtime._outputs import Flags, Outputs
+from transpile.runtime._outputs import Outputs
 from transpile.runtime._private import autograd, backends, nodes
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._pruning import Gates
 from transpile.runtime._recomputing import Checkpoint, EagerGraph
 from transpile.runtime._refusal import Refusal
+from transpile.runtime._scalars import Flags
 
 
 class Result(NamedTuple):

@@ -46,7 +46,7 @@ for _name in vars(operator).keys() & (vars(int).keys() | {"__matmul__"}):
         setattr(_Unknown, _name.replace("__", "__r", 1), _Unknown._itself)
 
 _UNKNOWN: Any = _Unknown()
-NO_INPUTS = Inputs(_UNKNOWN, _UNKNOWN)
+NO_INPUTS = Inputs(_UNKNOWN, _UNKNOWN, _UNKNOWN)
 
 
 def _conversion(convert: Callable[..., object]) -> Callable[..., object]:

@@ -43,6 +43,21 @@ def inputs_written(graph: Graph) -> list[Node]:
     ]
 
 
+def save_what_reads(graph: Graph, written: list[Node]) -> None:
+    """A compiled backward would otherwise compute it again, from an input that has been written."""
+    memory = _audit.storages_of(written)
+    for node in graph.nodes if memory else ():
+        if not nodes.is_higher_order(node) and memory & _audit.storages_of(_operands_read(node)):
+            nodes.forbid_recomputation(node)
+
+
+def _operands_read(node: Node) -> list[Node]:
+    """While it trains, batch norm only updates its running statistics."""
+    calls = _audit.calls_of(node) if "_norm" in nodes.name_of(node) else None
+    updated = _audit.written_by([call for call in calls or () if "batch_norm" in call.name])
+    return [one for one in node.all_input_nodes if not updated & _audit.storages_of([one])]
+
+
 def has_changed_state(trace: Trace) -> bool:
     """Whether the graph so far changes anything that its caller can see."""
     return has_changed_objects(trace) or bool(inputs_written(trace.graph))

@@ -17,6 +17,7 @@ from transpile.graph._private.operator_frames import never_compiled
 from transpile.graph.operators import extensions
 from transpile.graph.operators.definition import Definition, Opaque
 from transpile.graph.operators.types import DataDependentSize
+from transpile.runtime._private import partitions
 
 _BACKWARD_EXTRAS = ["Tensor[] _gradients", "Tensor[] _results", "bool[] _needed", "int _generation"]
 _AUTOGRAD = functools.reduce(
@@ -157,6 +158,8 @@ class Overloads:
     def _keep_order(self) -> None:
         if not self._first.is_pure:
             operator_order.keep_in_inductor()
+            partitions.keep_out_of_cuda_graphs(self.forward)
+            partitions.keep_out_of_cuda_graphs(self.backward)
 
 
 @contextlib.contextmanager

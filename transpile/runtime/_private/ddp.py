@@ -16,5 +16,5 @@ def allow_split_with_effects(trace: Trace) -> None:
     setting that Inductor uses, the token stays inside the graph.
     """
     is_under_ddp = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module() is not None
-    if is_under_ddp and trace.is_first("split with effects"):
+    if is_under_ddp:
         hooks.around_backend(trace, lambda: config.patch(unlift_effect_tokens=True))

@@ -8,7 +8,7 @@ Dynamo has traced the site in this process before the cache is asked.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from contextlib import AbstractContextManager
 
 import torch
 from torch._higher_order_ops.effects import has_effects
@@ -18,31 +18,24 @@ from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from transpile.runtime._private import effect_code, hooks, operators
-from transpile.runtime._private.trace import Trace
+from transpile.runtime._private import effect_code, nodes, operators
 
 _WITH_EFFECTS = "torch.ops.higher_order.with_effects"
 _KNOWN_NAMESPACES = {"aten", "higher_order", "prims", operators.NAMESPACE}
 _KNOWN_PACKAGES = {"_operator", "builtins", "math", "torch"}
 
 
-def allow(trace: Trace) -> None:
+def allowing(module: GraphModule) -> AbstractContextManager[object]:
     """The mark holds only while the backend compiles this graph, and only in this thread."""
-    compile_graph = trace.output.call_user_compiler
-
-    def call_user_compiler(module: GraphModule, inputs: list[Any]) -> hooks.Compiled:
-        marked = dict(config.unsafe_marked_cacheable_functions)
-        if not _may_have_other_effects(module, inputs):
-            # The value is part of the cache key.
-            marked.setdefault(_WITH_EFFECTS, f"transpile {effect_code.VERSION}")
-        with config.patch(unsafe_marked_cacheable_functions=marked):
-            return compile_graph(module, inputs)  # type: ignore[no-any-return]
-
-    if trace.is_first("disk cache"):
-        trace.output.call_user_compiler = call_user_compiler
+    marked = dict(config.unsafe_marked_cacheable_functions)
+    if not _may_have_other_effects(module):
+        # The value is part of the cache key.
+        marked.setdefault(_WITH_EFFECTS, f"transpile {effect_code.VERSION}")
+    return config.patch(unsafe_marked_cacheable_functions=marked)  # type: ignore[no-any-return]
 
 
-def _may_have_other_effects(module: GraphModule, inputs: list[Any]) -> bool:
+def _may_have_other_effects(module: GraphModule) -> bool:
+    inputs = map(nodes.example, module.graph.find_nodes(op="placeholder"))
     calls = list(_calls_in(module))
     called = (operator for node in calls for operator in _overloads(node.target))
     if any(has_effects(operator) and operator is not operators.EFFECT for operator in called):

@@ -24,6 +24,7 @@ from torch.fx.experimental.symbolic_shapes import (
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import SequenceKey, tree_leaves
+from torch.utils.checkpoint import CheckpointPolicy
 
 from transpile.runtime._private import releases
 
@@ -173,6 +174,11 @@ def leave_to_eager_kernel(node: Node) -> None:
     node.meta["custom"] = {**node.meta.get("custom", {}), "fallback_to_eager": True}
 
 
+def forbid_recomputation(node: Node) -> None:
+    """If the backward graph needs its value, the forward graph then saves it."""
+    node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
 def needs_gradient(node: Node | None) -> bool:
     return node is not None and any(tensor.requires_grad for tensor in tensors_in(example(node)))
 
@@ -227,6 +233,14 @@ def of_subgraphs(module: torch.fx.GraphModule, graph: torch.fx.Graph) -> list[No
     """The nodes in the other graphs of `module`, such as those of checkpointed code."""
     modules = (inner for inner in module.modules() if isinstance(inner, torch.fx.GraphModule))
     return [node for inner in modules if inner.graph is not graph for node in inner.graph.nodes]
+
+
+def inside(module: torch.fx.GraphModule, node: Node) -> list[Node]:
+    """The calls in the subgraphs of a higher-order operator, at any depth."""
+    fetched = node.all_input_nodes if is_higher_order(node) else []
+    bodies = (getattr(module, str(one.target), None) for one in fetched if one.op == "get_attr")
+    graphs = (body for body in bodies if isinstance(body, torch.fx.GraphModule))
+    return [one for body in graphs for one in of_all_graphs(body) if is_call(one)]
 
 
 def of_all_graphs(module: torch.fx.GraphModule) -> list[Node]:

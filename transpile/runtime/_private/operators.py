@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import itertools
 import threading
@@ -23,13 +22,13 @@ _actions: dict[str, tuple[object, Action]] = {}
 _actions_lock = threading.Lock()
 
 
-def register(label: str, description: str, identity: object, action: Action) -> str:
+def register(description: str, identity: object, action: Action) -> str:
     """Returns the key under which `EFFECT` runs `action`.
 
     The key ends up in the compiler's disk cache, so it depends only on `description`, and is the
     same in every process. `identity` tells apart live objects that are described alike.
     """
-    stem = f"{label}:{hashlib.sha256(description.encode(errors='replace')).hexdigest()[:16]}"
+    stem = hashlib.sha256(description.encode(errors="replace")).hexdigest()[:16]
     with _actions_lock:
         keys = (f"{stem}:{n}" if n else stem for n in itertools.count())
         key = next(key for key in keys if _actions.get(key, (identity,))[0] == identity)
@@ -46,14 +45,8 @@ def run(site: str, tensors: Sequence[torch.Tensor], numbers: Sequence[int]) -> N
     _actions[site][1](tensors, numbers)
 
 
-def new_token(when: torch.Tensor | None, *_: object) -> torch.Tensor:
-    return torch.ones((), dtype=torch.bool, device="cpu" if when is None else when.device)
-
-
-@functools.cache
-def shared_token() -> torch.Tensor:
-    """For compiled code on the CPU that will neither write to it nor give it out."""
-    return new_token(None)
+def new_token(*_: object) -> torch.Tensor:
+    return torch.ones((), dtype=torch.bool, device="cpu")
 
 
 def _effect(
@@ -63,9 +56,16 @@ def _effect(
     numbers: Sequence[int],
     after: torch.Tensor | None,
 ) -> torch.Tensor:
-    if when is None or when:
-        run(site, tensors, numbers)
-    return new_token(when)
+    run(site, tensors, numbers)
+    return new_token()
+
+
+def _upload(scalar: torch.Tensor, device: torch.device) -> torch.Tensor:
+    return torch.full((), scalar.item(), dtype=scalar.dtype, device=device)
+
+
+def _empty_on(scalar: torch.Tensor, device: torch.device) -> torch.Tensor:
+    return torch.empty((), dtype=scalar.dtype, device=device)
 
 
 def _nothing(*_: object) -> None:
@@ -89,17 +89,21 @@ _define(
     new_token,
 )
 _define("fence", "(Tensor token, Tensor(a!) tensor) -> ()", _nothing, _nothing)
+_define("upload", "(Tensor scalar, Device device) -> Tensor", _upload, _empty_on)
 _define("stored", "(Tensor tensor) -> Tensor", torch.clone, torch.clone)
 torch.library.register_autograd(f"{NAMESPACE}::stored", lambda _, gradient: gradient, lib=_library)
 torch.library._register_effectful_op(f"{NAMESPACE}::effect", EffectType.ORDERED, lib=_library)
 _operators = getattr(torch.ops, NAMESPACE)
 
 EFFECT = _operators.effect.default
-"""Runs a registered action if `when` is true or None, and then gives a token, which is true.
+"""Runs a registered action, and then gives a token, which is true.
 
+While Dynamo traces, it only marks a guard or a message, with `when` as its condition.
 `after` is the previous effect's token. Without it, Inductor reorders effects that have a result.
 """
 FENCE = _operators.fence.default
 """Claims to write to a tensor, so that real writes to it wait for a token."""
+UPLOAD = _operators.upload.default
+"""Moves a 0-d tensor from the CPU as the argument of a kernel, which needs no wait."""
 STORED = _operators.stored.default
 """A copy that a compiler cannot see through, and so cannot drop."""

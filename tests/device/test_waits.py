@@ -1,0 +1,121 @@
+"""A repair never waits for the device more often than the original.
+
+PYTEST_DONT_REWRITE: the programs here must keep their own `assert` statements.
+"""
+
+import math
+
+import pytest
+import torch
+from fake_device import simulate
+from torch import nn
+
+import transpile
+
+
+def inputs(size=8):
+    return torch.randn(size, size, device="cuda"), torch.ones((), device="cpu")
+
+
+def layerdrop(x, limit):
+    for _ in range(4):
+        if torch.rand([], device="cpu") < 0.1:
+            continue
+        x = (x @ x).tanh()
+    return x
+
+
+def guard_before_lookups(x, limit):
+    if limit < 0:
+        raise ValueError("negative")
+    rows = x.argmax(0)
+    return x[rows] + x.index_select(1, rows)
+
+
+def plain_assert(x, limit):
+    assert (x >= 0).all(), "negative"
+    return x + 1
+
+
+def one_number_used_four_times(x, limit):
+    n = x.norm().item()
+    return x * (1 / n) + math.sqrt(n) + math.log(n) + int(n), n * 2, n > 1
+
+
+def item_of_a_number(x, limit):
+    return x[x[0].argmax().item()]
+
+
+class Stores(nn.Module):
+    def forward(self, x, limit):
+        if x.sum() > 0:
+            self.first, self.second = "a", "b"
+            x = x * 2
+        return x
+
+
+@pytest.mark.parametrize(
+    "program, waits, backend",
+    [
+        (layerdrop, 0, "inductor"),
+        (guard_before_lookups, 0, "inductor"),
+        (plain_assert, 0, "inductor"),
+        (one_number_used_four_times, 1, "inductor"),
+        (item_of_a_number, 1, "eager"),
+        (Stores(), 1, "eager"),
+    ],
+)
+def test_a_repair_adds_no_wait(program, waits, backend):
+    run = simulate(program, inputs, transpile.compile, backend=backend, calls=1)
+    assert (len(run.graphs), len(run.waits)) == (1, waits), run.waits
+
+
+def checks_on_both_sides(x, limit):
+    n = x.norm().item() + 1
+    return (x * (1 / n)).histc() * math.log(n)
+
+
+def guard_on_some_calls(x, limit):
+    if limit > 0:
+        x = x * 2
+        if x.isnan().any():
+            raise ValueError("nan")
+    return x + 1
+
+
+def short_circuit(x, limit):
+    if limit > 0 and x.sum() > 0:
+        x = x * 2
+    return x + 1
+
+
+@pytest.mark.parametrize("program", [checks_on_both_sides, guard_on_some_calls, short_circuit])
+def test_a_repair_that_would_add_one_is_refused(program, caplog):
+    with caplog.at_level("INFO", "transpile.runtime"):
+        ours = simulate(program, inputs, transpile.compile, backend="eager")
+    assert len(ours.waits) <= len(simulate(program, inputs, backend="eager").waits)
+    assert "would wait for the device" in caplog.text
+
+
+def assert_and_guard(x, limit):
+    assert (x >= 0).all(), "negative"
+    if x.isnan().any():
+        raise ValueError("nan")
+    return x + 1
+
+
+def test_a_plain_assert_shares_a_wait_that_is_there_anyway():
+    with pytest.raises(AssertionError, match="negative"):
+        simulate(assert_and_guard, inputs, transpile.compile, backend="eager", answer=1)
+
+
+def heavy(x, limit):
+    if limit > 0:
+        x = x @ x
+    return x + 1
+
+
+def test_a_heavy_arm_under_a_cpu_condition_runs_only_when_taken():
+    run = simulate(heavy, lambda: inputs(8192), transpile.compile)
+    (graph,) = run.graphs
+    assert "cond" in graph.code and "@" not in graph.code and not run.waits

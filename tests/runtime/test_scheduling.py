@@ -1,0 +1,224 @@
+"""Guards and messages run after the graph, and nothing shows that the work between went on.
+
+PYTEST_DONT_REWRITE: the programs here must keep their own `assert` statements.
+"""
+
+import contextlib
+import weakref
+
+import pytest
+import torch
+from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE, assert_one_graph
+from programs import rewritten as new
+from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from transpile.runtime import _scheduling
+from transpile.runtime._private.operators import EFFECT
+
+
+def effects_inside(run):
+    return sum(node.target is EFFECT for node in run.graphs[-1].graph.nodes)
+
+
+def checked(x):
+    if x.min() < 0:
+        raise ValueError(f"{x.min().item()} is negative")
+    return x
+
+
+def looks_up(x):
+    return x[checked(x).long() % 3 * x.sign().long() ** 2 + 9 * (x < 0)]
+
+
+def divides(x):
+    return 6 // checked(x).long()
+
+
+def factorises(x):
+    return torch.linalg.cholesky(checked(x).diag())
+
+
+def scatters(x):
+    return x.masked_scatter(checked(x) < 1.5, x[:1] * 2)
+
+
+def samples(x):
+    return torch.multinomial(checked(x).detach(), 1)
+
+
+def asserts_next(x):
+    torch._assert_async((checked(x) > 0).all())
+    return x * 2
+
+
+def checkpointed(x):
+    return checkpoint(torch.sin, checked(x), use_reentrant=False)
+
+
+def builds_a_loss(x):
+    return nn.BCELoss()(checked(x) / 9, torch.ones(3))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [looks_up, divides, factorises, scatters, samples, asserts_next, checkpointed, builds_a_loss],
+)
+def test_what_would_fail_after_a_guard_gets_harmless_operands(program):
+    assert effects_inside(assert_one_graph(program, BOTH_SIGNS_TRACKED)) == 0
+
+
+def has_no_remedy(x: torch.Tensor):
+    print("first", x.max())
+    scale = 1 / checked(x).sum().item()
+    counts = torch.histc(x.log(), 2)
+    print("last", counts)
+    return counts * scale
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_the_effects_before_any_other_operator_run_as_one_node(backend):
+    assert effects_inside(assert_one_graph(has_no_remedy, BOTH_SIGNS, backend=backend)) == 1
+
+
+class Counts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(3))
+        self.register_buffer("late", torch.zeros(3))
+
+    def forward(self, x):
+        self.total += 1
+        print("counted", self.total)
+        checked(x)
+        self.total += 10
+        if x.max() > 4:
+            raise KeyError("large")
+        self.total += 100
+        self.late.copy_(x)
+        return self.total * x
+
+
+class CountsAndBins(Counts):
+    def forward(self, x):
+        return super().forward(x) + x.histc(3)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("program", [Counts, CountsAndBins])
+def test_writes_are_taken_back_to_the_guard_that_fails(program, backend):
+    run = assert_one_graph(program, [*BOTH_SIGNS, (POSITIVE,)], backend=backend)
+    assert effects_inside(run) == (program is CountsAndBins)
+
+
+@pytest.mark.parametrize("limit", ["MOST_KEPT_BYTES", "MOST_SAVED_ELEMENTS"])
+def test_effects_stay_inside_if_waiting_takes_much_memory(limit, monkeypatch):
+    monkeypatch.setattr(_scheduling, limit, 2)
+    assert effects_inside(assert_one_graph(Counts, BOTH_SIGNS))
+
+
+def describes(x: torch.Tensor):
+    h = x * 2
+    if h.min() < 0:
+        raise ValueError(f"{h.shape} {h.size(0)} {h.dtype} {h.device}")
+    return h.sum()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_message_about_a_shape_keeps_no_tensor(dynamic, monkeypatch):
+    monkeypatch.setattr(_scheduling, "MOST_KEPT_BYTES", 0)
+    calls = [(POSITIVE,), (NEGATIVE,), (-torch.ones(5),)]
+    assert effects_inside(assert_one_graph(describes, calls, dynamic=dynamic)) == 0
+
+
+def draws_after(x):
+    return functional.dropout(checked(x))
+
+
+def draws_around(x):
+    return draws_after(x * torch.rand(3))
+
+
+@pytest.mark.parametrize(
+    "program, backend",
+    [(draws_after, "aot_eager"), (draws_after, "inductor"), (draws_around, "aot_eager")],
+)
+def test_nothing_is_drawn_after_a_failed_guard(program, backend):
+    states = []
+    torch.compiler.reset()
+    for function in (program, torch.compile(new(program), backend=backend, fullgraph=True)):
+        torch.manual_seed(0)
+        pytest.raises(ValueError, function, NEGATIVE)
+        states.append(torch.get_rng_state())
+    assert torch.equal(*states)
+
+
+def announces(x: torch.Tensor):
+    print("got", x.shape)
+    return x * 2
+
+
+def test_a_message_that_needs_nothing_is_written_before_the_graph_can_fail(capsys):
+    def out_of_memory(*_):
+        raise torch.OutOfMemoryError
+
+    torch.compiler.reset()
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.compile(new(announces), backend=lambda *_: out_of_memory)(POSITIVE)
+    assert capsys.readouterr().out == "got torch.Size([3])\n"
+
+
+def shows_a_product(x: torch.Tensor):
+    with torch.autocast("cpu", enabled=False):
+        print(f"{(x[None] @ x[:, None]).dtype}, {x.sum().item()}")
+    return x * 2
+
+
+def test_a_message_runs_under_its_own_autocast():
+    with torch.autocast("cpu"):
+        assert_one_graph(shows_a_product, BOTH_SIGNS)
+
+
+def gives_numbers(x: torch.Tensor):
+    total, count = x.sum().item(), (x > 0).sum().item()
+    return x * 2, total / 3, -count, total > 0, total * 0, x[count - 1]
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_numbers_leave_with_the_flags_and_keep_their_bits(backend):
+    calls = [*BOTH_SIGNS, (torch.tensor([torch.inf, 1, 1]),)]
+    run = assert_one_graph(gives_numbers, calls[:3], backend=backend)
+    for args in calls:
+        assert repr(run.compiled(*args)) == repr(gives_numbers(*args))
+
+
+def reads_then_writes(x: torch.Tensor, table: torch.Tensor):
+    y = x * (table * 2)
+    print("between")
+    table += 1
+    return y
+
+
+def writes_then_reads(x: torch.Tensor, table: torch.Tensor):
+    table -= 0.5
+    print("between")
+    return (x + 1).sin() * table
+
+
+@pytest.mark.parametrize("program", [reads_then_writes, writes_then_reads])
+def test_backward_does_not_read_a_written_input_again(program):
+    calls = [(torch.ones(5000, requires_grad=True), torch.ones(5000))]
+    assert_one_graph(program, calls)
+
+
+def test_a_caught_error_frees_the_results():
+    made = []
+
+    def watching(graph, _):
+        return lambda *args: [made.append(weakref.ref(one)) or one for one in graph(*args)]
+
+    torch.compiler.reset()
+    with contextlib.suppress(ValueError):
+        torch.compile(new(divides), backend=watching)(NEGATIVE)
+    assert made and not any(reference() is not None for reference in made)

@@ -1,0 +1,171 @@
+"""Puts each batch of guards and messages where it runs: in the graph, or in the code around it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch.fx import GraphModule, Node
+
+from transpile.runtime import _batches, _draws, _hazards, _protection, _repeating, _scheduling
+from transpile.runtime._batches import Rollback, Step
+from transpile.runtime._outputs import Outputs
+from transpile.runtime._private import (
+    ddp,
+    disk_cache,
+    hooks,
+    lite_mode,
+    modes,
+    nodes,
+    operators,
+    partitions,
+    terms,
+)
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
+from transpile.runtime._scalars import Scalars
+from transpile.runtime._scheduling import Batch, Scheduled
+
+
+class Placed(NamedTuple):
+    first: list[Step]
+    """To run ahead of the graph, on its inputs."""
+    last: list[Step]
+    """To run after it, on its inputs and its results."""
+    waits: int
+    """How often the graph itself reads from an accelerator for its effects."""
+    wrap: Callable[[GraphModule, hooks.Compiled], hooks.Compiled] | None
+    """To go around the graph and those steps."""
+
+
+def place(trace: Trace, outputs: Outputs, written: list[Node]) -> Placed:
+    module = outputs.module
+    batches = _scheduling.batches(trace, module, written)
+    first = _leading_messages(module, batches[0]) if batches else []
+    inner = [batch for batch in batches if batch.before and batch.effects]
+    tokens: list[Node] = []
+    waits = sum(_insert(outputs, batch, tokens) for batch in inner)
+    if inner:
+        _allow_in_graph(trace, module)
+        guarded = [token for token, batch in zip(tokens, inner, strict=True) if batch.guards]
+        _protection.protect(trace, guarded, module, written)
+
+    def place_of(node: Node) -> int:
+        if source := _scheduling.input_of(node):
+            return outputs.inputs.index(source)
+        return len(outputs.inputs) + outputs.position_of(node)
+
+    last = [one for batch in batches if not batch.before for one in batch.effects]
+    return Placed(
+        [_step(one, {}, outputs, outputs, place_of) for one in first],
+        [_step(one, one.copies, outputs, outputs, place_of) for one in last],
+        waits,
+        _rolling_back(trace, outputs, written, batches),
+    )
+
+
+def _leading_messages(module: GraphModule, batch: Batch) -> list[Scheduled]:
+    """Takes out those that need nothing from the graph. They then show if the device fails."""
+    calls = filter(nodes.is_call, module.graph.nodes)
+    raising = functools.cache(
+        lambda: next((n for n in calls if _hazards.may_raise(module, n)), None)
+    )
+
+    def can_lead(one: Scheduled) -> bool:
+        needs_graph = one.when or one.tensors or one.numbers or one.written
+        if needs_graph or any(size.op != "placeholder" for size in one.sizes):
+            return False
+        return (node := raising()) is None or one.place < node
+
+    leading = list(itertools.takewhile(can_lead, batch.effects))
+    del batch.effects[: len(leading)]
+    return leading
+
+
+def _step(
+    one: Scheduled,
+    contents: dict[Node, Node],
+    outputs: Outputs,
+    scalars: Scalars,
+    place_of: Callable[[Node], int],
+) -> Step:
+    index_of = outputs.inputs.index
+    return Step(
+        one.effect.action,
+        scalars.flag_of(one.when) if one.when else None,
+        list(map(place_of, one.tensors)),
+        list(map(place_of, one.sizes)),
+        list(map(scalars.number_of, one.numbers)),
+        Rollback(
+            {index_of(target): place_of(copy) for target, copy in contents.items()},
+            frozenset(map(index_of, one.written)),
+            one.has_drawn,
+        ),
+    )
+
+
+def _insert(outputs: Outputs, batch: Batch, tokens: list[Node]) -> bool:
+    """Adds the batch's node to the graph and to `tokens`. Returns whether it waits."""
+    graph, scalars = outputs.graph, Scalars()
+    tensors: dict[Node, int] = {}
+    sizes: dict[Node, int] = {}
+
+    def place_of(node: Node) -> int:
+        if terms.is_tensor(terms.of(node)):
+            return tensors.setdefault(node, len(tensors))
+        return sizes.setdefault(node, -1 - len(sizes))
+
+    with graph.inserting_before(batch.before):
+        targets = sorted(batch.written) if batch.guards else []
+        now = {target: terms.of(target).detach().node for target in targets}
+        steps = [_step(one, now | one.copies, outputs, scalars, place_of) for one in batch.effects]
+        reader = scalars.pack(place_of)
+        wiring = [step[1:] for step in steps], reader.places, reader.flags
+        description = repr([[one.effect.description for one in batch.effects], wiring])
+        key = operators.register(
+            f"{description} {[at for at, _ in reader.numbers]}",
+            [one.effect.identity for one in batch.effects],
+            functools.partial(_batches.run_in_graph, steps, reader),
+        )
+        earlier = tokens[-1] if tokens else None
+        tokens.append(nodes.add(graph, operators.EFFECT, None, key, [*tensors], [*sizes], earlier))
+    return scalars.waits
+
+
+def _allow_in_graph(trace: Trace, module: GraphModule) -> None:
+    if lite_mode.would_fail_on_effects(trace):
+        raise Refusal("in this torch, Inductor's lite mode cannot hold it while gradients are on")
+    partitions.keep_out_of_cuda_graphs(operators.EFFECT)
+    ddp.allow_split_with_effects(trace)
+    hooks.around_backend(trace, functools.partial(disk_cache.allowing, module))
+    modes.end_autocast_on_failure(trace)
+    if any(map(nodes.needs_gradient, module.graph.nodes)):
+        hooks.wrap_compiled(trace, _despite_warnings)
+
+
+def _despite_warnings(_: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
+    """An autograd node that raises after an operator has warned comes out as a SystemError."""
+
+    def run(*inputs: Any) -> Any:
+        try:
+            return compiled(*inputs)
+        except SystemError as error:
+            cause = error.__cause__ or error
+        raise cause
+
+    return run
+
+
+def _rolling_back(
+    trace: Trace, outputs: Outputs, written: list[Node], batches: list[Batch]
+) -> Callable[[GraphModule, hooks.Compiled], hooks.Compiled] | None:
+    guards = [guard for batch in batches for guard in batch.guards]
+    rewinds = guards and not guards[0].has_drawn and _draws.of(outputs.module)
+    if not (rewinds or (guards and written)):
+        return None
+    generators = _repeating.State(trace, outputs.module, []) if rewinds else None
+    return functools.partial(
+        _batches.rolling_back, list(map(outputs.inputs.index, written)), generators
+    )
