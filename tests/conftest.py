@@ -1,6 +1,12 @@
+import gc
+import os
+import shutil
 import sys
 
+import frozen_heap
 import pytest
+
+gc.set_threshold(50_000, 20, 20)  # Already for the imports during collection.
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -8,6 +14,23 @@ def _temporary_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRANSPILE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _quick_linker(tmp_path_factory):
+    """With gold, one of Inductor's kernels builds a fifth sooner. g++ looks here for `ld`."""
+    with pytest.MonkeyPatch.context() as patch:
+        if gold := shutil.which("ld.gold"):
+            folder = tmp_path_factory.mktemp("linker")
+            (folder / "ld").symlink_to(gold)
+            patch.setenv("COMPILER_PATH", str(folder), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _frozen_heap():
+    if "torch._dynamo" in sys.modules:
+        frozen_heap.freeze()
 
 
 def pytest_collection_finish():

@@ -1,5 +1,9 @@
-"""Spares torch.compile the work that only feeds its logs and metrics. Graphs stay the same."""
+"""Spares torch.compile the work that only feeds its logs and metrics, or that it has done before.
 
+Graphs stay the same.
+"""
+
+import functools
 import gc
 import logging
 import os
@@ -9,6 +13,7 @@ import torch
 import torch._dynamo
 from torch._decomp import decompositions_for_rng
 from torch._dynamo import guards, side_effects, symbolic_convert, utils
+from torch._export import utils as export_utils
 
 _NO_SEED = torch.tensor(())
 
@@ -19,7 +24,13 @@ def _clear_philox_state(state):
     state.offset_advanced_at_least_once = state.offset_advanced_alteast_once = False
 
 
+def _look_up_composite_operators_once():
+    """Export repeats this for every namespace, though it only fills `torch.ops` from C++."""
+    export_utils._materialize_cpp_cia_ops = functools.cache(export_utils._materialize_cpp_cia_ops)
+
+
 def take_shortcuts():
+    _look_up_composite_operators_once()
     # It flushes the processor's caches to time each frame's guards.
     guards.profile_guard_manager = lambda *_: 0.0
     utils._get_dynamo_config_for_logging = lambda: None

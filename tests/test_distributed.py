@@ -31,8 +31,8 @@ if importlib.util.find_spec("transformers"):
 
 
 def launch(root):
-    for path in (PROGRAM / "train.py", PROGRAM / "adamw.py", PROGRAM.parent / "shortcuts.py"):
-        shutil.copy(path, root)
+    for name in ("train.py", "adamw.py", "../shortcuts.py", "../frozen_heap.py"):
+        shutil.copy(PROGRAM / name, root)
     for name in ("hooked.py", "fixed.py", "plain.py"):
         shutil.copy(PROGRAM / "nets.py", root / name)
     main(["fix", str(root / "fixed.py")])

@@ -6,6 +6,7 @@ import runpy
 import sys
 from textwrap import dedent
 
+import frozen_heap
 import pytest
 import torch
 from living import Counting, assert_equal_on, imported, reasons, statuses
@@ -122,11 +123,13 @@ def test_settings_hold(tmp_path, monkeypatch):
 
 def test_functions_that_the_collector_has_frozen(tmp_path, monkeypatch):
     module = imported(tmp_path / "m.py", SOURCE, monkeypatch)
+    frozen_heap.thaw()
     gc.freeze()
     try:
         assert graphs_per_call(module.f)[0] == 1
     finally:
         gc.unfreeze()
+        frozen_heap.freeze()
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")

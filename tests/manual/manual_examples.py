@@ -55,8 +55,13 @@ def failure_of(page):
 
 
 if __name__ == "__main__":
-    import torch._dynamo  # noqa: F401 - loaded once, for all pages
+    import frozen_heap
+    import torch._inductor.compile_fx  # loaded once, for all pages
+    import torch.export._trace  # noqa: F401
+    from shortcuts import take_shortcuts
 
+    take_shortcuts()
+    frozen_heap.freeze()
     pages = [Path(name).resolve() for name in sys.argv[1:]]
     failures = {}
     for page in pages:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import adamw
 import fixed
+import frozen_heap
 import hooked
 import plain
 import torch
@@ -131,6 +132,7 @@ def compare_adamw(name, via):
 
 if __name__ == "__main__":
     take_shortcuts()
+    frozen_heap.freeze()
     store, timeout = Path("gloo-store").absolute().as_uri(), datetime.timedelta(minutes=4)
     dist.init_process_group("gloo", store, timeout, world_size=2, rank=RANK)
     scenarios, trainings = json.loads(sys.argv[1])
