@@ -9,7 +9,7 @@ After:
 
     _rt.guard((x < 0).any(), lambda: ValueError("negative input"), on_device=True)
 
-This is for CUDA graphs, which an ordinary guard splits. It covers asserts, and checks that an
+Ordinary guards wait for the device once in each call. This covers asserts too, and checks that an
 earlier run rewrote. Eager code raises the original exception.
 """
 

@@ -9,9 +9,8 @@ After:
     if not torch.compiler.is_dynamo_compiling():
         logger.warning("peak %.1f", x.max().item())
 
-This is for CUDA graphs, which a deferred message splits. An `if` that holds only messages is
-skipped with its test. Messages that an earlier run deferred are covered too. Eager code writes
-them all.
+An `if` that holds only messages is skipped with its test. Messages that an earlier run deferred are
+covered too. Eager code writes them all.
 """
 
 from __future__ import annotations

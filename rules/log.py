@@ -1,4 +1,4 @@
-"""`print`, logger calls and `warnings.warn` in model code run from inside the graph.
+"""`print`, logger calls and `warnings.warn` in model code no longer split the graph.
 
 They keep their text, level, logger, line and order.
 
