@@ -118,6 +118,73 @@ def test_effects_stay_inside_if_waiting_takes_much_memory(limit, monkeypatch):
     assert effects_inside(assert_one_graph(Counts, BOTH_SIGNS))
 
 
+class Normalises(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.InstanceNorm1d(1, track_running_stats=True)
+
+    def forward(self, x):
+        return self.norm(checked(x)[None, None])
+
+
+class Averages(Counts):
+    def forward(self, x):
+        torch._foreach_lerp_([self.total, self.late], [checked(x), x * 2], 0.5)
+        return x + 1
+
+
+class Rounds(Counts):
+    def forward(self, x):
+        print(f"{round(x.log().sum().item())}")
+        self.total += 1
+        return x + 1
+
+
+class RoundsAndLooksUp(Rounds):
+    def forward(self, x):
+        return super().forward(x)[x.long() % 3]
+
+
+@pytest.mark.parametrize("program", [Normalises, Averages, Rounds, RoundsAndLooksUp])
+def test_other_writes_are_taken_back_too(program):
+    assert effects_inside(assert_one_graph(program, BOTH_SIGNS)) == 0
+
+
+class ShowsOldValues(Counts):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("step", torch.tensor(0))
+
+    def forward(self, x):
+        old = self.total.clone()[0]
+        print("step", self.step.item())
+        self.step += 1
+        self.total += x
+        print("was", old)
+        return x * 2
+
+
+class FillsACache(Counts):
+    def forward(self, x):
+        at = x[:1].abs().long()
+        self.total[at] = x[1]
+        checked(x)
+        self.total[at - 1] += 5
+        return x * 2
+
+
+@pytest.mark.parametrize("program", [ShowsOldValues, FillsACache])
+def test_inductor_keeps_the_copy_from_before_a_write(program):
+    assert_one_graph(program, BOTH_SIGNS, backend="inductor")
+
+
+def test_an_exception_carries_nothing_of_ours():
+    for program in (divides, Counts):
+        with pytest.raises(ValueError) as raised:
+            assert_one_graph(program, BOTH_SIGNS).compiled(NEGATIVE)
+        assert not vars(raised.value)
+
+
 def describes(x: torch.Tensor):
     h = x * 2
     if h.min() < 0:

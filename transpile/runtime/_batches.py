@@ -39,7 +39,7 @@ class Step(NamedTuple):
     """Their places among the values of the batch, as for `sizes`."""
     sizes: list[int]
     numbers: list[int]
-    rollback: Rollback
+    rollback: Rollback | None
 
 
 def run(steps: Sequence[Step], values: Sequence[Any], flags: Flags, read: Sequence[Any]) -> None:
@@ -57,8 +57,9 @@ def run(steps: Sequence[Step], values: Sequence[Any], flags: Flags, read: Sequen
         except BaseException as error:
             # Those frames hold the exception, and that cycle would keep the graph's results alive.
             traceback.clear_frames(error.__traceback__)
-            contents = {at: values[place].clone() for at, place in rollback.contents.items()}
-            vars(error)[_ROLLBACK] = rollback._replace(contents=contents)
+            if rollback:
+                contents = {at: values[place].clone() for at, place in rollback.contents.items()}
+                vars(error)[_ROLLBACK] = rollback._replace(contents=contents)
             raise
 
 
@@ -72,7 +73,7 @@ def run_in_graph(
 
 def restores(error: BaseException, index: int) -> bool:
     """For an error out of `run`: whether it brings the contents of an input."""
-    return index in vars(error)[_ROLLBACK].contents
+    return _ROLLBACK in vars(error) and index in vars(error)[_ROLLBACK].contents
 
 
 def rolling_back(

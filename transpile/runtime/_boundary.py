@@ -19,6 +19,7 @@ from transpile.runtime import (
     _cuda_graphs,
     _draws,
     _fallback,
+    _held,
     _isolation,
     _late_writes,
     _lazy_modules,
@@ -100,14 +101,8 @@ def restore(trace: Trace, module: GraphModule) -> None:
         hooks.around_backend(trace, modes.without_donated_buffers)
     if has_gradients and written:
         hooks.around_backend(trace, functools.partial(modes.cached_apart, "saved reads"))
-    if (
-        wiring
-        or recipes
-        or copied
-        or effects.first
-        or effects.last
-        or len(outputs.nodes) > outputs.count
-    ):
+    has_effects, has_outputs = effects.first or effects.last, len(outputs.nodes) > outputs.count
+    if wiring or recipes or copied or has_effects or has_outputs:
         steps = _Steps(outputs.count, outputs.reader, effects, wiring, writes, copied, recipes)
         hooks.wrap_compiled(trace, lambda _, compiled: functools.partial(steps.run, compiled))
     if effects.wrap:
@@ -154,6 +149,8 @@ class _Steps:
     def _run_effects(
         self, inputs: Sequence[Any], results: list[Any], flags: Flags, numbers: list[Any]
     ) -> None:
+        if not self.effects.may_give_up:
+            _held.release()
         try:
             _batches.run(self.effects.last, [*inputs, *results], flags, numbers)
         except BaseException as error:

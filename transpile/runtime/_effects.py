@@ -27,6 +27,7 @@ class Effect(NamedTuple):
     """Differs if the actions differ, and is the same in another process."""
     identity: object
     is_message: bool
+    may_raise: bool
     number_count: int
     """How many of its node's last tensors it takes as Python numbers."""
     written: list[Node]
@@ -37,6 +38,12 @@ class Effect(NamedTuple):
 
 def of(trace: Trace) -> dict[Node, Effect]:
     return trace.shared("effects", dict[Node, Effect])
+
+
+def operands_of(marker: Node) -> tuple[Node | None, list[Node], list[Node]]:
+    """Its condition, its tensors and its sizes."""
+    when, _, tensors, sizes, _ = marker.args
+    return when, list(tensors), list(sizes)  # type: ignore[arg-type,return-value]
 
 
 def check_surroundings(trace: Trace) -> None:
@@ -65,6 +72,7 @@ def emit(
     call: Recipe,
     is_muted: Callable[[], bool] | None = None,
     is_message: bool = False,
+    may_raise: bool = True,
     assertion: str | None = None,
 ) -> Value:
     """`call` gives a function with its arguments. Returns the new node.
@@ -96,13 +104,20 @@ def emit(
         [places, stack[-1].function, modes, grad_enabled_outside, snapshot.description]
     )
     identity = [id(place.globals) for place in stack], snapshot.identities
-    is_in_arm = not is_message and surroundings.is_inside_arm(trace)
+    is_in_arm = may_raise and surroundings.is_inside_arm(trace)
     written = _writes.inputs_written(trace.graph) if is_in_arm else []
     tensors = [*snapshot.tensors, *(terms.of(one).detach() for one in written), *snapshot.numbers]
     label = f"line{surroundings.site(trace).line}"
     marker = trace.emit(operators.EFFECT, when, label, tensors, snapshot.sizes, None)
     of(trace)[values.node_of(marker)] = Effect(
-        action, description, identity, is_message, len(snapshot.numbers), written, assertion
+        action,
+        description,
+        identity,
+        is_message,
+        may_raise,
+        len(snapshot.numbers),
+        written,
+        assertion,
     )
     return marker
 

@@ -32,6 +32,7 @@ class _Needs:
     """The last node before each site at which a Python object had been changed."""
     is_required: bool = False
     is_installed: bool = False
+    may_give_up: bool = False
 
 
 class _Inexact(Exception):
@@ -61,9 +62,15 @@ def run_eagerly_if(trace: Trace, failed: Term) -> None:
     """On a call on which the 0-d `failed` is true, the frame runs as Python."""
     _effects.check_surroundings(trace)
     require(trace)
+    _needs(trace).may_give_up = True
     snapshot = Snapshot(trace, may_run_any_code=False)
     snapshot.description.append("fall back")
     _effects.emit(trace, trace.value(failed), snapshot, _give_up)
+
+
+def may_give_up(trace: Trace) -> bool:
+    """Whether one of the graph's effects may have the frame run as Python."""
+    return _needs(trace).may_give_up
 
 
 def _give_up(_: object) -> None:

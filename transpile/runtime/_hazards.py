@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime import _audit, _total
+from transpile.runtime import _audit, _predicated, _total
 from transpile.runtime._private import nodes
 from transpile.runtime._private.nodes import Call
 
@@ -27,7 +27,7 @@ def is_harmless(module: GraphModule, node: Node) -> bool:
     if node.target in (nodes.ASSERT_ASYNC, nodes.LOG_API_USAGE):
         return node.target is nodes.LOG_API_USAGE
     calls = _audit.calls_of(node)
-    others = calls and [call for call in calls if not _is_plain_draw(call)]
+    others = calls and [call for call in calls if not (_is_plain_draw(call) or _is_foreach(call))]
     return bool(calls and not others) or not _audit.hazard_of(node, others)
 
 
@@ -35,6 +35,14 @@ def has_remedy(node: Node) -> bool:
     """Whether other operands make it harmless."""
     calls = _audit.calls_of(node)
     return node.target is nodes.ASSERT_ASYNC or bool(calls and _audit.remedy_for(node, calls))
+
+
+def make_harmless(node: Node, unless: Node) -> None:
+    """For a node that has a remedy, at the graph's insertion point."""
+    if node.target is nodes.ASSERT_ASYNC:
+        _predicated.restrict_check(node, unless)
+    elif harmless := _audit.remedy_for(node, _audit.calls_of(node) or []):
+        _predicated.feed_harmless(node, harmless, unless)
 
 
 def may_raise(module: GraphModule, node: Node) -> bool:
@@ -61,3 +69,9 @@ def _is_plain_draw(call: Call) -> bool:
     if fills and len(nodes.tensors_in(list(call.arguments.values()))) == 1:
         return True
     return call.name.startswith(("rand", "_scaled_dot_product"))
+
+
+def _is_foreach(call: Call) -> bool:
+    """On floats, as in an optimiser's step."""
+    operands = nodes.tensors_in(list(call.arguments.values()))
+    return call.name.startswith("_foreach_") and all(t.is_floating_point() for t in operands)

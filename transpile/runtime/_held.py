@@ -14,6 +14,7 @@ class Messages:
         self.waiting: list[Callable[[], None]] = []
         self.has_raised = False
         """Whether a guard or a message has, and so the program itself."""
+        self.is_holding = True
 
     def __enter__(self) -> Messages:
         self._outer, _current.messages = _current.messages, self
@@ -36,10 +37,16 @@ class _Current(threading.local):
 _current = _Current()
 
 
+def release() -> None:
+    """Once the call can no longer be undone."""
+    if _current.messages:
+        _current.messages.is_holding = False
+
+
 def run(is_message: bool, action: Callable[..., None], *args: object) -> None:
     if (messages := _current.messages) is None:
         action(*args)
-    elif is_message:
+    elif is_message and messages.is_holding:
         messages.waiting.append(functools.partial(action, *args))
     else:
         try:

@@ -49,7 +49,8 @@ def write(trace: Trace) -> Value | None:
 
     # Code in an argument may raise, whether or not the message is shown.
     muting = None if snapshot.runs_code else is_muted
-    return _effects.emit(trace, None, snapshot, call, muting, is_message=True)
+    may_raise = snapshot.runs_code or writer is warnings.warn
+    return _effects.emit(trace, None, snapshot, call, muting, is_message=True, may_raise=may_raise)
 
 
 def _as_writer(function: Value) -> object:

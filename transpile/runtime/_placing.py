@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
-from transpile.runtime import _batches, _draws, _hazards, _protection, _repeating, _scheduling
+from transpile.runtime import _batches, _draws, _fallback, _protection, _repeating, _scheduling
 from transpile.runtime._batches import Rollback, Step
 from transpile.runtime._outputs import Outputs
 from transpile.runtime._private import (
@@ -34,6 +33,8 @@ class Placed(NamedTuple):
     """To run ahead of the graph, on its inputs."""
     last: list[Step]
     """To run after it, on its inputs and its results."""
+    may_give_up: bool
+    """Whether one of those may have the frame run again as Python."""
     waits: int
     """How often the graph itself reads from an accelerator for its effects."""
     wrap: Callable[[GraphModule, hooks.Compiled], hooks.Compiled] | None
@@ -42,15 +43,16 @@ class Placed(NamedTuple):
 
 def place(trace: Trace, outputs: Outputs, written: list[Node]) -> Placed:
     module = outputs.module
-    batches = _scheduling.batches(trace, module, written)
-    first = _leading_messages(module, batches[0]) if batches else []
-    inner = [batch for batch in batches if batch.before and batch.effects]
+    leading, batches = _scheduling.of(trace, module, written)
+    wrap = _rolling_back(trace, outputs, written, batches)
+    step = functools.partial(_step, outputs.inputs if wrap else None)
+    inner = [batch for batch in batches if batch.before]
     tokens: list[Node] = []
-    waits = sum(_insert(outputs, batch, tokens) for batch in inner)
+    waits = sum(_insert(module.graph, batch, step, tokens) for batch in inner)
     if inner:
         _allow_in_graph(trace, module)
-        guarded = [token for token, batch in zip(tokens, inner, strict=True) if batch.guards]
-        _protection.protect(trace, guarded, module, written)
+        raising = [token for token, batch in zip(tokens, inner, strict=True) if batch.raising]
+        _protection.protect(trace, raising, module, written)
 
     def place_of(node: Node) -> int:
         if source := _scheduling.input_of(node):
@@ -59,56 +61,39 @@ def place(trace: Trace, outputs: Outputs, written: list[Node]) -> Placed:
 
     last = [one for batch in batches if not batch.before for one in batch.effects]
     return Placed(
-        [_step(one, {}, outputs, outputs, place_of) for one in first],
-        [_step(one, one.copies, outputs, outputs, place_of) for one in last],
+        [step(one, {}, outputs, place_of) for one in leading],
+        [step(one, one.copies, outputs, place_of) for one in last],
+        _fallback.may_give_up(trace),
         waits,
-        _rolling_back(trace, outputs, written, batches),
+        wrap,
     )
-
-
-def _leading_messages(module: GraphModule, batch: Batch) -> list[Scheduled]:
-    """Takes out those that need nothing from the graph. They then show if the device fails."""
-    calls = filter(nodes.is_call, module.graph.nodes)
-    raising = functools.cache(
-        lambda: next((n for n in calls if _hazards.may_raise(module, n)), None)
-    )
-
-    def can_lead(one: Scheduled) -> bool:
-        needs_graph = one.when or one.tensors or one.numbers or one.written
-        if needs_graph or any(size.op != "placeholder" for size in one.sizes):
-            return False
-        return (node := raising()) is None or one.place < node
-
-    leading = list(itertools.takewhile(can_lead, batch.effects))
-    del batch.effects[: len(leading)]
-    return leading
 
 
 def _step(
+    inputs: list[Node] | None,
     one: Scheduled,
     contents: dict[Node, Node],
-    outputs: Outputs,
     scalars: Scalars,
     place_of: Callable[[Node], int],
 ) -> Step:
-    index_of = outputs.inputs.index
+    """`inputs` is None for a graph that has nothing to take back."""
+    rollback = None
+    if inputs is not None:
+        places = {inputs.index(target): place_of(copy) for target, copy in contents.items()}
+        rollback = Rollback(places, frozenset(map(inputs.index, one.written)), one.has_drawn)
     return Step(
         one.effect.action,
         scalars.flag_of(one.when) if one.when else None,
         list(map(place_of, one.tensors)),
         list(map(place_of, one.sizes)),
         list(map(scalars.number_of, one.numbers)),
-        Rollback(
-            {index_of(target): place_of(copy) for target, copy in contents.items()},
-            frozenset(map(index_of, one.written)),
-            one.has_drawn,
-        ),
+        rollback,
     )
 
 
-def _insert(outputs: Outputs, batch: Batch, tokens: list[Node]) -> bool:
+def _insert(graph: Graph, batch: Batch, step: Callable[..., Step], tokens: list[Node]) -> bool:
     """Adds the batch's node to the graph and to `tokens`. Returns whether it waits."""
-    graph, scalars = outputs.graph, Scalars()
+    scalars = Scalars()
     tensors: dict[Node, int] = {}
     sizes: dict[Node, int] = {}
 
@@ -118,14 +103,13 @@ def _insert(outputs: Outputs, batch: Batch, tokens: list[Node]) -> bool:
         return sizes.setdefault(node, -1 - len(sizes))
 
     with graph.inserting_before(batch.before):
-        targets = sorted(batch.written) if batch.guards else []
+        targets = sorted(batch.written) if batch.raising else []
         now = {target: terms.of(target).detach().node for target in targets}
-        steps = [_step(one, now | one.copies, outputs, scalars, place_of) for one in batch.effects]
+        steps = [step(one, now | one.copies, scalars, place_of) for one in batch.effects]
         reader = scalars.pack(place_of)
-        wiring = [step[1:] for step in steps], reader.places, reader.flags
-        description = repr([[one.effect.description for one in batch.effects], wiring])
+        layout = [one[1:] for one in steps], reader.flags, [at for at, _ in reader.numbers]
         key = operators.register(
-            f"{description} {[at for at, _ in reader.numbers]}",
+            repr([[one.effect.description for one in batch.effects], reader.places, layout]),
             [one.effect.identity for one in batch.effects],
             functools.partial(_batches.run_in_graph, steps, reader),
         )
@@ -161,9 +145,9 @@ def _despite_warnings(_: GraphModule, compiled: hooks.Compiled) -> hooks.Compile
 def _rolling_back(
     trace: Trace, outputs: Outputs, written: list[Node], batches: list[Batch]
 ) -> Callable[[GraphModule, hooks.Compiled], hooks.Compiled] | None:
-    guards = [guard for batch in batches for guard in batch.guards]
-    rewinds = guards and not guards[0].has_drawn and _draws.of(outputs.module)
-    if not (rewinds or (guards and written)):
+    raising = [one for batch in batches for one in batch.raising]
+    rewinds = raising and not raising[0].has_drawn and _draws.of(outputs.module)
+    if not (rewinds or (raising and written)):
         return None
     generators = _repeating.State(trace, outputs.module, []) if rewinds else None
     return functools.partial(

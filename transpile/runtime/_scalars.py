@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -53,9 +54,14 @@ class Scalars:
         groups: dict[torch.device, list[Node]] = {}
         for node in {**self._flags, **self._numbers}:
             groups.setdefault(nodes.example(node).device, []).append(node)
-        order = {node: at for at, node in enumerate(n for g in groups.values() for n in g)}
+        places, order, start = [], dict[Node, int](), 0
+        for group in groups.values():
+            stacked = _stacked(list(map(terms.of, group)))
+            places.append(place_of(stacked.node))
+            order.update(zip(group, itertools.count(start)))
+            start += len(stacked.example)
         return Reader(
-            [place_of(_stacked(list(map(terms.of, group))).node) for group in groups.values()],
+            places,
             [order[node] for node in self._flags],
             [(order[node], _DECODERS[nodes.example(node).dtype]) for node in self._numbers],
         )
@@ -65,7 +71,8 @@ def _stacked(scalars: list[Term]) -> Term:
     scalars = [one.reshape(()) if one.example.dim() else one for one in scalars]
     if any(one.example.dtype != torch.bool for one in scalars):
         scalars = list(map(_as_int64, scalars))
-    return torch.stack(scalars)
+    # Of a single item Inductor makes a view, which may be one of an input that the graph writes.
+    return torch.stack(scalars if scalars[1:] else [*scalars, torch.zeros_like(scalars[0])])
 
 
 def _as_int64(scalar: Term) -> Term:

@@ -10,16 +10,16 @@ import functools
 import logging
 import operator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from transpile.runtime import (
     _audit,
     _draws,
     _effects,
     _hazards,
-    _predicated,
     _repeating,
     _segments,
     _transfers,
@@ -27,6 +27,7 @@ from transpile.runtime import (
 )
 from transpile.runtime._effects import Effect
 from transpile.runtime._private import autograd, nodes, terms
+from transpile.runtime._private.operators import STORED
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
 
@@ -40,8 +41,6 @@ _logger = logging.getLogger("transpile.effects")
 @dataclass
 class Scheduled:
     effect: Effect
-    place: Node
-    """Its marker, which has left the graph but still compares with the nodes there."""
     when: Node | None
     tensors: list[Node]
     sizes: list[Node]
@@ -62,51 +61,60 @@ class Batch:
     """The inputs that have been written by then."""
     kept_bytes: int = 0
     saved_elements: int = 0
-
-    @property
-    def guards(self) -> list[Scheduled]:
-        return [one for one in self.effects if not one.effect.is_message]
+    raising: list[Scheduled] = field(default_factory=list)
+    """The effects that may raise, after which no write or draw may show."""
 
 
-def batches(trace: Trace, module: torch.fx.GraphModule, written: list[Node]) -> list[Batch]:
+class Schedule(NamedTuple):
+    leading: list[Scheduled]
+    """Messages that need nothing from the graph. Written first, they show even if it fails."""
+    batches: list[Batch]
+
+
+def of(trace: Trace, module: GraphModule, written: list[Node]) -> Schedule:
     """Takes the effects' own nodes out of the graph. `written` has the inputs that it writes."""
-    if not _effects.of(trace):
-        return []
-    effects = _without_lone_assertions(trace)
-    return _Scheduler(trace, module, written).run(effects) if effects else []
+    if effects := _without_lone_assertions(trace):
+        return _Scheduler(trace, module, written).run(effects)
+    return Schedule([], [])
 
 
 def _without_lone_assertions(trace: Trace) -> dict[Node, Effect]:
     """A plain `assert` stays torch's own, if nothing else has the graph wait for the device."""
-    effects, segments = dict(_effects.of(trace)), _segments.of(trace)
-    waiting = [n for n in effects if n.args[0] and _transfers.is_on_accelerator(n.args[0])]  # type: ignore[arg-type]
-    for node in filter(segments.is_eager, waiting):
-        if effects[node].assertion is not None:
-            _transfers.note_read(trace, node.all_input_nodes[0])
-    if any(effects[node].assertion is None or segments.is_eager(node) for node in waiting):
+    effects, is_eager = dict(_effects.of(trace)), _segments.of(trace).is_eager
+    conditions = {node: node.args[0] for node in effects if isinstance(node.args[0], Node)}
+    waiting = {
+        node: when for node, when in conditions.items() if _transfers.is_on_accelerator(when)
+    }
+    assertions = [node for node in waiting if effects[node].assertion is not None]
+    for node in filter(is_eager, assertions):
+        _transfers.note_read(trace, waiting[node])
+    if len(assertions) < len(waiting) or any(map(is_eager, assertions)):
         return effects
-    for node in waiting:
+    for node in assertions:
         with node.graph.inserting_before(node):
-            holds = ~terms.of(node.all_input_nodes[0])
+            holds = ~terms.of(waiting[node])
             node.graph.call_function(nodes.ASSERT_ASYNC, (holds.node, effects.pop(node).assertion))
         node.graph.erase_node(node)
     return effects
 
 
 class _Scheduler:
-    def __init__(self, trace: Trace, module: torch.fx.GraphModule, written: list[Node]) -> None:
+    def __init__(self, trace: Trace, module: GraphModule, written: list[Node]) -> None:
         self._module, self._inputs = module, written
         self._memory = _audit.storages_of(written)
         self._can_repeat = _repeating.State(trace, module, written).obstacle is None
         self._keeps_stream = _draws.keep_eager_stream(trace, module)
-        self._done: list[Batch] = []
+        self._done = Schedule([], [])
         self._open = Batch()
-        self._written: frozenset[Node] = frozenset()
-        self._has_drawn = False
         self._passed: dict[torch.device, Term] = {}
         """By device, whether no guard of the open batch has failed."""
+        self._written: frozenset[Node] = frozenset()
+        self._from_written = set(written)
+        self._has_drawn = False
+        self._unchecked: list[Node] | None = []
+        """The nodes that a leading message would overtake. None once no message can lead."""
 
-    def run(self, effects: dict[Node, Effect]) -> list[Batch]:
+    def run(self, effects: dict[Node, Effect]) -> Schedule:
         graph = self._module.graph
         for node in list(filter(nodes.is_call, graph.nodes)):
             if node in effects:
@@ -122,110 +130,121 @@ class _Scheduler:
     def _close(self, before: Node | None) -> None:
         if self._open.effects:
             self._open.before, self._open.written = before, self._written
-            self._done.append(self._open)
+            self._done.batches.append(self._open)
         self._open, self._passed = Batch(), {}
 
     def _add(self, marker: Node, effect: Effect) -> None:
-        when, _, operands, sizes, _ = marker.args
-        assert isinstance(operands, list) and isinstance(sizes, list)
-        assert isinstance(when, Node | None)
-        split = len(operands) - effect.number_count
-        start = split - len(effect.written)
+        when, operands, sizes = _effects.operands_of(marker)
+        end = len(operands) - effect.number_count
+        start = end - len(effect.written)
         with marker.graph.inserting_before(marker):
             tensors = list(map(self._kept, operands[:start]))
-            pairs = zip(effect.written, operands[start:split], strict=True)
-            copies = {one: terms.of(now).clone().node for one, now in pairs if not input_of(now)}
+            pairs = zip(effect.written, operands[start:end], strict=True)
+            copies = {one: self._copy(now) for one, now in pairs if not input_of(now)}
             if when and not effect.is_message:
                 passed, device = ~terms.of(when), nodes.example(when).device
                 earlier = self._passed.get(device)
                 self._passed[device] = passed if earlier is None else earlier & passed
-        written, numbers = self._written.union(copies), operands[split:]
-        self._open.effects.append(
-            Scheduled(
-                effect,
-                marker,
-                when,
-                tensors,
-                list(sizes),
-                numbers,
-                written,
-                self._has_drawn,
-                copies,
-            )
-        )
         marker.graph.erase_node(marker)
+        state = self._written.union(copies), self._has_drawn, copies
+        scheduled = Scheduled(effect, when, tensors, sizes, operands[end:], *state)
+        if not (when or operands) and self._can_lead(sizes):
+            self._done.leading.append(scheduled)
+            return
+        self._unchecked = None
+        self._open.effects.append(scheduled)
+        self._open.raising += [scheduled] * effect.may_raise
+
+    def _can_lead(self, sizes: list[Node]) -> bool:
+        earlier, self._unchecked = self._unchecked, []
+        return (
+            earlier is not None
+            and not (self._written or self._has_drawn)
+            and all(size.op == "placeholder" for size in sizes)
+            and not any(_hazards.may_raise(self._module, node) for node in earlier)
+        )
 
     def _kept(self, tensor: Node) -> Node:
-        """As it is now. A compiler drops a copy that is not needed."""
         if input_of(tensor) and not _audit.storages_of([tensor]) & self._memory:
             return tensor
-        example = nodes.example(tensor)
-        self._open.kept_bytes += nodes.likely_size(example.numel()) * example.element_size()
-        return terms.of(tensor).clone().node  # type: ignore[no-any-return]
+        self._open.kept_bytes += _size_of(tensor) * nodes.example(tensor).element_size()
+        return self._copy(tensor)
+
+    def _copy(self, tensor: Node) -> Node:
+        """Inductor may drop a plain copy, although a later write to an input then shows in it."""
+        source = input_of(tensor)
+        is_safe = source not in self._written if source else tensor not in self._from_written
+        return nodes.add(tensor.graph, torch.clone if is_safe else STORED, tensor)
 
     def _pass(self, node: Node) -> None:
         targets = self._inputs_written_by(node)
         draws = any(map(_draws.may_draw, [node, *nodes.inside(self._module, node)]))
-        if self._open.effects and (obstacle := self._obstacle(node, targets, draws)):
+        is_harmless = not self._passed or _hazards.is_harmless(self._module, node)
+        if obstacle := (
+            self._obstacle_to_waiting(node)
+            or self._obstacle_to_rollback(node, targets, draws)
+            or (not is_harmless and self._obstacle_to_running(node))
+        ):
             _logger.info("guards and messages run ahead of `%s`: %s", nodes.name_of(node), obstacle)
             self._close(node)
-        if self._open.guards:
-            self._make_harmless(node, targets)
+        else:
+            with node.graph.inserting_before(node):
+                self._save(self._unsaved(targets))
+                if not is_harmless:
+                    _hazards.make_harmless(node, self._all_passed())
         self._written |= targets
         self._has_drawn |= draws
+        if not self._from_written.isdisjoint(node.all_input_nodes):
+            self._from_written.add(node)
+        if self._unchecked is not None:
+            self._unchecked.append(node)
 
     def _inputs_written_by(self, node: Node) -> frozenset[Node]:
-        if not self._memory or not (
-            used := _audit.storages_of(node.all_input_nodes) & self._memory
-        ):
-            return frozenset()
-        if _audit.calls_of(node) is not None:
+        used = self._memory and self._memory & _audit.storages_of(node.all_input_nodes)
+        if used and _writes.are_all_seen(node):
             used &= _writes.written_by_any([node])
-        return frozenset(one for one in self._inputs if _audit.storages_of([one]) & used)
+        return frozenset(one for one in self._inputs if used and _audit.storages_of([one]) & used)
 
-    def _obstacle(self, node: Node, targets: frozenset[Node], draws: bool) -> str | None:
-        """Why the open batch cannot wait until after `node`."""
-        batch, guards = self._open, self._open.guards
-        if batch.kept_bytes > MOST_KEPT_BYTES:
+    def _obstacle_to_waiting(self, node: Node) -> str | None:
+        if self._open.kept_bytes > MOST_KEPT_BYTES:
             return "they would keep too much memory alive"
-        has_messages = len(guards) < len(batch.effects)
+        has_messages = any(one.effect.is_message for one in self._open.effects)
         if has_messages and not self._can_repeat and _hazards.may_raise(self._module, node):
             return "a message would be lost if it raised"
-        if not guards:
+        return None
+
+    def _obstacle_to_rollback(
+        self, node: Node, targets: frozenset[Node], draws: bool
+    ) -> str | None:
+        if not (raising := self._open.raising):
             return None
-        if draws and self._keeps_stream and guards[-1].has_drawn:
+        if draws and self._keeps_stream and raising[-1].has_drawn:
             return "its random draw could not be taken back"
         if targets and not _hazards.writes_values_only(node):
             return "its write could not be taken back"
-        unsaved = self._unsaved(targets)
-        if batch.saved_elements + sum(map(_size_of, unsaved)) > MOST_SAVED_ELEMENTS:
+        more = sum(map(_size_of, self._unsaved(targets)))
+        if self._open.saved_elements + more > MOST_SAVED_ELEMENTS:
             return "it writes to more memory than is worth saving on every call"
-        if _hazards.is_harmless(self._module, node):
-            return None
+        return None
+
+    def _obstacle_to_running(self, node: Node) -> str | None:
         if not _hazards.has_remedy(node):
             return "it may fail on what a guard rejects"
-        is_on_host = any(map(_is_on_host, node.all_input_nodes))
-        if is_on_host and any(device.type != "cpu" for device in self._passed):
+        operands = nodes.tensors_in(list(map(nodes.example, node.all_input_nodes)))
+        if any(t.is_cpu for t in operands) and any(at.type != "cpu" for at in self._passed):
             return "it runs on the CPU, and needs to know that the guards have passed"
         return None
 
     def _unsaved(self, targets: frozenset[Node]) -> list[Node]:
-        guards = self._open.guards
-        return sorted(one for one in targets if any(one not in guard.copies for guard in guards))
+        raising = self._open.raising
+        return sorted(one for one in targets if any(one not in each.copies for each in raising))
 
-    def _make_harmless(self, node: Node, targets: frozenset[Node]) -> None:
-        with node.graph.inserting_before(node):
-            for target in self._unsaved(targets):
-                self._open.saved_elements += _size_of(target)
-                copy = terms.of(target).detach().clone().node
-                for earlier in self._open.effects:
-                    earlier.copies.setdefault(target, copy)
-            if node.target is nodes.ASSERT_ASYNC:
-                _predicated.restrict_check(node, self._all_passed())
-            elif not _hazards.is_harmless(self._module, node):
-                harmless = _audit.remedy_for(node, _audit.calls_of(node) or [])
-                assert harmless
-                _predicated.feed_harmless(node, harmless, self._all_passed())
+    def _save(self, targets: list[Node]) -> None:
+        for target in targets:
+            self._open.saved_elements += _size_of(target)
+            copy = self._copy(terms.of(target).detach().node)
+            for earlier in self._open.effects:
+                earlier.copies.setdefault(target, copy)
 
     def _all_passed(self) -> Node:
         device = max(self._passed, key=lambda one: one.type != "cpu")
@@ -241,7 +260,3 @@ def input_of(tensor: Node) -> Node | None:
 
 def _size_of(node: Node) -> int:
     return nodes.likely_size(nodes.example(node).numel())
-
-
-def _is_on_host(node: Node) -> bool:
-    return any(tensor.is_cpu for tensor in nodes.tensors_in(nodes.example(node)))

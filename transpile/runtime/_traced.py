@@ -24,7 +24,7 @@ try:
         _messages,
         _rounding,
         _select,
-        _transfers,
+        _uploads,
     )
     from transpile.runtime._late_stores import store_if  # noqa: F401 - graphs fetch it from here
     from transpile.runtime._private import breaks, selftest
@@ -38,7 +38,7 @@ else:
     IS_SUPPORTED = True
     breaks.site_observers.append(_boundary.note_site)
     breaks.site_observers.append(_rounding.watch)
-    breaks.site_observers.append(_transfers.watch)
+    breaks.site_observers.append(_uploads.watch)
     breaks.site_observers.append(_joined.note_site)
     _trace_where = while_tracing(_select.where)
     _trace_connect = while_tracing(_select.connect)

@@ -33,6 +33,14 @@ def written_by_any(graph_nodes: Iterable[Node]) -> set[object]:
     return written
 
 
+def are_all_seen(node: Node) -> bool:
+    """Whether `written_by_any` has every write of `node`. Instance norm hides its own."""
+    if not _may_write(node):
+        return True
+    replay = nodes.replay_of(node)
+    return replay.calls is not None and len(replay.results) == len(replay.calls)
+
+
 def inputs_written(graph: Graph) -> list[Node]:
     written = written_by_any(graph.nodes)
     return [

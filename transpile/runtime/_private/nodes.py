@@ -383,7 +383,8 @@ class _Recorder(TorchDispatchMode):
         if self.has_ended:
             raise _EndOfReplay
         # The trace makes the write itself.
-        self.results.append(args[0] if is_in_place else op(*args, **(kwargs or {})))
+        given = args[0] if is_in_place and op._schema.returns else None
+        self.results.append(given if is_in_place else op(*args, **(kwargs or {})))
         return self.results[-1]
 
 
