@@ -80,6 +80,16 @@ def test_an_effect_inside_the_graph_is_outside_its_cuda_graphs(program, call):
     assert with_cuda_graphs(program, options=options).cuda_graphs == 0
 
 
+def layerdrop(x):
+    return x if torch.rand((), device="cpu") < 0.1 else (x @ x).sin()
+
+
+def test_a_cpu_condition_is_saved_for_backward_from_inside_the_cuda_graph():
+    run = with_cuda_graphs(layerdrop, lambda: (square()[0].requires_grad_(),))
+    (partition,) = run.partitions
+    assert "transpile.stored" in partition and "upload" not in partition and not run.waits
+
+
 class Growing(nn.Module):
     def __init__(self):
         super().__init__()

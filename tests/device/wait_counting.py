@@ -51,7 +51,7 @@ class WaitCountingMode(FakeTensorMode):
             self._note_copy(args[0], result, kwargs.get("non_blocking"))
         elif name is aten.copy_:
             self._note_copy(args[1], args[0], kwargs.get("non_blocking") or any(args[2:]))
-        elif func.namespace == "transpile":
+        elif func.namespace == "transpile" and torch.Tag.cudagraph_unsafe in func.tags:
             self.host_operators.append(func.name())
             if name.__name__ == "effect":
                 self._note(func.name(), tensors)

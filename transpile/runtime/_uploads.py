@@ -5,34 +5,41 @@ A plain copy waits. With `non_blocking`, Inductor may reuse the source's memory 
 
 from __future__ import annotations
 
+import functools
+
 import torch
 from torch.fx import Graph, GraphModule, Node
 
 from transpile.runtime import _draws, _transfers
-from transpile.runtime._private import breaks, nodes, surroundings
-from transpile.runtime._private.operators import EFFECT, UPLOAD
+from transpile.runtime._private import backends, breaks, nodes, surroundings
+from transpile.runtime._private.operators import EFFECT, STORED, UPLOAD
 from transpile.runtime._private.trace import Trace
 
 
 def watch(trace: Trace) -> None:
     """For a graph that has lost a break."""
     if trace.is_first("uploads") and not surroundings.is_exporting(trace):
-        breaks.last_of_all(trace, _finish)
+        breaks.last_of_all(trace, functools.partial(_finish, trace))
 
 
-def _finish(module: GraphModule) -> None:
+def _finish(trace: Trace, module: GraphModule) -> None:
+    # A backward CUDA graph needs its saved tensors at fixed addresses, as in a forward one.
+    is_saved = backends.uses_cuda_graphs(trace) and any(
+        map(nodes.needs_gradient, module.graph.nodes)
+    )
     for part in module.modules():
-        if isinstance(part, GraphModule) and _replace_moves(part.graph):
+        if isinstance(part, GraphModule) and _replace_moves(part.graph, is_saved):
             part.recompile()
 
 
-def _replace_moves(graph: Graph) -> bool:
+def _replace_moves(graph: Graph, is_saved: bool) -> bool:
     uploads: dict[tuple[Node, torch.device], Node] = {}
     for move in list(filter(_needs_upload, graph.nodes)):
         key = move.all_input_nodes[0], nodes.example(move).device
         if key not in uploads:
             with graph.inserting_before(move):
-                uploads[key] = nodes.add(graph, UPLOAD, *key)
+                upload = nodes.add(graph, UPLOAD, *key)
+                uploads[key] = nodes.add(graph, STORED, upload) if is_saved else upload
         move.replace_all_uses_with(uploads[key])
         graph.erase_node(move)
     return bool(uploads)

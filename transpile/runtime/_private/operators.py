@@ -106,4 +106,4 @@ FENCE = _operators.fence.default
 UPLOAD = _operators.upload.default
 """Moves a 0-d tensor from the CPU as the argument of a kernel, which needs no wait."""
 STORED = _operators.stored.default
-"""A copy that a compiler cannot see through, and so cannot drop."""
+"""A copy that a compiler cannot see through, and so neither drops nor makes again in `backward`."""
