@@ -137,6 +137,8 @@ def generating_code(run, mode):
         def replay(inputs):
             run.cuda_graphs += 1
             waits, operators = len(mode.waits), len(mode.host_operators)
+            if any(torch.is_tensor(one) and one.is_cpu for one in inputs):
+                run.uncapturable.append("a CPU tensor")
             results = function(inputs)
             run.uncapturable += dict.fromkeys(mode.waits[waits:] + mode.host_operators[operators:])
             return results

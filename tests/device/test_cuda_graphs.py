@@ -90,6 +90,35 @@ def test_a_cpu_condition_is_saved_for_backward_from_inside_the_cuda_graph():
     assert "transpile.stored" in partition and "upload" not in partition and not run.waits
 
 
+def tempered(x, temperature):
+    if temperature <= 0:
+        raise ValueError("temperature")
+    return (x + 1 if temperature > 1 else x) / temperature
+
+
+def test_a_cpu_scalar_is_neither_recorded_nor_read_back():
+    run = with_cuda_graphs(tempered, lambda: (*square(), torch.ones(())))
+    assert (run.cuda_graphs, run.waits) == (1, [])
+
+
+def shows_a_rate(x, rate):
+    if x.isnan().any():
+        raise ValueError(f"NaN at {rate}")
+    return x * rate
+
+
+def drops_at_a_rate(x, rate):
+    return x if torch.rand((), device="cpu") < rate else x * rate
+
+
+@pytest.mark.parametrize("program, waits", [(shows_a_rate, 1), (drops_at_a_rate, 0)])
+def test_nor_is_a_changing_float(program, waits):
+    rates = iter((0.25, 0.5))
+    inputs = lambda: (*square(), next(rates))  # noqa: E731
+    run = simulate(program, inputs, transpile.compile, mode="reduce-overhead")
+    assert not run.uncapturable and len(run.waits) == waits
+
+
 class Growing(nn.Module):
     def __init__(self):
         super().__init__()

@@ -14,7 +14,7 @@ from transpile.live.breaks import Place, breaks_from, headline
 from transpile.live.patches import Patches
 from transpile.live.search import Record, Search
 from transpile.live.verdicts import Verdict
-from transpile.runtime import _boundary, _joined, _rounding
+from transpile.runtime import _boundary, _joined, _rounding, _uploads
 from transpile.runtime._private import breaks, capture_flags, conversion, hooks
 from transpile.runtime._private.conversion import Convert, Converted
 from transpile.runtime._private.conversion_watch import BREAKS, Watch, uncounted_if_raised, watching
@@ -142,6 +142,7 @@ class _Attempt(_SiteWatch):
         if self._search.has_joined(self):
             _joined.watch(trace)
             _rounding.watch(trace)
+            _uploads.watch(trace)
             breaks.after_other_checks(trace, functools.partial(self._finish, trace), is_first=True)
 
     def _finish(self, trace: Trace, module: torch.fx.GraphModule) -> None:

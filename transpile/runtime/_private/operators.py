@@ -92,6 +92,9 @@ _define("fence", "(Tensor token, Tensor(a!) tensor) -> ()", _nothing, _nothing)
 _define("upload", "(Tensor scalar, Device device) -> Tensor", _upload, _empty_on)
 _define("stored", "(Tensor tensor) -> Tensor", torch.clone, torch.clone)
 torch.library.register_autograd(f"{NAMESPACE}::stored", lambda _, gradient: gradient, lib=_library)
+torch.library.register_autograd(
+    f"{NAMESPACE}::upload", lambda _, gradient: (gradient.cpu(), None), lib=_library
+)
 torch.library._register_effectful_op(f"{NAMESPACE}::effect", EffectType.ORDERED, lib=_library)
 _operators = getattr(torch.ops, NAMESPACE)
 
