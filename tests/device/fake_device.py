@@ -13,6 +13,7 @@ Gradients may be on, but `backward` cannot run, and the forward graph saves noth
 In compiled code write `.to("cuda")`, since `.cuda()` asks torch for an accelerator.
 """
 
+import contextlib
 import copy
 from dataclasses import dataclass, field
 from unittest import mock
@@ -23,6 +24,8 @@ from fake_inductor import generating_code
 from torch._dynamo.output_graph import OutputGraph
 from torch.utils._pytree import tree_map_only
 from wait_counting import WaitCountingMode
+
+import transpile
 
 
 @dataclass
@@ -91,6 +94,8 @@ def simulate(
                     run.cuda_graphs, run.uncapturable = 0, []
                     run.result = call(**made) if isinstance(made, dict) else call(*made)
         finally:
+            with contextlib.suppress(TypeError):  # It is not a result of transpile.compile.
+                transpile.undo(call)
             torch._dynamo.reset()
     run.waits = list(mode.waits)
     return run
