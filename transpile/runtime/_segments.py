@@ -16,11 +16,12 @@ from torch.fx import Node
 
 from transpile.runtime import _marks
 from transpile.runtime._private import broken_frames, nodes
-from transpile.runtime._private.broken_frames import BrokenFrame
+from transpile.runtime._private.broken_frames import DEFAULT_DEVICE_FILE, BrokenFrame
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.trace import Trace
 
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+)', re.MULTILINE)
+_UNSEEN = (RUNTIME_FOLDER, DEFAULT_DEVICE_FILE)
 
 
 @dataclass
@@ -94,4 +95,4 @@ def _stack_of(node: Node) -> list[tuple[str, int]]:
     while not node.stack_trace and node.op != "root":
         node = node.prev
     places = _FRAME.findall(node.stack_trace or "")
-    return [(file, int(line)) for file, line in places if not file.startswith(RUNTIME_FOLDER)]
+    return [(file, int(line)) for file, line in places if not file.startswith(_UNSEEN)]

@@ -8,9 +8,14 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from torch.utils import _device
+
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.surroundings import handlers
 from transpile.runtime._private.trace import Trace
+
+DEFAULT_DEVICE_FILE = _device.__file__
+"""Under `set_default_device`, each call of torch goes through a frame in this file."""
 
 
 class BrokenFrame(NamedTuple):

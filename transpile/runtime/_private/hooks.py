@@ -9,6 +9,7 @@ import dis
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._dynamo import variables
@@ -167,6 +168,25 @@ def keep_writes_to_scalars(trace: Trace) -> None:
                 node.meta["example_value"] = example
 
     output.remove_tensorify_specialized_graphargs = remove_only_inputs
+
+
+def give_out_floats_despite_modes(trace: Trace) -> None:
+    """Under a torch function mode, as of `set_default_device`, Dynamo gives None for a float.
+
+    It traces the mode's call to make a tensor of the float, after it has stopped tracing.
+    """
+    compile_subgraph, as_tensor = trace.output.compile_subgraph, variables.SymNodeVariable.as_tensor
+
+    def without_modes(number: Any, tx: Any, *args: Any) -> Any:
+        state = tx.symbolic_torch_function_state
+        with mock.patch.object(state, "torch_function_mode_enabled", False):
+            return as_tensor(number, tx, *args)
+
+    def compile_with_floats(*args: Any, **kwargs: Any) -> Any:
+        with mock.patch.object(variables.SymNodeVariable, "as_tensor", without_modes):
+            return compile_subgraph(*args, **kwargs)
+
+    trace.output.compile_subgraph = compile_with_floats
 
 
 def wrap_compiled(trace: Trace, wrap: Callable[[GraphModule, Compiled], Compiled]) -> None:
