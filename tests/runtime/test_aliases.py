@@ -235,3 +235,13 @@ class Scales(nn.Module):
 
 def test_a_buffer_that_is_written_late_may_be_needed_by_backward():
     assert_one_graph(Scales, BOTH_SIGNS)
+
+
+def passes_on_a_select(x, y):
+    a = x if x.sum() > 0 else x * 2
+    return a if x.max() > 2 else y
+
+
+def test_a_select_that_only_one_later_arm_uses():
+    calls = [(torch.tensor(x, requires_grad=True), POSITIVE) for x in ([3.0], [1.0], [-1.0])]
+    assert_one_graph(passes_on_a_select, [(x, y[:1]) for x, y in calls])

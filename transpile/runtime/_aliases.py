@@ -152,7 +152,7 @@ class _Planner:
             return self._given_out(node)
         if not any(sources):
             return None
-        if _marks.is_select(node):
+        if _marks.is_select(node) and _marks.original_of(node) is node:
             flag, (then, otherwise) = self._outputs.flag_of(node.args[0]), sources  # type: ignore[arg-type]
             return lambda call: (arm := then if call.flags[flag] else otherwise) and arm(call)
         (base,) = self._sources(node)
