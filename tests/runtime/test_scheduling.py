@@ -40,6 +40,10 @@ def factorises(x):
     return torch.linalg.cholesky(checked(x).diag())
 
 
+def inverts(x):
+    return torch.linalg.tensorinv(checked(x).diag().reshape(3, 3, 1), ind=1)
+
+
 def scatters(x):
     return x.masked_scatter(checked(x) < 1.5, x[:1] * 2)
 
@@ -67,6 +71,10 @@ def builds_a_loss(x):
 )
 def test_what_would_fail_after_a_guard_gets_harmless_operands(program):
     assert effects_inside(assert_one_graph(program, BOTH_SIGNS_TRACKED)) == 0
+
+
+def test_a_remedy_that_would_not_help_is_not_used():
+    assert effects_inside(assert_one_graph(inverts, BOTH_SIGNS)) == 1
 
 
 def has_no_remedy(x: torch.Tensor):
@@ -110,6 +118,16 @@ class CountsAndBins(Counts):
 def test_writes_are_taken_back_to_the_guard_that_fails(program, backend):
     run = assert_one_graph(program, [*BOTH_SIGNS, (POSITIVE,)], backend=backend)
     assert effects_inside(run) == (program is CountsAndBins)
+
+
+def writes_a_row(x: torch.Tensor, cache: torch.Tensor):
+    cache[0] = checked(x)
+    return x * 2
+
+
+def test_a_cache_on_the_cpu_is_not_copied_for_a_guard():
+    run = assert_one_graph(writes_a_row, [(x, torch.zeros(10_000, 3)) for (x,) in BOTH_SIGNS])
+    assert effects_inside(run) == 1 and "clone" not in run.graphs[0].code
 
 
 @pytest.mark.parametrize("limit", ["MOST_KEPT_BYTES", "MOST_SAVED_ELEMENTS"])
@@ -260,25 +278,6 @@ def test_numbers_leave_with_the_flags_and_keep_their_bits(backend):
         assert repr(run.compiled(*args)) == repr(gives_numbers(*args))
 
 
-def reads_then_writes(x: torch.Tensor, table: torch.Tensor):
-    y = x * (table * 2)
-    print("between")
-    table += 1
-    return y
-
-
-def writes_then_reads(x: torch.Tensor, table: torch.Tensor):
-    table -= 0.5
-    print("between")
-    return (x + 1).sin() * table
-
-
-@pytest.mark.parametrize("program", [reads_then_writes, writes_then_reads])
-def test_backward_does_not_read_a_written_input_again(program):
-    calls = [(torch.ones(5000, requires_grad=True), torch.ones(5000))]
-    assert_one_graph(program, calls)
-
-
 def test_a_caught_error_frees_the_results():
     made = []
 
@@ -289,3 +288,11 @@ def test_a_caught_error_frees_the_results():
     with contextlib.suppress(ValueError):
         torch.compile(new(divides), backend=watching)(NEGATIVE)
     assert made and not any(reference() is not None for reference in made)
+
+
+def picks_from_ints(x: torch.Tensor, table: torch.Tensor):
+    return table[(x > 0).sum().item() % 2]
+
+
+def test_only_the_index_of_a_lookup_is_replaced():
+    assert_one_graph(picks_from_ints, [(POSITIVE, torch.arange(3))])

@@ -40,7 +40,8 @@ _NEED_ELEMENTS = names("""
     adaptive_max_pool2d adaptive_max_pool3d addbmm addmv addr all amax amin
     aminmax any argmax argmin avg_pool2d avg_pool3d baddbmm binary_cross_entropy_with_logits
     block_diag bucketize celu complex convolution count_nonzero cudnn_batch_norm cummax cummin
-    cumprod cumsum diag_embed diagonal_copy dist dot elu flip floor_divide gelu glu hardshrink
+    cumprod cumsum diag_embed diagonal_copy dist dot elu flip floor_divide gelu glu
+    grid_sampler_2d grid_sampler_3d hardshrink
     hardsigmoid hardswish hardtanh huber_loss im2col isclose isin leaky_relu linalg_cross
     linalg_vector_norm log_sigmoid_forward logcumsumexp logsumexp max max_pool2d_with_indices
     max_pool3d_with_indices mean median min mish mse_loss mv nansum native_batch_norm
@@ -88,7 +89,8 @@ def remedy_for(node: Node, calls: list[Call]) -> _total.Harmless | None:
     failing = failing_calls(nodes.name_of(node), calls)
     if not failing or _has_fixed_index(node, failing):
         return None
-    return _total.remedy(nodes.name_of(node), failing)
+    operands = nodes.tensors_in(list(map(nodes.example, node.all_input_nodes)))
+    return _total.remedy(nodes.name_of(node), failing, operands)
 
 
 def _has_fixed_index(node: Node, failing: list[Call]) -> bool:

@@ -26,6 +26,7 @@ from transpile.runtime import (
     _masking,
     _placing,
     _segments,
+    _stale_reads,
     _transfers,
     _wiring,
     _writes,
@@ -87,13 +88,13 @@ def restore(trace: Trace, module: GraphModule) -> None:
     _draws.give_out_unused(outputs)
     wiring = None
     if has_gradients:
-        _writes.save_what_reads(module.graph, [node for node in written if node not in deferred])
         _wiring.check_subgraphs(module)
         wiring = _wiring.Wiring(trace, outputs, Flow(module.graph), written)
         wiring = wiring if wiring.is_needed else None
     else:
         outputs.finish()
     _transfers.check_waits(trace, effects.waits + outputs.waits)
+    _stale_reads.prevent(module, [node for node in written if node not in deferred], has_gradients)
 
     if _draws.are_all_eager(trace, module):
         hooks.around_backend(trace, modes.eager_random_numbers)

@@ -35,7 +35,8 @@ def feed_harmless(node: Node, harmless: _total.Harmless, unless: Node) -> None:
 
 
 def _select(condition: Node, first: terms.Term, second: terms.Term) -> Node:
-    when = terms.of(condition).to(first.example.device)
+    when, device = terms.of(condition), first.example.device
+    when = when if when.example.device == device else when.to(device)
     return terms.make(condition.graph, torch.where, when, first, second).node  # type: ignore[no-any-return]
 
 

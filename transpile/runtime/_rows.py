@@ -110,7 +110,10 @@ class _Rewrite:
         if torch.is_grad_enabled() and any(map(_gradient_shows_rows, replay.calls or [])):
             raise Refusal(f"the gradient of `{operation.name}` is sparse, or counts its rows")
         failing = _audit.failing_calls(operation.name, replay.calls or [])
-        harmless = _total.remedy(operation.name, failing) if failing else lambda _: None
+        given = nodes.tensors_in(
+            [_dense_example(term) for term in operation.with_terms(_carrier).terms]
+        )
+        harmless = _total.remedy(operation.name, failing, given) if failing else lambda _: None
         if harmless is None or replay.calls is None:
             raise Refusal(f"masked rows go into `{operation.name}`, which may fail on the others")
         shared = [_value(term) for term in operation.terms if not _is_rows(term)]

@@ -54,14 +54,9 @@ class Scalars:
         groups: dict[torch.device, list[Node]] = {}
         for node in {**self._flags, **self._numbers}:
             groups.setdefault(nodes.example(node).device, []).append(node)
-        places, order, start = [], dict[Node, int](), 0
-        for group in groups.values():
-            stacked = _stacked(list(map(terms.of, group)))
-            places.append(place_of(stacked.node))
-            order.update(zip(group, itertools.count(start)))
-            start += len(stacked.example)
+        order = {node: at for at, node in enumerate(itertools.chain(*groups.values()))}
         return Reader(
-            places,
+            [place_of(_stacked(list(map(terms.of, group))).node) for group in groups.values()],
             [order[node] for node in self._flags],
             [(order[node], _DECODERS[nodes.example(node).dtype]) for node in self._numbers],
         )
@@ -71,8 +66,7 @@ def _stacked(scalars: list[Term]) -> Term:
     scalars = [one.reshape(()) if one.example.dim() else one for one in scalars]
     if any(one.example.dtype != torch.bool for one in scalars):
         scalars = list(map(_as_int64, scalars))
-    # Of a single item Inductor makes a view, which may be one of an input that the graph writes.
-    return torch.stack(scalars if scalars[1:] else [*scalars, torch.zeros_like(scalars[0])])
+    return torch.stack(scalars)
 
 
 def _as_int64(scalar: Term) -> Term:

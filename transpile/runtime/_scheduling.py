@@ -27,7 +27,6 @@ from transpile.runtime import (
 )
 from transpile.runtime._effects import Effect
 from transpile.runtime._private import autograd, nodes, terms
-from transpile.runtime._private.operators import STORED
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
 
@@ -35,6 +34,7 @@ MOST_KEPT_BYTES = 1 << 26
 """Of the tensors that messages show. They stay alive until the messages are written."""
 MOST_SAVED_ELEMENTS = 1 << 20
 """Of the inputs that are written after a guard. They are copied first, on every call."""
+_CPU_FACTOR = 64
 _logger = logging.getLogger("transpile.effects")
 
 
@@ -109,7 +109,6 @@ class _Scheduler:
         self._passed: dict[torch.device, Term] = {}
         """By device, whether no guard of the open batch has failed."""
         self._written: frozenset[Node] = frozenset()
-        self._from_written = set(written)
         self._has_drawn = False
         self._unchecked: list[Node] | None = []
         """The nodes that a leading message would overtake. None once no message can lead."""
@@ -140,7 +139,7 @@ class _Scheduler:
         with marker.graph.inserting_before(marker):
             tensors = list(map(self._kept, operands[:start]))
             pairs = zip(effect.written, operands[start:end], strict=True)
-            copies = {one: self._copy(now) for one, now in pairs if not input_of(now)}
+            copies = {one: _copy_of(now) for one, now in pairs if not input_of(now)}
             if when and not effect.is_message:
                 passed, device = ~terms.of(when), nodes.example(when).device
                 earlier = self._passed.get(device)
@@ -168,13 +167,7 @@ class _Scheduler:
         if input_of(tensor) and not _audit.storages_of([tensor]) & self._memory:
             return tensor
         self._open.kept_bytes += _size_of(tensor) * nodes.example(tensor).element_size()
-        return self._copy(tensor)
-
-    def _copy(self, tensor: Node) -> Node:
-        """Inductor may drop a plain copy, although a later write to an input then shows in it."""
-        source = input_of(tensor)
-        is_safe = source not in self._written if source else tensor not in self._from_written
-        return nodes.add(tensor.graph, torch.clone if is_safe else STORED, tensor)
+        return _copy_of(tensor)
 
     def _pass(self, node: Node) -> None:
         targets = self._inputs_written_by(node)
@@ -194,15 +187,12 @@ class _Scheduler:
                     _hazards.make_harmless(node, self._all_passed())
         self._written |= targets
         self._has_drawn |= draws
-        if not self._from_written.isdisjoint(node.all_input_nodes):
-            self._from_written.add(node)
         if self._unchecked is not None:
             self._unchecked.append(node)
 
     def _inputs_written_by(self, node: Node) -> frozenset[Node]:
         used = self._memory and self._memory & _audit.storages_of(node.all_input_nodes)
-        if used and _writes.are_all_seen(node):
-            used &= _writes.written_by_any([node])
+        used = used and used & _writes.of_operands(node)
         return frozenset(one for one in self._inputs if used and _audit.storages_of([one]) & used)
 
     def _obstacle_to_waiting(self, node: Node) -> str | None:
@@ -222,7 +212,7 @@ class _Scheduler:
             return "its random draw could not be taken back"
         if targets and not _hazards.writes_values_only(node):
             return "its write could not be taken back"
-        more = sum(map(_size_of, self._unsaved(targets)))
+        more = sum(map(_cost_of_saving, self._unsaved(targets)))
         if self._open.saved_elements + more > MOST_SAVED_ELEMENTS:
             return "it writes to more memory than is worth saving on every call"
         return None
@@ -241,8 +231,8 @@ class _Scheduler:
 
     def _save(self, targets: list[Node]) -> None:
         for target in targets:
-            self._open.saved_elements += _size_of(target)
-            copy = self._copy(terms.of(target).detach().node)
+            self._open.saved_elements += _cost_of_saving(target)
+            copy = _copy_of(terms.of(target).detach().node)
             for earlier in self._open.effects:
                 earlier.copies.setdefault(target, copy)
 
@@ -256,6 +246,15 @@ def input_of(tensor: Node) -> Node | None:
     """The graph's input that `tensor` is, if need be detached."""
     source = tensor.all_input_nodes[0] if tensor.target == "detach" else tensor
     return source if source.op == "placeholder" else None
+
+
+def _copy_of(tensor: Node) -> Node:
+    return nodes.add(tensor.graph, torch.clone, tensor)
+
+
+def _cost_of_saving(target: Node) -> int:
+    """On the CPU a copy costs more, and a check inside the graph needs no wait."""
+    return _size_of(target) * (1 if _transfers.is_on_accelerator(target) else _CPU_FACTOR)
 
 
 def _size_of(node: Node) -> int:

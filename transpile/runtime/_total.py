@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ _LOOKUPS = {
     *("index_select", "nll_loss2d_forward", "nll_loss_forward", "scatter", "scatter_add"),
     *("scatter_reduce", "take"),
 }
+_DATA, _INDICES = ("self", "source", "src", "values", "weight"), ("index", "indices", "target")
 _DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
 _PROBABILITIES = {"bernoulli", "binary_cross_entropy", "multinomial"}
 _ASSERT_ON_DEVICE = {*_LOOKUPS, *_DIVISIONS, *_PROBABILITIES, "masked_scatter"}
@@ -30,21 +32,43 @@ _FACTORISATIONS = {
 }
 
 
-def remedy(name: str, failing: list[Call]) -> Harmless | None:
-    """For a node called `name`, of whose operators those in `failing` fail on some values."""
+def remedy(name: str, failing: list[Call], given: list[torch.Tensor]) -> Harmless | None:
+    """For a node called `name`, of whose operators those in `failing` fail on some values.
+
+    `given` are the node's own operands.
+    """
     names = {call.name.removesuffix("_") for call in failing}
     operands = nodes.tensors_in([list(call.arguments.values()) for call in failing])
     if not all(guard_or_false(tensor.numel() > 0) for tensor in operands):
         return None
-    if name == "one_hot" or (names <= _LOOKUPS and not any(map(_fills_mask, failing))):
-        return lambda operand: 0 if _is_integer(operand.example) else None
+    if name == "one_hot":
+        return lambda operand: 0
+    if names <= _LOOKUPS and not any(map(_fills_mask, failing)):
+        data = _storages(failing, _DATA) - _storages(failing, _INDICES)
+        return lambda operand: 0 if _is_index(operand.example, data) else None
     if names <= _DIVISIONS and all(torch.is_tensor(c.arguments["other"]) for c in failing):
         return lambda operand: 1 if _is_integer(operand.example) else None
     if names <= _PROBABILITIES:
         return lambda operand: 0.5
     if names == {"masked_scatter"}:
         return lambda operand: False if operand.example.dtype == torch.bool else None
-    return _identity if names <= _FACTORISATIONS else None
+    # Another shape, as in `tensorinv`, would turn the diagonal into something else.
+    is_as_given = any(_is_same_matrix(operands[0], tensor) for tensor in given if operands)
+    return _identity if names <= _FACTORISATIONS and is_as_given else None
+
+
+def _storages(calls: list[Call], names: tuple[str, ...]) -> set[object]:
+    tensors = nodes.tensors_in([call.arguments.get(name) for call in calls for name in names])
+    return set(map(nodes.storage, tensors))
+
+
+def _is_index(tensor: torch.Tensor, data: set[object]) -> bool:
+    return _is_integer(tensor) and nodes.storage(tensor) not in data
+
+
+def _is_same_matrix(a: torch.Tensor, b: torch.Tensor) -> bool:
+    sizes = (sorted(map(nodes.likely_size, tensor.shape[-2:])) for tensor in (a, b))
+    return operator.eq(*sizes)  # type: ignore[no-any-return]
 
 
 def raises_on_values(call: Call) -> bool:

@@ -33,12 +33,13 @@ def written_by_any(graph_nodes: Iterable[Node]) -> set[object]:
     return written
 
 
-def are_all_seen(node: Node) -> bool:
-    """Whether `written_by_any` has every write of `node`. Instance norm hides its own."""
-    if not _may_write(node):
-        return True
-    replay = nodes.replay_of(node)
-    return replay.calls is not None and len(replay.results) == len(replay.calls)
+def of_operands(node: Node) -> set[object]:
+    """The memory that `node` may write: that of all operands, if its writes cannot all be seen."""
+    if _may_write(node):
+        replay = nodes.replay_of(node)
+        if replay.calls is None or len(replay.results) < len(replay.calls):  # as in instance norm
+            return _audit.storages_of(node.all_input_nodes)
+    return written_by_any([node])
 
 
 def inputs_written(graph: Graph) -> list[Node]:
@@ -49,21 +50,6 @@ def inputs_written(graph: Graph) -> list[Node]:
         if torch.is_tensor(tensor := nodes.example(node))
         and (nodes.version(tensor) or nodes.storage(tensor) in written)
     ]
-
-
-def save_what_reads(graph: Graph, written: list[Node]) -> None:
-    """A compiled backward would otherwise compute it again, from an input that has been written."""
-    memory = _audit.storages_of(written)
-    for node in graph.nodes if memory else ():
-        if not nodes.is_higher_order(node) and memory & _audit.storages_of(_operands_read(node)):
-            nodes.forbid_recomputation(node)
-
-
-def _operands_read(node: Node) -> list[Node]:
-    """While it trains, batch norm only updates its running statistics."""
-    calls = _audit.calls_of(node) if "_norm" in nodes.name_of(node) else None
-    updated = _audit.written_by([call for call in calls or () if "batch_norm" in call.name])
-    return [one for one in node.all_input_nodes if not updated & _audit.storages_of([one])]
 
 
 def has_changed_state(trace: Trace) -> bool:
