@@ -1,46 +1,22 @@
-"""On a device: a repair waits no more often than the original, and spares a heavy arm.
-
-PYTEST_DONT_REWRITE: the programs here must keep their own `assert` statements.
-"""
-
-import math
+"""On a device: a repair waits no more often than the original, and spares a heavy arm."""
 
 import pytest
 import torch
 from real_device import DEVICE, IS_CUDA, measured, needs_cuda, operators_in
+from waiting_programs import (
+    guard_before_lookups,
+    layerdrop,
+    one_number_used_four_times,
+    plain_assert,
+)
 
 import transpile
 
 pytestmark = needs_cuda
 
 
-def layerdrop(x, limit):
-    for _ in range(4):
-        if torch.rand([], device="cpu") < 0.1:
-            continue
-        x = (x @ x).tanh()
-    return x
-
-
-def guard_before_lookups(x, limit):
-    if limit < 0:
-        raise ValueError("negative")
-    rows = x.argmax(0)
-    return x[rows] + x.index_select(1, rows)
-
-
-def one_number_used_four_times(x, limit):
-    n = x.norm().item()
-    return x * (1 / n) + math.sqrt(n) + math.log(n) + int(n)
-
-
-def asserting(x, limit):
-    assert (x >= 0).all(), "negative"
-    return x + 1
-
-
 @pytest.mark.parametrize(
-    "program", [layerdrop, guard_before_lookups, one_number_used_four_times, asserting]
+    "program", [layerdrop, guard_before_lookups, one_number_used_four_times, plain_assert]
 )
 def test_a_repair_adds_no_wait(program):
     inputs, waits = (torch.rand(8, 8, device=DEVICE), torch.ones((), device="cpu")), []

@@ -3,43 +3,25 @@
 PYTEST_DONT_REWRITE: the programs here must keep their own `assert` statements.
 """
 
+import functools
 import math
 
 import pytest
 import torch
 from fake_device import simulate
 from torch import nn
+from waiting_programs import (
+    guard_before_lookups,
+    layerdrop,
+    one_number_used_four_times,
+    plain_assert,
+)
 
 import transpile
 
 
 def inputs(size=8):
     return torch.randn(size, size, device="cuda"), torch.ones((), device="cpu")
-
-
-def layerdrop(x, limit):
-    for _ in range(4):
-        if torch.rand([], device="cpu") < 0.1:
-            continue
-        x = (x @ x).tanh()
-    return x
-
-
-def guard_before_lookups(x, limit):
-    if limit < 0:
-        raise ValueError("negative")
-    rows = x.argmax(0)
-    return x[rows] + x.index_select(1, rows)
-
-
-def plain_assert(x, limit):
-    assert (x >= 0).all(), "negative"
-    return x + 1
-
-
-def one_number_used_four_times(x, limit):
-    n = x.norm().item()
-    return x * (1 / n) + math.sqrt(n) + math.log(n) + int(n), n * 2, n > 1
 
 
 def item_of_a_number(x, limit):
@@ -89,11 +71,18 @@ def short_circuit(x, limit):
     return x + 1
 
 
-@pytest.mark.parametrize("program", [checks_on_both_sides, guard_on_some_calls, short_circuit])
+def heavy_or_the_input(x, limit):
+    return x @ x if x.sum() > 0 else x
+
+
+@pytest.mark.parametrize(
+    "program", [checks_on_both_sides, guard_on_some_calls, short_circuit, heavy_or_the_input]
+)
 def test_a_repair_that_would_add_one_is_refused(program, caplog):
+    large = functools.partial(inputs, 8192)
     with caplog.at_level("INFO", "transpile.runtime"):
-        ours = simulate(program, inputs, transpile.compile, backend="eager")
-    assert len(ours.waits) <= len(simulate(program, inputs, backend="eager").waits)
+        ours = simulate(program, large, transpile.compile, backend="eager")
+    assert len(ours.waits) <= len(simulate(program, large, backend="eager").waits)
     assert "would wait for the device" in caplog.text
 
 

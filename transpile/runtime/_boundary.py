@@ -93,7 +93,7 @@ def restore(trace: Trace, module: GraphModule) -> None:
         wiring = wiring if wiring.is_needed else None
     else:
         outputs.finish()
-    _transfers.check_waits(trace, effects.waits + outputs.waits)
+    _transfers.add_waits(trace, effects.waits + outputs.waits)
     _stale_reads.prevent(module, [node for node in written if node not in deferred], has_gradients)
 
     if _draws.are_all_eager(trace, module):

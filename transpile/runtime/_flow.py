@@ -6,6 +6,8 @@ None, and never loses a gradient. A set of nodes is an int, with a bit for each 
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -121,7 +123,7 @@ class Reach:
             own = flow.bits[node]
             if _marks.is_select(node) and not nodes.is_in_function_transform(node):
                 first, second = (
-                    _union(reach[end] for end in sources if _leads_to(flow, end, arm))
+                    union(reach[end] for end in sources if _leads_to(flow, end, arm))
                     for arm in node.args[1:]
                 )
                 reach[node] = own | (first & second)
@@ -129,14 +131,14 @@ class Reach:
                 if (first ^ second) & watched:
                     arms[node], watched = [second, first], watched | own
             else:
-                reach[node] = own | _union(map(reach.__getitem__, sources))
-        self.certain = [_union(reach[end] for end in flow.ends_of(node)) for node in results]
+                reach[node] = own | union(map(reach.__getitem__, sources))
+        self.certain = [union(reach[end] for end in flow.ends_of(node)) for node in results]
         """For each result, what it reaches whichever arms are taken."""
         self._selects: list[tuple[int, int, list[int]]] = []
-        reached = _union(self.certain)
+        reached = union(self.certain)
         for node in reversed(arms):
             if reached & flow.bits[node]:
-                reached |= _union(arms[node])
+                reached |= union(arms[node])
                 self._selects.append((flow.bits[node], flag_of(node.args[0]), arms[node]))  # type: ignore[arg-type]
 
     @property
@@ -148,7 +150,7 @@ class Reach:
         for reached in self.certain:
             for bit, flag, arms in self._selects:
                 if reached & bit:
-                    reached |= _union(arms) if flags is None else arms[flags[flag]]
+                    reached |= union(arms) if flags is None else arms[flags[flag]]
             yield reached
 
 
@@ -158,8 +160,5 @@ def _leads_to(flow: Flow, end: Node, operand: Any) -> bool:
     return end is operand or (isinstance(operand, Node) and flow.memory[operand] in written)
 
 
-def _union(sets: Iterable[int]) -> int:
-    union = 0
-    for one in sets:
-        union |= one
-    return union
+def union(sets: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, sets, 0)

@@ -29,7 +29,7 @@ def watch(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> None:
     if obstacle and not is_optional:
         raise Refusal(_TOO_HEAVY + obstacle)
     if not obstacle:
-        breaks.after_other_checks(trace, functools.partial(_outline, predicate, is_optional))
+        breaks.after_other_checks(trace, functools.partial(_outline, trace, predicate, is_optional))
 
 
 def _obstacle(arm_nodes: list[Node]) -> str | None:
@@ -47,7 +47,7 @@ def _obstacle(arm_nodes: list[Node]) -> str | None:
     return None
 
 
-def _outline(predicate: Node, is_optional: bool, module: GraphModule) -> None:
+def _outline(trace: Trace, predicate: Node, is_optional: bool, module: GraphModule) -> None:
     """Moves all that the selects on `predicate` need into the two branches of one `cond`."""
     copies = [user for user in predicate.users if _transfers.origin_of(user) is predicate]
     users = sorted(user for one in (predicate, *copies) for user in one.users)
@@ -63,6 +63,7 @@ def _outline(predicate: Node, is_optional: bool, module: GraphModule) -> None:
         if is_optional:
             return
         raise Refusal(_TOO_HEAVY + obstacle)
+    _transfers.add_waits(trace, _transfers.is_on_accelerator(predicate))
     graph = module.graph
     with graph.inserting_before(max(selects).next):
         branches = []

@@ -40,7 +40,9 @@ def note_read(trace: Trace, *tensors: Node) -> None:
         trace.shared("reads", list[Node]).append(tensors[0])
 
 
-def check_waits(trace: Trace, count: int) -> None:
-    reads = len(trace.shared("reads", list[Node]))
-    if count > reads and not surroundings.break_is_fatal(trace):
-        raise Refusal(f"each call would wait for the device more often: {count} against {reads}")
+def add_waits(trace: Trace, count: int) -> None:
+    """Refuses if a call of the graph then waits more often than the original."""
+    (waits := trace.shared("waits", list[int])).append(count)
+    ours, reads = sum(waits), len(trace.shared("reads", list[Node]))
+    if ours > reads and not surroundings.break_is_fatal(trace):
+        raise Refusal(f"each call would wait for the device more often: {ours} against {reads}")

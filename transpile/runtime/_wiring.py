@@ -17,7 +17,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime import _draws, _effects, _marks, _repeating, _segments
-from transpile.runtime._flow import Flow, Reach
+from transpile.runtime._flow import Flow, Reach, union
 from transpile.runtime._outputs import Outputs
 from transpile.runtime._private import autograd, backends, nodes
 from transpile.runtime._private.trace import Trace
@@ -129,7 +129,7 @@ class Wiring:
         return self._own_edges is None or any(map(autograd.is_watched, optional))
 
     def _optional_inputs(self) -> list[int]:
-        possible = functools.reduce(operator.or_, self._reach.given(None), 0)
+        possible = union(self._reach.given(None))
         optional = possible & ~functools.reduce(operator.and_, self._reach.certain, -1)
         return [at for at, bit in zip(self.inputs, self._input_bits, strict=True) if bit & optional]
 
