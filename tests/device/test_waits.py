@@ -28,6 +28,10 @@ def item_of_a_number(x, limit):
     return x[x[0].argmax().item()]
 
 
+def item_at_a_cpu_index(x, limit):
+    return x * x[limit.long().item()]
+
+
 class Stores(nn.Module):
     def forward(self, x, limit):
         if x.sum() > 0:
@@ -44,6 +48,7 @@ class Stores(nn.Module):
         (plain_assert, 0, "inductor"),
         (one_number_used_four_times, 1, "inductor"),
         (item_of_a_number, 1, "eager"),
+        (item_at_a_cpu_index, 0, "eager"),
         (Stores(), 1, "eager"),
     ],
 )

@@ -61,7 +61,9 @@ def _dim_of(tensor: Term, parts: list[Any], at: int) -> int:
 
 def _position(trace: Trace, tensor: Term, dim: int, index: Term) -> Term:
     """A 1-d tensor with the index, made safe for any value."""
-    number = _numbers.on_device(carried_by(index), tensor.example.device)
+    number, device = carried_by(index), tensor.example.device
+    if not number.carrier.example.is_cpu:  # On the CPU, checking it needs no wait.
+        number = _numbers.on_device(number, device)
     if (
         number.kind is not int
         or not number.has_one_type
@@ -76,7 +78,7 @@ def _position(trace: Trace, tensor: Term, dim: int, index: Term) -> Term:
     is_outside = (position >= size) | (position < -size)
     sizes = torch.full_like(position, size)
     _checks.run_if(trace, is_outside, functools.partial(_look_up, dim), [position, sizes], str(dim))
-    return torch.where(is_outside, 0, position % size)[None]
+    return torch.where(is_outside, 0, position % size).to(device)[None]
 
 
 def _look_up(dim: int, position: int, size: int) -> None:
