@@ -4,8 +4,10 @@ import random
 
 import pytest
 import torch
-from programs import assert_kept, assert_one_graph, compare, rewritten
+from programs import BOTH_SIGNS, assert_kept, assert_one_graph, compare, rewritten
 from torch import nn
+
+from transpile.runtime._private import releases
 
 X = torch.tensor([[1.0, 2.0], [3.0, 5.0]])
 GOOD, BAD = torch.tensor([0, 1]), torch.tensor([0, 5])
@@ -164,3 +166,18 @@ def test_a_graph_without_state_does_not_run_twice():
     with pytest.raises(IndexError) as raised:
         torch.compile(rewritten(has_no_cause), backend="eager")(X, BAD)
     assert any("eval_with_key" in str(entry.path) for entry in raised.traceback)
+
+
+def factorises_after_a_loop(x):
+    for _ in range(2):
+        if x.max() > 4:
+            break
+        x = x * 2
+    return torch.linalg.cholesky(x.diag())
+
+
+def test_a_failed_factorisation_in_an_eager_frame_raises_under_inductor():
+    program = factorises_after_a_loop
+    run = compare(program, rewritten(program), BOTH_SIGNS, backend="inductor")
+    assert run.calls[1]["error"][0] == "_LinAlgError"
+    assert bool(run.breaks) != releases.KEEPS_LINALG_ERRORS

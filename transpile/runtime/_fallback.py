@@ -15,7 +15,15 @@ import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime import _audit, _effects, _held, _repeating, _segments, _total, _writes
-from transpile.runtime._private import autograd, bytecode, hooks, modes, nodes, surroundings
+from transpile.runtime._private import (
+    autograd,
+    bytecode,
+    hooks,
+    modes,
+    nodes,
+    releases,
+    surroundings,
+)
 from transpile.runtime._private.operators import EFFECT, FENCE, STORED
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
@@ -91,7 +99,7 @@ def plan(
         # A compiler may drop or move an operator, and its error with it.
         if any(frame.is_eager for frame in segments.catching(node)) and _may_raise(node):
             raise Refusal(f"an `except` would no longer see an error of `{nodes.name_of(node)}`")
-    _keep_eager_errors(trace, list(filter(_raises_on_values, filter(segments.is_eager, calls))))
+    _keep_eager_errors(trace, list(filter(segments.is_eager, calls)))
     exposed = _exposed_to_errors(trace, calls, written)
     is_all_watched = _effects.has_messages(trace) or segments.has_eager_frames
     watched = calls if is_all_watched else [*exposed, *caught]
@@ -107,8 +115,17 @@ def plan(
     return None
 
 
-def _keep_eager_errors(trace: Trace, lookups: list[Node]) -> None:
-    """Inductor's own check of an index ends the process, if it fails in a parallel loop."""
+def _keep_eager_errors(trace: Trace, calls: list[Node]) -> None:
+    """Inductor's own check of an index ends the process, if it fails in a parallel loop.
+
+    A factorisation has torch's kernel anyway, and Inductor would drop its check if it were marked.
+    """
+    lookups = []
+    for node in filter(_raises_on_values, calls):
+        if not any(map(_total.is_factorisation, _failing_calls(node) or ())):
+            lookups.append(node)
+        elif not releases.KEEPS_LINALG_ERRORS:
+            raise Refusal("this torch would drop the error of a failed factorisation")
     for node in lookups:
         nodes.leave_to_eager_kernel(node)
     if tag := " ".join(node.name for node in lookups):

@@ -78,7 +78,11 @@ def raises_on_values(call: Call) -> bool:
     """
     name, operands = call.name.removesuffix("_"), nodes.tensors_in(list(call.arguments.values()))
     on_cpu = all(tensor.device.type == "cpu" for tensor in operands)
-    return name in _FACTORISATIONS or (on_cpu and name in _ASSERT_ON_DEVICE)
+    return is_factorisation(call) or (on_cpu and name in _ASSERT_ON_DEVICE)
+
+
+def is_factorisation(call: Call) -> bool:
+    return call.name.removesuffix("_") in _FACTORISATIONS
 
 
 def _fills_mask(call: Call) -> bool:
