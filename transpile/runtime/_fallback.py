@@ -17,6 +17,7 @@ from torch.fx import GraphModule, Node
 from transpile.runtime import _audit, _effects, _held, _repeating, _segments, _total, _writes
 from transpile.runtime._private import (
     autograd,
+    backends,
     bytecode,
     hooks,
     modes,
@@ -126,6 +127,9 @@ def _keep_eager_errors(trace: Trace, calls: list[Node]) -> None:
             lookups.append(node)
         elif not releases.KEEPS_LINALG_ERRORS:
             raise Refusal("this torch would drop the error of a failed factorisation")
+    is_inductor = backends.inductor_option(trace, "cpp.threads") is not None
+    if lookups and is_inductor and not releases.LEAVES_NODES_TO_EAGER_KERNELS:
+        raise Refusal("in this torch, a bad index in Inductor's kernel would end the process")
     for node in lookups:
         nodes.leave_to_eager_kernel(node)
     if tag := " ".join(node.name for node in lookups):

@@ -18,6 +18,8 @@ ISOLATES_COMPILES = RELEASE >= (2, 13)
 """Whether `torch.compile` takes `isolate_recompiles`."""
 KEEPS_LINALG_ERRORS = RELEASE >= (2, 13)
 """Earlier, AOTAutograd takes the check behind `cholesky` or `inv` for dead code."""
+LEAVES_NODES_TO_EAGER_KERNELS = RELEASE >= (2, 13)
+"""Earlier, Inductor cannot be told to generate no code for one node."""
 LITE_MODE_TAKES_EFFECTS = RELEASE < (2, 15)
 """Later, `mode="lite"` takes the effect token of a joint graph for an input, and raises."""
 
