@@ -5,6 +5,7 @@ from programs import assert_one_graph
 from torch._inductor import config
 
 from transpile import runtime as rt
+from transpile.runtime._private import releases
 
 
 def overflows(x, scale):
@@ -31,6 +32,19 @@ def overflows(x, scale):
 def test_what_a_break_rounded_stays_rounded():
     calls = [(torch.tensor([300.0, 2.0]).half(), torch.tensor(1e5))]
     assert_one_graph(overflows, calls, backend="inductor")
+
+
+def rejects_overflow(x):
+    rt.guard((x * 1000).isinf().any(), OverflowError)
+    return x
+
+
+def test_an_older_inductor_keeps_the_break_for_float16(monkeypatch, caplog):
+    monkeypatch.setattr(releases, "ROUNDS_ON_THE_CPU", False)
+    torch._dynamo.reset()
+    with caplog.at_level("INFO", "transpile.runtime"):
+        torch.compile(rejects_overflow)(torch.ones(2).half())
+    assert "would miss an overflow" in caplog.text
 
 
 def squares(x):

@@ -12,9 +12,19 @@ import functools
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime._private import breaks, hooks, modes, nodes, surroundings, terms
+from transpile.runtime._private import (
+    backends,
+    breaks,
+    hooks,
+    modes,
+    nodes,
+    releases,
+    surroundings,
+    terms,
+)
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
 
 _NARROW = (torch.float16, torch.bfloat16)
 _SCALINGS = {"div", "divide", "imul", "itruediv", "mul", "multiply", "true_divide", "truediv"}
@@ -47,12 +57,21 @@ def _finish(trace: Trace, module: GraphModule) -> None:
         for part in parts
     }
     if any(narrow.values()):
+        _check_release(trace, [nodes.example(node) for part in parts for node in narrow[part]])
         hooks.around_backend(trace, modes.eager_rounding)
     for part in parts:
         if scalings := list(filter(_keeps_its_factor_wide, narrow[part])):
             for node in scalings:
                 _widen(node)
             part.recompile()
+
+
+def _check_release(trace: Trace, tensors: list[torch.Tensor]) -> None:
+    is_inductor = backends.inductor_option(trace, "emulate_precision_casts") is not None
+    may_overflow = any(tensor.is_cpu and tensor.dtype == torch.float16 for tensor in tensors)
+    if is_inductor and may_overflow and not releases.ROUNDS_ON_THE_CPU:
+        reason = "in this torch, Inductor would miss an overflow of float16 on the CPU"
+        breaks.take_back_all(trace, Refusal(reason))
 
 
 def _keeps_its_factor_wide(node: Node) -> bool:
