@@ -68,7 +68,7 @@ def opt_in():
 
 
 SETUPS = {
-    **dict.fromkeys(["README.md", "codemod.md", "compile.md", "runtime.md"], usual),
+    **dict.fromkeys(["README.md", "codemod.md", "compile.md", "gpu.md", "runtime.md"], usual),
     "by-hand.md": by_hand,
     "explain.md": with_a_mask,
     "export.md": with_a_mask,

@@ -19,7 +19,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 from transpile.runtime import _history, _narrow, _numbers, _thunks, _writes
-from transpile.runtime._private import nodes, releases, terms, values
+from transpile.runtime._private import values
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
@@ -204,11 +204,6 @@ class Snapshot:
             index = len(self.sizes)
             self.sizes.append(value)
             return lambda inputs: inputs.sizes[index]
-        node = values.node_of(value)
-        if nodes.reads_python_number(node) and releases.KEEPS_UNUSED_FLOATS_DYNAMIC:
-            index = len(self.tensors)
-            self.tensors.append(terms.of(node.all_input_nodes[0]))
-            return lambda inputs: kind(inputs.tensors[index].item())
         one = self._trace.emit(torch.ones, (), dtype=torch.float64, device="cpu")
         number = self._read(self._trace.term(self._trace.emit(torch.mul, one, value)))
         return lambda inputs: kind(number(inputs))

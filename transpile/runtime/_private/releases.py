@@ -22,8 +22,6 @@ LEAVES_NODES_TO_EAGER_KERNELS = RELEASE >= (2, 13)
 """Earlier, Inductor cannot be told to generate no code for one node."""
 ROUNDS_ON_THE_CPU = RELEASE >= (2, 13)
 """Earlier, Inductor's C++ kernels ignore `emulate_precision_casts`."""
-KEEPS_UNUSED_FLOATS_DYNAMIC = RELEASE >= (2, 13)
-"""Earlier, a changing float that no operator of the graph takes becomes a constant."""
 LITE_MODE_TAKES_EFFECTS = RELEASE < (2, 15)
 """Later, `mode="lite"` takes the effect token of a joint graph for an input, and raises."""
 
