@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from transpile.analysis.branches import Arm, Branch
-from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import (
+from transpile.analysis.constructs.branches import Arm, Branch
+from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.syntax import (
     evaluated_on_definition,
     names_bound,
     path_of,

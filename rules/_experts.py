@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.experts import ExpertLoop
-from transpile.analysis.lifts import unlifted
+from transpile.analysis.constructs.experts import ExpertLoop
+from transpile.analysis.python.lift_calls import unlifted
 from transpile.rule import Site
 
 BY_HAND = "use a grouped matrix product, or run every expert on all rows and weight the results"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.purpose import is_disabled
+from transpile.analysis.heuristics.never_compiled import is_disabled
 from transpile.rule import Site
 
 _MESSAGE_TAKERS = {"guard", "holds", "late"}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis import effects, places
-from transpile.analysis.syntax import TRY_STATEMENTS, may_swallow
+from transpile.analysis.python import side_effects, source_lines
+from transpile.analysis.python.syntax import TRY_STATEMENTS, may_swallow
 from transpile.rule import Reason, Site
 
 from ._tests import can_be_delayed
@@ -23,7 +23,7 @@ _PASSIVE_MANAGERS = {"contextlib.nullcontext", "torch.cuda.device", "torch.devic
 
 
 def failing_arm(site: Site[ast.If]) -> list[ast.stmt]:
-    return places.failing_arm(site.node, site._facts.scope.parents[site.node])
+    return source_lines.failing_arm(site.node, site._facts.scope.parents[site.node])
 
 
 def nothing_catches_it(site: Site[Any]) -> str | None:
@@ -48,6 +48,6 @@ def _may_intercept(site: Site[Any], parent: ast.AST, child: ast.AST) -> bool:
 
 def message_can_wait(site: Site[Any], parts: list[ast.expr]) -> str | None:
     """A compiled graph builds the exception from copies, so side effects would be lost."""
-    if effects.changes_state(parts, site._facts.scope):
+    if side_effects.changes_state(parts, site._facts.scope):
         return HAS_SIDE_EFFECTS
     return can_be_delayed(site, parts, "the message")

@@ -7,7 +7,13 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from transpile.analysis.syntax import Jump, always_leaves, contains_return, loop_jumps, walk_frame
+from transpile.analysis.python.syntax import (
+    Jump,
+    always_leaves,
+    contains_return,
+    loop_jumps,
+    walk_frame,
+)
 from transpile.lowering import Change, conditional, in_place_of
 from transpile.rule import Code, Fix, Site
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from transpile.analysis.constructs.messages import is_in_message
+from transpile.analysis.constructs.uses import End, Use
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.lifts import is_lifted, subject_of
-from transpile.analysis.messages import is_in_message
-from transpile.analysis.syntax import indices_of, walk
-from transpile.analysis.uses import End, Use
+from transpile.analysis.python.lift_calls import is_lifted, subject_of
+from transpile.analysis.python.syntax import indices_of, walk
 from transpile.rule import Code, Fix, Reason, Site
 
 from . import _calls, _tests, assertion, branch, early_return, fused_call, guard, ternary

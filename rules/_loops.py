@@ -9,9 +9,9 @@ import ast
 from collections.abc import Iterator
 from functools import cached_property
 
-from transpile.analysis.branches import Arm
-from transpile.analysis.optionals import binding_test
-from transpile.analysis.syntax import (
+from transpile.analysis.constructs.branches import Arm
+from transpile.analysis.python.optionals import binding_test
+from transpile.analysis.python.syntax import (
     Loop,
     called_name,
     end_of,

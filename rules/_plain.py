@@ -6,11 +6,13 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from transpile.analysis import effects, marks, plain_forms
+from transpile.analysis import marks
 from transpile.analysis import vocabulary as known
-from transpile.analysis.aliasing import method_write
+from transpile.analysis.constructs import plain_forms
 from transpile.analysis.marks import Mark
-from transpile.analysis.syntax import called_name, is_negation, walk
+from transpile.analysis.python import side_effects
+from transpile.analysis.python.aliasing import method_write
+from transpile.analysis.python.syntax import called_name, is_negation, walk
 from transpile.rule import Code, Site
 
 from ._names import hidden_torch, torch_name
@@ -52,8 +54,8 @@ def conditions(values_of: ValuesOf) -> list[Callable[[Site[Any]], str | None]]:
 
 def _copy_shows(site: Site[Any], values: Sequence[ast.expr]) -> str | None:
     """An attribute outlives the call, and only the runtime can hand back the original."""
-    scope, shared = site._facts.scope, set[str]().union(*map(effects.may_alias, values))
-    stores = effects.assigned_values(walk(scope.statement_of(site.node)))
+    scope, shared = site._facts.scope, set[str]().union(*map(side_effects.may_alias, values))
+    stores = side_effects.assigned_values(walk(scope.statement_of(site.node)))
     if shared and (name := method_write(shared.union(path for path, _ in stores), scope)):
         return f"the selected tensor would be a copy, and `{name}` is written in place later"
     return None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis import effects
 from transpile.analysis import vocabulary as known
-from transpile.analysis.branches import Branch
-from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import called_name, names_bound, walk
+from transpile.analysis.constructs.branches import Branch
+from transpile.analysis.python import side_effects
+from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.syntax import called_name, names_bound, walk
 from transpile.lowering import Lowering, conditional, in_place_of
 from transpile.rule import Code, Site
 
@@ -30,7 +30,7 @@ def moved_into_arms(site: Site[ast.If], branch: Branch) -> Lowering | None:
     is_last_use = head == "return " or facts.liveness.after[user].isdisjoint(branch.outputs)
     if not (reads and is_last_use and any(result and _reshapes(result) for result in results)):
         return None
-    is_harmless = not (effects.runs_unseen_code([value], facts.scope) or names_bound(value))
+    is_harmless = not (side_effects.runs_unseen_code([value], facts.scope) or names_bound(value))
     if not is_harmless or value.lineno != value.end_lineno or facts.scope.may_catch(node):
         return None
     if not all(_is_reduced(read, facts.scope) for read in reads):

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis.branches import Arm, Branch
-from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import (
+from transpile.analysis.constructs.branches import Arm, Branch
+from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.syntax import (
     always_leaves,
     called_name,
     contains_return,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from transpile.analysis import rows
-from transpile.analysis.uses import End, Use
+from transpile.analysis.constructs import rows
+from transpile.analysis.constructs.uses import End, Use
 from transpile.rule import Reason, Site
 
 from . import _lift

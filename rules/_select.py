@@ -6,13 +6,14 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from transpile.analysis import effects, leftovers, mismatches
-from transpile.analysis.aliasing import has_one_name, later_inspection, later_write
-from transpile.analysis.branches import Arm, Branch
-from transpile.analysis.kinds import Kind
-from transpile.analysis.messages import writes_message
-from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import path_of, walk
+from transpile.analysis.constructs.branches import Arm, Branch
+from transpile.analysis.constructs.messages import writes_message
+from transpile.analysis.heuristics import mismatches, remaining_breaks
+from transpile.analysis.python import side_effects
+from transpile.analysis.python.aliasing import has_one_name, later_inspection, later_write
+from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.syntax import path_of, walk
+from transpile.analysis.tensors.inference import Kind
 from transpile.rule import Reason, Site
 
 from ._arms import inner_arms
@@ -50,7 +51,7 @@ def test_can_be_selected(site: Site[Any]) -> str | None:
 
 
 def _selected(scope: Scope) -> set[str]:
-    stores = effects.assigned_values(scope.nodes)
+    stores = side_effects.assigned_values(scope.nodes)
     return {path for path, value in stores if scope.runtime_function(value) == "where"}
 
 
@@ -107,12 +108,12 @@ def arms_can_both_run(branch: Branch) -> str | None:
     if _is_drawn(branch.test, branch.facts.scope):
         return None  # with a rate of 0, the runtime traces one arm only
     for arm in branch.arms:
-        if reason := effects.unrepeatable(
+        if reason := side_effects.unrepeatable(
             _sure_to_run(arm, branch), arm.assigned, branch.facts.scope
         ):
             return f"an arm {reason}"
     for arm in branch.arms:
-        if reason := leftovers.find(_sure_to_run(arm, branch), branch.facts):
+        if reason := remaining_breaks.find(_sure_to_run(arm, branch), branch.facts):
             return f"an arm {reason}"
         if _length(arm, branch) > _MOST_STATEMENTS and not branch.facts.scope.was_traced:
             return _TOO_LONG
@@ -154,7 +155,7 @@ def _draws(scope: Scope) -> Callable[[ast.expr], bool]:
         parts = (part for part in ast.iter_child_nodes(expr) if isinstance(part, ast.expr))
         return path_of(expr) in drawn or any(map(depends, parts))
 
-    for path, value in effects.assigned_values(scope.nodes):
+    for path, value in side_effects.assigned_values(scope.nodes):
         if depends(value):
             drawn.add(path)
     return depends
@@ -178,5 +179,5 @@ def _receivers(branch: Branch) -> list[str]:
     """The variables that take the arms' values. For a fused site, they stand in an arm."""
     statement = branch.statement
     receiver = statement.body[-1] if isinstance(statement, ast.If) else statement
-    stores = effects.assigned_values([receiver, getattr(receiver, "value", receiver)])
+    stores = side_effects.assigned_values([receiver, getattr(receiver, "value", receiver)])
     return [path for path, _ in stores] if branch.then.value else []

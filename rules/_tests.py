@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis import numbers
-from transpile.analysis.eager_only import truth_when_compiled
-from transpile.analysis.effects import changes_state, runs_unseen_code
-from transpile.analysis.kinds import Kind
-from transpile.analysis.lifts import is_lifted
-from transpile.analysis.syntax import is_negation, names_read, path_of, walk
+from transpile.analysis.constructs import scalar_reads
+from transpile.analysis.python.eager_only import truth_when_compiled
+from transpile.analysis.python.lift_calls import is_lifted
+from transpile.analysis.python.side_effects import changes_state, runs_unseen_code
+from transpile.analysis.python.syntax import is_negation, names_read, path_of, walk
+from transpile.analysis.tensors.inference import Kind
 from transpile.rule import Code, Site
 
 _UNTRACED = "the condition reads a Python value out of a tensor"
@@ -60,10 +60,10 @@ def _numbers_are_traced(site: Site[Any], operands: list[ast.expr]) -> str | None
     facts = site._facts
     varying = [operand for operand in operands if facts.kinds.of(operand) >= Kind.SCALAR]
     parts = (node for node in walk(varying) if isinstance(node, ast.Call | ast.Compare))
-    reads = (part for part in parts if numbers.reads_tensor(facts, part))
+    reads = (part for part in parts if scalar_reads.reads_tensor(facts, part))
     if any(not is_lifted(facts.scope, read) for read in reads):
         return _UNTRACED
-    is_traced = (site.is_tensor(part) or numbers.is_traced(facts, part) for part in varying)
+    is_traced = (site.is_tensor(part) or scalar_reads.is_traced(facts, part) for part in varying)
     return None if not varying or any(is_traced) else _UNTRACED
 
 

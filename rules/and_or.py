@@ -20,12 +20,13 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis import effects, numbers, truth
-from transpile.analysis.aliasing import later_write
-from transpile.analysis.kinds import Kind
-from transpile.analysis.messages import is_in_message
-from transpile.analysis.syntax import Comprehension, is_literal_number, is_negation
-from transpile.analysis.uses import End
+from transpile.analysis.constructs import scalar_reads, truth
+from transpile.analysis.constructs.messages import is_in_message
+from transpile.analysis.constructs.uses import End
+from transpile.analysis.python import side_effects
+from transpile.analysis.python.aliasing import later_write
+from transpile.analysis.python.syntax import Comprehension, is_literal_number, is_negation
+from transpile.analysis.tensors.inference import Kind
 from transpile.rule import Code, Fix, Rule, Site
 
 from . import _lift, _names, _tests
@@ -88,9 +89,9 @@ def gives_a_bool(site: Site[Any]) -> bool:
 def obstacle(site: Site[Any]) -> str | None:
     if truth.is_only_tested(site._facts, site.node):
         return _tests.can_be_traced(site, site.node) or truth_can_stand_in(site)
-    uses = numbers.uses_of(site._facts, site.node)
+    uses = scalar_reads.uses_of(site._facts, site.node)
     if any(use.end is End.RETURNED for use in uses):
-        uses += numbers.uses_in_callers(site._facts)
+        uses += scalar_reads.uses_in_callers(site._facts)
     if reason := _lift.first_bad_use("the result", uses, _lift.BY_TRUTH):
         return reason
     if gives_a_bool(site):
@@ -102,16 +103,18 @@ def obstacle(site: Site[Any]) -> str | None:
 
 def truth_can_stand_in(site: Site[Any]) -> str | None:
     scope = site._facts.scope
-    shared = {name for part in _tests.operands_of(site.node) for name in effects.may_alias(part)}
+    shared = {
+        name for part in _tests.operands_of(site.node) for name in side_effects.may_alias(part)
+    }
     if shared and (name := later_write(shared, site.node, scope)):
         return f"`{name}` is written in place later, and the result may be that tensor"
-    uses = numbers.uses_of(site._facts, site.node)
+    uses = scalar_reads.uses_of(site._facts, site.node)
     return _lift.tests_can_be_repaired(site, "the result", uses)
 
 
 def operands_can_move(site: Site[Any]) -> str | None:
     scope, (_, (first, *rest)) = site._facts.scope, split(site, site.node)
-    if effects.changes_state(rest, scope):
+    if side_effects.changes_state(rest, scope):
         return "a later operand has side effects"
     is_nested = any(isinstance(node, Comprehension) for node in scope.ancestors(site.node))
     if is_nested and not isinstance(first, ast.Name):

@@ -20,13 +20,13 @@ import ast
 from typing import Any
 
 from transpile.analysis import vocabulary as known
-from transpile.analysis.effects import may_alias
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.forms import terms_of
-from transpile.analysis.kinds import Kind
-from transpile.analysis.lifts import callee_of, keyword_of
-from transpile.analysis.naming import SIZE_NAME
-from transpile.analysis.syntax import indices_of, path_of, walk
+from transpile.analysis.heuristics.naming import SIZE_NAME
+from transpile.analysis.python.lift_calls import callee_of, keyword_of
+from transpile.analysis.python.side_effects import may_alias
+from transpile.analysis.python.syntax import indices_of, path_of, walk
+from transpile.analysis.tensors.inference import Kind
+from transpile.analysis.tensors.masks import terms_of
 from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _lift

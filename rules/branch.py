@@ -20,9 +20,9 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis import mismatches
-from transpile.analysis.branches import Arm, Branch
-from transpile.analysis.syntax import contains_return
+from transpile.analysis.constructs.branches import Arm, Branch
+from transpile.analysis.heuristics import mismatches
+from transpile.analysis.python.syntax import contains_return
 from transpile.rule import Code, Fix, Rule, Site
 
 from . import _arms, _guards, _jumps, _plain, _reductions, _select, _tests

@@ -18,8 +18,8 @@ from typing import Any
 
 from transpile.analysis import marks
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.lifts import callee_of
-from transpile.analysis.syntax import path_of, walk
+from transpile.analysis.python.lift_calls import callee_of
+from transpile.analysis.python.syntax import path_of, walk
 from transpile.analysis.vocabulary import makes_buffer
 from transpile.rule import Reason, Rule, Site
 

@@ -21,11 +21,11 @@ import ast
 import re
 from typing import Any
 
-from transpile.analysis import numbers
+from transpile.analysis.constructs import scalar_reads
+from transpile.analysis.constructs.uses import End
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.lifts import callee_of, keyword_of
-from transpile.analysis.syntax import path_of
-from transpile.analysis.uses import End
+from transpile.analysis.python.lift_calls import callee_of, keyword_of
+from transpile.analysis.python.syntax import path_of
 from transpile.rule import Code, Fix, Rule, Site
 
 from . import _lift, _names
@@ -41,7 +41,7 @@ def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
     callee = callee_of(facts.scope, node)
     if callee.full_name in ("torch.tensor", "torch.as_tensor"):
         return bool(node.args) and holds_sizes(facts, node)
-    reads = callee.name in ("int", "item", "tolist") and numbers.reads_tensor(facts, node)
+    reads = callee.name in ("int", "item", "tolist") and scalar_reads.reads_tensor(facts, node)
     return reads and facts.forms.is_constant_tensor(callee.inputs[0])
 
 
@@ -52,7 +52,7 @@ def holds_sizes(facts: FunctionFacts, call: ast.Call) -> bool:
         return False
     if not facts.forms.holds_sizes(call.args[0]):
         return False
-    ends = {use.end for use in numbers.uses_of(facts, call)}
+    ends = {use.end for use in scalar_reads.uses_of(facts, call)}
     names = [path_of(target) or "" for target in facts.kinds.chains.targets_of(call)]
     return bool(ends & _AS_SIZES) or (any(map(_SHAPES.search, names)) and is_handed_on(facts, call))
 

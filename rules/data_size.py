@@ -14,10 +14,10 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.expert_turns import hits_of
-from transpile.analysis.experts import expert_loops, operation, searched
-from transpile.analysis.kinds import Kind
-from transpile.analysis.syntax import Comprehension
+from transpile.analysis.constructs.expert_iterations import hits_of
+from transpile.analysis.constructs.experts import expert_loops, operation, searched
+from transpile.analysis.python.syntax import Comprehension
+from transpile.analysis.tensors.inference import Kind
 from transpile.rule import Reason, Rule, Site
 
 from . import _explain, _tests

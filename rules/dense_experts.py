@@ -24,9 +24,9 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.expert_turns import Hits, Numbering, hits_of, obstacle
-from transpile.analysis.experts import ExpertLoop, expert_loops
-from transpile.analysis.lifts import unlifted
+from transpile.analysis.constructs.expert_iterations import Hits, Numbering, hits_of, obstacle
+from transpile.analysis.constructs.experts import ExpertLoop, expert_loops
+from transpile.analysis.python.lift_calls import unlifted
 from transpile.rule import Code, Fix, Rule, Site
 
 from . import _calls, _experts, _names

@@ -18,9 +18,9 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis import effects
-from transpile.analysis.messages import writes_message
-from transpile.analysis.syntax import arguments_of, walk
+from transpile.analysis.constructs.messages import writes_message
+from transpile.analysis.python import side_effects
+from transpile.analysis.python.syntax import arguments_of, walk
 from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _calls, _names, _tests, log
@@ -40,7 +40,7 @@ def is_message(site: Site[Any], node: ast.AST) -> bool:
 def is_pure(site: Site[Any], node: ast.AST) -> bool:
     calls = [node.value] if isinstance(node, ast.Expr) else [node]
     parts = [part for call in calls if isinstance(call, ast.Call) for part in arguments_of(call)]
-    return not effects.changes_state(parts, site._facts.scope)
+    return not side_effects.changes_state(parts, site._facts.scope)
 
 
 def leads_to_raise(site: Site[Any]) -> bool:
@@ -59,7 +59,7 @@ def leads_to_raise(site: Site[Any]) -> bool:
 def only_reports(site: Site[Any], step: ast.stmt) -> bool:
     if not isinstance(step, ast.If):
         return is_message(site, step) and is_pure(site, step)
-    has_effects = effects.changes_state([step.test], site._facts.scope)
+    has_effects = side_effects.changes_state([step.test], site._facts.scope)
     return not has_effects and all(only_reports(site, inner) for inner in step.body + step.orelse)
 
 

@@ -21,8 +21,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
-from transpile.analysis.branches import Arm, Branch
-from transpile.analysis.syntax import always_leaves, contains_return
+from transpile.analysis.constructs.branches import Arm, Branch
+from transpile.analysis.python.syntax import always_leaves, contains_return
 from transpile.rule import Code, Fix, Rule, Site
 
 from . import _arms, _guards, _jumps, _plain, _returns, _select, _tests

@@ -14,9 +14,9 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.expert_turns import hits_of, obstacle
-from transpile.analysis.experts import ExpertLoop, expert_loops
-from transpile.analysis.syntax import path_of, walk
+from transpile.analysis.constructs.expert_iterations import hits_of, obstacle
+from transpile.analysis.constructs.experts import ExpertLoop, expert_loops
+from transpile.analysis.python.syntax import path_of, walk
 from transpile.rule import Reason, Rule, Site
 
 from . import _experts

@@ -13,12 +13,12 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis.effects import assigned_values
 from transpile.analysis.foreign import C_MODULES, PACKAGES
-from transpile.analysis.imports import dotted_parts
-from transpile.analysis.kinds import Kind
-from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import arguments_of, called_name, names_read, walk
+from transpile.analysis.python.imports import dotted_parts
+from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.side_effects import assigned_values
+from transpile.analysis.python.syntax import arguments_of, called_name, names_read, walk
+from transpile.analysis.tensors.inference import Kind
 from transpile.rule import Rule, Site
 
 from . import _explain

@@ -22,17 +22,17 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis import effects
-from transpile.analysis.branches import Arm, Branch
-from transpile.analysis.kinds import Kind
-from transpile.analysis.syntax import (
+from transpile.analysis.constructs.branches import Arm, Branch
+from transpile.analysis.constructs.matching_calls import Twins, twins_of
+from transpile.analysis.python import side_effects
+from transpile.analysis.python.syntax import (
     contains_return,
     is_plain_read,
     loop_jumps,
     names_read,
     path_of,
 )
-from transpile.analysis.twins import Twins, twins_of
+from transpile.analysis.tensors.inference import Kind
 from transpile.rule import Code, Fix, Rule, Site
 
 from . import _arms, _calls, _plain, _select, _tests
@@ -76,7 +76,7 @@ def branch_of(site: Site[ast.If]) -> Branch:
 
 def selects_first(site: Site[ast.If]) -> bool:
     """Whether the select needs a statement of its own, as it may change what the call looks up."""
-    return bool(setup_of(site.node)) or effects.runs_unseen_code(
+    return bool(setup_of(site.node)) or side_effects.runs_unseen_code(
         [site.node.test], site._facts.scope
     )
 
@@ -86,11 +86,15 @@ def shared_part_can_move(site: Site[ast.If]) -> str | None:
     twins, branch, scope = last_statements(site), branch_of(site), site._facts.scope
     if changed := names_read(twins.shared).intersection(branch.assigned):
         return f"the shared statement reads `{min(changed)}`, which an arm assigns"
-    if effects.changes_state([site.node.test, *twins.values], scope):
+    if side_effects.changes_state([site.node.test, *twins.values], scope):
         return "the condition or the tensors have side effects"
     if not all(map(is_plain_read, twins.read_first)):
         return "an argument ahead of the tensor is computed"
-    if twins.read_first and selects_first(site) and effects.runs_unseen_code(twins.values, scope):
+    if (
+        twins.read_first
+        and selects_first(site)
+        and side_effects.runs_unseen_code(twins.values, scope)
+    ):
         return "a call in an arm could change what the shared statement reads first"
     return None
 
@@ -109,7 +113,9 @@ def replacement(site: Site[ast.If]) -> Fix:
     twins, branch = last_statements(site), branch_of(site)
     statements, call = _arms.select(site, branch)
     if selects_first(site):
-        stored = effects.stored_attribute(twins.call) if twins.call else path_of(twins.shared[0])
+        stored = (
+            side_effects.stored_attribute(twins.call) if twins.call else path_of(twins.shared[0])
+        )
         stem = (stored or "").rpartition(".")[2].strip("_")
         name = site.fresh_name(f"_{stem if stem.isidentifier() else 'value'}")
         names = ", ".join([name, *branch.outputs])

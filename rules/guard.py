@@ -17,8 +17,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from transpile.analysis import effects
-from transpile.analysis.branches import Arm, Branch
+from transpile.analysis.constructs.branches import Arm, Branch
+from transpile.analysis.python import side_effects
 from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _arms, _guards, _plain, _select, _tests
@@ -86,7 +86,7 @@ def only_builds_an_exception(site: Site[ast.If]) -> str | None:
                     "more than assignments and log lines lead up to the `raise`",
                     _guards.HAS_SIDE_EFFECTS.advice,
                 )
-    if effects.changes_state([*setup, statement.exc], scope) or branch.operands(branch.then):
+    if side_effects.changes_state([*setup, statement.exc], scope) or branch.operands(branch.then):
         return _guards.HAS_SIDE_EFFECTS
     return _select.arms_can_move(branch)
 

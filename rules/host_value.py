@@ -14,7 +14,7 @@ from __future__ import annotations
 import ast
 import re
 
-from transpile.analysis.purpose import runs_in_forward
+from transpile.analysis.heuristics.never_compiled import runs_in_forward
 from transpile.rule import Reason, Rule, Site
 
 _CLOCK = re.compile(

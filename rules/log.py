@@ -19,9 +19,9 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis import effects
-from transpile.analysis.messages import needs_values, writes_message
-from transpile.analysis.syntax import arguments_of, called_name, is_plain_read, path_of
+from transpile.analysis.constructs.messages import needs_values, writes_message
+from transpile.analysis.python import side_effects
+from transpile.analysis.python.syntax import arguments_of, called_name, is_plain_read, path_of
 from transpile.rule import Code, Fix, Reason, Rule, Site
 
 from . import _calls, _tests
@@ -85,7 +85,7 @@ def needs_no_live_frame(site: Site[ast.Expr]) -> str | None:
 
 def arguments_can_wait(site: Site[ast.Expr]) -> str | None:
     late = late_parts(site)
-    if late and effects.changes_state(arguments_of(call_of(site)), site._facts.scope):
+    if late and side_effects.changes_state(arguments_of(call_of(site)), site._facts.scope):
         return HAS_SIDE_EFFECTS
     return _tests.can_be_delayed(site, late, "the message")
 

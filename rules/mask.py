@@ -21,11 +21,11 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis import rows
+from transpile.analysis.constructs import rows
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.kinds import Kind
-from transpile.analysis.lifts import callee_of
-from transpile.analysis.syntax import indices_of, same_code, walk
+from transpile.analysis.python.lift_calls import callee_of
+from transpile.analysis.python.syntax import indices_of, same_code, walk
+from transpile.analysis.tensors.inference import Kind
 from transpile.rule import Rule, Site
 
 from . import _lift, _rows

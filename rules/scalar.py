@@ -19,14 +19,14 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis import marks, numbers
-from transpile.analysis.calls import ASKS_ABOUT_VALUES
+from transpile.analysis import marks
+from transpile.analysis.constructs import scalar_reads
+from transpile.analysis.constructs.uses import End
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.kinds import Kind
-from transpile.analysis.lifts import callee_of
-from transpile.analysis.purpose import runs_in_forward
-from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import (
+from transpile.analysis.heuristics.never_compiled import runs_in_forward
+from transpile.analysis.python.lift_calls import callee_of
+from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.syntax import (
     Function,
     Loop,
     always_leaves,
@@ -35,7 +35,8 @@ from transpile.analysis.syntax import (
     path_of,
     walk,
 )
-from transpile.analysis.uses import End
+from transpile.analysis.tensors.calls import ASKS_ABOUT_VALUES
+from transpile.analysis.tensors.inference import Kind
 from transpile.rule import Reason, Rule, Site
 
 from . import _lift
@@ -55,9 +56,9 @@ ADVICE = {
 
 
 def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
-    if numbers.converts_number(facts, node):
-        return numbers.is_traced(facts, node)
-    return numbers.reads_tensor(facts, node)
+    if scalar_reads.converts_number(facts, node):
+        return scalar_reads.is_traced(facts, node)
+    return scalar_reads.reads_tensor(facts, node)
 
 
 def operand_stays_in_graph(site: Site[Any]) -> str | None:
@@ -92,7 +93,7 @@ def splits_work(facts: FunctionFacts, read: ast.expr) -> bool:
 
 def _only_reads(facts: FunctionFacts, node: ast.expr) -> bool:
     """As `float(loss)` does, where `x.max().item()` computes first."""
-    if not (isinstance(node, ast.Call) and numbers.reads_tensor(facts, node)):
+    if not (isinstance(node, ast.Call) and scalar_reads.reads_tensor(facts, node)):
         return False
     return all(map(is_plain_read, callee_of(facts.scope, node).inputs))
 
@@ -118,13 +119,13 @@ def is_property_in_use(facts: FunctionFacts, name: str) -> bool:
 
 def number_stays_in_graph(site: Site[Any]) -> str | None:
     facts, operation = site._facts, _lift.operation_of(site)
-    if numbers.converts_number(facts, operation):
+    if scalar_reads.converts_number(facts, operation):
         return None
-    uses = numbers.uses_of(facts, operation)
+    uses = scalar_reads.uses_of(facts, operation)
     if reason := _lift.first_bad_use("the number", uses, ADVICE):
         return reason
     returned = [use for use in uses if use.end is End.RETURNED]
-    later = numbers.uses_in_callers(facts) if returned else []
+    later = scalar_reads.uses_in_callers(facts) if returned else []
     if reason := _lift.first_bad_use("in a caller, the number", later, ADVICE):
         return reason
     name = facts.scope.function.name

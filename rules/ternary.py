@@ -13,8 +13,8 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis.branches import Arm, Branch
-from transpile.analysis.syntax import names_bound
+from transpile.analysis.constructs.branches import Arm, Branch
+from transpile.analysis.python.syntax import names_bound
 from transpile.lowering import Lowering, conditional, in_place_of
 from transpile.rule import Code, Fix, Rule, Site
 

@@ -18,7 +18,7 @@ from __future__ import annotations
 import ast
 
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.lifts import callee_of
+from transpile.analysis.python.lift_calls import callee_of
 from transpile.rule import Reason, Rule, Site
 
 from . import _lift, _rows

@@ -19,9 +19,9 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis import effects
-from transpile.analysis.branches import Arm, Branch
-from transpile.analysis.kinds import Kind
+from transpile.analysis.constructs.branches import Arm, Branch
+from transpile.analysis.python import side_effects
+from transpile.analysis.tensors.inference import Kind
 from transpile.rule import Code, Fix, Rule, Site
 
 from . import _arms, _select, _tests
@@ -68,8 +68,8 @@ def can_repeat(site: Site[ast.While]) -> str | None:
         return f"a loop inside a graph cannot carry `{stuck[0]}` from one turn to the next"
     if any(scope.runtime_function(call) == "defer" for call in branch.calls()):
         return "the loop writes a message"
-    stores = (path for path, _ in effects.assigned_values(branch.then.nodes) if "." in path)
-    if not branch.outputs or any(stores) or effects.changes_state([loop.test], scope):
+    stores = (path for path, _ in side_effects.assigned_values(branch.then.nodes) if "." in path)
+    if not branch.outputs or any(stores) or side_effects.changes_state([loop.test], scope):
         return "the loop keeps its state outside its own variables"
     return (
         _tests.can_be_traced(site, last.test if (last := closing_test(site)) else loop.test)

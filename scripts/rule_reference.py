@@ -13,7 +13,7 @@ from transpile.rule import Rule
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "rule-reference.md"
 _EXAMPLE = re.compile(r"(?<=:\n\n)(?:    .*\n|\n(?=\n*    ))+")
-_OPENING = "<!-- not run: tests/test_fixtures.py checks it against the rule -->\n```python\n"
+_OPENING = "<!-- not run: tests/rules/test_fixtures.py checks it against the rule -->\n```python\n"
 _INTRODUCTION = """\
 # Rule reference
 

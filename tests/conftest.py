@@ -3,8 +3,8 @@ import os
 import shutil
 import sys
 
-import frozen_heap
 import pytest
+from support import frozen_heap
 
 gc.set_threshold(50_000, 20, 20)  # Already for the imports during collection.
 
@@ -35,6 +35,6 @@ def _frozen_heap():
 
 def pytest_collection_finish():
     if "torch._dynamo" in sys.modules:  # Tests of the codemod alone need not wait for torch.
-        from shortcuts import take_shortcuts
+        from support.shortcuts import take_shortcuts
 
         take_shortcuts()

@@ -12,12 +12,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from transpile import graph as graph
     from transpile.engine import rewrite
-    from transpile.explaining.api import explain as explain
-    from transpile.exporting.api import export as export
     from transpile.findings import Finding, Result, RewriteError
     from transpile.hook.finder import install
     from transpile.live.compiled import compile as compile
     from transpile.live.compiled import undo as undo
+    from transpile.live.explain.api import explain as explain
+    from transpile.live.export.api import export as export
 
 # `import *` must neither need torch nor hide the builtin `compile`.
 __all__ = ["Finding", "Result", "RewriteError", "install", "rewrite"]
@@ -28,8 +28,8 @@ _HOMES = {
     "Result": "transpile.findings",
     "RewriteError": "transpile.findings",
     "compile": "transpile.live.compiled",
-    "explain": "transpile.explaining.api",
-    "export": "transpile.exporting.api",
+    "explain": "transpile.live.explain.api",
+    "export": "transpile.live.export.api",
     "install": "transpile.hook.finder",
     "rewrite": "transpile.engine",
     "undo": "transpile.live.compiled",

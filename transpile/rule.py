@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.kinds import Kind
+from transpile.analysis.tensors.inference import Kind
 
 __all__ = ["Code", "Fix", "Reason", "Rule", "Site"]
 

@@ -7,7 +7,7 @@ import pytest
 import small_models
 import torch
 from fake_device import simulate
-from programs import rewritten
+from support.programs import rewritten
 from torch import nn
 
 import transpile

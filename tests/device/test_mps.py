@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from fake_device import simulate
-from programs import assert_one_graph, rewritten
+from support.programs import assert_one_graph, rewritten
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 import transpile

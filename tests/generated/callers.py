@@ -11,9 +11,9 @@
 import functools
 import re
 
-import programs
 import torch
-from footprints import tensors_in
+from support import programs
+from support.footprints import tensors_in
 
 from generated.snapshots import Snapshot
 

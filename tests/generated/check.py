@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import programs
 import torch
 import torch._inductor.config
+from support import programs
 from torch._dynamo.utils import counters
 
 import transpile

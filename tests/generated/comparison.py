@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import torch
-from programs import Run
+from support.programs import Run
 
 # A place is (call, stage, aspect, ...), as in (0, (0, "forward"), "result", 1, "element", 2).
 # A stage is the call itself or one of the caller's actions, with its position among them.

@@ -3,7 +3,7 @@
 import ast
 import re
 
-import programs
+from support import programs
 
 from generated.callers import DEFAULT_USE, Caller
 

@@ -3,7 +3,7 @@
 import copy
 
 import torch
-from footprints import members
+from support.footprints import members
 
 
 class Snapshot:

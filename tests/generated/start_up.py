@@ -5,7 +5,7 @@ import logging
 import shutil
 
 import torch
-from shortcuts import take_shortcuts
+from support.shortcuts import take_shortcuts
 
 from generated.check import check
 

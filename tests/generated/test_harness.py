@@ -5,9 +5,9 @@ import os
 import runpy
 import textwrap
 
-import programs
 import pytest
 import torch
+from support import programs
 
 import transpile.runtime
 from generated.blame import Blame, blame

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from living import imported
 from scipy.optimize import linear_sum_assignment
+from support.living import imported
 
 import transpile
 from transpile.live.compiled import verdicts_of

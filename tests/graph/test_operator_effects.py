@@ -5,8 +5,8 @@ import itertools
 
 import pytest
 import torch
-from living import imported, reasons, statuses
 from operator_helpers import OPAQUE, Calling, fresh_module, same, whole
+from support.living import imported, reasons, statuses
 from torch._dynamo.utils import counters
 from torch.testing import assert_close
 

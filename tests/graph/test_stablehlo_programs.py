@@ -8,9 +8,9 @@ import sys
 import pytest
 import torch
 from stablehlo_support import Function, emitted, exported, line_of, needs_jax
+from support.torch_releases import fails_before
 from torch import nn
 from torch.nn import functional
-from torch_releases import fails_before
 
 import transpile
 from transpile.graph import DecompositionTable, LoweringError, OperatorModule, to_stablehlo

@@ -10,10 +10,10 @@ from threading import Barrier
 
 import pytest
 import torch
-from living import Counting, assert_equal_on, assert_whole, reasons, statuses
-from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE
+from support.living import Counting, assert_equal_on, assert_whole, reasons, statuses
+from support.programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE
+from support.torch_releases import fails_before
 from torch import nn
-from torch_releases import fails_before
 
 import transpile
 

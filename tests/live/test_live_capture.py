@@ -4,10 +4,10 @@ import random
 
 import pytest
 import torch
-from living import Counting, assert_whole, compared, reasons, statuses
-from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE
+from support.living import Counting, assert_whole, compared, reasons, statuses
+from support.programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE
+from support.torch_releases import fails_before
 from torch import nn
-from torch_releases import fails_before
 
 import transpile
 from transpile.runtime._private import releases

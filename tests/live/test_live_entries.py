@@ -5,8 +5,8 @@ import itertools
 
 import pytest
 import torch
-from living import Counting, assert_equal_on
-from programs import BOTH_SIGNS, NEGATIVE, POSITIVE
+from support.living import Counting, assert_equal_on
+from support.programs import BOTH_SIGNS, NEGATIVE, POSITIVE
 from torch import nn
 from torch._dynamo.utils import counters
 from torch.utils.checkpoint import checkpoint

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 import torch
-from living import Counting
-from programs import POSITIVE
+from support.living import Counting
+from support.programs import POSITIVE
 from torch import nn
 
 import transpile

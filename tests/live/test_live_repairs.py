@@ -6,8 +6,8 @@ import random
 
 import pytest
 import torch
-from living import assert_whole, compared, reasons, statuses
-from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE
+from support.living import assert_whole, compared, reasons, statuses
+from support.programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE
 from torch import nn
 
 import transpile

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from living import reasons, statuses
-from programs import rewritten
+from support.living import reasons, statuses
+from support.programs import rewritten
 from torch import nn
 
 import transpile

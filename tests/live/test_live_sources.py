@@ -6,11 +6,11 @@ import runpy
 import sys
 from textwrap import dedent
 
-import frozen_heap
 import pytest
 import torch
-from living import Counting, assert_equal_on, imported, reasons, statuses
-from programs import BOTH_SIGNS, NEGATIVE, POSITIVE, load
+from support import frozen_heap
+from support.living import Counting, assert_equal_on, imported, reasons, statuses
+from support.programs import BOTH_SIGNS, NEGATIVE, POSITIVE, load
 
 import transpile
 

@@ -55,10 +55,10 @@ def failure_of(page):
 
 
 if __name__ == "__main__":
-    import frozen_heap
     import torch._inductor.compile_fx  # loaded once, for all pages
     import torch.export._trace  # noqa: F401
-    from shortcuts import take_shortcuts
+    from support import frozen_heap
+    from support.shortcuts import take_shortcuts
 
     take_shortcuts()
     frozen_heap.freeze()

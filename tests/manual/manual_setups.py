@@ -8,7 +8,7 @@ import random
 from pathlib import Path
 
 import torch
-from projects import STEP, write
+from support.projects import STEP, write
 
 import transpile
 from transpile import runtime

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import manual_examples
 import pytest
-from projects import python, write
+from support.projects import python, write
 
 ROOT = Path(__file__).parents[2]
 PAGES = [

@@ -11,7 +11,7 @@ import re
 from pathlib import Path
 
 import pytest
-from programs import compare, load
+from support.programs import compare, load
 
 from transpile import runtime
 from transpile.runtime import _traced

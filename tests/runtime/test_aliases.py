@@ -4,7 +4,7 @@ import mmap
 
 import pytest
 import torch
-from programs import (
+from support.programs import (
     BOTH_SIGNS,
     BOTH_SIGNS_TRACKED,
     NEGATIVE,

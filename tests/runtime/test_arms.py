@@ -6,8 +6,15 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, POSITIVE, assert_kept, assert_one_graph, run
-from programs import rewritten as new
+from support.programs import (
+    BOTH_SIGNS,
+    BOTH_SIGNS_TRACKED,
+    POSITIVE,
+    assert_kept,
+    assert_one_graph,
+    run,
+)
+from support.programs import rewritten as new
 from torch import nn
 
 from transpile.runtime._private.supported import RELEASE

@@ -4,7 +4,7 @@ import weakref
 
 import pytest
 import torch
-from programs import assert_kept, rewritten
+from support.programs import assert_kept, rewritten
 from torch import nn
 from torch._dynamo.utils import counters
 from torch.autograd import forward_ad

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from programs import NEGATIVE, POSITIVE, assert_kept, assert_one_graph, rewritten, tracked
+from support.programs import NEGATIVE, POSITIVE, assert_kept, assert_one_graph, rewritten, tracked
 
 
 def factored_after_a_branch(x):

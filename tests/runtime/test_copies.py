@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from programs import BOTH_SIGNS, assert_kept, assert_one_graph
+from support.programs import BOTH_SIGNS, assert_kept, assert_one_graph
 
 
 def rectify(x):

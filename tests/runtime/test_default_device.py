@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from programs import BOTH_SIGNS, assert_one_graph
+from support.programs import BOTH_SIGNS, assert_one_graph
 
 
 def gives_a_float(x: torch.Tensor):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from programs import BOTH_SIGNS, NEGATIVE, POSITIVE, assert_kept, assert_one_graph, run
-from programs import rewritten as new
+from support.programs import BOTH_SIGNS, NEGATIVE, POSITIVE, assert_kept, assert_one_graph, run
+from support.programs import rewritten as new
 
 import transpile.runtime
 from transpile.runtime._private import selftest, supported
@@ -195,7 +195,7 @@ def test_eager_code_does_not_load_dynamo():
 def test_private_torch_api_is_used_in_one_place():
     folder = Path(transpile.runtime.__file__).parent
     assert [path.name for path in folder.glob("*.py") if "torch._" in path.read_text()] == []
-    others = [*folder.parent.glob("ex*ing/*.py"), *folder.parent.glob("live/*.py")]
+    others = [*folder.parent.glob("live/ex*/*.py"), *folder.parent.glob("live/*.py")]
     unquoted = re.compile(r'(?<!")torch\._(?!_)')  # `torch.__file__` is public
     assert [p.name for p in others if unquoted.search(p.read_text())] == []
     assert any("torch._" in path.read_text() for path in folder.glob("_private/*.py"))

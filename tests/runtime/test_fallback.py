@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from programs import BOTH_SIGNS, assert_kept, assert_one_graph, compare, rewritten
+from support.programs import BOTH_SIGNS, assert_kept, assert_one_graph, compare, rewritten
 from torch import nn
 
 from transpile.runtime._private import releases

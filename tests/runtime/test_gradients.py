@@ -3,8 +3,15 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, assert_kept, assert_one_graph, compare, tracked
-from programs import rewritten as new
+from support.programs import (
+    BOTH_SIGNS,
+    BOTH_SIGNS_TRACKED,
+    assert_kept,
+    assert_one_graph,
+    compare,
+    tracked,
+)
+from support.programs import rewritten as new
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 

@@ -10,8 +10,16 @@ from pathlib import Path
 
 import pytest
 import torch
-from programs import BOTH_SIGNS, NEGATIVE, POSITIVE, assert_kept, assert_one_graph, compare, run
-from programs import rewritten as new
+from support.programs import (
+    BOTH_SIGNS,
+    NEGATIVE,
+    POSITIVE,
+    assert_kept,
+    assert_one_graph,
+    compare,
+    run,
+)
+from support.programs import rewritten as new
 from torch import nn
 from torch._dynamo.utils import counters
 from torch.utils.checkpoint import checkpoint

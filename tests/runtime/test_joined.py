@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from programs import BOTH_SIGNS, NEGATIVE, POSITIVE, rewritten
+from support.programs import BOTH_SIGNS, NEGATIVE, POSITIVE, rewritten
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func

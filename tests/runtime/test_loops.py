@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 import torch
-from programs import (
+from support.programs import (
     BOTH_SIGNS,
     BOTH_SIGNS_TRACKED,
     POSITIVE,

@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from programs import assert_kept, assert_one_graph, compare, rewritten
+from support.programs import assert_kept, assert_one_graph, compare, rewritten
 from torch import nn
 from torch.utils._pytree import tree_leaves
 

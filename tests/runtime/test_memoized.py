@@ -4,7 +4,7 @@ import functools
 
 import pytest
 import torch
-from programs import POSITIVE, rewritten
+from support.programs import POSITIVE, rewritten
 
 # ruff: noqa: B019
 

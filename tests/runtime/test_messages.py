@@ -9,8 +9,8 @@ import warnings
 
 import pytest
 import torch
-from programs import BOTH_SIGNS, POSITIVE, assert_kept, assert_one_graph, compare
-from programs import rewritten as new
+from support.programs import BOTH_SIGNS, POSITIVE, assert_kept, assert_one_graph, compare
+from support.programs import rewritten as new
 from torch import nn
 
 logger = logging.getLogger("model")

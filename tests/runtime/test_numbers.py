@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from programs import (
+from support.programs import (
     BOTH_SIGNS,
     BOTH_SIGNS_TRACKED,
     NEGATIVE,
@@ -18,8 +18,8 @@ from programs import (
     run,
     tracked,
 )
+from support.torch_releases import fails_before
 from torch import nn
-from torch_releases import fails_before
 
 from transpile import runtime as rt
 

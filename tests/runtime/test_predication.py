@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from programs import (
+from support.programs import (
     BOTH_SIGNS,
     BOTH_SIGNS_TRACKED,
     NEGATIVE,

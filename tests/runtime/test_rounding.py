@@ -1,7 +1,7 @@
 """Under Inductor, a graph with a repair rounds 16-bit values as eager mode does."""
 
 import torch
-from programs import assert_one_graph
+from support.programs import assert_one_graph
 from torch._inductor import config
 
 from transpile import runtime as rt

@@ -8,8 +8,8 @@ import weakref
 
 import pytest
 import torch
-from programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE, assert_one_graph
-from programs import rewritten as new
+from support.programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE, assert_one_graph
+from support.programs import rewritten as new
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from programs import rewritten
+from support.programs import rewritten
 from torch import nn
 
 

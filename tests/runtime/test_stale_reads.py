@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from programs import BOTH_SIGNS_TRACKED, assert_one_graph
+from support.programs import BOTH_SIGNS_TRACKED, assert_one_graph
 from torch import nn
 
 

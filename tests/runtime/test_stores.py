@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from programs import (
+from support.programs import (
     BOTH_SIGNS,
     BOTH_SIGNS_TRACKED,
     NEGATIVE,

@@ -1,0 +1,1 @@
+"""Static analysis on `ast`: what is known about a function, and what is only guessed."""

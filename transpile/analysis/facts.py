@@ -6,22 +6,22 @@ import ast
 from collections.abc import Iterator
 from functools import cached_property
 
-from transpile.analysis.chains import results_of
-from transpile.analysis.flow import Bindings, Liveness
-from transpile.analysis.forms import Forms
-from transpile.analysis.helpers import callers_of
-from transpile.analysis.kinds import Kind, Kinds
-from transpile.analysis.module import ModuleFacts
-from transpile.analysis.purpose import (
+from transpile.analysis.heuristics.never_compiled import (
     ENTRY_POINTS,
     is_named_for_host,
     is_set_up,
     runs_in_forward,
     serves_host,
 )
-from transpile.analysis.ranks import Ranks
-from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import Function, called_name, names_read, parameters_of, walk
+from transpile.analysis.python.liveness import Bindings, Liveness
+from transpile.analysis.python.local_calls import callers_of
+from transpile.analysis.python.module import ModuleFacts
+from transpile.analysis.python.reaching_definitions import results_of
+from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.syntax import Function, called_name, names_read, parameters_of, walk
+from transpile.analysis.tensors.inference import Kind, Kinds
+from transpile.analysis.tensors.masks import Forms
+from transpile.analysis.tensors.ranks import Ranks
 
 _TENSORS = Kind.LIKELY, Kind.TENSOR
 _MOVES = {"cpu", "cuda", "to"}

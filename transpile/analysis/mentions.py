@@ -12,9 +12,7 @@ from enum import Enum, auto
 
 from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.facts import functions_in
-from transpile.analysis.imports import Imports
-from transpile.analysis.module import ModuleFacts
-from transpile.analysis.purpose import (
+from transpile.analysis.heuristics.never_compiled import (
     ENTRY_POINTS,
     is_entry_by_name,
     is_step_by_name,
@@ -22,8 +20,10 @@ from transpile.analysis.purpose import (
     runs_in_forward,
     serves_host,
 )
-from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import Function, path_of, walk
+from transpile.analysis.python.imports import Imports
+from transpile.analysis.python.module import ModuleFacts
+from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.syntax import Function, path_of, walk
 
 # Any other decorator may hand the function to a caller that never names it.
 _KEEP_CALLERS = {"classmethod", "staticmethod", "torch.inference_mode", "torch.no_grad"}

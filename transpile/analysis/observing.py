@@ -10,19 +10,19 @@ import copy
 import re
 from collections.abc import Callable, Collection, Iterator
 
-from transpile.analysis import marks, numbers
+from transpile.analysis import marks
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
-from transpile.analysis.eager_only import truth_when_compiled
-from transpile.analysis.evidence import is_text
+from transpile.analysis.constructs import scalar_reads
+from transpile.analysis.constructs.messages import has_logger_method, writes_message
 from transpile.analysis.facts import FunctionFacts, facts_within
-from transpile.analysis.lifts import callee_of, items_of, unlifted
+from transpile.analysis.heuristics.naming import INDEX_NAME
 from transpile.analysis.marks import Mark
-from transpile.analysis.messages import has_logger_method, writes_message
-from transpile.analysis.module import ModuleFacts
-from transpile.analysis.naming import INDEX_NAME
-from transpile.analysis.places import own_expressions, statements_at
-from transpile.analysis.syntax import (
+from transpile.analysis.python.eager_only import truth_when_compiled
+from transpile.analysis.python.lift_calls import callee_of, items_of, unlifted
+from transpile.analysis.python.module import ModuleFacts
+from transpile.analysis.python.source_lines import own_expressions, statements_at
+from transpile.analysis.python.syntax import (
     Function,
     called_name,
     indices_of,
@@ -32,6 +32,7 @@ from transpile.analysis.syntax import (
     same_code,
     walk,
 )
+from transpile.analysis.tensors.usage import is_text
 from transpile.analysis.vocabulary import makes_buffer
 from transpile.observations import BreakKind, Observation
 
@@ -191,12 +192,12 @@ class _Line:
         reads, arguments = [], []
         for call in self._calls:
             callee = callee_of(self._scope, call)
-            if numbers.reads_tensor(self._facts, call):
+            if scalar_reads.reads_tensor(self._facts, call):
                 reads.append(call)
             elif callee.receiver and callee.name in ("item", "tolist"):
                 self._mark_tensor(callee.receiver)
                 reads.append(call)
-            elif numbers.converts(callee) and callee.name != "round":
+            elif scalar_reads.converts(callee) and callee.name != "round":
                 marks.add(call, Mark.READ)
                 given = (item for part in callee.inputs for item in items_of(part) or [part])
                 arguments += [item for item in given if not self._is_python_test(item)]

@@ -7,7 +7,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from transpile.codemod import memory
+from transpile.codemod import result_cache
 from transpile.codemod.cores import worker_count
 from transpile.codemod.job import Failure, Job, Outcome
 from transpile.collector import rare_collections
@@ -21,7 +21,7 @@ class Batch:
 
     def __init__(self, jobs: Sequence[Job], *, use_cache: bool, workers: int | None) -> None:
         self._jobs, self._use_cache, self._workers = jobs, use_cache, workers
-        self._new = {job.path for job in jobs if not (use_cache and memory.recall(job))}
+        self._new = {job.path for job in jobs if not (use_cache and result_cache.recall(job))}
 
     @property
     def is_remembered(self) -> bool:
@@ -36,10 +36,10 @@ class Batch:
                 if job.path in files:
                     outcome = next(computed)
                     if self._use_cache:
-                        memory.remember(job, outcome)
+                        result_cache.remember(job, outcome)
                     yield outcome
                 else:  # Recalled again, since holding every result would take much memory.
-                    yield (job.path not in self._new and memory.recall(job)) or _work(job)
+                    yield (job.path not in self._new and result_cache.recall(job)) or _work(job)
 
     def _computed(self, jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
         count = worker_count(list(map(_size, jobs)), self._workers)

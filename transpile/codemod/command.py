@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from transpile.codemod import memory
+from transpile.codemod import result_cache
 from transpile.codemod.batch import Batch
 from transpile.codemod.discovery import Tree, discover
 from transpile.codemod.formats import Format, GitHub, Text
@@ -21,8 +21,8 @@ from transpile.codemod.review import Review
 from transpile.codemod.ruff import RuffSettings
 from transpile.codemod.signals import held_signals
 from transpile.codemod.surroundings import with_surroundings
-from transpile.codemod.terminal import harmless, wants_colour
 from transpile.settings import SettingsFinder
+from transpile.terminal import harmless, wants_colour
 
 _STDIN = Path("<stdin>")
 
@@ -114,7 +114,7 @@ class Run:
         measured, elsewhere = _measured(options.report, tree) if options.report else ({}, [])
         self._progress.say(f"Following imports between {counted(len(tree.files), 'file')}")
         jobs = self._plan(
-            tree, memory.scripted_in(tree, paths) if options.use_cache else _scripted(tree)
+            tree, result_cache.scripted_in(tree, paths) if options.use_cache else _scripted(tree)
         )
         if options.report:
             # A path that names no file is still an error.

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from transpile.codemod.terminal import Style, harmless, paint, quoted
+from transpile.terminal import Style, harmless, paint, quoted
 
 _STYLES = {b"+": Style.GREEN, b"-": Style.RED, b"@": Style.CYAN}
 _HEADER_LINES = 2

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, TextIO
 
 from transpile.codemod.notes import Note
-from transpile.codemod.terminal import Style, escape, print_encodable, print_line
+from transpile.terminal import Style, escape, print_encodable, print_line
 
 
 class Summary(NamedTuple):

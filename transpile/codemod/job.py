@@ -159,7 +159,7 @@ class Job:
 
 def _helpers(result: Result) -> tuple[str, ...]:
     from transpile.analysis.facts import functions_in
-    from transpile.analysis.purpose import is_entry_by_name
+    from transpile.analysis.heuristics.never_compiled import is_entry_by_name
 
     lines = [finding.line for finding in result.findings if finding.fixed]
     return tuple(

@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from typing import TextIO
 
-from transpile.codemod.terminal import is_terminal
+from transpile.terminal import is_terminal
 
 _BAR_WIDTH = 30
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from transpile.analysis.facts import functions_in
-from transpile.analysis.imports import Imports
-from transpile.analysis.places import header_lines, own_expressions
-from transpile.analysis.syntax import Function, walk
+from transpile.analysis.python.imports import Imports
+from transpile.analysis.python.source_lines import header_lines, own_expressions
+from transpile.analysis.python.syntax import Function, walk
 from transpile.engine.text import Text, last_line
 from transpile.saved_report import SavedSite
 

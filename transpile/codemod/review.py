@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from transpile.codemod import memory
+from transpile.codemod import result_cache
 from transpile.codemod.batch import Batch
 from transpile.codemod.discovery import Tree
 from transpile.codemod.job import Job, Outcome, Uncompiled
@@ -61,10 +61,12 @@ class Review:
 
         if not self._use_cache:
             return search()
-        return memory.callers_in(file, ([part.state for part in package.sources], helpers), search)
+        return result_cache.callers_in(
+            file, ([part.state for part in package.sources], helpers), search
+        )
 
     @cached_property
     def _given(self) -> Sources:
         paths = map(os.path.realpath, (*self._tree.files, *self._tree.excluded))
-        found = ((file, memory.contents_of(file)) for file in map(Path, sorted(paths)))
+        found = ((file, result_cache.contents_of(file)) for file in map(Path, sorted(paths)))
         return Sources({file: data for file, data in found if data is not None})

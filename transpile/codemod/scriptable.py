@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from transpile.analysis.facts import functions_in
-from transpile.analysis.imports import Imports
-from transpile.analysis.script_subset import compiled_calls, rejects_call, rejects_text
-from transpile.analysis.syntax import Function, path_of, walk
+from transpile.analysis.python.imports import Imports
+from transpile.analysis.python.syntax import Function, path_of, walk
+from transpile.analysis.torchscript.subset import compiled_calls, rejects_call, rejects_text
 from transpile.codemod.modules import ModuleLocator, packages_of
 
 # One scripted activation function in a large package is no promise to its users.

@@ -14,7 +14,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
-from transpile.analysis.torchscript import Reference, ScriptGraph, may_script
+from transpile.analysis.torchscript.compiled_code import Reference, ScriptGraph, may_script
 from transpile.codemod.discovery import Tree
 from transpile.codemod.modules import ModuleLocator
 from transpile.codemod.scriptable import Scriptable, in_supporting_packages

@@ -38,7 +38,7 @@ def with_surroundings(tree: Tree, paths: Iterable[Path]) -> Tree:
 
 def _survey(package: Path, part: list[Path]) -> tuple[bool, list[Path]]:
     """Goes by text first, since to parse a whole package would take far longer than the run."""
-    from transpile.analysis.torchscript import LEAST_SIGNS, may_compile, may_hint
+    from transpile.analysis.torchscript.compiled_code import LEAST_SIGNS, may_compile, may_hint
     from transpile.codemod.scriptable import hints_needed
     from transpile.codemod.scripted import is_hinted
 

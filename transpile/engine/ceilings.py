@@ -8,14 +8,14 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from transpile.analysis import calls
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind, annotated
-from transpile.analysis.evidence import entry_of, is_text
-from transpile.analysis.lifts import Callee
-from transpile.analysis.module import ModuleFacts
-from transpile.analysis.naming import MASK_NAME, TIMESTEP_NAME
-from transpile.analysis.syntax import arguments_of, called_name, path_of
+from transpile.analysis.heuristics.naming import MASK_NAME, TIMESTEP_NAME
+from transpile.analysis.python.lift_calls import Callee
+from transpile.analysis.python.module import ModuleFacts
+from transpile.analysis.python.syntax import arguments_of, called_name, path_of
+from transpile.analysis.tensors import calls
+from transpile.analysis.tensors.usage import entry_of, is_text
 from transpile.engine.nodes import Nodes
 
 _ORDERINGS = ast.Lt, ast.LtE, ast.Gt, ast.GtE

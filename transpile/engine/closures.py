@@ -10,7 +10,14 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
-from transpile.analysis.syntax import Comprehension, Function, Loop, parameters_of, path_of, walk
+from transpile.analysis.python.syntax import (
+    Comprehension,
+    Function,
+    Loop,
+    parameters_of,
+    path_of,
+    walk,
+)
 from transpile.engine.text import Edit, Text, last_line, parse
 from transpile.settings import VENDORED_NAME
 

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from transpile.analysis import numbers
 from transpile.analysis.annotations import Kind
-from transpile.analysis.expert_turns import hits_of
-from transpile.analysis.experts import expert_loops
+from transpile.analysis.constructs import scalar_reads
+from transpile.analysis.constructs.expert_iterations import hits_of
+from transpile.analysis.constructs.experts import expert_loops
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.helpers import helper_run_by
-from transpile.analysis.places import deciding_parts, failing_arm, whole_statements
-from transpile.analysis.syntax import (
+from transpile.analysis.python.local_calls import helper_run_by
+from transpile.analysis.python.source_lines import deciding_parts, failing_arm, whole_statements
+from transpile.analysis.python.syntax import (
     Function,
     always_leaves,
     contains_return,
@@ -22,7 +22,7 @@ from transpile.analysis.syntax import (
     start_of,
     walk,
 )
-from transpile.engine.survey import Match
+from transpile.engine.matcher import Match
 from transpile.engine.text import first_line, last_line
 from transpile.findings import Finding
 
@@ -167,6 +167,6 @@ def _feeders_of(facts: FunctionFacts, value: ast.expr, with_values: bool) -> Ite
         if operands(part) or facts.scope.runtime_function(part) in ("both", "either", "negate"):
             yield part
         elif facts.kinds.of(part) is Kind.SCALAR:
-            yield from numbers.sources_of(facts, part)
+            yield from scalar_reads.sources_of(facts, part)
             for name in (n for n in walk(part) if with_values and isinstance(n, ast.Name)):
                 yield from facts.forms.history(name) if facts.kinds.of(name) is Kind.SCALAR else ()

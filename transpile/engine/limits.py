@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis.syntax import Function
+from transpile.analysis.python.syntax import Function
 from transpile.engine.nodes import Nodes
 from transpile.findings import RewriteError
 

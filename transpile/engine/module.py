@@ -8,19 +8,19 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from transpile.analysis.facts import functions_in
-from transpile.analysis.module import ModuleFacts
 from transpile.analysis.observing import marked
-from transpile.analysis.places import whole_statements
-from transpile.analysis.syntax import Function
-from transpile.analysis.torchscript import may_script, scripted_names
+from transpile.analysis.python.module import ModuleFacts
+from transpile.analysis.python.source_lines import whole_statements
+from transpile.analysis.python.syntax import Function
+from transpile.analysis.torchscript.compiled_code import may_script, scripted_names
 from transpile.engine import limits, runtime_import
 from transpile.engine.focus import Focus
 from transpile.engine.function import rewrite_function
+from transpile.engine.loop_breaks import STRANDED, is_stranded
+from transpile.engine.matcher import Survey
 from transpile.engine.nodes import by_type
 from transpile.engine.rounds import Outcome
 from transpile.engine.screen import Screen
-from transpile.engine.stranded import STRANDED, is_stranded
-from transpile.engine.survey import Survey
 from transpile.engine.text import Edit, Text, parse
 from transpile.findings import Finding, Result, RewriteError
 from transpile.observations import Observation

@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from transpile.analysis.facts import functions_in
-from transpile.analysis.module import ModuleFacts
 from transpile.analysis.observing import marked
-from transpile.analysis.places import whole_statements
-from transpile.analysis.syntax import Function, walk
-from transpile.engine import limits, origins, runtime_import
+from transpile.analysis.python.module import ModuleFacts
+from transpile.analysis.python.source_lines import whole_statements
+from transpile.analysis.python.syntax import Function, walk
+from transpile.engine import limits, runtime_import, source_positions
 from transpile.engine.focus import Focus, findings_at
 from transpile.engine.function import rewrite_function
+from transpile.engine.matcher import Survey
 from transpile.engine.module import BOM, parse_module, with_notes
 from transpile.engine.nodes import by_type
 from transpile.engine.registry import select_rules
-from transpile.engine.survey import Survey
 from transpile.engine.text import Text, first_line, last_line
 from transpile.findings import Finding
 from transpile.observations import Observation
@@ -40,7 +40,7 @@ class Repair:
     @cached_property
     def site_lines(self) -> dict[int, int]:
         """Where a call of the runtime is placed at another line, the line of its site."""
-        return origins.site_lines(self.tree) if self.tree else {}
+        return source_positions.site_lines(self.tree) if self.tree else {}
 
     def at(self, line: int) -> tuple[Finding, ...]:
         """The findings of the statement, or the header of one, that covers `line`.

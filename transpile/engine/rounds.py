@@ -15,15 +15,22 @@ from itertools import takewhile, zip_longest
 from typing import Any, cast
 
 from transpile.analysis import marks
-from transpile.analysis.syntax import Function, start_of, walk, walk_frame
-from transpile.engine import origins, runtime_import
+from transpile.analysis.python.syntax import Function, start_of, walk, walk_frame
+from transpile.engine import runtime_import, source_positions
+from transpile.engine.desugarings import (
+    Ledger,
+    Place,
+    Unfinished,
+    moved,
+    stands_alone,
+    statements_in,
+)
 from transpile.engine.focus import Focus, Sieve
 from transpile.engine.layout import fits, layout_edits
-from transpile.engine.lowerings import Ledger, Place, Unfinished, moved, stands_alone, statements_in
+from transpile.engine.matcher import Match, Survey
 from transpile.engine.nodes import copies
 from transpile.engine.pragmas import pragma_edits
-from transpile.engine.room import edits_for_room
-from transpile.engine.survey import Match, Survey
+from transpile.engine.split_lines import edits_for_room
 from transpile.engine.text import FILENAME, Edit, Located, Text, first_line, last_line, parse
 from transpile.findings import Finding
 from transpile.lowering import Change, Lowering
@@ -31,7 +38,7 @@ from transpile.rule import Code, Fix
 
 MAX_ROUNDS = 32
 """How deep repairs may nest. Each `elif` and each early return is a level."""
-LAYOUT_ERRORS = origins.Diverged, SyntaxError
+LAYOUT_ERRORS = source_positions.Diverged, SyntaxError
 LAYOUT = "the function is laid out in a way that a rewrite would not preserve"
 
 
@@ -92,9 +99,9 @@ class Rewrite:
         tree = parse(self._text.source)
         statements = getattr(tree.body[0], "body", []) if self._header else tree.body
         if len(tree.body) != 1 or len(statements) != 1:
-            raise origins.Diverged
+            raise source_positions.Diverged
         self._function = cast(Function, statements[0])
-        self._twins = origins.pair(self._function, self._twin)
+        self._twins = source_positions.pair(self._function, self._twin)
         if self._survey.screen is None:  # Only then can a run have left marks.
             for node, twin in self._twins.items():
                 marks.hand_on(twin, node)
@@ -134,7 +141,7 @@ class Rewrite:
             written = [
                 node
                 for node in statements
-                if origins.was_written(twin := self._twins[node])
+                if source_positions.was_written(twin := self._twins[node])
                 or (not fits(node, self._text, line_length) and fits(twin, self._file, line_length))
             ]
             is_off = self._file.is_formatting_off(first_line(self._twin))
@@ -290,19 +297,19 @@ class Rewrite:
 
         scope, first = step.match.site._facts.scope, step.replaced[0]
         position = self._twins[step.fix.line_of or first]
-        new: list[Any] = origins.instantiate(step.fix.code, self._twins, position)
+        new: list[Any] = source_positions.instantiate(step.fix.code, self._twins, position)
         if step.fix.line_of:
-            origins.note_site(new, self._twins[first])
+            source_positions.note_site(new, self._twins[first])
         if isinstance(first, ast.expr):
             new = [new[0].value]
             marks.hand_on(self._twins[first], new[0])
             if isinstance(getattr(first, "ctx", None), ast.Store):
                 new[0].ctx = ast.Store()
             if step.reported:
-                origins.mark_as_written(self._twins[scope.statement_of(first)])
+                source_positions.mark_as_written(self._twins[scope.statement_of(first)])
         old = [self._twins[node] for node in step.replaced]
         parent = self._parent(first, step.match)
-        origins.replace(self._twins[parent], old, new)
+        source_positions.replace(self._twins[parent], old, new)
         if written is not None:
             written.update(statements_in(new))
         is_test = first is getattr(parent, "test", None) and not step.reported

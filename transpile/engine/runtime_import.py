@@ -7,7 +7,7 @@ import itertools
 import re
 
 from transpile import settings
-from transpile.analysis.imports import imports_on_load
+from transpile.analysis.python.imports import imports_on_load
 from transpile.engine.text import Edit, Text, is_compound, last_line
 
 # The underscore keeps the name out of `import *`, where it could replace or be replaced by another.

@@ -11,13 +11,13 @@ from collections.abc import Iterable
 
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
+from transpile.analysis.constructs.messages import has_logger_method
 from transpile.analysis.foreign import C_MODULES, PACKAGES
-from transpile.analysis.guesses import guarded_lookups
-from transpile.analysis.lifts import Callee
-from transpile.analysis.messages import has_logger_method
-from transpile.analysis.module import ModuleFacts
-from transpile.analysis.scope import Scope
-from transpile.analysis.syntax import arguments_of, indices_of, path_of
+from transpile.analysis.heuristics.argument_names import guarded_lookups
+from transpile.analysis.python.lift_calls import Callee
+from transpile.analysis.python.module import ModuleFacts
+from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.syntax import arguments_of, indices_of, path_of
 from transpile.engine.ceilings import Ceilings, likely_callee
 from transpile.engine.nodes import Nodes
 from transpile.rule import Rule

@@ -14,7 +14,7 @@ from transpile.engine.comments import (
     with_comments_on_arms,
     with_header_comment,
 )
-from transpile.engine.origins import Diverged
+from transpile.engine.source_positions import Diverged
 from transpile.engine.text import Edit, Located, Text, is_compound, last_line
 from transpile.rule import Code
 

@@ -15,8 +15,8 @@ import torch
 
 from transpile.analysis.foreign import PACKAGES
 from transpile.live import swaps
+from transpile.live._dynamo.conversion_watch import BREAKS, Frame, frames_of
 from transpile.observations import BreakKind, Observation
-from transpile.runtime._private.conversion_watch import BREAKS, Frame, frames_of
 
 Place = tuple[str, int]
 

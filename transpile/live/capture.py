@@ -13,8 +13,9 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
+from transpile.live._dynamo import capture_flags
 from transpile.runtime import _fallback, _repeating, _segments, _writes
-from transpile.runtime._private import capture_flags, nodes, releases
+from transpile.runtime._private import nodes, releases
 from transpile.runtime._private.trace import Trace
 
 _COPY_IF_NEEDED = {"contiguous", "flatten", "ravel", "reshape", "reshape_as"}

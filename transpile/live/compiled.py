@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from transpile.live.verdicts import Verdict
 
 try:
+    from transpile.live._dynamo import conversion, conversion_watch
     from transpile.live.breaks import breaks_from
     from transpile.live.driver import Driver
-    from transpile.runtime._private import conversion, conversion_watch
 except (ImportError, AttributeError, RuntimeError) as error:
     _UNSUPPORTED: Exception | None = error
 else:

@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
+from transpile.live._dynamo import conversion
+from transpile.live._dynamo.conversion import Convert, Converted
+from transpile.live._dynamo.conversion_watch import LOCK, as_written, watching
 from transpile.live.breaks import Place
 from transpile.live.entries import Entry, Round, entry_for
 from transpile.live.patches import Patches
 from transpile.live.repairer import Frozen, Repairer
 from transpile.live.search import Search
 from transpile.live.verdicts import Verdict
-from transpile.runtime._private import conversion
 from transpile.runtime._private.autograd import may_be_recomputed
-from transpile.runtime._private.conversion import Convert, Converted
-from transpile.runtime._private.conversion_watch import LOCK, as_written, watching
 from transpile.runtime._private.frames import never_compiled_alone
 
 _Mode = tuple[bool, bool]

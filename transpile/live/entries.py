@@ -16,8 +16,8 @@ from typing import Any, cast
 import torch
 
 from transpile.live import swaps
+from transpile.live._dynamo import conversion
 from transpile.live.breaks import Place
-from transpile.runtime._private import conversion
 
 Round = dict[CodeType, set[Place]]
 """The frames that one call compiled, and where they broke."""

@@ -11,11 +11,11 @@ from types import CodeType
 from transpile.findings import Finding
 from transpile.hook.loader import checked_opt_ins
 from transpile.live import swaps
+from transpile.live._dynamo.conversion_watch import LOCK
 from transpile.live.breaks import Break, Place, is_plumbing
 from transpile.live.sources import Request, Unrepairable
 from transpile.live.swaps import Unit
 from transpile.observations import Observation
-from transpile.runtime._private.conversion_watch import LOCK
 
 
 @dataclass(frozen=True)

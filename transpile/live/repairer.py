@@ -10,14 +10,15 @@ from typing import NoReturn, TypeVar
 import torch
 
 from transpile.live import capture, swaps
+from transpile.live._dynamo import capture_flags, conversion
+from transpile.live._dynamo.conversion import Convert, Converted
+from transpile.live._dynamo.conversion_watch import BREAKS, Watch, uncounted_if_raised, watching
 from transpile.live.breaks import Place, breaks_from, headline
 from transpile.live.patches import Patches
 from transpile.live.search import Record, Search
 from transpile.live.verdicts import Verdict
 from transpile.runtime import _boundary, _joined, _rounding, _uploads
-from transpile.runtime._private import breaks, capture_flags, conversion, hooks
-from transpile.runtime._private.conversion import Convert, Converted
-from transpile.runtime._private.conversion_watch import BREAKS, Watch, uncounted_if_raised, watching
+from transpile.runtime._private import breaks, hooks
 from transpile.runtime._private.trace import Trace
 
 _T = TypeVar("_T")

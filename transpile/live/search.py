@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from types import CodeType
 
 from transpile.live import swaps
+from transpile.live._dynamo.conversion_watch import Watch
 from transpile.live.breaks import Break, Place, break_at, breaks_from, is_plumbing
 from transpile.live.patches import Patches
 from transpile.live.sources import Request
 from transpile.live.swaps import Unit
 from transpile.live.verdicts import Ledger, Status, Verdict
 from transpile.observations import BreakKind
-from transpile.runtime._private.conversion_watch import Watch
 
 _CAPTURABLE = (BreakKind.SCALAR, BreakKind.SIZE)
 

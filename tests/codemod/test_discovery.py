@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import pytest
+from support.projects import write
+
+from transpile.codemod.discovery import discover
+
+
+@pytest.fixture(autouse=True)
+def _inside_a_repository(tmp_path, monkeypatch):
+    (tmp_path / ".git").mkdir()
+    monkeypatch.chdir(tmp_path)
+
+
+def found(*paths):
+    return [path.as_posix() for path in discover(map(Path, paths)).files]
+
+
+def touch(*names):
+    write(Path(), dict.fromkeys(names, ""))
+
+
+def test_only_the_projects_own_python_files():
+    touch("b.py", "a/c.py", "a/notes.txt", "dir.py/d.py", ".git/hook.py")
+    touch("env/pyvenv.cfg", "env/bin/tool.py", "x/site-packages/lib.py")
+    assert found(".") == ["a/c.py", "b.py", "dir.py/d.py"]
+
+
+def test_gitignore_files_nest():
+    write(
+        Path(),
+        {".gitignore": "/build/\ngen_*.py\nbad\\\n[z-a]\n", "src/.gitignore": "!gen_kept.py\n"},
+    )
+    write(Path(), {".git/info/exclude": "scratch.py"})
+    touch("build/a.py", "src/build/a.py", "src/gen_a.py", "src/gen_kept.py", "src/scratch.py")
+    assert found(".") == found("src") == ["src/build/a.py", "src/gen_kept.py"]
+
+
+def test_a_named_path_overrides_gitignore():
+    write(Path(), {".gitignore": "build/\n"})
+    touch("build/lib/a.py", "script")
+    assert found("build") == found("build/lib") == found("build/lib/a.py") == ["build/lib/a.py"]
+    assert found("script") == ["script"]
+
+
+def test_exclude_holds_for_named_files_too():
+    write(Path(), {"pyproject.toml": "[tool.transpile]\nexclude = ['vendor']"})
+    touch("a.py", "vendor/b.py")
+    assert found(".") == found("a.py", "vendor/b.py") == found("a.py", "vendor") == ["a.py"]
+
+
+def test_settings_inside_an_excluded_directory_are_not_read():
+    write(Path(), {"pyproject.toml": "[tool.transpile]\nexclude = ['templates/']"})
+    write(Path(), {"templates/app/pyproject.toml": "{{ not toml }}", "templates/app/a.py": ""})
+    assert found(".") == []
+
+
+def test_each_file_once_despite_links_and_repeats():
+    touch("src/z.py")
+    Path("src/alias.py").symlink_to("z.py")
+    Path("src/loop").symlink_to(".")
+    Path("src/dangling.py").symlink_to("nowhere.py")
+    assert found("src", "src/z.py", ".") == ["src/z.py"]
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [{".git": ""}, {"pyproject.toml": "[tool.transpile]"}, {"pyproject.toml": "{{ not toml }}"}],
+)
+def test_a_named_path_stays_excluded_inside_another_project(inner):
+    write(Path(), {"pyproject.toml": "[tool.transpile]\nexclude = ['third/']"})
+    write(Path("third/lib"), {"a.py": "", **inner})
+    assert found("third/lib/a.py") == found("third/lib") == found("third") == []
+
+
+def test_a_link_does_not_get_past_what_protects_its_target():
+    settings = "[tool.transpile]\nexclude = ['third/']\nkeep = ['ops/*.py::fused']"
+    write(Path(), {"pyproject.toml": settings})
+    touch("third/a.py", "ops/b.py", "env/pyvenv.cfg", "env/c.py", "app/own.py")
+    for target in "third/a.py", "ops/b.py", "env/c.py":
+        Path("app", Path(target).name).symlink_to(f"../{target}")
+    assert found(".") == ["app/own.py", "app/b.py"]
+    assert found("app/a.py", "app/c.py") == ["app/c.py"]
+    link = Path("app/b.py")
+    assert discover([Path()]).files[link].kept(link) == ("fused",)

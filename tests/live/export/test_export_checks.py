@@ -1,0 +1,139 @@
+"""Guards become assertions of the program, which needs nothing but torch.
+
+PYTEST_DONT_REWRITE: the programs must keep their own `assert` statements.
+"""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from support.exports import both_modes, exported, marked_line
+from support.programs import NEGATIVE, POSITIVE, rewritten
+from support.torch_releases import fails_before
+
+
+def checked(x):
+    if x.isnan().any():
+        raise ValueError(f"NaN at {x.isnan().nonzero()}")
+    assert x.max().item() < 100, "too large"
+    if x.sum() > 0:
+        assert x.min() > 0, "mixed signs"
+        return x.log()
+    return x * 2
+
+
+FAILING = {"NaN at <value>": [1, float("nan"), 1], "too large": [1, 1, 200], "mixed": [9, -1, 1]}
+
+WITHOUT_TRANSPILE = f"""
+import sys
+from math import nan
+sys.modules["transpile"] = None
+import torch
+
+for path in sys.argv[1:]:
+    loaded = torch.export.load(path)
+    for module in (loaded.module(), loaded.run_decompositions().module()):
+        assert module(torch.ones(3)).tolist() == [0, 0, 0]
+        assert module(-torch.ones(3)).tolist() == [-2, -2, -2]
+        for message, values in {FAILING}.items():
+            try:
+                module(torch.tensor(values, dtype=torch.float32))
+            except RuntimeError as error:
+                assert message in str(error), error
+                print("raised")
+"""
+
+
+def test_a_saved_program_runs_and_checks_without_transpile(tmp_path):
+    paths = [tmp_path / "non_strict.pt2", tmp_path / "strict.pt2"]
+    for strict, path in zip((False, True), paths, strict=True):
+        torch.export.save(exported(checked, strict), path)
+    command = [sys.executable, "-c", WITHOUT_TRANSPILE, *map(str, paths)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.split() == ["raised"] * 4 * len(FAILING)
+
+
+@both_modes
+@pytest.mark.parametrize("by_torch", [False, True])
+def test_source_that_is_already_rewritten(by_torch, strict, monkeypatch):
+    if by_torch:
+        monkeypatch.setattr("transpile.export", torch.export.export)
+    module = exported(rewritten(checked), strict).module()
+    for x in (POSITIVE, NEGATIVE):
+        assert torch.equal(module(x), checked(x))
+    with pytest.raises(RuntimeError, match="mixed signs"):
+        module(torch.tensor([9.0, -1.0, 1.0]))
+
+
+def checked_in_blocks(x):
+    with torch.autocast("cpu", enabled=False):
+        assert x.max() < 100, "too large"
+    with torch.no_grad():
+        scale = x.sum()
+        with torch.autocast("cpu", enabled=False):
+            assert scale > 0, "not positive"
+        scale = scale * 2
+    return x * scale, scale
+
+
+@both_modes
+def test_a_check_inside_no_grad_or_autocast(strict, tmp_path):
+    torch.export.save(exported(checked_in_blocks, strict), tmp_path / "model.pt2")
+    loaded = torch.export.load(tmp_path / "model.pt2")
+    x = POSITIVE.clone().requires_grad_()
+    assert torch.autograd.grad(loaded.module()(x)[0].sum(), x)[0].tolist() == [12, 12, 12]
+    for module in (loaded.module(), loaded.run_decompositions().module()):
+        for x, message in ((NEGATIVE, "not positive"), (POSITIVE * 50, "too large")):
+            with torch.enable_grad():
+                with pytest.raises(RuntimeError, match=message):
+                    module(x)
+                assert torch.is_grad_enabled()
+
+
+def checked_by_torch(x):
+    torch._check_tensor_all(x > 0)
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    "strict", [False, pytest.param(True, marks=fails_before((2, 13), "export loses the symbol"))]
+)
+def test_a_check_of_torch_whose_value_nothing_uses(strict):
+    module = exported(checked_by_torch, strict).module()
+    assert torch.equal(module(POSITIVE), POSITIVE * 2)
+    with pytest.raises(RuntimeError, match="assertion failed"):
+        module(NEGATIVE)
+    assert not torch._dynamo.config.do_not_emit_runtime_asserts
+
+
+def recovers(x):
+    try:
+        assert x.min() > 0  # here
+    except AssertionError:
+        return x * 0
+    return x
+
+
+@both_modes
+def test_a_check_that_the_model_catches_is_an_error(strict):
+    with pytest.raises(RuntimeError, match="`try`") as raised:
+        exported(recovers, strict)
+    assert marked_line(recovers) in str(raised.value)
+
+
+def talks(x):
+    print("sum", x.sum())
+    if x.sum() > 0:
+        print("positive")
+        x = x * 2
+    return x + 1
+
+
+@both_modes
+def test_the_program_prints_nothing(strict, capsys):
+    module = exported(talks, strict).module()
+    assert "positive" not in capsys.readouterr().out
+    assert torch.equal(module(POSITIVE), POSITIVE * 2 + 1)
+    assert capsys.readouterr().out == ""

@@ -1,0 +1,113 @@
+"""Follows a value forwards through its function, to the places where it ends up."""
+
+from __future__ import annotations
+
+import ast
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from transpile.analysis.constructs.messages import is_in_message
+from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.python.syntax import path_of
+
+
+class End(enum.Enum):
+    """Each value says what happens to the value there."""
+
+    COMPUTED = "goes back into tensor arithmetic"
+    TESTED = "is tested"
+    MESSAGE = "is shown in a message"
+    RETURNED = "is returned"
+    STORED = "is stored"
+    PASSED_ON = "is passed to code that is out of sight"
+    SIZE = "is used as a size"
+    SLICE = "is used as a slice bound"
+    LOOP = "decides how often a loop runs"
+    LIST_INDEX = "indexes a Python container"
+    IDENTIFIED = "is compared with `is`"
+    TEXT = "becomes text"
+    FOREIGN = "goes to NumPy or another library"
+    REARRANGED = "is reshaped, indexed or concatenated"
+    MULTIPLIED = "goes through a matrix product that mixes its rows"
+
+
+@dataclass(frozen=True)
+class Use:
+    end: End
+    node: ast.AST
+
+
+Step = Callable[[FunctionFacts, ast.expr, ast.AST], Iterator[End | Use | ast.expr]]
+"""For a value and its parent: how it ends there, and which expressions carry it on."""
+
+
+def follow(facts: FunctionFacts, start: ast.expr, step: Step) -> list[Use]:
+    """Variables, tests, selects and messages are handled here, and the rest by `step`."""
+    uses, seen, stack = [], {start}, [start]
+    while stack:
+        value = stack.pop()
+        for found in _next(facts, value, step):
+            if isinstance(found, End | Use):
+                uses.append(found if isinstance(found, Use) else Use(found, value))
+            elif found not in seen:
+                seen.add(found)
+                stack.append(found)
+    return uses
+
+
+def _next(facts: FunctionFacts, value: ast.expr, step: Step) -> Iterator[End | Use | ast.expr]:
+    chains = facts.kinds.chains
+    parent = chains.parents[value]
+    if is_in_message(value, facts.scope, chains):
+        yield End.MESSAGE
+    elif isinstance(getattr(value, "ctx", None), ast.Store):
+        if path_of(value) is None:
+            yield from step(facts, value, parent)
+        elif isinstance(value, ast.Attribute):
+            yield End.STORED
+        yield from chains.reads_of(value)
+    elif isinstance(parent, ast.For | ast.comprehension) and value is parent.iter:
+        yield from step(facts, value, parent)
+    elif targets := chains.targets_of(value):
+        yield from targets
+        if isinstance(parent, ast.NamedExpr | ast.AugAssign):
+            yield from [parent] if isinstance(parent, ast.expr) else step(facts, value, parent)
+    elif select := chains.select_of(value):
+        # Where a select is unpacked, its items have targets of their own.
+        yield select
+    elif isinstance(parent, ast.Lambda) and parent in chains.arms:
+        yield chains.arms[parent]
+    elif getattr(parent, "test", None) is value:
+        yield Use(End.TESTED, parent)
+    elif isinstance(parent, ast.Return | ast.Yield | ast.Lambda):
+        yield End.RETURNED
+    elif isinstance(parent, ast.Call) and (name := facts.scope.runtime_function(parent)):
+        if name in ("lift", "both", "either", "negate"):
+            yield parent
+        elif value is parent.args[0]:
+            yield Use(End.TESTED, parent)
+    elif isinstance(parent, ast.Dict):
+        yield End.STORED
+    elif isinstance(parent, _CARRIERS):
+        yield parent
+    else:
+        call = chains.parents[parent] if isinstance(parent, ast.keyword) else parent
+        yield from step(facts, value, call)
+
+
+_CARRIERS = (
+    ast.BoolOp
+    | ast.UnaryOp
+    | ast.IfExp
+    | ast.Tuple
+    | ast.List
+    | ast.Starred
+    | ast.ListComp
+    | ast.GeneratorExp
+)
+
+
+def method_call(facts: FunctionFacts, attribute: ast.AST) -> ast.Call | None:
+    call = facts.kinds.chains.parents[attribute]
+    return call if isinstance(call, ast.Call) and call.func is attribute else None

@@ -1,0 +1,134 @@
+"""Results that visibly cannot be selected, since the arms differ in more than their values."""
+
+from __future__ import annotations
+
+import ast
+
+from transpile.analysis.constructs import scalar_reads
+from transpile.analysis.constructs.branches import Arm, Branch
+from transpile.analysis.constructs.uses import End
+from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.python import side_effects
+from transpile.analysis.python.syntax import (
+    called_name,
+    indices_of,
+    is_literal_number,
+    is_test_for_bool,
+    path_of,
+    same_code,
+    walk,
+)
+from transpile.analysis.tensors.inference import Kind
+
+_TAKE_SIZES = {
+    *("arange", "chunk", "empty", "expand", "eye", "narrow", "new_empty", "new_ones", "new_zeros"),
+    *("ones", "range", "repeat", "reshape", "split", "topk", "unflatten", "view", "zeros"),
+}
+
+
+def find(branch: Branch, receivers: list[str]) -> str | None:
+    """Why one of the results cannot come out of a graph. `receivers` take the arms' own values."""
+    facts = branch.facts
+    for arm, other in (branch.arms, branch.arms[::-1]):
+        if grown := _grown_in_one_arm(branch, arm, other):
+            return f"the arms differ in the length of `{grown}`"
+        for name, value in arm.results.items():
+            is_returned = name.startswith("return")
+            if not is_returned and name not in branch.outputs:
+                continue
+            theirs = _counterpart(name, other)
+            if theirs and same_code(value, theirs):
+                continue
+            shown = "its value" if is_returned else f"`{name}`"
+            if _is_fixed(value, facts) and (theirs or not is_returned):
+                return f"the arms differ in {shown}, which is neither a tensor nor a number"
+            if not is_literal_number(value):
+                continue
+            names = receivers if is_returned else [name]
+            is_tensor = theirs and _is_surely_tensor(theirs, facts)
+            if theirs and is_tensor and not facts.ranks.has_no_dimensions(theirs):
+                return f"one arm gives a number for {shown}, and the other a larger tensor"
+            if _sets_a_size(names, branch):
+                return f"the arms differ in {shown}, which sets a size"
+            if _is_identified(names, branch):
+                return f"the arms differ in {shown}, which is compared with `is`"
+    return None
+
+
+def _grown_in_one_arm(branch: Branch, arm: Arm, other: Arm) -> str | None:
+    """`items += [item]` on every path of `arm`, and on none of `other`."""
+    for statement in () if branch.facts.scope.was_traced else arm.statements:
+        match statement:
+            case ast.AugAssign(ast.Name(name), ast.Add(), ast.List([_, *_]) | ast.Tuple([_, *_])):
+                if name in branch.outputs and name not in other.assigned:
+                    return name
+    return None
+
+
+def cut_in_one_arm(branch: Branch) -> str | None:
+    """`x = x[1:]` under a test, which would be pointless if the shape stayed."""
+    for arm, other in () if branch.facts.scope.was_traced else (branch.arms, branch.arms[::-1]):
+        stores = list(side_effects.assigned_values(arm.nodes))
+        for name in (name for name in branch.outputs if name not in other.assigned):
+            match [value for path, value in stores if path == name]:
+                case [ast.Subscript(ast.Name(whole)) as part] if whole == name and _cuts(part):
+                    return f"the arms differ in the shape of `{name}`"
+    return None
+
+
+def _cuts(lookup: ast.Subscript) -> bool:
+    return any(isinstance(i, ast.Slice) and (i.lower or i.upper) for i in indices_of(lookup))
+
+
+def _counterpart(name: str, other: Arm) -> ast.expr | None:
+    gives_none = name == "return" and not any(key.startswith("return") for key in other.results)
+    return ast.Constant(None) if gives_none else other.results.get(name)
+
+
+def _is_fixed(expr: ast.expr, facts: FunctionFacts) -> bool:
+    """Whether `expr` is a value that a graph is specialised on, such as None, text or a shape."""
+    match expr:
+        case ast.Constant(str() | bytes() | None) | ast.JoinedStr():
+            return True
+        case ast.Attribute(_, name):
+            return name in {"device", "dtype", "shape"}
+        case ast.Call(ast.Attribute(_, "size" | "numpy"), [], []):
+            return True
+    return isinstance(expr, ast.Call) and facts.scope.resolve(expr.func).startswith("numpy.")
+
+
+def _is_surely_tensor(expr: ast.expr, facts: FunctionFacts, seen: tuple[str, ...] = ()) -> bool:
+    """The kinds alone do not tell, since what an earlier select gave may be a number."""
+    if facts.kinds.of(expr) is not Kind.TENSOR:
+        return False
+    match expr:
+        case ast.Call(ast.Attribute()):
+            return not any(map(facts.scope.runtime_function, (expr, expr.func)))
+        case ast.BinOp(left, _, right):
+            return any(_is_surely_tensor(side, facts, seen) for side in (left, right))
+        case ast.Name(name) if name not in seen:
+            values = [
+                v for path, v in side_effects.assigned_values(facts.scope.nodes) if path == name
+            ]
+            return all(_is_surely_tensor(value, facts, (*seen, name)) for value in values)
+    return False
+
+
+def _is_identified(names: list[str], branch: Branch) -> bool:
+    if any(use.end is End.IDENTIFIED for use in scalar_reads.uses_in_callers(branch.facts)):
+        return True
+    tests = filter(is_test_for_bool, branch.facts.scope.nodes)
+    return any(path_of(part) in names for part in walk(tests) if isinstance(part, ast.expr))
+
+
+def _sets_a_size(names: list[str], branch: Branch) -> bool:
+    call = branch.facts.scope.parents[branch.node]
+    if isinstance(call, ast.Call) and called_name(call) == "range":
+        return True
+    sizes: list[ast.expr] = []
+    for node in walk(branch.facts.scope.statements_after(branch.statement)):
+        if isinstance(node, ast.Slice):
+            sizes += filter(None, [node.lower, node.upper, node.step])
+        elif isinstance(node, ast.Call) and called_name(node) in _TAKE_SIZES:
+            sizes += node.args
+    return any(path_of(size) in names for size in sizes)

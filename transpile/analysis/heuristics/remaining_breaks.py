@@ -1,0 +1,85 @@
+"""Breaks that stay inside an arm. The runtime cannot trace past one, so a select would not help."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable
+from itertools import takewhile
+
+from transpile.analysis import foreign
+from transpile.analysis.constructs import scalar_reads
+from transpile.analysis.constructs.messages import is_in_message
+from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.python.lift_calls import callee_of, is_lifted, keyword_of
+from transpile.analysis.python.local_calls import helper_run_by
+from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.syntax import called_name, path_of, walk
+from transpile.analysis.tensors.inference import Kind
+from transpile.analysis.tensors.usage import is_text
+
+_RANDOM = re.compile(r"_?rand(int|n|perm)_")
+_REPORTER = re.compile(r"(^|_)(deprecated?|log|print|raise|warn|warning)(_|$)")
+
+
+def find(nodes: Iterable[ast.AST], facts: FunctionFacts) -> str | None:
+    """What one of `nodes` does that ends a graph, if the rules have left it as it was."""
+    if facts.scope.was_traced:  # The callee may be repaired too, or capture flags may be on.
+        return None
+    for node in nodes:
+        reason = _break_at(node, facts)
+        if reason and not is_in_message(node, facts.scope, facts.kinds.chains):
+            return reason
+    return None
+
+
+def _break_at(node: ast.AST, facts: FunctionFacts) -> str | None:
+    scope = facts.scope
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        return "writes a message through another function" if _reports(node.value) else None
+    if not isinstance(node, ast.Call | ast.Subscript) or is_lifted(scope, node):
+        return None
+    if isinstance(node, ast.Subscript):
+        is_selection = isinstance(node.ctx, ast.Load) and facts.forms.selects_rows(node)
+        return "selects rows that leave the graph" if is_selection else None
+    callee = callee_of(scope, node)
+    if package := _foreign_package(callee.full_name):
+        return f"calls `{package}`"
+    if (helper := helper_run_by(scope, node)) and (package := helper.once(_surely_calls)):
+        return f"calls `{package}` through `{helper.function.name}`"
+    if _RANDOM.match(callee.name) or keyword_of(node, "generator"):
+        return f"draws random numbers through `{callee.name}`"
+    if scalar_reads.reads_tensor(facts, node):
+        return "reads a number that leaves the graph"
+    if (
+        callee.name == "index"
+        and callee.receiver
+        and facts.kinds.of(callee.receiver) is Kind.SCALAR
+    ):
+        return "searches a list that was read from a tensor"
+    finds = callee.name in ("argwhere", "nonzero") or (
+        callee.full_name == "torch.where" and len(callee.inputs) == 1
+    )
+    if (finds and facts.kinds.of(node) is Kind.TENSOR) or facts.forms.selects_rows(node):
+        return "makes a tensor whose size depends on the data"
+    return None
+
+
+def _foreign_package(full_name: str) -> str | None:
+    package, dot, _ = full_name.partition(".")
+    return package if dot and package in foreign.PACKAGES else None
+
+
+def _surely_calls(helper: Scope) -> str | None:
+    """A foreign package that it calls before any choice is made."""
+    is_simple = (ast.Assign, ast.Expr, ast.Import, ast.ImportFrom, ast.Return)
+    start = takewhile(lambda statement: isinstance(statement, is_simple), helper.function.body)
+    nodes = walk(start, stop=ast.BoolOp | ast.IfExp | ast.Lambda)
+    names = (helper.resolve(node.func) for node in nodes if isinstance(node, ast.Call))
+    return next(filter(None, map(_foreign_package, names)), None)
+
+
+def _reports(call: ast.Call) -> bool:
+    """Whether it looks like a project's own wrapper around `warnings.warn` or a logger."""
+    has_text = any(isinstance(arg, ast.JoinedStr) or is_text(arg) for arg in call.args)
+    return has_text and bool(path_of(call.func) and _REPORTER.search(called_name(call)))

@@ -1,0 +1,1 @@
+"""Analyses of plain Python: scopes, imports, liveness, reaching definitions and aliasing."""

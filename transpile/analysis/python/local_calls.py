@@ -1,0 +1,53 @@
+"""Finds the function of the same module that a call runs, and the calls of a function."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.syntax import Function, path_of
+
+
+def helper_run_by(scope: Scope, use: ast.Call | ast.Attribute) -> Scope | None:
+    """A nested function, a function of the module, or a method or property of `self`."""
+    owner, _, name = (path_of(getattr(use, "func", use)) or "").rpartition(".")
+    if owner in ("cls", "self", *(node.name for node in scope.class_facts.nodes)):
+        for node in scope.class_facts.nodes:
+            for member in node.body:
+                if isinstance(member, Function) and member.name == name:
+                    return _scope_of(member, scope, node)
+    if owner or not name:
+        return None
+    around: Scope | None = scope
+    while around and name not in around.locals:
+        around = around.outer
+    if around is None:
+        function = scope.module.functions.get(name)
+        return _scope_of(function, scope, None) if function else None
+    nested = (node for node in around.nodes if isinstance(node, Function) and node.name == name)
+    return next((Scope(function, scope.module, outer=around) for function in nested), None)
+
+
+def callers_of(scope: Scope) -> Iterator[tuple[Scope | None, ast.Call]]:
+    """The module's own calls of a function, by name, each with the function that it stands in."""
+    for call, function, owner in scope.module.calls.get(scope.function.name, ()):
+        is_method_call = isinstance(call.func, ast.Attribute)
+        if function is not scope.function and is_method_call == (scope.owner is not None):
+            yield _scope_of(function, scope, owner) if function else None, call
+
+
+def _scope_of(function: Function, caller: Scope, owner: ast.ClassDef | None) -> Scope:
+    scopes = caller.module.scopes
+    if function not in scopes:
+        scopes[function] = Scope(function, caller.module, owner)
+    return scopes[function]
+
+
+def passed_to(function: Function, call: ast.Call) -> dict[str, ast.expr]:
+    """The argument that each parameter gets."""
+    names = [arg.arg for arg in [*function.args.posonlyargs, *function.args.args]]
+    if isinstance(call.func, ast.Attribute) and names[:1] in (["self"], ["cls"]):
+        names = names[1:]
+    named = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+    return dict(zip(names, call.args, strict=False)) | named

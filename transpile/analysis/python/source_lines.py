@@ -1,0 +1,69 @@
+"""Which statements a line of a traceback speaks of."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+
+from transpile.analysis.python.syntax import (
+    Function,
+    always_leaves,
+    contains_return,
+    loop_jumps,
+    walk,
+)
+
+
+def header_lines(statement: ast.stmt) -> range:
+    """The lines of a simple statement, or those of a compound one that come before its body."""
+    first = min(part.lineno for part in [statement, *getattr(statement, "decorator_list", ())])
+    if isinstance(statement, ast.Match):
+        return range(first, (statement.subject.end_lineno or first) + 1)
+    body = getattr(statement, "body", None)
+    last = max(body[0].lineno - 1, statement.lineno) if body else statement.end_lineno or first
+    return range(first, last + 1)
+
+
+def own_expressions(statement: ast.stmt) -> list[ast.expr]:
+    """The expressions of a statement, less those of the statements in it."""
+    parts = (child for child in ast.iter_child_nodes(statement) if not isinstance(child, ast.stmt))
+    return [node for node in walk(parts, stop=ast.stmt) if isinstance(node, ast.expr)]
+
+
+def statements_at(function: Function, line: int) -> list[ast.stmt]:
+    """Those whose header covers `line`, in `function` and in the functions nested in it."""
+    is_inside = function.lineno <= line <= (function.end_lineno or line)
+    nodes = walk(function.body if is_inside else [], stop=ast.expr)
+    return [node for node in nodes if isinstance(node, ast.stmt) and line in header_lines(node)]
+
+
+def whole_statements(function: Function, lines: Iterable[int]) -> frozenset[int]:
+    """`lines`, with the other lines of the same statements."""
+    statements = (statement for line in lines for statement in statements_at(function, line))
+    return frozenset(line for statement in statements for line in header_lines(statement))
+
+
+def failing_arm(node: ast.If, parent: ast.AST) -> list[ast.stmt]:
+    """The one arm that ends in `raise`, if any. After an early return, that is what follows."""
+    fields = (value for _, value in ast.iter_fields(parent))
+    block = next(value for value in fields if isinstance(value, list) and node in value)
+    following = block[block.index(node) + 1 :][:1] if always_leaves(node.body) else []
+    arms = (node.body, node.orelse or following)
+    failing = [arm for arm in arms if arm and isinstance(arm[-1], ast.Raise)]
+    return failing[0] if len(failing) == 1 else []
+
+
+def deciding_parts(site: ast.AST, parent: ast.AST) -> Iterator[ast.AST]:
+    """Where a break of `site` may be reported, before its repair or after.
+
+    A loop is the site of the tests that end its turns, and a repaired check stands at its `raise`.
+    """
+    yield site
+    if isinstance(site, ast.If | ast.While):
+        yield from walk(site.test)
+    if isinstance(site, ast.If):
+        yield from failing_arm(site, parent)[-1:]
+    if isinstance(site, ast.For | ast.While):
+        for node in walk(site.body, stop=ast.expr | ast.For | ast.While | Function):
+            if isinstance(node, ast.If) and (loop_jumps([node]) or contains_return(node)):
+                yield node

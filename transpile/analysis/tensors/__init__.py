@@ -1,0 +1,1 @@
+"""Type inference: which values are tensors, masks, or Python numbers read from tensors."""

@@ -1,0 +1,232 @@
+"""What sort of tensor an expression gives: a mask, selected rows or a constant."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+
+from transpile.analysis import marks
+from transpile.analysis import vocabulary as known
+from transpile.analysis.annotations import Kind
+from transpile.analysis.heuristics.naming import COUNTER_NAME, INDEX_NAME, MASK_NAME, is_mask_name
+from transpile.analysis.python.lift_calls import callee_of, items_of, keyword_of, unlifted
+from transpile.analysis.python.reaching_definitions import Chains
+from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.syntax import indices_of, is_literal_number, path_of, walk
+
+_SEQUENCES = ast.List | ast.Tuple | ast.ListComp
+_CONSTANT_MAKERS = {"arange", "as_tensor", "linspace", "tensor"}
+Parts = Callable[[ast.expr], list[ast.expr]]
+
+
+class Forms:
+    """Looks back from an expression, through the assignments that it may see."""
+
+    def __init__(
+        self, scope: Scope, chains: Callable[[], Chains], kind_of: Callable[[ast.expr], Kind]
+    ) -> None:
+        self._scope, self._get_chains, self._kind_of = scope, chains, kind_of
+
+    @property
+    def _chains(self) -> Chains:
+        """Most functions never need them."""
+        return self._get_chains()
+
+    def history(self, expr: ast.expr, parts: Parts = lambda expr: []) -> Iterator[ast.expr]:
+        """`expr` and all that it came from, by way of variables, selects and `parts`."""
+        seen, stack = set(), [expr]
+        while stack:
+            if (expr := unlifted(self._scope, stack.pop())) not in seen:
+                seen.add(expr)
+                yield expr
+                stack += self._chains.origins(expr) or parts(expr)
+
+    # Masks
+
+    def mask_in(self, lookup: ast.Subscript) -> ast.expr | None:
+        """The mask of `x[mask]`, `x[mask, :]` or `x[:, mask]`."""
+        if self._kind_of(lookup.value) in (Kind.STATIC, Kind.SCALAR):
+            return None
+        return next(filter(self.is_mask, indices_of(lookup)), None)
+
+    def is_mask(self, expr: ast.expr) -> bool:
+        if isinstance(expr, ast.Slice) or self._kind_of(expr) in (Kind.STATIC, Kind.SCALAR):
+            return False
+        return any(map(self._shows_mask, self.history(expr, self._same_dtype)))
+
+    def may_be_mask(self, expr: ast.expr) -> bool:
+        """Whether `expr` is an argument of which nothing shows that it holds positions."""
+        if not isinstance(expr, ast.Name) or INDEX_NAME.search(expr.id):
+            return False
+        bindings = self._chains.bindings_of(expr) if self._kind_of(expr) is not Kind.STATIC else ()
+        allowed = [isinstance(arg, ast.arg) and _allows_mask(arg.annotation) for arg in bindings]
+        return bool(allowed) and all(allowed)
+
+    def _same_dtype(self, expr: ast.expr) -> list[ast.expr]:
+        match expr:
+            case ast.BinOp(left, ast.BitAnd() | ast.BitOr() | ast.BitXor(), right):
+                return [left, right]
+            case ast.Subscript(value):
+                return [value]
+            case ast.Call():
+                callee = callee_of(self._scope, expr)
+                casts = callee.name in {"double", "float", "half", "int", "long"}
+                if callee.name in known.VIEW_METHODS | {"clone", "repeat"} and not casts:
+                    return callee.inputs[:1]
+        return []
+
+    def _shows_mask(self, expr: ast.expr) -> bool:
+        if marks.has(expr, marks.Mark.MASK):
+            return True
+        match expr:
+            case ast.Subscript(_, ast.Constant(str(key))):
+                return is_mask_name(key)
+            case ast.Compare() | ast.UnaryOp(ast.Invert()):
+                return self._kind_of(expr) not in (Kind.STATIC, Kind.SCALAR)
+            case ast.Call():
+                callee = callee_of(self._scope, expr)
+                dtypes = map(self._scope.resolve, callee.inputs)
+                is_test = callee.is_torch and callee.name in known.TRUTH_METHODS
+                is_named_so = not callee.is_torch and MASK_NAME.search(callee.name)
+                return bool(is_test or is_named_so or "torch.bool" in dtypes)
+        arguments = [b for b in self._chains.bindings_of(expr) if isinstance(b, ast.arg)]
+        if any(arg.annotation and "Bool" in ast.unparse(arg.annotation) for arg in arguments):
+            return True
+        name = (path_of(expr) or "").rpartition(".")[2]
+        comes_from_outside = arguments or not self._chains.origins(expr)
+        return bool(comes_from_outside and is_mask_name(name))
+
+    # Rows
+
+    def selects_rows(self, expr: ast.expr) -> bool:
+        if isinstance(expr, ast.Call):
+            callee = callee_of(self._scope, expr)
+            is_tensor = callee.inputs and self._kind_of(callee.inputs[0]) is not Kind.STATIC
+            return bool(callee.is_torch and callee.name in known.ROW_SELECTORS and is_tensor)
+        return isinstance(expr, ast.Subscript) and self.mask_in(expr) is not None
+
+    def selections_in(self, expr: ast.expr) -> list[ast.expr]:
+        """The selections that decide how many rows `expr` has."""
+        return list(filter(self.selects_rows, self.history(expr, self._same_rows)))
+
+    def has_varying_length(self, expr: ast.expr) -> bool:
+        """Whether `expr` is a selection or a list of positions, or an item of one."""
+
+        def parts(part: ast.expr) -> list[ast.expr]:
+            return [part.value] if isinstance(part, ast.Subscript) else self._same_rows(part)
+
+        return any(self.selects_rows(e) or self._finds(e) for e in self.history(expr, parts))
+
+    def _finds(self, expr: ast.expr) -> bool:
+        callee = callee_of(self._scope, expr) if isinstance(expr, ast.Call) else None
+        if callee is None or not callee.is_torch:
+            return False
+        return callee.name == "nonzero" or (callee.name == "where" and len(callee.inputs) == 1)
+
+    def counted_by(self, expr: ast.expr) -> ast.expr | None:
+        """`x`, for `len(x)`, `x.numel()`, `x.size(0)` and `x.shape[0]`."""
+        match expr:
+            case ast.Subscript(ast.Attribute(rows, "shape"), ast.Constant(0)):
+                return rows
+            case ast.Call(ast.Attribute(rows, "size"), [ast.Constant(0)]):
+                return rows
+            case ast.Call():
+                callee = callee_of(self._scope, expr)
+                if callee.name in ("len", "nelement", "numel") and len(callee.inputs) == 1:
+                    return callee.inputs[0]
+        return None
+
+    def _same_rows(self, expr: ast.expr) -> list[ast.expr]:
+        match expr:
+            case ast.BinOp(left, _, right) | ast.Compare(left, _, [right]):
+                return [left, right]
+            case ast.UnaryOp(_, operand):
+                return [operand]
+            case ast.Call():
+                callee = callee_of(self._scope, expr)
+                if callee.is_torch and callee.name in known.KEEP_SHAPE | known.VIEW_METHODS:
+                    return callee.inputs[:1]
+        return []
+
+    # Positions
+
+    def is_from_argument(self, index: ast.expr) -> bool:
+        """Whether `index` is an argument, or arithmetic on one, that is not named as a size."""
+        history = self.history(index, terms_of)
+        found = (binding for expr in history for binding in self._chains.bindings_of(expr))
+        return any(isinstance(b, ast.arg) and not COUNTER_NAME.search(b.arg) for b in found)
+
+    # Constants
+
+    def is_constant_tensor(self, expr: ast.expr) -> bool:
+        """Whether `expr` is a tensor that was computed from Python numbers alone."""
+        history = list(self.history(expr, self._constant_inputs))
+        return any(map(self._makes_constant, history)) and all(map(self._is_fixed, history))
+
+    def holds_sizes(self, expr: ast.expr) -> bool:
+        """Whether `expr` is a list or tuple of Python integers, of which some are sizes."""
+        history = list(self.history(expr, self._constant_inputs))
+        names = {node.attr for node in walk(history) if isinstance(node, ast.Attribute)}
+        is_sequence = any(isinstance(e, _SEQUENCES) or _is_shape(e) for e in history)
+        return is_sequence and bool(names & {"shape", "size"}) and all(map(self._is_fixed, history))
+
+    def _makes_constant(self, expr: ast.expr) -> bool:
+        callee = callee_of(self._scope, expr) if isinstance(expr, ast.Call) else None
+        return bool(callee and callee.name in _CONSTANT_MAKERS and callee.is_torch)
+
+    def _constant_inputs(self, expr: ast.expr) -> list[ast.expr]:
+        match expr:
+            case ast.Call() if self._kind_of(expr) is Kind.TENSOR:
+                callee, device = callee_of(self._scope, expr), keyword_of(expr, "device")
+                is_blank = callee.name == "empty" or callee.name.endswith("_like")
+                is_pure = callee.is_torch and not is_blank
+                is_pure &= callee.name not in known.RANDOM_FUNCTIONS
+                return [part for part in callee.inputs if part is not device] if is_pure else []
+            case ast.List(items) | ast.Tuple(items):
+                return [*items, *self._appended_to(expr)]
+            case ast.Subscript(whole, index) if self._kind_of(expr) is Kind.TENSOR:
+                return [whole] if is_literal_number(index) else []
+            case ast.ListComp(item):
+                return [item]
+        return terms_of(expr)
+
+    def items_in(self, sequence: ast.expr) -> list[ast.expr]:
+        """What a list, a tuple or a generator holds, also by way of a variable."""
+        if not isinstance(sequence, ast.Name):
+            return items_of(sequence)
+        made = [expr for expr in self.history(sequence) if isinstance(expr, _SEQUENCES)]
+        return [item for expr in made for item in (*items_of(expr), *self._appended_to(expr))]
+
+    def _appended_to(self, sequence: ast.expr) -> Iterator[ast.expr]:
+        for target in self._chains.targets_of(sequence):
+            for read in self._chains.reads_of(target):
+                match self._chains.parents[self._chains.parents[read]]:
+                    case ast.Call(ast.Attribute(receiver, "append"), [item]) if receiver is read:
+                        yield item
+
+    def _is_fixed(self, expr: ast.expr) -> bool:
+        """Whether `expr` adds nothing that could differ from call to call to what it came from."""
+        if self._chains.origins(expr) or self._constant_inputs(expr):
+            return self._kind_of(expr) is not Kind.SCALAR
+        is_setting = isinstance(expr, ast.Attribute) and self._kind_of(expr) is Kind.UNKNOWN
+        return is_setting or self._kind_of(expr) is Kind.STATIC
+
+
+def terms_of(expr: ast.expr) -> list[ast.expr]:
+    if isinstance(expr, ast.BinOp):
+        return [expr.left, expr.right]
+    return [expr.operand] if isinstance(expr, ast.UnaryOp) else []
+
+
+def _is_shape(expr: ast.expr) -> bool:
+    match expr:
+        case ast.Subscript(whole, ast.Slice()):
+            return _is_shape(whole)
+        case ast.Attribute(attr="shape") | ast.Call(ast.Attribute(attr="size"), [], []):
+            return True
+    return False
+
+
+def _allows_mask(annotation: ast.expr | None) -> bool:
+    return annotation is None or bool(re.search(r"\bTensor\b", ast.unparse(annotation)))

@@ -1,0 +1,1 @@
+"""What TorchScript or Triton compiles within one file."""

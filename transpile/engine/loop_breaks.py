@@ -1,0 +1,148 @@
+"""Finds the functions in which no repair could reach a graph.
+
+Dynamo cannot resume inside a `for` or `while` loop. At a break there it gives up the frame, so
+such a break that stays makes the other edits of its loop pointless. Code outside the loop is
+another matter: the loop may have no turn, or a break that source does not show may come between.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from transpile.analysis.python.syntax import (
+    Comprehension,
+    Function,
+    Jump,
+    Loop,
+    end_of,
+    parents_in,
+    start_of,
+    walk,
+    walk_frame,
+)
+from transpile.engine.text import Text
+from transpile.findings import Finding
+from transpile.rule import Reason
+
+STRANDED = Reason(
+    "another break stays in this loop, so Dynamo gives up the function",
+    "mend that break first, or move it out of the loop",
+)
+_ALWAYS_BREAK = {"branch", "early-return", "guard", "host-value", "loop-exit", "ternary", "while"}
+# `fullgraph=True` captures these itself, and then still needs the repairs of other rules.
+_BREAK_BY_DEFAULT = {"data-size", "mask", "scalar", "unique"}
+_NEEDED_BY_DEFAULT = _BREAK_BY_DEFAULT | {"as-number"}
+_FRAMES = Function | ast.Lambda | ast.ClassDef
+_Exit = Jump | ast.Return
+
+
+@dataclass(frozen=True)
+class _Place:
+    rule: str
+    line: int
+    node: ast.AST
+    conditions: frozenset[tuple[ast.AST, str]]
+    """The parts around it that may not run, each as a node and the name of its field."""
+
+    @property
+    def is_in_loop(self) -> bool:
+        return any(isinstance(node, Loop) and field == "body" for node, field in self.conditions)
+
+
+def is_stranded(function: Function, findings: Sequence[Finding], text: Text) -> bool:
+    """Whether each turn that meets a repair also meets a break that stays."""
+    stays = [f for f in findings if not f.fixed and f.rule in _ALWAYS_BREAK | _BREAK_BY_DEFAULT]
+    if not stays or not any(isinstance(n, Loop) for n in walk(function.body, stop=ast.expr)):
+        return False
+    places = _Places(function, text)
+    breaks = list(filter(None, map(_break_in_loop, filter(None, map(places.of, stays)))))
+    jumps = [node for node in walk_frame(function.body) if isinstance(node, _Exit)]
+    breaks = [each for each in breaks if not any(_lets_resume(jump, each) for jump in jumps)]
+    exits = [start_of(jump)[0] for jump in jumps]
+    return all(
+        repair and any(_strands(each, repair, exits) for each in breaks)
+        for repair in (places.of(finding) for finding in findings if finding.fixed)
+    )
+
+
+def _lets_resume(jump: ast.AST, stay: _Place) -> bool:
+    """Dynamo's search for the loop ends at a `return`, and Python may copy one to a `break`."""
+    end = max(end_of(node)[0] for node, _ in stay.conditions if isinstance(node, Loop))
+    return not isinstance(jump, ast.Continue) and stay.line <= start_of(jump)[0] <= end
+
+
+def _strands(stay: _Place, repair: _Place, exits: list[int]) -> bool:
+    return (
+        stay.conditions <= repair.conditions
+        and (stay.rule in _ALWAYS_BREAK or repair.rule in _NEEDED_BY_DEFAULT)
+        and not any(repair.line <= line < stay.line for line in exits)
+    )
+
+
+def _break_in_loop(site: _Place) -> _Place | None:
+    """Where the site breaks, if that is in a loop and depends on no setting."""
+    inside = replace(site, conditions=site.conditions | {(site.node, "body")})
+    match site.node:
+        case ast.While(test) if site.rule == "while":
+            # The first test is outside the loop, and the next comes at the end of a turn.
+            place = site if site.is_in_loop else replace(inside, line=end_of(site.node)[0] + 1)
+            return place if _asks_every_time(test) else None
+        case ast.For(body=body) | ast.While(body=body):
+            # The site does not say which of several exits tests a tensor.
+            match [part for part in body if any(isinstance(n, _Exit) for n in walk(part))]:
+                case [ast.If(test, [*_, ast.Continue()], []) as only]:
+                    return replace(inside, line=only.lineno) if _asks_every_time(test) else None
+            return None
+        case ast.If(test) if not _asks_every_time(test):
+            return None
+    return site if site.is_in_loop else None
+
+
+def _asks_every_time(test: ast.expr) -> bool:
+    """A setting may settle an `and`, and a flag may be a Python `bool` outside training."""
+    while isinstance(test, ast.UnaryOp):
+        test = test.operand
+    is_comparison = isinstance(test, ast.Compare) and len(test.ops) == 1
+    return is_comparison or isinstance(test, ast.Call | ast.Subscript)
+
+
+class _Places:
+    def __init__(self, function: Function, text: Text) -> None:
+        self._function, self._text = function, text
+        nodes = list(walk(function))
+        self._parents = parents_in(nodes)
+        self._by_line: dict[int, list[ast.AST]] = {}
+        for node in nodes:
+            self._by_line.setdefault(start_of(node)[0], []).append(node)
+
+    def of(self, finding: Finding) -> _Place | None:
+        """None in a nested function, which Dynamo compiles by itself."""
+        found = [
+            node
+            for node in self._by_line.get(finding.line, ())
+            if self._text.column(*start_of(node)) + 1 == finding.column
+        ]
+        # The innermost has the most conditions.
+        parts = list(self._parts_around(found[-1])) if found else []
+        if sum(isinstance(outer, _FRAMES) for outer, _ in parts) != 1:
+            return None
+        conditions = frozenset(part for part in parts if _may_not_run(*part))
+        return _Place(finding.rule, finding.line, found[-1], conditions)
+
+    def _parts_around(self, node: ast.AST) -> Iterator[tuple[ast.AST, str]]:
+        while node is not self._function:
+            outer = self._parents[node]
+            for field, value in ast.iter_fields(outer):
+                if value is node or (isinstance(value, list) and node in value):
+                    is_first = isinstance(outer, ast.BoolOp) and node is outer.values[0]
+                    yield outer, "test" if is_first else field
+            node = outer
+
+
+def _may_not_run(outer: ast.AST, field: str) -> bool:
+    if isinstance(outer, ast.If | ast.IfExp | ast.BoolOp | ast.Assert | Loop):
+        return field not in ("iter", "test")
+    is_choice = isinstance(outer, ast.ExceptHandler | ast.match_case | Comprehension)
+    return is_choice or field in ("comparators", "orelse")

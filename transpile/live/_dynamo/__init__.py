@@ -1,0 +1,1 @@
+"""The private API of Dynamo that only `compile`, `explain` and `export` need."""

@@ -1,0 +1,161 @@
+"""Steps between a compiled object and Dynamo, at the moment that a frame is to be compiled.
+
+Nothing of the frame has run by then, so an attempt can be thrown away and made again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame as native
+from torch._dynamo import convert_frame, decorators, eval_frame, exc
+from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+
+from transpile.live._dynamo.conversion_watch import LOCK
+from transpile.runtime._private import selftest
+from transpile.runtime._private.frames import never_compiled_alone
+
+Converted = ConvertFrameReturn
+Convert = Callable[[], Converted]
+Handler = Callable[[types.CodeType, Convert], Converted]
+Wrap = Callable[[Any], Any]
+"""Makes a compiled object of a module, a function or a class."""
+Enter = Callable[[], Callable[[], object]]
+"""Runs as a compiled call begins, and gives what is to run as it ends."""
+CompiledModule = eval_frame.OptimizedModule
+FORESEEN_ERRORS = (exc.TorchRuntimeError, IndexError)
+"""An operator has raised on fake tensors. Dynamo passes an IndexError on as it is."""
+InternalError = exc.InternalTorchDynamoError
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+selftest.run()
+selftest.require(
+    {
+        convert_frame: "FRAME_COMPILE_COUNTER",
+        decorators: "_nonrecursive_disable_wrapper_code",
+        eval_frame: "_stance innermost_fn",
+        native: "reset_code set_code_exec_strategy set_eval_frame",
+        torch._C._autograd: "_top_saved_tensors_default_hooks",
+        torch.compiler.config: "dynamic_sources unbacked_sources",
+    }
+)
+
+
+def intercepted(handler: Handler, options: dict[str, Any], *on_call: Enter) -> Wrap | None:
+    """`torch.compile(**options)`, with each frame going through `handler`. None if it is off."""
+    module = torch.compile(torch.nn.Module(), **options)
+    if not isinstance(module, CompiledModule):
+        return None
+    callback: Any = module.dynamo_ctx.callback
+    # torch looks into this object, so it stays in place.
+    callback.__class__, callback.handler = _Intercepting, handler
+    module.dynamo_ctx.enter_exit_hooks.extend(on_call)
+    return module.dynamo_ctx
+
+
+class _Intercepting(convert_frame.CatchErrorsWrapper):
+    handler: Handler
+
+    def __call__(self, frame: Any, cache_entry: Any, frame_state: Any) -> Converted:
+        # torch makes this test on the frame above its own, which is now ours.
+        if sys._getframe(1).f_code is decorators._nonrecursive_disable_wrapper_code:
+            return Converted(apply_to_code=False)
+        # Compiled code has more locals than the coroutine has room for, and overruns its memory.
+        if frame.f_code.co_flags & _ASYNC:
+            return Converted(apply_to_code=False)
+        convert, counts = super().__call__, convert_frame.FRAME_COMPILE_COUNTER
+
+        def attempt() -> Converted:
+            count = counts[frame_state.get("_id")]
+            try:
+                return convert(frame, cache_entry, frame_state)
+            except BaseException:
+                if "_id" in frame_state:  # this count has a limit
+                    counts[frame_state["_id"]] = count
+                raise
+
+        with LOCK:
+            return self.handler(frame.f_code, attempt)
+
+
+def has_code(converted: Converted) -> bool:
+    return converted.guarded_code is not None
+
+
+def uncompiled_this_time() -> Converted:
+    """The frame runs as Python, and what it calls is compiled."""
+    return Converted(apply_to_code=False)
+
+
+def compile_no_more(code: types.CodeType) -> None:
+    """Graphs that exist still run. Other calls run as Python, and what they call is compiled."""
+    native.set_code_exec_strategy(
+        code, FrameExecStrategy(FrameAction.RUN_ONLY, FrameAction.DEFAULT)
+    )
+
+
+def may_compile() -> bool:
+    """False under a stance such as `fail_on_recompile`."""
+    return bool(eval_frame._stance.stance == "default")
+
+
+def forget(code: types.CodeType) -> bool:
+    """Drops the graphs of `code` and any mark to skip it, unless another thread may be in them."""
+    for thread, top in sys._current_frames().items():
+        frame: types.FrameType | None = top if thread != threading.get_ident() else None
+        while frame:
+            if frame.f_code.co_filename == eval_frame.__file__:
+                return False
+            frame = frame.f_back
+    native.reset_code(code)
+    return True
+
+
+@contextlib.contextmanager
+def unwatched() -> Iterator[None]:
+    """Our own work must not be compiled when it runs inside another compiled call."""
+    prior = native.set_eval_frame(None)
+    try:
+        yield
+    finally:
+        native.set_eval_frame(prior)
+
+
+def uncompiled(model: Any) -> Any:
+    """What `torch.compile` was given, if `model` came from there."""
+    return model._orig_mod if isinstance(model, CompiledModule) else eval_frame.innermost_fn(model)
+
+
+def pose_as(wrapper: Any, compiled: Any) -> None:
+    """Lets torch see through `wrapper` as it does through the compiled function."""
+    vars(wrapper).update(vars(compiled), _torchdynamo_wrapper_id=id(wrapper))
+
+
+@never_compiled_alone
+def unguarded(module: torch.nn.Module) -> tuple[object, ...]:
+    """What torch sees on each call of a compiled module, and no guard does once it is inlined."""
+    return (
+        type(module).forward,
+        *module._backward_pre_hooks,
+        *module._backward_hooks,
+        *module._forward_pre_hooks,
+        *module._forward_hooks,
+        *torch.nn.modules.module._global_forward_pre_hooks,
+        *torch.nn.modules.module._global_forward_hooks,
+    )
+
+
+def may_inline(model: Any, options: dict[str, Any]) -> bool:
+    """False if a setting names the model's arguments, or if its backward hooks need Python."""
+    settings = torch.compiler.config
+    if options.get("shapes_spec") or settings.dynamic_sources or settings.unbacked_sources:
+        return False
+    is_module = isinstance(model, torch.nn.Module)
+    return not (is_module and (model._backward_hooks or model._backward_pre_hooks))

@@ -1,0 +1,108 @@
+"""Joins the breaks of plain `torch.compile`, the verdicts of the repair, and an eager run."""
+
+from __future__ import annotations
+
+import collections
+import re
+from collections.abc import Sequence
+
+from transpile.live.breaks import Break
+from transpile.live.explain.coverage import Coverage, can_follow
+from transpile.live.explain.places import Project
+from transpile.live.explain.results import Branch, GraphBreak, Status
+from transpile.live.explain.statements import Conditional, Sources
+from transpile.live.patches import Change
+from transpile.live.verdicts import Verdict
+from transpile.observations import BreakKind
+
+_HIDDEN = "an earlier break hides this one from torch.compile"
+_CONSEQUENCE = "it goes away without a rewrite of its own"
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+"""It would make two reports of the same code differ."""
+_MESSAGE_RULES = ("log", "drop-log")
+
+
+class Sites:
+    def __init__(
+        self,
+        seen: Sequence[Break],
+        verdicts: Sequence[Verdict],
+        changes: Sequence[Change],
+        project: Project,
+    ) -> None:
+        self._seen, self._verdicts, self._project = seen, verdicts, project
+        self._sources = Sources()
+        self._rewritten = {
+            (change.file, finding.line): finding
+            for change in changes
+            for finding in change.findings
+            if finding.fixed
+        }
+        self._conditionals: dict[str, dict[Conditional, None]] = collections.defaultdict(dict)
+        found = [*seen, *(verdict.found for verdict in verdicts)]
+        for file, line in (*(one.place for one in found), *self._rewritten):
+            nodes = filter(can_follow, self._sources.conditionals(file, line))
+            self._conditionals[file].update(dict.fromkeys(nodes))
+        self.coverage = Coverage({file: list(nodes) for file, nodes in self._conditionals.items()})
+        """The caller has this follow the calls before it asks for the results."""
+
+    def breaks(self) -> tuple[GraphBreak, ...]:
+        rows = {verdict.found.place: self._judged(verdict) for verdict in self._verdicts}
+        judged = {self._statement(*place): place for place in rows}
+        exact = {found.place for found in self._seen}
+        rewritten = {self._statement(*place) for place in self._rewritten}
+        for found in self._seen:
+            # Repaired code may break on another line of the same statement.
+            place = (
+                found.place if found.place in rows else judged.get(self._statement(*found.place))
+            )
+            row = rows.get(place) if place else None
+            if place and place not in exact:
+                rows.pop(place, None)
+            if row:
+                rows[found.place] = self._row(found, row.status, row.reason, row.advice)
+            else:
+                is_rewritten = self._statement(*found.place) in rewritten
+                how = "" if is_rewritten else _CONSEQUENCE
+                rows[found.place] = self._row(found, "repaired", how)
+        listed = {self._statement(*place) for place in rows}
+        for place in self._rewritten:
+            if self._statement(*place) not in listed and (hidden := self._hidden(*place)):
+                rows[place] = hidden
+        return tuple(sorted(rows.values(), key=lambda row: row.place))
+
+    def branches(self) -> tuple[Branch, ...]:
+        """A repair may cover functions that never ran. Those are left out."""
+        taken, entered = self.coverage.taken, self.coverage.visits
+        branches = (
+            Branch(
+                self._project.place(file, node.test.lineno), taken[node, True], taken[node, False]
+            )
+            for file, nodes in self._conditionals.items()
+            for node in nodes
+            if any((file, line) in entered for line in self._sources.function(file, node.lineno))
+        )
+        return tuple(sorted(branches, key=lambda branch: branch.place))
+
+    def _statement(self, file: str, line: int) -> tuple[str, range]:
+        return file, self._sources.header(file, line)
+
+    def _judged(self, verdict: Verdict) -> GraphBreak:
+        return self._row(verdict.found, verdict.status, verdict.reason, verdict.advice)
+
+    def _row(self, found: Break, status: Status, reason: str = "", advice: str = "") -> GraphBreak:
+        place, tensors = self._project.place(*found.place), tuple(sorted(found.tensors))
+        cause, reason = (_ADDRESS.sub("", text) for text in (found.cause, reason))
+        return GraphBreak(place, found.function, found.kind, cause, tensors, status, reason, advice)
+
+    def _hidden(self, file: str, line: int) -> GraphBreak | None:
+        """Dynamo does not look past a break in a loop. The eager run shows what lies there."""
+        places = [(file, number) for number in self._sources.header(file, line)]
+        visit = next(filter(None, map(self.coverage.visits.get, places)), None)
+        kind = next(filter(None, map(self.coverage.reads.get, places)), None)
+        if self._rewritten[file, line].rule in _MESSAGE_RULES:
+            kind = BreakKind.MESSAGE
+        if not (visit and kind):
+            return None
+        place, tensors = self._project.place(file, line), tuple(sorted(visit.tensors))
+        return GraphBreak(place, visit.function, kind, _HIDDEN, tensors, "repaired")

@@ -1,0 +1,61 @@
+"""The report as JSON. `transpile.saved_report` reads it, so a field that is here must stay."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from transpile.live.explain.places import Place
+from transpile.live.explain.results import Explanation, Timing
+from transpile.saved_report import FORMAT, VERSION
+
+
+def document(models: Sequence[Explanation], root: str) -> dict[str, Any]:
+    return {"format": FORMAT, "version": VERSION, "root": root, "models": list(map(_model, models))}
+
+
+def _model(model: Explanation) -> dict[str, Any]:
+    latency = model.latency
+    return {
+        "name": model.name,
+        "backend": model.backend,
+        "calls": model.calls,
+        "graphs": {"before": len(model.before), "after": len(model.after)},
+        "breaks": [
+            {
+                **_place(one.place),
+                "function": one.function,
+                "kind": one.kind.value,
+                "cause": one.cause,
+                "tensors": list(one.tensors),
+                "status": one.status,
+                "reason": one.reason,
+                "advice": one.advice,
+            }
+            for one in model.breaks
+        ],
+        "checks": {part: dataclasses.asdict(check) for part, check in model.checks.items()},
+        "branches": [{**_place(b.place), "true": b.true, "false": b.false} for b in model.branches],
+        "differences": [],  # version 1 has this field
+        "latency": latency
+        and {
+            "before": _timing(latency.before),
+            "after": _timing(latency.after),
+            "rounds": latency.rounds,
+            "backward": latency.backward,
+        },
+    }
+
+
+def _place(place: Place) -> dict[str, Any]:
+    return {
+        "file": place.file,
+        "installed": place.installed,
+        "line": place.line,
+        "source": place.source,
+    }
+
+
+def _timing(timing: Timing) -> dict[str, float]:
+    return {f"{name}_ms": round(value, 5) for name, value in dataclasses.asdict(timing).items()}

@@ -1,0 +1,211 @@
+"""Runs a model's calls in eager mode, under `torch.compile` and repaired, and compares them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from transpile.live import compiled as live
+from transpile.live._dynamo import measuring
+from transpile.live.explain import latency, runs
+from transpile.live.explain.breaks import Sites
+from transpile.live.explain.calls import Call
+from transpile.live.explain.checks import Compiled, Trial, checks_of
+from transpile.live.explain.comparison import Comparison
+from transpile.live.explain.fragments import Tally
+from transpile.live.explain.places import Project
+from transpile.live.explain.results import Explanation, Fragment, Latency, Rewrite
+from transpile.live.explain.silence import Transcript, silenced
+from transpile.live.patches import suspended
+
+Model = Callable[..., Any]
+Progress = Callable[[str, str], None]
+"""Takes a phase, and the step within it."""
+
+_SETTLING_CALLS = 3
+"""A repaired model has taken its last form by then."""
+
+
+@dataclass(frozen=True)
+class Options:
+    latency: bool = False
+    enable: Sequence[str] = ()
+    compiler: Mapping[str, Any] = field(default_factory=dict)
+    """What `torch.compile` takes."""
+
+    @property
+    def backend(self) -> Any:
+        """Inductor takes long to compile, and finds the same breaks."""
+        asks_for_inductor = (
+            self.latency or self.compiler.get("mode") or self.compiler.get("options")
+        )
+        return self.compiler.get("backend") or ("inductor" if asks_for_inductor else "aot_eager")
+
+
+def explain_calls(
+    model: Model, calls: Sequence[Call], options: Options, project: Project, progress: Progress
+) -> Explanation:
+    """Leaves the model as it was at the first call. Raises its error if every call fails."""
+    rest = dict(options.compiler)
+    rest.pop("backend", None)
+    mode, settings = rest.pop("mode", None), rest.pop("options", None)
+    backend = measuring.backend_for(options.backend, mode, settings, rest.get("dynamic"))
+    # With `fullgraph` the first break would be the last, so only the flags that it implies stay.
+    is_inductor, captures = options.backend == "inductor", bool(rest.pop("fullgraph", False))
+    with contextlib.ExitStack() as stack:
+        for call in calls:
+            stack.callback(call.state.restore)
+        stack.enter_context(measuring.compiling_aside(inductor=is_inductor, capture=captures))
+        bench = _Bench(model, stack.enter_context(silenced()), progress)
+        tallies = Tally(backend, project), Tally(backend, project)
+
+        with suspended():
+            trials = bench.run_eagerly(calls)
+            before = live.watched(model, **{**rest, "backend": tallies[0], **measuring.ISOLATED})
+            bench.settle("torch.compile", before, calls[0])
+            for trial, how in bench.compare("torch.compile", before, tallies[0], trials):
+                trial.before = how
+        measuring.forget_sizes_and_skips()
+        after = live.compile(model, enable=options.enable, **{**rest, "backend": tallies[1]})
+        stack.callback(live.undo, after)
+        bench.settle("repairing", after, calls[0])
+        bench.go_on(after)
+        # Set-up breaks the graph again whenever the model is set back, which no user does.
+        vanished = {v.found.place: v for v in live.verdicts_of(after) if v.status == "vanished"}
+        for trial, how in bench.compare("repairing", after, tallies[1], trials):
+            trial.after = how
+
+        changes = live.changes_of(after)
+        seen = [verdict.found for verdict in live.verdicts_of(before)]
+        verdicts = [vanished.get(one.found.place, one) for one in live.verdicts_of(after)]
+        sites = Sites(seen, verdicts, changes, project)
+        timed = bench.time(before, after) if options.latency else None
+        with suspended():
+            bench.doubt(trials)
+            bench.follow(calls, sites)
+
+    graphs_before, graphs_after = _most_broken(bench.later)
+    return Explanation(
+        name=name_of(model),
+        backend=options.backend if isinstance(options.backend, str) else name_of(options.backend),
+        calls=len(calls),
+        breaks=sites.breaks(),
+        before=graphs_before,
+        after=graphs_after,
+        checks=checks_of(trials),
+        branches=sites.branches(),
+        rewrites=tuple(
+            Rewrite(
+                project.place(change.file, change.line),
+                change.function,
+                change.before,
+                change.after,
+            )
+            for change in changes
+        ),
+        latency=timed,
+    )
+
+
+class _Bench:
+    def __init__(self, model: Model, transcript: Transcript, progress: Progress) -> None:
+        self._model, self._transcript, self._progress = model, transcript, progress
+        self.later: list[Trial] = []
+        """For each call, its form on a model that has been called before."""
+
+    def run_eagerly(self, calls: Sequence[Call]) -> list[Trial]:
+        trials = []
+        for number, call in enumerate(calls, 1):
+            self._progress("eager", f"call {number} of {len(calls)}")
+            trials.append(later := self._trial(call, is_given=True))
+            # A first call may set things up, and break the graph for that alone.
+            if later.eager.error is None:
+                _attempt(self._model, call)
+                if not (again := call.repeated()).state.is_like(call.state):
+                    repeat = self._trial(again, is_given=False)
+                    if repeat.eager.error is None:
+                        trials.append(later := repeat)
+            self.later.append(later)
+        if all(trial.eager.error for trial in trials):
+            assert trials[0].eager.error
+            raise trials[0].eager.error
+        return trials
+
+    def _trial(self, call: Call, is_given: bool) -> Trial:
+        _attempt(self._model, call)  # Some messages come only once in a process.
+        return Trial(call, runs.run(self._model, call, self._transcript), is_given)
+
+    def doubt(self, trials: Sequence[Trial]) -> None:
+        """A model may read a clock, or other state that cannot be set back. That is no fault."""
+        for trial in trials:
+            if trial.after and any(trial.after.comparison.faults.values()):
+                again = runs.run(self._model, trial.call, self._transcript)
+                faults = Comparison(trial.eager, again, trial.call).faults
+                trial.unsteady = frozenset(part for part in faults if faults[part])
+
+    def settle(self, label: str, compiled: Model, first: Call) -> None:
+        """As in a program, only one call finds the model new."""
+        calls = [first, *(trial.call for trial in self.later * (_SETTLING_CALLS - 1))]
+        for number, call in enumerate(calls, 1):
+            self._progress(label, f"run {number} of {len(calls)}")
+            _attempt(compiled, call)
+
+    def go_on(self, compiled: Model) -> None:
+        """State that changes with every call can cost a repair, but only from the third call on."""
+        for call in [trial.call for trial in self.later if not trial.is_given][:1]:
+            for _ in range(_SETTLING_CALLS):
+                _attempt(compiled, call)
+                call = call.repeated()
+
+    def compare(
+        self, label: str, compiled: Model, tally: Tally, trials: Sequence[Trial]
+    ) -> list[tuple[Trial, Compiled]]:
+        self._progress(label, "comparing")
+        results = []
+        for trial in sorted(trials, key=lambda trial: trial.is_given):
+            tally.ran.clear()
+            outcome = runs.run(compiled, trial.call, self._transcript, like=trial.eager)
+            comparison = Comparison(trial.eager, outcome, trial.call)
+            results.append((trial, Compiled(comparison, tuple(tally.ran))))
+        return results
+
+    def time(self, before: Model, after: Model) -> Latency | None:
+        self._progress("timing", "in alternating rounds")
+        for trial in self.later:
+            sides = filter(None, (trial.before, trial.after))
+            if not (trial.eager.error or any(side.comparison.has_raised for side in sides)):
+                backward = bool(trial.eager.tracked and trial.eager.gradients)
+                return latency.measure(before, after, trial.call, backward, not trial.is_given)
+        return None
+
+    def follow(self, calls: Sequence[Call], sites: Sites) -> None:
+        for call in calls:
+            arguments = call.prepare()
+            with contextlib.suppress(Exception), call.modes.entered(), sites.coverage.following():
+                arguments.give_to(self._model)
+
+
+def _attempt(function: Model, call: Call) -> None:
+    """An error shows in the runs that are compared, too."""
+    arguments = call.prepare()
+    with contextlib.suppress(Exception), call.modes.entered():
+        arguments.give_to(function)
+
+
+def _most_broken(trials: Sequence[Trial]) -> tuple[tuple[Fragment, ...], tuple[Fragment, ...]]:
+    """The graphs of the call that has most left."""
+    pairs = [(t.before.graphs, t.after.graphs) for t in trials if t.before and t.after]
+    return max(pairs, key=lambda pair: (len(pair[1]), len(pair[0])))
+
+
+def name_of(model: object) -> str:
+    if isinstance(model, functools.partial):
+        return name_of(model.func)
+    if inspect.isbuiltin(model):
+        return model.__name__
+    named = model if inspect.isroutine(model) else type(model)
+    return str(getattr(named, "__qualname__", named)).rpartition("<locals>.")[2]

@@ -1,0 +1,103 @@
+"""What `explain` found out about one model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from transpile.live.explain.places import Place
+from transpile.observations import BreakKind
+
+Status = Literal["repaired", "captured", "vanished", "kept"]
+
+
+@dataclass(frozen=True)
+class GraphBreak:
+    place: Place
+    function: str
+    kind: BreakKind
+    cause: str
+    """In torch's words."""
+    tensors: tuple[str, ...]
+    status: Status
+    reason: str = ""
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Check:
+    """How one part of the repaired model's behaviour compared with eager mode."""
+
+    status: Literal["matched", "differed", "skipped"]
+    detail: str
+    also_without_repairs: bool = False
+    """Whether plain `torch.compile` differs from eager mode too."""
+
+
+@dataclass(frozen=True)
+class Branch:
+    """How often the inputs made a condition true, and false."""
+
+    place: Place
+    true: int
+    false: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In milliseconds a call. Half of the rounds lie between `low` and `high`."""
+
+    median: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Latency:
+    before: Timing
+    after: Timing
+    rounds: int
+    backward: bool
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    inputs: tuple[int, ...]
+    """The earlier operations that it reads."""
+    modules: tuple[str, ...]
+    """The modules that it ran in, outermost first."""
+    shape: str
+
+
+@dataclass(frozen=True, eq=False)
+class Fragment:
+    """One graph."""
+
+    operations: tuple[Operation, ...]
+    end: Place | None
+    """The break that cut it short."""
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    place: Place
+    function: str
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    name: str
+    backend: str
+    calls: int
+    breaks: tuple[GraphBreak, ...]
+    before: tuple[Fragment, ...]
+    """The graphs that ran, in order, in the call that was most broken."""
+    after: tuple[Fragment, ...]
+    checks: dict[str, Check]
+    """For outputs, gradients, state and messages."""
+    branches: tuple[Branch, ...]
+    rewrites: tuple[Rewrite, ...]
+    latency: Latency | None

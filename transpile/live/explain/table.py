@@ -1,0 +1,102 @@
+"""The report as text, for a terminal of any width."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from transpile.live.explain import wording
+from transpile.live.explain.results import Explanation, GraphBreak
+from transpile.terminal import Style, paint
+
+_STYLES = {
+    **dict.fromkeys(("repaired", "captured", "matched"), Style.GREEN),
+    **dict.fromkeys(("vanished", "skipped"), Style.DIM),
+    "kept": Style.YELLOW,
+    "differed": Style.RED,
+}
+_NARROWEST = 30
+_LABEL = len("Gradients  ")
+
+
+def table(models: Sequence[Explanation], width: int, colour: bool) -> str:
+    layout = _Layout(max(width, _NARROWEST), colour)
+    return "\n\n".join("\n".join(layout.model(model)) for model in models)
+
+
+class _Layout:
+    def __init__(self, width: int, colour: bool) -> None:
+        self._width, self._colour = width, colour
+
+    def model(self, model: Explanation) -> Iterator[str]:
+        for line in self._wrapped(f"{model.name}: {wording.summary(model)}", ""):
+            yield self._paint(line, Style.BOLD)
+        yield ""
+        if model.breaks:
+            yield from self._breaks(model.breaks)
+            yield ""
+        graphs = f"{len(model.before)} before, {len(model.after)} after, per call"
+        note = wording.graphs_note(model)
+        yield from self._field("Graphs", f"{graphs} ({note})" if note else graphs)
+        for part, check in model.checks.items():
+            word = wording.CHECKS[check.status]
+            first, *rest = self._field(part.capitalize(), f"{word}: {wording.check_detail(check)}")
+            yield from (first.replace(word, self._paint(word, _STYLES[check.status]), 1), *rest)
+        yield from self._field("Arms", *(f"{b.place} {wording.arms(b)}" for b in model.branches))
+        if latency := model.latency:
+            yield from self._field(
+                "Latency",
+                f"{wording.timing(latency.before)} before, {wording.timing(latency.after)} after",
+                wording.speed(latency),
+                wording.latency_method(latency),
+            )
+        yield from self._field(
+            "Measured", f"on {wording.count(model.calls, 'call')}, with backend {model.backend}"
+        )
+
+    def _breaks(self, breaks: Sequence[GraphBreak]) -> Iterator[str]:
+        places = [wording.printable(str(one.place)) for one in breaks]
+        kinds = [wording.KINDS[one.kind] for one in breaks]
+        widths = max(map(len, [*places, "WHERE"])) + 2, max(map(len, kinds)) + 2
+        has_columns = sum(widths) + max(map(len, wording.STATUSES.values())) <= self._width
+        if has_columns:
+            yield self._paint(f"{'WHERE':{widths[0]}}{'KIND':{widths[1]}}RESULT", Style.DIM)
+        for one, place, kind in zip(breaks, places, kinds, strict=True):
+            status = wording.STATUSES[one.status]
+            painted = self._paint(status, _STYLES[one.status])
+            if has_columns:
+                where = self._paint(place.ljust(widths[0]), Style.BOLD)
+                yield f"{where}{kind:{widths[1]}}{painted}"
+            else:
+                yield self._paint(place, Style.BOLD)  # It stays whole, to be copied or clicked.
+                fits = len(f"    {kind}: {status}") <= self._width
+                yield from (
+                    [f"    {kind}: {painted}"] if fits else [f"    {kind}:", f"    {painted}"]
+                )
+            for line in self._wrapped(one.place.source, "    ", most=3):
+                yield self._paint(line, Style.CYAN)
+            reason = wording.CAPTURED if one.status == "captured" else one.reason
+            if reason:
+                yield from self._wrapped(
+                    f"{'why' if one.status == 'kept' else 'how'}: {reason}", "    "
+                )
+            if one.advice:
+                yield from self._wrapped(f"what to do: {one.advice}", "    ")
+
+    def _field(self, label: str, *entries: str) -> Iterator[str]:
+        lines = [line for entry in entries for line in self._wrapped(entry, " " * _LABEL)]
+        if lines:
+            yield from (f"{label:{_LABEL}}{lines[0].lstrip()}", *lines[1:])
+
+    def _wrapped(self, text: str, indent: str, most: int | None = None) -> list[str]:
+        return textwrap.wrap(
+            wording.printable(text),
+            self._width,
+            initial_indent=indent,
+            subsequent_indent=indent + "  ",
+            break_on_hyphens=False,
+            max_lines=most,
+        )
+
+    def _paint(self, text: str, style: Style) -> str:
+        return paint(text, style if self._colour else None)

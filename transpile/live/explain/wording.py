@@ -1,0 +1,106 @@
+"""The words that the table and the page share."""
+
+from __future__ import annotations
+
+import collections
+import os
+import re
+from typing import TextIO
+
+from transpile.live.explain.results import Branch, Check, Explanation, Latency, Timing
+from transpile.observations import BreakKind
+
+KINDS = {
+    BreakKind.BRANCH: "branch on a tensor",
+    BreakKind.SCALAR: "tensor read as a number",
+    BreakKind.SIZE: "size depends on data",
+    BreakKind.MESSAGE: "print, log or warning",
+    BreakKind.STORE: "store to an attribute",
+    BreakKind.OTHER: "code torch cannot trace",
+}
+STATUSES = {
+    "repaired": "repaired",
+    "captured": "captured",
+    "vanished": "first call only",
+    "kept": "not repaired",
+}
+CHECKS = {"matched": "matched", "differed": "DIFFERED", "skipped": "not compared"}
+CAPTURED = "transpile.compile turns on torch's capture flags for this model"
+
+_PIPE_WIDTH = 100
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def summary(model: Explanation) -> str:
+    statuses = collections.Counter[str](one.status for one in model.breaks)
+    parts = (f"{statuses[status]} {word}" for status, word in STATUSES.items() if statuses[status])
+    if not model.breaks:
+        return "no graph breaks" if model.before else "no graph breaks, but no graph either"
+    return f"{count(len(model.breaks), 'graph break')}: {', '.join(parts)}"
+
+
+def graphs_note(model: Explanation) -> str:
+    """A repair can raise the count, which wants a word."""
+    before, after = (sum(len(f.operations) for f in side) for side in (model.before, model.after))
+    if not model.before:
+        return "torch.compile ran it all as Python"
+    if len(model.before) <= len(model.after) and after > before and model.rewrites:
+        return f"compiled operations {before:,} before, {after:,} after"
+    return ""
+
+
+def check_detail(check: Check) -> str:
+    return check.detail + (
+        "; plain torch.compile differs too" if check.also_without_repairs else ""
+    )
+
+
+def arms(branch: Branch) -> str:
+    if branch.true and branch.false:
+        return f"both arms (true {branch.true}, false {branch.false})"
+    if branch.true or branch.false:
+        times = count(branch.true + branch.false, "time")
+        return f"only {'true' if branch.true else 'false'} ({times})"
+    return "never reached"
+
+
+def timing(found: Timing) -> str:
+    return f"{_digits(found.median)} ms ({_digits(found.low)} to {_digits(found.high)})"
+
+
+def speed(latency: Latency) -> str:
+    before, after = latency.before, latency.after
+    text = f"{before.median / after.median:.2f} times as fast"
+    overlaps = before.low <= after.high and after.low <= before.high
+    return f"{text}, which is within the spread" if overlaps else text
+
+
+def latency_method(latency: Latency) -> str:
+    passes = "forward and backward" if latency.backward else "forward"
+    return f"{passes}; median and quartiles of {latency.rounds} interleaved rounds"
+
+
+def first_sentence(error: Exception) -> str:
+    return re.split(r"\n|(?<=\w\w|\w\))\. ", str(error).strip())[0][:200]
+
+
+def printable(text: str) -> str:
+    """Source may hold characters that would drive a terminal."""
+    text = text.replace("\t", " ")
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def width_of(stream: TextIO | None) -> int:
+    if (columns := os.environ.get("COLUMNS", "")).isdecimal() and int(columns):
+        return int(columns)
+    try:
+        return (os.get_terminal_size(stream.fileno()).columns if stream else 0) or _PIPE_WIDTH
+    except (AttributeError, OSError, ValueError):
+        return _PIPE_WIDTH
+
+
+def _digits(number: float) -> str:
+    return f"{number:,.0f}" if number >= 1000 else f"{number:#.3g}".rstrip(".")

@@ -1,0 +1,71 @@
+"""Checks what export has taken for constants: all tensors but inputs, parameters and buffers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import GraphModule, Node
+
+from transpile.live.breaks import Place, is_plumbing
+from transpile.live.export.dropped import DATA, Dropped, DroppedState
+from transpile.runtime._private import exports, nodes, recorded_nodes
+
+_NO_BUFFER = "which is no buffer, so an exported program takes it for a constant"
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
+
+
+def check(program: ExportedProgram) -> None:
+    placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+    constants = {
+        placeholders[spec.arg.name]: str(spec.target)
+        for spec in program.graph_signature.input_specs
+        if spec.kind is InputKind.CONSTANT_TENSOR
+    }
+    lasting = {node: name for node, name in constants.items() if not _is_literal(node)}
+    found = {}
+    for writer, target in _writes(program.graph_module):
+        if recorded_nodes.sets_data(writer):
+            found[DATA] = Dropped(DATA, _place_of(writer))
+        for constant, name in lasting.items():
+            if _memory(constant) & _memory(target):
+                found[name] = Dropped(_spelled(name), _place_of(writer), _NO_BUFFER)
+    if found:
+        raise DroppedState(list(found.values()))
+    for constant, name in constants.items():
+        if exports.is_fake(program.constants[name]):
+            places = filter(None, map(_place_of, constant.users))
+            where = ":".join(map(str, next(places, ("the model",))))
+            raise RuntimeError(f"{where} uses a tensor or an array whose values export has lost")
+
+
+def _is_literal(constant: Node) -> bool:
+    """That of a `torch.tensor([...])` is copied on every call."""
+    return all(user.target is torch.ops.aten.lift_fresh_copy.default for user in constant.users)
+
+
+def _writes(module: GraphModule) -> Iterator[tuple[Node, Node]]:
+    for inner in module.modules():
+        for node in inner.graph.nodes if isinstance(inner, GraphModule) else ():
+            yield from ((node, target) for target in recorded_nodes.written_by(node))
+
+
+def _memory(node: Node) -> set[object]:
+    return set(map(nodes.storage, nodes.tensors_in(recorded_nodes.held_by(node))))
+
+
+def _spelled(name: str) -> str:
+    is_made_up = name.rpartition(".")[2].startswith(("lifted_tensor", "G__", "L__"))
+    return "a tensor in place" if is_made_up else f"`self.{name}` in place"
+
+
+def _place_of(node: Node) -> Place | None:
+    """The write that ends a site has no line of its own, but the arm before it has."""
+    for source in sorted(nodes.ancestors([node]), reverse=True):
+        for file, line in reversed(_FRAME.findall(source.stack_trace or "")):
+            if not is_plumbing(file) and not file.startswith("<eval_with_key"):
+                return file, int(line)
+    return None

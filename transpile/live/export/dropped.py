@@ -1,0 +1,201 @@
+"""Finds the state that an exported program would drop or corrupt."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch.export import ExportedProgram
+
+from transpile.live._dynamo import stores
+from transpile.live.breaks import Place, is_plumbing
+from transpile.live.export.following import Follower, hooked
+from transpile.live.export.holders import Draws, Holder, Seed
+from transpile.live.export.state import Change, State
+from transpile.runtime._private import export_patches, nodes, recording
+
+DATA = "the `.data` of a tensor"
+_SEED = "the seed of a torch generator"
+_DEFAULT = "torch.default_generator"
+_NOT_SEEDED = "which an exported program would not set again. Seed it outside the model"
+_ONE_DRAW = "so an exported program would repeat one draw for ever. Draw with torch"
+
+
+class Dropped(NamedTuple):
+    name: str
+    place: Place | None
+    why: str = "which an exported program would not keep"
+
+
+class DroppedState(Exception):
+    def __init__(self, found: list[Dropped]) -> None:
+        super().__init__(found)
+        self.found = found
+
+
+@contextlib.contextmanager
+def refusing_in_strict(model: torch.nn.Module) -> Iterator[None]:
+    """Dynamo changes nothing for real, and knows of every store."""
+    found: list[Dropped] = []
+
+    def report(made: list[stores.Store]) -> None:
+        own = (store for store in made if not _is_derived(store.owner, store.key))
+        found[:] = [Dropped(store.name, _place_of(store)) for store in own]
+
+    with hooked(model, *stores.hooks_for(report)):
+        yield
+    if found:
+        raise DroppedState(found)
+
+
+def _place_of(store: stores.Store) -> Place | None:
+    places = []
+    for stack in store.stacks:
+        own = [(f.filename, f.lineno or 0) for f in stack if not is_plumbing(f.filename)]
+        places += own[-1:]
+    naming = (place for place in places if str(store.key) in linecache.getline(*place))
+    return next(naming, places[0] if places else None)
+
+
+def _is_derived(owner: object, key: object) -> bool:
+    """torch's own layers store some attributes that they work out afresh on every call."""
+    if issubclass(type(owner), torch.nn.RNNBase):
+        return str(key).startswith("_flat_weight")
+    hooks = vars(owner)["_forward_pre_hooks"] if isinstance(owner, torch.nn.Module) else {}
+    own = [vars(hook) for hook in hooks.values() if type(hook).__module__.startswith("torch.nn.")]
+    return any(key == fields.get("name", fields.get("_tensor_name", ())) for fields in own)
+
+
+class NonStrictWatch:
+    """Non-strict export runs the model for real. So this compares its state before and after."""
+
+    def __init__(self, model: torch.nn.Module, real: State) -> None:
+        self._model, self._real = model, real
+        self._places: dict[str, Place] = {}
+        self._suspects: set[str] = set()
+        """The paths of the holders that an earlier run has changed."""
+
+    def run(self, export: Callable[[], ExportedProgram]) -> ExportedProgram:
+        try:
+            return self._run(export, None)
+        except DroppedState:
+            self._real.restore()
+        return self._run(export, self._look)  # line by line, to see where the stores are
+
+    def _run(
+        self, export: Callable[[], ExportedProgram], look: Callable[[Place], None] | None
+    ) -> ExportedProgram:
+        self._follower = Follower(self._add_globals, look)
+        self._state = self._inputs = self._outside = State({})
+        self._data_stores = list[Dropped]()
+        try:
+            with (
+                self._follower.ready(),
+                export_patches.recording_data(self._follower.is_of_model, self._note_data_store),
+                hooked(self._model, self._before, self._after),
+            ):
+                program = export()
+            self._check_generators(program)
+            return program
+        finally:
+            self._outside.restore()
+            for holder in self._inputs.holders:
+                if isinstance(holder, Seed):
+                    holder.restore()
+
+    def _check_generators(self, program: ExportedProgram) -> None:
+        """One that the model makes in each call would be made once, and then run on."""
+        for constant in program.constants.values():
+            if isinstance(constant, torch.Generator) and not Seed.is_lasting(constant):
+                raise DroppedState([Dropped(_SEED, None, _NOT_SEEDED)])
+
+    def _before(self, model: torch.nn.Module, args: Any, kwargs: Any) -> None:
+        self._state = State({"self": model})
+        self._inputs = State({f"args[{at}]": arg for at, arg in enumerate(args)} | kwargs)
+        self._outside = State({_DEFAULT: torch.default_generator}, apart_from=self._state)
+        holders = self._state.holders + self._inputs.holders + self._outside.holders
+        self._watched = self._among_suspects(holders)
+        _unsettle(holders)
+        self._follower.start()
+
+    def _add_globals(self, frame: types.FrameType) -> None:
+        known = len(self._outside.holders)
+        self._outside.add_globals(frame.f_globals, frame.f_code.co_names)
+        self._outside.keep_values()
+        _unsettle(self._outside.holders[known:])
+        self._watched += self._among_suspects(self._outside.holders[known:])
+
+    def _note_data_store(self, frame: types.FrameType) -> None:
+        self._data_stores.append(Dropped(DATA, (frame.f_code.co_filename, frame.f_lineno)))
+
+    def _among_suspects(self, holders: list[Holder]) -> list[Holder]:
+        return [holder for holder in holders if holder.path in self._suspects]
+
+    def _look(self, place: Place) -> None:
+        if recording.is_recording():
+            recording.place_new_nodes(*place)
+        for holder in self._watched:
+            for key in holder.changed_keys():
+                self._places.setdefault(holder.name_of(key), place)
+
+    def _after(self, model: torch.nn.Module, args: Any, kwargs: Any, result: Any) -> None:
+        self._follower.stop()
+        if swallowed := self._follower.swallowed():
+            raise swallowed
+        returned = State({"result": result})
+        changes = self._state.changes() + self._outside.changes()
+        changes += [
+            change
+            for change in self._inputs.changes()
+            if not returned.reaches(change.holder.target)
+            and not returned.reaches(change.holder.owner)
+        ]
+        found = {dropped.name: dropped for dropped in self._data_stores}
+        for place in self._follower.seedings:
+            found[_SEED] = Dropped(_SEED, place, _NOT_SEEDED)
+            changes = [change for change in changes if change.holder.path != _DEFAULT]
+        for change in changes:
+            holder, name = change.holder, change.name
+            if not self._is_kept(change, returned) and not _is_derived(holder.owner, change.key):
+                self._suspects.add(holder.path)
+                found[name] = Dropped(f"`{name}`", self._places.get(name), *self._alias_of(change))
+                if isinstance(holder, Seed):
+                    found[name] = Dropped(f"the seed of `{name}`", found[name].place, _NOT_SEEDED)
+                elif isinstance(holder, Draws):
+                    found[name] = Dropped(f"the state of `{name}`", found[name].place, _ONE_DRAW)
+        if found:
+            raise DroppedState(list(found.values()))
+
+    def _is_kept(self, change: Change, returned: State) -> bool:
+        """Export turns a store into a buffer of the model itself into a copy at the end."""
+        if change.holder.target is not vars(self._model)["_buffers"]:
+            return False
+        old, new = change.holder.held.get(change.key), change.holder.target.get(change.key)
+        if old is None or new is None or (old.dtype, old.dim()) != (new.dtype, new.dim()):
+            return False
+        return (
+            all(map(nodes.is_same_size, old.shape, new.shape))
+            and not self._alias_of(change)
+            and not _sharing(old, returned)
+            and not _sharing(new, self._state)
+            and not _sharing(new, self._inputs)
+        )
+
+    def _alias_of(self, change: Change) -> list[str]:
+        old = dict(self._real.tensors).get(change.name)
+        others = [] if old is None else [n for n in _sharing(old, self._real) if n != change.name]
+        return [f"which shares its memory with `{name}`" for name in others[:1]]
+
+
+def _unsettle(holders: list[Holder]) -> None:
+    for holder in holders:
+        if isinstance(holder, Seed):
+            holder.unsettle()
+
+
+def _sharing(tensor: torch.Tensor, state: State) -> list[str]:
+    return [name for name, other in state.tensors if nodes.storage(other) == nodes.storage(tensor)]

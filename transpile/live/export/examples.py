@@ -1,0 +1,45 @@
+"""Export knows a tensor by identity, so of two arguments that are one it would read only one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.export import ShapesCollection
+
+from transpile.graph._private import operator_trees as trees
+from transpile.live.export.state import State
+
+
+def told_apart(
+    model: torch.nn.Module,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any] | None,
+    options: dict[str, Any],
+) -> tuple[tuple[Any, ...], Mapping[str, Any] | None, dict[str, Any]]:
+    """Each tensor becomes a new object, as the model may also know it as a global.
+
+    One that an earlier argument or the model holds too gets its own memory, so it can be written.
+    """
+    seen = {id(tensor) for _, tensor in State({"self": model}).tensors}
+    leaves, spec = trees.flatten((args, kwargs))
+    own = []
+    for leaf in leaves:
+        own.append(_twin(leaf, id(leaf) in seen) if torch.is_tensor(leaf) else leaf)
+        seen.add(id(leaf))
+    shapes: Any = options.get("dynamic_shapes")
+    if isinstance(shapes, ShapesCollection):  # it too goes by identity
+        resolve: Any = shapes.dynamic_shapes
+        options = options | {"dynamic_shapes": resolve(model, args, kwargs)}
+    args, kwargs = trees.rebuilt(spec, iter(own))
+    return args, kwargs, options
+
+
+def _twin(tensor: torch.Tensor, is_shared: bool) -> torch.Tensor:
+    with torch.set_grad_enabled(not tensor.is_leaf):
+        twin = tensor.clone() if is_shared or not tensor.is_leaf else tensor.detach()
+    if tensor.requires_grad:
+        twin.requires_grad_()
+    vars(twin).update(vars(tensor) | vars(twin))  # such as the marks of dynamic axes
+    return twin
