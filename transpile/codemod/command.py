@@ -17,7 +17,6 @@ from transpile.codemod.job import Failure, Job, Outcome, unreadable
 from transpile.codemod.measured import Left, Measured, sort_out
 from transpile.codemod.progress import Progress
 from transpile.codemod.report import Report, counted
-from transpile.codemod.review import Review
 from transpile.codemod.ruff import RuffSettings
 from transpile.codemod.signals import held_signals
 from transpile.codemod.surroundings import with_surroundings
@@ -130,8 +129,7 @@ class Run:
         for directory, error in tree.unreadable:
             self._show(unreadable(directory, error))
         with closing(batch.outcomes()) as outcomes:
-            review = Review(tree, use_cache=use_cache)
-            self._take(map(review.of, jobs, outcomes), len(jobs))
+            self._take(outcomes, len(jobs))
         self._progress.clear()
         self._report.add_left(elsewhere)
         return tree

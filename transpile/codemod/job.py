@@ -14,10 +14,6 @@ from transpile.findings import Finding, Result, RewriteError
 
 MOVED_IMPORT = "vendored-in", "the runtime can be imported from the project's own copy"
 """The name and message of a finding that comes from a setting, and from no rule."""
-_ADVICE = "none is needed; if you do compile it, `fix --from` repairs what broke in a run"
-
-Uncompiled = tuple[tuple[str, str], ...]
-"""Functions that no compiled code reaches, each with one of the callers that they serve."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +37,6 @@ class Outcome:
     failure: Failure | None = None
     cells: tuple[int, ...] = ()
     """In a notebook, the cell of each finding. Its line then counts from the top of that cell."""
-    helpers: tuple[str, ...] = ()
-    """The repaired functions that are compiled only if one of their callers is."""
 
     @property
     def changed(self) -> bool:
@@ -53,7 +47,6 @@ class _Rewritten(NamedTuple):
     code: str
     findings: tuple[Finding, ...]
     left: tuple[Left, ...]
-    helpers: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -69,7 +62,6 @@ class Job:
     measured: Measured | None = None
     """If given, only these breaks are repaired."""
     vendored_in: str | None = None
-    uncompiled: Uncompiled = ()
     is_linted: bool = False
     """Whether the project's ruff would report the arms in a loop."""
 
@@ -92,9 +84,9 @@ class Job:
 
     def _module(self, old: bytes) -> Outcome:
         source, encoding = files.decode(old)
-        code, findings, left, helpers = self._rewrite(source)
+        code, findings, left = self._rewrite(source)
         new = old if code == source else files.encode(code, encoding, source, old)
-        return Outcome(self.path, old, new, findings, left, helpers=helpers)
+        return Outcome(self.path, old, new, findings, left)
 
     def _notebook(self, old: bytes) -> Outcome:
         if b"torch" not in old:  # Also an empty notebook, and a pointer of Git LFS.
@@ -109,7 +101,7 @@ class Job:
         joined = Joined(notebook.sources)
         try:
             job = replace(self, keep=(*self.keep, *joined.kept()))
-            code, found, *_ = job._rewrite(joined.source)
+            code, found, _ = job._rewrite(joined.source)
         except RewriteError as error:
             raise CellError(error, *joined.place(error.line)) from None
         changed = joined.changed_cells(code)
@@ -129,25 +121,15 @@ class Job:
             code = with_closures_allowed(code)
         if result.code == source != code:  # Or `check` would fail without naming the file.
             findings = tuple(sorted((*findings, _moved_import(source, code))))
-        return _Rewritten(code, findings, left, () if self.measured else _helpers(result))
+        return _Rewritten(code, findings, left)
 
     def _result(self, source: str) -> tuple[Result, tuple[Left, ...]]:
         from transpile.engine.module import rewrite_module
         from transpile.engine.registry import select_rules
-        from transpile.rule import Reason
 
         rules = select_rules(self.ignore, self.enable)
         if self.measured is None:
-            uncompiled = {
-                name: Reason(f"only uncompiled code reaches this, such as `{host}`", _ADVICE)
-                for name, host in self.uncompiled
-            }
-            return (
-                rewrite_module(
-                    source, rules, self.plain, self.line_length, self.keep, uncompiled=uncompiled
-                ),
-                (),
-            )
+            return rewrite_module(source, rules, self.plain, self.line_length, self.keep), ()
         from transpile.codemod.located import Located
 
         located = Located(self.path, source, self.measured, self.plain)
@@ -155,19 +137,6 @@ class Job:
             source, rules, self.plain, self.line_length, self.keep, located.observed
         )
         return result, located.left(result.findings, self.keep)
-
-
-def _helpers(result: Result) -> tuple[str, ...]:
-    from transpile.analysis.facts import functions_in
-    from transpile.analysis.heuristics.never_compiled import is_entry_by_name
-
-    lines = [finding.line for finding in result.findings if finding.fixed]
-    return tuple(
-        name
-        for name, function, _ in (functions_in(result._tree().body) if lines else ())
-        if any(function.lineno <= line <= (function.end_lineno or 0) for line in lines)
-        and not is_entry_by_name(function.name)
-    )
 
 
 def _moved_import(old: str, new: str) -> Finding:

@@ -31,7 +31,7 @@ class ModuleLocator:
                     break
 
 
-def package_of(file: Path) -> Path | None:
+def _package_of(file: Path) -> Path | None:
     """The outermost package around a file."""
     return next((up for up in reversed(file.parents) if os.path.isfile(up / "__init__.py")), None)
 
@@ -40,7 +40,7 @@ def packages_of(files: Iterable[Path]) -> dict[Path, Path | None]:
     """The same for many files, with one look at each folder."""
     files = list(files)
     in_folder = {file.parent: file for file in files}
-    packages = {folder: package_of(file) for folder, file in in_folder.items()}
+    packages = {folder: _package_of(file) for folder, file in in_folder.items()}
     return {file: packages[file.parent] for file in files}
 
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 import hashlib
 import os
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from transpile.cache import Entry
 from transpile.codemod.discovery import Tree
-from transpile.codemod.job import Job, Outcome, Uncompiled
+from transpile.codemod.job import Job, Outcome
 from transpile.codemod.modules import ModuleLocator
 
 _SECTION = "codemod"
@@ -23,7 +23,7 @@ _SECTION = "codemod"
 def recall(job: Job) -> Outcome | None:
     """What `job` gave for the bytes that its file has now. Without a `line_length` it is asking
     only whether the file would change, and `new` is then no real text."""
-    old = contents_of(job.path)
+    old = _contents_of(job.path)
     if old is None or not (payload := _entry(job, old).load()):
         return None
     outcome, new, line_length = pickle.loads(payload)
@@ -45,20 +45,7 @@ def _entry(job: Job, contents: bytes) -> Entry:
     """The width is left out, so that `fix` can skip the files in which `check` found nothing."""
     path = Path(os.path.abspath(job.path))
     options = replace(job, path=path, line_length=None)
-    return Entry(
-        _SECTION, (path, bool(job.uncompiled)), (options, hashlib.sha256(contents).digest())
-    )
-
-
-def callers_in(file: Path, key: object, search: Callable[[], Uncompiled]) -> Uncompiled:
-    """What `search` gives for the functions of `file`."""
-    entry = Entry(_SECTION, (file, "callers"), key)
-    if payload := entry.load():
-        recalled: Uncompiled = pickle.loads(payload)
-        return recalled
-    found = search()
-    entry.store(pickle.dumps(found))
-    return found
+    return Entry(_SECTION, path, (options, hashlib.sha256(contents).digest()))
 
 
 def scripted_in(tree: Tree, paths: Iterable[Path]) -> dict[Path, frozenset[str]]:
@@ -123,11 +110,11 @@ class _WatchedLocator(ModuleLocator):
 
 
 def _identity(path: Path) -> tuple[str, bytes | None]:
-    contents = contents_of(path)
+    contents = _contents_of(path)
     return os.path.realpath(path), None if contents is None else hashlib.sha256(contents).digest()
 
 
-def contents_of(path: Path) -> bytes | None:
+def _contents_of(path: Path) -> bytes | None:
     """A pipe is not read, since it can be read only once."""
     try:
         return path.read_bytes() if path.is_file() else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 
 from transpile.analysis.facts import functions_in
@@ -36,12 +36,8 @@ def rewrite_module(
     line_length: int | None,
     keep: Collection[str],
     observed: Collection[Observation] | None = None,
-    uncompiled: Mapping[str, Reason] | None = None,
 ) -> Result:
-    """Repairs every site or, given `observed`, only those that broke and those that they need.
-
-    `uncompiled` names the functions that no compiled code reaches, each with how that is known.
-    """
+    """Repairs every site or, given `observed`, only those that broke and those that they need."""
     try:
         tree = parse_module(source.removeprefix(BOM))
     except limits.PastLimit:
@@ -52,9 +48,7 @@ def rewrite_module(
         return Result(source, (), lambda: tree)
     text = Text(source.removeprefix(BOM))
     try:
-        new, findings = _rewrite(
-            tree, text, rules, plain, line_length, keep, observed, uncompiled or {}
-        )
+        new, findings = _rewrite(tree, text, rules, plain, line_length, keep, observed)
     except RecursionError:
         raise limits.too_deep() from None
     code = BOM * source.startswith(BOM) + new.source
@@ -101,7 +95,6 @@ def _rewrite(
     line_length: int | None,
     keep: Collection[str],
     observed: Collection[Observation] | None,
-    uncompiled: Mapping[str, Reason],
 ) -> tuple[Text, list[Finding]]:
     """Returns the new text, and changes `tree` to match it."""
     existing = runtime_import.existing_import(tree)
@@ -127,12 +120,12 @@ def _rewrite(
             )
             for name, function, owner in functions
         }
-        for name, function, _ in functions if observed is None else ():
+        for _, function, _ in functions if observed is None else ():
             outcome = outcomes[function]
             if not outcome.edit or _has_opt_in(outcome, rules):
                 continue
-            if name in uncompiled or is_stranded(function, outcome.findings, text):
-                outcomes[function] = outcome.withdrawn(uncompiled.get(name, STRANDED))
+            if is_stranded(function, outcome.findings, text):
+                outcomes[function] = outcome.withdrawn(STRANDED)
         findings = [finding for outcome in outcomes.values() for finding in outcome.findings]
         repaired = frozenset(finding.line for finding in findings if finding.fixed)
         if observed is None or repaired <= focus.repaired:

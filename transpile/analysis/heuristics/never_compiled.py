@@ -82,11 +82,6 @@ def is_step_by_name(name: str) -> bool:
     return bool(_PART_OF_A_STEP.search(name))
 
 
-def is_entry_by_name(name: str) -> bool:
-    """Whether its callers say nothing of it. Python calls a special method without naming it."""
-    return is_step_by_name(name) or (name.startswith("__") and name.endswith("__"))
-
-
 def is_test(name: str) -> bool:
     return name.startswith("test_") and name != "test_step"
 
