@@ -4,7 +4,7 @@ import multiprocessing
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
-from generated.check import Verdict
+from fuzz.check import Verdict
 
 _LIFETIME = 100  # programs; Dynamo keeps memory for each
 

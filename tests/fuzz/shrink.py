@@ -4,7 +4,7 @@ import ast
 import copy
 from collections.abc import Callable, Iterator
 
-from generated.rehearsal import is_sound
+from fuzz.rehearsal import is_sound
 
 
 def shrink(source: str, still_fails: Callable[[str], bool]) -> str:

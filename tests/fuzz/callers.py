@@ -15,7 +15,7 @@ import torch
 from support import programs
 from support.footprints import tensors_in
 
-from generated.snapshots import Snapshot
+from fuzz.snapshots import Snapshot
 
 DEFAULT_USE = ["backward all"]
 _OPTIMISERS = {

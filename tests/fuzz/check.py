@@ -16,9 +16,9 @@ from support import programs
 from torch._dynamo.utils import counters
 
 import transpile
-from generated.blame import blame
-from generated.callers import DEFAULT_USE, Caller
-from generated.comparison import aspect_at, describe, differences, facts, rounding
+from fuzz.blame import blame
+from fuzz.callers import DEFAULT_USE, Caller
+from fuzz.comparison import aspect_at, describe, differences, facts, rounding
 
 # Dynamo and the runtime remember modules and sites by name.
 _serials = itertools.count()

@@ -7,7 +7,7 @@ import shutil
 import torch
 from support.shortcuts import take_shortcuts
 
-from generated.check import check
+from fuzz.check import check
 
 # It reaches most of what torch and the runtime import lazily.
 _WARM_UP = """\

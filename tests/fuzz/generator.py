@@ -9,8 +9,8 @@ import re
 import textwrap
 from dataclasses import dataclass
 
-from generated.expansion import Expander, grammar
-from generated.rehearsal import is_sound, telling_calls
+from fuzz.expansion import Expander, grammar
+from fuzz.rehearsal import is_sound, telling_calls
 
 _DTYPES = {"float32": 12, "float64": 5, "bfloat16": 1, "int64": 2}
 _SHAPES = {(): 2, (3,): 5, (2, 3): 3}

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from generated.check import check
-from generated.generator import generate
+from fuzz.check import check
+from fuzz.generator import generate
 
 SEEDS = range(40)
 FOUND = sorted(Path(__file__).with_name("found").glob("*.py"))

@@ -5,7 +5,7 @@ import re
 
 from support import programs
 
-from generated.callers import DEFAULT_USE, Caller
+from fuzz.callers import DEFAULT_USE, Caller
 
 _MOST_TESTS = 1000  # Deleting a statement can make a loop endless.
 # Errors that a program is meant to raise. Any other shows that it is ill-formed.

@@ -10,14 +10,14 @@ import torch
 from support import programs
 
 import transpile.runtime
-from generated.blame import Blame, blame
-from generated.callers import Caller
-from generated.check import Verdict, check
-from generated.comparison import aspect_at, differences, facts
-from generated.generator import generate
-from generated.shrink import shrink
-from generated.sweep import sweep
-from generated.worker import Worker
+from fuzz.blame import Blame, blame
+from fuzz.callers import Caller
+from fuzz.check import Verdict, check
+from fuzz.comparison import aspect_at, differences, facts
+from fuzz.generator import generate
+from fuzz.shrink import shrink
+from fuzz.sweep import sweep
+from fuzz.worker import Worker
 
 PROGRAM = """\
 import torch

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from generated.comparison import Facts, Place, agree_at, differences
+from fuzz.comparison import Facts, Place, agree_at, differences
 
 
 @dataclass

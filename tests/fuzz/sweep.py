@@ -1,11 +1,11 @@
 """Checks many generated programs, and writes each that fails to a file.
 
-    python tests/generated/sweep.py --start 0 --count 5000
-    python tests/generated/sweep.py --count 300 --backend inductor --via compile
-    python tests/generated/sweep.py --seed 17
-    python tests/generated/sweep.py --file failures/seed_17.py
+    python tests/fuzz/sweep.py --start 0 --count 5000
+    python tests/fuzz/sweep.py --count 300 --backend inductor --via compile
+    python tests/fuzz/sweep.py --seed 17
+    python tests/fuzz/sweep.py --file failures/seed_17.py
 
-Once a failure is repaired, move its file to tests/generated/found/ to keep it as a test.
+Once a failure is repaired, move its file to tests/fuzz/found/ to keep it as a test.
 """
 
 import argparse
@@ -21,11 +21,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 import black
 
 import transpile
-from generated.check import Verdict, check
-from generated.generator import generate
-from generated.shrink import shrink
-from generated.start_up import prepare
-from generated.worker import Worker
+from fuzz.check import Verdict, check
+from fuzz.generator import generate
+from fuzz.shrink import shrink
+from fuzz.start_up import prepare
+from fuzz.worker import Worker
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -1,1 +1,0 @@
-"""A seeded property test: a generated program behaves alike as written, rewritten and compiled."""
