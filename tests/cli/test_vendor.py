@@ -11,6 +11,7 @@ from support.programs import BOTH_SIGNS, compare, load
 from support.projects import STEP, python, write
 
 import transpile
+from transpile import runtime
 from transpile.cli import vendor
 
 COPY = "_transpile_runtime"
@@ -88,10 +89,22 @@ def test_a_folder_of_scripts(cli):
     assert cli("check")[0] == 0
 
 
+def test_the_copy_is_two_packages_and_loses_no_module(cli):
+    cli("vendor", ".")
+    assert {path.parent for path in contents(COPY)} == {Path(COPY), Path(COPY, "_private")}
+    installed = contents(Path(transpile.__file__).with_name("runtime"))
+    modules = [
+        sorted(path.stem for path in files if path.stem != "__init__")
+        for files in (contents(COPY), installed)
+    ]
+    assert modules[0] == modules[1]
+    assert set(modules[0]).isdisjoint(runtime.__all__)  # a module would replace the function
+
+
 def test_a_second_run_replaces_the_copy(cli):
     cli("vendor", ".")
     fresh = contents()
-    write(Path(COPY), {"_gone.py": "", "_select.py": "edited"})
+    write(Path(COPY), {"_gone.py": "", "_traced.py": "edited"})
     assert cli("vendor", ".")[0] == 0
     assert contents() == fresh
 

@@ -12,7 +12,7 @@ from torch import nn
 
 import transpile
 from transpile.graph import OperatorModule
-from transpile.runtime import _transfers
+from transpile.runtime._devices import syncs
 
 operators = OperatorModule("fake_cuda_graphs", replace=True)
 
@@ -144,8 +144,8 @@ def in_an_eager_frame(x):
 @pytest.fixture
 def replaying(monkeypatch):
     """A backend that, like a CUDA graph, gives each call's results in the same memory."""
-    monkeypatch.setattr(_transfers, "is_on_accelerator", lambda _: True)
-    monkeypatch.setattr(_transfers, "add_waits", lambda *_: None)
+    monkeypatch.setattr(syncs, "is_on_accelerator", lambda _: True)
+    monkeypatch.setattr(syncs, "add_waits", lambda *_: None)
     torch.compiler.reset()
 
     def cudagraphs(graph, _):

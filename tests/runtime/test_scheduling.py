@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from transpile.runtime import _scheduling
+from transpile.runtime._effects import scheduling
 from transpile.runtime._private.operators import EFFECT
 
 
@@ -132,7 +132,7 @@ def test_a_cache_on_the_cpu_is_not_copied_for_a_guard():
 
 @pytest.mark.parametrize("limit", ["MOST_KEPT_BYTES", "MOST_SAVED_ELEMENTS"])
 def test_effects_stay_inside_if_waiting_takes_much_memory(limit, monkeypatch):
-    monkeypatch.setattr(_scheduling, limit, 2)
+    monkeypatch.setattr(scheduling, limit, 2)
     assert effects_inside(assert_one_graph(Counts, BOTH_SIGNS))
 
 
@@ -212,7 +212,7 @@ def describes(x: torch.Tensor):
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_message_about_a_shape_keeps_no_tensor(dynamic, monkeypatch):
-    monkeypatch.setattr(_scheduling, "MOST_KEPT_BYTES", 0)
+    monkeypatch.setattr(scheduling, "MOST_KEPT_BYTES", 0)
     calls = [(POSITIVE,), (NEGATIVE,), (-torch.ones(5),)]
     assert effects_inside(assert_one_graph(describes, calls, dynamic=dynamic)) == 0
 

@@ -16,7 +16,11 @@ _FOLDER = Path(__file__).parents[1] / "runtime"
 _MARK = "# Copied by `transpile vendor`"
 # The project's own checkers have other settings, and their findings here would be no use to it.
 _UNCHECKED = "# ruff: noqa\n# fmt: off\n# mypy: ignore-errors\n"
-_OWN_IMPORT = re.compile(r"(?m)^( *from )transpile\.runtime\.?([\w.]*)(?= import (\([^)]*|.*))")
+_SUBPACKAGE = "_private"
+_FLATTENED = "|".join(
+    p.parent.name for p in _FOLDER.glob("*/__init__.py") if p.parent.name != _SUBPACKAGE
+)
+_OWN_IMPORT = re.compile(rf"(?m)^( *from )transpile\.runtime(?:\.(?:{_FLATTENED})\b)?\.?([\w.]*)")
 
 
 class VendorError(Exception):
@@ -61,24 +65,17 @@ def _replace(target: Path, files: dict[Path, str]) -> None:
 
 
 def _files() -> Iterator[tuple[Path, str]]:
-    """What rewritten code can reach. The folder also holds parts of `compile` and `explain`."""
+    """The copy is two packages, which builds list by name. So other subfolders are flattened."""
     header = f"{_MARK} from transpile {importlib.metadata.version('transpile')}. Do not edit.\n"
-    waiting, seen = [_FOLDER / "__init__.py"], set()
-    while waiting:
-        if (path := waiting.pop()) not in seen:
-            seen.add(path)
-            name, text = path.relative_to(_FOLDER), path.read_text(encoding="utf-8")
-            waiting += _imported_by(text)
-            # With relative imports, the copy works wherever the project moves it.
-            relative = _OWN_IMPORT.sub(rf"\1{'.' * len(name.parts)}\2", text)
-            yield name, header + _UNCHECKED + relative
-
-
-def _imported_by(text: str) -> Iterator[Path]:
-    for _, module, names in _OWN_IMPORT.findall(text):
-        base = _FOLDER.joinpath(*module.split("."))
-        for stem in (base, *(base / name for name in re.findall(r"\w+", names))):
-            yield from filter(Path.is_file, (stem / "__init__.py", stem.with_suffix(".py")))
+    for path in _FOLDER.rglob("*.py"):
+        name = path.relative_to(_FOLDER)
+        if name.parent.name not in ("", _SUBPACKAGE):
+            if name.name == "__init__.py":
+                continue
+            name = Path(name.name)
+        # With relative imports, the copy works wherever the project moves it.
+        text = _OWN_IMPORT.sub(rf"\1{'.' * len(name.parts)}\2", path.read_text(encoding="utf-8"))
+        yield name, header + _UNCHECKED + text
 
 
 def _package_name(directory: Path) -> str:

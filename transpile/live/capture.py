@@ -14,7 +14,9 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from transpile.live._dynamo import capture_flags
-from transpile.runtime import _fallback, _repeating, _segments, _writes
+from transpile.runtime._effects import eager_fallback
+from transpile.runtime._graph import original_graphs, saved_state
+from transpile.runtime._operators import mutations
 from transpile.runtime._private import nodes, releases
 from transpile.runtime._private.trace import Trace
 
@@ -28,8 +30,8 @@ class Inexact(Exception):
 
 def note_break(trace: Trace) -> None:
     """The flags remove a break here, as a site does."""
-    _segments.note_site(trace)
-    _fallback.note_site(trace)
+    original_graphs.note_site(trace)
+    eager_fallback.note_site(trace)
 
 
 def make_exact(trace: Trace, module: GraphModule) -> None:
@@ -49,7 +51,7 @@ def make_exact(trace: Trace, module: GraphModule) -> None:
         raise Inexact("a copy that is written would be a view for some sizes")
     obstacle = _obstacle_to_repeating(trace, module)
     if not obstacle:
-        _fallback.require(trace)
+        eager_fallback.require(trace)
     elif capture_flags.assumes_sizes(trace):
         raise Inexact(
             f"torch assumes things about sizes, and a failed call cannot be repeated: {obstacle}"
@@ -57,10 +59,10 @@ def make_exact(trace: Trace, module: GraphModule) -> None:
 
 
 def _obstacle_to_repeating(trace: Trace, module: GraphModule) -> str | None:
-    written = _writes.inputs_written(module.graph)
+    written = mutations.inputs_written(module.graph)
     if any(nodes.example(node).requires_grad for node in written):
         return "it writes to an input that needs gradients"
-    return _repeating.State(trace, module, written).obstacle
+    return saved_state.State(trace, module, written).obstacle
 
 
 def _is_from_data(value: Any) -> bool:
@@ -87,4 +89,4 @@ def _writes_possible_alias(every_node: list[Node]) -> bool:
                 pair = {nodes.storage(source), nodes.storage(result)}
                 storages |= pair if len(pair) == 2 else set()
     calls = list(filter(nodes.is_call, every_node))
-    return bool(storages and storages & _writes.written_by_any(calls))
+    return bool(storages and storages & mutations.written_by_any(calls))

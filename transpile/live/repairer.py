@@ -17,7 +17,8 @@ from transpile.live.breaks import Place, breaks_from, headline
 from transpile.live.patches import Patches
 from transpile.live.search import Record, Search
 from transpile.live.verdicts import Verdict
-from transpile.runtime import _boundary, _joined, _rounding, _uploads
+from transpile.runtime._backend import graph_wrapper, retry, uploads
+from transpile.runtime._devices import half_precision
 from transpile.runtime._private import breaks, hooks
 from transpile.runtime._private.trace import Trace
 
@@ -135,15 +136,15 @@ class _Attempt(_SiteWatch):
 
     def on_start(self, trace: Trace) -> None:
         self._has_reached_backend = False
-        _boundary.prepare(trace)
+        graph_wrapper.prepare(trace)
         if self._search.is_capturing:
             capture_flags.observe_captures(trace, capture.note_break)
 
     def on_end(self, trace: Trace) -> None:
         if self._search.has_joined(self):
-            _joined.watch(trace)
-            _rounding.watch(trace)
-            _uploads.watch(trace)
+            retry.watch(trace)
+            half_precision.watch(trace)
+            uploads.watch(trace)
             breaks.after_other_checks(trace, functools.partial(self._finish, trace), is_first=True)
 
     def _finish(self, trace: Trace, module: torch.fx.GraphModule) -> None:
@@ -153,7 +154,7 @@ class _Attempt(_SiteWatch):
                 watchful = capture_flags.refusing_assumptions
                 hooks.around_backend(trace, lambda: watchful(trace, self._refuse_flags))
             if not (breaks.standing(trace) or self._search.is_bare):
-                _boundary.restore(trace, module)
+                graph_wrapper.restore(trace, module)
         except capture.Inexact as error:
             self._refuse_flags(str(error))
         except breaks.RESTART:
@@ -185,4 +186,4 @@ class Frozen(Watch):
 
     def on_end(self, trace: Trace) -> None:
         if swaps.units_holding([(code.co_filename, code.co_firstlineno) for code in self.traced]):
-            _joined.watch(trace)
+            retry.watch(trace)

@@ -14,7 +14,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
-from transpile.runtime import _lifted, _origin
+from transpile.runtime import _lifted
+from transpile.runtime._effects import call_stack
 from transpile.runtime._private import frames
 from transpile.runtime._private.frames import is_exporting, is_tracing
 
@@ -173,9 +174,13 @@ def defer(function: Callable[_P, object], /) -> Callable[_P, object]:
     """Stands for `print`, `warnings.warn` or a logger's method, whose result must be unused."""
     if is_tracing():
         return functools.partial(_write, function)
-    if function is print or _origin.is_muted(function) or not _origin.is_near_arm(sys._getframe(1)):
+    if (
+        function is print
+        or call_stack.is_muted(function)
+        or not call_stack.is_near_arm(sys._getframe(1))
+    ):
         return function
-    call = _write if frames.is_compiler_watching() else _origin.call_from_arm
+    call = _write if frames.is_compiler_watching() else call_stack.call_from_arm
     return functools.partial(call, function)
 
 
@@ -242,7 +247,7 @@ def _write(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Non
     if is_tracing():
         function(*positional, **named)
     else:
-        _origin.call_from(
+        call_stack.call_from(
             frames.stack_from(sys._getframe()), _evaluated(function), positional, named
         )
 

@@ -20,7 +20,8 @@ from transpile.runtime._private import frames
 from transpile.runtime._refusal import ExportRefusal, Refusal
 
 if _traced.IS_SUPPORTED:
-    from transpile.runtime import _exporting, _loops, _wording
+    from transpile.runtime._branches import loops
+    from transpile.runtime._effects import assertion_text, exporting
     from transpile.runtime._private import export_capture, exports, recording
 
 Done = tuple[Any, ...]
@@ -62,7 +63,7 @@ def guard(condition: object, thunk: Callable[[], object] | None, is_assert: bool
         return ()
     _check_not_caught()
     scalar, site = predicate.reshape(()), next(_callers())
-    message = _wording.of_function(thunk, site.f_lineno, site.f_code.co_name)
+    message = assertion_text.of_function(thunk, site.f_lineno, site.f_code.co_name)
     recording.add_assertion(scalar != 0 if is_assert else scalar == 0, message)
     return (None,)
 
@@ -78,11 +79,11 @@ def may_go_on(stopped: object) -> bool:
     held += [field for value in held for field in getattr(value, "__dict__", {}).values()]
     held += [site.f_globals.get(name) for name in site.f_code.co_names]
     if any(isinstance(value, Iterator) for value in held):
-        raise _refusal(_loops.SHARED_ITERATOR)
+        raise _refusal(loops.SHARED_ITERATOR)
     turns = recording.shared("turns", collections.Counter[object])
     turns[site, site.f_lasti] += 1
-    if turns[site, site.f_lasti] > _loops.MOST_TURNS:
-        raise _refusal(_loops.TOO_LONG)
+    if turns[site, site.f_lasti] > loops.MOST_TURNS:
+        raise _refusal(loops.TOO_LONG)
     return True
 
 
@@ -110,13 +111,13 @@ def apply(function: Any, method: str, args: Any, kwargs: Any, dense: bool) -> Do
 
 def late(argument: Callable[[], object]) -> Done:
     """A message is written once, while export traces, when no tensor has a value yet."""
-    return (_wording.without_data(argument),) if is_recording() else ()
+    return (assertion_text.without_data(argument),) if is_recording() else ()
 
 
 def _capture_arms(function: Callable[..., Done], predicate: torch.Tensor, *args: Any) -> Done:
     site = next(_callers())
     try:
-        with _exporting.minding_sizes(predicate, site.f_code.co_filename, site.f_lineno):
+        with exporting.minding_sizes(predicate, site.f_code.co_filename, site.f_lineno):
             return _capture(function, predicate, *args)
     except Refusal as refusal:
         raise _refusal(str(refusal)) from None
@@ -128,7 +129,7 @@ def _capture(function: Callable[..., Done], *args: Any) -> Done:
     if recording.has_assertion_after(before):
         _check_not_caught()
     site = next(_callers())
-    _exporting.refuse_recorded_store(site.f_code.co_filename, site.f_lineno, before)
+    exporting.refuse_recorded_store(site.f_code.co_filename, site.f_lineno, before)
     return result
 
 

@@ -15,20 +15,13 @@ from transpile.runtime._private import frames, supported
 try:
     supported.check()  # ahead of the imports, which register operators and hooks
 
-    from transpile.runtime import (
-        _boundary,
-        _guards,
-        _joined,
-        _lifting,
-        _loops,
-        _messages,
-        _rounding,
-        _select,
-        _uploads,
-    )
-    from transpile.runtime._late_stores import store_if  # noqa: F401 - graphs fetch it from here
+    from transpile.runtime._backend import graph_wrapper, retry, uploads
+    from transpile.runtime._branches import if_conversion, loops
+    from transpile.runtime._devices import half_precision
+    from transpile.runtime._effects import guards, messages
     from transpile.runtime._private import breaks, selftest
     from transpile.runtime._private.breaks import comptime, declining, while_tracing
+    from transpile.runtime._symbolic import lifting
 
     selftest.run()
 except Exception as error:
@@ -36,19 +29,19 @@ except Exception as error:
     IS_SUPPORTED = False
 else:
     IS_SUPPORTED = True
-    breaks.site_observers.append(_boundary.note_site)
-    breaks.site_observers.append(_rounding.watch)
-    breaks.site_observers.append(_uploads.watch)
-    breaks.site_observers.append(_joined.note_site)
-    _trace_where = while_tracing(_select.where)
-    _trace_connect = while_tracing(_select.connect)
-    _trace_negate = while_tracing(_select.negate)
-    _trace_guard = while_tracing(_guards.guard)
-    _trace_write = while_tracing(_messages.write)
-    _trace_surely = while_tracing(_loops.surely)
-    _trace_repeat = declining(_loops.repeat)
-    _trace_lift = declining(_lifting.prepare)
-    _trace_apply = declining(_lifting.apply)
+    breaks.site_observers.append(graph_wrapper.note_site)
+    breaks.site_observers.append(half_precision.watch)
+    breaks.site_observers.append(uploads.watch)
+    breaks.site_observers.append(retry.note_site)
+    _trace_where = while_tracing(if_conversion.where)
+    _trace_connect = while_tracing(if_conversion.connect)
+    _trace_negate = while_tracing(if_conversion.negate)
+    _trace_guard = while_tracing(guards.guard)
+    _trace_write = while_tracing(messages.write)
+    _trace_surely = while_tracing(loops.surely)
+    _trace_repeat = declining(loops.repeat)
+    _trace_lift = declining(lifting.prepare)
+    _trace_apply = declining(lifting.apply)
 
 Done = tuple[Any, ...]
 

@@ -12,7 +12,7 @@ from torch.fx import Node
 from transpile.graph._private import fakes
 from transpile.graph._private.schemas import arguments_of, has_effect, schema_of
 from transpile.graph.operators.extensions import extension_of
-from transpile.runtime._audit import is_listed_as_total, names
+from transpile.runtime._operators.audit import is_listed_as_total, names
 
 aten = torch.ops.aten
 

@@ -19,7 +19,7 @@ try:
     from transpile.live.export.state import State
     from transpile.live.patches import Patches
     from transpile.live.repairer import Repairer
-    from transpile.runtime import _exporting
+    from transpile.runtime._effects import exporting
     from transpile.runtime._private import export_patches
 except (ImportError, AttributeError, RuntimeError) as error:
     _UNSUPPORTED: Exception | None = error
@@ -67,8 +67,8 @@ def _export(
     _check_initialized(model)
     args, kwargs, options = examples.told_apart(model, args, kwargs, options)
     plain: _Export = functools.partial(torch.export.export, model, args, kwargs, **options)
-    supervisor = _exporting.Supervisor(keeps_gradients)
-    with export_patches.without_graph_dumps(), _exporting.supervised(supervisor):
+    supervisor = exporting.Supervisor(keeps_gradients)
+    with export_patches.without_graph_dumps(), exporting.supervised(supervisor):
         try:
             return _strict(model, plain) if is_strict else _non_strict(model, plain)
         except Exception as error:

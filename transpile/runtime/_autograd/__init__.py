@@ -1,0 +1,1 @@
+"""Gives a repaired graph the gradients and the autograd edges of eager mode."""

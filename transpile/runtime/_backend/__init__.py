@@ -1,0 +1,1 @@
+"""What runs around the backend: the last passes, the graph's wrapper and retries."""

@@ -1,0 +1,150 @@
+"""Makes up for what the breaks did, in the Python code around a graph that no longer has them.
+
+Each step looks for its own cause in the finished graph. A graph that has none runs bare.
+A graph that is joined without a site needs `prepare`, and then `restore` from a finalizer.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch.fx import GraphModule
+
+from transpile.runtime._autograd import gradient_masking, isolation, output_edges
+from transpile.runtime._autograd.gradient_flow import Flow
+from transpile.runtime._backend import cuda_graphs, deferred_writes, stale_reads
+from transpile.runtime._branches import lazy_modules
+from transpile.runtime._devices import syncs
+from transpile.runtime._devices.host_reads import Flags, Reader
+from transpile.runtime._effects import batching, eager_fallback, message_buffer, placement
+from transpile.runtime._graph import aliasing, original_graphs, random_ops
+from transpile.runtime._graph.extra_outputs import Outputs
+from transpile.runtime._operators import mutations
+from transpile.runtime._private import autograd, breaks, hooks, modes, nodes, surroundings
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
+
+
+def note_site(trace: Trace) -> None:
+    if surroundings.is_exporting(trace):
+        return
+    if trace.is_first("boundary of sites"):
+        prepare(trace)
+        breaks.after_other_checks(
+            trace, functools.partial(_restore_or_refuse, trace), is_first=True
+        )
+    lazy_modules.watch(trace)
+    original_graphs.note_site(trace)
+    eager_fallback.note_site(trace)
+
+
+def prepare(trace: Trace) -> None:
+    """Must come before the end of a trace whose graph may be given to `restore`."""
+    if trace.is_first("boundary"):
+        eager_fallback.prepare(trace)
+
+
+def _restore_or_refuse(trace: Trace, module: GraphModule) -> None:
+    try:
+        if breaks.standing(trace):
+            restore(trace, module)
+    except breaks.RESTART:
+        raise
+    except Exception as error:
+        breaks.take_back_all(trace, error)
+
+
+def restore(trace: Trace, module: GraphModule) -> None:
+    """For a finished graph, ahead of the backend. After a Refusal, the graph is of no use."""
+    if not trace.is_first("boundary restored"):
+        return
+    if surroundings.ends_in_break(trace) and original_graphs.of(trace).is_eager_frame(trace):
+        # The rest would be compiled by itself, where nothing makes up for that.
+        raise Refusal("torch leaves this frame in eager mode, and it has another graph break")
+    outputs, written = Outputs(module), mutations.inputs_written(module.graph)
+    has_gradients = any(map(nodes.needs_gradient, [*outputs.nodes, *written]))
+    recipes = aliasing.numbers(outputs)
+    effects = placement.place(trace, outputs, written)
+    writes = deferred_writes.defer(outputs, written, has_gradients)
+    deferred = [outputs.inputs[write.target] for write in writes]
+    state = eager_fallback.plan(trace, module, written, deferred)
+    lasting = cuda_graphs.lasting_memory(trace, outputs)
+    recipes |= aliasing.recipes(outputs, lasting)
+    copied = cuda_graphs.positions_of(outputs, lasting)
+    random_ops.give_out_unused(outputs)
+    wiring = None
+    if has_gradients:
+        output_edges.check_subgraphs(module)
+        wiring = output_edges.Wiring(trace, outputs, Flow(module.graph), written)
+        wiring = wiring if wiring.is_needed else None
+    else:
+        outputs.finish()
+    syncs.add_waits(trace, effects.waits + outputs.waits)
+    stale_reads.prevent(module, [node for node in written if node not in deferred], has_gradients)
+
+    if random_ops.are_all_eager(trace, module):
+        hooks.around_backend(trace, modes.eager_random_numbers)
+    if has_gradients:
+        hooks.around_backend(trace, modes.without_donated_buffers)
+    if has_gradients and written:
+        hooks.around_backend(trace, functools.partial(modes.cached_apart, "saved reads"))
+    has_effects, has_outputs = effects.first or effects.last, len(outputs.nodes) > outputs.count
+    if wiring or recipes or copied or has_effects or has_outputs:
+        steps = _Steps(outputs.count, outputs.reader, effects, wiring, writes, copied, recipes)
+        hooks.wrap_compiled(trace, lambda _, compiled: functools.partial(steps.run, compiled))
+    if effects.wrap:
+        hooks.wrap_compiled(trace, effects.wrap)
+    eager_fallback.install(trace, state)
+
+
+@dataclass(frozen=True)
+class _Steps:
+    count: int
+    reader: Reader
+    effects: placement.Placed
+    wiring: output_edges.Wiring | None
+    writes: list[deferred_writes.Write]
+    copied: list[int]
+    recipes: dict[int, aliasing.Recipe]
+
+    def run(self, compiled: hooks.Compiled, *inputs: Any) -> list[Any]:
+        wiring, call = self.wiring, None
+        if self.effects.first:
+            batching.run(self.effects.first, inputs, (), ())
+        # Such a DDP raises if a parameter gets no gradient, so both arms' go on getting one.
+        wants_all = bool(wiring) and autograd.expects_all_gradients()
+        if wiring and wiring.isolates(inputs, wants_all):
+            call = isolation.Call(wiring, compiled, inputs)
+        results = list(compiled(*(call.inputs if call else inputs)))
+        flags, numbers = self.reader.read(results)
+        if self.effects.last:
+            self._run_effects(inputs, results, flags, numbers)
+        if call:
+            call.connect(results, None if wants_all else flags)
+        elif wiring:
+            gradient_masking.attach(wiring, results, None if wants_all else flags)
+        for write in self.writes:
+            write.make(inputs, results, flags)
+        if self.copied:
+            cuda_graphs.copy(results, self.copied, is_isolated=bool(call))
+        given, made = results[: self.count], aliasing.Call(inputs, results, flags, numbers)
+        for position, recipe in self.recipes.items():
+            if (original := recipe(made)) is not None:
+                given[position] = original
+        return given
+
+    def _run_effects(
+        self, inputs: Sequence[Any], results: list[Any], flags: Flags, numbers: list[Any]
+    ) -> None:
+        if not self.effects.may_give_up:
+            message_buffer.release()
+        try:
+            batching.run(self.effects.last, [*inputs, *results], flags, numbers)
+        except BaseException as error:
+            for write in self.writes:
+                if not batching.restores(error, write.target):
+                    write._replace(is_tracked=False).make(inputs, results, flags)
+            raise

@@ -1,0 +1,88 @@
+"""Sees to it that a graph is no worse off for having lost its breaks.
+
+Whatever fails on it, in Dynamo or in the backend, is tried again with the breaks. It notices hooks
+that are added later, and it is not compiled again without end.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator
+
+from torch.fx import GraphModule
+
+from transpile.runtime._backend import recompilations
+from transpile.runtime._private import (
+    breaks,
+    frame_graphs,
+    hook_guards,
+    hooks,
+    late_backward,
+    surroundings,
+)
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
+
+_logger = logging.getLogger("transpile.runtime")
+
+
+def note_site(trace: Trace) -> None:
+    recompilations.note_site(trace)
+    watch(trace)
+
+
+def watch(trace: Trace) -> None:
+    if trace.is_first("joined") and not surroundings.is_exporting(trace):
+        react = functools.partial(_after_tracing_failed, trace)
+        breaks.when_tracing_fails(trace, react, is_last_resort=True)
+        breaks.when_complete(trace, functools.partial(_check, trace))
+        hooks.around_backend(trace, functools.partial(_compiling, trace))
+
+
+def _after_tracing_failed(trace: Trace, error: BaseException) -> None:
+    if not isinstance(error, breaks.ROUTINE):
+        _try_with_breaks(trace, f"tracing fails with the repair: {_headline(error)}")
+
+
+def _check(trace: Trace, module: GraphModule) -> None:
+    failure = frame_graphs.state(trace).get("backward failure")
+    if failure and surroundings.grad_enabled_at_entry(trace):
+        _try_with_breaks(trace, failure)
+    recompilations.check(trace)
+    hook_guards.add(trace, module)
+
+
+@contextlib.contextmanager
+def _compiling(trace: Trace) -> Iterator[None]:
+    state, discard = frame_graphs.state(trace), frame_graphs.discarder(trace)
+    has_choice = not surroundings.break_is_fatal(trace)
+
+    def after_backward_failed(error: Exception) -> None:
+        reason = f"compiling the backward graph fails with the repair: {_headline(error)}"
+        _logger.warning("%s; it runs uncompiled", reason)
+        if has_choice and state.setdefault("backward failure", reason) is reason:
+            discard()
+
+    try:
+        with late_backward.surviving(after_backward_failed):
+            yield
+    except breaks.RESTART:
+        raise
+    except Exception as error:
+        _try_with_breaks(trace, f"compiling fails with the repair: {_headline(error)}")
+        raise
+    recompilations.note_compiled(trace)
+
+
+def _try_with_breaks(trace: Trace, reason: str) -> None:
+    """Returns if there is nothing to take back."""
+    recompilations.stiffen(trace)
+    if not surroundings.break_is_fatal(trace):
+        breaks.take_back_all(trace, Refusal(reason))
+
+
+def _headline(error: BaseException) -> str:
+    error = getattr(error, "inner_exception", error)
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

@@ -1,0 +1,1 @@
+"""What differs on accelerators: host-device syncs and floating-point precision."""

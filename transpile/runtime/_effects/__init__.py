@@ -1,0 +1,1 @@
+"""`raise`, `assert`, `print` and logging as graph nodes, and rollback when one raises."""

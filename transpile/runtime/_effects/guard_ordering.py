@@ -1,0 +1,98 @@
+"""Holds back what follows a guard in the graph. A compiler orders only effects among themselves."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+from torch.fx import GraphModule, Node
+
+from transpile.runtime._operators import audit, mutations
+from transpile.runtime._private import breaks, nodes, surroundings
+from transpile.runtime._private.operators import EFFECT, FENCE
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
+
+
+def protect(trace: Trace, tokens: list[Node], module: GraphModule, inputs: list[Node]) -> None:
+    """`tokens` are the nodes that may raise, and `inputs` those that the graph writes."""
+    has_gradients, stretches = surroundings.grad_enabled_at_entry(trace), dict[Node, list[Node]]()
+    stretch: list[Node] = []
+    with_gradients = set()
+    for node in filter(nodes.is_call, module.graph.nodes):
+        if node.target is nodes.SET_GRAD_ENABLED:
+            has_gradients = bool(node.args[0])
+        if node in tokens:
+            stretch = stretches[node] = []
+            with_gradients |= {node} if has_gradients else set()
+        elif node.target is not EFFECT:
+            stretch.append(node)
+    for token, stretch in stretches.items():
+        written = mutations.written_by_any(stretch)
+        for node in stretch:
+            calls = audit.calls_of(node)
+            if audit.hazard_of(node, calls):
+                _wait_for(token, node, calls)
+        with module.graph.inserting_before(token.next):
+            for source in inputs:
+                # The last guard also covers writes that only a version counter shows.
+                if nodes.storage(nodes.example(source)) in written or token is tokens[-1]:
+                    _fence(token, source, token in with_gradients)
+
+
+def keep_handlers(trace: Trace) -> None:
+    """The break under an `except` kept that `except` in Python, where it sees a graph's errors."""
+
+    def check(site: breaks.Site, module: GraphModule) -> None:
+        for node in filter(nodes.is_call, module.graph.nodes):
+            name = nodes.name_of(node)
+            calls = audit.calls_of(node) if node.target not in (EFFECT, FENCE) else []
+            if calls is None or not all(map(audit.is_random, audit.failing_calls(name, calls))):
+                reason = f"an `except` around it would no longer see an error of `{name}`"
+                breaks.take_back(trace, [site], Refusal(reason))
+
+    had_no_choice = surroundings.break_is_fatal(trace) or surroundings.is_exporting(trace)
+    if surroundings.is_inside_except(trace) and not had_no_choice:
+        breaks.when_complete(trace, functools.partial(check, breaks.site_of(trace)))
+
+
+def _fence(token: Node, source: Node, grad_enabled: bool) -> None:
+    hides_write = grad_enabled and nodes.example(source).requires_grad
+    if hides_write:
+        nodes.add(token.graph, nodes.SET_GRAD_ENABLED, False)
+    token.graph.call_function(FENCE, (token, source))
+    if hides_write:
+        nodes.add(token.graph, nodes.SET_GRAD_ENABLED, True)
+
+
+def _wait_for(token: Node, node: Node, calls: list[nodes.Call] | None) -> None:
+    """Feeds `node` copies that depend on `token`: of every index, or else of one operand."""
+    if any(call.name == "wait_tensor" for call in calls or ()):
+        return  # a copy would read the result of a collective before it has arrived
+    shared = audit.storages_of([node]) | audit.written_by(calls)
+
+    def can_be_copied(source: Node) -> bool:
+        tensor = nodes.example(source)
+        return (
+            torch.is_tensor(tensor)
+            and tensor.layout == torch.strided
+            and nodes.storage(tensor) not in shared
+            and (calls is not None or not nodes.version(tensor))
+        )
+
+    operands = list(filter(can_be_copied, node.all_input_nodes))
+    indices = [source for source in operands if _is_integer(nodes.example(source))]
+    takes_any_tensor = calls is not None or nodes.is_operator(node)
+    graph = node.graph
+    for source in indices or operands[:takes_any_tensor]:
+        tensor, ready = nodes.example(source), token
+        with graph.inserting_before(node):
+            if nodes.example(token).device != tensor.device:
+                ready = nodes.add(graph, torch.Tensor.to, token, tensor.device)
+            zero = False if tensor.dtype == torch.bool else 0
+            copy = nodes.add(graph, torch.where, ready, source, zero, like=source)
+        node.replace_input_with(source, copy)
+
+
+def _is_integer(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)

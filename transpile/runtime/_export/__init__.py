@@ -1,0 +1,1 @@
+"""Passes over the graph that `torch.export` records."""

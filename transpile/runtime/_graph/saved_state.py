@@ -1,0 +1,94 @@
+"""What must be saved before a graph runs, so that its work can be done a second time."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import GraphModule, Node
+
+from transpile.runtime._graph import random_ops
+from transpile.runtime._operators import audit
+from transpile.runtime._private import generators, nodes, surroundings
+from transpile.runtime._private.operators import NAMESPACE
+from transpile.runtime._private.trace import Trace
+
+_MOST_SAVED_ELEMENTS = 1 << 20
+_KNOWN_SWITCHES = (nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES, nodes.LOG_API_USAGE)
+
+
+class Saved(NamedTuple):
+    tensors: dict[int, torch.Tensor]
+    """By the index of the input."""
+    random: list[tuple[torch.Generator, torch.Tensor]]
+    restore_versions: Callable[[], None]
+
+    def restore(self, inputs: Sequence[Any]) -> None:
+        for generator, state in self.random:
+            generator.set_state(state)
+        for index, contents in self.tensors.items():
+            inputs[index].data.copy_(contents)
+        self.restore_versions()
+
+    def generator_states(self) -> list[torch.Tensor]:
+        """As they are now."""
+        return [generator.get_state() for generator, _ in self.random]
+
+    @contextlib.contextmanager
+    def same_draws(self) -> Iterator[None]:
+        """Inside, the generators are as they were saved."""
+        later = self.generator_states()
+        try:
+            for generator, state in self.random:
+                generator.set_state(state)
+            yield
+        finally:
+            for (generator, _), state in zip(self.random, later, strict=True):
+                generator.set_state(state)
+
+
+class State:
+    """What a graph changes as it runs: some of its inputs, and the random generators."""
+
+    def __init__(self, trace: Trace, module: GraphModule, written: Sequence[Node]) -> None:
+        inputs = list(module.graph.find_nodes(op="placeholder"))
+        self.written = [inputs.index(node) for node in written]
+        tensors = nodes.tensors_in(list(map(nodes.example, random_ops.of(module))))
+        self._devices = {tensor.device for tensor in tensors}
+        self.is_empty = not (self.written or self._devices)
+        self.obstacle = _obstacle(trace, module, written)
+        """Why the graph's work cannot be done again."""
+
+    def save(self, inputs: Sequence[Any]) -> Saved:
+        tensors = {index: inputs[index].detach().clone() for index in self.written}
+        random = [(one, one.get_state()) for one in map(generators.default_of, self._devices)]
+        return Saved(tensors, random, nodes.keeping_versions(inputs[index] for index in tensors))
+
+
+def _obstacle(trace: Trace, module: GraphModule, written: Sequence[Node]) -> str | None:
+    if surroundings.draws_in_python(trace):
+        return "it calls Python's `random`"
+    if sum(nodes.likely_size(nodes.example(n).numel()) for n in written) > _MOST_SAVED_ELEMENTS:
+        return "it writes to more memory than is worth saving on every call"
+    for node in filter(nodes.is_call, nodes.of_all_graphs(module)):
+        if nodes.has_foreign_effect(node, NAMESPACE):
+            return f"`{nodes.name_of(node)}` has an effect that cannot be taken back"
+        if nodes.name_of(node) == "set_":
+            return "it assigns to `.data`"
+        if _is_unknown_switch(node):
+            return f"`{nodes.name_of(node)}` changes a mode"
+    return None
+
+
+def _is_unknown_switch(node: Node) -> bool:
+    """A call on no tensor and no size, that gives neither, is there for its effect."""
+    values = [nodes.example(one) for one in (node, *node.all_input_nodes)]
+    return (
+        node.target not in _KNOWN_SWITCHES
+        and not nodes.is_operator(node)
+        and not nodes.tensors_in(values)
+        and not any(isinstance(v, torch.SymInt | torch.SymFloat | torch.SymBool) for v in values)
+        and audit.calls_of(node) is None
+    )

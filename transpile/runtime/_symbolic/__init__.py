@@ -1,0 +1,1 @@
+"""Python scalars and masked rows that stay in the graph."""
