@@ -16,9 +16,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from transpile.codemod.diff import unified_diff
 from transpile.codemod.job import Job
-from transpile.collector import rare_collections
+from transpile.codemod.output.diff import unified_diff
+from transpile.gc_tuning import rare_collections
 
 FACTOR = 10
 SITES = 15

@@ -8,9 +8,9 @@ from pathlib import Path
 import libcst
 from libcst.codemod import CodemodCommand, CodemodContext, SkipFile
 
-from transpile.codemod.discovery import discover
-from transpile.codemod.ruff import RuffSettings
-from transpile.codemod.scripted import scriptable_in
+from transpile.codemod.files.discovery import discover
+from transpile.codemod.files.ruff_settings import RuffSettings
+from transpile.codemod.torchscript.across_files import scriptable_in
 from transpile.engine import rewrite
 from transpile.engine.closures import with_closures_allowed
 from transpile.engine.registry import load_rules

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from support.projects import write
 
-from transpile.codemod.discovery import discover
+from transpile.codemod.files.discovery import discover
 
 
 @pytest.fixture(autouse=True)

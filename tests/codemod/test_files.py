@@ -4,7 +4,7 @@ import os
 import pytest
 
 from transpile import RewriteError
-from transpile.codemod import files
+from transpile.codemod.files import source_io
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def test_replace_keeps_mode_and_links(file):
     file.chmod(0o750)
     link = file.with_name("link.py")
     link.symlink_to(file.name)
-    files.replace(link, b"old", b"new")
+    source_io.replace(link, b"old", b"new")
     assert link.is_symlink()
     assert (file.read_bytes(), file.stat().st_mode & 0o777) == (b"new", 0o750)
     assert sorted(os.listdir(file.parent)) == ["link.py", "model.py"]
@@ -29,13 +29,13 @@ def test_replace_keeps_extended_attributes(file):
         os.setxattr(file, "user.origin", b"lab")
     except (AttributeError, OSError):
         pytest.skip("this system has no extended attributes")
-    files.replace(file, b"old", b"new")
+    source_io.replace(file, b"old", b"new")
     assert (file.read_bytes(), os.getxattr(file, "user.origin")) == (b"new", b"lab")
 
 
 def test_an_edit_made_meanwhile_survives(file):
-    with pytest.raises(files.WriteRefused, match="changed during"):
-        files.replace(file, b"older", b"new")
+    with pytest.raises(source_io.WriteRefused, match="changed during"):
+        source_io.replace(file, b"older", b"new")
     assert file.read_bytes() == b"old"
     assert os.listdir(file.parent) == ["model.py"]
 
@@ -47,7 +47,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(file, monkeypatch, fau
 
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(type(fault)):
-        files.replace(file, b"old", b"new")
+        source_io.replace(file, b"old", b"new")
     assert file.read_bytes() == b"old"
     assert os.listdir(file.parent) == ["model.py"]
 
@@ -64,5 +64,5 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(file, monkeypatch, fau
 )
 def test_undecodable_bytes_are_located(data, position):
     with pytest.raises(RewriteError, match="cannot decode") as raised:
-        files.decode(data)
+        source_io.decode(data)
     assert (raised.value.line, raised.value.column) == position

@@ -11,7 +11,7 @@ from support.projects import write
 
 import transpile
 from transpile.cli import main
-from transpile.codemod.relocation import all_functions
+from transpile.codemod.from_report.relocation import all_functions
 from transpile.engine.module import parse_module, rewrite_module
 from transpile.engine.registry import select_rules
 

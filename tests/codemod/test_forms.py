@@ -9,7 +9,7 @@ from support.commands import cli as cli
 from support.projects import write
 
 import transpile
-from transpile.codemod.diff import unified_diff
+from transpile.codemod.output.diff import unified_diff
 
 OLD = '''\
 """Café."""

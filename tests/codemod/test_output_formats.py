@@ -11,9 +11,9 @@ import pytest
 from support.commands import cli as cli
 from support.projects import STEP, rewritten, write
 
-from transpile.codemod.documents import Sarif
-from transpile.codemod.formats import Summary
-from transpile.codemod.notes import Note
+from transpile.codemod.output.json_formats import Sarif
+from transpile.codemod.output.line_formats import Summary
+from transpile.codemod.output.notes import Note
 
 HERE = Path()
 PROJECT = {

@@ -10,8 +10,8 @@ from support.projects import write
 from transpile.analysis.python.imports import Imports
 from transpile.analysis.torchscript.subset import compiled_calls, rejects_call, rejects_text
 from transpile.codemod import result_cache
-from transpile.codemod.discovery import discover
-from transpile.codemod.scripted import scripted_across
+from transpile.codemod.files.discovery import discover
+from transpile.codemod.torchscript.across_files import scripted_across
 from transpile.settings import SettingsError
 
 HINT = "import torch\ndef hinted(x):\n    return x if torch.jit.is_scripting() else -x"

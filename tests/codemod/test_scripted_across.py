@@ -1,8 +1,8 @@
 import pytest
 from support.projects import write
 
-from transpile.codemod.discovery import discover
-from transpile.codemod.scripted import scripted_across
+from transpile.codemod.files.discovery import discover
+from transpile.codemod.torchscript.across_files import scripted_across
 
 PACKAGE = {
     "src/lib/__init__.py": "from .net import Net\nfrom .ops import *\nfrom ._native import *",

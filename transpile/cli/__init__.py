@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TextIO
 
 from transpile.cli.arguments import command_parser
-from transpile.collector import rare_collections
+from transpile.gc_tuning import rare_collections
 from transpile.terminal import print_encodable, print_line
 
 _ERROR = 2
@@ -78,7 +78,7 @@ def _codemod(options: argparse.Namespace) -> int:
 
 
 def _rewrite(paths: list[Path] | None, options: argparse.Namespace) -> int:
-    from transpile.codemod.command import Options, Run, UsageError
+    from transpile.codemod.runner import Options, Run, UsageError
     from transpile.settings import SettingsError
 
     chosen = Options(

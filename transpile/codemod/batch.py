@@ -10,7 +10,7 @@ from pathlib import Path
 from transpile.codemod import result_cache
 from transpile.codemod.cores import worker_count
 from transpile.codemod.job import Failure, Job, Outcome
-from transpile.collector import rare_collections
+from transpile.gc_tuning import rare_collections
 
 # Has a site and a line too long, so that rewriting it loads all that a real file may need.
 _SAMPLE = b"import torch\ndef f(x):\n    return x + 1 if x.sum() > 0 else x - 1\n"

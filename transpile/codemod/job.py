@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from transpile.codemod import files
-from transpile.codemod.measured import Left, Measured
+from transpile.codemod.files import source_io
+from transpile.codemod.from_report.measured import Left, Measured
 from transpile.findings import Finding, Result, RewriteError
 
 MOVED_IMPORT = "vendored-in", "the runtime can be imported from the project's own copy"
@@ -75,7 +75,7 @@ class Job:
     def run_on(self, old: bytes) -> Outcome:
         """Rewrites `old` as the contents of the file."""
         try:
-            return self._notebook(old) if files.is_notebook(self.path) else self._module(old)
+            return self._notebook(old) if source_io.is_notebook(self.path) else self._module(old)
         except RewriteError as error:
             failure = Failure(error.cause, (error.line, error.column), getattr(error, "cell", None))
         except Exception as error:  # A fault in one rule, on one file, must not end the run.
@@ -83,18 +83,18 @@ class Job:
         return Outcome(self.path, old, old, failure=failure)
 
     def _module(self, old: bytes) -> Outcome:
-        source, encoding = files.decode(old)
+        source, encoding = source_io.decode(old)
         code, findings, left = self._rewrite(source)
-        new = old if code == source else files.encode(code, encoding, source, old)
+        new = old if code == source else source_io.encode(code, encoding, source, old)
         return Outcome(self.path, old, new, findings, left)
 
     def _notebook(self, old: bytes) -> Outcome:
         if b"torch" not in old:  # Also an empty notebook, and a pointer of Git LFS.
             return Outcome(self.path, old, old)
-        from transpile.codemod.cells import CellError, Joined
-        from transpile.codemod.notebook import Notebook
+        from transpile.codemod.files.cells import CellError, Joined
+        from transpile.codemod.files.notebook import Notebook
 
-        text, encoding = files.decode(old)
+        text, encoding = source_io.decode(old)
         notebook = Notebook(text)
         if not any("torch" in source for source in notebook.sources.values()):
             return Outcome(self.path, old, old)
@@ -105,7 +105,11 @@ class Job:
         except RewriteError as error:
             raise CellError(error, *joined.place(error.line)) from None
         changed = joined.changed_cells(code)
-        new = files.encode(notebook.with_sources(changed), encoding, text, old) if changed else old
+        new = (
+            source_io.encode(notebook.with_sources(changed), encoding, text, old)
+            if changed
+            else old
+        )
         findings = tuple(replace(f, line=joined.place(f.line)[1]) for f in found)
         cells = tuple(joined.place(finding.line)[0] for finding in found)
         return Outcome(self.path, old, new, findings, cells=cells)
@@ -130,7 +134,7 @@ class Job:
         rules = select_rules(self.ignore, self.enable)
         if self.measured is None:
             return rewrite_module(source, rules, self.plain, self.line_length, self.keep), ()
-        from transpile.codemod.located import Located
+        from transpile.codemod.from_report.located import Located
 
         located = Located(self.path, source, self.measured, self.plain)
         result = rewrite_module(

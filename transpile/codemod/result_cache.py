@@ -13,9 +13,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from transpile.cache import Entry
-from transpile.codemod.discovery import Tree
+from transpile.codemod.files.discovery import Tree
 from transpile.codemod.job import Job, Outcome
-from transpile.codemod.modules import ModuleLocator
+from transpile.codemod.torchscript.module_locator import ModuleLocator
 
 _SECTION = "codemod"
 
@@ -58,7 +58,7 @@ def scripted_in(tree: Tree, paths: Iterable[Path]) -> dict[Path, frozenset[str]]
         if saved[0].still_holds():
             return saved[1]
 
-    from transpile.codemod.scripted import scripted_across
+    from transpile.codemod.torchscript.across_files import scripted_across
 
     trail = _Trail()
     scripted = scripted_across(tree, trail.locator)

@@ -14,8 +14,8 @@ from pathlib import Path
 from types import CodeType
 
 from transpile.cache import Entry
-from transpile.collector import rare_collections
 from transpile.findings import RewriteError
+from transpile.gc_tuning import rare_collections
 from transpile.settings import SettingsError, SettingsFinder
 
 

@@ -14,9 +14,9 @@ from collections.abc import Collection
 from typing import Any, TextIO
 from urllib.parse import quote
 
-from transpile.codemod.formats import Summary, in_repository, print_error
 from transpile.codemod.job import MOVED_IMPORT
-from transpile.codemod.notes import Note
+from transpile.codemod.output.line_formats import Summary, in_repository, print_error
+from transpile.codemod.output.notes import Note
 
 FORMAT = "transpile-findings"
 VERSION = 1

@@ -25,8 +25,8 @@ def python_in(path: Path) -> bytes | str:
     """A module's source, or a notebook's cells as one module."""
     if not is_notebook(path):
         return path.read_bytes()
-    from transpile.codemod.cells import Joined
-    from transpile.codemod.notebook import Notebook
+    from transpile.codemod.files.cells import Joined
+    from transpile.codemod.files.notebook import Notebook
 
     return Joined(Notebook(decode(path.read_bytes())[0]).sources).source
 

@@ -9,8 +9,8 @@ from support.commands import cli as cli
 from support.projects import STEP, python, rewritten, write
 
 from transpile import cache as cache_module
-from transpile.codemod import scripted
 from transpile.codemod.job import Job
+from transpile.codemod.torchscript import across_files
 
 HERE = Path()
 EXPORT = "import torch\nfrom {} import step\ntorch.jit.script(step)\n"
@@ -40,7 +40,7 @@ def work(cli, monkeypatch):
 
 def test_a_warm_run_does_no_work_and_prints_the_same(cli, work, monkeypatch):
     cold = cli("fix", "--diff"), cli("check", "--no-cache")
-    monkeypatch.delattr(scripted, "scripted_across")
+    monkeypatch.delattr(across_files, "scripted_across")
     assert work("fix", "--diff") == work("check") == set()
     assert (cli("fix", "--diff"), cli("check")) == cold
     assert work("fix") == set() and rewritten(HERE) == {"model.py"}
@@ -121,8 +121,8 @@ def test_so_does_a_package_around_the_files(cli, monkeypatch):
         searches.append(arguments)
         return real(*arguments)
 
-    searches, real = [], scripted.scripted_across
-    monkeypatch.setattr(scripted, "scripted_across", scripted_across)
+    searches, real = [], across_files.scripted_across
+    monkeypatch.setattr(across_files, "scripted_across", scripted_across)
     write(HERE, {"top/inner/model.py": STEP})
     for files in ({}, {}, {"top/__init__.py": ""}):
         write(HERE, files)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol, TextIO
 
-from transpile.codemod.notes import Note
+from transpile.codemod.output.notes import Note
 from transpile.terminal import Style, escape, print_encodable, print_line
 
 

@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from transpile.codemod.discovery import Tree
-from transpile.codemod.modules import modules_in, packages_of
+from transpile.codemod.files.discovery import Tree
+from transpile.codemod.torchscript.module_locator import modules_in, packages_of
 
 
 def with_surroundings(tree: Tree, paths: Iterable[Path]) -> Tree:
@@ -39,8 +39,8 @@ def with_surroundings(tree: Tree, paths: Iterable[Path]) -> Tree:
 def _survey(package: Path, part: list[Path]) -> tuple[bool, list[Path]]:
     """Goes by text first, since to parse a whole package would take far longer than the run."""
     from transpile.analysis.torchscript.compiled_code import LEAST_SIGNS, may_compile, may_hint
-    from transpile.codemod.scriptable import hints_needed
-    from transpile.codemod.scripted import is_hinted
+    from transpile.codemod.torchscript.across_files import is_hinted
+    from transpile.codemod.torchscript.scriptable import hints_needed
 
     names = {file.resolve().parent.name if file.stem == "__init__" else file.stem for file in part}
     words = "|".join(map(re.escape, sorted(names)))

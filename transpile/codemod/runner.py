@@ -11,15 +11,15 @@ from typing import Literal, NamedTuple
 
 from transpile.codemod import result_cache
 from transpile.codemod.batch import Batch
-from transpile.codemod.discovery import Tree, discover
-from transpile.codemod.formats import Format, GitHub, Text
+from transpile.codemod.files.discovery import Tree, discover
+from transpile.codemod.files.ruff_settings import RuffSettings
+from transpile.codemod.from_report.measured import Left, Measured, sort_out
 from transpile.codemod.job import Failure, Job, Outcome, unreadable
-from transpile.codemod.measured import Left, Measured, sort_out
+from transpile.codemod.output.line_formats import Format, GitHub, Text
+from transpile.codemod.output.reporter import Report, counted
 from transpile.codemod.progress import Progress
-from transpile.codemod.report import Report, counted
-from transpile.codemod.ruff import RuffSettings
 from transpile.codemod.signals import held_signals
-from transpile.codemod.surroundings import with_surroundings
+from transpile.codemod.torchscript.surroundings import with_surroundings
 from transpile.settings import SettingsFinder
 from transpile.terminal import harmless, wants_colour
 
@@ -87,12 +87,12 @@ class Run:
             return Text(sys.stderr if self._prints_code else sys.stdout)
         if name == "github":
             return GitHub(sys.stdout)
-        from transpile.codemod.documents import Json, Sarif
+        from transpile.codemod.output.json_formats import Json, Sarif
 
         return Json(sys.stdout) if name == "json" else Sarif(sys.stdout)
 
     def _standard_input(self) -> Tree:
-        from transpile.codemod.scripted import scriptable_in
+        from transpile.codemod.torchscript.across_files import scriptable_in
 
         settings = SettingsFinder().for_path(_STDIN)
         tree = Tree({_STDIN: settings})
@@ -179,7 +179,7 @@ class Run:
             self._progress.clear()
         self._report.add(outcome)
         if self._options.mode == "diff" and outcome.changed:
-            from transpile.codemod.diff import unified_diff
+            from transpile.codemod.output.diff import unified_diff
 
             colour, exact = wants_colour(sys.stdout), not sys.stdout.isatty()
             _emit(unified_diff(outcome.path, outcome.old, outcome.new, colour=colour, exact=exact))
@@ -195,17 +195,17 @@ def _measured(report: Path, tree: Tree) -> tuple[dict[Path, Measured], list[Left
 
 
 def _scripted(tree: Tree) -> Mapping[Path, frozenset[str]]:
-    from transpile.codemod.scripted import scripted_across
+    from transpile.codemod.torchscript.across_files import scripted_across
 
     return scripted_across(tree)
 
 
 def _saved(outcome: Outcome) -> Outcome:
-    from transpile.codemod import files
+    from transpile.codemod.files import source_io
 
     try:
-        files.replace(outcome.path, outcome.old, outcome.new)
-    except (OSError, files.WriteRefused) as error:
+        source_io.replace(outcome.path, outcome.old, outcome.new)
+    except (OSError, source_io.WriteRefused) as error:
         with suppress(OSError):  # A second run may just have made the same repairs.
             if outcome.path.is_file() and outcome.path.read_bytes() == outcome.new:
                 return outcome

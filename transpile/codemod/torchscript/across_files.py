@@ -15,10 +15,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from transpile.analysis.torchscript.compiled_code import Reference, ScriptGraph, may_script
-from transpile.codemod.discovery import Tree
-from transpile.codemod.modules import ModuleLocator
-from transpile.codemod.scriptable import Scriptable, in_supporting_packages
-from transpile.codemod.trees import tree_of
+from transpile.codemod.files.discovery import Tree
+from transpile.codemod.torchscript.module_locator import ModuleLocator
+from transpile.codemod.torchscript.parsing import tree_of
+from transpile.codemod.torchscript.scriptable import Scriptable, in_supporting_packages
 
 # A package that re-exports from a module without source would yield ever longer names.
 _LONGEST_NAME = 4

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from transpile.codemod.discovery import Tree
+from transpile.codemod.files.discovery import Tree
 
 if TYPE_CHECKING:
     from transpile.saved_report import SavedSite

@@ -6,7 +6,7 @@ import ast
 import warnings
 from pathlib import Path
 
-from transpile.codemod import files
+from transpile.codemod.files import source_io
 from transpile.findings import RewriteError
 
 
@@ -15,7 +15,7 @@ def tree_of(file: Path, source: bytes | str | None = None) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse(files.python_in(file) if source is None else source)
+            return ast.parse(source_io.python_in(file) if source is None else source)
     except (OSError, RewriteError, SyntaxError, ValueError, RecursionError, MemoryError):
         # The file is reported when its own turn comes.
         return ast.Module(body=[], type_ignores=[])

@@ -15,7 +15,7 @@ from support.projects import STEP, python, write
 
 import transpile
 from transpile.cli import main
-from transpile.codemod import files
+from transpile.codemod.files import source_io
 from transpile.codemod.job import Job
 
 HERE = Path()
@@ -174,8 +174,8 @@ def test_a_remembered_repair_does_not_overwrite_an_edit_made_during_the_run(cli,
         real(path, old, new)
 
     cli("fix", "--diff")
-    real = files.replace
-    monkeypatch.setattr(files, "replace", replace)
+    real = source_io.replace
+    monkeypatch.setattr(source_io, "replace", replace)
     assert cli("fix")[0] == 0
     assert Path("b.py").read_text() == NEW + "edited = True\n"
 
@@ -185,12 +185,12 @@ def test_two_runs_at_once(cli, monkeypatch, flags):
     """The second does all its work between the first one's reading of a file and its writing."""
 
     def replace(*arguments):
-        monkeypatch.setattr(files, "replace", real)
+        monkeypatch.setattr(source_io, "replace", real)
         assert python("-m", "transpile", "fix", *flags, cwd=HERE).returncode == 0
         real(*arguments)
 
-    real = files.replace
-    monkeypatch.setattr(files, "replace", replace)
+    real = source_io.replace
+    monkeypatch.setattr(source_io, "replace", replace)
     status, _, err = cli("fix")
     clash = "a.py error cannot write: the file changed during this run\n"
     assert (status, err) == ((2, clash) if flags else (0, ""))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from transpile.codemod.gitignore import GitIgnore
+from transpile.codemod.files.gitignore import GitIgnore
 from transpile.settings import Settings, SettingsError, SettingsFinder
 
 _NEVER_SEARCHED = frozenset(

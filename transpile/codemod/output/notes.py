@@ -8,8 +8,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
 
+from transpile.codemod.from_report.measured import Left
 from transpile.codemod.job import Outcome
-from transpile.codemod.measured import Left
 
 
 @dataclass(frozen=True)

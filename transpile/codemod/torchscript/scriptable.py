@@ -16,7 +16,7 @@ from transpile.analysis.facts import functions_in
 from transpile.analysis.python.imports import Imports
 from transpile.analysis.python.syntax import Function, path_of, walk
 from transpile.analysis.torchscript.subset import compiled_calls, rejects_call, rejects_text
-from transpile.codemod.modules import ModuleLocator, packages_of
+from transpile.codemod.torchscript.module_locator import ModuleLocator, packages_of
 
 # One scripted activation function in a large package is no promise to its users.
 _FEWEST_FILES = 3

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from transpile.codemod.formats import Format, Summary
+from transpile.codemod.from_report.measured import Left
 from transpile.codemod.job import Outcome
-from transpile.codemod.measured import Left
-from transpile.codemod.notes import Note, note_on_left, notes_on
+from transpile.codemod.output.line_formats import Format, Summary
+from transpile.codemod.output.notes import Note, note_on_left, notes_on
 
 
 class Report:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from transpile.analysis.torchscript.compiled_code import may_script, scripted_names
-from transpile.codemod.measured import Left, Measured
-from transpile.codemod.relocation import Relocator, all_functions
+from transpile.codemod.from_report.measured import Left, Measured
+from transpile.codemod.from_report.relocation import Relocator, all_functions
 from transpile.engine.focus import findings_at
 from transpile.engine.matcher import is_listed
 from transpile.engine.module import BOM, parse_module

@@ -1,0 +1,1 @@
+"""`--from`: takes the sites to repair from a saved report of `explain`."""

@@ -1,0 +1,1 @@
+"""Findings as text, JSON, SARIF or GitHub annotations, and changes as diffs."""

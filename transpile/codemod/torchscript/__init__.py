@@ -1,0 +1,1 @@
+"""Finds the code that TorchScript or Triton compiles from another file. It is never rewritten."""
