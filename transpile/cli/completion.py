@@ -1,36 +1,53 @@
-"""`transpile completion`: a script that completes the command line in a shell."""
+"""`transpile completion`: prints a shell completion script."""
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator
 
-import shtab
-
-from transpile.cli.arguments import command_parser
-from transpile.engine.registry import load_rules
+from transpile.cli.errors import fail
+from transpile.cli.options import Commands, add_command
 
 _FILES = {"baseline", "html", "json", "paths", "program", "report"}
 
 
-def completion_script(shell: str) -> str:
-    """Raises RuleError."""
-    parser = command_parser()
-    _annotate(parser)
-    return shtab.complete(parser, shell)
+def add_parser(commands: Commands) -> argparse.ArgumentParser:
+    parser = add_command(
+        commands,
+        "completion",
+        "print a script that completes commands in a shell",
+        "Save it where the shell looks for completions.",
+    )
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="the shell to write for")
+    return parser
 
 
-def _annotate(parser: argparse.ArgumentParser) -> None:
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for command in action.choices.values():
-                _annotate(command)
-        elif action.dest == "enable":
-            action.choices = [rule.name for rule in load_rules() if rule.cost]
+def run(options: argparse.Namespace) -> int:
+    import shtab
+
+    from transpile.engine.registry import RuleError, load_rules
+
+    try:
+        rules = load_rules()
+    except RuleError as error:
+        return fail(str(error))
+    for action in _arguments(options.root_parser):
+        if action.dest == "enable":
+            action.choices = [rule.name for rule in rules if rule.cost]
         elif action.dest == "name":
-            action.choices = [rule.name for rule in load_rules()]
+            action.choices = [rule.name for rule in rules]
         elif action.dest == "directory":
             vars(action).update(complete=shtab.DIRECTORY)
         elif action.dest in _FILES:
             # shtab passes over an argument that the help hides.
             is_hidden = action.help == argparse.SUPPRESS
             vars(action).update(complete=shtab.FILE, help=action.dest if is_hidden else action.help)
+    print(shtab.complete(options.root_parser, options.shell), flush=True)
+    return 0
+
+
+def _arguments(parser: argparse.ArgumentParser) -> Iterator[argparse.Action]:
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for command in action.choices.values():
+                yield from command._actions

@@ -1,92 +1,53 @@
-"""`transpile explain`: runs a script, and explains the models that it compiles."""
+"""`transpile explain`: runs a script, and measures the graph breaks of its models."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import argparse
 
-from transpile.cli.explain_arguments import Request, UsageError
-from transpile.cli.explain_script import ScriptRun
-from transpile.live._dynamo import measuring
-from transpile.live.explain import wording
-from transpile.live.explain.baseline import regressions
-from transpile.live.explain.measurement import Options, explain_calls, name_of
-from transpile.live.explain.places import Project
-from transpile.live.explain.progress import Progress
-from transpile.live.explain.recording import Subject
-from transpile.live.explain.report import Report
-from transpile.live.explain.results import Explanation
-from transpile.live.explain.table import table
-from transpile.terminal import Style, print_line, wants_colour
+from transpile.cli.errors import fail
+from transpile.cli.options import Commands, add_command, add_enable, add_program, add_stop_after
 
 
-def run(request: Request) -> int:
-    """Returns the exit status. Raises LaunchError or UsageError before the script starts."""
-    try:
-        measuring.backend_for(request.backend or "eager", None, None, None)
-    except ValueError as error:
-        raise UsageError(error) from None
-    return _Run(request).run()
-
-
-class _Run(ScriptRun):
-    _IF_NO_MODEL = (
-        "so there is nothing to explain;"
-        " hand a model to torch.compile and call it, or use transpile.explain(model, *args)"
+def add_parser(commands: Commands) -> argparse.ArgumentParser:
+    parser = add_command(
+        commands,
+        "explain",
+        "run a script, and measure its graph breaks before and after repair",
+        "No file changes. Exits with 0, with 1 if a break is new or a repair changes a result, and"
+        " with 2 after an error. Options go before SCRIPT.",
+        usage="%(prog)s [-h] [OPTION]... (SCRIPT | -m MODULE) [ARG ...]",
     )
+    add = parser.add_argument
+    add("--json", metavar="FILE", help="save the report, for --baseline and for fix --from")
+    add("--html", metavar="FILE", help="save one page that draws the graphs beside the diff")
+    add("--baseline", metavar="FILE", help="exit with 1 if a break is not in this saved report")
+    add("--latency", action="store_true", help="time each model before and after")
+    add(
+        "--backend",
+        metavar="NAME",
+        help="default: the one that the script names, or aot_eager, or inductor with --latency",
+    )
+    add(
+        "--calls",
+        type=int,
+        default=3,
+        metavar="N",
+        help="calls of each model to use, in training and in evaluation each (default: 3)",
+    )
+    add_stop_after(parser)
+    add_enable(parser)
+    add_program(parser)
+    return parser
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        self._request = request
-        self._project = Project(None if request.is_module else request.target)
 
-    def _report(self, subjects: list[Subject]) -> int:
-        request, models = self._request, []
-        with Progress(self._err) as progress:
-            for number, subject in enumerate(subjects, 1):
-                name = name_of(subject.model)
-                step = progress.of(
-                    f"{name} ({number} of {len(subjects)})" if subjects[1:] else name
-                )
-                try:
-                    options = self._options(subject)
-                    models.append(
-                        explain_calls(subject.model, subject.calls, options, self._project, step)
-                    )
-                except Exception as error:
-                    progress.clear()
-                    self._show_traceback(error)
-                    return self._fail(f"could not explain {name}: {type(error).__name__}: {error}")
-                subject.calls.clear()
-        status = self._deliver(models, request)
-        for flag in request.misplaced:
-            self._note(f"{flag} went to the script; explain's own options go before the script")
-        return status
+def run(options: argparse.Namespace) -> int:
+    from transpile.cli.explain_arguments import request_from
+    from transpile.hook.program import LaunchError
 
-    def _options(self, subject: Subject) -> Options:
-        request, compiler = self._request, dict(subject.options)
-        if request.backend and request.backend != Options(True, (), compiler).backend:
-            compiler.update(mode=None, options=None)  # They are for the script's own backend.
-        compiler["backend"] = request.backend or compiler.get("backend")
-        return Options(request.latency, (*subject.enable, *request.enable), compiler)
+    request = request_from(options)  # Before torch is loaded, which takes seconds.
+    from transpile.cli import explain_report
 
-    def _deliver(self, models: Sequence[Explanation], request: Request) -> int:
-        report, status = Report(models, self._project.root), 0
-        for path, save in ((request.json, report.to_json), (request.html, report.to_html)):
-            try:
-                if path:
-                    save(path)
-            except OSError as error:
-                status = self._fail(f"cannot write {path}: {error.strerror}")
-        self._print(table(models, wording.width_of(self._out), wants_colour(self._out)))
-        checks = [check for model in models for check in model.checks.values()]
-        is_wrong = any(c.status == "differed" and not c.also_without_repairs for c in checks)
-        if request.baseline is None:
-            return status or int(is_wrong)
-        worse = regressions((one for model in models for one in model.breaks), request.baseline)
-        print_line(self._out)
-        for one, how in worse:
-            place = str(one.place), Style.BOLD
-            print_line(self._out, place, (f"{how}:", Style.RED), (one.place.source, None))
-        verdict = f"{wording.count(len(worse), 'break')} beyond" if worse else "No break beyond"
-        print_line(self._out, (f"{verdict} the baseline.", Style.BOLD))
-        return status or int(is_wrong or bool(worse))
+    try:
+        return explain_report.run(request)
+    except LaunchError as error:
+        return fail(str(error))

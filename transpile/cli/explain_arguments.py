@@ -9,14 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from transpile.cli.errors import UsageError
 from transpile.hook.loader import checked_opt_ins
 from transpile.saved_report import ReportError, SavedBreak, saved_breaks
 
 _FLAGS = ("--baseline", "--html", "--json", "--latency")
-
-
-class UsageError(Exception):
-    """The command cannot be carried out as given."""
 
 
 @dataclass(frozen=True)

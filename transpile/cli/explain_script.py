@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 
+from transpile.cli.errors import ERROR
 from transpile.cli.explain_arguments import Script
 from transpile.hook import program
 from transpile.live.explain import wording
@@ -16,7 +17,6 @@ from transpile.live.explain.measurement import name_of
 from transpile.live.explain.recording import MOST_MODELS, Recorder, Subject
 from transpile.terminal import print_line
 
-_ERROR = 2
 _MOST_STOPS = 20
 
 
@@ -123,4 +123,4 @@ class ScriptRun(abc.ABC):
 
     def _fail(self, text: str) -> int:
         self._note(text)
-        return _ERROR
+        return ERROR

@@ -1,124 +1,43 @@
-"""`transpile graph`: a model's graphs before and after the passes, with the report."""
+"""`transpile graph`: shows a model's FX graphs before and after the passes."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import sys
-import zipfile
-from collections.abc import Mapping
-from typing import Any
+import importlib.util
 
-import torch
-from torch.fx import GraphModule
-
-from transpile.cli.explain_arguments import Script, UsageError
-from transpile.cli.explain_script import ScriptRun
-from transpile.graph import programs
-from transpile.graph.backends import fx
-from transpile.graph.decompositions.table import DecompositionTable
-from transpile.graph.editing.goal import Goal
-from transpile.graph.listing import listing
-from transpile.graph.passes.definition import PassError
-from transpile.graph.pipeline import Job, Pipeline
-from transpile.live import compiled as live
-from transpile.live._dynamo import measuring
-from transpile.live.explain.calls import Call
-from transpile.live.explain.measurement import name_of
-from transpile.live.explain.recording import Subject
-from transpile.live.explain.silence import silenced
-
-_SETTLING_CALLS = 3
-"""A repaired model has taken its last form by then."""
+from transpile.cli.errors import fail
+from transpile.cli.options import Commands, add_command, add_program, add_stop_after
 
 
-def run(script: Script, options: argparse.Namespace) -> int:
-    """Returns the exit status."""
-    table = DecompositionTable(options.decompositions or "none")
-    job = Job(Pipeline(fast_math=options.fast_math, verify=options.verify, decompositions=table))
-    if script.is_module or not script.target.endswith(".pt2"):
-        return _Run(script, job).run()
-    if script.arguments:
-        raise UsageError(f"a saved program takes no arguments; put {script.arguments[0]} before it")
-    shown: list[str] = []
+def add_parser(commands: Commands) -> argparse.ArgumentParser:
+    parser = add_command(
+        commands,
+        "graph",
+        "show a model's graph before and after the passes",
+        "Takes a script that calls a model, or a saved exported program. No file changes. Exits"
+        " with 0, with 1 if a pass changes a result, and with 2 after an error. Options go first.",
+        usage="%(prog)s [-h] [OPTION]... (PROGRAM.pt2 | SCRIPT | -m MODULE) [ARG ...]",
+    )
+    add = parser.add_argument
+    add("--fast-math", action="store_true", help="also use identities that are not exact")
+    add("--verify", action="store_true", help="run the graph after each pass, and compare")
+    add("--decompositions", choices=("none", "core", "lowering"), help="decompose by this preset")
+    add_stop_after(parser)
+    add_program(parser)
+    parser.set_defaults(calls=1)
+    return parser
+
+
+def run(options: argparse.Namespace) -> int:
+    from transpile.cli.explain_arguments import script_from
+    from transpile.hook.program import LaunchError
+
+    script = script_from(options, "run")
+    if not importlib.util.find_spec("torch"):
+        return fail("graph needs torch, which is not installed")
+    from transpile.cli import graph_report
+
     try:
-        programs.optimised(_load(script.target), job.table, job.goal, _showing(job, shown))
-    except PassError as error:
-        print(f"transpile: {error}", file=sys.stderr)
-        return 1
-    print(f"== {script.target}", *shown, sep="\n\n")
-    return 0
-
-
-def _load(path: str) -> torch.export.ExportedProgram:
-    if not zipfile.is_zipfile(path):
-        raise UsageError(f"cannot load {path}: it is not a file that torch.export.save wrote")
-    try:
-        return torch.export.load(path)
-    except Exception as error:
-        raise UsageError(f"cannot load {path}: {error}") from None
-
-
-def _showing(job: Job, shown: list[str]) -> Any:
-    def optimise(module: GraphModule, goal: Goal, inputs: Mapping[str, Any]) -> None:
-        before = listing(module)
-        report = job.run(module, goal, inputs)
-        has_changed = any(one.rewrites for one in report.passes)
-        after = f"After:\n{listing(module)}" if has_changed else "After: the same."
-        shown.append(f"Before:\n{before}\n\n{after}\n\n{report}")
-
-    return optimise
-
-
-class _Run(ScriptRun):
-    _IF_NO_MODEL = "so there is no graph to show; hand a model to torch.compile and call it"
-
-    def __init__(self, script: Script, job: Job) -> None:
-        super().__init__(script)
-        self._job = job
-
-    def _report(self, subjects: list[Subject]) -> int:
-        for subject in subjects:
-            for call in subject.calls:
-                name = name_of(subject.model)
-                try:
-                    graphs = self._graphs(subject, call)
-                except Exception as error:
-                    if isinstance(cause := getattr(error, "inner_exception", None), PassError):
-                        self._note(f"{name}: {cause}")
-                        return 1
-                    self._show_traceback(error)
-                    return self._fail(f"could not trace {name}: {type(error).__name__}: {error}")
-                title = f"== {name}, with{'' if call.modes.gradients else 'out'} gradients"
-                if not graphs:
-                    self._print(f"{title}: no graph ran\n")
-                for number, text in enumerate(graphs, 1):
-                    self._print(f"{title}: graph {number} of {len(graphs)}\n\n{text}\n")
-        return 0
-
-    def _graphs(self, subject: Subject, call: Call) -> list[str]:
-        """Those that a call runs once the model is repaired."""
-        ran: dict[object, list[str]] = {}
-
-        def backend(module: GraphModule, inputs: list[Any]) -> Any:
-            shown: list[str] = []
-            compiled = fx.compile_with(self._job, module, inputs, _showing(self._job, shown))
-
-            def noting(*args: Any) -> Any:
-                ran[compiled] = shown
-                return compiled(*args)
-
-            return noting
-
-        kept = {key: subject.options[key] for key in {"dynamic", "fullgraph"} & {*subject.options}}
-        with contextlib.ExitStack() as stack:
-            stack.callback(call.state.restore)
-            stack.enter_context(measuring.compiling_aside(inductor=False, capture=False))
-            stack.enter_context(silenced())
-            model = live.compile(subject.model, enable=subject.enable, backend=backend, **kept)
-            stack.callback(live.undo, model)
-            for prepare in (call.prepare, *[call.arguments] * (_SETTLING_CALLS - 1)):
-                ran.clear()
-                with call.modes.entered():
-                    prepare().give_to(model)
-        return [text for shown in ran.values() for text in shown]
+        return graph_report.run(script, options)
+    except LaunchError as error:
+        return fail(str(error))

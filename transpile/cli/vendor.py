@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import importlib.metadata
+import argparse
 import re
-import tempfile
+import sys
 from collections.abc import Iterator
 from keyword import iskeyword
 from pathlib import Path
 
+from transpile.cli.errors import UsageError
+from transpile.cli.options import Commands, add_command
 from transpile.settings import VENDORED_NAME
-from transpile.terminal import escape
+from transpile.terminal import escape, print_encodable
 
 _FOLDER = Path(__file__).parents[1] / "runtime"
 _MARK = "# Copied by `transpile vendor`"
@@ -23,21 +25,35 @@ _FLATTENED = "|".join(
 _OWN_IMPORT = re.compile(rf"(?m)^( *from )transpile\.runtime(?:\.(?:{_FLATTENED})\b)?\.?([\w.]*)")
 
 
-class VendorError(Exception):
-    """The copy cannot be made. Nothing has changed."""
+def add_parser(commands: Commands) -> argparse.ArgumentParser:
+    parser = add_command(
+        commands,
+        "vendor",
+        "copy the runtime into a project",
+        "Rewritten code then needs no transpile. Run it again to update the copy.",
+    )
+    parser.add_argument("directory", metavar="DIR", help="the package that is to hold the copy")
+    return parser
+
+
+def run(options: argparse.Namespace) -> int:
+    if not options.directory:
+        raise UsageError("a path is empty")
+    print_encodable(sys.stdout, vendor(Path(options.directory)))
+    return 0
 
 
 def vendor(directory: Path) -> str:
     """Puts the copy into `directory`, in place of an earlier one. Returns what to tell the user."""
     target = directory / VENDORED_NAME
     if not directory.is_dir():
-        raise VendorError(f"{directory} is not a directory; name the folder of your package")
+        raise UsageError(f"{directory} is not a directory; name the folder of your package")
     try:
         if target.is_symlink() or (target.exists() and not _is_copy(target)):
-            raise VendorError(f"{target} exists, and is not a copy that this command made")
+            raise UsageError(f"{target} exists, and is not a copy that this command made")
         _replace(target, dict(_files()))
     except OSError as error:
-        raise VendorError(f"cannot write {target}: {error.strerror}") from error
+        raise UsageError(f"cannot write {target}: {error.strerror}") from error
     return (
         f"Copied the runtime to {escape(str(target))}. For `transpile fix` to import it, add to "
         f'pyproject.toml:\n\n[tool.transpile]\nvendored-in = "{_package_name(directory)}"'
@@ -50,6 +66,8 @@ def _is_copy(folder: Path) -> bool:
 
 
 def _replace(target: Path, files: dict[Path, str]) -> None:
+    import tempfile
+
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".transpile-") as scratch:
         new, old = Path(scratch, "new"), Path(scratch, "old")
         for name, text in files.items():
@@ -66,6 +84,8 @@ def _replace(target: Path, files: dict[Path, str]) -> None:
 
 def _files() -> Iterator[tuple[Path, str]]:
     """The copy is two packages, which builds list by name. So other subfolders are flattened."""
+    import importlib.metadata
+
     header = f"{_MARK} from transpile {importlib.metadata.version('transpile')}. Do not edit.\n"
     for path in _FOLDER.rglob("*.py"):
         name = path.relative_to(_FOLDER)

@@ -26,7 +26,7 @@ from transpile.terminal import harmless, wants_colour
 _STDIN = Path("<stdin>")
 
 
-class UsageError(Exception):
+class OptionError(Exception):
     """A rule cannot be loaded, or an option names a wrong rule or an unusable report."""
 
 
@@ -38,7 +38,7 @@ class Options(NamedTuple):
     """By default on for `check` and with `report`."""
     enable: Sequence[str]
     """Adds to the setting."""
-    report: Path | None
+    report: str | None
     """A file from `explain`, which names the sites to take."""
     output_format: str
     use_cache: bool
@@ -61,7 +61,7 @@ class Run:
         self._report = Report(self._format(), applied=applied, show_refused=show_refused)
 
     def finish(self) -> int:
-        """Raises SettingsError or UsageError, and then has written nothing."""
+        """Raises SettingsError or OptionError, and then has written nothing."""
         try:
             tree = self._standard_input() if self._paths is None else self._files(self._paths)
         finally:
@@ -110,7 +110,7 @@ class Run:
         options = self._options
         self._progress.say("Finding files")
         tree = with_surroundings(discover(paths), paths)
-        measured, elsewhere = _measured(options.report, tree) if options.report else ({}, [])
+        measured, elsewhere = _measured(Path(options.report), tree) if options.report else ({}, [])
         self._progress.say(f"Following imports between {counted(len(tree.files), 'file')}")
         jobs = self._plan(
             tree, result_cache.scripted_in(tree, paths) if options.use_cache else _scripted(tree)
@@ -140,7 +140,7 @@ class Run:
         try:
             check_enable(self._options.enable)
         except (RuleError, ValueError) as error:
-            raise UsageError(error) from error
+            raise OptionError(error) from error
         names = [rule.name for rule in load_rules()]
         opt_in = [rule.name for rule in load_rules() if rule.cost]
         for settings in tree.files.values():
@@ -191,7 +191,7 @@ def _measured(report: Path, tree: Tree) -> tuple[dict[Path, Measured], list[Left
     try:
         return sort_out(report, tree)
     except ReportError as error:
-        raise UsageError(error) from error
+        raise OptionError(error) from error
 
 
 def _scripted(tree: Tree) -> Mapping[Path, frozenset[str]]:

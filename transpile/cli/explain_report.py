@@ -1,0 +1,93 @@
+"""`transpile explain`: runs a script, and explains the models that it compiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from transpile.cli.errors import UsageError
+from transpile.cli.explain_arguments import Request
+from transpile.cli.explain_script import ScriptRun
+from transpile.live._dynamo import measuring
+from transpile.live.explain import wording
+from transpile.live.explain.baseline import regressions
+from transpile.live.explain.measurement import Options, explain_calls, name_of
+from transpile.live.explain.places import Project
+from transpile.live.explain.progress import Progress
+from transpile.live.explain.recording import Subject
+from transpile.live.explain.report import Report
+from transpile.live.explain.results import Explanation
+from transpile.live.explain.table import table
+from transpile.terminal import Style, print_line, wants_colour
+
+
+def run(request: Request) -> int:
+    """Returns the exit status. Raises LaunchError or UsageError before the script starts."""
+    try:
+        measuring.backend_for(request.backend or "eager", None, None, None)
+    except ValueError as error:
+        raise UsageError(error) from None
+    return _Run(request).run()
+
+
+class _Run(ScriptRun):
+    _IF_NO_MODEL = (
+        "so there is nothing to explain;"
+        " hand a model to torch.compile and call it, or use transpile.explain(model, *args)"
+    )
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._request = request
+        self._project = Project(None if request.is_module else request.target)
+
+    def _report(self, subjects: list[Subject]) -> int:
+        request, models = self._request, []
+        with Progress(self._err) as progress:
+            for number, subject in enumerate(subjects, 1):
+                name = name_of(subject.model)
+                step = progress.of(
+                    f"{name} ({number} of {len(subjects)})" if subjects[1:] else name
+                )
+                try:
+                    options = self._options(subject)
+                    models.append(
+                        explain_calls(subject.model, subject.calls, options, self._project, step)
+                    )
+                except Exception as error:
+                    progress.clear()
+                    self._show_traceback(error)
+                    return self._fail(f"could not explain {name}: {type(error).__name__}: {error}")
+                subject.calls.clear()
+        status = self._deliver(models, request)
+        for flag in request.misplaced:
+            self._note(f"{flag} went to the script; explain's own options go before the script")
+        return status
+
+    def _options(self, subject: Subject) -> Options:
+        request, compiler = self._request, dict(subject.options)
+        if request.backend and request.backend != Options(True, (), compiler).backend:
+            compiler.update(mode=None, options=None)  # They are for the script's own backend.
+        compiler["backend"] = request.backend or compiler.get("backend")
+        return Options(request.latency, (*subject.enable, *request.enable), compiler)
+
+    def _deliver(self, models: Sequence[Explanation], request: Request) -> int:
+        report, status = Report(models, self._project.root), 0
+        for path, save in ((request.json, report.to_json), (request.html, report.to_html)):
+            try:
+                if path:
+                    save(path)
+            except OSError as error:
+                status = self._fail(f"cannot write {path}: {error.strerror}")
+        self._print(table(models, wording.width_of(self._out), wants_colour(self._out)))
+        checks = [check for model in models for check in model.checks.values()]
+        is_wrong = any(c.status == "differed" and not c.also_without_repairs for c in checks)
+        if request.baseline is None:
+            return status or int(is_wrong)
+        worse = regressions((one for model in models for one in model.breaks), request.baseline)
+        print_line(self._out)
+        for one, how in worse:
+            place = str(one.place), Style.BOLD
+            print_line(self._out, place, (f"{how}:", Style.RED), (one.place.source, None))
+        verdict = f"{wording.count(len(worse), 'break')} beyond" if worse else "No break beyond"
+        print_line(self._out, (f"{verdict} the baseline.", Style.BOLD))
+        return status or int(is_wrong or bool(worse))
