@@ -10,8 +10,8 @@ from unittest import mock
 import transpile
 from reformatted.layouts import reformatted
 from transpile.analysis.facts import functions_in
+from transpile.analysis.python.text import Text
 from transpile.engine.screen import Screen
-from transpile.engine.text import Text
 
 _ON_A_LATE_IMPORT = "# noqa: E402"
 

@@ -10,7 +10,7 @@ import re
 import tokenize
 from dataclasses import dataclass, field
 
-from transpile.engine.text import Edit, Text
+from transpile.analysis.python.text import Edit, Text
 
 HEADERS = {"@", "async", "case", "class", "def", "elif", "else", "except", "finally", "for", "if"}
 HEADERS |= {"match", "try", "while", "with"}

@@ -18,7 +18,7 @@ from transpile.analysis.python.syntax import (
     path_of,
     walk,
 )
-from transpile.engine.text import Edit, Text, last_line, parse
+from transpile.analysis.python.text import Edit, Text, last_line, parse
 from transpile.settings import VENDORED_NAME
 
 _BOM = "\ufeff"

@@ -10,7 +10,7 @@ from itertools import dropwhile
 
 import libcst as cst
 
-from transpile.engine.text import Located, Text, last_line
+from transpile.analysis.python.text import Located, Text, last_line
 
 _Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
 _FOR_A_TOOL = re.compile(r"#\s*([a-z]+:|noqa)")

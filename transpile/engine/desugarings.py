@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from transpile.analysis.python.syntax import contains_return, end_of, start_of, walk
+from transpile.analysis.python.text import Located
 from transpile.engine.matcher import Match
-from transpile.engine.text import Located
 from transpile.rule import Fix
 
 Place = tuple[int, int]

@@ -22,8 +22,8 @@ from transpile.analysis.python.syntax import (
     start_of,
     walk,
 )
+from transpile.analysis.python.text import first_line, last_line
 from transpile.engine.matcher import Match
-from transpile.engine.text import first_line, last_line
 from transpile.findings import Finding
 
 OUT_OF_FOCUS = "the site was not asked for"

@@ -7,11 +7,11 @@ from collections import Counter
 from dataclasses import replace
 
 from transpile.analysis.python.syntax import Function, contains_return, walk
+from transpile.analysis.python.text import Text
 from transpile.engine.desugarings import Place, Unfinished
 from transpile.engine.focus import OUT_OF_FOCUS, Focus, Sieve
 from transpile.engine.matcher import Match, Survey
 from transpile.engine.rounds import LAYOUT, LAYOUT_ERRORS, MAX_ROUNDS, Outcome, Rewrite
-from transpile.engine.text import Text
 from transpile.findings import Finding
 
 

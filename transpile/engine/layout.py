@@ -6,8 +6,8 @@ import ast
 import re
 from collections.abc import Iterable
 
+from transpile.analysis.python.text import Edit, Text, is_compound, last_line, parse
 from transpile.engine.pragmas import PRAGMA
-from transpile.engine.text import Edit, Text, is_compound, last_line, parse
 
 _BLACK_INDENT = "    "
 _ENDS_IN_STRING = re.compile(r"""["'],?$""")

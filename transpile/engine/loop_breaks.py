@@ -22,7 +22,7 @@ from transpile.analysis.python.syntax import (
     walk,
     walk_frame,
 )
-from transpile.engine.text import Text
+from transpile.analysis.python.text import Text
 from transpile.findings import Finding
 from transpile.rule import Reason
 

@@ -16,8 +16,8 @@ from transpile.analysis.python.module import ModuleFacts
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.source_lines import header_lines
 from transpile.analysis.python.syntax import Function, walk
+from transpile.analysis.python.text import Located, Text
 from transpile.engine.screen import Screen
-from transpile.engine.text import Located, Text
 from transpile.findings import Finding
 from transpile.rule import Reason, Rule, Site
 

@@ -12,6 +12,7 @@ from transpile.analysis.observing import marked
 from transpile.analysis.python.module import ModuleFacts
 from transpile.analysis.python.source_lines import whole_statements
 from transpile.analysis.python.syntax import Function
+from transpile.analysis.python.text import Edit, Text, parse
 from transpile.analysis.torchscript.compiled_code import may_script, scripted_names
 from transpile.engine import limits, runtime_import
 from transpile.engine.focus import Focus
@@ -21,7 +22,6 @@ from transpile.engine.matcher import Survey
 from transpile.engine.nodes import by_type
 from transpile.engine.rounds import Outcome
 from transpile.engine.screen import Screen
-from transpile.engine.text import Edit, Text, parse
 from transpile.findings import Finding, Result, RewriteError
 from transpile.observations import Observation
 from transpile.rule import Reason, Rule

@@ -13,6 +13,7 @@ from transpile.analysis.observing import marked
 from transpile.analysis.python.module import ModuleFacts
 from transpile.analysis.python.source_lines import whole_statements
 from transpile.analysis.python.syntax import Function, walk
+from transpile.analysis.python.text import Text, first_line, last_line
 from transpile.engine import limits, runtime_import, source_positions
 from transpile.engine.focus import Focus, findings_at
 from transpile.engine.function import rewrite_function
@@ -20,7 +21,6 @@ from transpile.engine.matcher import Survey
 from transpile.engine.module import BOM, parse_module, with_notes
 from transpile.engine.nodes import by_type
 from transpile.engine.registry import select_rules
-from transpile.engine.text import Text, first_line, last_line
 from transpile.findings import Finding
 from transpile.observations import Observation
 

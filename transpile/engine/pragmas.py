@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from transpile.engine.text import Edit, Text, last_line
+from transpile.analysis.python.text import Edit, Text, last_line
 
 PRAGMA = re.compile(r"#\s*((type|pyright):\s*ignore|noqa)\b")
 

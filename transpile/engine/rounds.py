@@ -16,6 +16,15 @@ from typing import Any, cast
 
 from transpile.analysis import marks
 from transpile.analysis.python.syntax import Function, start_of, walk, walk_frame
+from transpile.analysis.python.text import (
+    FILENAME,
+    Edit,
+    Located,
+    Text,
+    first_line,
+    last_line,
+    parse,
+)
 from transpile.engine import runtime_import, source_positions
 from transpile.engine.desugarings import (
     Ledger,
@@ -31,7 +40,6 @@ from transpile.engine.matcher import Match, Survey
 from transpile.engine.nodes import copies
 from transpile.engine.pragmas import pragma_edits
 from transpile.engine.split_lines import edits_for_room
-from transpile.engine.text import FILENAME, Edit, Located, Text, first_line, last_line, parse
 from transpile.findings import Finding
 from transpile.lowering import Change, Lowering
 from transpile.rule import Code, Fix

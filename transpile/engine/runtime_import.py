@@ -8,7 +8,7 @@ import re
 
 from transpile import settings
 from transpile.analysis.python.imports import imports_on_load
-from transpile.engine.text import Edit, Text, is_compound, last_line
+from transpile.analysis.python.text import Edit, Text, is_compound, last_line
 
 # The underscore keeps the name out of `import *`, where it could replace or be replaced by another.
 _PREFERRED_NAME = "_rt"

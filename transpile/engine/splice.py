@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 
 import libcst as cst
 
+from transpile.analysis.python.text import Edit, Located, Text, is_compound, last_line
 from transpile.engine.comments import (
     lost_comments,
     with_comments_in_call,
@@ -15,7 +16,6 @@ from transpile.engine.comments import (
     with_header_comment,
 )
 from transpile.engine.source_positions import Diverged
-from transpile.engine.text import Edit, Located, Text, is_compound, last_line
 from transpile.rule import Code
 
 _ATOMS = (

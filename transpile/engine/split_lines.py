@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator, Sequence
 
-from transpile.engine.text import Edit, Located, Text, last_line
+from transpile.analysis.python.text import Edit, Located, Text, last_line
 from transpile.rule import Code
 
 Parent = Callable[[ast.AST], ast.AST]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from transpile.engine.text import Edit, Text, parse
+from transpile.analysis.python.text import Edit, Text, parse
 from transpile.settings import VENDORED_NAME
 
 _BOM = "\ufeff"

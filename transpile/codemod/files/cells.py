@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from transpile.analysis.facts import functions_in
+from transpile.analysis.python.text import Text, first_line, last_line, parse
 from transpile.engine.module import parse_module
 from transpile.engine.runtime_import import LATE_IMPORT, is_late_after
-from transpile.engine.text import Text, first_line, last_line, parse
 from transpile.findings import RewriteError
 
 _CELL_MAGIC = re.compile(r"\s*%%(\w*)")

@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from transpile.analysis.python.text import Text
 from transpile.analysis.torchscript.compiled_code import may_script, scripted_names
 from transpile.codemod.from_report.measured import Left, Measured
 from transpile.codemod.from_report.relocation import Relocator, all_functions
 from transpile.engine.focus import findings_at
 from transpile.engine.matcher import is_listed
 from transpile.engine.module import BOM, parse_module
-from transpile.engine.text import Text
 from transpile.findings import Finding
 from transpile.observations import Observation
 

@@ -12,7 +12,7 @@ from transpile.analysis.facts import functions_in
 from transpile.analysis.python.imports import Imports
 from transpile.analysis.python.source_lines import header_lines, own_expressions
 from transpile.analysis.python.syntax import Function, walk
-from transpile.engine.text import Text, last_line
+from transpile.analysis.python.text import Text, last_line
 from transpile.saved_report import SavedSite
 
 _FIXED = "it has been rewritten since the report"
