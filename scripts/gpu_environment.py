@@ -27,7 +27,16 @@ def download_wheels(python_version: str) -> None:
     target = ["--python-version", python_version, "--only-binary", ":all:"]
     for platform in ("manylinux_2_28_x86_64", "manylinux2014_x86_64"):
         target += ["--platform", platform]
-    wanted = ["black", "libcst", "pathspec", "platformdirs", "shtab", "pytest", "setuptools"]
+    wanted = [
+        "black",
+        "libcst",
+        "loky",
+        "pathspec",
+        "platformdirs",
+        "shtab",
+        "pytest",
+        "setuptools",
+    ]
     _pip(sys.executable, "download", "--dest", str(WHEELS), *target, *wanted)
 
 

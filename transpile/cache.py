@@ -1,4 +1,4 @@
-"""Keeps results between runs, for the import hook and for the codemod.
+"""The disk cache of the import hook and the codemod.
 
 An entry is a digest of key and payload, followed by the payload. One comparison thus rejects both
 a stale entry and a damaged one, before anything decodes it. Every fault is a miss.
@@ -7,15 +7,15 @@ a stale entry and a damaged one, before anything decodes it. Every fault is a mi
 from __future__ import annotations
 
 import hashlib
+import importlib.util
 import os
 import re
 import stat
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-
-from transpile.fingerprint import rewriter_fingerprint
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _DAY = 24 * 60 * 60
@@ -67,6 +67,38 @@ class Entry:
 
     def _digest(self, payload: bytes) -> bytes:
         return hashlib.sha256(self._key + payload).digest()
+
+
+@cache
+def rewriter_fingerprint() -> str:
+    """A digest that changes with transpile, any rule plug-in, libcst, black and Python."""
+    from importlib.metadata import entry_points, version  # A hook may never need the cache.
+
+    versions = sys.version, importlib.util.MAGIC_NUMBER, version("black"), version("libcst")
+    digest = hashlib.sha256(ascii(versions).encode())
+    # In a checkout the rules lie outside the package's directory.
+    packages = {"transpile", "transpile.rules"}
+    for plugin in sorted(entry_points(group="transpile.rules"), key=lambda entry: entry.value):
+        digest.update(ascii((plugin.value, plugin.dist and plugin.dist.version)).encode())
+        # A rule may lean on any module of its package.
+        packages.add(plugin.module.partition(".")[0])
+    for package in sorted(packages):
+        for path in filter(os.path.isfile, _sources(package)):
+            with open(path, "rb") as file:
+                digest.update(hashlib.sha256(file.read()).digest())
+    return digest.hexdigest()
+
+
+def _sources(package: str) -> Iterator[str]:
+    spec = importlib.util.find_spec(package)
+    if spec is None:
+        return
+    if spec.origin:
+        yield spec.origin
+    for top in spec.submodule_search_locations or ():
+        for directory, inner, names in os.walk(top):
+            inner[:] = sorted(set(inner) - {"__pycache__"})
+            yield from (os.path.join(directory, n) for n in sorted(names) if n.endswith(".py"))
 
 
 def _directory(section: str) -> str:

@@ -7,6 +7,8 @@ import re
 from enum import Enum
 from typing import TextIO
 
+_PIPE_WIDTH = 100
+
 
 class Style(Enum):
     """ANSI codes."""
@@ -30,6 +32,15 @@ def wants_colour(stream: TextIO) -> bool:
 
 def is_terminal(stream: TextIO) -> bool:
     return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def width_of(stream: TextIO | None) -> int:
+    if (columns := os.environ.get("COLUMNS", "")).isdecimal() and int(columns):
+        return int(columns)
+    try:
+        return (os.get_terminal_size(stream.fileno()).columns if stream else 0) or _PIPE_WIDTH
+    except (AttributeError, OSError, ValueError):
+        return _PIPE_WIDTH
 
 
 def paint(text: str, style: Style | None) -> str:

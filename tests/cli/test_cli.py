@@ -9,7 +9,7 @@ from support.commands import cli as cli
 from support.projects import STEP, python, rewritten, write
 
 import transpile
-from transpile.codemod import progress
+from transpile import progress
 from transpile.engine.module import rewrite_module
 
 HERE = Path()

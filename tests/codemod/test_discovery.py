@@ -1,3 +1,4 @@
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,58 @@ def test_gitignore_files_nest():
     write(Path(), {".git/info/exclude": "scratch.py"})
     touch("build/a.py", "src/build/a.py", "src/gen_a.py", "src/gen_kept.py", "src/scratch.py")
     assert found(".") == found("src") == ["src/build/a.py", "src/gen_kept.py"]
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        "logs/**\n!logs/x/m.py",
+        "logs/**\n!logs/m.py",
+        "logs/**\n!logs/x/\n!logs/x/m.py",
+        "[[:upper:]]*.py",
+        "*\n!*/\n!m.py",
+        "\\!a.py\n:b.py\n\\*.py",
+    ],
+)
+def test_the_files_are_those_that_git_lists(patterns):
+    write(Path(), {".gitignore": patterns})
+    touch("logs/m.py", "logs/x/m.py", "logs/x/n.py", "Up.py", "low.py", "!a.py", ":b.py", "*.py")
+    subprocess.run(["git", "init", "-q"], check=True)
+    listed = subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard", "*.py"])
+    assert sorted(found(".")) == sorted(listed.decode().split())
+    assert 0 < len(found(".")) < 8
+
+
+def test_git_gets_nothing_of_the_projects_configuration(tmp_path, monkeypatch):
+    write(Path(), {".gitignore": "b.py", "more": "a.py", "a.py": "", "b.py": ""})
+    for command in (
+        ["init", "-q"],
+        ["add", "a.py"],
+        ["config", "core.fsmonitor", f"touch '{tmp_path}/ran' #"],
+        ["config", "core.excludesFile", "more"],
+    ):
+        subprocess.run(["git", *command], check=True)
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / ".git"))  # As under a git hook.
+    assert found(".") == ["a.py"] and not Path("ran").exists()
+    subprocess.run(["git", "status"], capture_output=True)
+    assert Path("ran").exists()
+
+
+def test_git_is_needed_only_to_search_under_patterns(monkeypatch):
+    monkeypatch.setenv("PATH", "/nowhere")
+    touch("a.py")
+    assert found(".") == ["a.py"]
+    touch(".gitignore")
+    assert found("a.py") == ["a.py"]
+    with pytest.raises(OSError, match="needs git"):
+        found(".")
+
+
+def test_patterns_hold_through_a_link_and_inside_another_repository():
+    write(Path(), {"src/.gitignore": "b.py", "src/lib/.gitignore": "c.py"})
+    touch("src/a.py", "src/b.py", "src/lib/.git", "src/lib/c.py", "src/lib/d.py")
+    Path("link").symlink_to("src")
+    assert found("link") == ["link/a.py", "link/lib/d.py"]
 
 
 def test_a_named_path_overrides_gitignore():

@@ -86,10 +86,18 @@ def test_kill_in_the_middle_of_a_write_leaves_no_litter_and_no_worker():
 def test_a_killed_worker_costs_only_its_file_and_only_this_time(cli):
     fault = "lambda: signal.raise_signal(signal.SIGKILL)"
     done = fix_with("\n".join(f"before(Job, 'run_on', {n!r}, {fault})" for n in NAMES[:2]))
-    message = "error left unchanged: the process that read it was killed by SIGKILL\n"
+    message = "error left unchanged: the process that read it died, perhaps for lack of memory\n"
     assert (done.returncode, done.stderr) == (2, f"a.py {message}b.py {message}")
     assert done.stdout.endswith("2 files failed.\n") and fixed() == ["c.py", "d.py"]
     assert cli("fix")[0] == 0 and fixed() == NAMES
+
+
+@forks
+def test_a_file_whose_worker_is_killed_only_once_is_fixed(tmp_path_factory):
+    mark = str(tmp_path_factory.mktemp("once") / "killed")
+    fault = f"lambda: os.path.exists({mark!r}) or (os.mkdir({mark!r}), signal.raise_signal(9))"
+    done = fix_with(f"before(Job, 'run_on', 'a.py', {fault})")
+    assert (done.returncode, done.stderr, fixed()) == (0, "", NAMES) and os.path.exists(mark)
 
 
 def test_a_disk_that_takes_only_the_start_of_each_file(cli):

@@ -156,11 +156,19 @@ def test_another_language_is_passed_over(cli):
         ),
         (jupyter("import torch").replace(b'"code"', b'"Code"'), "1:1 error .* the type 'Code'"),
         (b"[" * 100_000 + b"torch", "1:1 error not a notebook"),
+        (jupyter("import torch")[:60], r"\d+:\d+ error not a notebook: .*cut short"),
+        (b"\0" * 99, "1:1 error not a notebook: .*damaged"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "1:1 error .*Git LFS pointer"),
+        (jupyter("import torch").decode().encode("utf-16"), "1:1 error .*UTF-16"),
     ],
-    ids=["syntax", "cut short", "old", "wrong source", "wrong type", "deep"],
+    ids=[
+        *("syntax", "cut short", "old", "wrong source", "wrong type", "deep"),
+        *("cut before torch", "zeroed", "pointer", "utf-16"),
+    ],
 )
-def test_a_bad_notebook_gets_one_line(cli, data, error):
+@pytest.mark.parametrize("path", [".", PATH.name])
+def test_a_bad_notebook_gets_one_line(cli, data, error, path):
     PATH.write_bytes(data)
-    status, _, err = cli("fix")
+    status, _, err = cli("fix", path)
     assert (status, PATH.read_bytes()) == (2, data)
     assert re.fullmatch(f"study.ipynb:{error}.*\n", err)

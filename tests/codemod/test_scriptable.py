@@ -9,8 +9,8 @@ from support.projects import write
 
 from transpile.analysis.python.imports import Imports
 from transpile.analysis.torchscript.subset import compiled_calls, rejects_call, rejects_text
-from transpile.codemod import result_cache
 from transpile.codemod.files.discovery import discover
+from transpile.codemod.torchscript import search_cache
 from transpile.codemod.torchscript.across_files import scripted_across
 from transpile.settings import SettingsError
 
@@ -90,7 +90,7 @@ def test_an_annotation_that_is_too_deep_to_judge_is_kept(tmp_path):
 def test_cache_follows_the_setting(tmp_path):
     for value, expected in ("true", KEPT), ("false", set()):
         write(tmp_path, PACKAGE | setting(value))
-        found = result_cache.scripted_in(discover([tmp_path]), [tmp_path])
+        found = search_cache.scripted_in(discover([tmp_path]), [tmp_path])
         assert found[tmp_path / "lib/ops.py"] == expected
 
 

@@ -1,14 +1,16 @@
 import errno
+import multiprocessing
 import os
 import re
 import sys
 from pathlib import Path
 
+import loky
 import pytest
 from support.commands import cli as cli
 from support.projects import STEP, python, write
 
-from transpile.codemod import cores, workers
+from transpile.codemod import batch, workers
 
 HERE = Path()
 PROJECT = {f"m{n}.py": "\n" * n + STEP for n in range(5)} | {"m2.py": "import torch\ndef (\n"}
@@ -23,15 +25,16 @@ def test_workers_give_the_same_output_in_the_same_order(cli):
 
 @pytest.mark.parametrize("room", [0, 1])
 def test_a_system_without_room_for_the_workers_is_no_error(cli, monkeypatch, room):
-    def start(pool):
-        if len(pool._processes) >= room:
+    def start(process):
+        if len(started) >= room:
             raise OSError(errno.EAGAIN, "no more processes")
-        return real(pool)
+        real(process)
+        started.append(process)
 
-    real = workers.Pool._start
-    monkeypatch.setattr(workers.Pool, "_start", start)
-    pool = workers.Pool(3, abs, None)
-    assert list(pool.map(range(-1, -9, -1))) == list(range(1, 9))
+    started, real = [], multiprocessing.process.BaseProcess.start
+    monkeypatch.setattr(multiprocessing.process.BaseProcess, "start", start)
+    assert list(workers.map_in_workers(abs, range(-1, -9, -1), 3, None)) == list(range(1, 9))
+    assert len(started) == room and not any(process.is_alive() for process in started)
 
 
 @pytest.mark.parametrize(
@@ -45,16 +48,14 @@ def test_a_system_without_room_for_the_workers_is_no_error(cli, monkeypatch, roo
     ],
 )
 def test_workers_start_only_for_enough_work(monkeypatch, sizes, asked, expected):
-    monkeypatch.setattr(cores, "_usable_cores", lambda: 8)
-    assert cores.worker_count(sizes, asked) == expected
+    monkeypatch.setattr(loky, "cpu_count", lambda: 8)
+    assert batch.worker_count(sizes, asked) == expected
 
 
-@pytest.mark.parametrize(("quota", "expected"), [("150000", 2), ("max", 64), ("-1", 64)])
-def test_a_containers_quota_limits_the_workers(monkeypatch, quota, expected):
-    write(HERE, {"cpu.max": f"{quota} 100000\n"})
-    monkeypatch.setattr(cores, "_QUOTAS", [["missing"], ["cpu.max"]])
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
-    assert cores.worker_count([10**6] * 1000, None) == expected
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs CPU affinity")
+def test_only_the_usable_cores_count(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0})
+    assert batch.worker_count([10**6] * 1000, None) == 1
 
 
 def test_a_pipe_is_read_once(cli):
@@ -69,6 +70,7 @@ def test_a_pipe_is_read_once(cli):
 def test_the_progress_bar_fits_the_terminal_and_leaves_no_trace(cli, monkeypatch, columns):
     write(HERE, PROJECT)
     monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.delenv("COLUMNS", raising=False)
     piped = cli("fix", "--diff")[2]
     assert "\r" not in piped
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)

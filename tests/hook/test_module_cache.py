@@ -79,7 +79,7 @@ def test_a_change_to_the_rewriter_or_a_plug_in_is_a_miss(tmp_path):
         "extra/rule.py": "",
     }
     write(tmp_path, plug_in)
-    script = "from transpile.fingerprint import *; print(rewriter_fingerprint())"
+    script = "from transpile.cache import *; print(rewriter_fingerprint())"
 
     def fingerprint():
         return python("-c", script, cwd=tmp_path).stdout

@@ -12,12 +12,12 @@ from transpile.live.explain import wording
 from transpile.live.explain.baseline import regressions
 from transpile.live.explain.measurement import Options, explain_calls, name_of
 from transpile.live.explain.places import Project
-from transpile.live.explain.progress import Progress
 from transpile.live.explain.recording import Subject
 from transpile.live.explain.report import Report
 from transpile.live.explain.results import Explanation
 from transpile.live.explain.table import table
-from transpile.terminal import Style, print_line, wants_colour
+from transpile.progress import Progress
+from transpile.terminal import Style, print_line, wants_colour, width_of
 
 
 def run(request: Request) -> int:
@@ -78,7 +78,7 @@ class _Run(ScriptRun):
                     save(path)
             except OSError as error:
                 status = self._fail(f"cannot write {path}: {error.strerror}")
-        self._print(table(models, wording.width_of(self._out), wants_colour(self._out)))
+        self._print(table(models, width_of(self._out), wants_colour(self._out)))
         checks = [check for model in models for check in model.checks.values()]
         is_wrong = any(c.status == "differed" and not c.also_without_repairs for c in checks)
         if request.baseline is None:

@@ -8,10 +8,11 @@ from contextlib import closing
 from pathlib import Path
 
 from transpile.codemod import result_cache
-from transpile.codemod.cores import worker_count
 from transpile.codemod.job import Failure, Job, Outcome
 from transpile.gc_tuning import rare_collections
 
+# About what one core rewrites in the time that a worker takes to start.
+_BYTES_PER_WORKER = 400_000
 # Has a site and a line too long, so that rewriting it loads all that a real file may need.
 _SAMPLE = b"import torch\ndef f(x):\n    return x + 1 if x.sum() > 0 else x - 1\n"
 
@@ -46,11 +47,21 @@ class Batch:
         if count < 2:
             yield from map(_work, jobs)
             return
-        from transpile.codemod.workers import Pool, can_fork
+        from transpile.codemod.workers import can_fork, map_in_workers
 
         if can_fork():  # The workers then share one load of the rewriter.
             _warm_up(jobs[0])
-        yield from Pool(count, _work, _lost).map(jobs)
+        yield from map_in_workers(_work, jobs, count, _lost)
+
+
+def worker_count(sizes: Sequence[int], asked: int | None) -> int:
+    """For files of these sizes. Below 2, the work is best done in this process."""
+    count = min(asked or sum(sizes) // _BYTES_PER_WORKER, len(sizes))
+    if asked or count < 2:
+        return count
+    import loky  # Unlike `os`, it knows a container's CPU quota.
+
+    return min(count, int(loky.cpu_count()))
 
 
 def _work(job: Job) -> Outcome:
@@ -63,12 +74,13 @@ def _warm_up(like: Job) -> None:
     Job(Path("sample.py"), plain=False, line_length=width, ignore=(), keep=()).run_on(_SAMPLE)
 
 
-def _lost(job: Job, fate: str) -> Outcome:
-    return Outcome(job.path, failure=Failure(f"left unchanged: the process that read it {fate}"))
+def _lost(job: Job) -> Outcome:
+    cause = "left unchanged: the process that read it died, perhaps for lack of memory"
+    return Outcome(job.path, failure=Failure(cause))
 
 
 def _size(job: Job) -> int:
     try:
         return job.path.stat().st_size
-    except OSError:  # The file is reported when its own turn comes.
+    except OSError:  # The file is reported when it is read.
         return 0

@@ -89,15 +89,14 @@ class Job:
         return Outcome(self.path, old, new, findings, left)
 
     def _notebook(self, old: bytes) -> Outcome:
-        if b"torch" not in old:  # Also an empty notebook, and a pointer of Git LFS.
-            return Outcome(self.path, old, old)
-        from transpile.codemod.files.cells import CellError, Joined
         from transpile.codemod.files.notebook import Notebook
 
         text, encoding = source_io.decode(old)
         notebook = Notebook(text)
         if not any("torch" in source for source in notebook.sources.values()):
             return Outcome(self.path, old, old)
+        from transpile.codemod.files.cells import CellError, Joined
+
         joined = Joined(notebook.sources)
         try:
             job = replace(self, keep=(*self.keep, *joined.kept()))

@@ -9,17 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from transpile.codemod import result_cache
 from transpile.codemod.batch import Batch
+from transpile.codemod.files import source_io
 from transpile.codemod.files.discovery import Tree, discover
 from transpile.codemod.files.ruff_settings import RuffSettings
 from transpile.codemod.from_report.measured import Left, Measured, sort_out
 from transpile.codemod.job import Failure, Job, Outcome, unreadable
 from transpile.codemod.output.line_formats import Format, GitHub, Text
 from transpile.codemod.output.reporter import Report, counted
-from transpile.codemod.progress import Progress
 from transpile.codemod.signals import held_signals
+from transpile.codemod.torchscript.search_cache import scripted_in
 from transpile.codemod.torchscript.surroundings import with_surroundings
+from transpile.progress import Progress
 from transpile.settings import SettingsFinder
 from transpile.terminal import harmless, wants_colour
 
@@ -50,7 +51,7 @@ class Run:
 
     def __init__(self, paths: Sequence[Path] | None, options: Options) -> None:
         self._paths, self._options = paths, options
-        self._progress = Progress(sys.stderr)
+        self._progress = Progress(sys.stderr, only_on_terminal=True)
         self._written = 0
         # Standard output stays clean whenever it carries code.
         self._prints_code = options.mode == "diff" or (options.mode == "fix" and paths is None)
@@ -62,10 +63,8 @@ class Run:
 
     def finish(self) -> int:
         """Raises SettingsError or OptionError, and then has written nothing."""
-        try:
+        with self._progress:
             tree = self._standard_input() if self._paths is None else self._files(self._paths)
-        finally:
-            self._progress.clear()
         is_measured = self._options.report is not None
         self._report.summarise(
             excluded=0 if is_measured else len(tree.excluded),
@@ -112,9 +111,7 @@ class Run:
         tree = with_surroundings(discover(paths), paths)
         measured, elsewhere = _measured(Path(options.report), tree) if options.report else ({}, [])
         self._progress.say(f"Following imports between {counted(len(tree.files), 'file')}")
-        jobs = self._plan(
-            tree, result_cache.scripted_in(tree, paths) if options.use_cache else _scripted(tree)
-        )
+        jobs = self._plan(tree, scripted_in(tree, paths, use_cache=options.use_cache))
         if options.report:
             # A path that names no file is still an error.
             jobs = [
@@ -194,15 +191,7 @@ def _measured(report: Path, tree: Tree) -> tuple[dict[Path, Measured], list[Left
         raise OptionError(error) from error
 
 
-def _scripted(tree: Tree) -> Mapping[Path, frozenset[str]]:
-    from transpile.codemod.torchscript.across_files import scripted_across
-
-    return scripted_across(tree)
-
-
 def _saved(outcome: Outcome) -> Outcome:
-    from transpile.codemod.files import source_io
-
     try:
         source_io.replace(outcome.path, outcome.old, outcome.new)
     except (OSError, source_io.WriteRefused) as error:

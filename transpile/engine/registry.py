@@ -7,9 +7,9 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Collection
+from importlib.metadata import entry_points
 from types import ModuleType
 
-from transpile.distributions import entry_points
 from transpile.rule import Rule
 from transpile.settings import suggestion
 
@@ -26,7 +26,7 @@ def load_rules() -> tuple[Rule, ...]:
     package = importlib.import_module("transpile.rules")
     names = (module.name for module in pkgutil.iter_modules(package.__path__))
     modules = [f"{package.__name__}.{name}" for name in names if not name.startswith("_")]
-    modules += [entry.module for entry in entry_points(ENTRY_POINT_GROUP)]
+    modules += [entry.module for entry in entry_points(group=ENTRY_POINT_GROUP)]
     rules: dict[str, Rule] = {}
     for name in dict.fromkeys(modules):
         try:

@@ -10,8 +10,8 @@ import torch
 
 import transpile
 from transpile.live.explain.drawing import MOST_ROWS, drawing
-from transpile.live.explain.progress import Progress
 from transpile.live.explain.results import Operation
+from transpile.progress import Progress
 
 ATTACK = '</code>"><script src=//x></script>'
 SOURCE = f"""
@@ -91,4 +91,4 @@ def test_progress_on_a_terminal_stays_on_one_line_and_erases_itself(monkeypatch)
     monkeypatch.setenv("COLUMNS", "30")
     with Progress(stream := Terminal()) as progress:
         progress.of("Net")("eager", "call 1 of 3")
-    assert stream.getvalue().split("\r\x1b[K") == ["", "transpile: Net: eager, call 1", ""]
+    assert stream.getvalue() == "\rtranspile: Net: eager, call 1\x1b[K\r\x1b[K"

@@ -1,14 +1,15 @@
-"""Turns the paths on the command line into the files to work on."""
+"""File discovery: from the paths on the command line to the files to work on."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
-from transpile.codemod.files.gitignore import GitIgnore
+from transpile.codemod.files.gitignore import GitIgnore, top_of
 from transpile.settings import Settings, SettingsError, SettingsFinder
 
 _NEVER_SEARCHED = frozenset(
@@ -30,14 +31,19 @@ class Tree:
 
 
 def discover(paths: Iterable[Path]) -> Tree:
-    """Finds each file once, with its settings, in a stable order. Raises SettingsError."""
+    """Finds each file once, with its settings, in a stable order. Raises SettingsError, OSError."""
     search = _Search()
-    for path in paths:
-        excluded = search.is_in_excluded_directory(path)
-        if os.path.isdir(path):
-            search.directory(path, GitIgnore.above(_absolute(path)), excluded=excluded)
-        else:
-            search.file(path, excluded=excluded)
+    with ExitStack() as stack:
+        gitignore = cache(lambda top: stack.enter_context(GitIgnore(top)))
+        for path in paths:
+            excluded = search.is_in_excluded_directory(path)
+            if os.path.isdir(path):
+                real = Path(os.path.realpath(path))
+                # Whoever names an ignored directory wants it searched.
+                top = real if gitignore(top_of(real)).ignores(real) else top_of(real)
+                search.directory(path, gitignore(top), excluded=excluded)
+            else:
+                search.file(path, excluded=excluded)
     return search.tree
 
 
@@ -93,12 +99,11 @@ class _Search:
             if not excluded:
                 self.tree.unreadable.append((path, error))
             return
-        absolute = _absolute(path)
-        gitignore = gitignore.entering(absolute)
+        real = Path(os.path.realpath(path))
         for entry in entries:
             child = path / entry.name
             if entry.is_dir(follow_symlinks=False):
-                if _is_foreign(child) or gitignore.ignores(absolute / entry.name, directory=True):
+                if _is_foreign(child) or gitignore.ignores(real / entry.name):
                     continue
                 skip = excluded or self._excludes_directory(child)
                 self.directory(child, gitignore, excluded=skip)
@@ -106,7 +111,7 @@ class _Search:
                 child.suffix in (".py", ".ipynb")
                 and os.path.isfile(child)
                 and not (entry.is_symlink() and _leads_to_foreign(child))
-                and not gitignore.ignores(absolute / entry.name, directory=False)
+                and not gitignore.ignores(real / entry.name)
             ):
                 self.file(child, excluded=excluded)
 

@@ -12,6 +12,9 @@ from transpile.findings import RewriteError
 Span = tuple[int, int]
 _GAP = re.compile(r"[ \t\r\n]*(?:[,:][ \t\r\n]*)?")
 _DECODER = json.JSONDecoder()
+_DAMAGED = "its JSON is damaged or cut short ({})"
+_POINTER_START = "version https://git-lfs."
+_POINTER = "it is a Git LFS pointer; run `git lfs pull`, or list it under `exclude`"
 
 
 class Notebook:
@@ -20,9 +23,10 @@ class Notebook:
     def __init__(self, text: str) -> None:
         self._text = text
         try:
-            document = json.loads(text)
+            document = json.loads(text or '{"cells": []}')  # Editors create it empty.
         except json.JSONDecodeError as error:
-            raise RewriteError(f"not a notebook: {error.msg}", error.lineno, error.colno) from None
+            cause = _POINTER if text.startswith(_POINTER_START) else _DAMAGED.format(error.msg)
+            raise RewriteError(f"not a notebook: {cause}", error.lineno, error.colno) from None
         except (RecursionError, ValueError):
             raise RewriteError("not a notebook: its JSON is past Python's limits") from None
         cells = _entry(document, "cells")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import stat
 import sys
@@ -21,6 +22,14 @@ def is_notebook(path: Path) -> bool:
     return path.suffix == ".ipynb"
 
 
+def contents_of(path: Path) -> bytes | None:
+    """None if it cannot be read. A pipe is not read, since it can be read only once."""
+    try:
+        return path.read_bytes() if path.is_file() else None
+    except OSError:
+        return None
+
+
 def python_in(path: Path) -> bytes | str:
     """A module's source, or a notebook's cells as one module."""
     if not is_notebook(path):
@@ -33,6 +42,8 @@ def python_in(path: Path) -> bytes | str:
 
 def decode(data: bytes) -> tuple[str, str]:
     """The text of a source file, newlines untouched, and the codec that restores its bytes."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise RewriteError("cannot decode: the file is UTF-16; save it as UTF-8")
     try:
         encoding, _ = tokenize.detect_encoding(iter(data.splitlines(keepends=True)).__next__)
         return data.decode(encoding), encoding

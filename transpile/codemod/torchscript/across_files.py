@@ -1,4 +1,4 @@
-"""Follows TorchScript and Triton across files.
+"""Reachability across files, from the code that TorchScript or Triton compiles.
 
 The engine sees one module at a time, so it cannot know that another one scripts its code.
 """
@@ -9,13 +9,14 @@ import ast
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
 from transpile.analysis.torchscript.compiled_code import Reference, ScriptGraph, may_script
 from transpile.codemod.files.discovery import Tree
+from transpile.codemod.files.source_io import contents_of
 from transpile.codemod.torchscript.module_locator import ModuleLocator
 from transpile.codemod.torchscript.parsing import tree_of
 from transpile.codemod.torchscript.scriptable import Scriptable, in_supporting_packages
@@ -29,13 +30,13 @@ _FARTHEST = 1
 
 
 def scripted_across(
-    tree: Tree, locator: Callable[[Iterable[Path]], ModuleLocator] = ModuleLocator
+    tree: Tree, is_file: Callable[[Path], bool] = os.path.isfile
 ) -> dict[Path, frozenset[str]]:
     """For each file of `tree`, the names that any file scripts or that `keep` lists.
 
     Both come with all that they call. In a package that supports TorchScript, so do the names
     that could be scripted. The result is cached, so any file outside `tree` must be found through
-    the `locate` method of what `locator` makes.
+    `is_file`.
     """
     keep = {_real(path): settings.kept(path) for path, settings in tree.files.items()}
     everything = {*keep, *map(_real, [*tree.excluded, *tree.witnesses])}
@@ -43,7 +44,7 @@ def scripted_across(
     if len(everything) == 1 and not is_asked:
         return dict.fromkeys(tree.files, frozenset())
 
-    modules = locator(everything)
+    modules = ModuleLocator(everything, is_file)
     search = _Search(modules, everything)
     for file in sorted(everything):
         if keep.get(file) or may_script(_text(file)):
@@ -132,11 +133,8 @@ def _graph(file: Path) -> ScriptGraph:
 
 
 def _text(file: Path) -> str:
-    """Good enough to search for names. A pipe is not read, since it can be read only once."""
-    try:
-        return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
-    except OSError:
-        return ""
+    """Good enough to search for names."""
+    return (contents_of(file) or b"").decode(errors="replace")
 
 
 def _real(path: Path) -> Path:

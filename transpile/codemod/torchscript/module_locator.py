@@ -1,17 +1,22 @@
-"""Works out which file an imported name lives in, without importing anything."""
+"""Static import resolution: finds the file that holds a name, and imports nothing."""
 
 from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+
+from transpile.codemod.files.source_io import contents_of
 
 
 class ModuleLocator:
     """Stands in for `sys.path`: any directory above the files that is no package may be on it."""
 
-    def __init__(self, files: Iterable[Path]) -> None:
+    def __init__(
+        self, files: Iterable[Path], is_file: Callable[[Path], bool] = os.path.isfile
+    ) -> None:
+        self._is_file = is_file
         self._roots: dict[str, set[Path]] = defaultdict(set)
         for path in {step for file in files for step in (file, *file.parents)}:
             if not os.path.exists(path.parent / "__init__.py"):
@@ -26,7 +31,7 @@ class ModuleLocator:
             roots, shortest = {importer.parent, *self._roots.get(parts[0], ())}, 1
         for root in roots:
             for split in range(len(parts) - 1, shortest - 1, -1):
-                if file := _module_file(root, parts[:split]):
+                if file := next(filter(self._is_file, _candidates(root, parts[:split])), None):
                     yield file, ".".join(parts[split:])
                     break
 
@@ -45,19 +50,12 @@ def packages_of(files: Iterable[Path]) -> dict[Path, Path | None]:
 
 
 def modules_in(package: Path) -> Iterator[tuple[Path, bytes]]:
-    for folder, below, names in os.walk(package):
-        below.sort()
-        for path in (os.path.join(folder, name) for name in sorted(names) if name.endswith(".py")):
-            if os.path.isfile(path):  # A pipe would block.
-                try:
-                    with open(path, "rb") as stream:
-                        yield Path(path), stream.read()
-                except OSError:
-                    continue
+    for path in sorted(package.rglob("*.py")):
+        if (contents := contents_of(path)) is not None:
+            yield path, contents
 
 
-def _module_file(root: Path, parts: list[str]) -> Path | None:
-    candidates = [root.joinpath(*parts, "__init__.py")]
+def _candidates(root: Path, parts: list[str]) -> Iterator[Path]:
+    yield root.joinpath(*parts, "__init__.py")
     if parts:
-        candidates.append(root.joinpath(*parts[:-1], f"{parts[-1]}.py"))
-    return next(filter(os.path.isfile, candidates), None)
+        yield root.joinpath(*parts[:-1], f"{parts[-1]}.py")

@@ -14,8 +14,8 @@ from transpile.live._dynamo import measuring
 from transpile.live.explain.calls import Call
 from transpile.live.explain.measurement import Options, explain_calls, name_of
 from transpile.live.explain.places import Project
-from transpile.live.explain.progress import Progress
 from transpile.live.explain.report import Report
+from transpile.progress import Progress
 
 _Inputs = tuple[Sequence[Any], Mapping[str, Any]]
 

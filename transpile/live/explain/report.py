@@ -16,7 +16,7 @@ from transpile.live.explain.page import page
 from transpile.live.explain.places import relative
 from transpile.live.explain.results import Explanation
 from transpile.live.explain.table import table
-from transpile.live.explain.wording import width_of
+from transpile.terminal import width_of
 
 
 class Report:

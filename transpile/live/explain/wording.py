@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import collections
-import os
 import re
-from typing import TextIO
 
 from transpile.live.explain.results import Branch, Check, Explanation, Latency, Timing
 from transpile.observations import BreakKind
@@ -26,8 +24,6 @@ STATUSES = {
 }
 CHECKS = {"matched": "matched", "differed": "DIFFERED", "skipped": "not compared"}
 CAPTURED = "transpile.compile turns on torch's capture flags for this model"
-
-_PIPE_WIDTH = 100
 
 
 def count(number: int, noun: str) -> str:
@@ -91,15 +87,6 @@ def printable(text: str) -> str:
     """Source may hold characters that would drive a terminal."""
     text = text.replace("\t", " ")
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def width_of(stream: TextIO | None) -> int:
-    if (columns := os.environ.get("COLUMNS", "")).isdecimal() and int(columns):
-        return int(columns)
-    try:
-        return (os.get_terminal_size(stream.fileno()).columns if stream else 0) or _PIPE_WIDTH
-    except (AttributeError, OSError, ValueError):
-        return _PIPE_WIDTH
 
 
 def _digits(number: float) -> str:
