@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dis
-import os
 import re
-import sysconfig
 import traceback
 import types
 from collections.abc import Iterator, Sequence
@@ -16,16 +14,11 @@ import torch
 from transpile.analysis.foreign import PACKAGES
 from transpile.live import swaps
 from transpile.live._dynamo.conversion_watch import BREAKS, Frame, frames_of
+from transpile.live.files import TORCH, is_internal
 from transpile.observations import BreakKind, Observation
 
 Place = tuple[str, int]
 
-_TORCH = os.path.join(os.path.dirname(torch.__file__), "")
-_TORCH_PLUMBING = re.compile(r"_|(autograd|export|fx|utils|overrides)\b|nn.modules.module\.py")
-_STANDARD_LIBRARY = re.compile(
-    re.escape(os.path.join(sysconfig.get_path("stdlib"), "")) + r"(?!(site|dist)-packages)|<frozen "
-)
-_OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _FOREIGN = re.compile(rf"[/\\](?:site|dist)-packages[/\\]({'|'.join(sorted(PACKAGES))})[/\\]")
 _STALE_ITERATOR = re.compile(
     r"Unsupported method call\b.*`__next__` of class `iterator`"
@@ -102,7 +95,7 @@ def break_at(frames: Sequence[Frame], text: str) -> Break | None:
     """The break in the innermost of `frames` that a person would call the model's code."""
     # A repair under a cache would run on every call, since Dynamo does not look at the cache.
     end = next((i for i, frame in enumerate(frames) if frame.is_memoized), len(frames))
-    shown = [frame for frame in frames[:end] if not is_plumbing(frame.code.co_filename)]
+    shown = [frame for frame in frames[:end] if not is_internal(frame.code.co_filename)]
     library = ""
     while shown and (match := _FOREIGN.search(shown[-1].code.co_filename)):
         library = match[1]  # Its many breaks have one cure, at the call.
@@ -117,7 +110,7 @@ def break_at(frames: Sequence[Frame], text: str) -> Break | None:
     name = getattr(code, "co_qualname", code.co_name)
     place = code.co_filename, frame.line
     file, line = swaps.site_of(*place) if is_refusal else place
-    own = next((f for f in reversed(shown) if not f.code.co_filename.startswith(_TORCH)), frame)
+    own = next((f for f in reversed(shown) if not f.code.co_filename.startswith(TORCH)), frame)
     caller = None if own is frame else (own.code.co_filename, own.line)
     return Break(file, line, name, kind, cause, frame.tensors, code, is_refusal, caller)
 
@@ -125,12 +118,6 @@ def break_at(frames: Sequence[Frame], text: str) -> Break | None:
 def _is_resumed_loop(frames: Sequence[Frame], text: str) -> bool:
     """After another break, Dynamo may start at a loop whose iterator Python has already made."""
     return [frame.opname for frame in frames] == ["FOR_ITER"] and bool(_STALE_ITERATOR.match(text))
-
-
-def is_plumbing(file: str) -> bool:
-    if file.startswith(_TORCH):
-        return bool(_TORCH_PLUMBING.match(file, len(_TORCH)))
-    return file.startswith(_OURS) or bool(_STANDARD_LIBRARY.match(file))
 
 
 def headline(error: BaseException) -> str:

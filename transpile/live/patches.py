@@ -12,7 +12,8 @@ from transpile.findings import Finding
 from transpile.hook.loader import checked_opt_ins
 from transpile.live import swaps
 from transpile.live._dynamo.conversion_watch import LOCK
-from transpile.live.breaks import Break, Place, is_plumbing
+from transpile.live.breaks import Break, Place
+from transpile.live.files import is_internal
 from transpile.live.sources import Request, Unrepairable
 from transpile.live.swaps import Unit
 from transpile.observations import Observation
@@ -65,7 +66,7 @@ class Patches:
         with LOCK, _quietly():
             for code in codes:
                 with contextlib.suppress(Unrepairable):
-                    if not is_plumbing(code.co_filename):
+                    if not is_internal(code.co_filename):
                         unit = swaps.unit_at(code.co_filename, code.co_firstlineno)
                         if not unit.requests and unit.repair(self._blank).tree:
                             requests[unit] = self._blank

@@ -12,7 +12,8 @@ from types import CodeType
 
 from transpile.live import swaps
 from transpile.live._dynamo.conversion_watch import Watch
-from transpile.live.breaks import Break, Place, break_at, breaks_from, is_plumbing
+from transpile.live.breaks import Break, Place, break_at, breaks_from
+from transpile.live.files import is_internal
 from transpile.live.patches import Patches
 from transpile.live.sources import Request
 from transpile.live.swaps import Unit
@@ -234,4 +235,4 @@ def _depends_on_callers(watch: Watch, found: Break) -> bool:
     refused = watch.refused.get(found.place)
     if not refused or refused.entry == "where":
         return False
-    return sum(not is_plumbing(frame.code.co_filename) for frame in refused.stack) > 1
+    return sum(not is_internal(frame.code.co_filename) for frame in refused.stack) > 1

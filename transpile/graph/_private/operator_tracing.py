@@ -15,7 +15,7 @@ from torch._dynamo.comptime import ComptimeContext, comptime
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.variables import VariableTracker
 
-from transpile.graph._private import operator_trees as trees
+from transpile.graph._private import trees
 from transpile.graph.operators.definition import Opaque
 
 _TITLE = "Wrong use of a registered operator"

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
 
-from transpile.graph.decompositions.agreement import Tolerance, leaves
+from transpile.closeness import Tolerance, finite_magnitudes, is_inexact, mismatch
+from transpile.graph._private.trees import leaves, map_tensors
 from transpile.graph.decompositions.names import Key, expand
 from transpile.graph.decompositions.table import Rule
 from transpile.runtime._private import device_asserts
 
 _Arguments: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
+# Room for a rule of several steps, each of which rounds.
+_RTOL = {torch.float16: 1e-2, torch.bfloat16: 6e-2, torch.float32: 1e-5, torch.float64: 1e-12}
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int64)
 _SIZES = (0.0, 1e-8, 100.0, 1e4, 1e30, math.inf)
 _EXTREMES = (*(sign * size for size in _SIZES for sign in (1, -1)), math.nan)
@@ -50,10 +54,20 @@ def check_decomposition(
             _run(function, example)
         except Exception as error:
             raise ValueError(f"{operator} itself rejects the example: {error}") from error
-        trial = _Trial(function, rule, Tolerance(rtol, atol))
+        trial = _Trial(function, rule, functools.partial(_tolerance, rtol, atol))
         faults = [f"  {case}: {fault}" for case, fault in _cases(trial, example, extremes) if fault]
     if faults:
         raise AssertionError("\n".join([f"the rule differs from {operator}:", *faults]))
+
+
+def _tolerance(rtol: float | None, atol: float | None, wanted: torch.Tensor) -> tuple[float, float]:
+    dtype = wanted.dtype.to_real()
+    rtol = _RTOL.get(dtype, 0.0) if rtol is None else rtol
+    if atol is None:
+        # A fixed one would pass any result near zero, and none would fail a sum that cancels.
+        sizes = finite_magnitudes(wanted)
+        atol = torch.finfo(dtype).tiny + (rtol * sizes.median().item() if len(sizes) else 0)
+    return rtol, atol
 
 
 def _cases(trial: _Trial, example: _Arguments, extremes: bool) -> Iterator[tuple[str, str | None]]:
@@ -92,9 +106,9 @@ class _Trial:
             return f"the rule raises {error!r}"
         if got is NotImplemented:
             return None if may_decline else "the rule declines it, so nothing can be compared"
-        if written := self._tolerance.difference(after, wanted_after):
+        if written := self._difference(after, wanted_after):
             return f"the arguments differ after the call: {written}"
-        return self._tolerance.difference(got, wanted)
+        return self._difference(got, wanted)
 
     def gradients(self, arguments: _Arguments, finiteness_only: bool = False) -> str | None:
         """At an extreme, a slope may be that of either side. So only NaN and infinity count."""
@@ -111,12 +125,16 @@ class _Trial:
         if finiteness_only:
             pairs = zip(got, wanted, strict=True)
             got = [torch.where(w.isfinite() & ~g.isfinite(), g, w) for g, w in pairs]
-        return self._tolerance.difference(got, wanted)
+        return self._difference(got, wanted)
+
+    def _difference(self, got: object, wanted: object) -> str | None:
+        how = mismatch(got, wanted, self._tolerance)
+        return how and f"{how.item}the rule gives {how.actual}, the operator {how.expected}"
 
 
 def _run(function: Rule, arguments: _Arguments) -> tuple[Any, list[object]]:
     """The result, and the tensors among the arguments as the call left them."""
-    args, kwargs = _mapped(arguments, lambda tensor: tensor.detach().clone())
+    args, kwargs = map_tensors(lambda tensor: tensor.detach().clone(), arguments)
     result = function(*args, **kwargs)
     return result, [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
 
@@ -128,12 +146,12 @@ def _gradients(
     inputs: list[torch.Tensor] = []
 
     def tracked(tensor: torch.Tensor) -> torch.Tensor:
-        if not (tensor.is_floating_point() or tensor.is_complex()):
+        if not is_inexact(tensor):
             return tensor.clone()
         inputs.append(tensor.detach().clone().requires_grad_())
         return inputs[-1].clone()
 
-    args, kwargs = _mapped(arguments, tracked)
+    args, kwargs = map_tensors(tracked, arguments)
     results: list[Any] = leaves(function(*args, **kwargs))
     if chosen is None:
         chosen = [at for at, item in enumerate(results) if getattr(item, "requires_grad", False)]
@@ -149,12 +167,4 @@ def _gradients(
 
 def _with_floats(arguments: _Arguments, floats: Sequence[torch.Tensor]) -> Any:
     remaining = iter(floats)
-    return _mapped(arguments, lambda x: next(remaining) if x.is_floating_point() else x)
-
-
-def _mapped(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    if isinstance(value, dict):
-        return {name: _mapped(item, change) for name, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_mapped(item, change) for item in value)
-    return change(value) if isinstance(value, torch.Tensor) else value
+    return map_tensors(lambda x: next(remaining) if x.is_floating_point() else x, arguments)

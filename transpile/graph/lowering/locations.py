@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+from pathlib import Path
 
 import torch
 from torch.fx import GraphModule, Node
 
-import transpile
-
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)[^\n]*(?:\n +(\w+)(?=[ :]))?')
-_LIBRARIES = tuple(package.__path__[0] + os.sep for package in (torch, transpile))
+_LIBRARIES = f"{torch.__path__[0]}{os.sep}", f"{Path(__file__).parents[2]}{os.sep}"
 
 
 class Locations:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from transpile.graph._private import operator_trees as trees
+from transpile.graph._private import trees
 from transpile.graph._private.operator_frames import only_inlined
 from transpile.graph.operators.definition import Inline, check_inline_result
 from transpile.graph.operators.entry import Entry, entries

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from transpile.graph._private import operator_trees as trees
+from transpile.graph._private import trees
 from transpile.graph.operators.attributes import described
 from transpile.graph.operators.signature import Tensors
 from transpile.graph.operators.types import DataDependentSize, TensorType, dtype_name, type_of

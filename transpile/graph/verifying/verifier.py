@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Interpreter, Node
 
+from transpile.closeness import ROUNDING, finite_magnitudes, mismatch
 from transpile.graph._private import fakes
 from transpile.graph._private.schemas import is_higher_order, schema_of
 from transpile.graph.editing import purity
@@ -18,7 +19,6 @@ from transpile.runtime._private import device_asserts
 
 _Outcome = dict[str, Any]
 _CONTROL_FLOW = {"cond", "invoke_subgraph", "while_loop"}
-_RELATIVE = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float32: 1e-4}
 _SAMPLES = "the example inputs", "positive inputs", "negative inputs", "NaN, infinities and zeros"
 
 
@@ -45,6 +45,7 @@ class Verifier:
             raise RuntimeError(problem) from errors[0]
 
     def difference(self) -> str | None:
+        tolerance = None if self._is_exact else _fast_math_tolerance
         with fakes.really():
             for name, sample, expected in self._trials:
                 try:
@@ -54,36 +55,20 @@ class Verifier:
                 for part in {**expected, **outcome}:
                     if part not in expected or part not in outcome:
                         return f"on {name}, {part} has {'gone' if part in expected else 'appeared'}"
-                    if not self._agree(expected[part], outcome[part]):
+                    if mismatch(
+                        outcome[part],
+                        expected[part],
+                        tolerance,
+                        only_where_finite=not self._is_exact,
+                    ):
                         return f"on {name}, {part} differs"
         return None
 
-    def _agree(self, expected: Any, actual: Any) -> bool:
-        if isinstance(expected, list) and isinstance(actual, list):
-            return len(expected) == len(actual) and all(map(self._agree, expected, actual))
-        if not (isinstance(expected, torch.Tensor) and isinstance(actual, torch.Tensor)):
-            return type(expected) is type(actual) and repr(expected) == repr(actual)
-        if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
-            return False
-        expected, actual = _as_real(expected), _as_real(actual)
-        if not expected.is_floating_point():
-            return torch.equal(expected, actual)
-        limit, expected, actual = (
-            _RELATIVE.get(expected.dtype, 1e-9),
-            expected.double(),
-            actual.double(),
-        )
-        if self._is_exact:
-            is_same = (expected == actual) & (expected.signbit() == actual.signbit())
-            return bool((is_same | (expected.isnan() & actual.isnan())).all())
-        expected, actual = expected[expected.isfinite()], actual[expected.isfinite()]
-        scale = float(expected.abs().max()) if expected.numel() else 0.0
-        return torch.allclose(actual, expected, rtol=limit, atol=limit * scale)
 
-
-def _as_real(tensor: torch.Tensor) -> torch.Tensor:
-    tensor = tensor.to_dense().resolve_conj().cpu()
-    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+def _fast_math_tolerance(expected: torch.Tensor) -> tuple[float, float]:
+    rtol = ROUNDING.get(expected.dtype.to_real(), ROUNDING[torch.float64])
+    sizes = finite_magnitudes(expected)
+    return rtol, rtol * float(sizes.max()) if len(sizes) else 0.0
 
 
 def _brief(error: Exception) -> str:

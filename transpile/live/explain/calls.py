@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import torch
 
 from transpile.live._dynamo import measuring
-from transpile.live.explain import reach
-from transpile.live.explain.reach import Reach
-from transpile.live.explain.state import Snapshot
-from transpile.live.explain.tensors import stand_ins
+from transpile.live.state.holders import Parts, slots_of
+from transpile.live.state.scopes import PROGRAM
+from transpile.live.state.snapshot import Snapshot
+from transpile.live.state.tensors import stand_ins
+from transpile.live.state.walk import Walk, dict_of
 
 
 class Arguments(NamedTuple):
@@ -58,7 +59,7 @@ class Modes(NamedTuple):
 
 
 class Call:
-    """Plain data among the arguments is copied for each run. All else is set back in place."""
+    """Plain data among the arguments is copied for each run. All else is rolled back."""
 
     def __init__(
         self,
@@ -71,13 +72,13 @@ class Call:
         self._model = model
         values: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
         self._held = {key: value for key, value in values.items() if not _is_data(value)}
-        self.state: Snapshot = Snapshot(self._roots(self._held), earlier.state if earlier else None)
+        self.state: Snapshot = self._snapshot(earlier.state if earlier else None)
         self._values = self._copied(values).values
 
     def prepare(self) -> Arguments:
-        """Sets everything back to how it was at the call, and gives fresh arguments."""
+        """Rolls back to the state at the call, and gives fresh arguments."""
         self.state.restore()
-        for value in self.state.reach.objects.values():
+        for value in self.state.objects.values():
             if issubclass(type(value), torch.nn.Module) and measuring.has_own_compiled_call(value):
                 measuring.drop_own_compiled_call(value)
         return self.arguments()
@@ -88,25 +89,31 @@ class Call:
     def repeated(self) -> Call:
         """The same call, on the model as it is now."""
         again = copy.copy(self)
-        again.state = Snapshot(self._roots(self._held), self.state)
+        again.state = self._snapshot(self.state)
         return again
 
-    def reach(self, arguments: Arguments) -> Reach:
-        return Reach(self._roots(arguments.values))
+    def walk(self, arguments: Arguments) -> Walk:
+        return Walk([("model", self._model), *_named(arguments.values)], PROGRAM)
 
-    def _roots(self, values: Mapping[int | str, Any]) -> list[tuple[str, object]]:
-        return [("model", self._model), *_named(values)]
+    def walk_output(self, output: object) -> Walk:
+        return Walk([("output", output)], PROGRAM, known=self.state.objects)
+
+    def _snapshot(self, earlier: Snapshot | None) -> Snapshot:
+        state = Snapshot([("model", self._model), *_named(self._held)], PROGRAM)
+        state.save_tensors(state.tensors.values(), earlier)
+        state.save_global_generators()
+        return state
 
     def _copied(self, values: Mapping[int | str, Any]) -> Arguments:
-        shared = self.state.reach.objects
-        found = Reach(_named(values), known=shared)
+        shared = self.state.objects
+        found = Walk(_named(values), PROGRAM, known=shared)
         # What is in deepcopy's memo is not copied again.
         memo = {key: value for key, value in found.objects.items() if not _is_container(value)}
         memo.update((id(value), value) for value in found.names.values() if id(value) in shared)
         tensors = {
-            id(value): (name, value)
-            for name, value in reversed(found.names.items())
-            if id(value) in found.objects and issubclass(type(value), torch.Tensor)
+            id(tensor): (name, tensor)
+            for name, tensor in reversed(found.tensors.items())
+            if id(tensor) in found.objects
         }
         leaves = {}
         copies = stand_ins([tensor for _, tensor in tensors.values()])
@@ -117,20 +124,20 @@ class Call:
         return Arguments({k: copy.deepcopy(v, memo) for k, v in values.items()}, leaves)
 
 
-def _named(values: Mapping[int | str, Any]) -> list[tuple[str, object]]:
+def _named(values: Mapping[int | str, Any]) -> Parts:
     return [(f"args[{k}]" if isinstance(k, int) else k, value) for k, value in values.items()]
 
 
 def _is_container(value: object) -> bool:
-    if reach.is_opaque(value) or callable(value):
+    if not PROGRAM.opens(value) or callable(value):
         return False
     is_collection = issubclass(type(value), list | tuple | dict | set)
-    return is_collection or reach.attributes(value) is not None or bool(reach.slots(value))
+    return is_collection or dict_of(value) is not None or bool(slots_of(type(value)))  # type: ignore[arg-type]
 
 
 def _is_data(value: object) -> bool:
     """Whether a copy can stand for `value`: it holds no model, and all of it can be copied."""
-    found = Reach([("", value)]).objects
+    found = Walk([("", value)], PROGRAM).objects
     memo = {}
     for key, part in found.items():
         kind = type(part)
@@ -139,7 +146,7 @@ def _is_data(value: object) -> bool:
         if issubclass(kind, torch.Tensor) or not _is_container(part):
             memo[key] = part
             is_code = callable(part) or issubclass(kind, types.CellType | property | classmethod)
-            if not (issubclass(kind, torch.Tensor) or is_code or reach.is_opaque(part)):
+            if PROGRAM.opens(part) and not (issubclass(kind, torch.Tensor) or is_code):
                 return False  # It may have state that only a snapshot knows, as an array does.
     try:
         copy.deepcopy(value, memo)

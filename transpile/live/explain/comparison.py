@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from transpile.live.explain import closeness
+from transpile.live.explain import tolerances
 from transpile.live.explain.calls import Call
 from transpile.live.explain.runs import Kind, Outcome
 from transpile.live.explain.wording import first_sentence
@@ -31,9 +31,9 @@ class Comparison:
         self._expected, self._found = expected, found
         # Under autocast or in a half model, float32 results come from coarser arithmetic.
         dtypes = [dtype for _, dtype in call.modes.autocast]
-        dtypes += [saved.data.dtype for saved in call.state.tensors.values() if saved.requires_grad]
+        dtypes += [saved.data.dtype for saved in call.state.saved.values() if saved.requires_grad]
         dtypes += [v.dtype for v in expected.outputs.values() if isinstance(v, torch.Tensor)]
-        self._coarsest = closeness.tolerance_of(dtypes)
+        self._coarsest = tolerances.tolerance_of(dtypes)
         if expected.error or found.error:
             self._compare_errors()
         else:
@@ -67,7 +67,7 @@ class Comparison:
             return
         # A gradient that should be zero is the rounding error of numbers as large as the others.
         present = (gradient for gradient in expected.gradients.values() if gradient is not None)
-        scale = max(map(closeness.scale_of, present), default=0.0) / 10
+        scale = max(map(tolerances.scale_of, present), default=0.0) / 10
         # After an error, there are only those that the call's own backward pass has left.
         for name in {**expected.gradients, **({} if expected.backward_error else found.gradients)}:
             ours, theirs = expected.gradients.get(name), found.gradients.get(name)
@@ -108,14 +108,14 @@ class Comparison:
         if not _is_same_message(expected, found):
             lines = (_AUTOGRAD_NOTE.sub("", text).splitlines() for text in (expected, found))
             pairs = itertools.zip_longest(*lines, fillvalue="")
-            unequal = (pair for pair in pairs if not closeness.is_same_text(*pair))
+            unequal = (pair for pair in pairs if not tolerances.is_same_text(*pair))
             ours, theirs = next(unequal, (expected, found))
             self.faults["messages"]["the call"] = f"says {theirs[:80]!r}, not {ours[:80]!r}"
         elif _AUTOGRAD_NOTE.findall(expected) != _AUTOGRAD_NOTE.findall(found):
             self.traces["messages"]["a printed tensor"] = "shows another grad_fn or requires_grad"
 
     def _compare(self, part: str, name: str, ours: Any, theirs: Any, scale: float = 0.0) -> None:
-        if how := closeness.difference(ours, theirs, self._coarsest, scale):
+        if how := tolerances.difference(ours, theirs, self._coarsest, scale):
             self.faults[part][name] = how
 
 
@@ -131,7 +131,7 @@ def _parted(names: list[str], first: Outcome, second: Outcome) -> list[str]:
 
 
 def _is_same_message(expected: str, found: str) -> bool:
-    return closeness.is_same_text(_AUTOGRAD_NOTE.sub("", expected), _AUTOGRAD_NOTE.sub("", found))
+    return tolerances.is_same_text(_AUTOGRAD_NOTE.sub("", expected), _AUTOGRAD_NOTE.sub("", found))
 
 
 def _ending(error: Exception | None) -> str:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from transpile.live.breaks import is_plumbing
 from transpile.live.explain.statements import Conditional
+from transpile.live.files import is_internal
 from transpile.observations import BreakKind
 
 _Position = tuple[int | None, ...]
@@ -108,7 +108,7 @@ class _Reads(torch.overrides.TorchFunctionMode):
         if name in ("__getitem__", "__setitem__") and _has_mask(args[1]):
             kind = BreakKind.SIZE
         frame: FrameType | None = sys._getframe() if kind else None
-        while frame and is_plumbing(frame.f_code.co_filename):
+        while frame and is_internal(frame.f_code.co_filename):
             frame = frame.f_back
         if frame and kind:
             self._reads.setdefault((frame.f_code.co_filename, frame.f_lineno), kind)

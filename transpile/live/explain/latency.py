@@ -12,7 +12,6 @@ import torch
 
 from transpile.live.explain import runs
 from transpile.live.explain.calls import Call
-from transpile.live.explain.reach import Reach
 from transpile.live.explain.results import Latency, Timing
 from transpile.live.patches import suspended
 
@@ -24,7 +23,7 @@ _FEWEST_CALLS, _MOST_CALLS = 3, 200
 def measure(
     before: Callable[..., Any], after: Callable[..., Any], call: Call, backward: bool, resets: bool
 ) -> Latency:
-    """With `resets`, the model changes as it runs, and is set back before each call."""
+    """With `resets`, the model changes as it runs, and is rolled back before each call."""
     medians: dict[bool, list[float]] = {False: [], True: []}
     for number in range(_ROUNDS):
         for is_after in (False, True) if number % 2 else (True, False):
@@ -53,7 +52,7 @@ def _round(function: Callable[..., Any], call: Call, backward: bool, resets: boo
 
 
 def _backward(result: object, call: Call, leaves: list[torch.Tensor]) -> float:
-    values = Reach([("", result)], call.state.reach.objects).objects.values()
+    values = call.walk_output(result).objects.values()
     outputs = [value for value in values if isinstance(value, torch.Tensor) and value.requires_grad]
     weights = [torch.ones_like(output) for output in outputs]
     start = _now()

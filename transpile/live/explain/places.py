@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import linecache
 import os
-import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
+from transpile.live.files import installed_in, is_installed
 from transpile.saved_report import project_of
 
 
@@ -43,7 +42,7 @@ class Project:
             return Place(
                 file if file.startswith("<") else f"<{Path(file).name}>", line, False, source
             )
-        if home := _installed_in(file):
+        if home := installed_in(file):
             return Place(relative(Path(file), home), line, True, source)
         return Place(relative(Path(os.path.realpath(file)), self.root), line, False, source)
 
@@ -53,16 +52,3 @@ def relative(path: Path, start: Path) -> str:
         return Path(os.path.relpath(path, start)).as_posix()
     except ValueError:  # They are on different drives.
         return path.as_posix()
-
-
-def is_installed(file: str) -> bool:
-    """Whether `file` belongs to Python or to an installed package."""
-    return file.startswith("<frozen ") or _installed_in(file) is not None
-
-
-@functools.lru_cache(maxsize=4096)
-def _installed_in(file: str) -> Path | None:
-    folders = Path(os.path.abspath(file)).parents
-    standard = Path(sysconfig.get_path("stdlib"))
-    homes = (f for f in folders if f.name in ("site-packages", "dist-packages") or f == standard)
-    return next(homes, None)

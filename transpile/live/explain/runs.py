@@ -6,23 +6,27 @@ import sys
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from transpile.live._dynamo import measuring
-from transpile.live.explain import reach
 from transpile.live.explain.calls import Arguments, Call
-from transpile.live.explain.reach import Reach
 from transpile.live.explain.silence import Transcript
-from transpile.live.explain.tensors import frozen, is_ordinary, storage_of
+from transpile.live.state.holders import ATOMS
+from transpile.live.state.tensors import frozen, is_ordinary, storage_of
+from transpile.live.state.walk import Walk
 from transpile.runtime._private import generators
 
 
-class Kind(NamedTuple):
+@dataclass(frozen=True)
+class Kind:
     """Stands for an object whose parts are listed under names of their own."""
 
     name: str
+
+    def __repr__(self) -> str:
+        return self.name
 
 
 @dataclass
@@ -47,7 +51,7 @@ def run(
 ) -> Outcome:
     """Backpropagates from the outputs that need gradients, or that did in `like`."""
     arguments = call.prepare()
-    start = _tensors(call.reach(arguments))
+    start = call.walk(arguments).tensors
     versions = {name: _version(tensor) for name, tensor in start.items()}
     storages = {name: storage_of(tensor) for name, tensor in start.items()}
     result, error = None, None
@@ -59,12 +63,12 @@ def run(
         error = raised
     outcome = Outcome(error, transcript.take())
 
-    left, returned = call.reach(arguments), Reach([("output", result)], call.state.reach.objects)
+    left, returned = call.walk(arguments), call.walk_output(result)
     outcome.state, outcome.outputs = _values(left, call), _values(returned, call)
     for name, (get_state, _) in generators.accessors().items():
         outcome.state[f"the random generator of {name}"] = _fingerprint(get_state())
-    outputs = _tensors(returned)
-    tensors = {**_tensors(left), **outputs}
+    outputs = returned.tensors
+    tensors = {**left.tensors, **outputs}
     outcome.storages = {n: key for n, tensor in tensors.items() if (key := storage_of(tensor))}
     outcome.written = {n for n, tensor in start.items() if _version(tensor) != versions[n]}
     outcome.unmoved = {name for name, key in outcome.storages.items() if storages.get(name) == key}
@@ -92,7 +96,7 @@ def leaves_of(call: Call, arguments: Arguments) -> dict[str, torch.Tensor]:
     with measuring.as_plain_tensors():
         held = {
             id(tensor): (name, tensor)
-            for name, tensor in reversed(_tensors(call.state.reach).items())
+            for name, tensor in reversed(call.state.tensors.items())
             if tensor.requires_grad and tensor.is_leaf
         }
     return {**dict(reversed(held.values())), **arguments.leaves}
@@ -120,7 +124,7 @@ def _weights(outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _had_gradient(call: Call, leaf: torch.Tensor) -> bool:
-    saved = call.state.tensors.get(id(leaf.grad))
+    saved = call.state.saved.get(id(leaf.grad))
     return bool(saved and leaf.grad is not None and saved.holds(leaf.grad))
 
 
@@ -129,21 +133,17 @@ def _version(tensor: torch.Tensor) -> int | None:
         return measuring.version(tensor)
 
 
-def _tensors(found: Reach) -> dict[str, torch.Tensor]:
-    return {n: value for n, value in found.names.items() if issubclass(type(value), torch.Tensor)}
-
-
-def _values(found: Reach, call: Call) -> dict[str, Any]:
+def _values(found: Walk, call: Call) -> dict[str, Any]:
     """Gradients are compared apart."""
     return {
         name: _value(value, call)
         for name, value in found.names.items()
         if not (name.endswith(".grad") or _is_buffer_mark(name, found))
-        and type(value) not in (types.CellType, types.ModuleType)
+        and type(value) is not types.ModuleType
     }
 
 
-def _is_buffer_mark(name: str, found: Reach) -> bool:
+def _is_buffer_mark(name: str, found: Walk) -> bool:
     owner, _, attribute = name.rpartition(".")
     is_on_tensor = issubclass(type(found.names.get(owner)), torch.Tensor)
     return is_on_tensor and attribute in measuring.BUFFER_MARKS
@@ -152,7 +152,7 @@ def _is_buffer_mark(name: str, found: Reach) -> bool:
 def _value(value: Any, call: Call) -> Any:
     kind, numpy = type(value), sys.modules.get("numpy")
     if issubclass(kind, torch.Tensor):
-        saved = call.state.tensors.get(id(value))
+        saved = call.state.saved.get(id(value))
         with measuring.as_plain_tensors():
             is_saved = saved is not None and is_ordinary(value) and saved.holds(value)
         return saved.data if saved and is_saved else frozen(value)
@@ -165,7 +165,7 @@ def _value(value: Any, call: Call) -> Any:
         return value.get_state()
     if issubclass(kind, set | frozenset):
         return Kind(f"a set of {len(value)}")
-    return value if issubclass(kind, reach.PLAIN) else Kind(f"a {kind.__name__}")
+    return value if issubclass(kind, ATOMS) else Kind(f"a {kind.__name__}")
 
 
 def _fingerprint(generator_state: Any) -> Any:

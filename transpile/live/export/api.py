@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
-from transpile import graph
-from transpile.runtime._private import frames, generators
+from transpile.graph.pipeline import Pipeline
+from transpile.runtime._private import frames
 
 try:
     from transpile.live._dynamo import conversion
     from transpile.live.export import blocks, constants, dropped, errors, examples, literals
-    from transpile.live.export.state import State
     from transpile.live.patches import Patches
     from transpile.live.repairer import Repairer
     from transpile.runtime._effects import exporting
@@ -34,7 +33,7 @@ def export(
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any] | None = None,
     *,
-    pipeline: graph.Pipeline | None = None,
+    pipeline: Pipeline | None = None,
     **options: Any,
 ) -> ExportedProgram:
     """Exports `model` with both arms of its branches. `options` are those of `torch.export.export`.
@@ -45,7 +44,7 @@ def export(
     """
     if pipeline is None:
         return _export(model, args, kwargs, options, keeps_gradients=True)
-    if not isinstance(pipeline, graph.Pipeline):
+    if not isinstance(pipeline, Pipeline):
         raise TypeError(f"`pipeline` must be a transpile.graph.Pipeline, not {pipeline!r}")
     return pipeline.run(_export(model, args, kwargs, options, not pipeline.freeze))
 
@@ -106,15 +105,10 @@ def _strict(model: torch.nn.Module, plain: _Export) -> ExportedProgram:
 
 
 def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> ExportedProgram:
-    state = State({"self": model})
-    state.keep_values()
+    state = dropped.snapshot_of(model)
 
     def once() -> ExportedProgram:
-        with (
-            _keeping_random_state(),
-            export_patches.minding_nan(),
-            export_patches.without_stray_hooks(),
-        ):
+        with export_patches.minding_nan(), export_patches.without_stray_hooks():
             program = plain(strict=is_strict)
         constants.check(program)
         return program
@@ -141,11 +135,3 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
     literals.spell_out(program)
     blocks.mend(program)
     return program
-
-
-@contextlib.contextmanager
-def _keeping_random_state() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for read, write in generators.accessors().values():
-            stack.callback(write, read())
-        yield

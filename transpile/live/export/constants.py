@@ -10,8 +10,9 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 
-from transpile.live.breaks import Place, is_plumbing
+from transpile.live.breaks import Place
 from transpile.live.export.dropped import DATA, Dropped, DroppedState
+from transpile.live.files import is_internal
 from transpile.runtime._private import exports, nodes, recorded_nodes
 
 _NO_BUFFER = "which is no buffer, so an exported program takes it for a constant"
@@ -66,6 +67,6 @@ def _place_of(node: Node) -> Place | None:
     """The write that ends a site has no line of its own, but the arm before it has."""
     for source in sorted(nodes.ancestors([node]), reverse=True):
         for file, line in reversed(_FRAME.findall(source.stack_trace or "")):
-            if not is_plumbing(file) and not file.startswith("<eval_with_key"):
+            if not is_internal(file) and not file.startswith("<eval_with_key"):
                 return file, int(line)
     return None

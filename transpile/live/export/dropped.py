@@ -12,10 +12,15 @@ import torch
 from torch.export import ExportedProgram
 
 from transpile.live._dynamo import stores
-from transpile.live.breaks import Place, is_plumbing
+from transpile.live.breaks import Place
 from transpile.live.export.following import Follower, hooked
-from transpile.live.export.holders import Draws, Holder, Seed
-from transpile.live.export.state import Change, State
+from transpile.live.files import is_internal
+from transpile.live.state.holders import Holder, Members
+from transpile.live.state.random_generators import RandomState, Seed, outlives_call
+from transpile.live.state.scopes import MODEL
+from transpile.live.state.snapshot import Change, Snapshot
+from transpile.live.state.tensors import is_ordinary
+from transpile.live.state.walk import Walk
 from transpile.runtime._private import export_patches, nodes, recording
 
 DATA = "the `.data` of a tensor"
@@ -37,6 +42,21 @@ class DroppedState(Exception):
         self.found = found
 
 
+def snapshot_of(model: torch.nn.Module) -> Snapshot:
+    snapshot = Snapshot([("self", model)], MODEL)
+    snapshot.save_global_generators()
+    _save_real_tensors(snapshot)
+    return snapshot
+
+
+def _save_real_tensors(snapshot: Snapshot) -> None:
+    """Export runs on fakes of the parameters and buffers, but on any other tensor itself."""
+    tables = (holder for holder in snapshot.holders if isinstance(holder, Members))
+    faked = {name for table in tables for name, _ in table.parts()}
+    others = (tensor for name, tensor in snapshot.tensors.items() if name not in faked)
+    snapshot.save_tensors(filter(is_ordinary, others))
+
+
 @contextlib.contextmanager
 def refusing_in_strict(model: torch.nn.Module) -> Iterator[None]:
     """Dynamo changes nothing for real, and knows of every store."""
@@ -55,7 +75,7 @@ def refusing_in_strict(model: torch.nn.Module) -> Iterator[None]:
 def _place_of(store: stores.Store) -> Place | None:
     places = []
     for stack in store.stacks:
-        own = [(f.filename, f.lineno or 0) for f in stack if not is_plumbing(f.filename)]
+        own = [(f.filename, f.lineno or 0) for f in stack if not is_internal(f.filename)]
         places += own[-1:]
     naming = (place for place in places if str(store.key) in linecache.getline(*place))
     return next(naming, places[0] if places else None)
@@ -73,7 +93,7 @@ def _is_derived(owner: object, key: object) -> bool:
 class NonStrictWatch:
     """Non-strict export runs the model for real. So this compares its state before and after."""
 
-    def __init__(self, model: torch.nn.Module, real: State) -> None:
+    def __init__(self, model: torch.nn.Module, real: Snapshot) -> None:
         self._model, self._real = model, real
         self._places: dict[str, Place] = {}
         self._suspects: set[str] = set()
@@ -90,7 +110,7 @@ class NonStrictWatch:
         self, export: Callable[[], ExportedProgram], look: Callable[[Place], None] | None
     ) -> ExportedProgram:
         self._follower = Follower(self._add_globals, look)
-        self._state = self._inputs = self._outside = State({})
+        self._state = self._inputs = self._outside = Snapshot([], MODEL)
         self._data_stores = list[Dropped]()
         try:
             with (
@@ -110,23 +130,24 @@ class NonStrictWatch:
     def _check_generators(self, program: ExportedProgram) -> None:
         """One that the model makes in each call would be made once, and then run on."""
         for constant in program.constants.values():
-            if isinstance(constant, torch.Generator) and not Seed.is_lasting(constant):
+            if isinstance(constant, torch.Generator) and not outlives_call(constant):
                 raise DroppedState([Dropped(_SEED, None, _NOT_SEEDED)])
 
     def _before(self, model: torch.nn.Module, args: Any, kwargs: Any) -> None:
-        self._state = State({"self": model})
-        self._inputs = State({f"args[{at}]": arg for at, arg in enumerate(args)} | kwargs)
-        self._outside = State({_DEFAULT: torch.default_generator}, apart_from=self._state)
+        self._state = Snapshot([("self", model)], MODEL)
+        positional = ((f"args[{at}]", arg) for at, arg in enumerate(args))
+        self._inputs = Snapshot([*positional, *kwargs.items()], MODEL)
+        self._outside = Snapshot([(_DEFAULT, torch.default_generator)], MODEL, self._state.objects)
         holders = self._state.holders + self._inputs.holders + self._outside.holders
         self._watched = self._among_suspects(holders)
-        _unsettle(holders)
+        _perturb(holders)
         self._follower.start()
 
     def _add_globals(self, frame: types.FrameType) -> None:
         known = len(self._outside.holders)
-        self._outside.add_globals(frame.f_globals, frame.f_code.co_names)
-        self._outside.keep_values()
-        _unsettle(self._outside.holders[known:])
+        self._outside.add_globals(frame.f_globals, frame.f_code)
+        _save_real_tensors(self._outside)
+        _perturb(self._outside.holders[known:])
         self._watched += self._among_suspects(self._outside.holders[known:])
 
     def _note_data_store(self, frame: types.FrameType) -> None:
@@ -146,13 +167,14 @@ class NonStrictWatch:
         self._follower.stop()
         if swallowed := self._follower.swallowed():
             raise swallowed
-        returned = State({"result": result})
+        returned = Walk([("result", result)], MODEL)
         changes = self._state.changes() + self._outside.changes()
         changes += [
             change
             for change in self._inputs.changes()
-            if not returned.reaches(change.holder.target)
-            and not returned.reaches(change.holder.owner)
+            if returned.objects.keys().isdisjoint(
+                [id(change.holder.target), id(change.holder.owner)]
+            )
         ]
         found = {dropped.name: dropped for dropped in self._data_stores}
         for place in self._follower.seedings:
@@ -165,12 +187,12 @@ class NonStrictWatch:
                 found[name] = Dropped(f"`{name}`", self._places.get(name), *self._alias_of(change))
                 if isinstance(holder, Seed):
                     found[name] = Dropped(f"the seed of `{name}`", found[name].place, _NOT_SEEDED)
-                elif isinstance(holder, Draws):
+                elif isinstance(holder, RandomState):
                     found[name] = Dropped(f"the state of `{name}`", found[name].place, _ONE_DRAW)
         if found:
             raise DroppedState(list(found.values()))
 
-    def _is_kept(self, change: Change, returned: State) -> bool:
+    def _is_kept(self, change: Change, returned: Walk) -> bool:
         """Export turns a store into a buffer of the model itself into a copy at the end."""
         if change.holder.target is not vars(self._model)["_buffers"]:
             return False
@@ -186,16 +208,17 @@ class NonStrictWatch:
         )
 
     def _alias_of(self, change: Change) -> list[str]:
-        old = dict(self._real.tensors).get(change.name)
+        old = self._real.tensors.get(change.name)
         others = [] if old is None else [n for n in _sharing(old, self._real) if n != change.name]
         return [f"which shares its memory with `{name}`" for name in others[:1]]
 
 
-def _unsettle(holders: list[Holder]) -> None:
+def _perturb(holders: list[Holder]) -> None:
     for holder in holders:
         if isinstance(holder, Seed):
-            holder.unsettle()
+            holder.perturb()
 
 
-def _sharing(tensor: torch.Tensor, state: State) -> list[str]:
-    return [name for name, other in state.tensors if nodes.storage(other) == nodes.storage(tensor)]
+def _sharing(tensor: torch.Tensor, state: Walk) -> list[str]:
+    memory = nodes.storage(tensor)
+    return [name for name, other in state.tensors.items() if nodes.storage(other) == memory]

@@ -7,8 +7,9 @@ import re
 import traceback
 
 from transpile.live._dynamo.conversion_watch import BREAKS
-from transpile.live.breaks import Place, breaks_from, is_plumbing
+from transpile.live.breaks import Place, breaks_from
 from transpile.live.export.dropped import Dropped
+from transpile.live.files import is_internal
 from transpile.live.verdicts import Verdict
 from transpile.runtime._refusal import ExportRefusal
 
@@ -71,7 +72,7 @@ def _refused_alone(error: Exception) -> tuple[Place, str] | None:
     places = ((frame.f_code.co_filename, line) for frame, line in reversed(frames))
     text = str(getattr(error, "msg", error))
     reason = (text.partition("Explanation: ")[2] or text).partition("\n")[0]
-    return next(place for place in places if not is_plumbing(place[0])), reason
+    return next(place for place in places if not is_internal(place[0])), reason
 
 
 def _site_error(reasons: list[tuple[Place, str]], advice: str) -> SiteError:

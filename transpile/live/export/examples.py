@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch.export import ShapesCollection
 
-from transpile.graph._private import operator_trees as trees
-from transpile.live.export.state import State
+from transpile.graph._private import trees
+from transpile.live.state.scopes import MODEL
+from transpile.live.state.walk import Walk
 
 
 def told_apart(
@@ -22,7 +23,7 @@ def told_apart(
 
     One that an earlier argument or the model holds too gets its own memory, so it can be written.
     """
-    seen = {id(tensor) for _, tensor in State({"self": model}).tensors}
+    seen = set(map(id, Walk([("self", model)], MODEL).tensors.values()))
     leaves, spec = trees.flatten((args, kwargs))
     own = []
     for leaf in leaves:

@@ -12,7 +12,8 @@ from unittest import mock
 import torch
 
 from transpile.live._dynamo.conversion_watch import BREAKS
-from transpile.live.breaks import Place, is_plumbing
+from transpile.live.breaks import Place
+from transpile.live.files import is_internal
 from transpile.runtime._private import export_patches, exports
 from transpile.runtime._refusal import ExportRefusal
 
@@ -41,7 +42,7 @@ def hooked(model: torch.nn.Module, before: Any, after: Any) -> Iterator[None]:
         return result
 
     with contextlib.ExitStack() as stack:
-        if is_plumbing(getattr(getattr(call, "__code__", None), "co_filename", __file__)):
+        if is_internal(getattr(getattr(call, "__code__", None), "co_filename", __file__)):
             stack.enter_context(
                 model.register_forward_pre_hook(before, prepend=True, with_kwargs=True)
             )
@@ -106,7 +107,7 @@ class Follower:
         if _is_seeding(frame):
             self._note_seeding(frame)
             return False
-        is_own = not is_plumbing(frame.f_code.co_filename) and _is_called_by_model(frame)
+        is_own = not is_internal(frame.f_code.co_filename) and _is_called_by_model(frame)
         if is_own is not None:
             self._verdicts[id(frame.f_code)] = is_own, frame.f_code
         if is_own:

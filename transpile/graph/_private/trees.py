@@ -1,19 +1,24 @@
-"""torch's pytrees, as far as operators need them."""
+"""torch's pytrees."""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch.utils import _pytree
 from torch.utils._pytree import TreeSpec as TreeSpec
 from torch.utils._pytree import tree_flatten as flatten
 from torch.utils._pytree import tree_leaves as leaves
 
-__all__ = ["LEAF", "TreeSpec", "flatten", "leaves", "paths", "rebuilt"]
+__all__ = ["LEAF", "TreeSpec", "flatten", "leaves", "map_tensors", "paths", "rebuilt"]
 
 LEAF = flatten(None)[1]
+
+
+def map_tensors(function: Callable[[torch.Tensor], object], tree: object) -> Any:
+    return _pytree.tree_map_only(torch.Tensor, function, tree)
 
 
 def rebuilt(spec: TreeSpec, values: Iterator[Any]) -> Any:

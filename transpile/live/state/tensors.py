@@ -1,4 +1,4 @@
-"""Copies of tensors: to set one back later, or to stand in for an argument."""
+"""Copies of tensors: for a rollback, or to stand in for an argument."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import torch
 
 from transpile.live._dynamo import measuring
-from transpile.live.explain.reach import gradient_of
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -57,6 +56,10 @@ class SavedTensor:
                 tensor.requires_grad_(self.requires_grad)
             if gradient_of(tensor) is not self._gradient:
                 tensor.grad = self._gradient
+
+
+def gradient_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor.grad if tensor.is_leaf or tensor.retains_grad else None
 
 
 def frozen(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,39 @@
+"""Whose code a source file holds: the user's, an installed package's, or torch's internals."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sysconfig
+from pathlib import Path
+
+import torch
+
+TORCH = os.path.join(os.path.dirname(torch.__file__), "")
+TRANSPILE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+
+_TORCH_INTERNALS = re.compile(r"_|(autograd|export|fx|utils|overrides)\b|nn.modules.module\.py")
+_STANDARD_LIBRARY = re.compile(
+    re.escape(os.path.join(sysconfig.get_path("stdlib"), "")) + r"(?!(site|dist)-packages)|<frozen "
+)
+
+
+def is_internal(file: str) -> bool:
+    """Whether it is machinery around a model. torch's layers and functions count as the model."""
+    if file.startswith(TORCH):
+        return bool(_TORCH_INTERNALS.match(file, len(TORCH)))
+    return file.startswith(TRANSPILE) or bool(_STANDARD_LIBRARY.match(file))
+
+
+def is_installed(file: str) -> bool:
+    """Whether it belongs to Python or to an installed package."""
+    return file.startswith("<frozen ") or installed_in(file) is not None
+
+
+@functools.lru_cache(maxsize=4096)
+def installed_in(file: str) -> Path | None:
+    folders = Path(os.path.abspath(file)).parents
+    standard = Path(sysconfig.get_path("stdlib"))
+    homes = (f for f in folders if f.name in ("site-packages", "dist-packages") or f == standard)
+    return next(homes, None)

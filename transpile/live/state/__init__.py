@@ -1,0 +1,1 @@
+"""Snapshot and rollback of the Python state that a model can reach."""
