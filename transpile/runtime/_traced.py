@@ -19,6 +19,7 @@ try:
     from transpile.runtime._branches import if_conversion, loops
     from transpile.runtime._devices import half_precision
     from transpile.runtime._effects import guards, messages
+    from transpile.runtime._graph.deferred_stores import store_if  # noqa: F401 - graphs load it
     from transpile.runtime._private import breaks, selftest
     from transpile.runtime._private.breaks import comptime, declining, while_tracing
     from transpile.runtime._symbolic import lifting
