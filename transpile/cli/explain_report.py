@@ -17,7 +17,7 @@ from transpile.live.explain.report import Report
 from transpile.live.explain.results import Explanation
 from transpile.live.explain.table import table
 from transpile.progress import Progress
-from transpile.terminal import Style, print_line, wants_colour, width_of
+from transpile.terminal import Style, print_encodable, print_line, wants_colour, width_of
 
 
 def run(request: Request) -> int:
@@ -78,7 +78,7 @@ class _Run(ScriptRun):
                     save(path)
             except OSError as error:
                 status = self._fail(f"cannot write {path}: {error.strerror}")
-        self._print(table(models, width_of(self._out), wants_colour(self._out)))
+        print_encodable(self._out, table(models, width_of(self._out), wants_colour(self._out)))
         checks = [check for model in models for check in model.checks.values()]
         is_wrong = any(c.status == "differed" and not c.also_without_repairs for c in checks)
         if request.baseline is None:

@@ -15,6 +15,7 @@ from transpile.hook import program
 from transpile.live.explain import wording
 from transpile.live.explain.measurement import name_of
 from transpile.live.explain.recording import MOST_MODELS, Recorder, Subject
+from transpile.live.files import TRANSPILE
 from transpile.terminal import print_line
 
 _MOST_STOPS = 20
@@ -103,16 +104,11 @@ class ScriptRun(abc.ABC):
             self._note(f"only the first {MOST_MODELS} models are explained")
         return subjects
 
-    def _print(self, text: str) -> None:
-        encoding = self._out.encoding or "utf-8"
-        safe = text.encode(encoding, "backslashreplace").decode(encoding)
-        print(safe, file=self._out, flush=True)
-
     def _show_traceback(self, error: Exception) -> None:
         """As Python would, without our frames."""
         shown = traceback.TracebackException.from_exception(error)
-        ours = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
-        frames = [f for f in shown.stack if not f.filename.startswith((ours, "<frozen importlib"))]
+        ours = TRANSPILE, "<frozen importlib"
+        frames = [f for f in shown.stack if not f.filename.startswith(ours)]
         shown.stack[:] = frames if frames or isinstance(error, SyntaxError) else shown.stack
         self._err.write("".join(shown.format()))
 

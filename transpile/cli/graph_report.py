@@ -25,12 +25,10 @@ from transpile.graph.pipeline import Job, Pipeline
 from transpile.live import compiled as live
 from transpile.live._dynamo import measuring
 from transpile.live.explain.calls import Call
-from transpile.live.explain.measurement import name_of
+from transpile.live.explain.measurement import WARM_UP_CALLS, name_of
 from transpile.live.explain.recording import Subject
 from transpile.live.explain.silence import silenced
-
-_SETTLING_CALLS = 3
-"""A repaired model has taken its last form by then."""
+from transpile.terminal import print_encodable
 
 
 def run(script: Script, options: argparse.Namespace) -> int:
@@ -92,9 +90,11 @@ class _Run(ScriptRun):
                     return self._fail(f"could not trace {name}: {type(error).__name__}: {error}")
                 title = f"== {name}, with{'' if call.modes.gradients else 'out'} gradients"
                 if not graphs:
-                    self._print(f"{title}: no graph ran\n")
+                    print_encodable(self._out, f"{title}: no graph ran\n")
                 for number, text in enumerate(graphs, 1):
-                    self._print(f"{title}: graph {number} of {len(graphs)}\n\n{text}\n")
+                    print_encodable(
+                        self._out, f"{title}: graph {number} of {len(graphs)}\n\n{text}\n"
+                    )
         return 0
 
     def _graphs(self, subject: Subject, call: Call) -> list[str]:
@@ -118,7 +118,7 @@ class _Run(ScriptRun):
             stack.enter_context(silenced())
             model = live.compile(subject.model, enable=subject.enable, backend=backend, **kept)
             stack.callback(live.undo, model)
-            for prepare in (call.prepare, *[call.arguments] * (_SETTLING_CALLS - 1)):
+            for prepare in (call.prepare, *[call.arguments] * (WARM_UP_CALLS - 1)):
                 ran.clear()
                 with call.modes.entered():
                     prepare().give_to(model)

@@ -23,10 +23,10 @@ def listing(module: GraphModule) -> str:
 
 
 def _lines(module: GraphModule, indent: str) -> Iterator[str]:
-    has_turned = False
+    is_in_backward = False
     for node in module.graph.nodes:
-        if is_backward(node) and not has_turned and not node.name.startswith("copy_"):
-            has_turned = True
+        if is_backward(node) and not is_in_backward and not node.name.startswith("copy_"):
+            is_in_backward = True
             yield f"{indent}# backward"
         kind = _type(fakes.value_of(node))
         head = f"{indent}{node.name}: {kind}" if kind else f"{indent}{node.name}"

@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from transpile.graph._private import fakes, tracing
-from transpile.graph._private.schemas import is_higher_order, schema_of
+from transpile.graph._private.schemas import higher_order_name, schema_of
 from transpile.graph.decompositions.table import DecompositionTable, Rule
 from transpile.graph.editing import purity
 from transpile.graph.editing.goal import Goal, Optimise
@@ -51,7 +51,7 @@ def copy_of(module: GraphModule) -> GraphModule:
 
 def _check(module: GraphModule) -> None:
     for node in module.graph.nodes:
-        is_operator = schema_of(node.target) or is_higher_order(node.target)
+        is_operator = schema_of(node.target) or higher_order_name(node.target)
         if node.op.startswith("call") and not (is_operator or purity.is_pure(node)):
             problem = f"`{node.name}` calls {getattr(node.target, '__name__', node.target)}"
         elif node.op == "placeholder" and node.users and "val" not in node.meta:

@@ -12,7 +12,7 @@ from typing import Any
 from torch.fx import GraphModule, Node
 
 from transpile.graph._private import fakes
-from transpile.graph._private.schemas import is_higher_order
+from transpile.graph._private.schemas import CONTROL_FLOW, higher_order_name
 from transpile.graph.editing import layouts, metadata, purity
 from transpile.graph.editing.editor import Editor
 from transpile.graph.editing.goal import Goal
@@ -23,7 +23,6 @@ from transpile.graph.verifying.verifier import Verifier
 
 MOST_ROUNDS = 10
 
-_ORDINARY_SUBGRAPHS = {"cond", "invoke_subgraph", "while_loop"}
 _log = logging.getLogger("transpile.graph")
 
 
@@ -36,10 +35,8 @@ def editors_for(module: GraphModule, goal: Goal, with_subgraphs: bool = True) ->
 def _subgraphs(module: GraphModule) -> Iterator[GraphModule]:
     for node in module.graph.find_nodes(op="get_attr"):
         held = operator.attrgetter(str(node.target))(module)
-        callers = (user.target for user in node.users)
-        if isinstance(held, GraphModule) and all(
-            is_higher_order(caller) and caller.__name__ in _ORDINARY_SUBGRAPHS for caller in callers
-        ):
+        callers = {higher_order_name(user.target) for user in node.users}
+        if isinstance(held, GraphModule) and callers.issubset(CONTROL_FLOW):
             yield held
             yield from _subgraphs(held)
 

@@ -70,11 +70,6 @@ class Break:
         return Observation(self.line, self.kind, self.tensors)
 
 
-def break_from(error: BaseException) -> Break | None:
-    """The innermost break behind what Dynamo or an export raised."""
-    return next(reversed(breaks_from(error)), None)
-
-
 def breaks_from(error: BaseException) -> list[Break]:
     """A break, and then those that caused it, as one in an arm makes the runtime refuse a site."""
     found: dict[Place, Break] = {}

@@ -76,7 +76,7 @@ def entry_for(model: Any, options: dict[str, Any], mode: object, wrap: conversio
     def entry(*args: Any, **kwargs: Any) -> Any:
         return model(*args, **kwargs)
 
-    function = _function_of(model) or cast(FunctionType, entry)
+    function = function_of(model) or cast(FunctionType, entry)
     modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
     # Dynamo looks up an inlined function's globals by their name, unless they are the entry's too.
     scope = function.__globals__
@@ -93,14 +93,14 @@ def entry_for(model: Any, options: dict[str, Any], mode: object, wrap: conversio
     return Entry(call, kind.code, unguarded if fits else None, kind)
 
 
-def _function_of(model: Any) -> FunctionType | None:
+def function_of(model: Any) -> FunctionType | None:
     """The one that `torch.compile` would start at."""
     if isinstance(model, torch.nn.Module):
-        return _function_of(model.forward)
+        return function_of(model.forward)
     if isinstance(model, functools.partial):
-        return _function_of(model.func)
+        return function_of(model.func)
     if inspect.ismethod(model):
-        return _function_of(model.__func__)
+        return function_of(model.__func__)
     function = model if isinstance(model, FunctionType) else type(model).__call__
     return function if isinstance(function, FunctionType) else None
 

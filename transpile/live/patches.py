@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from types import CodeType
@@ -14,7 +13,7 @@ from transpile.live import swaps
 from transpile.live._dynamo.conversion_watch import LOCK
 from transpile.live.breaks import Break, Place
 from transpile.live.files import is_internal
-from transpile.live.sources import Request, Unrepairable
+from transpile.live.sources import Request, Unrepairable, quietly
 from transpile.live.swaps import Unit
 from transpile.observations import Observation
 
@@ -39,7 +38,7 @@ class Patches:
 
     def repair(self, found: Break) -> bool:
         """Rewrites the function that holds the break. Returns whether any code changed."""
-        with LOCK, _quietly():
+        with LOCK, quietly():
             try:
                 return self._repair(found)
             except Unrepairable as error:
@@ -63,7 +62,7 @@ class Patches:
     def widen(self, codes: Iterable[CodeType]) -> list[Unit]:
         """Rewrites the sites that the source of these functions shows. Returns the new units."""
         requests = {}
-        with LOCK, _quietly():
+        with LOCK, quietly():
             for code in codes:
                 with contextlib.suppress(Unrepairable):
                     if not is_internal(code.co_filename):
@@ -76,7 +75,7 @@ class Patches:
     def leave(self, places: Iterable[Place]) -> bool:
         """Gives these sites their original form back. Returns whether any code changed."""
         requests: dict[Unit, Request] = {}
-        with LOCK, _quietly():
+        with LOCK, quietly():
             for file, line in places:
                 if unit := self.unit_at((file, line)):
                     old = requests.get(unit, unit.requests[self])
@@ -86,7 +85,7 @@ class Patches:
 
     def drop(self, units: Iterable[Unit]) -> bool:
         """Gives these functions their original code back. Returns whether any code changed."""
-        with LOCK, _quietly():
+        with LOCK, quietly():
             dropped = [unit for unit in list(units) if unit.requests.pop(self, None)]
             self.units = [unit for unit in self.units if unit not in dropped]
             return swaps.apply(dropped)
@@ -95,7 +94,7 @@ class Patches:
         return {unit: unit.requests[self] for unit in self.units}
 
     def restore(self, snapshot: dict[Unit, Request]) -> None:
-        with LOCK, _quietly():
+        with LOCK, quietly():
             self.drop(unit for unit in self.units if unit not in snapshot)
             self._ask(snapshot)
 
@@ -110,10 +109,6 @@ class Patches:
 
     def unit_at(self, place: Place) -> Unit | None:
         return next((unit for unit in self.units if unit.holds(*place)), None)
-
-    def is_outdated(self, found: Break) -> bool:
-        """Whether the break is in a frame that began before its function was repaired."""
-        return swaps.is_outdated(found.code)
 
     def observed_in(self, unit: Unit) -> frozenset[Observation]:
         return unit.requests.get(self, self._blank).observed
@@ -158,11 +153,3 @@ def suspended() -> Iterator[None]:
         finally:
             with LOCK:
                 stack.close()
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """Parsing a file repeats the warnings of its import."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield

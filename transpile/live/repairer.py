@@ -163,7 +163,6 @@ class _Attempt(_SiteWatch):
             breaks.take_back_all(trace, error)
             self._search.is_bare = True
             raise _Again from None  # The graph may be half changed.
-            raise _Again from None
 
     def _refuse_flags(self, reason: str) -> NoReturn:
         if self._is_fatal:

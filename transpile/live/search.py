@@ -73,7 +73,7 @@ class Search:
         if chain and (self.is_whole_model or not places <= self._ledger.places("kept")):
             if self.try_something(watch, chain):
                 return True
-            if not self.is_capturing and not any(map(self._patches.is_outdated, chain)):
+            if not self.is_capturing and not any(swaps.is_outdated(found.code) for found in chain):
                 is_changed = self.give_up(watch, chain)
                 if is_changed and not self.is_whole_model:
                     return True
@@ -94,7 +94,7 @@ class Search:
                     self._enter(found, "repaired")
                 if is_changed and found.code is not self.root:
                     return True
-        if not chain or any(map(self._patches.is_outdated, chain)):
+        if not chain or any(swaps.is_outdated(found.code) for found in chain):
             return False  # the next call will show
         return self._widen(watch, chain[-1].place) or self._start_capturing(chain)
 

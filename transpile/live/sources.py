@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import linecache
 import warnings
 from collections.abc import Collection, Iterator
@@ -89,8 +90,7 @@ class SourceFile:
 
     def compile(self, tree: ast.Module, span: Span, flags: int = 0) -> list[CodeType]:
         """The code of each function in `span`."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # they were shown on import
+        with quietly():
             try:
                 flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
                 module = compile(tree, self.file, "exec", flags, dont_inherit=True)
@@ -100,8 +100,7 @@ class SourceFile:
 
     @cached_property
     def tree(self) -> ast.Module:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with quietly():
             return ast.parse(self.text)
 
 
@@ -116,6 +115,14 @@ def source_of(file: str) -> SourceFile:
     if file not in _files or _files[file].text != text:
         _files[file] = SourceFile(file, text)
     return _files[file]
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Parsing a file repeats the warnings of its import."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
 
 
 def nested_in(code: CodeType) -> Iterator[CodeType]:

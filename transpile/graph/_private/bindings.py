@@ -40,13 +40,6 @@ def _reached_by(function: Callable[..., Any], args: Any, kwargs: Any) -> object:
     return None
 
 
-def _stand_in(value: Any) -> Any:
-    value = fakes.value_of(value) if isinstance(value, Node) else value
-    if not isinstance(value, torch.Tensor):
-        return fakes.likely(value)
-    return torch.empty(list(map(fakes.likely, value.shape)), dtype=value.dtype, device="meta")
-
-
 def call_directly(node: Node) -> None:
     """Only where the function is seen to reach the same overload with the same arguments."""
     schema = schema_of(node.target)
@@ -57,8 +50,7 @@ def call_directly(node: Node) -> None:
         return
     method = getattr(torch.Tensor, schema.name, None)
     with fakes.really():
-        given, kwargs = map_aggregate((node.args, node.kwargs), _stand_in)
-        args = [list(arg) if isinstance(arg, list) else arg for arg in given]
+        args, kwargs = fakes.meta_arguments(node)
         wanted = _reached_by(node.target, args, kwargs)  # type: ignore[arg-type]
         if not isinstance(wanted, tuple) or wanted[0] is not node.target:
             return

@@ -76,10 +76,6 @@ class _JointPass(CustomGraphPass):
         return self  # Inductor copies its settings.
 
 
-def reset_inductor() -> None:
-    torch._TorchCompileInductorWrapper(None, None, None).reset()
-
-
 def with_autograd(
     module: GraphModule,
     inputs: Sequence[Any],

@@ -11,10 +11,13 @@ from torch._dispatch.python import enable_python_dispatcher, no_python_dispatche
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
 from torch.fx import Graph, Node
 from torch.fx.experimental import symbolic_shapes
-from torch.fx.node import map_arg
+from torch.fx.node import map_aggregate, map_arg
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
+
+from transpile.graph._private.trees import leaves as leaves
+from transpile.runtime._private.nodes import tensors_in as tensors_in
 
 Mode = FakeTensorMode
 SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
@@ -29,16 +32,6 @@ def describe(node: Node, value: Any) -> None:
     node.meta.pop("tensor_meta", None)
     if isinstance(value, torch.Tensor):  # The partitioner tells tensors by this entry.
         node.meta["tensor_meta"] = _extract_tensor_metadata(value)
-
-
-def leaves(value: object) -> list[Any]:
-    return tree_leaves(value)
-
-
-def tensors_in(value: object) -> list[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        return [value]
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def mode_of(graph: Graph) -> Mode:
@@ -111,6 +104,30 @@ def likely(value: Any) -> Any:
     return 2 if value.node.hint is None else value.node.hint
 
 
+def expression_of(size: torch.SymInt) -> Any:
+    """A sympy expression, or None for the ragged size of a nested tensor."""
+    return getattr(size.node, "expr", None)
+
+
+def bounds_of(size: torch.SymInt) -> tuple[int | None, int | None]:
+    bounds = size.node.shape_env.bound_sympy(size.node.expr)
+    lower, upper = (int(end) if end.is_Integer else None for end in (bounds.lower, bounds.upper))
+    return lower, upper
+
+
+def meta_arguments(node: Node) -> tuple[list[Any], dict[str, Any]]:
+    """The node's arguments as meta tensors, with the sizes of the traced call."""
+
+    def on_meta(value: Any) -> Any:
+        value = value_of(value) if isinstance(value, Node) else value
+        if not isinstance(value, torch.Tensor):
+            return likely(value)
+        return torch.empty(list(map(likely, value.shape)), dtype=value.dtype, device="meta")
+
+    args, kwargs = map_aggregate((node.args, node.kwargs), on_meta)
+    return [list(arg) if isinstance(arg, list) else arg for arg in args], kwargs
+
+
 def is_differentiable(node: Node) -> bool:
     return any(t.is_floating_point() or t.is_complex() for t in tensors_in(value_of(node)))
 
@@ -124,7 +141,7 @@ def is_static(value: object) -> bool:
 
 
 def depends_on_data(value: Any) -> bool:
-    parts = [leaf for leaf in tree_leaves(value) if isinstance(leaf, (torch.Tensor, *SYMBOLS))]
+    parts = [leaf for leaf in leaves(value) if isinstance(leaf, (torch.Tensor, *SYMBOLS))]
     return any(map(symbolic_shapes.free_unbacked_symbols, parts))
 
 
@@ -134,14 +151,6 @@ def share_memory(first: object, second: object) -> bool:
 
 def storages_of(value: object) -> set[int]:
     return {t.untyped_storage()._cdata for t in tensors_in(value) if t.layout == torch.strided}
-
-
-def versions(tensors: list[torch.Tensor]) -> list[int]:
-    """Counts of the writes in place."""
-    try:
-        return [tensor._version for tensor in tensors]
-    except RuntimeError:  # Inference tensors keep none.
-        return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
 
 
 def is_erased(node: Node) -> bool:

@@ -49,10 +49,8 @@ class RegisteredOperator(torch.autograd.Function):
     def forward(ctx: Any, call: Any, *tensors: Any) -> tuple[torch.Tensor, ...]:
         definition, forward, ctx.operator, keys, rest = call
         results = _below_autograd(forward, keys, (*tensors, *rest))
-        ctx.generation, ctx.attributes = (
-            definition.generation,
-            rest[: len(definition.signature.attributes)],
-        )
+        ctx.generation = definition.generation
+        ctx.attributes = rest[: len(definition.signature.attributes)]
         ctx.are_inexact = list(map(is_inexact, results))
         ctx.save_for_backward(*tensors, *(results if definition.keeps_result else ()))
         return tuple(results)

@@ -15,14 +15,6 @@ else:
     Packet = torch._ops.OpOverloadPacket
 
 
-def is_overload(value: object) -> bool:
-    return isinstance(value, torch._ops.OpOverload)
-
-
-def is_packet(value: object) -> bool:
-    return isinstance(value, torch._ops.OpOverloadPacket)
-
-
 def overloads_of(packet: Packet) -> list[Overload]:
     """Leaves out the overloads that only TorchScript has, such as `add` of two lists."""
     found = [getattr(packet, name) for name in packet.overloads()]
@@ -33,7 +25,3 @@ def torch_decompositions(operators: Iterable[Overload]) -> dict[Overload, Callab
     from torch._decomp import get_decompositions
 
     return dict(get_decompositions(list(operators)))  # type: ignore[arg-type]
-
-
-def schema_of(op: Overload) -> torch.FunctionSchema:
-    return op._schema

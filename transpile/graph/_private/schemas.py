@@ -9,6 +9,9 @@ import torch
 from torch._library.utils import is_impure
 from torch.fx import Node
 
+CONTROL_FLOW = ("cond", "invoke_subgraph", "while_loop")
+"""The higher-order operators that do nothing but run their subgraphs."""
+
 
 class Schema(NamedTuple):
     namespace: str
@@ -56,5 +59,5 @@ def has_effect(target: Any) -> bool:
     return is_impure(target, impure_random=False)
 
 
-def is_higher_order(target: object) -> bool:
-    return isinstance(target, torch._ops.HigherOrderOperator)
+def higher_order_name(target: object) -> str | None:
+    return target.name() if isinstance(target, torch._ops.HigherOrderOperator) else None

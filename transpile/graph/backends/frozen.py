@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from transpile.graph._private import fakes
 from transpile.graph._private.compilers import Boxed
+from transpile.graph._private.versions import versions
 from transpile.graph.editing.editor import Editor
 from transpile.graph.passes.constants import can_fold
 
@@ -70,7 +70,7 @@ def _caching(prologue: Boxed, main: Boxed, places: list[int], compared: list[int
     def run(inputs: list[Any]) -> Any:
         nonlocal latest
         weights = [inputs[place] for place in places]
-        key = list(map(address, weights)), fakes.versions(weights)
+        key = list(map(address, weights)), versions(weights)
         known = latest  # Another thread may replace it.
         if key != known[0] or not all(torch.equal(weights[at], known[1][at]) for at in compared):
             kept = [weight.detach() for weight in weights]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch.fx import GraphModule
 
 from transpile.graph._private import bindings, compilers
@@ -51,13 +51,9 @@ def compile_with(
 
 
 def _runnable(module: GraphModule) -> compilers.Boxed:
-    module = GraphModule(module, _copy(module.graph))  # AOTAutograd goes on reading its own.
+    module = GraphModule(
+        module, copy.deepcopy(module.graph)
+    )  # AOTAutograd goes on reading its own.
     for node in module.graph.nodes:
         bindings.call_directly(node)
     return compilers.boxed(module)
-
-
-def _copy(graph: torch.fx.Graph) -> torch.fx.Graph:
-    copy = torch.fx.Graph()
-    copy.output(copy.graph_copy(graph, {}))
-    return copy

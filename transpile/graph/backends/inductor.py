@@ -16,6 +16,7 @@ from transpile.graph._private import compilers
 from transpile.graph.backends.options import split
 from transpile.graph.passes.defaults import DEFAULTS
 from transpile.graph.pipeline import Job
+from transpile.runtime._operators.audit import is_listed_as_total
 
 
 def backend(
@@ -67,6 +68,8 @@ def _source_of(function: Any) -> object:
 
 @functools.cache
 def _own_source() -> str:
-    package = Path(__file__).parents[2]
-    files = [*sorted(package.glob("graph/**/*.py")), package / "runtime" / "_audit.py"]
+    files = [
+        *sorted(Path(__file__).parents[1].rglob("*.py")),
+        Path(inspect.getfile(is_listed_as_total)),
+    ]
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()

@@ -2,32 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 import torch
 
-from transpile.graph._private.overloads import (
-    Overload,
-    Packet,
-    is_overload,
-    is_packet,
-    overloads_of,
-)
+from transpile.graph._private.overloads import Overload, Packet, overloads_of
 
-Key: TypeAlias = "Overload | Packet | str"
-
-
-def is_key(value: object) -> bool:
-    return isinstance(value, str) or is_overload(value) or is_packet(value)
+Key: TypeAlias = Overload | Packet | str
 
 
 def expand(key: object) -> list[Overload]:
     """The overloads that an overload, a packet, or the name of either stands for."""
     found = _look_up(key) if isinstance(key, str) else key
-    if is_overload(found):
-        return [cast(Overload, found)]
-    if is_packet(found):
-        return overloads_of(cast(Packet, found))
+    if isinstance(found, Overload):
+        return [found]
+    if isinstance(found, Packet):
+        return overloads_of(found)
     raise TypeError(
         "expected an operator, such as torch.ops.aten.gelu.default, torch.ops.aten.gelu "
         f"or 'aten.gelu', not {key!r}"
@@ -39,7 +29,7 @@ def _look_up(name: str) -> object:
     if len(parts) not in (2, 3) or not all(part.isidentifier() for part in parts):
         raise ValueError(f"unknown operator {name!r}: write 'aten.gelu' or 'aten.gelu.default'")
     packet = getattr(getattr(torch.ops, parts[0], None), parts[1], None)
-    if packet is None or not is_packet(packet):
+    if not isinstance(packet, Packet):
         raise ValueError(f"unknown operator {name!r}")
     if len(parts) == 2:
         return packet

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar, overload
 
 from transpile.graph._private.overloads import Overload
 from transpile.graph.decompositions.cycles import Watched
-from transpile.graph.decompositions.names import Key, expand, is_key
+from transpile.graph.decompositions.names import Key, expand
 from transpile.graph.decompositions.presets import PRESETS
 
 Rule: TypeAlias = Callable[..., Any]
@@ -117,7 +117,7 @@ class DecompositionTable(MutableMapping[Any, Rule]):
         return f"<DecompositionTable of {len(self)} overloads>"
 
     def _present(self, key: object) -> list[Overload]:
-        return [op for op in expand(key) if op in self._rules] if is_key(key) else []
+        return [op for op in expand(key) if op in self._rules] if isinstance(key, Key) else []
 
 
 def as_table(value: Decompositions | None, default: str = "none") -> DecompositionTable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import torch
@@ -124,7 +124,7 @@ class Editor:
             self.discard(new)
             return False
         self.memory.join(old, new)
-        old.replace_all_uses_with(new, _is_not(new))
+        old.replace_all_uses_with(new, lambda user: user is not new)
         self.discard(old)
         return True
 
@@ -157,7 +157,3 @@ class Editor:
         for operand in operands:
             self.discard(operand)
         return True
-
-
-def _is_not(node: Node) -> Callable[[Node], bool]:
-    return lambda user: user is not node

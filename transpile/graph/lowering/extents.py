@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 import torch
 
-from transpile.graph._private.exported import bounds_of, expression_of
+from transpile.graph._private.fakes import bounds_of, expression_of
 
 InputShapes: TypeAlias = Mapping[str, Sequence[int] | int]
 

@@ -10,8 +10,7 @@ from typing import Any, Literal
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.graph._private.exported import higher_order_name
-from transpile.graph._private.overloads import is_overload, schema_of
+from transpile.graph._private.schemas import higher_order_name, schema_of
 from transpile.graph.lowering.extents import InputSizes
 from transpile.graph.lowering.locations import Locations
 from transpile.graph.lowering.program import (
@@ -173,13 +172,11 @@ def _number_dtype(example: object) -> torch.dtype | None:
 
 
 def _by_name(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    if not is_overload(target):
+    if (schema := schema_of(target)) is None:
         names = {
             "cond": ("predicate", "if_true", "if_false", "operands"),
             "while_loop": ("test", "body", "carried", "operands"),
         }.get(higher_order_name(target) or "", map(str, range(len(args))))
         return {**dict(zip(names, args, strict=False)), **kwargs}
-    return {
-        each.name: args[at] if at < len(args) else kwargs.get(each.name, each.default_value)
-        for at, each in enumerate(schema_of(target).arguments)
-    }
+    given = {**schema.defaults, **dict(zip(schema.parameters, args, strict=False)), **kwargs}
+    return {name: given.get(name) for name in schema.parameters}

@@ -9,10 +9,8 @@ from typing import Any
 
 import torch
 
-from transpile.graph._private.exported import higher_order_name
-from transpile.graph._private.overloads import is_overload
-
-CONTROL_FLOW = ("cond", "while_loop")
+from transpile.graph._private.overloads import Overload
+from transpile.graph._private.schemas import higher_order_name
 
 # Outside core ATen, but left whole by the "lowering" preset.
 _BEYOND_CORE = """
@@ -45,10 +43,10 @@ _ON_NUMBERS: dict[Any, str] = {
 
 def identify(target: Any, gives_number: bool) -> tuple[str, bool]:
     """A node's stable name, and whether it is a known operation."""
-    if is_overload(target):
+    if isinstance(target, Overload):
         return str(target), torch.Tag.core in target.tags or str(target.overloadpacket) in _KNOWN
     if name := higher_order_name(target):
-        return name, name in CONTROL_FLOW
+        return name, name in ("cond", "while_loop")
     for function, name in _ON_NUMBERS.items() if gives_number else ():
         if target is function:
             return f"number.{name}", True

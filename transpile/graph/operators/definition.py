@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from transpile.graph._private.operator_versions import version_of
+from transpile.graph._private.versions import versions
 from transpile.graph.operators.attributes import described
 from transpile.graph.operators.results import Broken, Promise, checked_copy
 from transpile.graph.operators.signature import RESULT, Attributes, Signature, Tensors
@@ -162,10 +162,10 @@ class _Loan:
     def __init__(self, names: Sequence[str], tensors: Tensors) -> None:
         self._names = names
         self.tensors = [None if one is None else one.detach().contiguous() for one in tensors]
-        self._before = list(map(version_of, self.tensors))
+        self._before = versions(self.tensors)
 
     def check(self, operator: str, role: str) -> None:
-        if (after := list(map(version_of, self.tensors))) != self._before:
+        if (after := versions(self.tensors)) != self._before:
             changes = zip(self._names, self._before, after, strict=True)
             name = next(name for name, old, new in changes if old != new)
             raise RuntimeError(f"operator {operator}: the {role} wrote to '{name}'; copy it first")

@@ -65,14 +65,10 @@ def _fold(editor: Editor, node: Node, value: Any) -> bool:
         return False
     escapes = editor.memory.escapes(node)
     is_copy = node.target in (aten.clone.default, aten.lift_fresh_copy.default)
-    if escapes and (is_copy or not node.all_input_nodes or _is_view(node)):
+    if escapes and (is_copy or not node.all_input_nodes or viewed_by(node)):
         return False  # Each call must give new memory, and this is the cheapest way.
     if value.storage_offset() or not editor.goal.are_inputs_fixed:
         with fakes.really():
             value = value.clone()  # A saved program holds whole storages.
     constant = editor.add_constant(node, value.detach() if value.requires_grad else value)
     return editor.replace_or_copy(node, constant) if escapes else editor.replace(node, constant)
-
-
-def _is_view(node: Node) -> bool:
-    return viewed_by(node) is not None

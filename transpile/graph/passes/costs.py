@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import Any, NamedTuple
+import weakref
 
 import torch
 from torch.fx import Node
@@ -20,6 +19,7 @@ TRAFFIC = 10
 _SELECT = {"cpu": 100}
 _SELECT_ON_ACCELERATOR = 2000
 _PRODUCTS = ("mm", "mv", "matmul", "linear", "conv", "einsum")
+_counts = weakref.WeakKeyDictionary[Node, int]()
 
 
 def of_call(node: Node) -> int:
@@ -44,39 +44,20 @@ def flops(node: Node) -> int:
         return 4 * _elements(query) * int(fakes.likely(key.shape[-2]))
     if not any(part in schema.name for part in _PRODUCTS):
         return 0
-    return _counted(node.target, _outline(node.args), tuple(node.kwargs), _outline(node.kwargs))
+    if node not in _counts:
+        _counts[node] = _count(node)
+    return _counts[node]
 
 
 def _elements(tensor: torch.Tensor) -> int:
     return math.prod(map(fakes.likely, tensor.shape))
 
 
-class _Tensor(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-
-
-def _outline(value: Any) -> Any:
-    """Hashable, and with the sizes of the traced call."""
-    value = fakes.value_of(value) if isinstance(value, Node) else value
-    if isinstance(value, torch.Tensor):
-        return _Tensor(tuple(map(fakes.likely, value.shape)), value.dtype)
-    if isinstance(value, list | tuple | dict):
-        return tuple(map(_outline, value.values() if isinstance(value, dict) else value))
-    return fakes.likely(value)
-
-
-def _example(outline: Any) -> Any:
-    if isinstance(outline, _Tensor):
-        return torch.empty(outline.shape, dtype=outline.dtype, device="meta")
-    return list(map(_example, outline)) if isinstance(outline, tuple) else outline
-
-
-@functools.lru_cache(maxsize=1024)
-def _counted(target: Any, args: Any, names: tuple[str, ...], values: Any) -> int:
+def _count(node: Node) -> int:
     try:
         with fakes.really(), FlopCounterMode(display=False) as counter:
-            target(*_example(args), **dict(zip(names, _example(values), strict=True)))
+            args, kwargs = fakes.meta_arguments(node)
+            node.target(*args, **kwargs)  # type: ignore[operator]
     except RuntimeError:  # It has no meta kernel, or the likely sizes do not fit together.
         return 0
     return int(counter.get_total_flops())

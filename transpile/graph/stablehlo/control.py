@@ -51,16 +51,16 @@ def while_loop(
     builder, start = call.builder, _as_outputs(call, carried)
     goes = _goes_on(call, test([*start, *operands], call.checks)[0], call.checks)
     checks: list[Check] = []
-    with builder.block([_FLAG, *call.types]) as turn:
-        state = _as_outputs(call, body([*turn.arguments[1:], *operands], checks))
+    with builder.block([_FLAG, *call.types]) as iteration:
+        state = _as_outputs(call, body([*iteration.arguments[1:], *operands], checks))
         again = _goes_on(call, test([*state, *operands], checks)[0], checks)
-        turn.results += [again, *state, *(check.holds for check in checks)]
-    turn.arguments += [builder.fresh(*_FLAG) for _ in checks]
-    types = [(value.dtype, value.shape) for value in turn.arguments]
+        iteration.results += [again, *state, *(check.holds for check in checks)]
+    iteration.arguments += [builder.fresh(*_FLAG) for _ in checks]
+    types = [(value.dtype, value.shape) for value in iteration.arguments]
     with builder.block(types) as head:
         head.results.append(head.arguments[0])
     first = [goes, *start, *[call.cast(True, torch.bool)] * len(checks)]
-    return _split(call, builder.many("while", first, types, regions=[head, turn])[1:], checks)
+    return _split(call, builder.many("while", first, types, regions=[head, iteration])[1:], checks)
 
 
 def _flag(call: Call, x: e.Operand) -> Value:

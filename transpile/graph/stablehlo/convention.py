@@ -10,7 +10,6 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import GraphModule
 
-from transpile.graph._private.exported import call_specs, flat_arguments, rebuilt
 from transpile.graph.lowering.program import LoweredProgram, Port
 
 
@@ -20,7 +19,7 @@ class Convention:
     ) -> None:
         """`exported` is `original` decomposed."""
         signature, self._program = exported.graph_signature, program
-        self._in_spec, self._out_spec = call_specs(exported)
+        self._in_spec, self._out_spec = exported.call_spec
         self._arguments = [s.arg for s in signature.input_specs if s.kind is InputKind.USER_INPUT]
         self._results = [s.arg for s in signature.output_specs if s.kind is OutputKind.USER_OUTPUT]
         self._places = {(port.kind, port.name): at for at, port in enumerate(program.inputs)}
@@ -28,7 +27,7 @@ class Convention:
 
     def inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:
         try:
-            leaves = flat_arguments(self._in_spec, args, kwargs)
+            leaves = self._in_spec.flatten_up_to((args, kwargs))
         except ValueError as error:
             names = ", ".join(argument.name for argument in self._arguments)
             raise TypeError(
@@ -60,7 +59,7 @@ class Convention:
             else:
                 with torch.no_grad():
                     inputs[self._places[port.kind, port.name]].copy_(tensor)
-        return rebuilt(self._out_spec, leaves)
+        return self._out_spec.unflatten(leaves)
 
     def _check_tensor(self, port: Port, tensor: object) -> None:
         wanted = self._program.slot_types[port.slot]

@@ -11,14 +11,13 @@ from torch.fx import GraphModule, Interpreter, Node
 
 from transpile.closeness import ROUNDING, finite_magnitudes, mismatch
 from transpile.graph._private import fakes
-from transpile.graph._private.schemas import is_higher_order, schema_of
+from transpile.graph._private.schemas import CONTROL_FLOW, higher_order_name, schema_of
 from transpile.graph.editing import purity
 from transpile.graph.editing.editor import Editor
 from transpile.graph.verifying.samples import copy_of, made_up, samples_for
 from transpile.runtime._private import device_asserts
 
 _Outcome = dict[str, Any]
-_CONTROL_FLOW = {"cond", "invoke_subgraph", "while_loop"}
 _SAMPLES = "the example inputs", "positive inputs", "negative inputs", "NaN, infinities and zeros"
 
 
@@ -129,8 +128,8 @@ def _recorded(operand: object) -> object:
 
 def _is_effect(node: Node) -> bool:
     """Whether running it could reach outside the graph."""
-    if is_higher_order(node.target):
-        return getattr(node.target, "__name__", "") not in _CONTROL_FLOW
+    if name := higher_order_name(node.target):
+        return name not in CONTROL_FLOW
     schema = schema_of(node.target)
     if schema is None or purity.is_pure(node):
         return False

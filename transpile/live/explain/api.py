@@ -11,6 +11,7 @@ import torch
 
 from transpile.hook.loader import checked_opt_ins
 from transpile.live._dynamo import measuring
+from transpile.live.entries import function_of
 from transpile.live.explain.calls import Call
 from transpile.live.explain.measurement import Options, explain_calls, name_of
 from transpile.live.explain.places import Project
@@ -80,11 +81,9 @@ def _inputs(entry: Any) -> _Inputs:
 
 
 def _file_of(model: Any) -> str | None:
-    if isinstance(model, torch.nn.Module):
-        model = model.forward
-    elif not inspect.isroutine(model):
-        model = type(model).__call__
-    return getattr(getattr(inspect.unwrap(model), "__code__", None), "co_filename", None)
+    return getattr(
+        getattr(inspect.unwrap(function_of(model) or model), "__code__", None), "co_filename", None
+    )
 
 
 explain = _Explain(Options(), ())

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from transpile.live.breaks import Break
 from transpile.live.explain.coverage import Coverage, can_follow
 from transpile.live.explain.places import Project
-from transpile.live.explain.results import Branch, GraphBreak, Status
+from transpile.live.explain.results import Branch, GraphBreak
 from transpile.live.explain.statements import Conditional, Sources
 from transpile.live.patches import Change
-from transpile.live.verdicts import Verdict
+from transpile.live.verdicts import Status, Verdict
 from transpile.observations import BreakKind
 
 _HIDDEN = "an earlier break hides this one from torch.compile"

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import torch
 
+from transpile.live.breaks import headline
 from transpile.live.explain.calls import Call
 from transpile.live.explain.comparison import PARTS, Comparison
 from transpile.live.explain.results import Check, Fragment
 from transpile.live.explain.runs import Kind, Outcome
-from transpile.live.explain.wording import count, first_sentence
+from transpile.live.explain.wording import count
 
 
 @dataclass
@@ -81,7 +82,7 @@ def _compared(part: str, trials: Sequence[Trial]) -> tuple[str, str]:
     if part == "gradients":
         tensors = sum(gradient is not None for run in runs for gradient in run.gradients.values())
         if error := next((run.backward_error for run in runs if run.backward_error), None):
-            why = f"the backward pass fails in eager mode: {first_sentence(error)}"
+            why = f"the backward pass fails in eager mode: {headline(error)[:200]}"
         elif any(trial.call.modes.gradients for trial in trials):
             why = "no output needs a gradient"
         else:

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
+from transpile.live.breaks import headline
 from transpile.live.explain import tolerances
 from transpile.live.explain.calls import Call
 from transpile.live.explain.runs import Kind, Outcome
-from transpile.live.explain.wording import first_sentence
 
 PARTS = ("outputs", "gradients", "state", "messages")
 
@@ -135,7 +135,6 @@ def _is_same_message(expected: str, found: str) -> bool:
 
 
 def _ending(error: Exception | None) -> str:
-    if error is None:
-        return "returns"
-    text = first_sentence(error)
-    return f"raises {type(error).__name__}{f' ({text})' if text else ''}"
+    return (
+        "returns" if error is None else f"raises {type(error).__name__} ({headline(error)[:200]})"
+    )

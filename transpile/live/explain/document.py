@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
-from transpile.live.explain.places import Place
 from transpile.live.explain.results import Explanation, Timing
 from transpile.saved_report import FORMAT, VERSION
 
@@ -24,7 +23,7 @@ def _model(model: Explanation) -> dict[str, Any]:
         "graphs": {"before": len(model.before), "after": len(model.after)},
         "breaks": [
             {
-                **_place(one.place),
+                **asdict(one.place),
                 "function": one.function,
                 "kind": one.kind.value,
                 "cause": one.cause,
@@ -35,8 +34,8 @@ def _model(model: Explanation) -> dict[str, Any]:
             }
             for one in model.breaks
         ],
-        "checks": {part: dataclasses.asdict(check) for part, check in model.checks.items()},
-        "branches": [{**_place(b.place), "true": b.true, "false": b.false} for b in model.branches],
+        "checks": {part: asdict(check) for part, check in model.checks.items()},
+        "branches": [{**asdict(b.place), "true": b.true, "false": b.false} for b in model.branches],
         "differences": [],  # version 1 has this field
         "latency": latency
         and {
@@ -48,14 +47,5 @@ def _model(model: Explanation) -> dict[str, Any]:
     }
 
 
-def _place(place: Place) -> dict[str, Any]:
-    return {
-        "file": place.file,
-        "installed": place.installed,
-        "line": place.line,
-        "source": place.source,
-    }
-
-
 def _timing(timing: Timing) -> dict[str, float]:
-    return {f"{name}_ms": round(value, 5) for name, value in dataclasses.asdict(timing).items()}
+    return {f"{name}_ms": round(value, 5) for name, value in asdict(timing).items()}

@@ -26,7 +26,7 @@ Model = Callable[..., Any]
 Progress = Callable[[str, str], None]
 """Takes a phase, and the step within it."""
 
-_SETTLING_CALLS = 3
+WARM_UP_CALLS = 3
 """A repaired model has taken its last form by then."""
 
 
@@ -149,7 +149,7 @@ class _Bench:
 
     def settle(self, label: str, compiled: Model, first: Call) -> None:
         """As in a program, only one call finds the model new."""
-        calls = [first, *(trial.call for trial in self.later * (_SETTLING_CALLS - 1))]
+        calls = [first, *(trial.call for trial in self.later * (WARM_UP_CALLS - 1))]
         for number, call in enumerate(calls, 1):
             self._progress(label, f"run {number} of {len(calls)}")
             _attempt(compiled, call)
@@ -157,7 +157,7 @@ class _Bench:
     def go_on(self, compiled: Model) -> None:
         """State that changes with every call can cost a repair, but only from the third call on."""
         for call in [trial.call for trial in self.later if not trial.is_given][:1]:
-            for _ in range(_SETTLING_CALLS):
+            for _ in range(WARM_UP_CALLS):
                 _attempt(compiled, call)
                 call = call.repeated()
 

@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -55,12 +56,14 @@ class Recorder:
         """`exit` stands in for `os._exit`."""
         self._is_on = True
         self._patches.enter_context(self._watch)
-        self._watch.enter_context(_replaced(torch.nn.Module, "__call__", self._watching_modules()))
+        self._watch.enter_context(
+            mock.patch.object(torch.nn.Module, "__call__", self._watching_modules())
+        )
         for owner in (torch, transpile):
             stand_in = self._stand_in(owner.compile)
-            self._patches.enter_context(_replaced(owner, "compile", stand_in))
-        self._patches.enter_context(_replaced(transpile, "undo", lambda compiled: None))
-        self._patches.enter_context(_replaced(os, "_exit", exit))
+            self._patches.enter_context(mock.patch.object(owner, "compile", stand_in))
+        self._patches.enter_context(mock.patch.object(transpile, "undo", lambda compiled: None))
+        self._patches.enter_context(mock.patch.object(os, "_exit", exit))
 
     def finish(self) -> None:
         """What the script has compiled is plain eager code from here on."""
@@ -177,7 +180,7 @@ class Recorder:
 
 
 def _identity(model: Any) -> Hashable:
-    """A loop may make the same method or lambda anew on each turn."""
+    """A loop may make the same method or lambda anew in each iteration."""
     if isinstance(model, types.MethodType):
         return id(model.__self__), _identity(model.__func__)
     if isinstance(model, types.FunctionType) and not model.__closure__:
@@ -190,13 +193,3 @@ def _is_single_layer(module: torch.nn.Module) -> bool:
     return type(module).__module__.startswith("torch.nn.") and not any(
         True for _ in module.children()
     )
-
-
-@contextlib.contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    real = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, real)

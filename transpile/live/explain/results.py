@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from transpile.live.explain.places import Place
+from transpile.live.verdicts import Status
 from transpile.observations import BreakKind
-
-Status = Literal["repaired", "captured", "vanished", "kept"]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any, TextIO
+from unittest import mock
 
 import torch
 
@@ -73,15 +74,12 @@ def silenced() -> Iterator[Transcript]:
         contextlib.redirect_stdout(_Stream(transcript, sys.stdout)),
         contextlib.redirect_stderr(_Stream(transcript, sys.stderr)),
         warnings.catch_warnings(),
+        # Handlers hold streams and files of their own, so they must not get the record at all.
+        mock.patch.object(logging.Logger, "callHandlers", handle_instead),
     ):
         warnings.simplefilter("always")
         warnings.showwarning = show_instead  # type: ignore[assignment]
-        # Handlers hold streams and files of their own, so they must not get the record at all.
-        logging.Logger.callHandlers = handle_instead  # type: ignore[method-assign, assignment]
-        try:
-            yield transcript
-        finally:
-            logging.Logger.callHandlers = handle  # type: ignore[method-assign]
+        yield transcript
 
 
 @never_compiled_alone

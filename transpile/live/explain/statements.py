@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import linecache
-import warnings
+
+from transpile.live.sources import quietly
 
 Conditional = ast.If | ast.IfExp | ast.While
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -38,8 +39,7 @@ class Sources:
     def _nodes_of(self, file: str) -> list[ast.AST]:
         if file not in self._nodes:
             try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")  # They were shown on import.
+                with quietly():
                     self._nodes[file] = list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
             except (SyntaxError, ValueError):
                 self._nodes[file] = []

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import collections
-import re
 
 from transpile.live.explain.results import Branch, Check, Explanation, Latency, Timing
 from transpile.observations import BreakKind
+from transpile.terminal import escape
 
 KINDS = {
     BreakKind.BRANCH: "branch on a tensor",
@@ -79,14 +79,9 @@ def latency_method(latency: Latency) -> str:
     return f"{passes}; median and quartiles of {latency.rounds} interleaved rounds"
 
 
-def first_sentence(error: Exception) -> str:
-    return re.split(r"\n|(?<=\w\w|\w\))\. ", str(error).strip())[0][:200]
-
-
 def printable(text: str) -> str:
     """Source may hold characters that would drive a terminal."""
-    text = text.replace("\t", " ")
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return escape(text.replace("\t", " "))
 
 
 def _digits(number: float) -> str:

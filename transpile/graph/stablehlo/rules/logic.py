@@ -24,6 +24,7 @@ def _enter_comparison(name: str) -> None:
 
 
 def _enter_connective(name: str) -> None:
+    @emits(name, "number")
     @emits(f"logical_{name} bitwise_{name}.Tensor bitwise_{name}.Scalar")
     @emits(f"bitwise_{name}.Scalar_Tensor")
     def rule(call: Call, x: Operand, y: Operand) -> Value:

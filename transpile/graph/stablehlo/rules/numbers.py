@@ -15,12 +15,13 @@ from transpile.graph.stablehlo.builder import Value
 from transpile.graph.stablehlo.call import Call, Obstructed, emits
 from transpile.graph.stablehlo.elements import Operand
 from transpile.graph.stablehlo.layout import reshape
-from transpile.graph.stablehlo.rules import arithmetic, logic
+from transpile.graph.stablehlo.rules import arithmetic, creation, logic
 
 _TOO_LARGE = "an integer does not fit in 64 bits"
 
 emits("not", "number")(logic.not_)
 emits("ite", "number")(logic.where)
+emits("float pos", "number")(creation.same)
 
 
 def _unwrapped(call: Call, rule: Callable[..., Value], *operands: Any) -> Value:
@@ -63,11 +64,6 @@ def item(call: Call, x: Value) -> Value:
     return reshape(x, ())
 
 
-@emits("float pos", "number")
-def same(call: Call, x: Operand) -> Value:
-    return call.cast(x)
-
-
 @emits("sum", "number")
 def sum_(call: Call, terms: Sequence[Operand]) -> Value:
     return _unwrapped(call, lambda call: functools.reduce(e.add, map(call.cast, terms)))
@@ -78,12 +74,6 @@ def _enter_comparison(name: str) -> None:
     def rule(call: Call, x: Operand, y: Operand) -> Value:
         dtype = torch.float64 if e.promoted(x, y).is_floating_point else torch.int64
         return e.compare(name.upper(), call.cast(x, dtype), call.cast(y, dtype))
-
-
-def _enter_connective(name: str) -> None:
-    @emits(name, "number")
-    def rule(call: Call, x: Operand, y: Operand) -> Value:
-        return e.apply(name, call.cast(x), call.cast(y))
 
 
 def _enter_choice(name: str, direction: str) -> None:
@@ -119,8 +109,6 @@ def _enter_rounding(name: str, operation: str | None) -> None:
 
 for _name in logic.COMPARISONS:
     _enter_comparison(_name)
-for _name in ("and", "or", "xor"):
-    _enter_connective(_name)
 _enter_unary("abs", arithmetic.abs_)
 _enter_unary("neg", arithmetic.neg)
 _enter_binary("add", arithmetic.add)

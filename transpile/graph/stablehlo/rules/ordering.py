@@ -24,10 +24,8 @@ from transpile.graph.stablehlo.windows import NO_POSITION, best_with_position, p
 
 
 def _best(x: Value, axis: int, largest: bool) -> list[Value]:
-    values, starts = [x, iota(x.builder, x.shape, axis)], [
-        e.extreme(x.dtype, not largest),
-        NO_POSITION,
-    ]
+    values = [x, iota(x.builder, x.shape, axis)]
+    starts = [e.extreme(x.dtype, not largest), NO_POSITION]
     return e.reduce_together(values, starts, [axis], best_with_position(largest))
 
 
@@ -44,10 +42,8 @@ def _enter_search(name: str, largest: bool) -> None:
     @emits(f"cum{name}")
     def best_so_far(call: Call, x: Value, dim: int) -> list[Value]:
         x, axis = at_least_1d(x), axis_of(x, dim)
-        values, starts = [x, iota(call.builder, x.shape, axis)], [
-            e.extreme(x.dtype, not largest),
-            -1,
-        ]
+        values = [x, iota(call.builder, x.shape, axis)]
+        starts = [e.extreme(x.dtype, not largest), -1]
         latest = best_with_position(largest, last_nan=True, last_equal=True)
         return [reshape(v, call.shape) for v in slide(values, starts, prefixes(x, axis), latest)]
 

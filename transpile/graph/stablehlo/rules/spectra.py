@@ -33,8 +33,8 @@ def complex_(call: Call, real: Value, imaginary: Value) -> Value:
 
 
 @emits("polar")
-def polar(call: Call, size: Value, turn: Value) -> Value:
-    return complex_(call, *(e.multiply(size, e.apply(name, turn)) for name in ("cosine", "sine")))
+def polar(call: Call, size: Value, angle: Value) -> Value:
+    return complex_(call, *(e.multiply(size, e.apply(name, angle)) for name in ("cosine", "sine")))
 
 
 @emits("view_as_complex")
