@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector from slowing a rewrite."""
+"""Raises the garbage collector's threshold during a rewrite."""
 
 from __future__ import annotations
 

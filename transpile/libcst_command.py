@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import libcst
@@ -10,11 +11,9 @@ from libcst.codemod import CodemodCommand, CodemodContext, SkipFile
 
 from transpile.codemod.files.discovery import discover
 from transpile.codemod.files.ruff_settings import RuffSettings
+from transpile.codemod.job import Job
 from transpile.codemod.torchscript.across_files import scriptable_in
-from transpile.engine import rewrite
-from transpile.engine.closures import with_closures_allowed
 from transpile.engine.registry import load_rules
-from transpile.engine.vendored import importing_copy
 
 __all__ = ["FixCommand"]
 
@@ -45,22 +44,13 @@ class FixCommand(CodemodCommand):
         settings.check_rules([rule.name for rule in rules], [r.name for r in rules if r.cost])
         scriptable = scriptable_in(source, path) if settings.scriptable else ()
         plain = settings.plain if self._plain is None else self._plain
-        result = rewrite(
-            source,
-            plain=plain,
-            line_length=settings.line_length,
-            ignore=settings.ignore,
-            keep=(*settings.kept(path), *scriptable),
-            enable=settings.enable,
-        )
-        for finding in result.findings:
+        job = Job.under(replace(settings, plain=plain), path, scriptable, RuffSettings())
+        code, findings, _ = job.rewrite(source)
+        for finding in findings:
             # The tool has no other way to show what a repair assumes, or what it costs.
             if not finding.fixed or plain or finding.rule in settings.enable:
                 verdict = "" if finding.fixed else "refused: "
                 self.warn(
                     f"{finding.line}:{finding.column} {finding.rule} {verdict}{finding.message}"
                 )
-        code = importing_copy(result.code, settings.vendored_in)
-        if result.code != source and RuffSettings().reports_closures(path):
-            code = with_closures_allowed(code)
         return tree if code == source else libcst.parse_module(code, tree.config_for_parsing)

@@ -1,4 +1,4 @@
-"""Text and colour for an output stream."""
+"""Terminal output: colour, width, and the escaping of control characters."""
 
 from __future__ import annotations
 

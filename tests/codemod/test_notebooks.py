@@ -129,6 +129,12 @@ def test_a_notebook_may_script_a_module_beside_it(cli):
     assert Path("model.py").read_text() == source
 
 
+@pytest.mark.parametrize("path", [".", "STUDY.IPYNB"])
+def test_the_extension_may_be_in_capitals(cli, path):
+    Path("STUDY.IPYNB").write_bytes(jupyter("import torch", OLD))
+    assert cli("check", path)[0] == 1
+
+
 def test_an_empty_notebook_is_no_error(cli):
     PATH.touch()
     assert cli("check") == (0, "Nothing to fix in 1 file.\n", "")

@@ -1,7 +1,8 @@
-"""Gets the outcome of each job in the quickest way: from the cache, here, or from a worker."""
+"""Scheduling: takes each job's outcome from the cache, from this process or from a worker."""
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -22,10 +23,10 @@ class Batch:
 
     def __init__(self, jobs: Sequence[Job], *, use_cache: bool, workers: int | None) -> None:
         self._jobs, self._use_cache, self._workers = jobs, use_cache, workers
-        self._new = {job.path for job in jobs if not (use_cache and result_cache.recall(job))}
+        self._new = {job.path for job in jobs if not (use_cache and result_cache.load(job))}
 
     @property
-    def is_remembered(self) -> bool:
+    def is_cached(self) -> bool:
         return bool(self._jobs) and not self._new
 
     def outcomes(self) -> Generator[Outcome, None, None]:
@@ -37,10 +38,10 @@ class Batch:
                 if job.path in files:
                     outcome = next(computed)
                     if self._use_cache:
-                        result_cache.remember(job, outcome)
+                        result_cache.store(job, outcome)
                     yield outcome
-                else:  # Recalled again, since holding every result would take much memory.
-                    yield (job.path not in self._new and result_cache.recall(job)) or _work(job)
+                else:  # Loaded again, since holding every result would take much memory.
+                    yield (job.path not in self._new and result_cache.load(job)) or _work(job)
 
     def _computed(self, jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
         count = worker_count(list(map(_size, jobs)), self._workers)
@@ -66,12 +67,14 @@ def worker_count(sizes: Sequence[int], asked: int | None) -> int:
 
 def _work(job: Job) -> Outcome:
     with rare_collections():
+        gc.collect(0)  # Frees the last file's syntax trees, while no live ones need scanning.
         return job.run()
 
 
 def _warm_up(like: Job) -> None:
     width = like.line_length and 40
     Job(Path("sample.py"), plain=False, line_length=width, ignore=(), keep=()).run_on(_SAMPLE)
+    gc.collect(0)  # Or each worker would scan, and so copy, all that was loaded.
 
 
 def _lost(job: Job) -> Outcome:
@@ -82,5 +85,5 @@ def _lost(job: Job) -> Outcome:
 def _size(job: Job) -> int:
     try:
         return job.path.stat().st_size
-    except OSError:  # The file is reported when it is read.
+    except OSError:  # The file is reported when its job reads it.
         return 0

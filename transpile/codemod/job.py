@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from transpile.codemod.files import source_io
+from transpile.codemod.files.ruff_settings import RuffSettings
 from transpile.codemod.from_report.measured import Left, Measured
 from transpile.findings import Finding, Result, RewriteError
+from transpile.settings import Settings
 
 MOVED_IMPORT = "vendored-in", "the runtime can be imported from the project's own copy"
 """The name and message of a finding that comes from a setting, and from no rule."""
@@ -18,7 +21,7 @@ MOVED_IMPORT = "vendored-in", "the runtime can be imported from the project's ow
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a file stays as it was."""
+    """Why a file was left unchanged."""
 
     cause: str
     position: tuple[int, int] | None = None
@@ -43,7 +46,7 @@ class Outcome:
         return self.new != self.old
 
 
-class _Rewritten(NamedTuple):
+class Rewritten(NamedTuple):
     code: str
     findings: tuple[Finding, ...]
     left: tuple[Left, ...]
@@ -63,7 +66,23 @@ class Job:
     """If given, only these breaks are repaired."""
     vendored_in: str | None = None
     is_linted: bool = False
-    """Whether the project's ruff would report the arms in a loop."""
+    """Whether the project's ruff would report the lambdas of a repair in a loop (B023)."""
+
+    @classmethod
+    def under(
+        cls, settings: Settings, path: Path, scripted: Iterable[str], ruff: RuffSettings
+    ) -> Job:
+        """`scripted` names the functions that TorchScript or Triton may compile."""
+        return cls(
+            path,
+            plain=settings.plain,
+            line_length=settings.line_length,
+            ignore=settings.ignore,
+            keep=(*settings.kept(path), *sorted(scripted)),
+            enable=settings.enable,
+            vendored_in=settings.vendored_in,
+            is_linted=ruff.reports_closures(path),
+        )
 
     def run(self) -> Outcome:
         """Reads and rewrites the file. It is for the caller to store the result."""
@@ -84,7 +103,7 @@ class Job:
 
     def _module(self, old: bytes) -> Outcome:
         source, encoding = source_io.decode(old)
-        code, findings, left = self._rewrite(source)
+        code, findings, left = self.rewrite(source)
         new = old if code == source else source_io.encode(code, encoding, source, old)
         return Outcome(self.path, old, new, findings, left)
 
@@ -100,20 +119,18 @@ class Job:
         joined = Joined(notebook.sources)
         try:
             job = replace(self, keep=(*self.keep, *joined.kept()))
-            code, found, _ = job._rewrite(joined.source)
+            code, found, _ = job.rewrite(joined.source)
         except RewriteError as error:
             raise CellError(error, *joined.place(error.line)) from None
         changed = joined.changed_cells(code)
-        new = (
-            source_io.encode(notebook.with_sources(changed), encoding, text, old)
-            if changed
-            else old
-        )
+        new = old
+        if changed:
+            new = source_io.encode(notebook.with_sources(changed), encoding, text, old)
         findings = tuple(replace(f, line=joined.place(f.line)[1]) for f in found)
         cells = tuple(joined.place(finding.line)[0] for finding in found)
         return Outcome(self.path, old, new, findings, cells=cells)
 
-    def _rewrite(self, source: str) -> _Rewritten:
+    def rewrite(self, source: str) -> Rewritten:
         # A run that the cache answers makes jobs too, and must not wait for the engine to load.
         from transpile.engine.closures import with_closures_allowed
         from transpile.engine.vendored import importing_copy
@@ -124,7 +141,7 @@ class Job:
             code = with_closures_allowed(code)
         if result.code == source != code:  # Or `check` would fail without naming the file.
             findings = tuple(sorted((*findings, _moved_import(source, code))))
-        return _Rewritten(code, findings, left)
+        return Rewritten(code, findings, left)
 
     def _result(self, source: str) -> tuple[Result, tuple[Left, ...]]:
         from transpile.engine.module import rewrite_module

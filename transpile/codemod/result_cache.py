@@ -16,7 +16,7 @@ from transpile.codemod.files.source_io import contents_of
 from transpile.codemod.job import Job, Outcome
 
 
-def recall(job: Job) -> Outcome | None:
+def load(job: Job) -> Outcome | None:
     """What `job` gave for the bytes that its file has now. Without a `line_length` it is asking
     only whether the file would change, and `new` is then no real text."""
     old = contents_of(job.path)
@@ -25,11 +25,11 @@ def recall(job: Job) -> Outcome | None:
     outcome, new, line_length = pickle.loads(payload)
     if new is not None and job.line_length not in (None, line_length):
         return None
-    recalled: Outcome = replace(outcome, path=job.path, old=old, new=old if new is None else new)
-    return recalled
+    cached: Outcome = replace(outcome, path=job.path, old=old, new=old if new is None else new)
+    return cached
 
 
-def remember(job: Job, outcome: Outcome) -> None:
+def store(job: Job, outcome: Outcome) -> None:
     if outcome.failure:  # It may have a passing cause, such as a lack of memory.
         return
     new = None if not outcome.changed else outcome.new if job.line_length else b""

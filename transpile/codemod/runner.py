@@ -40,7 +40,7 @@ class Options(NamedTuple):
     enable: Sequence[str]
     """Adds to the setting."""
     report: str | None
-    """A file from `explain`, which names the sites to take."""
+    """A file from `explain`, which names the graph breaks to repair."""
     output_format: str
     use_cache: bool
     workers: int | None
@@ -121,7 +121,7 @@ class Run:
             ]
         use_cache = options.use_cache and not options.report
         batch = Batch(jobs, use_cache=use_cache, workers=options.workers)
-        if not batch.is_remembered:  # Or these names have passed before, and loading is slow.
+        if not batch.is_cached:  # Or these names have passed before, and loading is slow.
             self._check_rules(tree)
         for directory, error in tree.unreadable:
             self._show(unreadable(directory, error))
@@ -145,19 +145,16 @@ class Run:
 
     def _plan(self, tree: Tree, scripted: Mapping[Path, frozenset[str]]) -> list[Job]:
         options, ruff = self._options, RuffSettings()
+        jobs = (Job.under(own, path, scripted[path], ruff) for path, own in tree.files.items())
         return [
-            Job(
-                path,
-                plain=settings.plain if options.plain is None else options.plain,
-                # `check` shows no new code, so it need not load black to lay that out.
-                line_length=None if options.mode == "check" else settings.line_length,
-                ignore=settings.ignore,
-                keep=(*settings.kept(path), *sorted(scripted[path])),
-                enable=(*settings.enable, *options.enable),
-                vendored_in=settings.vendored_in,
-                is_linted=ruff.reports_closures(path),
+            replace(
+                job,
+                plain=job.plain if options.plain is None else options.plain,
+                # `check` shows no new code, so it need not load black to format that.
+                line_length=None if options.mode == "check" else job.line_length,
+                enable=(*job.enable, *options.enable),
             )
-            for path, settings in tree.files.items()
+            for job in jobs
         ]
 
     def _take(self, outcomes: Iterable[Outcome], total: int) -> None:

@@ -1,4 +1,4 @@
-"""Puts off Ctrl-C and `kill` for the length of a step that must not be cut short."""
+"""Signal masking: defers Ctrl-C and `kill` during a step that must not be cut short."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`transpile.install`: puts the rewriting loader in charge of the named packages."""
+"""`transpile.install`: a meta path finder that gives the named packages the rewriting loader."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ class Finder(inheritance.Heritable):
     ) -> ModuleSpec | None:
         # Another finder that delegates as this one does will ask for the same module again.
         search = (threading.get_ident(), fullname)
-        is_wanted = self._covers(fullname) or fullname in inheritance.STARTERS
+        is_wanted = self._covers(fullname) or fullname in inheritance.SPAWNERS
         if not is_wanted or search in self._searching:
             return None
         self._searching.add(search)
@@ -129,7 +129,7 @@ class Finder(inheritance.Heritable):
 
     def _adopt(self, spec: ModuleSpec) -> None:
         loader = spec.loader
-        if loader and spec.name in inheritance.STARTERS:
+        if loader and spec.name in inheritance.SPAWNERS:
             spec.loader = inheritance.RefreshingLoader(spec, loader)
         elif type(loader) is SourceFileLoader:
             enable = self.request.enable

@@ -1,7 +1,7 @@
-"""Hands this process's hooks to the children of `multiprocessing`, and to torchrun's workers.
+"""Passes this process's hooks to the children of `multiprocessing`, and to torchrun's workers.
 
 The environment would reach every subprocess, and needs a .pth file to be read in time. So the one
-function that starts each kind of child is wrapped, for as long as a hook is installed. The other
+function that starts each kind of child is monkey-patched while a hook is installed. The other
 end is `transpile.hook.child`.
 """
 
@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 _CHILD = "transpile.hook.child"
 _SPAWN = "multiprocessing.spawn"
 _TORCHRUN = "torch.distributed.elastic.multiprocessing.subprocess_handler.handlers"
-STARTERS = frozenset({_SPAWN, _TORCHRUN})
+SPAWNERS = frozenset({_SPAWN, _TORCHRUN})
 """The modules that start children."""
 
 
@@ -50,7 +50,7 @@ def requests() -> list[Request]:
 
 
 def refresh() -> None:
-    """Wraps the starters that are loaded, or restores them if no hook is left."""
+    """Wraps the spawners that are loaded, or restores them if no hook is left."""
     for module, name, wrapper in (
         (_SPAWN, "get_preparation_data", _prepare_spawn),
         (_TORCHRUN, "SubprocessHandler", _start_worker),
@@ -64,11 +64,11 @@ def refresh() -> None:
 
 
 class _Wrapped(functools.partial[Any]):
-    """A starter's wrapper, with the original as its first argument."""
+    """A spawner's wrapper, with the original as its first argument."""
 
 
 class RefreshingLoader(Loader):
-    """Loads a starter with its own loader and then wraps it, so that none is imported early."""
+    """Loads a spawner with its own loader and then wraps it, so that none is imported early."""
 
     def __init__(self, spec: ModuleSpec, loader: Loader) -> None:
         self._spec, self._loader = spec, loader

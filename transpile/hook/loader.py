@@ -1,4 +1,4 @@
-"""Loads one module from its source file, rewritten."""
+"""A source loader that rewrites a module, and caches its code object."""
 
 from __future__ import annotations
 

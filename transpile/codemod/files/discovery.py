@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from transpile.codemod.files.gitignore import GitIgnore, top_of
+from transpile.codemod.files.source_io import is_notebook
 from transpile.settings import Settings, SettingsError, SettingsFinder
 
 _NEVER_SEARCHED = frozenset(
@@ -25,8 +26,8 @@ class Tree:
     files: dict[Path, Settings] = field(default_factory=dict)
     excluded: list[Path] = field(default_factory=list)
     """Never rewritten, but they may still script code in the other files."""
-    witnesses: list[Path] = field(default_factory=list)
-    """Files beyond the paths that may do so too."""
+    importers: list[Path] = field(default_factory=list)
+    """Files outside the paths that import one of them, and so may script it too."""
     unreadable: list[tuple[Path, OSError]] = field(default_factory=list)
 
 
@@ -108,7 +109,7 @@ class _Search:
                 skip = excluded or self._excludes_directory(child)
                 self.directory(child, gitignore, excluded=skip)
             elif (
-                child.suffix in (".py", ".ipynb")
+                (child.suffix == ".py" or is_notebook(child))
                 and os.path.isfile(child)
                 and not (entry.is_symlink() and _leads_to_foreign(child))
                 and not gitignore.ignores(real / entry.name)

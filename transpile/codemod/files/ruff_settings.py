@@ -1,4 +1,4 @@
-"""Reads a project's settings for ruff, to see whether it reports the closures in a loop."""
+"""Reads a project's ruff settings, to see whether B023 (closures in a loop) is on."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reads and writes source files without changing their form."""
+"""Decoding and atomic writes, which keep a file's encoding, newlines and permissions."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class WriteRefused(Exception):
 
 
 def is_notebook(path: Path) -> bool:
-    return path.suffix == ".ipynb"
+    return path.suffix.lower() == ".ipynb"
 
 
 def contents_of(path: Path) -> bytes | None:

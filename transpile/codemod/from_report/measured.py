@@ -1,4 +1,4 @@
-"""`--from`: takes the sites to rewrite from a report of `explain`."""
+"""Groups the graph breaks of a saved report by file."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ def sort_out(report: Path, tree: Tree) -> tuple[dict[Path, Measured], list[Left]
 def _written_at(path: Path) -> int:
     try:
         return path.stat().st_mtime_ns
-    except OSError:  # The file is reported when its own turn comes.
+    except OSError:  # The file is reported when its job reads it.
         return 0
 
 

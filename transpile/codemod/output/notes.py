@@ -1,4 +1,4 @@
-"""What a run has to say about a place, in the one shape that every output format takes."""
+"""A diagnostic (a finding, an unrepaired break or an error), as every output format takes it."""
 
 from __future__ import annotations
 

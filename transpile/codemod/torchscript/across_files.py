@@ -39,7 +39,7 @@ def scripted_across(
     `is_file`.
     """
     keep = {_real(path): settings.kept(path) for path, settings in tree.files.items()}
-    everything = {*keep, *map(_real, [*tree.excluded, *tree.witnesses])}
+    everything = {*keep, *map(_real, [*tree.excluded, *tree.importers])}
     is_asked = any(keep.values()) or any(each.scriptable for each in tree.files.values())
     if len(everything) == 1 and not is_asked:
         return dict.fromkeys(tree.files, frozenset())

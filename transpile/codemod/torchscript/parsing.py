@@ -1,4 +1,4 @@
-"""Syntax trees for the searches across files, which must get past a faulty one."""
+"""Parses files for the search across files, in which a faulty one counts as empty."""
 
 from __future__ import annotations
 
@@ -17,5 +17,5 @@ def tree_of(file: Path, source: bytes | str | None = None) -> ast.Module:
             warnings.simplefilter("ignore")
             return ast.parse(source_io.python_in(file) if source is None else source)
     except (OSError, RewriteError, SyntaxError, ValueError, RecursionError, MemoryError):
-        # The file is reported when its own turn comes.
+        # The file is reported when its job reads it.
         return ast.Module(body=[], type_ignores=[])

@@ -48,7 +48,7 @@ def _search(tree: Tree) -> tuple[_Identities, _Scripted]:
 
 def _state(tree: Tree) -> list[object]:
     """The files, what `keep` says of them, and which directories above them are packages."""
-    identities = _identities([*tree.files, *tree.excluded, *tree.witnesses])
+    identities = _identities([*tree.files, *tree.excluded, *tree.importers])
     folders = {Path(os.path.dirname(real)) for real, _ in filter(None, identities.values())}
     above = {up for folder in folders for up in (folder, *folder.parents)}
     packages = sorted(str(up) for up in above if os.path.isfile(up / "__init__.py"))

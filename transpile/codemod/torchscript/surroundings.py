@@ -1,4 +1,4 @@
-"""Looks at the rest of a package when the paths hold only a part of it, as under pre-commit.
+"""Scans the rest of a package when the paths hold only a part of it, as under pre-commit.
 
 Whether a file is rewritten should not depend on which other files were changed with it.
 """
@@ -26,14 +26,14 @@ def with_surroundings(tree: Tree, paths: Iterable[Path]) -> Tree:
     for file in tree.files:
         if (package := packages[real[file]]) in partial:
             parts[package].append(file)
-    files, witnesses = dict(tree.files), list[Path]()
+    files, importers = dict(tree.files), list[Path]()
     for package, part in parts.items():
         is_supporting, scripting = _survey(package, part)
-        witnesses += scripting
+        importers += scripting
         for file in part:
             if is_supporting and files[file].scriptable is None:
                 files[file] = replace(files[file], scriptable=True)
-    return replace(tree, files=files, witnesses=witnesses)
+    return replace(tree, files=files, importers=importers)
 
 
 def _survey(package: Path, part: list[Path]) -> tuple[bool, list[Path]]:
