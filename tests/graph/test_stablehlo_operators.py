@@ -8,8 +8,8 @@ import torch
 from stablehlo_support import compile_quickly, differences, emitted, needs_jax
 
 from transpile.graph.decompositions.names import expand
-from transpile.graph.lowering.vocabulary import identify
-from transpile.graph.stablehlo import installed
+from transpile.graph.lowering.opset import identify
+from transpile.graph.stablehlo import torch_releases
 from transpile.graph.stablehlo.emitter import RULES
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -47,7 +47,7 @@ def test_a_bound_beyond_the_dtype_follows_the_release(skips, wanted, monkeypatch
     def program(x, bound):
         return x.clamp(-1), x.clamp(bound.item())
 
-    monkeypatch.setattr(installed, "skips_bounds_beyond_dtype", lambda: skips)
+    monkeypatch.setattr(torch_releases, "skips_bounds_beyond_dtype", lambda: skips)
     arguments = torch.tensor([0, 7], dtype=torch.uint8), torch.tensor(-1)
     assert [each.tolist() for each in emitted(program, *arguments)(*arguments)] == [wanted] * 2
 
@@ -55,7 +55,7 @@ def test_a_bound_beyond_the_dtype_follows_the_release(skips, wanted, monkeypatch
 @needs_jax
 @pytest.mark.parametrize(("has_angle", "wanted"), [(True, math.pi), (False, 0.0)])
 def test_the_angle_of_negative_zero_follows_the_release(has_angle, wanted, monkeypatch):
-    monkeypatch.setattr(installed, "gives_negative_zero_an_angle", lambda: has_angle)
+    monkeypatch.setattr(torch_releases, "gives_negative_zero_an_angle", lambda: has_angle)
     x = torch.tensor([-0.0, 0.0, -1.0], dtype=torch.float64)
     assert emitted(torch.angle, x)(x).tolist() == [wanted, 0.0, math.pi]
 

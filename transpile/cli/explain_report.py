@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from transpile.cli.errors import UsageError
 from transpile.cli.explain_arguments import Request
-from transpile.cli.explain_script import ScriptRun
+from transpile.cli.script_recorder import Subject
+from transpile.cli.script_run import ScriptRun
 from transpile.live._dynamo import measuring
 from transpile.live.explain import wording
 from transpile.live.explain.baseline import regressions
 from transpile.live.explain.measurement import Options, explain_calls, name_of
 from transpile.live.explain.places import Project
-from transpile.live.explain.recording import Subject
 from transpile.live.explain.report import Report
 from transpile.live.explain.results import Explanation
 from transpile.live.explain.table import table

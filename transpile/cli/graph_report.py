@@ -14,7 +14,8 @@ from torch.fx import GraphModule
 
 from transpile.cli.errors import UsageError
 from transpile.cli.explain_arguments import Script
-from transpile.cli.explain_script import ScriptRun
+from transpile.cli.script_recorder import Subject
+from transpile.cli.script_run import ScriptRun
 from transpile.graph import programs
 from transpile.graph.backends import fx
 from transpile.graph.decompositions.table import DecompositionTable
@@ -26,8 +27,7 @@ from transpile.live import compiled as live
 from transpile.live._dynamo import measuring
 from transpile.live.explain.calls import Call
 from transpile.live.explain.measurement import WARM_UP_CALLS, name_of
-from transpile.live.explain.recording import Subject
-from transpile.live.explain.silence import silenced
+from transpile.live.explain.output_capture import silenced
 from transpile.terminal import print_encodable
 
 

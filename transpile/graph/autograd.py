@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 
 from transpile.graph._private import fakes, tracing
 from transpile.graph.editing import purity
-from transpile.graph.editing.memory import viewed_by
+from transpile.graph.editing.aliasing import viewed_by
 from transpile.graph.lowering.locations import Locations
 
 aten = torch.ops.aten

@@ -9,7 +9,7 @@ from typing import Any, overload
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from transpile.graph import modules, programs, rounds
+from transpile.graph import modules, pass_manager, programs
 from transpile.graph.decompositions.table import Decompositions, DecompositionTable, as_table
 from transpile.graph.editing.goal import Goal
 from transpile.graph.passes.defaults import DEFAULTS
@@ -103,8 +103,8 @@ class Job:
         self, module: GraphModule, goal: Goal, inputs: Mapping[str, Any], recurses: bool = True
     ) -> Report:
         """Changes `module` in place. `inputs` are real values of placeholders, by name."""
-        editors = rounds.editors_for(module, goal, recurses)
+        editors = pass_manager.editors_for(module, goal, recurses)
         verifier = Verifier(editors[0], inputs) if self.verifies else None
-        report = rounds.run_rounds(editors, self.passes, verifier)
+        report = pass_manager.run_rounds(editors, self.passes, verifier)
         self._reports.append(report)
         return report

@@ -13,7 +13,7 @@ from transpile.live._dynamo import conversion
 from transpile.live._dynamo.conversion import Convert, Converted
 from transpile.live._dynamo.conversion_watch import LOCK, as_written, watching
 from transpile.live.breaks import Place
-from transpile.live.entries import Entry, Round, entry_for
+from transpile.live.entry_frames import Entry, Round, entry_for
 from transpile.live.patches import Patches
 from transpile.live.repairer import Frozen, Repairer
 from transpile.live.search import Search

@@ -9,7 +9,7 @@ from typing import NoReturn, TypeVar
 
 import torch
 
-from transpile.live import capture, swaps
+from transpile.live import capture_checks, swaps
 from transpile.live._dynamo import capture_flags, conversion
 from transpile.live._dynamo.conversion import Convert, Converted
 from transpile.live._dynamo.conversion_watch import BREAKS, Watch, uncounted_if_raised, watching
@@ -138,7 +138,7 @@ class _Attempt(_SiteWatch):
         self._has_reached_backend = False
         graph_wrapper.prepare(trace)
         if self._search.is_capturing:
-            capture_flags.observe_captures(trace, capture.note_break)
+            capture_flags.observe_captures(trace, capture_checks.note_break)
 
     def on_end(self, trace: Trace) -> None:
         if self._search.has_joined(self):
@@ -150,12 +150,12 @@ class _Attempt(_SiteWatch):
     def _finish(self, trace: Trace, module: torch.fx.GraphModule) -> None:
         try:
             if self._search.is_capturing or (self._is_fatal and self._search.has_met_break(self)):
-                capture.make_exact(trace, module)
+                capture_checks.make_exact(trace, module)
                 watchful = capture_flags.refusing_assumptions
                 hooks.around_backend(trace, lambda: watchful(trace, self._refuse_flags))
             if not (breaks.standing(trace) or self._search.is_bare):
                 graph_wrapper.restore(trace, module)
-        except capture.Inexact as error:
+        except capture_checks.Inexact as error:
             self._refuse_flags(str(error))
         except breaks.RESTART:
             raise

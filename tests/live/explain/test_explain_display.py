@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import transpile
-from transpile.live.explain.drawing import MOST_ROWS, drawing
 from transpile.live.explain.results import Operation
+from transpile.live.explain.svg import MOST_ROWS, drawing
 from transpile.progress import Progress
 
 ATTACK = '</code>"><script src=//x></script>'

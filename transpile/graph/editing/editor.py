@@ -13,8 +13,8 @@ from torch.fx import Graph, GraphModule, Node
 
 from transpile.graph._private import fakes
 from transpile.graph.editing import layouts, purity
+from transpile.graph.editing.aliasing import Memory
 from transpile.graph.editing.goal import Goal
-from transpile.graph.editing.memory import Memory
 
 aten = torch.ops.aten
 

@@ -13,6 +13,7 @@ from torch.fx import GraphModule, Node
 from transpile.graph._private.schemas import higher_order_name, schema_of
 from transpile.graph.lowering.extents import InputSizes
 from transpile.graph.lowering.locations import Locations
+from transpile.graph.lowering.opset import identify
 from transpile.graph.lowering.program import (
     Instruction,
     LoweredProgram,
@@ -21,7 +22,6 @@ from transpile.graph.lowering.program import (
     SlotType,
     slots_in,
 )
-from transpile.graph.lowering.vocabulary import identify
 from transpile.graph.operators.extensions import extension_of
 
 _NUMBERS: dict[Any, torch.dtype] = {

@@ -8,7 +8,7 @@ import torch
 
 from transpile.graph.editing.editor import Editor
 from transpile.graph.passes.laws import FLOATS, INTEGERS, Law, apply_laws
-from transpile.graph.passes.selects import simplify_selects
+from transpile.graph.passes.where_folding import simplify_selects
 
 
 def _has_normal_reciprocal(c: float, dtype: torch.dtype) -> bool:

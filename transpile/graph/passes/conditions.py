@@ -9,8 +9,8 @@ from torch.fx import Node
 
 from transpile.graph._private import fakes
 from transpile.graph.editing import layouts
+from transpile.graph.editing.aliasing import RESHAPES
 from transpile.graph.editing.editor import Editor
-from transpile.graph.editing.memory import RESHAPES
 
 aten = torch.ops.aten
 

@@ -13,8 +13,8 @@ from torch.fx.node import map_arg
 from transpile.graph._private import fakes
 from transpile.graph._private.schemas import schema_of
 from transpile.graph.editing import layouts, purity
+from transpile.graph.editing.aliasing import viewed_by
 from transpile.graph.editing.editor import Editor
-from transpile.graph.editing.memory import viewed_by
 from transpile.runtime._private import device_asserts
 
 aten = torch.ops.aten

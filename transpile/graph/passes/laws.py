@@ -15,7 +15,7 @@ from torch.fx import Node
 
 from transpile.graph._private import fakes
 from transpile.graph.editing.editor import Editor
-from transpile.graph.editing.uniform import Number, uniform_value
+from transpile.graph.editing.splats import Number, uniform_value
 
 aten = torch.ops.aten
 

@@ -10,9 +10,9 @@ from torch.fx import Node
 from transpile.graph._private import fakes
 from transpile.graph._private.schemas import arguments_of, schema_of
 from transpile.graph.editing import layouts, purity
+from transpile.graph.editing.aliasing import RESHAPES
 from transpile.graph.editing.editor import Editor
-from transpile.graph.editing.memory import RESHAPES
-from transpile.graph.editing.uniform import uniform_value
+from transpile.graph.editing.splats import uniform_value
 
 aten = torch.ops.aten
 

@@ -12,10 +12,10 @@ from transpile.graph._private.schemas import schema_of
 from transpile.graph.editing import purity
 from transpile.graph.editing.editor import Editor
 from transpile.graph.passes import costs
+from transpile.graph.passes.call_merging import Twins, signature
 from transpile.graph.passes.conditions import WHERE, Truth, is_single, operands_of, truth_of
-from transpile.graph.passes.relevance import Conditions, relevance, shared
-from transpile.graph.passes.selects import simplify_select
-from transpile.graph.passes.twins import Twins, signature
+from transpile.graph.passes.path_conditions import Conditions, relevance, shared
+from transpile.graph.passes.where_folding import simplify_select
 
 _MOST_PARTNERS = 8
 

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from transpile.graph.decompositions.table import Decompositions
 from transpile.graph.lowering.program import LoweredProgram
 from transpile.graph.lowering.view import decomposed, view_of
-from transpile.graph.stablehlo.convention import Convention
+from transpile.graph.stablehlo.calling_convention import Convention
 from transpile.graph.stablehlo.emitter import emit
 from transpile.graph.stablehlo.runner import Runner
 

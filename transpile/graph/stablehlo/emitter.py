@@ -22,7 +22,7 @@ from transpile.graph.stablehlo.call import RULES, Call, Check, Obstructed
 from transpile.graph.stablehlo.elements import as_value
 from transpile.graph.stablehlo.layout import broadcast
 from transpile.graph.stablehlo.obstacles import about_operator, about_type, static_type
-from transpile.graph.stablehlo.rules.spectra import takes_complex
+from transpile.graph.stablehlo.rules.complex_fft import takes_complex
 
 _CONTROL: dict[str, Any] = {"cond": control.cond, "while_loop": control.while_loop}
 

@@ -11,7 +11,7 @@ import torch
 
 from transpile.hook.loader import checked_opt_ins
 from transpile.live._dynamo import measuring
-from transpile.live.entries import function_of
+from transpile.live.entry_frames import function_of
 from transpile.live.explain.calls import Call
 from transpile.live.explain.measurement import Options, explain_calls, name_of
 from transpile.live.explain.places import Project

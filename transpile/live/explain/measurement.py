@@ -16,10 +16,10 @@ from transpile.live.explain.breaks import Sites
 from transpile.live.explain.calls import Call
 from transpile.live.explain.checks import Compiled, Trial, checks_of
 from transpile.live.explain.comparison import Comparison
-from transpile.live.explain.fragments import Tally
+from transpile.live.explain.graph_recorder import Tally
+from transpile.live.explain.output_capture import Transcript, silenced
 from transpile.live.explain.places import Project
 from transpile.live.explain.results import Explanation, Fragment, Latency, Rewrite
-from transpile.live.explain.silence import Transcript, silenced
 from transpile.live.patches import suspended
 
 Model = Callable[..., Any]

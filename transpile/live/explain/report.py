@@ -11,8 +11,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from transpile.live.explain.document import document
-from transpile.live.explain.page import page
+from transpile.live.explain.html_page import page
+from transpile.live.explain.json_format import document
 from transpile.live.explain.places import relative
 from transpile.live.explain.results import Explanation
 from transpile.live.explain.table import table

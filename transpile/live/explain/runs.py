@@ -12,7 +12,7 @@ import torch
 
 from transpile.live._dynamo import measuring
 from transpile.live.explain.calls import Arguments, Call
-from transpile.live.explain.silence import Transcript
+from transpile.live.explain.output_capture import Transcript
 from transpile.live.state.holders import ATOMS
 from transpile.live.state.tensors import frozen, is_ordinary, storage_of
 from transpile.live.state.walk import Walk

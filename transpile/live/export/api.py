@@ -15,7 +15,14 @@ from transpile.runtime._private import frames
 
 try:
     from transpile.live._dynamo import conversion
-    from transpile.live.export import blocks, constants, dropped, errors, examples, literals
+    from transpile.live.export import (
+        blocks,
+        constants,
+        dropped_state,
+        errors,
+        example_inputs,
+        literals,
+    )
     from transpile.live.patches import Patches
     from transpile.live.repairer import Repairer
     from transpile.runtime._effects import exporting
@@ -64,7 +71,7 @@ def _export(
         # torch says what is wrong
         return torch.export.export(model, args, kwargs, strict=is_strict, **options)
     _check_initialized(model)
-    args, kwargs, options = examples.told_apart(model, args, kwargs, options)
+    args, kwargs, options = example_inputs.told_apart(model, args, kwargs, options)
     plain: _Export = functools.partial(torch.export.export, model, args, kwargs, **options)
     supervisor = exporting.Supervisor(keeps_gradients)
     with export_patches.without_graph_dumps(), exporting.supervised(supervisor):
@@ -105,7 +112,7 @@ def _strict(model: torch.nn.Module, plain: _Export) -> ExportedProgram:
 
 
 def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> ExportedProgram:
-    state = dropped.snapshot_of(model)
+    state = dropped_state.snapshot_of(model)
 
     def once() -> ExportedProgram:
         with export_patches.minding_nan(), export_patches.without_stray_hooks():
@@ -116,8 +123,8 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
     def checked() -> ExportedProgram:
         try:
             if not is_strict:
-                return dropped.NonStrictWatch(model, state).run(once)
-            with dropped.refusing_in_strict(model):
+                return dropped_state.NonStrictWatch(model, state).run(once)
+            with dropped_state.refusing_in_strict(model):
                 return once()
         finally:
             state.restore()
@@ -126,7 +133,7 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
         repairer = Repairer(patches)
         try:
             program = repairer.attempt(checked)
-        except dropped.DroppedState as error:
+        except dropped_state.DroppedState as error:
             raise errors.for_state(error.found) from None
         except Exception as error:
             if explained := errors.for_site(error, repairer.verdicts()):

@@ -11,7 +11,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 
 from transpile.live.breaks import Place
-from transpile.live.export.dropped import DATA, Dropped, DroppedState
+from transpile.live.export.dropped_state import DATA, Dropped, DroppedState
 from transpile.live.files import is_internal
 from transpile.runtime._private import exports, nodes, recorded_nodes
 

@@ -8,7 +8,7 @@ import traceback
 
 from transpile.live._dynamo.conversion_watch import BREAKS
 from transpile.live.breaks import Place, breaks_from
-from transpile.live.export.dropped import Dropped
+from transpile.live.export.dropped_state import Dropped
 from transpile.live.files import is_internal
 from transpile.live.verdicts import Verdict
 from transpile.runtime._refusal import ExportRefusal

@@ -3,6 +3,7 @@
 from transpile.graph.stablehlo.rules import (  # noqa: F401
     arithmetic,
     assertions,
+    complex_fft,
     creation,
     functions,
     gathers,
@@ -14,6 +15,5 @@ from transpile.graph.stablehlo.rules import (  # noqa: F401
     reductions,
     scatters,
     shapes,
-    spectra,
     strided,
 )

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 
 from transpile.graph.stablehlo import elements as e
-from transpile.graph.stablehlo import installed
+from transpile.graph.stablehlo import torch_releases
 from transpile.graph.stablehlo.builder import Value
 from transpile.graph.stablehlo.call import Call, emits
 from transpile.graph.stablehlo.elements import Operand
@@ -110,7 +110,7 @@ def clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Va
 
 def _bound(call: Call, bound: Operand, is_upper: bool) -> Value:
     is_integer = e.is_whole(call.dtype) and call.dtype != torch.bool
-    if is_integer and installed.skips_bounds_beyond_dtype():
+    if is_integer and torch_releases.skips_bounds_beyond_dtype():
         limit = e.extreme(call.dtype, largest=is_upper)
         if not isinstance(bound, Value):
             bound = (min if is_upper else max)(bound, limit)

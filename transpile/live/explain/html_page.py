@@ -10,9 +10,9 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from transpile.live.explain import wording
-from transpile.live.explain.drawing import drawing
 from transpile.live.explain.results import Explanation, Fragment, GraphBreak, Rewrite
 from transpile.live.explain.style import STYLE
+from transpile.live.explain.svg import drawing
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MOST_OPEN, _MOST_DRAWN, _MOST_IN_STRIP = 8, 100, 120

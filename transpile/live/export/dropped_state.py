@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 
 from transpile.live._dynamo import stores
 from transpile.live.breaks import Place
-from transpile.live.export.following import Follower, hooked
+from transpile.live.export.line_tracer import Follower, hooked
 from transpile.live.files import is_internal
 from transpile.live.state.holders import Holder, Members
 from transpile.live.state.random_generators import RandomState, Seed, outlives_call

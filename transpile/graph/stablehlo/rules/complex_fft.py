@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from transpile.graph.stablehlo import elements as e
-from transpile.graph.stablehlo import installed
+from transpile.graph.stablehlo import torch_releases
 from transpile.graph.stablehlo.builder import Value
 from transpile.graph.stablehlo.call import Call, emits
 from transpile.graph.stablehlo.layout import broadcast, concatenate, move, part, reshape
@@ -59,7 +59,7 @@ def angle(call: Call, x: Value) -> Value:
     if x.dtype.is_complex:
         return e.apply("atan2", e.to_real("imag", x), e.to_real("real", x))
     x = call.widened(x)
-    is_negative = e.has_sign(x) if installed.gives_negative_zero_an_angle() else e.less(x, 0)
+    is_negative = e.has_sign(x) if torch_releases.gives_negative_zero_an_angle() else e.less(x, 0)
     return e.select(e.is_nan(x), x, e.multiply(e.convert(is_negative, x.dtype), math.pi))
 
 

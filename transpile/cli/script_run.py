@@ -11,10 +11,10 @@ import traceback
 
 from transpile.cli.errors import ERROR
 from transpile.cli.explain_arguments import Script
+from transpile.cli.script_recorder import MOST_MODELS, Recorder, Subject
 from transpile.hook import program
 from transpile.live.explain import wording
 from transpile.live.explain.measurement import name_of
-from transpile.live.explain.recording import MOST_MODELS, Recorder, Subject
 from transpile.live.files import TRANSPILE
 from transpile.terminal import print_line
 

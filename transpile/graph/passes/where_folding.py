@@ -7,7 +7,7 @@ from torch.fx import Node
 from transpile.graph._private import fakes
 from transpile.graph.editing import layouts
 from transpile.graph.editing.editor import Editor
-from transpile.graph.editing.uniform import uniform_value
+from transpile.graph.editing.splats import uniform_value
 from transpile.graph.passes.conditions import WHERE, assuming, operands_of, truth_of
 
 

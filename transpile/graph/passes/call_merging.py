@@ -21,7 +21,7 @@ from transpile.graph.editing.editor import Editor
 from transpile.graph.passes import costs
 from transpile.graph.passes.conditions import WHERE, Truth, assuming, operands_of
 from transpile.graph.passes.duplicates import key_of
-from transpile.graph.passes.gates import is_sealed
+from transpile.graph.passes.gradient_masks import is_sealed
 
 aten = torch.ops.aten
 
