@@ -240,7 +240,7 @@ def test_a_dynamic_shape_is_one_obstacle():
 
 def test_a_table_removes_an_obstacle_or_makes_one():
     program = exported(lambda x: functional.silu(x), POSITIVE)
-    with pytest.raises(LoweringError, match="aten.silu.default: the table left it whole"):
+    with pytest.raises(LoweringError, match="aten.silu.default: the table has no decomposition"):
         to_stablehlo(program, {})
     module = to_stablehlo(program, {"aten.silu": lambda x: x / (1 + (-x).exp())})
     assert "stablehlo.exponential" in module.text

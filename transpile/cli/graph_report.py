@@ -27,7 +27,7 @@ from transpile.live import compiled as live
 from transpile.live._dynamo import measuring
 from transpile.live.explain.calls import Call
 from transpile.live.explain.measurement import WARM_UP_CALLS, name_of
-from transpile.live.explain.output_capture import silenced
+from transpile.live.explain.output_capture import captured_output
 from transpile.terminal import print_encodable
 
 
@@ -115,7 +115,7 @@ class _Run(ScriptRun):
         with contextlib.ExitStack() as stack:
             stack.callback(call.state.restore)
             stack.enter_context(measuring.compiling_aside(inductor=False, capture=False))
-            stack.enter_context(silenced())
+            stack.enter_context(captured_output())
             model = live.compile(subject.model, enable=subject.enable, backend=backend, **kept)
             stack.callback(live.undo, model)
             for prepare in (call.prepare, *[call.arguments] * (WARM_UP_CALLS - 1)):

@@ -1,4 +1,4 @@
-"""Stands in for `torch.compile` while a script runs, and keeps the first calls of each model."""
+"""Monkey-patches `torch.compile` while a script runs, and records each model's first calls."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps an exported program's gradients when it is made functional, which by itself does not."""
+"""Preserves an exported program's gradients, which functionalization alone would change."""
 
 from __future__ import annotations
 

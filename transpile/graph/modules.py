@@ -1,4 +1,4 @@
-"""Optimises a copy of a traced module."""
+"""Optimises a copy of a `GraphModule` from `make_fx`."""
 
 from __future__ import annotations
 

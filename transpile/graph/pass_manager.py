@@ -1,4 +1,4 @@
-"""Runs passes until none changes the graph."""
+"""Runs passes to a fixed point, and checks the invariants after a user's pass."""
 
 from __future__ import annotations
 

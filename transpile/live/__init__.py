@@ -1,1 +1,1 @@
-"""Repairs code that is already imported, where Dynamo really breaks."""
+"""Repairs imported functions in memory, at the graph breaks that Dynamo reports."""

@@ -1,4 +1,4 @@
-"""A graph break: where it is, in the user's terms, and of what kind."""
+"""Reads the source line and the kind of a graph break from Dynamo's exception."""
 
 from __future__ import annotations
 

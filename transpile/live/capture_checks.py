@@ -1,4 +1,4 @@
-"""Keeps a graph exact when torch's flags have put sizes that depend on data into it.
+"""Checks that a graph with unbacked SymInts, from torch's capture flags, is exact.
 
 torch then assumes things about those sizes, such as that they do not broadcast, and asserts them as
 the graph runs. Where the original would have gone on, the frame runs again as Python.

@@ -1,4 +1,4 @@
-"""Runs a compiled model, and between calls takes back the repairs that did not help."""
+"""Runs a compiled model, and between calls undoes the repairs that did not help."""
 
 from __future__ import annotations
 
@@ -94,8 +94,8 @@ class Driver:
         converted = self.repairer.convert(search, convert, self._is_fatal)
         assert converted is not None
         if self._open_round:
-            self._open_round.rounds[-1].setdefault(code, set()).update(search.staying)
-            if search.staying and not conversion.has_code(converted):
+            self._open_round.rounds[-1].setdefault(code, set()).update(search.remaining)
+            if search.remaining and not conversion.has_code(converted):
                 self._skipped.add(code)
         return converted
 
@@ -112,16 +112,16 @@ class Driver:
             converted = self.repairer.convert(search, convert, self._is_fatal)
         except conversion.InternalError:  # The model's own frame may not have it.
             converted = None
-        if converted and not search.staying:
+        if converted and not search.remaining:
             entry.captures = search.is_capturing
             for place in _places(entry.rounds) & ledger.places("kept"):
                 ledger.change(place, "repaired" if place in self.record.served else "vanished")
             entry.note_success()
             self._skipped.clear()
             return converted
-        if entry.rounds and entry.rounds[0].get(entry.code) == search.staying:
+        if entry.rounds and entry.rounds[0].get(entry.code) == search.remaining:
             self._leave_again({place: v for place, v in kept.items() if v.status == "kept"})
-        entry.note_failure(search.staying)
+        entry.note_failure(search.remaining)
         self._open_round, self._before_round = entry, kept
         if self._is_frozen or may_be_recomputed():
             self._freeze()

@@ -1,6 +1,6 @@
-"""A function of ours that calls the model.
+"""The wrapper function that calls the model, and at which Dynamo starts tracing.
 
-Dynamo starts there, so all of the model's code can still be swapped when it is first traced.
+So all of the model's code can still be swapped when it is first traced.
 """
 
 from __future__ import annotations
@@ -59,8 +59,8 @@ class Entry:
         self.rounds.clear()
         self.kind.failed_rounds = 0
 
-    def note_failure(self, staying: set[Place]) -> None:
-        self.rounds.append({self.code: set(staying)})
+    def note_failure(self, remaining: set[Place]) -> None:
+        self.rounds.append({self.code: set(remaining)})
         self.kind.failed_rounds += 1
 
     def is_hopeless(self) -> bool:

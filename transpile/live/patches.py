@@ -1,4 +1,4 @@
-"""One owner's repairs of live functions."""
+"""The repairs that one compiled model, or one export, has asked for."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Patches:
         if not any(finding.fixed for finding in findings):
             return False
         changed = self._ask({unit: request}, is_forced=True)
-        if unit.has_strangers and not unit.swapped:
+        if unit.has_foreign_code and not unit.swapped:
             self.drop([unit])
             raise Unrepairable("its code is not what its source file now compiles to")
         return changed

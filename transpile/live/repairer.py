@@ -1,4 +1,4 @@
-"""Traces a frame again and again, while its search finds something to try."""
+"""The retracing loop: traces a frame again while the search has a repair to try."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ class Repairer:
 
 
 class _SiteWatch(Watch):
-    """Files a select or a guard under the line of its `if`."""
+    """Files a `where` or a guard under the line of its `if`."""
 
     def place_of(self, place: Place, entry: str) -> Place:
         return swaps.site_of(*place) if entry in ("where", "guard") else place
@@ -117,7 +117,7 @@ class _Attempt(_SiteWatch):
         self._has_flags = search.is_capturing or is_fatal  # as `fullgraph=True` sets them too
 
     def run(self, convert: Convert) -> Converted | None:
-        self._search.staying.clear()
+        self._search.remaining.clear()
         with (
             uncounted_if_raised(),
             contextlib.suppress(_Broken),

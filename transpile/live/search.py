@@ -1,7 +1,7 @@
-"""What to try next for the breaks of one frame.
+"""The search for a repair of one frame's graph breaks.
 
 The steps are: rewrite the function that broke; rewrite where the runtime's refusal points; rewrite
-all that was traced; turn on torch's capture flags. What does not remove the break is taken back.
+all that was traced; turn on torch's capture flags. What does not remove the break is undone.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ class Search:
         self.root, self.is_whole_model = root, is_whole_model
         self._may_capture = may_capture and not record.backend_failure
         self.is_capturing = is_capturing
-        self.staying: set[Place] = set()
+        self.remaining: set[Place] = set()
         """The breaks of the latest attempt."""
         self.is_bare = False
         """Whether the boundary of the graph cannot be restored, and no repair is left to undo."""
@@ -80,7 +80,7 @@ class Search:
         if self.is_capturing:
             self.stop_capturing(chain[-1].cause if chain else "it still breaks")
             return True
-        self.staying |= places
+        self.remaining |= places
         return False
 
     def try_something(self, watch: Watch, chain: list[Break]) -> bool:
@@ -99,7 +99,7 @@ class Search:
         return self._widen(watch, chain[-1].place) or self._start_capturing(chain)
 
     def give_up(self, watch: Watch, chain: list[Break]) -> bool:
-        """Records these breaks as kept, and takes back what was tried for them."""
+        """Records these breaks as kept, and undoes what was tried for them."""
         for found in chain:
             # The first reason is the true one.
             if found.place in watch.refused or found.place not in self._ledger.places("kept"):
@@ -160,7 +160,7 @@ class Search:
         return self._undo(watch.served, reason)
 
     def unjoin(self, watch: Watch, reason: str, is_backends_fault: bool) -> bool:
-        """Takes back what joins a graph without a site: the flags, or else plain rewrites."""
+        """Undoes what joins a graph without a site: the flags, or else plain rewrites."""
         if self.is_capturing:
             self._record.backend_failure = reason if is_backends_fault else ""
             self.stop_capturing(reason)
@@ -186,7 +186,7 @@ class Search:
             return
         record.served.update(watch.served)
         # With no break left, a repair that calls no runtime has helped too.
-        repaired = set() if self.staying else self._ledger.places("repaired") - set(watch.refused)
+        repaired = set() if self.remaining else self._ledger.places("repaired") - set(watch.refused)
         places = {*watch.served, *repaired}
         record.useful.update(unit for unit in units if any(unit.holds(*p) for p in places))
         for unit in swaps.units_holding(watch.served):

@@ -37,7 +37,7 @@ class Request:
 
     observed: frozenset[Observation] = frozenset()
     left: frozenset[int] = frozenset()
-    """Lines whose sites stay as they are."""
+    """Lines whose sites are not to be repaired."""
     enable: frozenset[str] = frozenset()
 
 

@@ -1,4 +1,4 @@
-"""Which code each live function has. All owners of repairs share this, under Dynamo's lock."""
+"""Swaps the `__code__` of live functions. All compiled models share this, under Dynamo's lock."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Unit:
         self.requests: dict[object, Request] = {}
         """By owner."""
         self.swapped = weakref.WeakSet[FunctionType]()
-        self.has_strangers = False
+        self.has_foreign_code = False
         """Whether a live function here is not what the source compiles to."""
         self.is_in_graph = False
         """Whether a graph holds one of its repairs, whoever compiled that."""
@@ -91,7 +91,7 @@ class Unit:
                 one for one in (code, *sources.nested_in(code)) if not _is_in(one, self._originals)
             ]
         else:
-            original, self.has_strangers = None, True
+            original, self.has_foreign_code = None, True
         if original is None:
             return False
         new = sources.counterpart(original, self._current) or original
@@ -154,7 +154,7 @@ def as_defined(function: FunctionType) -> CodeType:
 
 
 def site_of(file: str, line: int) -> tuple[str, int]:
-    """The place of the site that a select or a guard at `line` stands for."""
+    """The place of the site that a `where` or a guard at `line` stands for."""
     lines = (unit.site_line(line) for unit in _units.values() if unit.holds(file, line))
     return file, min(lines, default=line)
 

@@ -1,4 +1,4 @@
-"""What became of each break."""
+"""The outcome of each graph break, with its reason and advice."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Status = Literal["repaired", "captured", "vanished", "kept"]
 _logger = logging.getLogger("transpile.compile")
 _OUTCOMES = {
     "repaired": "is repaired",
-    "captured": "is captured by torch's flags",
+    "captured": "is removed by torch's capture flags",
     "vanished": "broke the graph only on the first call",
     "kept": "keeps its graph break",
 }

@@ -136,7 +136,7 @@ def test_dropped_state(step, name, strict):
 @pytest.mark.parametrize(
     ("step", "name"),
     [
-        (writes_a_global, "no buffer"),
+        (writes_a_global, "not a buffer"),
         (counts_in_a_slot, "`self.slotted.calls`"),
         (writes_an_array, "`self.array`"),
         (advances_an_iterator, "`self.steps`"),

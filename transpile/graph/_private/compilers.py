@@ -1,4 +1,4 @@
-"""The ways into AOTAutograd and Inductor."""
+"""Entry points into AOTAutograd and Inductor."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The fake tensors that describe each node's value, and the way back to real ones."""
+"""Fake tensor metadata of FX nodes, and running on real tensors during a trace."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Puts a definition into torch's dispatcher."""
+"""Registers a custom operator with torch's dispatcher."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What torch records about an operator."""
+"""Operator schemas."""
 
 from __future__ import annotations
 

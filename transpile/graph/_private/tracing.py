@@ -1,4 +1,4 @@
-"""Tracing a graph again, and putting an exported program back together."""
+"""Retraces a graph, and rebuilds an `ExportedProgram`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Computes what depends only on weights once, and again whenever a weight has changed.
+"""Weight freezing: what depends only on weights is cached until a weight changes.
 
 Dynamo gives one graph to all models of a class, so their weights cannot be built into it.
 """

@@ -1,4 +1,4 @@
-"""Notices rules that lead back to themselves, which would otherwise overflow the stack."""
+"""Cycle detection among decompositions, which would otherwise overflow the stack."""
 
 from __future__ import annotations
 

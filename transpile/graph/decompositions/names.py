@@ -1,4 +1,4 @@
-"""From the ways to name an operator to its overloads."""
+"""Resolves an operator's name or packet to its overloads."""
 
 from __future__ import annotations
 

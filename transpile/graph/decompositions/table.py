@@ -16,7 +16,7 @@ _AnyRule = TypeVar("_AnyRule", bound=Rule)
 
 
 class DecompositionTable(MutableMapping[Any, Rule]):
-    """Maps operator overloads to rules. An operator with no rule stays whole.
+    """Maps operator overloads to rules. One with no rule is not decomposed.
 
     A rule takes its operator's arguments and returns its result, or `NotImplemented` to leave
     that call as it is. A key is an overload, a packet of overloads, or the name of either.
@@ -70,7 +70,7 @@ class DecompositionTable(MutableMapping[Any, Rule]):
             if not callable(rule):
                 raise TypeError(
                     f"the rule for {key} must be callable, not {type(rule).__name__}. "
-                    "To keep an operator whole, remove its entry"
+                    "To leave an operator as it is, remove its entry"
                 )
             bare = rule.__wrapped__ if isinstance(rule, Watched) else rule
             checked.update(dict.fromkeys(operators, bare))

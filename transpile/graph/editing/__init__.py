@@ -1,1 +1,1 @@
-"""What a pass may know about a graph, and the safe ways to change it."""
+"""Analyses of an FX graph, and checked edits for passes."""

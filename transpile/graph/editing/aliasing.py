@@ -1,4 +1,4 @@
-"""Which nodes share memory, and who could tell if two more did."""
+"""Alias analysis: which nodes share memory, and whether two more safely could."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ class Memory:
             return False
         if _Use.RESHAPED in ours and _Use.BORROWED in theirs and not self._goal.are_inputs_fixed:
             return False
-        # A select is how a branch was written, not a copy that protects a value.
+        # A `where` is how a branch was written, not a copy that protects a value.
         if _Use.SAVED in ours and _Use.CHANGING in theirs and _name(old) != "where":
             return False
         if _Use.ESCAPES in ours:

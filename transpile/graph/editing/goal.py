@@ -1,4 +1,4 @@
-"""What a graph is optimised for."""
+"""The options and assumptions under which a graph is optimised."""
 
 from __future__ import annotations
 

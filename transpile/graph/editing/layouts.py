@@ -1,4 +1,4 @@
-"""When one value can stand for another.
+"""Compares the dtypes, shapes and strides of fake tensors.
 
 Strides count. A view may fail on other strides, and a kernel may round otherwise.
 """

@@ -1,4 +1,4 @@
-"""Brings a graph's metadata up to date after a pass that has changed nodes directly."""
+"""Propagates fake tensors again after a pass that has changed nodes directly."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a node does besides giving its value. Whatever is not known to be harmless is not."""
+"""Side-effect analysis of nodes. One that is not known to be pure is impure."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Operands that hold one number throughout."""
+"""Splat constants: operands that hold one number throughout."""
 
 from __future__ import annotations
 

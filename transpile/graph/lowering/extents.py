@@ -1,4 +1,4 @@
-"""What is known of a size before the program runs."""
+"""Static, symbolic and data-dependent sizes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From an exported program to its read-only view."""
+"""`lower`: from an exported program to a `LoweredProgram`."""
 
 from __future__ import annotations
 

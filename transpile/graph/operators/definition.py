@@ -84,7 +84,7 @@ class Opaque:
                     f"operator {self.name}: this graph was traced when it gave {assumed}, "
                     f"but it now gives {promise.outline()}. Trace the model again"
                 )
-        inputs = _Loan(self.signature.tensors, tensors)
+        inputs = _ReadOnlyInputs(self.signature.tensors, tensors)
         result = self._implementation(*inputs.tensors, **attributes)
         inputs.check(self.name, "implementation")
         return promise.kept_by(result, "implementation")
@@ -100,17 +100,17 @@ class Opaque:
         """`incoming` has a gradient for each result that is not an integer or a bool."""
         assert self.backward
         promise, names = self.promise(tensors, attributes), self.signature.tensors
-        loans = (
-            _Loan(["gradient"] * len(incoming), incoming),
-            _Loan(names, tensors),
-            _Loan([RESULT] * len(results), results),
+        given = (
+            _ReadOnlyInputs(["gradient"] * len(incoming), incoming),
+            _ReadOnlyInputs(names, tensors),
+            _ReadOnlyInputs([RESULT] * len(results), results),
         )
-        rest = iter(loans[0].tensors)
+        rest = iter(given[0].tensors)
         gradient = promise.rebuild([next(rest) if is_inexact(t) else None for t in promise.types])
-        result = promise.rebuild(loans[2].tensors) if self.keeps_result else None
-        found = self.backward([gradient, *loans[1].tensors], {**attributes, RESULT: result})
-        for loan in loans:
-            loan.check(self.name, "backward")
+        result = promise.rebuild(given[2].tensors) if self.keeps_result else None
+        found = self.backward([gradient, *given[1].tensors], {**attributes, RESULT: result})
+        for inputs in given:
+            inputs.check(self.name, "backward")
         gradients = found if isinstance(found, tuple | list) else [found]
         if len(gradients) != len(names):
             raise self.signature.error(
@@ -156,7 +156,7 @@ def check_inline_result(name: str, leaves: Sequence[object]) -> None:
             raise TypeError(f"operator {name}: it must give tensors, but gave {described(leaf)}")
 
 
-class _Loan:
+class _ReadOnlyInputs:
     """Tensors as an author's function gets them: contiguous, detached, and only to be read."""
 
     def __init__(self, names: Sequence[str], tensors: Tensors) -> None:

@@ -1,4 +1,4 @@
-"""Named groups of operators."""
+"""`OperatorModule`: a namespace of custom operators."""
 
 from __future__ import annotations
 

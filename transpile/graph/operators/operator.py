@@ -1,4 +1,4 @@
-"""What users call, and may subclass."""
+"""`Operator`, which users call and may subclass."""
 
 from __future__ import annotations
 

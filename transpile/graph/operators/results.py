@@ -1,4 +1,4 @@
-"""What a kernel promised, and the check of real results against it."""
+"""Checks an operator's results against the types that its `kernel` declares."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a kernel knows about a tensor."""
+"""`TensorType`: the shape, dtype and device that an operator's `kernel` works on."""
 
 from __future__ import annotations
 

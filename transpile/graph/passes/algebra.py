@@ -1,4 +1,4 @@
-"""The laws. Booleans and complex numbers have none."""
+"""Algebraic simplification and strength reduction, of integers and floats only."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Makes one call out of two, of which never both matter.
+"""Merges two calls from opposite arms of a branch into one.
 
 a = f(x, w)  # matters if c          a = b = f(where(c, x, y), w)
 b = f(y, w)  # matters unless c
@@ -41,7 +41,7 @@ def signature(node: Node) -> Hashable:
     return key_of(node, operand)
 
 
-class Twins:
+class CallPair:
     """Two calls with one signature. `first` matters only if `truth` holds, `second` only if not."""
 
     def __init__(self, editor: Editor, first: Node, second: Node, truth: Truth) -> None:
@@ -55,7 +55,7 @@ class Twins:
             self._survey(pair)
 
     def gain(self) -> int:
-        """Of running one call and the selects in place of two calls."""
+        """Of running one call and its `where` nodes in place of two calls."""
         selects = (costs.of_select(fakes.value_of(ours)) for ours, _ in self._differing)
         gain = costs.of_call(self._first) - sum(selects)
         users = {*self._first.users, *self._second.users}
@@ -65,27 +65,27 @@ class Twins:
 
     def join(self) -> Node | None:
         """Returns the one call, or None if it would not be exact."""
-        editor, twins = self._editor, (self._first, self._second)
+        editor, calls = self._editor, (self._first, self._second)
         if not self._is_exact():
             return None
         truths = self._truth, self._truth.opposite
-        if editor.goal.keeps_gradients and not all(map(is_sealed, (editor, editor), twins, truths)):
+        if editor.goal.keeps_gradients and not all(map(is_sealed, (editor, editor), calls, truths)):
             return None
-        self._place = min(user for twin in twins for user in twin.users)
+        self._place = min(user for call in calls for user in call.users)
         late = self._late_sources()
         if late is None:
             return None
         for node in late:
             self._place.prepend(node)
-        operands = [self._operand(pair) for pair in _operands(*twins)]
+        operands = [self._operand(pair) for pair in _operands(*calls)]
         joint = self._add_call(self._first, operands)
         if not layouts.is_alike(fakes.value_of(joint), fakes.value_of(self._first)):
             editor.discard(joint)
             return None
         handovers = [
             pair
-            for twin, truth in zip(twins, truths, strict=True)
-            for pair in self._handovers(twin, joint, truth)
+            for call, truth in zip(calls, truths, strict=True)
+            for pair in self._handovers(call, joint, truth)
         ]
         for old, new in handovers:
             editor.memory.join(old, new)
@@ -99,7 +99,7 @@ class Twins:
         return assuming(editor, pair[0], truth), assuming(editor, pair[1], truth.opposite)
 
     def _is_one_view(self, pair: _Pair, depth: int = _MOST_VIEWS) -> bool:
-        """Whether the two are the same view of what is one tensor behind its gates."""
+        """Whether the two are the same view of what is one tensor behind its masks."""
         ours, theirs = pair
         schema = schema_of(ours.target)
         if not (depth and schema and schema.is_view and purity.is_total(ours)):
@@ -120,14 +120,14 @@ class Twins:
             self._differing[pair] = None
 
     def _is_exact(self) -> bool:
-        editor, twins, test = self._editor, (self._first, self._second), self._truth.test
-        if not layouts.is_alike(*map(fakes.value_of, twins)):
+        editor, calls, test = self._editor, (self._first, self._second), self._truth.test
+        if not layouts.is_alike(*map(fakes.value_of, calls)):
             return False
         if purity.is_backward(test) and not purity.is_backward(self._first):
             return False
-        if any(map(editor.memory.is_written, (*twins, *self._sources))):
+        if any(map(editor.memory.is_written, (*calls, *self._sources))):
             return False
-        if any(map(editor.memory.is_addressed, twins)):
+        if any(map(editor.memory.is_addressed, calls)):
             return False
         schema = schema_of(self._first.target)
         if schema is None or "as_strided" in schema.name:
@@ -146,12 +146,12 @@ class Twins:
 
     def _late_sources(self) -> list[Node] | None:
         """What the one call needs, but the graph computes after its place. None if it must stay."""
-        twins, editor = {self._first, self._second}, self._editor
+        calls, editor = {self._first, self._second}, self._editor
         late: set[Node] = set()
         stack = list(self._sources)
         while stack:
             node = stack.pop()
-            if node in twins:
+            if node in calls:
                 return None
             if node in late or node < self._place:
                 continue
@@ -194,17 +194,17 @@ class Twins:
             test = self._add(aten.view.default, test, [])
         return self._add(WHERE, test, *((then, otherwise) if truth.value else (otherwise, then)))
 
-    def _handovers(self, twin: Node, joint: Node, truth: Truth) -> list[_Pair]:
+    def _handovers(self, call: Node, joint: Node, truth: Truth) -> list[_Pair]:
         """Each old node, with the one that its users get."""
         if not self._editor.goal.keeps_gradients:
-            return [(twin, joint)]
-        if isinstance(fakes.value_of(twin), torch.Tensor):
-            return [(twin, self._gated(joint, truth))]
-        items = [(user, self._add(operator.getitem, joint, user.args[1])) for user in twin.users]
-        return [(old, self._gated(new, truth)) for old, new in items]
+            return [(call, joint)]
+        if isinstance(fakes.value_of(call), torch.Tensor):
+            return [(call, self._masked(joint, truth))]
+        items = [(user, self._add(operator.getitem, joint, user.args[1])) for user in call.users]
+        return [(old, self._masked(new, truth)) for old, new in items]
 
-    def _gated(self, node: Node, truth: Truth) -> Node:
-        """The arm not taken may send back NaN, which the gates on its operands used to stop."""
+    def _masked(self, node: Node, truth: Truth) -> Node:
+        """The arm not taken may send back NaN, which the masks on its operands used to stop."""
         if not fakes.is_differentiable(node):
             return node
         return self._select(truth, node, self._add(aten.detach.default, node))

@@ -1,4 +1,4 @@
-"""A select's condition, read through negations and other spellings of the same truth."""
+"""Normalises the condition of a `torch.where`, through negations, copies and views."""
 
 from __future__ import annotations
 
@@ -60,14 +60,14 @@ def is_single(node: Node) -> bool:
 
 
 def operands_of(select: Node) -> tuple[Node, Node, Node] | None:
-    """The condition and the arms, if `select` is one."""
+    """The condition and the arms, if it is a `where`."""
     args: Any = select.args
     is_select = select.target is WHERE and len(args) == 3
     return args if is_select and all(isinstance(arg, Node) for arg in args) else None
 
 
 def assuming(editor: Editor, node: Node, truth: Truth) -> Node:
-    """What `node` is where `truth` holds. This sees through the runtime's gradient gates."""
+    """What `node` is where `truth` holds. This sees through the runtime's gradient masks."""
     while (operands := operands_of(node)) and not any(map(editor.memory.is_written, operands)):
         own = truth_of(editor, operands[0])
         arm = operands[1] if own == truth else operands[2]

@@ -1,4 +1,4 @@
-"""Computes once what does not depend on the inputs."""
+"""Constant folding."""
 
 from __future__ import annotations
 

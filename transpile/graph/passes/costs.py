@@ -1,4 +1,4 @@
-"""What running a node costs, in units of one floating-point operation of a matrix product."""
+"""The cost model, in units of one floating-point operation of a matrix product."""
 
 from __future__ import annotations
 

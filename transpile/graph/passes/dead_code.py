@@ -1,4 +1,4 @@
-"""Removes what nothing uses."""
+"""Dead code elimination."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a pass is."""
+"""`Pass` and `PassError`."""
 
 from __future__ import annotations
 

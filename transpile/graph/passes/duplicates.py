@@ -1,4 +1,4 @@
-"""Computes a repeated call once."""
+"""Common subexpression elimination."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whether an arm that is not taken can send a gradient to anything."""
+"""Checks that gradient masks keep the arm that is not taken out of every gradient."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def is_sealed(editor: Editor, start: Node, truth: Truth) -> bool:
 
 
 def _arms_on(editor: Editor, node: Node, truth: Truth) -> tuple[Node, Node] | None:
-    """If `node` selects on `truth`'s test: what it gives where `truth` holds, and where not."""
+    """For a `where` on `truth`'s test: what it gives where `truth` holds, and where not."""
     operands = operands_of(node)
     if operands is None or (own := truth_of(editor, operands[0])).test is not truth.test:
         return None

@@ -1,4 +1,4 @@
-"""Laws of algebra, written as Python expressions, and the rewriting that applies them."""
+"""Pattern matching and rewriting by algebraic laws, written as Python expressions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Drops calls that give back their operand, and checks that cannot fail."""
+"""No-op elimination: calls that return their operand, and assertions that cannot fail."""
 
 from __future__ import annotations
 

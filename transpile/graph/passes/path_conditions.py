@@ -1,6 +1,6 @@
-"""Under which conditions a node's value matters.
+"""Path conditions: under which conditions a node's value is used.
 
-A value that only reaches the first arm of selects on `c` matters only if `c` holds. Otherwise it
+A value that only reaches the first arm of a `where` on `c` matters only if `c` holds. Otherwise it
 may be anything, provided that nothing on the way can fail on it.
 """
 

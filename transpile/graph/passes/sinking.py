@@ -1,4 +1,4 @@
-"""Wins back the cost of running both arms: what both do is done once, on selected operands."""
+"""Sinks what both arms compute below their `torch.where`, so that it runs once."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from transpile.graph._private.schemas import schema_of
 from transpile.graph.editing import purity
 from transpile.graph.editing.editor import Editor
 from transpile.graph.passes import costs
-from transpile.graph.passes.call_merging import Twins, signature
+from transpile.graph.passes.call_merging import CallPair, signature
 from transpile.graph.passes.conditions import WHERE, Truth, is_single, operands_of, truth_of
 from transpile.graph.passes.path_conditions import Conditions, relevance, shared
 from transpile.graph.passes.where_folding import simplify_select
@@ -64,8 +64,8 @@ class _Matcher:
         for gone in list(itertools.takewhile(fakes.is_erased, waiting)):
             del waiting[gone]
         partners = itertools.filterfalse(fakes.is_erased, itertools.islice(waiting, _MOST_PARTNERS))
-        pairs = {partner: Twins(self._editor, node, partner, truth) for partner in partners}
-        gains = {partner: twins.gain() for partner, twins in pairs.items()}
+        pairs = {partner: CallPair(self._editor, node, partner, truth) for partner in partners}
+        gains = {partner: calls.gain() for partner, calls in pairs.items()}
         for partner in sorted(gains, key=lambda partner: -gains[partner]):
             if gains[partner] > 0 and (joint := pairs[partner].join()):
                 del waiting[partner]
@@ -79,14 +79,14 @@ def _sink(editor: Editor, select: Node) -> int:
     count, stack = 0, [select]
     while stack:
         select = stack.pop()
-        twins = _arms_of(editor, select)
-        if twins and twins.gain() > 0 and twins.join():
+        calls = _arms_of(editor, select)
+        if calls and calls.gain() > 0 and calls.join():
             simplify_select(editor, select)
-            count, stack = count + 1, stack + twins.selects
+            count, stack = count + 1, stack + calls.selects
     return count
 
 
-def _arms_of(editor: Editor, select: Node) -> Twins | None:
+def _arms_of(editor: Editor, select: Node) -> CallPair | None:
     if fakes.is_erased(select) or (operands := operands_of(select)) is None:
         return None
     condition, *arms = operands
@@ -98,4 +98,4 @@ def _arms_of(editor: Editor, select: Node) -> Twins | None:
             return None
     if signature(arms[0]) != signature(arms[1]):
         return None
-    return Twins(editor, arms[0], arms[1], truth_of(editor, condition))
+    return CallPair(editor, arms[0], arms[1], truth_of(editor, condition))

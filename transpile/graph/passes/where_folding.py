@@ -1,4 +1,4 @@
-"""Selects with equal arms or a known condition, and selects within selects."""
+"""Simplifies a `torch.where` with equal arms, a known condition or another inside it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The table of rules, and what a rule is told of the call that it emits.
+"""The table of emission rules, and the call that a rule is given.
 
 A rule takes a `Call`, then the operator's arguments in their order, and returns a value for each
 output. Its result is cast to the output's dtype. It may leave out arguments at the end that do not

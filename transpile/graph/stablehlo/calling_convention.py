@@ -1,4 +1,4 @@
-"""Between a call with the model's own arguments and the flat tensors of the emitted function."""
+"""Maps the model's arguments and results to the flat tensors of the emitted function."""
 
 from __future__ import annotations
 

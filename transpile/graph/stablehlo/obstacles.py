@@ -36,7 +36,7 @@ def about_operator(instruction: Instruction) -> str:
     except ValueError:
         return "it has no StableHLO form"
     if operator in DecompositionTable("lowering"):
-        return "the table left it whole; start from DecompositionTable('lowering')"
+        return "the table has no decomposition of it; start from DecompositionTable('lowering')"
     if torch.Tag.nondeterministic_seeded in operator.tags:
         return "it draws random numbers; call eval() before exporting, or pass the numbers in"
     for given in instruction.output_types:

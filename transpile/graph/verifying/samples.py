@@ -1,4 +1,4 @@
-"""Inputs to try a graph on."""
+"""Sample inputs for verification."""
 
 from __future__ import annotations
 

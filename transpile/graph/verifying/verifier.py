@@ -1,4 +1,4 @@
-"""Tells whether a graph still does what it did."""
+"""Differential testing of a graph against itself before the passes."""
 
 from __future__ import annotations
 

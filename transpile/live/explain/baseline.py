@@ -1,4 +1,4 @@
-"""Tells which breaks a saved report lacks. A line that has only moved is not new."""
+"""Compares graph breaks with a saved baseline. A line that has only moved is not new."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A call of a model, kept so that it can be made again and again from the same state."""
+"""A recorded call of a model, which can be replayed from a snapshot."""
 
 from __future__ import annotations
 

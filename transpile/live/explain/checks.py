@@ -10,7 +10,7 @@ import torch
 from transpile.live.breaks import headline
 from transpile.live.explain.calls import Call
 from transpile.live.explain.comparison import PARTS, Comparison
-from transpile.live.explain.results import Check, Fragment
+from transpile.live.explain.results import Check, RecordedGraph
 from transpile.live.explain.runs import Kind, Outcome
 from transpile.live.explain.wording import count
 
@@ -20,7 +20,7 @@ class Compiled:
     """How a call went on one of the two sides."""
 
     comparison: Comparison
-    graphs: tuple[Fragment, ...]
+    graphs: tuple[RecordedGraph, ...]
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Trial:
     """False for a repeat of a given call, on the model as that left it."""
     before: Compiled | None = None
     after: Compiled | None = None
-    unsteady: frozenset[str] = frozenset()
+    nondeterministic: frozenset[str] = frozenset()
     """The parts in which two eager runs differ."""
 
 
@@ -40,15 +40,15 @@ def checks_of(trials: Sequence[Trial]) -> dict[str, Check]:
 
 
 def _check(part: str, trials: Sequence[Trial]) -> Check:
-    steady = [trial for trial in trials if part not in trial.unsteady]
-    if not steady:
+    deterministic = [trial for trial in trials if part not in trial.nondeterministic]
+    if not deterministic:
         return Check("skipped", "two eager runs from the same state differ from each other")
-    faults = [fault for trial in steady for fault in _faults(part, trial)]
+    faults = [fault for trial in deterministic for fault in _faults(part, trial)]
     if faults:
         is_shared, _, text = min(faults, key=lambda fault: fault[0])
         others = len({subject for _, subject, _ in faults}) - 1
         return Check("differed", f"{text} (and {others} more)" if others else text, is_shared)
-    given = [trial for trial in steady if trial.is_given] or steady
+    given = [trial for trial in deterministic if trial.is_given] or deterministic
     if part == "gradients":
         given = [trial for trial in given if trial.after and trial.after.comparison.has_returned]
         if not given:

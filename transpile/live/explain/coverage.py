@@ -1,4 +1,4 @@
-"""Follows an eager run of the original code: which arms it takes, and where it reads a tensor."""
+"""Branch coverage of an eager run, and the lines at which it reads a tensor's data."""
 
 from __future__ import annotations
 

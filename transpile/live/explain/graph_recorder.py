@@ -1,4 +1,4 @@
-"""A backend that notes each graph and each time it runs, and leaves the compiling to another."""
+"""A backend that records each graph and its runs, and delegates the compiling."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ import torch
 
 from transpile.live._dynamo import measuring
 from transpile.live.explain.places import Project
-from transpile.live.explain.results import Fragment, Operation
+from transpile.live.explain.results import Operation, RecordedGraph
 from transpile.runtime._private.frames import never_compiled_alone
 
 
-class Tally:
+class GraphRecorder:
     def __init__(self, backend: measuring.Backend, project: Project) -> None:
         self._backend, self._project = backend, project
-        self.ran: list[Fragment] = []
+        self.ran: list[RecordedGraph] = []
 
     def __call__(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
         end = measuring.ended_at(graph)
         place = self._project.place(end.filename, end.lineno or 1) if end else None
-        fragment = Fragment(_operations(graph), place)
+        fragment = RecordedGraph(_operations(graph), place)
         compiled = self._backend(graph, inputs)
 
         @never_compiled_alone

@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from transpile.live.explain import wording
-from transpile.live.explain.results import Explanation, Fragment, GraphBreak, Rewrite
+from transpile.live.explain.results import Explanation, GraphBreak, RecordedGraph, Rewrite
 from transpile.live.explain.style import STYLE
 from transpile.live.explain.svg import drawing
 
@@ -111,7 +111,7 @@ def _arms(model: Explanation) -> Iterator[str]:
     yield "</table>"
 
 
-def _side(label: str, fragments: Sequence[Fragment]) -> Iterator[str]:
+def _side(label: str, fragments: Sequence[RecordedGraph]) -> Iterator[str]:
     operations = wording.count(sum(len(one.operations) for one in fragments), "operation")
     yield f'<section class="{label.lower()}">'
     yield f"<h3>{label} <span>{wording.count(len(fragments), 'graph')}, {operations}</span></h3>"

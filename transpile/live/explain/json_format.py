@@ -1,4 +1,4 @@
-"""The report as JSON. `transpile.saved_report` reads it, so a field that is here must stay."""
+"""The report as JSON. `transpile.saved_report` reads it, so no field may be removed."""
 
 from __future__ import annotations
 

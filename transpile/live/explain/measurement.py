@@ -16,10 +16,10 @@ from transpile.live.explain.breaks import Sites
 from transpile.live.explain.calls import Call
 from transpile.live.explain.checks import Compiled, Trial, checks_of
 from transpile.live.explain.comparison import Comparison
-from transpile.live.explain.graph_recorder import Tally
-from transpile.live.explain.output_capture import Transcript, silenced
+from transpile.live.explain.graph_recorder import GraphRecorder
+from transpile.live.explain.output_capture import Transcript, captured_output
 from transpile.live.explain.places import Project
-from transpile.live.explain.results import Explanation, Fragment, Latency, Rewrite
+from transpile.live.explain.results import Explanation, Latency, RecordedGraph, Rewrite
 from transpile.live.patches import suspended
 
 Model = Callable[..., Any]
@@ -60,23 +60,23 @@ def explain_calls(
         for call in calls:
             stack.callback(call.state.restore)
         stack.enter_context(measuring.compiling_aside(inductor=is_inductor, capture=captures))
-        bench = _Bench(model, stack.enter_context(silenced()), progress)
-        tallies = Tally(backend, project), Tally(backend, project)
+        bench = _Bench(model, stack.enter_context(captured_output()), progress)
+        recorders = GraphRecorder(backend, project), GraphRecorder(backend, project)
 
         with suspended():
             trials = bench.run_eagerly(calls)
-            before = live.watched(model, **{**rest, "backend": tallies[0], **measuring.ISOLATED})
-            bench.settle("torch.compile", before, calls[0])
-            for trial, how in bench.compare("torch.compile", before, tallies[0], trials):
+            before = live.watched(model, **{**rest, "backend": recorders[0], **measuring.ISOLATED})
+            bench.warm_up("torch.compile", before, calls[0])
+            for trial, how in bench.compare("torch.compile", before, recorders[0], trials):
                 trial.before = how
         measuring.forget_sizes_and_skips()
-        after = live.compile(model, enable=options.enable, **{**rest, "backend": tallies[1]})
+        after = live.compile(model, enable=options.enable, **{**rest, "backend": recorders[1]})
         stack.callback(live.undo, after)
-        bench.settle("repairing", after, calls[0])
-        bench.go_on(after)
-        # Set-up breaks the graph again whenever the model is set back, which no user does.
+        bench.warm_up("repairing", after, calls[0])
+        bench.run_consecutively(after)
+        # Set-up breaks the graph again whenever the model is rolled back, which no user does.
         vanished = {v.found.place: v for v in live.verdicts_of(after) if v.status == "vanished"}
-        for trial, how in bench.compare("repairing", after, tallies[1], trials):
+        for trial, how in bench.compare("repairing", after, recorders[1], trials):
             trial.after = how
 
         changes = live.changes_of(after)
@@ -85,7 +85,7 @@ def explain_calls(
         sites = Sites(seen, verdicts, changes, project)
         timed = bench.time(before, after) if options.latency else None
         with suspended():
-            bench.doubt(trials)
+            bench.find_nondeterminism(trials)
             bench.follow(calls, sites)
 
     graphs_before, graphs_after = _most_broken(bench.later)
@@ -139,22 +139,22 @@ class _Bench:
         _attempt(self._model, call)  # Some messages come only once in a process.
         return Trial(call, runs.run(self._model, call, self._transcript), is_given)
 
-    def doubt(self, trials: Sequence[Trial]) -> None:
-        """A model may read a clock, or other state that cannot be set back. That is no fault."""
+    def find_nondeterminism(self, trials: Sequence[Trial]) -> None:
+        """A model may read a clock, or other state that cannot be rolled back. That is no fault."""
         for trial in trials:
             if trial.after and any(trial.after.comparison.faults.values()):
                 again = runs.run(self._model, trial.call, self._transcript)
                 faults = Comparison(trial.eager, again, trial.call).faults
-                trial.unsteady = frozenset(part for part in faults if faults[part])
+                trial.nondeterministic = frozenset(part for part in faults if faults[part])
 
-    def settle(self, label: str, compiled: Model, first: Call) -> None:
+    def warm_up(self, label: str, compiled: Model, first: Call) -> None:
         """As in a program, only one call finds the model new."""
         calls = [first, *(trial.call for trial in self.later * (WARM_UP_CALLS - 1))]
         for number, call in enumerate(calls, 1):
             self._progress(label, f"run {number} of {len(calls)}")
             _attempt(compiled, call)
 
-    def go_on(self, compiled: Model) -> None:
+    def run_consecutively(self, compiled: Model) -> None:
         """State that changes with every call can cost a repair, but only from the third call on."""
         for call in [trial.call for trial in self.later if not trial.is_given][:1]:
             for _ in range(WARM_UP_CALLS):
@@ -162,15 +162,15 @@ class _Bench:
                 call = call.repeated()
 
     def compare(
-        self, label: str, compiled: Model, tally: Tally, trials: Sequence[Trial]
+        self, label: str, compiled: Model, recorder: GraphRecorder, trials: Sequence[Trial]
     ) -> list[tuple[Trial, Compiled]]:
         self._progress(label, "comparing")
         results = []
         for trial in sorted(trials, key=lambda trial: trial.is_given):
-            tally.ran.clear()
+            recorder.ran.clear()
             outcome = runs.run(compiled, trial.call, self._transcript, like=trial.eager)
             comparison = Comparison(trial.eager, outcome, trial.call)
-            results.append((trial, Compiled(comparison, tuple(tally.ran))))
+            results.append((trial, Compiled(comparison, tuple(recorder.ran))))
         return results
 
     def time(self, before: Model, after: Model) -> Latency | None:
@@ -196,7 +196,9 @@ def _attempt(function: Model, call: Call) -> None:
         arguments.give_to(function)
 
 
-def _most_broken(trials: Sequence[Trial]) -> tuple[tuple[Fragment, ...], tuple[Fragment, ...]]:
+def _most_broken(
+    trials: Sequence[Trial],
+) -> tuple[tuple[RecordedGraph, ...], tuple[RecordedGraph, ...]]:
     """The graphs of the call that has most left."""
     pairs = [(t.before.graphs, t.after.graphs) for t in trials if t.before and t.after]
     return max(pairs, key=lambda pair: (len(pair[1]), len(pair[0])))

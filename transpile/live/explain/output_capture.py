@@ -1,4 +1,4 @@
-"""Takes down what a model prints, logs and warns, in place of showing it."""
+"""Captures what a model prints, logs and warns."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class _Stream:
 
 
 @contextlib.contextmanager
-def silenced() -> Iterator[Transcript]:
+def captured_output() -> Iterator[Transcript]:
     transcript = Transcript()
     handle, show = logging.Logger.callHandlers, warnings.showwarning
 

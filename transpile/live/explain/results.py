@@ -70,7 +70,7 @@ class Operation:
 
 
 @dataclass(frozen=True, eq=False)
-class Fragment:
+class RecordedGraph:
     """One graph."""
 
     operations: tuple[Operation, ...]
@@ -92,9 +92,9 @@ class Explanation:
     backend: str
     calls: int
     breaks: tuple[GraphBreak, ...]
-    before: tuple[Fragment, ...]
+    before: tuple[RecordedGraph, ...]
     """The graphs that ran, in order, in the call that was most broken."""
-    after: tuple[Fragment, ...]
+    after: tuple[RecordedGraph, ...]
     checks: dict[str, Check]
     """For outputs, gradients, state and messages."""
     branches: tuple[Branch, ...]

@@ -1,4 +1,4 @@
-"""Makes a call once, and takes down all that can be seen of it."""
+"""Runs a call once, and records its outputs, gradients, state and messages."""
 
 from __future__ import annotations
 

@@ -71,7 +71,7 @@ def speed(latency: Latency) -> str:
     before, after = latency.before, latency.after
     text = f"{before.median / after.median:.2f} times as fast"
     overlaps = before.low <= after.high and after.low <= before.high
-    return f"{text}, which is within the spread" if overlaps else text
+    return f"{text}, which is within the noise" if overlaps else text
 
 
 def latency_method(latency: Latency) -> str:

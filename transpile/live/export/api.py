@@ -71,7 +71,7 @@ def _export(
         # torch says what is wrong
         return torch.export.export(model, args, kwargs, strict=is_strict, **options)
     _check_initialized(model)
-    args, kwargs, options = example_inputs.told_apart(model, args, kwargs, options)
+    args, kwargs, options = example_inputs.dealiased(model, args, kwargs, options)
     plain: _Export = functools.partial(torch.export.export, model, args, kwargs, **options)
     supervisor = exporting.Supervisor(keeps_gradients)
     with export_patches.without_graph_dumps(), exporting.supervised(supervisor):

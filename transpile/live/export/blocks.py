@@ -1,4 +1,4 @@
-"""Mends the subgraphs that export makes of `no_grad` and `autocast` blocks.
+"""Rewrites the subgraphs that export makes of `no_grad` and `autocast` blocks.
 
 An exception in one leaves gradients switched off, and torch cannot load one that has no results. So
 a block is cut in two at each assertion, which keeps its place in the order. Nor can torch save a

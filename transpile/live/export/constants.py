@@ -15,7 +15,7 @@ from transpile.live.export.dropped_state import DATA, Dropped, DroppedState
 from transpile.live.files import is_internal
 from transpile.runtime._private import exports, nodes, recorded_nodes
 
-_NO_BUFFER = "which is no buffer, so an exported program takes it for a constant"
+_NOT_A_BUFFER = "which is not a buffer, so an exported program treats it as a constant"
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
@@ -33,7 +33,7 @@ def check(program: ExportedProgram) -> None:
             found[DATA] = Dropped(DATA, _place_of(writer))
         for constant, name in lasting.items():
             if _memory(constant) & _memory(target):
-                found[name] = Dropped(_spelled(name), _place_of(writer), _NO_BUFFER)
+                found[name] = Dropped(_spelled(name), _place_of(writer), _NOT_A_BUFFER)
     if found:
         raise DroppedState(list(found.values()))
     for constant, name in constants.items():

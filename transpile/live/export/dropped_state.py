@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 
 from transpile.live._dynamo import stores
 from transpile.live.breaks import Place
-from transpile.live.export.line_tracer import Follower, hooked
+from transpile.live.export.line_tracer import LineTracer, hooked
 from transpile.live.files import is_internal
 from transpile.live.state.holders import Holder, Members
 from transpile.live.state.random_generators import RandomState, Seed, outlives_call
@@ -27,7 +27,7 @@ DATA = "the `.data` of a tensor"
 _SEED = "the seed of a torch generator"
 _DEFAULT = "torch.default_generator"
 _NOT_SEEDED = "which an exported program would not set again. Seed it outside the model"
-_ONE_DRAW = "so an exported program would repeat one draw for ever. Draw with torch"
+_ONE_DRAW = "so an exported program would repeat one draw on every call. Draw with torch"
 
 
 class Dropped(NamedTuple):
@@ -109,13 +109,13 @@ class NonStrictWatch:
     def _run(
         self, export: Callable[[], ExportedProgram], look: Callable[[Place], None] | None
     ) -> ExportedProgram:
-        self._follower = Follower(self._add_globals, look)
+        self._tracer = LineTracer(self._add_globals, look)
         self._state = self._inputs = self._outside = Snapshot([], MODEL)
         self._data_stores = list[Dropped]()
         try:
             with (
-                self._follower.ready(),
-                export_patches.recording_data(self._follower.is_of_model, self._note_data_store),
+                self._tracer.ready(),
+                export_patches.recording_data(self._tracer.is_of_model, self._note_data_store),
                 hooked(self._model, self._before, self._after),
             ):
                 program = export()
@@ -141,7 +141,7 @@ class NonStrictWatch:
         holders = self._state.holders + self._inputs.holders + self._outside.holders
         self._watched = self._among_suspects(holders)
         _perturb(holders)
-        self._follower.start()
+        self._tracer.start()
 
     def _add_globals(self, frame: types.FrameType) -> None:
         known = len(self._outside.holders)
@@ -164,8 +164,8 @@ class NonStrictWatch:
                 self._places.setdefault(holder.name_of(key), place)
 
     def _after(self, model: torch.nn.Module, args: Any, kwargs: Any, result: Any) -> None:
-        self._follower.stop()
-        if swallowed := self._follower.swallowed():
+        self._tracer.stop()
+        if swallowed := self._tracer.swallowed():
             raise swallowed
         returned = Walk([("result", result)], MODEL)
         changes = self._state.changes() + self._outside.changes()
@@ -177,7 +177,7 @@ class NonStrictWatch:
             )
         ]
         found = {dropped.name: dropped for dropped in self._data_stores}
-        for place in self._follower.seedings:
+        for place in self._tracer.seedings:
             found[_SEED] = Dropped(_SEED, place, _NOT_SEEDED)
             changes = [change for change in changes if change.holder.path != _DEFAULT]
         for change in changes:

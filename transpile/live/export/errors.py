@@ -47,7 +47,9 @@ def for_sizes(error: Exception, narrowing: list[Place]) -> SiteError | None:
     """For torch's error that the model takes fewer sizes than `dynamic_shapes` allows."""
     if not (narrowing and "Constraints violated" in str(error)):
         return None
-    reason = "an arm works only for some of the dynamic sizes, and export must hold it for all"
+    reason = (
+        "an arm works only for some of the dynamic sizes, but the exported program needs it for all"
+    )
     advice = f"narrow `dynamic_shapes`, or write the arm so that it takes any size.\n{error}"
     return _site_error([(place, reason) for place in dict.fromkeys(narrowing)], advice.rstrip("."))
 

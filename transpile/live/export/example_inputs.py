@@ -1,4 +1,4 @@
-"""Export knows a tensor by identity, so of two arguments that are one it would read only one."""
+"""De-aliases example inputs: export reads only one of two arguments that are one tensor."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from transpile.live.state.scopes import MODEL
 from transpile.live.state.walk import Walk
 
 
-def told_apart(
+def dealiased(
     model: torch.nn.Module,
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any] | None,

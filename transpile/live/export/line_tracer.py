@@ -1,4 +1,4 @@
-"""Follows the model's own Python code while non-strict export runs it."""
+"""Traces the model's Python code with `sys.settrace` while non-strict export runs it."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def hooked(model: torch.nn.Module, before: Any, after: Any) -> Iterator[None]:
         yield
 
 
-class Follower:
+class LineTracer:
     def __init__(
         self,
         on_function: Callable[[types.FrameType], None],

@@ -1,6 +1,7 @@
-"""torch can neither save nor decompose a program with a constant tensor inside a branch or a loop.
+"""Replaces the constant tensors inside a branch or a loop with operators that build them.
 
-Any `torch.tensor([...])` makes one, and so does `x[0] = 1`. So they are built by operators instead.
+torch can neither save nor decompose a program that has one there. Any `torch.tensor([...])` makes
+one, and so does `x[0] = 1`.
 """
 
 from __future__ import annotations
