@@ -194,7 +194,8 @@ def test_eager_code_does_not_load_dynamo():
 
 def test_private_torch_api_is_used_in_one_place():
     folder = Path(transpile.runtime.__file__).parent
-    assert [path.name for path in folder.glob("*.py") if "torch._" in path.read_text()] == []
+    outside = [path for path in folder.rglob("*.py") if path.parent.name != "_private"]
+    assert [path.name for path in outside if "torch._" in path.read_text()] == []
     others = [*folder.parent.glob("live/ex*/*.py"), *folder.parent.glob("live/*.py")]
     unquoted = re.compile(r'(?<!")torch\._(?!_)')  # `torch.__file__` is public
     assert [p.name for p in others if unquoted.search(p.read_text())] == []

@@ -1,5 +1,8 @@
 """Stores are lifted out of arms, and no write that something could read is dropped."""
 
+import functools
+import operator
+
 import pytest
 import torch
 from support.programs import (
@@ -164,6 +167,27 @@ def removes_entry(x):
     table = {"a": x + 1, "b": x + 2}
     y = drop_last(table) if x.sum() > 0 else x * 2
     return y + len(table)
+
+
+def removes_by(x, remove):
+    table, seen = {"a": x + 1, "b": x + 2}, {1, 2}
+    y = (remove(table, seen), x * 3)[1] if x.sum() > 0 else x * 2
+    return y + len(table) + len(seen)
+
+
+@pytest.mark.parametrize(
+    "remove",
+    [
+        lambda table, _: dict.popitem(table),
+        lambda table, _: functools.partial(table.popitem)(),
+        lambda table, _: table.clear(),
+        lambda table, _: table.pop("a"),
+        lambda _, seen: seen.discard(1),
+        lambda _, seen: operator.isub(seen, {1}),
+    ],
+)
+def test_every_way_to_remove_an_entry_keeps_the_break(remove):
+    assert_kept(removes_by, [(POSITIVE, remove), (NEGATIVE, remove)], "an arm")
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from transpile.live.search import Record, Search
 from transpile.live.verdicts import Verdict
 from transpile.runtime._backend import graph_wrapper, retry, uploads
 from transpile.runtime._devices import half_precision
-from transpile.runtime._private import breaks, hooks
+from transpile.runtime._private import breaks
 from transpile.runtime._private.trace import Trace
 
 _T = TypeVar("_T")
@@ -123,7 +123,6 @@ class _Attempt(_SiteWatch):
             contextlib.suppress(_Broken),
             watching(self, swaps.swapped_functions()),
             capture_flags.turned_on() if self._search.is_capturing else contextlib.nullcontext(),
-            capture_flags.noting_identity() if self._has_flags else contextlib.nullcontext(),
         ):
             return convert()
         return None
@@ -137,6 +136,8 @@ class _Attempt(_SiteWatch):
     def on_start(self, trace: Trace) -> None:
         self._has_reached_backend = False
         graph_wrapper.prepare(trace)
+        if self._has_flags:
+            capture_flags.note_identities(trace)
         if self._search.is_capturing:
             capture_flags.observe_captures(trace, capture_checks.note_break)
 
@@ -151,8 +152,7 @@ class _Attempt(_SiteWatch):
         try:
             if self._search.is_capturing or (self._is_fatal and self._search.has_met_break(self)):
                 capture_checks.make_exact(trace, module)
-                watchful = capture_flags.refusing_assumptions
-                hooks.around_backend(trace, lambda: watchful(trace, self._refuse_flags))
+                capture_flags.refuse_assumptions(trace, self._refuse_flags)
             if not (breaks.standing(trace) or self._search.is_bare):
                 graph_wrapper.restore(trace, module)
         except capture_checks.Inexact as error:

@@ -5,22 +5,21 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
-from unittest import mock
 
 import torch
 from torch._dynamo import exc
-from torch._dynamo.symbolic_convert import compare_op_handlers
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, has_free_unbacked_symbols
 
-from transpile.runtime._private import modes, selftest, values
+from transpile.live._dynamo import patches
+from transpile.runtime._private import backend_chain, backends, hooks, selftest, values
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.trace import Trace
 
 selftest.require(
     {
-        ShapeEnv: "freeze_runtime_asserts guard_or_defer_runtime_assert",
+        ShapeEnv: "freeze_runtime_asserts",
         torch._functorch.config: "force_non_lazy_backward_lowering",
     }
 )
@@ -41,15 +40,13 @@ def observe_captures(trace: Trace, observe: Callable[[Trace], None]) -> None:
     output = trace.output
 
     def observed(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        frames = output._current_tx
-        if frames and not output.should_exit and _is_running_operator():
-            observe(Trace(frames[-1], is_site=False))
+        if any(trace.frames()) and not output.should_exit and _is_running_operator():
+            observe(Trace(output.current_tx, is_site=False))
         return create(*args, **kwargs)
 
-    for name in ("create_unbacked_symbool", "create_unbacked_symfloat", "create_unbacked_symint"):
-        create = getattr(output.shape_env, name)
-        setattr(output.shape_env, name, functools.partial(observed, create))
-        output.add_cleanup_hook(functools.partial(delattr, output.shape_env, name))
+    for patch in patches.NEW_SYMBOLS:
+        patch.wrap(output.shape_env, observed)
+        output.add_cleanup_hook(functools.partial(patch.remove, output.shape_env))
 
 
 def _is_running_operator() -> bool:
@@ -62,22 +59,18 @@ def is_capture(node: torch.fx.Node) -> bool:
     return bool(node.meta.get("unbacked_bindings"))
 
 
-def noting_identity() -> contextlib.AbstractContextManager[object]:
+def note_identities(trace: Trace) -> None:
     """For `compares_identity`."""
-    handlers = {name: _noting_identity(compare_op_handlers[name]) for name in ("is", "is not")}
-    return mock.patch.dict(compare_op_handlers, handlers)
 
-
-def _noting_identity(compare: Callable[..., Any]) -> Callable[..., Any]:
-    def noted(tx: Any, pair: list[Any], named: Any) -> Any:
+    def note(pair: list[Any]) -> list[Any]:
         is_captured = any(
             values.is_symbol(v) and has_free_unbacked_symbols(values.example(v)) for v in pair
         )
         if is_captured and all(values.type_of(v.realize()) in (bool, int, float) for v in pair):
-            Trace(tx, is_site=False).shared("identities", list[bool]).append(True)
-        return compare(tx, pair, named)
+            trace.shared("identities", list[bool]).append(True)
+        return pair
 
-    return noted
+    hooks.rewrite_operands(trace, "IS_OP", note)
 
 
 def compares_identity(trace: Trace) -> bool:
@@ -102,15 +95,14 @@ def assumes_sizes(trace: Trace) -> bool:
     return any(getattr(one.expr, "rel_op", "") not in ("<=", ">=") for one in asserts)
 
 
-@contextlib.contextmanager
-def refusing_assumptions(trace: Trace, refuse: Callable[[str], NoReturn]) -> Iterator[None]:
-    """For the call of a backend. Inductor may take a size for granted without asserting it.
+def refuse_assumptions(trace: Trace, refuse: Callable[[str], NoReturn]) -> None:
+    """For a finished graph. Inductor may take a size for granted without asserting it.
 
     `refuse` stops it there, before it caches the kernels that rest on that.
     """
     shape_env = trace.output.shape_env
     assume, asserts = shape_env.guard_or_defer_runtime_assert, shape_env.deferred_runtime_asserts
-    known = set(shape_env.var_to_range)  # A backend makes symbols as it traces again.
+    known = set[object]()
 
     def checked(*args: Any, **kwargs: Any) -> Any:
         before = {symbol: len(group) for symbol, group in asserts.items()}
@@ -121,9 +113,10 @@ def refusing_assumptions(trace: Trace, refuse: Callable[[str], NoReturn]) -> Ite
                     refuse("the backend assumes something about a size that it does not check")
         return result
 
+    def checking() -> contextlib.AbstractContextManager[object]:
+        known.update(shape_env.var_to_range)  # A backend makes more symbols as it traces again.
+        return patches.ASSUMPTION.replaced(checked, shape_env)
+
     # What torch has cached for the same graph went unchecked.
-    with (
-        modes.cached_apart("without late assumptions"),
-        mock.patch.object(shape_env, "guard_or_defer_runtime_assert", checked),
-    ):
-        yield
+    backends.cache_apart(trace, "without late assumptions")
+    backend_chain.compile_under(trace, checking)

@@ -16,8 +16,9 @@ from typing import Any
 import torch
 from torch._C._dynamo import eval_frame as native
 from torch._dynamo import convert_frame, decorators, eval_frame, exc
-from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+from torch._dynamo.types import ConvertFrameReturn
 
+from transpile.live._dynamo import patches
 from transpile.live._dynamo.conversion_watch import LOCK
 from transpile.runtime._private import selftest
 from transpile.runtime._private.frames import never_compiled_alone
@@ -55,7 +56,8 @@ def intercepted(handler: Handler, options: dict[str, Any], *on_call: Enter) -> W
         return None
     callback: Any = module.dynamo_ctx.callback
     # torch looks into this object, so it stays in place.
-    callback.__class__, callback.handler = _Intercepting, handler
+    patches.CONVERT.set(callback, _Intercepting)
+    callback.handler = handler
     module.dynamo_ctx.enter_exit_hooks.extend(on_call)
     return module.dynamo_ctx
 
@@ -96,9 +98,8 @@ def uncompiled_this_time() -> Converted:
 
 def compile_no_more(code: types.CodeType) -> None:
     """Graphs that exist still run. Other calls run as Python, and what they call is compiled."""
-    native.set_code_exec_strategy(
-        code, FrameExecStrategy(FrameAction.RUN_ONLY, FrameAction.DEFAULT)
-    )
+    action = native._FrameAction
+    native.set_code_exec_strategy(code, native._FrameExecStrategy(action.RUN_ONLY, action.DEFAULT))
 
 
 def may_compile() -> bool:

@@ -13,32 +13,25 @@ import threading
 import types
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
-from torch._dynamo import exc, trace_rules, variables
+from torch._dynamo import exc, variables
 from torch._dynamo.convert_frame import compile_lock
-from torch._dynamo.output_graph import OutputGraph
-from torch._dynamo.resume_execution import ContinueExecutionCache
-from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch._dynamo.utils import counters
 
+from transpile.live._dynamo import patches
 from transpile.runtime._private import breaks, selftest
+from transpile.runtime._private.backend_chain import Stage, compile_under
 from transpile.runtime._private.frames import RUNTIME_FOLDER
+from transpile.runtime._private.patches import CALL_GRAPH, ENTER_FRAME, LEAVE_FRAME
+from transpile.runtime._private.surroundings import as_written as as_written
 from transpile.runtime._private.trace import Trace
 
 LOCK = compile_lock
 BREAKS = (exc.Unsupported, exc.UserError, exc.StepUnsupported, exc.UncapturedHigherOrderOpError)
 _FRAMES = "_transpile_frames"
 
-selftest.require(
-    {
-        InstructionTranslatorBase: "log_graph_break",
-        trace_rules: "get_torch_obj_rule_map",
-        variables.LazyVariableTracker: "is_realized peek_type unwrap",
-        variables.TensorVariable: "_warn_capture_scalar_outputs",
-    }
-)
+selftest.require({variables.LazyVariableTracker: "is_realized peek_type unwrap"})
 
 
 class Frame(NamedTuple):
@@ -101,8 +94,7 @@ class Watch:
 def watching(watch: Watch, inline: Collection[types.FunctionType]) -> Iterator[None]:
     """`inline` lists repaired functions. Dynamo puts some of torch's into a graph unopened."""
     thread, roots = threading.get_ident(), list[types.CodeType]()
-    push, pop = OutputGraph.push_tx, OutputGraph.pop_tx
-    log, build = InstructionTranslatorBase.log_graph_break, OutputGraph.call_user_compiler
+    push, pop, log = ENTER_FRAME.current, LEAVE_FRAME.current, patches.GRAPH_BREAK.current
 
     def is_ours(output: Any) -> bool:
         """A backend may trace on its own, and so may an export in another thread."""
@@ -130,38 +122,28 @@ def watching(watch: Watch, inline: Collection[types.FunctionType]) -> Iterator[N
             watch.on_break(exc)
         log(tx, options, reason, exc)
 
-    def call_user_compiler(output: Any, module: Any, inputs: Any) -> Any:
-        if is_ours(output):
-            watch.on_graph()
-        return build(output, module, inputs)
-
-    rules = trace_rules.get_torch_obj_rule_map()
+    rules = patches.TRACE_RULES.current()
     unopened = [f for f in inline if rules.get(f) is variables.TorchInGraphFunctionVariable]
+    opened = dict.fromkeys(unopened, variables.UserFunctionVariable)
     with (
         LOCK,
-        mock.patch.multiple(
-            OutputGraph, push_tx=push_tx, pop_tx=pop_tx, call_user_compiler=call_user_compiler
-        ),
-        mock.patch.object(InstructionTranslatorBase, "log_graph_break", log_graph_break),
-        # It would warn of a break that is about to be repaired.
-        mock.patch.object(variables.TensorVariable, "_warn_capture_scalar_outputs", _be_quiet),
-        mock.patch.object(breaks, "listener", watch),
+        ENTER_FRAME.replaced(push_tx),
+        LEAVE_FRAME.replaced(pop_tx),
+        patches.GRAPH_BREAK.replaced(log_graph_break),
+        patches.SCALAR_WARNING.replaced(lambda *_: None),
+        patches.TRACE_RULES.updated(opened) if opened else contextlib.nullcontext(),
+        breaks.listening(watch),
     ):
-        rules.update(dict.fromkeys(unopened, variables.UserFunctionVariable))
-        try:
-            yield
-        finally:
-            rules.update(dict.fromkeys(unopened, variables.TorchInGraphFunctionVariable))
+        yield
 
 
 def _follow(watch: Watch, trace: Trace) -> None:
-    close_graph = trace.output.compile_and_call_fx_graph
-
-    def compile_and_call_fx_graph(*args: Any, **kwargs: Any) -> Any:
+    def call_graph(compile_graph: Any, *args: Any, **kwargs: Any) -> Any:
         watch.on_end(trace)
-        return close_graph(*args, **kwargs)
+        return compile_graph(*args, **kwargs)
 
-    trace.output.compile_and_call_fx_graph = compile_and_call_fx_graph
+    CALL_GRAPH.wrap(trace.output, call_graph)
+    compile_under(trace, lambda: contextlib.nullcontext(watch.on_graph()), Stage.WATCH)
     watch.on_start(trace)
 
 
@@ -182,18 +164,8 @@ def frames_of(error: BaseException) -> list[Frame]:
     return vars(error).get(_FRAMES, [])  # type: ignore[no-any-return]
 
 
-def as_written(code: types.CodeType) -> types.CodeType:
-    """For the rest of a function after a break, that function's code."""
-    resumed = ContinueExecutionCache.generated_code_metadata.get(code)
-    return resumed.code if resumed else code
-
-
 def _innermost_name(output: Any) -> str:
     return str(output._current_tx[-1].f_code.co_name) if output._current_tx else ""
-
-
-def _be_quiet(*_: object) -> None:
-    pass
 
 
 def _note_frames(error: BaseException | None, output: Any) -> None:

@@ -14,7 +14,8 @@ import torch
 from torch._C._dynamo import eval_frame as _c_frames
 from torch._dynamo import convert_frame, eval_frame, pgo, utils
 
-from transpile.runtime._private import releases
+from transpile.live._dynamo import patches
+from transpile.runtime._private import releases, surroundings
 
 Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
 MODULE_MEMBERS = ("_parameters", "_buffers", "_modules")
@@ -89,7 +90,8 @@ def compiling_aside(*, inductor: bool, capture: bool) -> Iterator[None]:
         # A frame that Dynamo once gave up on would hide its breaks. It has no graph to lose.
         in_use = _with_graphs()
         _forget(but=in_use)
-        sizes, pgo._CODE_STATE = pgo._CODE_STATE, collections.defaultdict(pgo.CodeState)
+        sizes = patches.DYNAMIC_SIZES.current
+        _forget_sizes()
     counters, reasons = copy.deepcopy(utils.counters), list(utils.graph_break_reasons)
     try:
         with contextlib.ExitStack() as stack:
@@ -106,7 +108,7 @@ def compiling_aside(*, inductor: bool, capture: bool) -> Iterator[None]:
     finally:
         with convert_frame.compile_lock:
             _forget(but=in_use)
-            pgo._CODE_STATE = sizes
+            patches.DYNAMIC_SIZES.set(pgo, sizes)
         utils.counters.clear()
         utils.counters.update(counters)
         utils.graph_break_reasons[:] = reasons
@@ -117,10 +119,14 @@ def forget_sizes_and_skips() -> None:
 
     It makes a size dynamic once it has seen two values, and skips a frame that it once gave up.
     """
-    pgo._CODE_STATE = collections.defaultdict(pgo.CodeState)
+    _forget_sizes()
     if not ISOLATED:
         with convert_frame.compile_lock:
             _forget(but=_with_graphs())
+
+
+def _forget_sizes() -> None:
+    patches.DYNAMIC_SIZES.set(pgo, collections.defaultdict(pgo.CodeState))
 
 
 def _with_graphs() -> dict[int, types.CodeType]:
@@ -159,7 +165,7 @@ def is_transformed() -> bool:
     """Whether tensors are those of a trace or of `vmap`, which mean nothing once that has ended."""
     return bool(
         torch.compiler.is_compiling()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
+        or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+        or surroundings.is_in_function_transform()
         or torch.fx._symbolic_trace.is_fx_symbolic_tracing()
     )

@@ -12,7 +12,7 @@ from torch._dynamo import variables
 from torch._dynamo.comptime import ComptimeContext, comptime
 from torch.export._trace import _ExportModuleSpecTrackerDict
 
-from transpile.runtime._private import export_patches, releases, surroundings, values
+from transpile.runtime._private import export_capture, releases, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 
@@ -44,7 +44,7 @@ def hooks_for(report: Callable[[list[Store]], None]) -> tuple[Callable[..., None
     def note_stores(context: ComptimeContext) -> None:
         trace = _trace_of(context)
         report([*_to_older_objects(trace), *_to_inputs(trace)])
-        trace.output.register_finalizer_fns.append(export_patches.detach_for_data)
+        trace.output.register_finalizer_fns.append(export_capture.detach_for_data)
         _keep_checks(trace)
 
     def before(module: object, args: object, kwargs: object) -> None:

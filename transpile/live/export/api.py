@@ -14,7 +14,7 @@ from transpile.graph.pipeline import Pipeline
 from transpile.runtime._private import frames
 
 try:
-    from transpile.live._dynamo import conversion
+    from transpile.live._dynamo import conversion, export_patches
     from transpile.live.export import (
         blocks,
         constants,
@@ -26,7 +26,6 @@ try:
     from transpile.live.patches import Patches
     from transpile.live.repairer import Repairer
     from transpile.runtime._effects import exporting
-    from transpile.runtime._private import export_patches
 except (ImportError, AttributeError, RuntimeError) as error:
     _UNSUPPORTED: Exception | None = error
 else:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.export import ExportedProgram
 
-from transpile.live._dynamo import stores
+from transpile.live._dynamo import export_patches, stores
 from transpile.live.breaks import Place
 from transpile.live.export.line_tracer import LineTracer, hooked
 from transpile.live.files import is_internal
@@ -21,7 +21,7 @@ from transpile.live.state.scopes import MODEL
 from transpile.live.state.snapshot import Change, Snapshot
 from transpile.live.state.tensors import is_ordinary
 from transpile.live.state.walk import Walk
-from transpile.runtime._private import export_patches, nodes, recording
+from transpile.runtime._private import nodes, recording
 
 DATA = "the `.data` of a tensor"
 _SEED = "the seed of a torch generator"

@@ -14,7 +14,7 @@ import torch
 from transpile.live._dynamo.conversion_watch import BREAKS
 from transpile.live.breaks import Place
 from transpile.live.files import is_internal
-from transpile.runtime._private import export_patches, exports
+from transpile.runtime._private import exports, frames
 from transpile.runtime._refusal import ExportRefusal
 
 # The parts of torch that call a model's code. The others call libraries of their own, as sympy.
@@ -88,7 +88,7 @@ class LineTracer:
                 return error
         return None
 
-    @export_patches.never_compiled
+    @frames.never_compiled
     def _enter(self, frame: types.FrameType, event: str, _: object) -> Any:
         verdict = self._verdicts.get(id(frame.f_code))
         if not (verdict[0] if verdict else self._meet(frame)):
@@ -117,7 +117,7 @@ class LineTracer:
     def is_of_model(self, frame: types.FrameType) -> bool:
         return self._verdicts.get(id(frame.f_code), (False,))[0]
 
-    @export_patches.never_compiled
+    @frames.never_compiled
     def _step(self, frame: types.FrameType, event: str, argument: Any) -> Any:
         if event == "exception" and isinstance(argument[1], _OF_EXPORT):
             self._raised.append(argument[1])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from transpile.runtime._autograd.output_edges import Wiring
 from transpile.runtime._devices.host_reads import Flags
-from transpile.runtime._private import autograd
+from transpile.runtime._private import autograd, frames
 
 
 def attach(wiring: Wiring, results: list[Any], flags: Flags | None) -> None:
@@ -38,7 +38,7 @@ def attach(wiring: Wiring, results: list[Any], flags: Flags | None) -> None:
             results[wiring.positions[result]] = tensor
 
 
-@autograd.uncompiled
+@frames.never_compiled
 def _drop(
     wiring: Wiring, flags: Flags, given: list[int], gradients: tuple[Any, ...], _: object
 ) -> tuple[Any, ...]:
@@ -60,7 +60,7 @@ class _Differentiated(torch.autograd.Function):
         return tuple(map(Tensor.detach, results))  # a view could not be written in place
 
     @staticmethod
-    @autograd.uncompiled
+    @frames.never_compiled
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         wiring, live, given = ctx.state
         given[0] = sum(1 << r for r, one in zip(live, gradients, strict=True) if one is not None)

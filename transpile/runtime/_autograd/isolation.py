@@ -19,8 +19,8 @@ from transpile.runtime._autograd.output_edges import Wiring
 from transpile.runtime._autograd.recomputation import Checkpoint
 from transpile.runtime._devices.host_reads import Flags
 from transpile.runtime._effects import message_buffer
-from transpile.runtime._private import autograd
-from transpile.runtime._private.hooks import Compiled
+from transpile.runtime._private import autograd, frames
+from transpile.runtime._private.backend_chain import Compiled
 
 _FREED = (
     "Trying to backward through the graph a second time (or directly access saved tensors after "
@@ -234,7 +234,7 @@ class _Inputs(torch.autograd.Function):
         return torch.empty(0, dtype=torch.float32, device=device)  # it picks the engine's thread
 
     @staticmethod
-    @autograd.uncompiled
+    @frames.never_compiled
     def backward(ctx: Any, *_: Any) -> tuple[Tensor | None, ...]:
         return None, None, None, *ctx.call.gradients_of(ctx.group)
 
@@ -249,7 +249,7 @@ class _Result(torch.autograd.Function):
         return value[0]
 
     @staticmethod
-    @autograd.uncompiled
+    @frames.never_compiled
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         passed = ctx.call.receive(ctx.result, ctx.earlier, gradients[0])
         return None, None, None, None, *passed, *[None] * (ctx.links - len(passed))

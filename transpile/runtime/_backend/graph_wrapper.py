@@ -23,7 +23,15 @@ from transpile.runtime._effects import batching, eager_fallback, message_buffer,
 from transpile.runtime._graph import aliasing, original_graphs, random_ops
 from transpile.runtime._graph.extra_outputs import Outputs
 from transpile.runtime._operators import mutations
-from transpile.runtime._private import autograd, breaks, hooks, modes, nodes, surroundings
+from transpile.runtime._private import (
+    autograd,
+    backend_chain,
+    backends,
+    breaks,
+    nodes,
+    surroundings,
+)
+from transpile.runtime._private.backend_chain import Compiled, Stage
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
@@ -86,17 +94,17 @@ def restore(trace: Trace, module: GraphModule) -> None:
     stale_reads.prevent(module, [node for node in written if node not in deferred], has_gradients)
 
     if random_ops.are_all_eager(trace, module):
-        hooks.around_backend(trace, modes.eager_random_numbers)
+        backends.set_inductor_options(trace, fallback_random=True)
     if has_gradients:
-        hooks.around_backend(trace, modes.without_donated_buffers)
+        backends.forbid_donated_buffers(trace)
     if has_gradients and written:
-        hooks.around_backend(trace, functools.partial(modes.cached_apart, "saved reads"))
+        backends.cache_apart(trace, "saved reads")
     has_effects, has_outputs = effects.first or effects.last, len(outputs.nodes) > outputs.count
     if wiring or recipes or copied or has_effects or has_outputs:
         steps = _Steps(outputs.count, outputs.reader, effects, wiring, writes, copied, recipes)
-        hooks.wrap_compiled(trace, lambda _, compiled: functools.partial(steps.run, compiled))
+        backend_chain.wrap(trace, Stage.GRAPH_WRAPPER, lambda _, f: functools.partial(steps.run, f))
     if effects.wrap:
-        hooks.wrap_compiled(trace, effects.wrap)
+        backend_chain.wrap(trace, Stage.ROLLBACK, effects.wrap)
     eager_fallback.install(trace, state)
 
 
@@ -110,7 +118,7 @@ class _Steps:
     copied: list[int]
     recipes: dict[int, aliasing.Recipe]
 
-    def run(self, compiled: hooks.Compiled, *inputs: Any) -> list[Any]:
+    def run(self, compiled: Compiled, *inputs: Any) -> list[Any]:
         wiring, call = self.wiring, None
         if self.effects.first:
             batching.run(self.effects.first, inputs, (), ())

@@ -15,13 +15,14 @@ from torch.fx import GraphModule
 
 from transpile.runtime._backend import recompilations
 from transpile.runtime._private import (
+    backend_chain,
     breaks,
     frame_graphs,
     hook_guards,
-    hooks,
     late_backward,
     surroundings,
 )
+from transpile.runtime._private.backend_chain import Stage
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
@@ -38,7 +39,7 @@ def watch(trace: Trace) -> None:
         react = functools.partial(_after_tracing_failed, trace)
         breaks.when_tracing_fails(trace, react, is_last_resort=True)
         breaks.when_complete(trace, functools.partial(_check, trace))
-        hooks.around_backend(trace, functools.partial(_compiling, trace))
+        backend_chain.compile_under(trace, functools.partial(_compiling, trace), Stage.RETRY)
 
 
 def _after_tracing_failed(trace: Trace, error: BaseException) -> None:

@@ -12,16 +12,7 @@ import functools
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime._private import (
-    backends,
-    breaks,
-    hooks,
-    modes,
-    nodes,
-    releases,
-    surroundings,
-    terms,
-)
+from transpile.runtime._private import backends, breaks, nodes, releases, surroundings, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
@@ -58,7 +49,7 @@ def _finish(trace: Trace, module: GraphModule) -> None:
     }
     if any(narrow.values()):
         _check_release(trace, [nodes.example(node) for part in parts for node in narrow[part]])
-        hooks.around_backend(trace, modes.eager_rounding)
+        backends.set_inductor_options(trace, emulate_precision_casts=True)
     for part in parts:
         if scalings := list(filter(_keeps_its_factor_wide, narrow[part])):
             for node in scalings:

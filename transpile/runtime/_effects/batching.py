@@ -15,7 +15,8 @@ from torch.fx import GraphModule
 from transpile.runtime._devices.host_reads import Flags, Reader
 from transpile.runtime._effects.message_values import Inputs
 from transpile.runtime._graph.saved_state import State
-from transpile.runtime._private import hooks, nodes
+from transpile.runtime._private import nodes
+from transpile.runtime._private.backend_chain import Compiled
 
 _ROLLBACK = "_transpile_rollback"
 
@@ -77,8 +78,8 @@ def restores(error: BaseException, index: int) -> bool:
 
 
 def rolling_back(
-    written: list[int], generators: State | None, _: GraphModule, compiled: hooks.Compiled
-) -> hooks.Compiled:
+    written: list[int], generators: State | None, _: GraphModule, compiled: Compiled
+) -> Compiled:
     """`written` has all the inputs that the graph writes."""
 
     def call(*inputs: Any) -> Any:

@@ -20,14 +20,15 @@ from transpile.runtime._graph import original_graphs, saved_state
 from transpile.runtime._operators import audit, mutations, safe_operands
 from transpile.runtime._private import (
     autograd,
+    backend_chain,
     backends,
     bytecode,
-    hooks,
     modes,
     nodes,
     releases,
     surroundings,
 )
+from transpile.runtime._private.backend_chain import Compiled, Stage
 from transpile.runtime._private.operators import EFFECT, FENCE, STORED
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
@@ -135,7 +136,7 @@ def _keep_eager_errors(trace: Trace, calls: list[Node]) -> None:
     for node in lookups:
         nodes.leave_to_eager_kernel(node)
     if tag := " ".join(node.name for node in lookups):
-        hooks.around_backend(trace, functools.partial(modes.cached_apart, tag))
+        backends.cache_apart(trace, tag)
 
 
 def _exposed_to_errors(trace: Trace, calls: list[Node], written: list[Node]) -> list[Node]:
@@ -171,23 +172,25 @@ def _raises_on_values(node: Node) -> bool:
 
 
 def install(trace: Trace, state: saved_state.State | None) -> None:
-    """Its wrappers give None for a call that Python must make, so they come outside all others."""
+    """Its wrappers give None for a call that Python must make."""
     has_eager_frames = original_graphs.of(trace).has_eager_frames
     _needs(trace).is_installed = bool(state or has_eager_frames)
     if state:
-        hooks.wrap_compiled(trace, functools.partial(_undone_on_failure, state))
+        backend_chain.wrap(
+            trace, Stage.EAGER_FALLBACK, functools.partial(_undone_on_failure, state)
+        )
     if has_eager_frames:
-        hooks.wrap_compiled(trace, _unless_in_forward_mode)
+        backend_chain.wrap(trace, Stage.EAGER_FALLBACK, _unless_in_forward_mode)
 
 
-def _unless_in_forward_mode(_: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
+def _unless_in_forward_mode(_: GraphModule, compiled: Compiled) -> Compiled:
     """A compiled graph has no forward-mode derivative."""
     return lambda *inputs: None if autograd.is_in_forward_mode() else compiled(*inputs)
 
 
 def _undone_on_failure(
-    state: saved_state.State, module: GraphModule, compiled: hooks.Compiled
-) -> hooks.Compiled:
+    state: saved_state.State, module: GraphModule, compiled: Compiled
+) -> Compiled:
     save_modes = modes.saver_for(module)
 
     def run(*inputs: Any) -> Any:

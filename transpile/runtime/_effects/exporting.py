@@ -16,15 +16,16 @@ from transpile.runtime._effects import assertion_text, markers
 from transpile.runtime._effects.message_values import Snapshot
 from transpile.runtime._export import gradient_gates
 from transpile.runtime._private import (
+    backend_chain,
     breaks,
     exports,
-    hooks,
     nodes,
     recorded_nodes,
     recording,
     surroundings,
     values,
 )
+from transpile.runtime._private.backend_chain import Compiled, Stage
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import ExportRefusal, Refusal
@@ -173,7 +174,7 @@ def watch_copy(trace: Trace, place: Any, select: Node, source: Node, is_seen: bo
         for node in (select, source)
     )
 
-    def wrap(_: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
+    def wrap(_: GraphModule, compiled: Compiled) -> Compiled:
         def run(*inputs: Any) -> Any:
             results = compiled(*inputs)
             held = [*inputs, *results]
@@ -187,7 +188,7 @@ def watch_copy(trace: Trace, place: Any, select: Node, source: Node, is_seen: bo
         return run
 
     if copies:
-        hooks.wrap_compiled(trace, wrap)
+        backend_chain.wrap(trace, Stage.EXPORTED_COPIES, wrap)
 
 
 def _storages(node: Node) -> set[object]:

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime._private import breaks, hooks, nodes
+from transpile.runtime._private import backend_chain, nodes
+from transpile.runtime._private.backend_chain import Compiled, Stage
 from transpile.runtime._private.trace import Trace
 
 _of_inputs = contextvars.ContextVar[dict[str, str]]("grad_fn of inputs")
@@ -27,16 +28,12 @@ def name_of_step(trace: Trace, node: Node) -> tuple[str, Callable[[], str]]:
     # No guard covers what made an input, so it may differ from call to call.
     shown = trace.shared("shown inputs", set[str])
     if not shown:
-        noting = functools.partial(_noting_inputs, shown)
-        # Outside the wrappers that hand the graph detached inputs.
-        breaks.last_of_all(trace, lambda _: hooks.wrap_compiled(trace, noting))
+        backend_chain.wrap(trace, Stage.GRAD_FN_NAMES, functools.partial(_noting_inputs, shown))
     shown.add(source)
     return source, lambda: _of_inputs.get({}).get(source, traced)
 
 
-def _noting_inputs(
-    shown: set[str], module: GraphModule, compiled: hooks.Compiled
-) -> hooks.Compiled:
+def _noting_inputs(shown: set[str], module: GraphModule, compiled: Compiled) -> Compiled:
     placeholders = enumerate(module.graph.find_nodes(op="placeholder"))
     places = {node.name: at for at, node in placeholders if node.name in shown}
 

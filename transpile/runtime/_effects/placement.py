@@ -15,16 +15,18 @@ from transpile.runtime._effects.scheduling import Batch, Scheduled
 from transpile.runtime._graph import random_ops, saved_state
 from transpile.runtime._graph.extra_outputs import Outputs
 from transpile.runtime._private import (
-    ddp,
+    autograd,
+    backend_chain,
+    backends,
     disk_cache,
-    hooks,
-    lite_mode,
     modes,
     nodes,
     operators,
     partitions,
+    releases,
     terms,
 )
+from transpile.runtime._private.backend_chain import Compiled, Stage
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
@@ -38,7 +40,7 @@ class Placed(NamedTuple):
     """Whether one of those may have the frame run again as Python."""
     waits: int
     """How often the graph itself reads from an accelerator for its effects."""
-    wrap: Callable[[GraphModule, hooks.Compiled], hooks.Compiled] | None
+    wrap: backend_chain.Wrapper | None
     """To go around the graph and those steps."""
 
 
@@ -120,17 +122,19 @@ def _insert(graph: Graph, batch: Batch, step: Callable[..., Step], tokens: list[
 
 
 def _allow_in_graph(trace: Trace, module: GraphModule) -> None:
-    if lite_mode.would_fail_on_effects(trace):
+    if backends.fails_on_effects(trace):
         raise Refusal("in this torch, Inductor's lite mode cannot hold it while gradients are on")
     partitions.keep_out_of_cuda_graphs(operators.EFFECT)
-    ddp.allow_split_with_effects(trace)
-    hooks.around_backend(trace, functools.partial(disk_cache.allowing, module))
-    modes.end_autocast_on_failure(trace)
+    if autograd.active_ddp() is not None:
+        backends.keep_effect_token_inside(trace)
+    backend_chain.compile_under(trace, functools.partial(disk_cache.allowing, module))
+    if not releases.ENDS_AUTOCAST_ON_FAILURE:
+        backend_chain.wrap(trace, Stage.AUTOCAST, modes.restored_on_failure)
     if any(map(nodes.needs_gradient, module.graph.nodes)):
-        hooks.wrap_compiled(trace, _despite_warnings)
+        backend_chain.wrap(trace, Stage.SYSTEM_ERRORS, _despite_warnings)
 
 
-def _despite_warnings(_: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
+def _despite_warnings(_: GraphModule, compiled: Compiled) -> Compiled:
     """An autograd node that raises after an operator has warned comes out as a SystemError."""
 
     def run(*inputs: Any) -> Any:
@@ -145,7 +149,7 @@ def _despite_warnings(_: GraphModule, compiled: hooks.Compiled) -> hooks.Compile
 
 def _rolling_back(
     trace: Trace, outputs: Outputs, written: list[Node], batches: list[Batch]
-) -> Callable[[GraphModule, hooks.Compiled], hooks.Compiled] | None:
+) -> backend_chain.Wrapper | None:
     raising = [one for batch in batches for one in batch.raising]
     rewinds = raising and not raising[0].has_drawn and random_ops.of(outputs.module)
     if not (rewinds or (raising and written)):

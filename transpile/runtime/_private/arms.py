@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
 from torch._dynamo import variables
 from torch._dynamo.current_scope_id import current_scope_id, enter_new_scope
-from torch._dynamo.side_effects import SideEffects
+from torch._dynamo.side_effects import SideEffects, allow_side_effects_in_hop
 from torch.fx import Node
 
-from transpile.runtime._private import hooks, nodes, releases, values
+from transpile.runtime._private import hooks, modes, nodes, patches, releases, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
@@ -91,12 +91,8 @@ class Entry:
         return value if value is ABSENT else value.realize()
 
     def store(self, trace: Trace, value: Value) -> None:
-        _announce(trace.output.side_effects, self.owner)
+        trace.output.side_effects.mutation(self.owner)
         self.owner.items[self.key] = value
-
-
-def _announce(effects: SideEffects, owner: Value) -> None:
-    effects.mutation(owner)
 
 
 @dataclass
@@ -118,10 +114,12 @@ def tracing_arm(trace: Trace, may_advance: Value | None = None) -> Iterator[Arm]
     entered: list[Any] = []
     with (
         enter_new_scope(),
-        _overriding(trace.tx, should_compile_partial_graph=lambda: False),
+        patches.MAY_BREAK.replaced(lambda: False, trace.tx),
         _noting_frames(trace, entered),
-        _overriding(journal.effects, **journal.overrides()),
-        _without_fake_tensor_errors(),
+        allow_side_effects_in_hop(trace.tx),
+        journal.recording(),
+        # An arm that the program would not have taken may fail, and torch logs that as an error.
+        modes.muting("torch._subclasses.fake_tensor", lambda log: log.levelno >= logging.ERROR),
     ):
         yield arm
     if trace.output.side_effects is not journal.effects:
@@ -178,34 +176,6 @@ def _descends_from(frame: Any, ancestor: Any) -> bool:
     return frame is ancestor
 
 
-@contextlib.contextmanager
-def _overriding(instance: object, **methods: object) -> Iterator[None]:
-    """Replaces methods on one object of this trace, so that no other thread is affected."""
-    previous = {name: vars(instance)[name] for name in methods if name in vars(instance)}
-    vars(instance).update(methods)
-    try:
-        yield
-    finally:
-        for name in methods:
-            del vars(instance)[name]
-        vars(instance).update(previous)
-
-
-@contextlib.contextmanager
-def _without_fake_tensor_errors() -> Iterator[None]:
-    """An arm that the program would not have taken may fail, and torch logs that as an error."""
-
-    def is_mild(record: logging.LogRecord) -> bool:
-        return record.levelno < logging.ERROR
-
-    logger = logging.getLogger("torch._subclasses.fake_tensor")
-    logger.addFilter(is_mild)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_mild)
-
-
 class _Journal:
     """Lets an arm change older objects, so that it reads its own writes, and can undo that."""
 
@@ -214,13 +184,28 @@ class _Journal:
         self._scope = current_scope_id()
         self._attributes: dict[Value, tuple[dict[str, Value] | None, dict[str, Any]]] = {}
         self._containers: dict[Value, tuple[dict[Any, Value], bool]] = {}
+        self._methods: list[str] = []
+        """The methods of dicts and sets that are being traced."""
 
-    def overrides(self) -> dict[str, object]:
-        return {
-            "should_allow_side_effects_in_hop": lambda: True,
-            "store_attr": self._store_attr,
-            "mutation": self._mutation,
-        }
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with (
+            patches.STORE.replaced(self._store_attr, self.effects),
+            patches.MUTATION.replaced(self._mutation, self.effects),
+            patches.DICT_METHOD.replaced(self._noting(patches.DICT_METHOD.current)),
+            patches.SET_METHOD.replaced(self._noting(patches.SET_METHOD.current)),
+        ):
+            yield
+
+    def _noting(self, call: Callable[..., Value]) -> Callable[..., Value]:
+        def call_method(owner: Value, tx: Any, name: str, *args: Any, **kwargs: Any) -> Value:
+            self._methods.append(name)
+            try:
+                return call(owner, tx, name, *args, **kwargs)
+            finally:
+                self._methods.pop()
+
+        return call_method
 
     def _is_older(self, owner: Value) -> bool:
         if any(owner is value for value in self._exempt):
@@ -238,11 +223,11 @@ class _Journal:
 
     def _mutation(self, owner: Value) -> None:
         if self._is_older(owner):
-            caller = sys._getframe(1)
-            method = caller.f_code.co_name
-            method = caller.f_locals["name"] if method == "call_method" else method
+            caller = sys._getframe(1).f_code
+            is_by_name = caller.co_name == "call_method" and self._methods
+            method = self._methods[-1] if is_by_name else caller.co_name
             is_plain = type(owner) in (variables.ConstDictVariable, variables.SetVariable)
-            if not is_plain or (method not in _UNDOABLE and method != _announce.__name__):
+            if not is_plain or not (method in _UNDOABLE or caller is Entry.store.__code__):
                 kind = getattr(values.type_of(owner), "__name__", "object")
                 raise Refusal(f"an arm changes a {kind} from outside it")
             was_modified = getattr(owner.mutation_type, "is_modified", True)

@@ -5,18 +5,15 @@ from __future__ import annotations
 import collections
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
-from torch._C._dynamo import eval_frame
 from torch.autograd.graph import get_gradient_edge
 from torch.utils import checkpoint
 
 from transpile.runtime._private.operators import NAMESPACE
 
-_F = TypeVar("_F", bound=Callable[..., Any])
 _SMALL = 1 << 12
-_SKIP = eval_frame._FrameAction.SKIP
 
 current_backward: Callable[[], int] = torch._C._current_graph_task_id
 """Tells one call of `backward` from the next."""
@@ -41,13 +38,6 @@ def is_in_forward_mode() -> bool:
 def has_chosen_inputs() -> bool:
     """Whether the current `backward` was told for which tensors, as `autograd.grad` always is."""
     return not torch.autograd._is_checkpoint_valid()
-
-
-def uncompiled(function: _F) -> _F:
-    """A compiled training step calls `backward`, and Dynamo would compile the frames under it."""
-    strategy = eval_frame._FrameExecStrategy(_SKIP, _SKIP)
-    eval_frame.set_code_exec_strategy(function.__code__, strategy)
-    return function
 
 
 def run_backward(
@@ -113,9 +103,14 @@ def is_watched(tensor: torch.Tensor) -> bool:
     return bool(tensor.grad_fn or tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
 
 
+def active_ddp() -> Any:
+    """The DistributedDataParallel that this runs under, or None."""
+    return torch.nn.parallel.DistributedDataParallel._active_ddp_module
+
+
 def expects_all_gradients() -> bool:
     """Whether this runs under a DistributedDataParallel that allows no unused parameter."""
-    ddp = torch.nn.parallel.DistributedDataParallel._active_ddp_module
+    ddp = active_ddp()
     return ddp is not None and not (ddp.find_unused_parameters or ddp.static_graph)
 
 

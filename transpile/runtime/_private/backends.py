@@ -1,4 +1,4 @@
-"""The settings of the backend that a trace is for."""
+"""Reads and changes the settings of the backend that a trace is for."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch._inductor import config, list_mode_options
 
+from transpile.runtime._private import patches, releases, surroundings
+from transpile.runtime._private.backend_chain import compile_under
 from transpile.runtime._private.trace import Trace
 
 
@@ -29,6 +31,41 @@ def uses_cuda_graphs(trace: Trace) -> bool:
         return bool(option)
     name = getattr(_backend(trace), "compiler_name", None)
     return name == "cudagraphs" or config.triton.cudagraphs
+
+
+def fails_on_effects(trace: Trace) -> bool:
+    """In newer releases, Inductor's lite mode cannot differentiate ordered effects."""
+    if releases.LITE_MODE_TAKES_EFFECTS or not inductor_option(trace, "selective_decompose"):
+        return False
+    return torch.is_grad_enabled() or surroundings.grad_enabled_at_entry(trace)
+
+
+def set_inductor_options(trace: Trace, **options: object) -> None:
+    compile_under(trace, lambda: config.patch(options))
+
+
+def keep_effect_token_inside(trace: Trace) -> None:
+    """For a graph that Dynamo splits at DistributedDataParallel's buckets.
+
+    Each part is first called for fake results, to compile the next part with. AOTAutograd leaves
+    the effect token among those, so every result would move by one place.
+    """
+    compile_under(trace, lambda: torch._functorch.config.patch(unlift_effect_tokens=True))
+
+
+def cache_apart(trace: Trace, tag: str) -> None:
+    """For a change to a compilation that the keys of torch's disk caches do not cover."""
+    public: Any = torch.compiler.config
+    compile_under(trace, lambda: public.patch(cache_key_tag=f"{public.cache_key_tag} {tag}"))
+
+
+def forbid_donated_buffers(trace: Trace) -> None:
+    """A compiled backward that overwrites what was saved for it raises on `retain_graph=True`.
+
+    torch's own setting would have to stay off while `backward` runs.
+    """
+    cache_apart(trace, "without donated buffers")
+    compile_under(trace, lambda: patches.DONATED_BUFFERS.replaced(lambda *_, **__: []))
 
 
 def _backend(trace: Trace) -> Any:

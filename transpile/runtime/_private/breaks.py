@@ -5,20 +5,21 @@ Dynamo answers a break by tracing the frame afresh, so a refusal never has to un
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 import torch
 from torch._dynamo import exc
 from torch._dynamo.comptime import ComptimeContext
 from torch._dynamo.comptime import comptime as _comptime
-from torch._dynamo.utils import ExactWeakKeyDictionary
+from torch.utils.weak import WeakIdKeyDictionary
 
-from transpile.runtime._private import cells, hooks, surroundings, values
+from transpile.runtime._private import cells, hooks, patches, surroundings, values
 from transpile.runtime._private.frames import RUNTIME_PACKAGE
-from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.trace import TRACES_A_FRAME, Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
 
@@ -33,7 +34,7 @@ Verdict = tuple[type[Refusal], str]
 _ARMS = {"then", "otherwise", "second", "thunk", "test", "body"}
 """The parameters of the entry points that take a function."""
 _logger = logging.getLogger("transpile.runtime")
-_lasting_verdicts = ExactWeakKeyDictionary()
+_lasting_verdicts = WeakIdKeyDictionary()
 """By the code of a site's first arm."""
 
 
@@ -49,6 +50,16 @@ listener: Listener | None = None
 """Is told what becomes of each site, while a trace is watched."""
 site_observers: list[Callable[[Trace], None]] = []
 """Each is called for every site that goes into a graph. It may refuse the site."""
+
+
+@contextlib.contextmanager
+def listening(new: Listener) -> Iterator[None]:
+    global listener
+    earlier, listener = listener, new
+    try:
+        yield
+    finally:
+        listener = earlier
 
 
 def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[ComptimeContext], None]:
@@ -222,12 +233,10 @@ def when_tracing_fails(
     """
     output, reactions = trace.output, trace.shared("reactions", list[Any])
     last_resorts = trace.shared("last resorts", list[Any])
-    (last_resorts if is_last_resort else reactions).append(react)
-    outer = trace.output.root_tx
 
-    def leave_frame() -> Any:
-        frame, error = type(output).pop_tx(output), sys.exc_info()[1]
-        if frame is outer and isinstance(error, Exception) and _comes_from(outer, error):
+    def leave_frame(pop: Callable[[], Any]) -> Any:
+        frame, error = pop(), sys.exc_info()[1]
+        if frame is output.root_tx and isinstance(error, Exception) and _is_from_tracing(error):
             due = last_resorts if output.should_exit else reactions + last_resorts
             try:
                 for reaction in () if isinstance(error, exc.RestartAnalysis) else due:
@@ -237,12 +246,14 @@ def when_tracing_fails(
                 raise
         return frame
 
-    output.pop_tx = leave_frame
+    if not (reactions or last_resorts):
+        patches.LEAVE_FRAME.wrap(output, leave_frame)
+    (last_resorts if is_last_resort else reactions).append(react)
 
 
-def _comes_from(tx: Any, error: Exception) -> bool:
+def _is_from_tracing(error: Exception) -> bool:
     """False for what the model's caller is handling, if it calls from an `except` block."""
-    return bool(error.__traceback__ and error.__traceback__.tb_frame.f_locals.get("self") is tx)
+    return bool(error.__traceback__ and error.__traceback__.tb_frame.f_code is TRACES_A_FRAME)
 
 
 def recall(trace: Trace) -> None:
@@ -262,7 +273,7 @@ def _break_graph(trace: Trace, error: Exception) -> NoReturn:
     if isinstance(error, exc.Unsupported):
         error.remove_from_stats()  # one site, one break
     if isinstance(error, FrameRefusal):
-        trace.output.root_tx.should_compile_partial_graph = lambda: False
+        patches.MAY_BREAK.set(trace.output.root_tx, lambda: False)
     reason, place = _reason(error), surroundings.site(trace)
     _log(trace, place[:2], reason)
     exc.unimplemented(

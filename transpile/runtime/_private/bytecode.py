@@ -16,6 +16,7 @@ from torch._dynamo.bytecode_transformation import (
 )
 from torch._dynamo.codegen import PyCodegen
 
+from transpile.runtime._private import patches
 from transpile.runtime._private.trace import Trace
 
 _JUMP = "POP_JUMP_FORWARD_IF_FALSE" if sys.version_info[:2] == (3, 11) else "POP_JUMP_IF_FALSE"
@@ -27,15 +28,14 @@ def fall_back_if_none(trace: Trace, is_wanted: Callable[[], bool]) -> None:
     Dynamo makes its stores after the graph, so the frame's arguments are still as they came.
     `is_wanted` is asked once the graph is compiled.
     """
-    output, compile_graph = trace.output, trace.output.compile_and_call_fx_graph
 
-    def compile_and_call_fx_graph(*args: Any, **kwargs: Any) -> Any:
+    def call_graph(compile_graph: Any, *args: Any, **kwargs: Any) -> Any:
         made = compile_graph(*args, **kwargs)
         if is_wanted():
-            (made[0] if isinstance(made, tuple) else made).extend(_instructions(output))
+            (made[0] if isinstance(made, tuple) else made).extend(_instructions(trace.output))
         return made
 
-    output.compile_and_call_fx_graph = compile_and_call_fx_graph
+    patches.CALL_GRAPH.wrap(trace.output, call_graph)
 
 
 def _instructions(output: Any) -> list[Any]:

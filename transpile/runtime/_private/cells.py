@@ -10,14 +10,14 @@ import types
 from typing import Any
 
 from torch._dynamo import variables
-from torch._dynamo.utils import ExactWeakKeyDictionary
+from torch.utils.weak import WeakIdKeyDictionary
 
-from transpile.runtime._private import releases, surroundings, values
+from transpile.runtime._private import patches, releases, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 
 _RUN_AT_ONCE = {"<dictcomp>", "<listcomp>", "<setcomp>"}
-_arms = ExactWeakKeyDictionary()
+_arms = WeakIdKeyDictionary()
 """The code of functions that were handed to the runtime, which calls them at once or never."""
 
 
@@ -25,15 +25,14 @@ def note_arm(trace: Trace, function: Value) -> None:
     if (code := values.code_of(function)) is None:
         return
     _arms[code] = True
+
+    def end_graph(end: Any, tx: Any, *args: Any, **kwargs: Any) -> Any:
+        if tx is trace.output.root_tx:
+            _clear_dead_cells(trace, tx)
+        return end(tx, *args, **kwargs)
+
     if trace.is_first("cells"):
-        output, end_graph = trace.output, trace.output.compile_subgraph
-
-        def compile_subgraph(tx: Any, *args: Any, **kwargs: Any) -> Any:
-            if tx is output.root_tx:
-                _clear_dead_cells(trace, tx)
-            return end_graph(tx, *args, **kwargs)
-
-        output.compile_subgraph = compile_subgraph
+        patches.END_GRAPH.wrap(trace.output, end_graph)
 
 
 def _clear_dead_cells(trace: Trace, tx: Any) -> None:

@@ -7,13 +7,12 @@ import functools
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
-from unittest import mock
 
 import torch
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch._higher_order_ops.utils import setup_compilation_env
 
-from transpile.runtime._private.export_patches import detach_for_data
+from transpile.runtime._private import nodes, patches
 
 _T = TypeVar("_T")
 _SITE_SETTINGS = {
@@ -30,7 +29,7 @@ def capture(function: Callable[..., _T], *args: Any) -> _T:
     fresh = types.FunctionType(_call.__code__.replace(), globals())
     with (
         # Dynamo cannot trace the hook with which export watches buffers. No site may store one.
-        mock.patch.dict(torch.nn.modules.module._global_buffer_registration_hooks, clear=True),
+        patches.BUFFER_HOOKS.updated({}, clear=True),
         torch._dynamo.config.patch(_SITE_SETTINGS),
         setup_compilation_env() as backend,
         _without_export_mode() as modes,
@@ -41,6 +40,14 @@ def capture(function: Callable[..., _T], *args: Any) -> _T:
             return functools.partial(_run_under, modes, backend(module, inputs))
 
         return torch.compile(fresh, backend=with_modes, fullgraph=True)(function, args)  # type: ignore[no-any-return]
+
+
+def detach_for_data(module: torch.fx.GraphModule) -> None:
+    """Export loses track of `tensor.data`, so a read becomes `detach`."""
+    for part in nodes.graph_modules(module):
+        for node in (node for node in part.graph.nodes if node.target is nodes.READ_DATA):
+            node.op, node.target = "call_method", "detach"
+        part.recompile()
 
 
 @contextlib.contextmanager

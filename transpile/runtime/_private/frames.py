@@ -47,6 +47,7 @@ try:
 
     _action = _eval_frame._FrameAction
     _SKIP_THIS_FRAME = _eval_frame._FrameExecStrategy(_action.SKIP, _action.DEFAULT)
+    _SKIP_ALL_FRAMES = _eval_frame._FrameExecStrategy(_action.SKIP, _action.SKIP)
     _set_strategy = _eval_frame.set_code_exec_strategy
     is_compiler_watching = _eval_frame.get_eval_frame_callback
     Tensor = torch.Tensor
@@ -65,6 +66,12 @@ def never_compiled_alone(function: _F) -> _F:
 
 
 never_compiled_alone(never_compiled_alone)
+
+
+def never_compiled(function: _F) -> _F:
+    """Dynamo leaves `function` alone, and all that it calls, as in a compiled step's `backward`."""
+    _set_strategy(function.__code__, _SKIP_ALL_FRAMES)
+    return function
 
 
 @never_compiled_alone

@@ -1,4 +1,4 @@
-"""Steps into what Dynamo does after a site: its operations, its stores, and the compiled call.
+"""Hooks into what Dynamo traces after a site: its operations, calls, opcodes and stores.
 
 Each hook sits on an object of one trace, so nothing outlives that trace or reaches another thread.
 """
@@ -6,33 +6,28 @@ Each hook sits on an object of one trace, so nothing outlives that trace or reac
 from __future__ import annotations
 
 import dis
+import functools
 from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
 from typing import Any
-from unittest import mock
 
 import torch
 from torch._dynamo import variables
-from torch._dynamo.side_effects import SideEffects
-from torch.fx import GraphModule, Proxy
+from torch.fx import Proxy
 from torch.fx.node import map_aggregate
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from transpile.runtime._private import releases, surroundings, terms, values
+from transpile.runtime._private import patches, releases, surroundings, terms, values
 from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
-
-Compiled = Callable[..., Any]
 
 
 def rewrite_operations(trace: Trace, rewrite: Callable[[Trace, Operation], Operation]) -> None:
     """Hands `rewrite` each call that Dynamo adds to the main graph from now on."""
     output, tracer = trace.output, trace.output.tracers[0]
-    create = tracer.create_proxy
 
     def create_proxy(
-        kind: str, target: Any, args: Any, kwargs: Any, *more: Any, **named: Any
+        create: Any, kind: str, target: Any, args: Any, kwargs: Any, *more: Any, **named: Any
     ) -> Any:
         if kind in ("call_function", "call_method") and output.current_tracer is tracer:
             args, kwargs = map_aggregate((tuple(args), kwargs), _as_term)
@@ -44,7 +39,7 @@ def rewrite_operations(trace: Trace, rewrite: Callable[[Trace, Operation], Opera
             args, kwargs = operation.args, operation.kwargs
         return create(kind, target, args, kwargs, *more, **named)
 
-    tracer.create_proxy = create_proxy
+    patches.ADD_NODE.wrap(tracer, create_proxy)
 
 
 def _as_term(value: Any) -> Any:
@@ -53,15 +48,23 @@ def _as_term(value: Any) -> Any:
 
 def frame_observers(trace: Trace) -> list[Callable[[Any], None]]:
     """Each function in this list is shown the frames that Dynamo enters."""
-    output, observers = trace.output, trace.shared("frame observers", list[Callable[[Any], None]])
+    observers = trace.shared("frame observers", list[Callable[[Any], None]])
 
-    def push_tx(frame: Any) -> None:
+    def push_tx(push: Any, frame: Any) -> None:
         for observe in observers:
             observe(frame)
-        type(output).push_tx(output, frame)
+        push(frame)
 
-    output.push_tx = push_tx
+    if trace.is_first("entering frames"):
+        patches.ENTER_FRAME.wrap(trace.output, push_tx)
     return observers
+
+
+def _for_each_frame(trace: Trace, observe: Callable[[Any], None]) -> None:
+    """Those that are being traced, and later ones."""
+    for frame in trace.frames():
+        observe(frame)
+    frame_observers(trace).append(observe)
 
 
 def allow_buffer_assignment(trace: Trace) -> None:
@@ -96,12 +99,11 @@ def before_lazy_modules(trace: Trace, react: Callable[[Trace], None]) -> None:
 def watch_reads(trace: Trace, names: Collection[str], on_read: Callable[[Value], None]) -> None:
     """Shows `on_read` the owner of each attribute with one of these names that is loaded."""
 
-    def run(frame: Any, instruction: Any) -> None:
+    def look(frame: Any, instruction: Any) -> None:
         if instruction.argval in names:
             on_read(frame.stack[-1].realize())
-        type(frame).dispatch_table[instruction.opcode](frame, instruction)
 
-    _override(trace, "LOAD_ATTR", run)
+    _before_opcode(trace, "LOAD_ATTR", look)
 
 
 def rewrite_operands(
@@ -111,19 +113,21 @@ def rewrite_operands(
 
     def run(frame: Any, instruction: Any) -> None:
         frame.push_many(rewrite(frame.popn(instruction.argval if opname == "BUILD_SLICE" else 2)))
-        type(frame).dispatch_table[instruction.opcode](frame, instruction)
 
-    _override(trace, opname, run)
+    _before_opcode(trace, opname, run)
 
 
-def _override(trace: Trace, opname: str, run: Callable[[Any, Any], None]) -> None:
+def _before_opcode(trace: Trace, opname: str, run: Callable[[Any, Any], None]) -> None:
+    def first(handle: Any, frame: Any, instruction: Any) -> None:
+        run(frame, instruction)
+        handle(frame, instruction)
+
     def observe(frame: Any) -> None:
-        frame.dispatch_table = list(frame.dispatch_table)
-        frame.dispatch_table[dis.opmap[opname]] = run
+        table, opcode = list(frame.dispatch_table), dis.opmap[opname]
+        table[opcode] = functools.partial(first, table[opcode])
+        patches.OPCODES.set(frame, table)
 
-    for frame in trace.frames():
-        observe(frame)
-    frame_observers(trace).append(observe)
+    _for_each_frame(trace, observe)
 
 
 def replace_calls(
@@ -131,21 +135,13 @@ def replace_calls(
 ) -> None:
     """Offers `replace` each call that a frame makes. Where that gives None, the call is made."""
 
-    def observe(frame: Any) -> None:
-        call = frame.call_function
+    def call_function(frame: Any, call: Any, function: Value, args: Any, kwargs: Any) -> None:
+        if (result := replace(Trace(frame, is_site=False), function, args, kwargs)) is None:
+            call(function, args, kwargs)
+        else:
+            frame.push(result)
 
-        def call_function(function: Value, args: list[Value], kwargs: dict[str, Value]) -> None:
-            result = replace(Trace(frame, is_site=False), function, args, kwargs)
-            if result is None:
-                call(function, args, kwargs)
-            else:
-                frame.push(result)
-
-        frame.call_function = call_function
-
-    for frame in trace.frames():
-        observe(frame)
-    frame_observers(trace).append(observe)
+    _for_each_frame(trace, lambda tx: patches.CALL.wrap(tx, functools.partial(call_function, tx)))
 
 
 def keep_writes_to_scalars(trace: Trace) -> None:
@@ -153,21 +149,20 @@ def keep_writes_to_scalars(trace: Trace) -> None:
 
     It takes that node for the input itself. A repair must not bring a write under that fault.
     """
-    output = trace.output
-    remove = getattr(type(output), "remove_tensorify_specialized_graphargs", None)
 
-    def remove_only_inputs() -> None:
-        calls = (node for node in output.graph.nodes if node.op != "placeholder")
+    def remove_only_inputs(remove: Callable[[], None]) -> None:
+        calls = (node for node in trace.output.graph.nodes if node.op != "placeholder")
         hidden = {
             node: node.meta.pop("example_value") for node in calls if "example_value" in node.meta
         }
         try:
-            remove(output)  # type: ignore[misc]
+            remove()
         finally:
             for node, example in hidden.items():
                 node.meta["example_value"] = example
 
-    output.remove_tensorify_specialized_graphargs = remove_only_inputs
+    if trace.is_first("writes to scalars"):
+        patches.REMOVE_FLOAT_INPUTS.wrap(trace.output, remove_only_inputs)
 
 
 def give_out_floats_despite_modes(trace: Trace) -> None:
@@ -175,39 +170,21 @@ def give_out_floats_despite_modes(trace: Trace) -> None:
 
     It traces the mode's call to make a tensor of the float, after it has stopped tracing.
     """
-    compile_subgraph, as_tensor = trace.output.compile_subgraph, variables.SymNodeVariable.as_tensor
+    as_tensor = patches.FLOAT_OUTPUT.current
 
     def without_modes(number: Any, tx: Any, *args: Any) -> Any:
         state = tx.symbolic_torch_function_state
-        with mock.patch.object(state, "torch_function_mode_enabled", False):
+        was_enabled, state.torch_function_mode_enabled = state.torch_function_mode_enabled, False
+        try:
             return as_tensor(number, tx, *args)
+        finally:
+            state.torch_function_mode_enabled = was_enabled
 
-    def compile_with_floats(*args: Any, **kwargs: Any) -> Any:
-        with mock.patch.object(variables.SymNodeVariable, "as_tensor", without_modes):
-            return compile_subgraph(*args, **kwargs)
+    def end_graph(end: Any, *args: Any, **kwargs: Any) -> Any:
+        with patches.FLOAT_OUTPUT.replaced(without_modes):
+            return end(*args, **kwargs)
 
-    trace.output.compile_subgraph = compile_with_floats
-
-
-def wrap_compiled(trace: Trace, wrap: Callable[[GraphModule, Compiled], Compiled]) -> None:
-    """Puts plain Python around the function that the backend makes of the graph."""
-    compile_graph = trace.output.call_user_compiler
-
-    def call_user_compiler(module: GraphModule, inputs: list[Any]) -> Compiled:
-        return wrap(module, compile_graph(module, inputs))
-
-    trace.output.call_user_compiler = call_user_compiler
-
-
-def around_backend(trace: Trace, settings: Callable[[], AbstractContextManager[object]]) -> None:
-    """Has the backend compile the graph under `settings`."""
-    compile_graph = trace.output.call_user_compiler
-
-    def call_user_compiler(module: GraphModule, inputs: list[Any]) -> Compiled:
-        with settings():
-            return compile_graph(module, inputs)  # type: ignore[no-any-return]
-
-    trace.output.call_user_compiler = call_user_compiler
+    patches.END_GRAPH.wrap(trace.output, end_graph)
 
 
 def can_call_after_graph(trace: Trace) -> bool:
@@ -221,14 +198,13 @@ def call_after_graph(trace: Trace, function: Value, *args: Value) -> None:
 
 def watch_attributes(trace: Trace, on_read: Callable[[Value, str], None]) -> None:
     """Reports each look at an attribute that has no store waiting."""
-    effects = trace.output.side_effects
 
-    def has_pending(owner: Value, name: str, *args: Any, **kwargs: Any) -> bool:
+    def has_pending(ask: Any, owner: Value, name: str, *args: Any, **kwargs: Any) -> bool:
         if waiting_store(trace, owner, name) is None:
             on_read(owner, name)
-        return SideEffects.has_pending_mutation_of_attr(effects, owner, name, *args, **kwargs)
+        return ask(owner, name, *args, **kwargs)  # type: ignore[no-any-return]
 
-    effects.has_pending_mutation_of_attr = has_pending
+    patches.READ.wrap(trace.output.side_effects, has_pending)
 
 
 def waiting_store(trace: Trace, owner: Value, name: str) -> Value | None:

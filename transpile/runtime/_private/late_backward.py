@@ -10,19 +10,19 @@ import copy
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
-from torch._dynamo.backends import common
-from torch._dynamo.decorators import disable
+import torch
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx import GraphModule
+
+from transpile.runtime._private import patches
 
 
 @contextlib.contextmanager
 def surviving(on_failure: Callable[[Exception], None]) -> Iterator[None]:
     """For the call of a backend. A backward graph that it later fails on runs uncompiled."""
     thread, is_ahead = threading.get_ident(), True
-    build: Any = vars(common)["aot_module_simplified"]
+    build = patches.AOT_AUTOGRAD.current
 
     def compile_backward(compiler: Any, module: GraphModule, inputs: Any) -> Any:
         if is_ahead:
@@ -32,7 +32,7 @@ def surviving(on_failure: Callable[[Exception], None]) -> Iterator[None]:
             return compiler(module, inputs)
         except Exception as error:
             on_failure(error)
-            return disable(make_boxed_func(plain.forward))
+            return torch.compiler.disable(make_boxed_func(plain.forward))
 
     def build_guarded(*args: Any, bw_compiler: Any, **kwargs: Any) -> Any:
         def guarded(module: GraphModule, inputs: Any) -> Any:
@@ -42,7 +42,7 @@ def surviving(on_failure: Callable[[Exception], None]) -> Iterator[None]:
         return build(*args, bw_compiler=guarded if is_ours else bw_compiler, **kwargs)
 
     try:
-        with mock.patch.object(common, "aot_module_simplified", build_guarded):
+        with patches.AOT_AUTOGRAD.replaced(build_guarded):
             yield
     finally:
         is_ahead = False

@@ -1,21 +1,18 @@
-"""torch's switches: those that a graph leaves on when it raises, and those of the backend."""
+"""torch's global switches: restores those that a graph leaves on when it raises, and mutes logs."""
 
 from __future__ import annotations
 
 import functools
+import logging
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
-import torch._inductor.config
-from torch._functorch._aot_autograd import graph_compile
 from torch.fx import GraphModule
 
-from transpile.runtime._private import hooks, nodes
-from transpile.runtime._private.supported import RELEASE
-from transpile.runtime._private.trace import Trace
+from transpile.runtime._private import nodes
+from transpile.runtime._private.backend_chain import Compiled
 
 
 def saved_modes(devices: Collection[str]) -> Callable[[], None]:
@@ -37,12 +34,6 @@ def saved_modes(devices: Collection[str]) -> Callable[[], None]:
     return restore
 
 
-def end_autocast_on_failure(trace: Trace) -> None:
-    """Later releases do this themselves."""
-    if RELEASE < (2, 13) and trace.is_first("autocast on failure"):
-        hooks.wrap_compiled(trace, _restoring)
-
-
 def saver_for(module: GraphModule) -> Callable[[], Callable[[], None]] | None:
     """`saved_modes` for the devices of this graph. None if it switches nothing."""
     find = functools.partial(module.graph.find_nodes, op="call_function")
@@ -51,7 +42,7 @@ def saver_for(module: GraphModule) -> Callable[[], Callable[[], None]] | None:
     return functools.partial(saved_modes, devices) if has_switches else None
 
 
-def _restoring(module: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
+def restored_on_failure(module: GraphModule, compiled: Compiled) -> Compiled:
     if (save := saver_for(module)) is None:
         return compiled
 
@@ -66,30 +57,12 @@ def _restoring(module: GraphModule, compiled: hooks.Compiled) -> hooks.Compiled:
     return run
 
 
-def cached_apart(tag: str) -> AbstractContextManager[object]:
-    """For a change to a compilation that the keys of torch's disk caches do not cover."""
-    config: Any = torch.compiler.config
-    return config.patch(cache_key_tag=f"{config.cache_key_tag} {tag}")  # type: ignore[no-any-return]
-
-
 @contextmanager
-def without_donated_buffers() -> Iterator[None]:
-    """A compiled backward that overwrites what was saved for it raises on `retain_graph=True`.
-
-    torch's own setting would have to stay off while `backward` runs.
-    """
-    with (
-        cached_apart("without donated buffers"),
-        mock.patch.object(graph_compile, "collect_bw_donated_buffer_idxs", return_value=[]),
-    ):
+def muting(name: str, is_unwanted: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
+    """Drops those records of the logger called `name`."""
+    logger, is_wanted = logging.getLogger(name), lambda record: not is_unwanted(record)
+    logger.addFilter(is_wanted)
+    try:
         yield
-
-
-def eager_random_numbers() -> AbstractContextManager[object]:
-    """While Inductor compiles under this, it leaves the draws to torch's own kernels."""
-    return torch._inductor.config.patch(fallback_random=True)  # type: ignore[no-any-return]
-
-
-def eager_rounding() -> AbstractContextManager[object]:
-    """Has Inductor round the 16-bit result of each operator."""
-    return torch._inductor.config.patch(emulate_precision_casts=True)  # type: ignore[no-any-return]
+    finally:
+        logger.removeFilter(is_wanted)

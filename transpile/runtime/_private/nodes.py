@@ -229,10 +229,15 @@ def same_strides(a: torch.Tensor, b: torch.Tensor) -> bool:
     return all(guard_or_false(size <= 1) or guard_or_false(m == n) for size, m, n in steps)
 
 
+def graph_modules(module: torch.fx.GraphModule) -> list[torch.fx.GraphModule]:
+    """`module`, and the bodies of its higher-order operators."""
+    return [part for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
+
+
 def of_subgraphs(module: torch.fx.GraphModule, graph: torch.fx.Graph) -> list[Node]:
     """The nodes in the other graphs of `module`, such as those of checkpointed code."""
-    modules = (inner for inner in module.modules() if isinstance(inner, torch.fx.GraphModule))
-    return [node for inner in modules if inner.graph is not graph for node in inner.graph.nodes]
+    others = (part.graph for part in graph_modules(module) if part.graph is not graph)
+    return [node for other in others for node in other.nodes]
 
 
 def inside(module: torch.fx.GraphModule, node: Node) -> list[Node]:

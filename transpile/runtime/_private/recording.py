@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
-from torch._subclasses.fake_tensor import (
-    unset_fake_temporarily,
-)
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
+
+from transpile.runtime._private import patches
 
 _T = TypeVar("_T")
 ASSERTION = torch.ops.aten._assert_async.msg
@@ -78,20 +77,18 @@ def when_recorded(finish: Callable[[Graph], None]) -> None:
     """Runs `finish` on the whole graph that export records."""
     graph = _tracer().graph  # the tracer has looked up its own method before the model runs
     finishers = shared("finishers", list[Callable[[Graph], None]])
+
+    def create_node(create: Callable[..., Node], op: str, *args: Any, **kwargs: Any) -> Node:
+        node = create(op, *args, **kwargs)
+        if op == "output":
+            patches.RECORD_NODE.remove(graph)
+            for each in finishers:
+                each(graph)
+        return node
+
     if not finishers:
-        graph.create_node = functools.partial(_create_node, graph, finishers)
+        patches.RECORD_NODE.wrap(graph, create_node)
     finishers.append(finish)
-
-
-def _create_node(
-    graph: Any, finishers: list[Callable[[Graph], None]], op: str, *args: Any, **kwargs: Any
-) -> Any:
-    node = type(graph).create_node(graph, op, *args, **kwargs)
-    if op == "output":
-        del graph.create_node
-        for finish in finishers:
-            finish(graph)
-    return node
 
 
 def tensors_of_model() -> Iterator[tuple[str, torch.Tensor, Node]]:

@@ -22,6 +22,8 @@ LEAVES_NODES_TO_EAGER_KERNELS = RELEASE >= (2, 13)
 """Earlier, Inductor cannot be told to generate no code for one node."""
 ROUNDS_ON_THE_CPU = RELEASE >= (2, 13)
 """Earlier, Inductor's C++ kernels ignore `emulate_precision_casts`."""
+ENDS_AUTOCAST_ON_FAILURE = RELEASE >= (2, 13)
+"""Earlier, a graph that raises leaves its autocast and `no_grad` blocks open."""
 LITE_MODE_TAKES_EFFECTS = RELEASE < (2, 15)
 """Later, `mode="lite"` takes the effect token of a joint graph for an input, and raises."""
 

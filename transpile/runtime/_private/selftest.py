@@ -1,11 +1,13 @@
-"""Checks that torch still has the private parts that the runtime leans on.
+"""Checks that torch still has what the runtime patches, and the private members that it reads.
 
-Importing the other modules checks the names that they import. This checks the rest. Whatever
-slips past it raises while a site is traced, and that site keeps its break.
+Importing the other modules checks the names that they import. Whatever slips past both raises
+while a site is traced, and that site keeps its graph break.
 """
 
 from __future__ import annotations
 
+import builtins
+from inspect import ismodule
 from typing import Any
 
 import torch
@@ -18,36 +20,29 @@ from torch._dynamo.symbolic_convert import InstructionTranslatorBase, Speculatio
 from torch._dynamo.variables.base import ValueMutationNew
 from torch._higher_order_ops.effects import has_effects
 
-from transpile.runtime._private import operators, supported
+from transpile.runtime._private import operators, patches, supported
 
 _MEMBERS: dict[type, str] = {
     ComptimeContext: "_i_will_not_complain_if_bc_breaks_InstructionTranslator",
     InstructionTranslatorBase: """_load_global active_generic_context_managers block_stack
-        call_function create_call_resume_at debug_locals dispatch_table error_on_graph_break
-        maybe_has_backedge one_graph should_compile_partial_graph speculation_log
-        symbolic_locals""",
-    OutputGraph: """_current_tx call_user_compiler compile_and_call_fx_graph compile_subgraph
-        input_source_to_var install_global mark_bytecode_tracing_stop pop_tx push_tx random_calls
-        register_finalizer_fns should_exit tracers""",
-    SpeculationEntry: "failed instruction_pointer reason",
-    SideEffects: """has_pending_mutation_of_attr id_to_variable is_modified
-        load_cell mutation should_allow_side_effects_in_hop store_attr store_attr_mutations
-        tensor_hooks""",
+        create_call_resume_at debug_locals error_on_graph_break maybe_has_backedge one_graph
+        speculation_log symbolic_locals""",
+    OutputGraph: """_current_tx input_source_to_var install_global mark_bytecode_tracing_stop
+        random_calls register_finalizer_fns should_exit tracers""",
+    SpeculationEntry: "instruction_pointer reason",
+    SideEffects: "id_to_variable is_modified load_cell store_attr_mutations tensor_hooks",
     variables.ConstDictVariable: "items original_items",
     variables.NestedUserFunctionVariable: "closure defaults f_globals",
-}
-_MEMBERS_SINCE_2_13: dict[type, str] = {
-    SideEffects: "attr_mutation_kinds",
-    variables.ConstDictVariable: "mp_ass_subscript_impl",
 }
 
 
 def run() -> None:
     """Raises RuntimeError, naming what is amiss."""
     supported.check()
+    require_patches(vars(patches))
     require(_MEMBERS)
     if supported.RELEASE >= (2, 13):
-        require(_MEMBERS_SINCE_2_13)
+        require({SideEffects: "attr_mutation_kinds"})
     with enter_new_scope():
         if ValueMutationNew().scope != current_scope_id():
             raise RuntimeError("Dynamo does not record where an object was made")
@@ -55,6 +50,14 @@ def run() -> None:
         raise RuntimeError("operators cannot be given an ordered effect")
     if torch.Tag.pointwise not in torch.ops.aten.add.Tensor.tags:
         raise RuntimeError("operators are not tagged")
+
+
+def require_patches(table: dict[str, Any]) -> None:
+    """`table` has the globals of a module that lists patches."""
+    for patch in patches.listed_in(table):
+        # A module's global may hide a builtin.
+        if patch.applies and not (ismodule(patch.owner) and hasattr(builtins, patch.attribute)):
+            require({patch.owner: patch.attribute})
 
 
 def require(wanted: dict[Any, str]) -> None:

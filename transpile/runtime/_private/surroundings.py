@@ -54,11 +54,14 @@ def is_running(trace: Trace, function: Value) -> bool:
     return any(tx.f_code is values.code_of(function) for tx in trace.frames())
 
 
-def root_code(trace: Trace) -> types.CodeType:
-    """The function being compiled, even if this graph resumes it after a break."""
-    code: types.CodeType = trace.output.root_tx.f_code
+def as_written(code: types.CodeType) -> types.CodeType:
+    """For a resume function, the code of the function that it continues."""
     resumed = ContinueExecutionCache.generated_code_metadata.get(code)
     return resumed.code if resumed else code
+
+
+def root_code(trace: Trace) -> types.CodeType:
+    return as_written(trace.output.root_tx.f_code)
 
 
 def is_resumed(trace: Trace) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch._dynamo import variables
 from torch._dynamo.bytecode_transformation import create_instruction
+from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch._dynamo.variables.builder import SourcelessBuilder, wrap_fx_proxy
 
 from transpile.runtime._private import nodes, releases, terms, values
@@ -17,6 +18,7 @@ from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 
 _T = TypeVar("_T")
+TRACES_A_FRAME = InstructionTranslatorBase.run.__code__
 
 
 class Trace:

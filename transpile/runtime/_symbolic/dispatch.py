@@ -16,7 +16,16 @@ from torch.fx import GraphModule, Node
 from transpile.runtime._devices import gpu_floats, no_float64
 from transpile.runtime._effects import guard_ordering, guards
 from transpile.runtime._graph import constant_folding, node_tags, traced_numbers
-from transpile.runtime._private import breaks, hooks, nodes, surroundings, terms, values
+from transpile.runtime._private import (
+    backend_chain,
+    breaks,
+    hooks,
+    nodes,
+    surroundings,
+    terms,
+    values,
+)
+from transpile.runtime._private.backend_chain import Compiled, Stage
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -215,7 +224,7 @@ def _finish(trace: Trace, module: GraphModule) -> None:
         module.graph.erase_node(node)
     module.recompile()
     if numbers and surroundings.is_exporting(trace):  # elsewhere they are read with the flags
-        hooks.wrap_compiled(trace, functools.partial(_giving_numbers, numbers))
+        backend_chain.wrap(trace, Stage.EXPORTED_NUMBERS, functools.partial(_read_numbers, numbers))
 
 
 def _obstacle(trace: Trace, node: Node) -> str | None:
@@ -240,9 +249,7 @@ def _obstacle_to_leaving(trace: Trace, number: Number) -> str | None:
     return None
 
 
-def _giving_numbers(
-    positions: list[int], _: GraphModule, compiled: hooks.Compiled
-) -> hooks.Compiled:
+def _read_numbers(positions: list[int], _: GraphModule, compiled: Compiled) -> Compiled:
     def run(*inputs: torch.Tensor) -> list[Any]:
         results = list(compiled(*inputs))
         for position in positions:

@@ -1,35 +1,20 @@
-"""Changes to how torch behaves while it exports."""
+"""Monkey-patches that change how torch behaves while it exports."""
 
 from __future__ import annotations
 
 import contextlib
-import logging
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
-from unittest import mock
+from typing import Any
 
 import torch
-from torch._C._dynamo import eval_frame
-from torch._subclasses.fake_tensor import (
-    FakeTensor,
-)
-from torch.fx.experimental.symbolic_shapes import (
-    GuardOnDataDependentSymNode,
-    free_unbacked_symbols,
-)
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols
 
-from transpile.runtime._private import nodes
-
-_F = TypeVar("_F", bound=Callable[..., Any])
-
-
-def never_compiled(function: _F) -> _F:
-    """Dynamo leaves `function` alone, and all that it calls."""
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
-    return function
+from transpile.live._dynamo import patches
+from transpile.runtime._private import modes
+from transpile.runtime._private.patches import BUFFER_HOOKS
 
 
 @contextlib.contextmanager
@@ -45,39 +30,25 @@ def recording_data(is_of_model: Callable[[types.FrameType], bool], on_store: Any
             on_store(caller)
         plain.__set__(tensor, value)
 
-    with mock.patch.object(FakeTensor, "data", property(read, store), create=True):
+    with patches.DATA.replaced(property(read, store)):
         yield
-
-
-def detach_for_data(module: torch.fx.GraphModule) -> None:
-    """The same in a graph of Dynamo's."""
-    for inner in module.modules():
-        if isinstance(inner, torch.fx.GraphModule):
-            for node in (node for node in inner.graph.nodes if node.target is nodes.READ_DATA):
-                node.op, node.target = "call_method", "detach"
-            inner.recompile()
 
 
 @contextlib.contextmanager
 def without_graph_dumps() -> Iterator[None]:
     """At a branch, torch prints the graph so far and a warning. Most are about to be repaired."""
-
-    def is_news(record: logging.LogRecord) -> bool:
-        return not str(record.msg).startswith("Unable to find user code")
-
-    logger = logging.getLogger("torch.fx.experimental.symbolic_shapes")
-    logger.addFilter(is_news)
-    try:
-        with mock.patch("torch.export._trace.print", lambda *_, **__: None, create=True):
-            yield
-    finally:
-        logger.removeFilter(is_news)
+    logger, warning = "torch.fx.experimental.symbolic_shapes", "Unable to find user code"
+    with (
+        modes.muting(logger, lambda record: str(record.msg).startswith(warning)),
+        patches.PRINT.replaced(lambda *_, **__: None),
+    ):
+        yield
 
 
 @contextlib.contextmanager
 def without_stray_hooks() -> Iterator[None]:
     """In older releases, a failed export leaves a hook on all modules, which fails the next one."""
-    hooks = torch.nn.modules.module._global_buffer_registration_hooks
+    hooks = BUFFER_HOOKS.current
     before = set(hooks)
     try:
         yield
@@ -103,9 +74,9 @@ def minding_nan() -> Iterator[None]:
 
         return run
 
-    names = ("__eq__", "__ge__", "__le__", "__ne__")
-    methods: Any = {name: checked(getattr(torch.SymFloat, name)) for name in names}
-    with mock.patch.multiple(torch.SymFloat, **methods):
+    with contextlib.ExitStack() as stack:
+        for patch in patches.FLOAT_COMPARISONS:
+            stack.enter_context(patch.replaced(checked(patch.current)))
         yield
 
 

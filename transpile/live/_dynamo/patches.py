@@ -1,0 +1,37 @@
+"""The table of the monkey-patches of torch that only compile, explain and export make.
+
+They also use `ENTER_FRAME`, `LEAVE_FRAME` and `CALL_GRAPH` of the runtime's table.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch._dynamo import convert_frame, pgo, trace_rules, variables
+from torch._dynamo.symbolic_convert import InstructionTranslatorBase as Translator
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.export import _trace
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from transpile.runtime._private import selftest
+from transpile.runtime._private.patches import Patch
+
+CONVERT = Patch(convert_frame.CatchErrorsWrapper, "__class__", "retries a frame after a repair")
+GRAPH_BREAK = Patch(Translator, "log_graph_break", "sees a graph break before it takes effect")
+SCALAR_WARNING = Patch(
+    variables.TensorVariable, "_warn_capture_scalar_outputs", "its break is about to be repaired"
+)
+TRACE_RULES = Patch(trace_rules, "get_torch_obj_rule_map", "inlines repaired functions of torch")
+DYNAMIC_SIZES = Patch(pgo, "_CODE_STATE", "keeps what `explain` compiles from making sizes dynamic")
+NEW_SYMBOLS = [
+    Patch(ShapeEnv, f"create_unbacked_sym{kind}", "sees where the capture flags remove a break")
+    for kind in ("bool", "float", "int")
+]
+ASSUMPTION = Patch(ShapeEnv, "guard_or_defer_runtime_assert", "sees unchecked claims about sizes")
+DATA = Patch(FakeTensor, "data", "export loses track of `.data`")
+PRINT = Patch(_trace, "print", "export dumps its graph at a branch that is about to be repaired")
+FLOAT_COMPARISONS = [
+    Patch(torch.SymFloat, name, "export takes a float to equal itself, although it may be NaN")
+    for name in ("__eq__", "__ge__", "__le__", "__ne__")
+]
+
+selftest.require_patches(globals())

@@ -1,0 +1,97 @@
+"""The table of the runtime's monkey-patches of torch, and the only code that applies one.
+
+Most go on one object of one trace, and so end with it and reach no other thread. Those on a class
+or a module last for a `with` block. The self-test checks every row.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+from unittest import mock
+
+import torch
+from torch._dynamo import variables
+from torch._dynamo.backends import common
+from torch._dynamo.output_graph import OutputGraph, SubgraphTracer
+from torch._dynamo.side_effects import SideEffects
+from torch._dynamo.symbolic_convert import InstructionTranslatorBase as Translator
+from torch._dynamo.symbolic_convert import SpeculationEntry
+from torch._functorch._aot_autograd import graph_compile
+
+from transpile.runtime._private.supported import OLDEST, RELEASE
+
+
+class Patch(NamedTuple):
+    owner: Any
+    """A class or a module."""
+    attribute: str
+    reason: str
+    releases: tuple[tuple[int, ...], tuple[int, ...] | None] = OLDEST, None
+    """The first and the last that need it. None for no last one."""
+
+    @property
+    def applies(self) -> bool:
+        first, last = self.releases
+        return first <= RELEASE <= (last or RELEASE)
+
+    @property
+    def current(self) -> Any:
+        return getattr(self.owner, self.attribute)
+
+    def set(self, target: object, value: object) -> None:
+        setattr(target, self.attribute, value)
+
+    def remove(self, target: object) -> None:
+        """Gives `target` the method of its class back."""
+        delattr(target, self.attribute)
+
+    def wrap(self, target: object, around: Callable[..., Any]) -> None:
+        """From now on, the method of `target` is `around(the earlier method, *arguments)`."""
+        if self.applies:
+            self.set(target, functools.partial(around, getattr(target, self.attribute)))
+
+    def replaced(self, value: object, target: object = None) -> AbstractContextManager[object]:
+        """For a `with` block: on `target`, or else on the owner itself."""
+        target = self.owner if target is None else target
+        return mock.patch.object(target, self.attribute, value, create=True)
+
+    def updated(self, entries: Any, clear: bool = False) -> AbstractContextManager[object]:
+        """The same for the entries of a dict, or of the one that a cached function gives."""
+        table = self.current() if callable(self.current) else self.current
+        return mock.patch.dict(table, entries, clear=clear)
+
+
+def listed_in(table: dict[str, Any]) -> list[Patch]:
+    """The rows among a module's globals. Related ones may be in a list."""
+    groups = (value if isinstance(value, list) else [value] for value in table.values())
+    return [row for group in groups for row in group if isinstance(row, Patch)]
+
+
+ENTER_FRAME = Patch(OutputGraph, "push_tx", "sees each frame that Dynamo enters")
+LEAVE_FRAME = Patch(OutputGraph, "pop_tx", "sees a trace fail, in time to start it again")
+END_GRAPH = Patch(OutputGraph, "compile_subgraph", "drops dead cells, and keeps float outputs")
+CALL_GRAPH = Patch(OutputGraph, "compile_and_call_fx_graph", "adds the eager fallback's bytecode")
+BACKEND = Patch(OutputGraph, "call_user_compiler", "runs the backend chain")
+REMOVE_FLOAT_INPUTS = Patch(
+    OutputGraph, "remove_tensorify_specialized_graphargs", "keeps writes to a 0-d float64 input"
+)
+ADD_NODE = Patch(SubgraphTracer, "create_proxy", "rewrites operations on numbers and masked rows")
+CALL = Patch(Translator, "call_function", "sees lazy modules, and `isinstance` on traced numbers")
+OPCODES = Patch(Translator, "dispatch_table", "sees `is`, slice bounds and attribute reads")
+MAY_BREAK = Patch(Translator, "should_compile_partial_graph", "forbids an unsafe graph break")
+HAS_FAILED = Patch(SpeculationEntry, "failed", "ends the graph ahead of a refused `where`")
+STORE = Patch(SideEffects, "store_attr", "lets an arm's attribute stores be rolled back")
+MUTATION = Patch(SideEffects, "mutation", "lets an arm's dict and set updates be rolled back")
+DICT_METHOD = Patch(variables.ConstDictVariable, "call_method", "tells which update that is")
+SET_METHOD = Patch(variables.SetVariable, "call_method", "tells which update that is")
+READ = Patch(SideEffects, "has_pending_mutation_of_attr", "sees reads of a deferred store")
+FLOAT_OUTPUT = Patch(variables.SymNodeVariable, "as_tensor", "keeps floats under function modes")
+AOT_AUTOGRAD = Patch(common, "aot_module_simplified", "survives a backward that fails to compile")
+DONATED_BUFFERS = Patch(graph_compile, "collect_bw_donated_buffer_idxs", "allows `retain_graph`")
+RECORD_NODE = Patch(torch.fx.Graph, "create_node", "runs passes when export has its whole graph")
+BUFFER_HOOKS = Patch(
+    torch.nn.modules.module, "_global_buffer_registration_hooks", "Dynamo cannot trace export's"
+)
