@@ -6,9 +6,10 @@ import torch, the engine and other slow modules only when they run.
 
 from __future__ import annotations
 
+import argparse
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from transpile.cli.errors import UsageError, cut_short, fail
 from transpile.cli.parser import command_parser
@@ -17,18 +18,16 @@ from transpile.cli.parser import command_parser
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
     options = command_parser().parse_args(argv)
-    status: int
+    carry_out: Callable[[argparse.Namespace], int] = options.run
     if options.command == "run":  # The program's streams and exceptions are its own.
-        status = options.run(options)
-        return status
+        return carry_out(options)
     # Python gives None for a stream that was closed at the start.
     sys.stderr = sys.stderr or io.StringIO()
     if sys.stdout is None:
         return fail("standard output is closed")
     try:
-        status = options.run(options)
+        return carry_out(options)
     except UsageError as error:
         return fail(str(error))
     except (KeyboardInterrupt, OSError) as error:
         return cut_short(error)
-    return status
