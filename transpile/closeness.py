@@ -68,7 +68,7 @@ def elements(tensor: torch.Tensor) -> torch.Tensor:
         tensor = torch.cat([part.flatten() for part in tensor.unbind()])
     tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
     if is_inexact(tensor) and tensor.dtype.to_real().itemsize < 4:
-        return tensor.cfloat() if tensor.is_complex() else tensor.float()
+        return tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
     return tensor
 
 

@@ -16,7 +16,7 @@ from transpile.progress import Progress
 ATTACK = '</code>"><script src=//x></script>'
 SOURCE = f"""
 def größe(x):
-    if x.sum() > 0:  # {ATTACK} \x1b[2J \u202e
+    if x.sum() > 0:  # {ATTACK} \x1b[2J \u202e ##[error]
         x = x + len('{ATTACK}')
     return x * 2
 """
@@ -73,6 +73,11 @@ def test_the_table_fits_and_holds_no_control_characters(report, monkeypatch, wid
     lines = str(report).split("\n")
     assert all(len(line) <= width and line.isprintable() for line in lines)
     assert any(line.startswith("a&b.py:3") for line in lines)
+
+
+def test_the_table_holds_no_command_for_a_ci_runner(report, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    assert "#\\x23[error]" in str(report) and "##[" not in str(report)
 
 
 def test_a_failed_save_names_the_file_and_leaves_nothing(report, tmp_path):

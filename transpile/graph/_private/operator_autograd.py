@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from transpile.graph._private.operator_frames import never_compiled
 from transpile.graph.operators.definition import Opaque, is_inexact
+from transpile.runtime._private.frames import never_compiled
 
 
 def of_forward(forward: Any, backward: Any, served: Callable[[], Opaque]) -> Callable[..., Any]:

@@ -13,11 +13,11 @@ import torch
 from torch._library.effects import EffectType
 
 from transpile.graph._private import operator_autograd, operator_order
-from transpile.graph._private.operator_frames import never_compiled
 from transpile.graph.operators import extensions
 from transpile.graph.operators.definition import Definition, Opaque
 from transpile.graph.operators.types import DataDependentSize
 from transpile.runtime._private import partitions
+from transpile.runtime._private.frames import never_compiled
 
 _BACKWARD_EXTRAS = ["Tensor[] _gradients", "Tensor[] _results", "bool[] _needed", "int _generation"]
 _AUTOGRAD = functools.reduce(

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import torch
+from torch._ops import OpOverload, OpOverloadPacket
 
-if TYPE_CHECKING:
-    Overload: TypeAlias = torch._ops.OpOverload[..., Any]
-    Packet: TypeAlias = torch._ops.OpOverloadPacket[..., Any]
-else:
-    Overload = torch._ops.OpOverload
-    Packet = torch._ops.OpOverloadPacket
+Overload = OpOverload
+Packet = OpOverloadPacket
 
 
 def overloads_of(packet: Packet) -> list[Overload]:

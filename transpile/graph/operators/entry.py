@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from transpile.graph._private.operator_frames import never_compiled
 from transpile.graph._private.operator_library import Overloads, overload_name
 from transpile.graph.operators.definition import Definition, Inline, Opaque
 from transpile.graph.operators.signature import Attributes
+from transpile.runtime._private.frames import never_compiled
 
 
 class Entry:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from transpile.graph._private import trees
-from transpile.graph._private.operator_frames import only_inlined
 from transpile.graph.operators.definition import Inline, check_inline_result
 from transpile.graph.operators.entry import Entry, entries
+from transpile.runtime._private.frames import never_compiled_alone
 
 
 class Operator:
@@ -42,7 +42,7 @@ class Operator:
             raise AttributeError(f"operator {self.name} is inline, so it has no torch operator")
         return entry.overloads.forward
 
-    @only_inlined
+    @never_compiled_alone
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         entry = self._registered()
         definition = entry.current
@@ -72,7 +72,7 @@ class Operator:
             return super().__reduce_ex__(protocol)
         return _unpickled, (self._entry.current.name,)
 
-    @only_inlined
+    @never_compiled_alone
     def _registered(self) -> Entry:
         if self._entry is None:
             name = type(self).__name__

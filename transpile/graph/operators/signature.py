@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from transpile.graph._private.operator_frames import never_compiled
 from transpile.graph.operators import attributes
 from transpile.graph.operators.attributes import AttributeType, Mismatch, described
+from transpile.runtime._private.frames import never_compiled
 
 Tensors = Sequence[torch.Tensor | None]
 Attributes = Mapping[str, Any]

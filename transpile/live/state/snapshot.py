@@ -46,7 +46,9 @@ class Snapshot(Walk):
         with recording.unrecorded():
             for tensor in tensors:
                 if (key := id(tensor)) not in self.saved:
-                    self.saved[key] = SavedTensor(tensor, earlier and earlier.saved.get(key))
+                    self.saved[key] = SavedTensor(
+                        tensor, earlier.saved.get(key) if earlier else None
+                    )
 
     def save_global_generators(self) -> None:
         self.holders += [RandomState(n, None, *pair) for n, pair in generators.accessors().items()]

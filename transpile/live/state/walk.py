@@ -100,11 +100,8 @@ class Walk:
         if generator := random_generators.holder_of(path, value):
             return self._hold(generator)
         module = str(kind.__module__)
-        if (
-            issubclass(kind, Iterator)
-            and scopes.is_library(module)
-            and not scopes.is_shared(module)
-        ):
+        is_builtin = scopes.is_library(module) and not scopes.is_shared(module)
+        if is_builtin and issubclass(kind, Iterator):
             return self._hold(holders.of_iterator(path, value))
         wrapped = next((names for base, names in _WRAPPED.items() if issubclass(kind, base)), ())
         return [(f"{path}.{name}", getattr(value, name)) for name in wrapped]
@@ -138,16 +135,14 @@ class Walk:
     def _globals_of(self, code: types.CodeType, namespace: dict[str, Any]) -> Parts:
         """Of a library's, only random generators count, such as that behind `random.random`."""
         names, attributes = _names_in(code)
-        modules: list[tuple[Holder, Any]] = [
-            (holders.Globals("", namespace, names), code.co_filename)
-        ]
+        modules = [(holders.Globals("", namespace, names), code.co_filename)]
         for holder, file in modules:
             is_own = self._scope.owns(str(holder.target.get("__name__")), file)
             self.holders += [holder] if is_own else []
             for name, value in holder.parts():
                 is_method = type(value) in (types.MethodType, types.BuiltinMethodType)
                 if issubclass(type(value), types.ModuleType):
-                    inner = vars(value)
+                    inner: Any = vars(value)
                     if not any(inner is other.target for other, _ in modules):
                         modules.append(
                             (holders.Globals(name, inner, attributes), inner.get("__file__"))
