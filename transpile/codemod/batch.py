@@ -67,7 +67,6 @@ def worker_count(sizes: Sequence[int], asked: int | None) -> int:
 
 def _work(job: Job) -> Outcome:
     with rare_collections():
-        gc.collect(0)  # Frees the last file's syntax trees, while no live ones need scanning.
         return job.run()
 
 
