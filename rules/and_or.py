@@ -20,122 +20,117 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.constructs import scalar_reads, truth
-from transpile.analysis.constructs.messages import is_in_message
-from transpile.analysis.constructs.uses import End
-from transpile.analysis.python import side_effects
-from transpile.analysis.python.aliasing import later_write
-from transpile.analysis.python.syntax import Comprehension, is_literal_number, is_negation
-from transpile.analysis.tensors.inference import Kind
-from transpile.rule import Code, Fix, Rule, Site
+from transpile.rule import BreakKind, Code, Fix, Kind, MayBeTensor, Rule, Site, syntax, truth
 
-from . import _lift, _names, _tests
+from .shared import conditions, messages, names, never_compiled, scalars, values
 
 
 def split(site: Site[Any], node: ast.AST) -> tuple[list[ast.expr], list[ast.expr]]:
     """The leading static operands, which stay as they are, and the others."""
-    values = node.values if isinstance(node, ast.BoolOp) else []
-    varying = (i for i, value in enumerate(values) if _tests.depends_on_tensor(site, value))
-    index = next(varying, len(values))
-    return values[:index], values[index:]
+    operands = node.values if isinstance(node, ast.BoolOp) else []
+    varying = (i for i, value in enumerate(operands) if site.depends_on_tensor(value))
+    index = next(varying, len(operands))
+    return operands[:index], operands[index:]
 
 
 def asks_for_truth(site: Site[Any], node: ast.AST) -> bool:
     """Python hands on the last operand of `and` or `or` without a look at it."""
     if isinstance(node, ast.UnaryOp):
-        return is_negation(node) and _tests.depends_on_tensor(site, node)
+        return syntax.is_negation(node) and site.depends_on_tensor(node)
     return len(split(site, node)[1]) > 1
 
 
+def may_ask_a_tensor(node: ast.BoolOp | ast.UnaryOp, may_be_tensor: MayBeTensor) -> bool:
+    is_logic = isinstance(node, ast.BoolOp) or syntax.is_negation(node)
+    return is_logic and may_be_tensor(node)
+
+
 def pattern(site: Site[Any]) -> bool:
-    node, facts = site.node, site._facts
-    if not (_tests.depends_on_tensor(site, node) and facts.may_be_compiled):
+    parent, last = site.parent, site.node
+    if not site.depends_on_tensor(site.node):
         return False
-    parent, last = facts.scope.parents[node], node
-    if truth.is_only_tested(facts, node):
+    if values.is_only_tested(site):
         while isinstance(last, ast.BoolOp) and not asks_for_truth(site, last):
             last = last.values[-1]
         # The test of a statement belongs to that statement's rule.
-        is_site = isinstance(parent, ast.Assign) or truth.is_converted(facts, node)
+        is_site = isinstance(parent, ast.Assign) or values.is_converted(site)
     else:
         is_site = not asks_for_truth(site, parent) or picks_a_tensor(site)
     is_site = is_site and asks_for_truth(site, last)
-    return is_site and not is_in_message(node, facts.scope, facts.kinds.chains)
+    return is_site and not messages.is_in_message(site)
 
 
 def picks_a_tensor(site: Site[Any]) -> bool:
-    values = split(site, site.node)[1]
-    return bool(values) and all(
-        site.is_tensor(operand) and not is_negation(operand) for operand in values
+    operands = split(site, site.node)[1]
+    return bool(operands) and all(
+        site.is_tensor(operand) and not syntax.is_negation(operand) for operand in operands
     )
 
 
 def picks_a_number(site: Site[Any]) -> bool:
     """A tensor of no dimensions can stand beside a number, as in `x.max() or 1.0`."""
-    facts, values = site._facts, split(site, site.node)[1]
-    tensors = [value for value in values if facts.kinds.of(value) in (Kind.LIKELY, Kind.TENSOR)]
+    operands = split(site, site.node)[1]
+    tensors = [value for value in operands if site.kind(value) in (Kind.LIKELY, Kind.TENSOR)]
     if tensors:
-        others = [value for value in values if value not in tensors]
-        is_plain = all(map(is_literal_number, others)) and not any(map(is_negation, tensors))
-        return is_plain and all(map(facts.ranks.has_no_dimensions, tensors))
-    return bool(values)
+        others = [value for value in operands if value not in tensors]
+        is_plain = all(map(syntax.is_literal_number, others)) and not any(
+            map(syntax.is_negation, tensors)
+        )
+        return is_plain and all(map(site.has_no_dimensions, tensors))
+    return bool(operands)
 
 
 def gives_a_bool(site: Site[Any]) -> bool:
-    values = split(site, site.node)[1] or [site.node]
-    return all(truth.is_bool(site._facts, value) for value in values)
+    operands = split(site, site.node)[1] or [site.node]
+    return all(values.is_bool(site, value) for value in operands)
 
 
 def obstacle(site: Site[Any]) -> str | None:
-    if truth.is_only_tested(site._facts, site.node):
-        return _tests.can_be_traced(site, site.node) or truth_can_stand_in(site)
-    uses = scalar_reads.uses_of(site._facts, site.node)
-    if any(use.end is End.RETURNED for use in uses):
-        uses += scalar_reads.uses_in_callers(site._facts)
-    if reason := _lift.first_bad_use("the result", uses, _lift.BY_TRUTH):
+    if values.is_only_tested(site):
+        return conditions.can_be_traced(site, site.node) or truth_can_stand_in(site)
+    if reason := scalars.is_not_compared_with_is(site, "the result"):
         return reason
     if gives_a_bool(site):
-        return _tests.can_be_traced(site, site.node) or _names.hidden_builtin(site, "bool")
+        return conditions.can_be_traced(site, site.node) or names.hidden_builtin(site, "bool")
     if picks_a_tensor(site) or picks_a_number(site):
         return operands_can_move(site)
     return "the result is a tensor on one side only, and is used for more than its truth"
 
 
 def truth_can_stand_in(site: Site[Any]) -> str | None:
-    scope = site._facts.scope
-    shared = {
-        name for part in _tests.operands_of(site.node) for name in side_effects.may_alias(part)
-    }
-    if shared and (name := later_write(shared, site.node, scope)):
-        return f"`{name}` is written in place later, and the result may be that tensor"
-    uses = scalar_reads.uses_of(site._facts, site.node)
-    return _lift.tests_can_be_repaired(site, "the result", uses)
+    name = values.written_later(site, conditions.operands_of(site.node))
+    return name and f"`{name}` is written in place later, and the result may be that tensor"
+
+
+def tests_can_be_repaired(site: Site[Any]) -> str | None:
+    is_test = values.is_only_tested(site)
+    return scalars.tests_can_be_repaired(site, "the result") if is_test else None
 
 
 def operands_can_move(site: Site[Any]) -> str | None:
-    scope, (_, (first, *rest)) = site._facts.scope, split(site, site.node)
-    if side_effects.changes_state(rest, scope):
+    _, (first, *rest) = split(site, site.node)
+    if site.changes_state(rest):
         return "a later operand has side effects"
-    is_nested = any(isinstance(node, Comprehension) for node in scope.ancestors(site.node))
+    is_nested = any(isinstance(node, syntax.Comprehension) for node in site.ancestors())
     if is_nested and not isinstance(first, ast.Name):
         return "in a comprehension, there is no variable to keep the first operand in"
     if any(isinstance(value, ast.Compare) and value.ops[1:] for value in [first, *rest]):
         return "an operand is a chained comparison"
     named = [first] if isinstance(first, ast.Name) else []
-    delayed = _tests.can_be_delayed(site, [*named, *rest], "the expression")
-    return delayed or _tests.can_be_traced(site, first)
+    delayed = conditions.can_be_delayed(site, [*named, *rest], "the expression")
+    return delayed or conditions.can_be_traced(site, first)
 
 
 def replacement(site: Site[Any]) -> Fix:
     node = site.node
-    if truth.is_only_tested(site._facts, node):
-        return Fix(_tests.traceable(site, node))
-    static, values = split(site, node)
+    if values.is_only_tested(site):
+        return Fix(truth.of(site, node))
+    static, operands = split(site, node)
     if gives_a_bool(site):
-        test = _tests.traceable(site, ast.BoolOp(node.op, values) if values else node)
+        test = truth.of(site, ast.BoolOp(node.op, operands) if operands else node)
         call = Code("{rt}.lift(bool)({test})", rt=site.runtime, test=test)
     else:
-        call = select(site, *values)
+        call = select(site, *operands)
     return Fix(Code.join(word_of(node), [*static, call]))
 
 
@@ -159,9 +154,13 @@ def select(site: Site[ast.BoolOp], first: ast.expr, *rest: ast.expr) -> Code:
 RULE = Rule(
     name="and-or",
     message="`and`, `or` and `not` on tensors can stay in the graph",
+    breaks=BreakKind.BRANCH,
     node=(ast.BoolOp, ast.UnaryOp),
+    screen=may_ask_a_tensor,
     pattern=pattern,
     conditions=[obstacle],
+    heuristics=[tests_can_be_repaired],
+    never_compiled=[never_compiled.in_setup_code],
     replacement=replacement,
     advice="use `&`, `|` and `~` on boolean tensors, or pick a value with `torch.where`",
 )

@@ -19,93 +19,111 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis import vocabulary as known
-from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.heuristics.naming import SIZE_NAME
-from transpile.analysis.python.lift_calls import callee_of, keyword_of
-from transpile.analysis.python.side_effects import may_alias
-from transpile.analysis.python.syntax import indices_of, path_of, walk
-from transpile.analysis.tensors.inference import Kind
-from transpile.analysis.tensors.masks import terms_of
-from transpile.rule import Code, Fix, Reason, Rule, Site
+from transpile.rule import (
+    BreakKind,
+    Code,
+    Fix,
+    Kind,
+    MayBeTensor,
+    Pattern,
+    Reason,
+    Rule,
+    Site,
+    Template,
+    syntax,
+)
 
-from . import _lift
+from .shared import lift, never_compiled, rows, values
 
+# The inputs that must be numbers. Dynamo itself has `add_`, `addcdiv_` and `addcmul_` take tensors.
+POSITIONS = {"full": 1, "full_like": 1, "nan_to_num": 1, "new_full": 2, "pad": 3}
+KEYWORDS = {
+    **dict.fromkeys(["add", "sub", "sub_", "index_add", "index_add_"], ("alpha",)),
+    **dict.fromkeys(["addcdiv", "addcmul", "pad"], ("value",)),
+    **dict.fromkeys(["full", "full_like", "new_full"], ("fill_value",)),
+    **dict.fromkeys(["nan_to_num", "nan_to_num_"], ("nan", "neginf", "posinf")),
+}
+CLAMPS = {"clamp", "clamp_", "clip", "clip_"}
+METHODS = {*POSITIONS, *KEYWORDS, *CLAMPS}
 _CLAMP_KEYWORDS = {None, "input", "max", "min", "out"}
-_WALKERS = {"enumerate", "reversed", "zip"}
+_ITERATORS = {"enumerate", "reversed", "zip"}
 
 
-def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
+def is_break(site: Site[Any]) -> bool:
+    if isinstance(site.node, ast.Call):
+        return any(map(site.is_tensor, numbers(site)))
+    table, indices = site.node.value, syntax.indices_of(site.node)
+    return (
+        isinstance(site.node.ctx, ast.Load)
+        and any(is_position(site, table, index) for index in indices)
+        and site.kind(table) is not Kind.STATIC
+        and not values.is_in_arm(site)  # There, the runtime sees to every lookup.
+    )
+
+
+def may_be_break(node: ast.Call | ast.Subscript, may_be_tensor: MayBeTensor) -> bool:
     if isinstance(node, ast.Subscript):
-        return isinstance(node.ctx, ast.Load) and has_computed_index(facts, node)
-    return isinstance(node, ast.Call) and Kind.TENSOR in map(facts.kinds.of, numbers(facts, node))
+        return rows.may_index_by_tensor(node, may_be_tensor)
+    name = syntax.called_name(node)
+    if name not in KEYWORDS:
+        return any(map(may_be_tensor, syntax.arguments_of(node)))
+    # As a method, it has one argument fewer.
+    given = node.args[max(POSITIONS[name] - 1, name == "full") :] if name in POSITIONS else []
+    named = [keyword.value for keyword in node.keywords if keyword.arg in KEYWORDS[name]]
+    return any(map(may_be_tensor, given + named))
 
 
-def has_computed_index(facts: FunctionFacts, lookup: ast.Subscript) -> bool:
-    if not any(is_position(facts, lookup.value, index) for index in indices_of(lookup)):
+def is_position(site: Site[Any], table: ast.expr, index: ast.expr) -> bool:
+    has_tensor = site.is_tensor(index) or site.is_tensor(table)
+    if not has_tensor or site.kind(index) is Kind.STATIC or site.is_mask(index):
         return False
-    chains = facts.kinds.chains
-    # Inside an arm, the runtime sees to every lookup.
-    is_in_arm = any(node in chains.arms for node in chains.ancestors(lookup))
-    return not is_in_arm and facts.kinds.of(lookup.value) is not Kind.STATIC
+    is_0d = site.is_tensor(index) and site.has_no_dimensions(index)
+    return is_0d or rows.may_be_one_position(site, index)
 
 
-def is_position(facts: FunctionFacts, table: ast.expr, index: ast.expr) -> bool:
-    kind, ranks = facts.kinds.of(index), facts.ranks
-    if kind is Kind.STATIC or facts.forms.is_mask(index):
-        return False
-    if kind is Kind.TENSOR and ranks.has_no_dimensions(index):
-        return True
-    return Kind.TENSOR in (kind, facts.kinds.of(table)) and ranks.may_be_one_position(index)
-
-
-def numbers(facts: FunctionFacts, call: ast.Call) -> list[ast.expr]:
+def numbers(site: Site[ast.Call]) -> list[ast.expr]:
     """The arguments that must be numbers."""
-    callee = callee_of(facts.scope, call)
+    call, callee = site.node, site.callee(site.node)
     if callee.full_name == "pow":
         return call.args if len(call.args) == 2 else []
-    if not callee.is_torch or facts.kinds.of(call) is Kind.STATIC:
+    if not callee.is_torch or site.kind(call) is Kind.STATIC:
         return []
-    if callee.full_name == "torch.full" and _is_filled_by_dynamo(facts, call):
+    if callee.full_name == "torch.full" and site.guess(is_filled_by_dynamo):
         return []
-    if callee.name in known.CLAMPS:
+    if callee.name in CLAMPS:
         if any(keyword.arg not in _CLAMP_KEYWORDS for keyword in call.keywords):
             return []  # the method of some other class
         bounds = [bound for bound in callee.inputs[1:] if ast.unparse(bound) != "None"]
-        is_mixed = Kind.STATIC in map(facts.kinds.of, bounds)
-        return [bound for bound in bounds if not _is_given_size(facts, bound)] if is_mixed else []
-    names = known.NUMBER_KEYWORDS.get(callee.name, ())
+        is_mixed = Kind.STATIC in map(site.kind, bounds)
+        return [each for each in bounds if is_mixed and not site.at(each).guess(is_given_size)]
     positional = callee.inputs[: len(callee.inputs) - len(call.keywords)]
-    found = positional[known.NUMBER_POSITIONS.get(callee.name, len(positional)) :]
-    return found + [keyword.value for keyword in call.keywords if keyword.arg in names]
+    named = [word.value for word in call.keywords if word.arg in KEYWORDS.get(callee.name, ())]
+    return positional[POSITIONS.get(callee.name, len(positional)) :] + named
 
 
-def _is_filled_by_dynamo(facts: FunctionFacts, call: ast.Call) -> bool:
+def is_filled_by_dynamo(site: Site[ast.Call]) -> bool:
     """It takes any tensor but an `nn.Parameter`, which an attribute may hold.
 
     Without a `dtype`, it turns integers into floats.
     """
-    fill = keyword_of(call, "fill_value") or next(iter(call.args[1:]), None)
-    if not (fill and keyword_of(call, "dtype")) or facts.scope.was_traced:
-        return False
-    values = facts.kinds.chains.origins(fill) or [fill]
-    return not any("." in path for each in values for path in may_alias(each))
+    fill = syntax.keyword_of(site.node, "fill_value") or next(iter(site.node.args[1:]), None)
+    has_dtype = syntax.keyword_of(site.node, "dtype") is not None
+    return fill is not None and has_dtype and not values.may_be_attribute(site, fill)
 
 
-def _is_given_size(facts: FunctionFacts, bound: ast.expr) -> bool:
+def is_given_size(site: Site[ast.expr]) -> bool:
     """Tables of heights and widths are often declared as tensors and passed as lists."""
-    names = [node for node in walk(bound) if isinstance(node, ast.Name)]
-    if facts.scope.was_traced or not (names and all(SIZE_NAME.search(n.id) for n in names)):
+    if not values.is_named_as_size(site.node):
         return False
-    calls = (part for part in facts.forms.history(bound, terms_of) if isinstance(part, ast.Call))
-    computed = (call for call in calls if callee_of(facts.scope, call).full_name not in _WALKERS)
-    return Kind.TENSOR not in map(facts.kinds.of, computed)
+    calls = (
+        part for part in site.sources(site.node, syntax.terms_of) if isinstance(part, ast.Call)
+    )
+    return not any(site.is_tensor(c) and site.callee(c).full_name not in _ITERATORS for c in calls)
 
 
 def indexes_a_tensor(site: Site[Any]) -> str | None:
-    is_lookup = isinstance(site.node, ast.Subscript)
-    history = site._facts.forms.history(site.node.value) if is_lookup else ()
-    if any(isinstance(expr, ast.List | ast.Tuple | ast.ListComp | ast.Dict) for expr in history):
+    sources = site.sources(site.node.value) if isinstance(site.node, ast.Subscript) else ()
+    if any(isinstance(expr, ast.List | ast.Tuple | ast.ListComp | ast.Dict) for expr in sources):
         return Reason(
             "the tensor indexes a Python container", "stack the items into a tensor, and index that"
         )
@@ -114,13 +132,11 @@ def indexes_a_tensor(site: Site[Any]) -> str | None:
 
 def index_is_not_shown(site: Site[Any]) -> str | None:
     """As in `{f"best_{i}": scores[i]}`, where the text takes it out of the graph anyway."""
-    scope = site._facts.scope
-    if not isinstance(site.node, ast.Subscript) or scope.was_traced:
+    if not isinstance(site.node, ast.Subscript) or hasattr(site.statement, "body"):
         return None
-    parts = walk(scope.statement_of(site.node), stop=ast.Lambda)
-    shown = {path_of(part.value) for part in parts if isinstance(part, ast.FormattedValue)}
-    is_simple = not hasattr(scope.statement_of(site.node), "body")
-    if is_simple and shown.intersection(filter(None, map(path_of, indices_of(site.node)))):
+    parts = syntax.walk(site.statement, stop=ast.Lambda)
+    shown = {syntax.path_of(part.value) for part in parts if isinstance(part, ast.FormattedValue)}
+    if shown.intersection(filter(None, map(syntax.path_of, syntax.indices_of(site.node)))):
         return Reason("the index also becomes text", "build the text outside the compiled code")
     return None
 
@@ -138,11 +154,24 @@ def plain_replacement(site: Site[ast.Call]) -> Fix:
 RULE = Rule(
     name="as-number",
     message="a tensor that stands for a number can stay in the graph",
-    node=(ast.Call, ast.Subscript),
-    pattern=_lift.pattern(is_break),
-    conditions=[indexes_a_tensor, index_is_not_shown],
-    replacement=_lift.replacement,
-    advice="compute with the tensor itself, as in `torch.where(mask, t, x)` or `x + t * y`",
+    breaks=BreakKind.SCALAR,
+    pattern=Pattern(
+        "{table}[{index}]",
+        "{tensor}.{method}({*args})",
+        "{function}({*args})",
+        method=METHODS,
+        function=["pow", *(f"torch.*{name}" for name in METHODS)],
+        when=[is_break, lift.is_pending],
+    ),
+    screen=may_be_break,
+    heuristics=[indexes_a_tensor, index_is_not_shown],
+    never_compiled=[never_compiled.in_setup_code],
+    replacement=Template(
+        "{rt}.lift({table})[{index}]",
+        "{rt}.lift({tensor}).{method}({*args})",
+        "{rt}.lift({function})({*args})",
+    ),
     plain_conditions=[is_a_power],
     plain_replacement=plain_replacement,
+    advice="compute with the tensor itself, as in `torch.where(mask, t, x)` or `x + t * y`",
 )

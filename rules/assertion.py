@@ -15,36 +15,31 @@ from __future__ import annotations
 
 import ast
 
-from transpile.rule import Code, Fix, Rule, Site
+from transpile.rule import BreakKind, Fix, Pattern, Rule, Site, Template
 
-from . import _guards, _plain, _tests
+from .shared import conditions, guards, plain
 
 
 def message_can_wait(site: Site[ast.Assert]) -> str | None:
-    return _guards.message_can_wait(site, [site.node.msg] if site.node.msg else [])
-
-
-def replacement(site: Site[ast.Assert]) -> Fix:
-    arguments = [_tests.traceable(site, site.node.test)]
-    if site.node.msg:
-        arguments.append(Code("lambda: {message}", message=site.node.msg))
-    code = Code("assert {rt}.holds({list})", rt=site.runtime, list=Code.join(", ", arguments))
-    return Fix(code)
+    return guards.message_can_wait(site, [site.node.msg] if site.node.msg else [])
 
 
 def plain_replacement(site: Site[ast.Assert]) -> Fix:
-    code = _plain.assert_async(site, site.node.test, True, site.node.msg)
-    return Fix(code, caveats=[*_plain.GUARD_CAVEATS, "runs under `python -O` too"])
+    code = plain.assert_async(site, site.node.test, True, site.node.msg)
+    return Fix(code, caveats=[*plain.GUARD_CAVEATS, "runs under `python -O` too"])
 
 
 RULE = Rule(
     name="assert",
     message="an assert on a tensor can run inside the graph",
-    node=ast.Assert,
-    pattern=_tests.tests_a_tensor,
-    conditions=[_tests.test_can_be_traced, _guards.nothing_catches_it, message_can_wait],
-    replacement=replacement,
-    advice=_guards.ADVICE,
-    plain_conditions=[_plain.test_is_plain],
+    breaks=BreakKind.BRANCH,
+    pattern=Pattern("assert {test}, {message}", "assert {test}", tensor="test"),
+    conditions=[conditions.test_can_be_traced, guards.nothing_catches_it, message_can_wait],
+    replacement=Template(
+        "assert {rt}.holds({test:truth}, lambda: {message})",
+        "assert {rt}.holds({test:truth})",
+    ),
+    plain_conditions=[plain.test_is_plain],
     plain_replacement=plain_replacement,
+    advice=guards.ADVICE,
 )

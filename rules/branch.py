@@ -20,39 +20,42 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis.constructs.branches import Arm, Branch
-from transpile.analysis.heuristics import mismatches
-from transpile.analysis.python.syntax import contains_return
-from transpile.rule import Code, Fix, Rule, Site
+from transpile.rule import Arm, Branch, BreakKind, Code, Desugaring, Fix, Rule, Site, syntax
 
-from . import _arms, _guards, _jumps, _plain, _reductions, _select, _tests
+from .shared import arms, branches, conditions, guards, jumps, plain, reductions
+
+
+def pattern(site: Site[ast.If]) -> bool:
+    return conditions.tests_a_tensor(site) and not (
+        syntax.contains_return(site.node)
+        or jumps.leaves_loop(site, site.node)
+        or guards.failing_arm(site)
+    )
 
 
 def branch_of(site: Site[ast.If]) -> Branch:
-    node = site.node
-    return Branch(site._facts, node, node.test, Arm([node.body]), Arm([node.orelse]))
+    return site.branch(site.node.test, Arm([site.node.body]), Arm([site.node.orelse]))
 
 
-def shapes_can_agree(site: Site[ast.If]) -> str | None:
-    branch = branch_of(site)
-    reason = mismatches.cut_in_one_arm(branch)
-    return None if reason and _reductions.moved_into_arms(site, branch) else reason
+def with_reduction(site: Site[ast.If]) -> Desugaring | None:
+    return reductions.moved_into_arms(site, branch_of(site))
+
+
+def shapes_may_agree(site: Site[ast.If]) -> str | None:
+    reason = branches.shapes_may_agree(branch_of(site))
+    return None if reason and with_reduction(site) else reason
 
 
 def replacement(site: Site[ast.If]) -> Fix:
-    branch = branch_of(site)
-    if lowering := _reductions.moved_into_arms(site, branch):
-        return lowering
-    definitions, call = _arms.select(site, branch)
-    node = site.node
-    static, test = _tests.split_narrowing(
-        node.test, [] if definitions or node.orelse else node.body
-    )
+    node, branch = site.node, branch_of(site)
+    definitions, call = arms.select(site, branch)
+    lambda_body = [] if definitions or node.orelse else node.body
+    static, test = conditions.split_narrowing(node.test, lambda_body)
     if static:
-        _, call = _arms.select(site, Branch(site._facts, node, test, *branch.arms))
+        _, call = arms.select(site, site.branch(test, *branch.arms))
     if branch.outputs:
         call = Code("{names} = {call}", names=", ".join(branch.outputs), call=call)
-    return Fix(Code.join("\n", [*definitions, _plain.under(static, call)]))
+    return Fix(Code.join("\n", [*definitions, plain.under(static, call)]))
 
 
 def plain_values(site: Site[ast.If]) -> tuple[ast.expr, ast.expr] | None:
@@ -66,32 +69,34 @@ def plain_values(site: Site[ast.If]) -> tuple[ast.expr, ast.expr] | None:
 
 def plain_test(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:
     test = site.node.test
-    return ([], test) if site.node.orelse else _plain.split_static(site, test)
+    return ([], test) if site.node.orelse else plain.split_static(site, test)
 
 
 def plain_replacement(site: Site[ast.If]) -> Fix:
     (name,), values = branch_of(site).assigned, plain_values(site)
     assert values
     static, test = plain_test(site)
-    call = _plain.where(site, test, values[0], values[1] if site.node.orelse else name)
+    call = plain.where(site, test, values[0], values[1] if site.node.orelse else name)
     statement = Code("{name} = {call}", name=name, call=call)
-    return Fix(_plain.under(static, statement), caveats=_plain.SELECT_CAVEATS)
+    return Fix(plain.under(static, statement), caveats=plain.SELECT_CAVEATS)
 
 
 RULE = Rule(
     name="branch",
     message="a branch on a tensor can be a select",
+    breaks=BreakKind.BRANCH,
+    always_breaks=True,
     node=ast.If,
-    pattern=lambda site: _tests.tests_a_tensor(site)
-    and not contains_return(site.node)
-    and not _jumps.leaves_loop(site, site.node)
-    and not _guards.failing_arm(site),
-    conditions=[*_select.conditions(branch_of), shapes_can_agree],
+    screen=conditions.may_test_a_tensor,
+    pattern=pattern,
+    conditions=branches.can_be_selected(branch_of),
+    heuristics=[branches.is_worth_selecting(branch_of), shapes_may_agree],
+    desugaring=with_reduction,
     replacement=replacement,
     plain_conditions=[
-        lambda site: _plain.test_is_plain(site, plain_test(site)[1]),
-        *_plain.conditions(plain_values),
+        lambda site: plain.test_is_plain(site, plain_test(site)[1]),
+        plain.arms_are_plain(plain_values),
     ],
     plain_replacement=plain_replacement,
-    advice=_select.ADVICE,
+    advice=branches.ADVICE,
 )

@@ -14,64 +14,45 @@ After:
 from __future__ import annotations
 
 import ast
-from typing import Any
 
-from transpile.analysis import marks
-from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.python.lift_calls import callee_of
-from transpile.analysis.python.syntax import path_of, walk
-from transpile.analysis.vocabulary import makes_buffer
-from transpile.rule import Reason, Rule, Site
+from transpile.rule import BreakKind, Pattern, Reason, Rule, Site, Template, syntax
 
-from . import _lift
+from .shared import lift, never_compiled, values
 
 _CASTS = {
-    "bfloat16",
-    "contiguous",
-    "cpu",
-    "cuda",
-    "double",
-    "float",
-    "half",
-    "to",
-    "type",
-    "type_as",
+    *("bfloat16", "contiguous", "cpu", "cuda", "double", "float", "half", "to", "type", "type_as"),
 }
 
 
-def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
-    if not (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)):
-        return False
-    if marks.has(node, marks.Mark.BUFFER):
-        return True
-
+def stores_buffer(site: Site[ast.Attribute]) -> bool:
     def cast_from(expr: ast.expr) -> list[ast.expr]:
-        callee = callee_of(facts.scope, expr) if isinstance(expr, ast.Call) else None
+        callee = site.callee(expr) if isinstance(expr, ast.Call) else None
         return callee.inputs[:1] if callee and callee.name in _CASTS else []
 
-    def is_buffer(expr: ast.expr) -> bool:
-        maker = facts.scope.resolve(expr.func) if isinstance(expr, ast.Call) else ""
-        return makes_buffer(maker) or path_of(expr) in facts.scope.class_facts.buffer_objects
-
-    if path_of(node.value) != "self" or not isinstance(facts.scope.parents[node], ast.Assign):
+    if values.broke_as_buffer(site):
+        return True
+    if not (is_own_store(site.node) and isinstance(site.parent, ast.Assign)):
         return False
-    values = facts.kinds.chains.values_of(node) if facts.may_be_compiled else []
-    return any(any(map(is_buffer, facts.forms.history(value, cast_from))) for value in values)
+    sources = (
+        each for value in values.assigned_to(site) for each in site.sources(value, cast_from)
+    )
+    return any(values.is_buffer(site, source) for source in sources)
 
 
-def is_declared_elsewhere(site: Site[Any]) -> str | None:
+def is_own_store(node: ast.Attribute) -> bool:
+    return isinstance(node.ctx, ast.Store) and syntax.path_of(node.value) == "self"
+
+
+def is_declared_elsewhere(site: Site[ast.Attribute]) -> str | None:
     """Type checkers learn of an attribute from `self.name = ...`, and not through `lift`."""
-    scope, store = site._facts.scope, _lift.operation_of(site)
-    if scope.was_traced or not scope.owner:
-        return None
-    members = (member for node in scope.class_facts.nodes for member in node.body)
-    others = [member for member in members if getattr(member, "name", "") != scope.function.name]
-    for node in walk(others):
+    members = (member for node in values.classes(site) for member in node.body)
+    others = [member for member in members if getattr(member, "name", "") != site.function.name]
+    for node in syntax.walk(others):
         match node:
             case ast.Attribute(ast.Name("self"), name, ast.Store()) | ast.Name(name, ast.Store()):
-                if name == store.attr:
+                if name == site.node.attr:
                     return None
-            case ast.Constant(value) if value == store.attr:  # as in `register_buffer`
+            case ast.Constant(value) if value == site.node.attr:  # as in `register_buffer`
                 return None
     if not any(getattr(member, "name", "") == "__init__" for member in others):
         return None  # A base class may assign it.
@@ -84,9 +65,11 @@ def is_declared_elsewhere(site: Site[Any]) -> str | None:
 RULE = Rule(
     name="buffer",
     message="assigning a buffer can stay in the graph",
-    node=(ast.Name, ast.Attribute),
-    pattern=_lift.pattern(is_break),
-    conditions=[is_declared_elsewhere],
-    replacement=_lift.replacement,
+    breaks=BreakKind.STORE,
+    pattern=Pattern("{module}.{name}", when=[stores_buffer, lift.is_pending]),
+    screen=lambda node, _: is_own_store(node),
+    heuristics=[is_declared_elsewhere],
+    never_compiled=[never_compiled.in_setup_code],
+    replacement=Template("{rt}.lift({module}).{name}"),
     advice="write into the buffer with `copy_`, or make it with `register_buffer`",
 )

@@ -21,51 +21,46 @@ import ast
 import re
 from typing import Any
 
-from transpile.analysis.constructs import scalar_reads
-from transpile.analysis.constructs.uses import End
-from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.python.lift_calls import callee_of, keyword_of
-from transpile.analysis.python.syntax import path_of
-from transpile.rule import Code, Fix, Rule, Site
+from transpile.rule import Code, Fix, MayBeTensor, Pattern, Rule, Site, Template, syntax
 
-from . import _lift, _names
+from .shared import lift, names, never_compiled, scalars, values
 
 _SHAPES = re.compile(r"(^|_)(shapes?|sizes|grid)($|_)")
-_AS_SIZES = {End.SIZE, End.SLICE, End.LOOP}
+_MAKERS = "torch.as_tensor", "torch.tensor"
 
 
-def is_break(facts: FunctionFacts, node: ast.expr) -> bool:
-    is_set_up = facts.scope.function.name == "__init__" and not facts.scope.was_traced
-    if not isinstance(node, ast.Call) or is_set_up:
-        return False
-    callee = callee_of(facts.scope, node)
-    if callee.full_name in ("torch.tensor", "torch.as_tensor"):
-        return bool(node.args) and holds_sizes(facts, node)
-    reads = callee.name in ("int", "item", "tolist") and scalar_reads.reads_tensor(facts, node)
-    return reads and facts.forms.is_constant_tensor(callee.inputs[0])
+def is_break(site: Site[ast.Call]) -> bool:
+    callee = site.callee(site.node)
+    if callee.full_name in _MAKERS:
+        return bool(site.node.args) and holds_sizes(site)
+    return scalars.reads_tensor(site) and values.is_constant_tensor(site, callee.inputs[0])
 
 
-def holds_sizes(facts: FunctionFacts, call: ast.Call) -> bool:
+def may_be_break(call: ast.Call, may_be_tensor: MayBeTensor) -> bool:
+    def may_vary(part: ast.expr) -> bool:
+        return not isinstance(part, ast.Constant) and "config." not in (syntax.path_of(part) or "")
+
+    is_conversion = syntax.called_name(call) == "int"
+    return all(map(may_be_tensor if is_conversion else may_vary, call.args[:1]))
+
+
+def holds_sizes(site: Site[ast.Call]) -> bool:
     """Whether the tensor is made of sizes, and its elements may be used as sizes again."""
-    dtype = keyword_of(call, "dtype")
+    dtype = syntax.keyword_of(site.node, "dtype")
     if dtype and not re.search("int|long", ast.unparse(dtype)):
         return False
-    if not facts.forms.holds_sizes(call.args[0]):
+    if not values.holds_sizes(site, site.node.args[0]):
         return False
-    ends = {use.end for use in scalar_reads.uses_of(facts, call)}
-    names = [path_of(target) or "" for target in facts.kinds.chains.targets_of(call)]
-    return bool(ends & _AS_SIZES) or (any(map(_SHAPES.search, names)) and is_handed_on(facts, call))
+    is_named_so = any(_SHAPES.search(syntax.path_of(each) or "") for each in values.targets(site))
+    return scalars.is_used_as_size(site) or (is_named_so and is_handed_on(site))
 
 
-def is_handed_on(facts: FunctionFacts, value: ast.expr) -> bool:
-    """Whether the variable that gets `value` is returned, or passed to a submodule."""
-    chains = facts.kinds.chains
-    reads = (read for target in chains.targets_of(value) for read in chains.reads_of(target))
+def is_handed_on(site: Site[ast.Call]) -> bool:
+    """Whether the variable that gets the tensor is returned, or passed to a submodule."""
     return any(
         isinstance(node, ast.Return)
-        or (isinstance(node, ast.Call) and (path_of(node.func) or "").startswith("self."))
-        for read in reads
-        for node in chains.ancestors(read)
+        or (isinstance(node, ast.Call) and (syntax.path_of(node.func) or "").startswith("self."))
+        for node in values.users(site)
     )
 
 
@@ -93,7 +88,7 @@ def _is_integer(expr: ast.expr) -> bool:
 def is_a_range(site: Site[Any]) -> str | None:
     if not range_of(site):
         return "the plain form is for `arange` of integers"
-    return _names.hidden_builtin(site, "list", "range")
+    return names.hidden_builtin(site, "list", "range")
 
 
 def plain_replacement(site: Site[Any]) -> Fix:
@@ -104,9 +99,17 @@ def plain_replacement(site: Site[Any]) -> Fix:
 RULE = Rule(
     name="constant",
     message="numbers that pass through a tensor can stay known",
-    node=ast.Call,
-    pattern=_lift.pattern(is_break),
-    replacement=_lift.replacement,
+    cures_later_breaks=True,
+    pattern=Pattern(
+        "{tensor}.{method}({*args})",
+        "{function}({*args})",
+        method=["item", "tolist"],
+        function=["int", *_MAKERS],
+        when=[is_break, lift.is_pending],
+    ),
+    screen=may_be_break,
+    never_compiled=[never_compiled.in_constructor, never_compiled.in_setup_code],
+    replacement=Template("{rt}.lift({tensor}).{method}({*args})", "{rt}.lift({function})({*args})"),
     advice="keep the numbers in a Python list, and make the tensor from that where it is needed",
     plain_conditions=[is_a_range],
     plain_replacement=plain_replacement,

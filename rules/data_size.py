@@ -14,18 +14,15 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.constructs.expert_iterations import hits_of
-from transpile.analysis.constructs.experts import expert_loops, operation, searched
-from transpile.analysis.python.syntax import Comprehension
-from transpile.analysis.tensors.inference import Kind
-from transpile.rule import Reason, Rule, Site
+from transpile.rule import BreakKind, Kind, MayBeTensor, Reason, Rule, Site, syntax
 
-from . import _explain, _tests
+from .shared import experts, explanations, never_compiled
 
 _POSITIONS = (
     "keep the mask and compute with `torch.where(mask, a, b)`, or fix the size with "
     "`torch.nonzero_static(mask, size=n)`"
 )
+_FUNCTIONS = {"one_hot", "pack_padded_sequence", "where"}
 _ADVICE = {
     "argwhere": _POSITIONS,
     "bincount": "count into a tensor of known length, with `index_add` or `scatter_add`",
@@ -38,59 +35,68 @@ _ADVICE = {
 
 
 def has_unknown_size(site: Site[ast.Call]) -> bool:
-    call, scope = site.node, site._facts.scope
-    name, operands = operation(call, scope)
-    if name not in _ADVICE:
+    call, callee = site.node, site.callee(site.node)
+    if callee.name not in _ADVICE or not callee.is_torch:
         return False
-    named = {keyword.arg: keyword.value for keyword in call.keywords}
-    if not site.resolve(call.func).startswith("torch."):
-        is_method = name not in {"one_hot", "pack_padded_sequence", "where"}
-        if not (is_method and isinstance(call.func, ast.Attribute)):
+    if callee.receiver:
+        is_lifted = callee.receiver is not getattr(call.func, "value", None)
+        if callee.name in _FUNCTIONS or is_lifted or site.kind(callee.receiver) is Kind.STATIC:
             return False
-        is_lifted = operands[0] is not call.func.value
-        if is_lifted or site._facts.kinds.of(operands[0]) is Kind.STATIC:
-            return False
-    if name == "repeat_interleave":
-        repeats = named.get("repeats") or next(reversed(operands[:2]), None)
-        return "output_size" not in named and repeats is not None and site.is_tensor(repeats)
-    if name == "one_hot":
-        return len(operands) == 1 and not named
-    return name != "where" or searched(call, scope) is not None
+    operands = callee.inputs[: len(callee.inputs) - len(call.keywords)]
+    if callee.name == "repeat_interleave":
+        repeats = syntax.keyword_of(call, "repeats") or next(reversed(operands[:2]), None)
+        is_sized = syntax.keyword_of(call, "output_size") is not None
+        return not is_sized and repeats is not None and site.is_tensor(repeats)
+    return callee.name not in ("one_hot", "where") or has_one_argument(call)
+
+
+def has_one_argument(call: ast.Call) -> bool:
+    return len(call.args) == 1 and not call.keywords
+
+
+def may_be_break(node: ast.Call | syntax.Comprehension, may_be_tensor: MayBeTensor) -> bool:
+    if not isinstance(node, ast.Call):
+        return any(may_be_tensor(test) for loop in node.generators for test in loop.ifs)
+    return syntax.called_name(node) not in ("one_hot", "where") or has_one_argument(node)
 
 
 def belongs_to_an_expert_loop(site: Site[ast.Call]) -> bool:
-    scope = site._facts.scope
-    around = {site.node, *scope.ancestors(site.node)}
+    around = {site.node, *site.ancestors()}
     return any(
-        site.node in loop.selections or ((hits := hits_of(loop, scope)) and hits.node in around)
-        for loop in expert_loops(site._facts)
+        site.node in loop.selections or ((hits := experts.hits(site, loop)) and hits.node in around)
+        for loop in experts.loops(site)
     )
 
 
 def pattern(site: Site[Any]) -> bool:
-    if isinstance(site.node, Comprehension):
+    if isinstance(site.node, syntax.Comprehension):
         tests = (test for loop in site.node.generators for test in loop.ifs)
-        return any(_tests.depends_on_tensor(site, t) for t in tests) and _explain.is_traced(site)
-    is_break = has_unknown_size(site) and _explain.is_traced(site)
+        return any(map(site.depends_on_tensor, tests)) and explanations.is_traced(site)
+    is_break = has_unknown_size(site) and explanations.is_traced(site)
     return is_break and not belongs_to_an_expert_loop(site)
 
 
 def reason(site: Site[Any]) -> str:
-    if isinstance(site.node, Comprehension):
+    if isinstance(site.node, syntax.Comprehension):
         return Reason(
             "the number of items depends on the data",
             "keep every item, and blank the unwanted ones with `torch.where`",
         )
-    name, _ = operation(site.node, site._facts.scope)
+    name = site.callee(site.node).name
     return Reason(f"the size of what `{name}` gives depends on the data", _ADVICE[name])
 
 
 RULE = Rule(
     name="data-size",
     message="a size depends on the data",
+    breaks=BreakKind.SIZE,
+    always_breaks=True,
     node=(ast.Call, ast.DictComp, ast.GeneratorExp, ast.ListComp, ast.SetComp),
+    calls=[glob for name in _ADVICE for glob in (f".{name}", f"torch.*{name}")],
+    screen=may_be_break,
     pattern=pattern,
     conditions=[reason],
+    never_compiled=[never_compiled.in_driver],
     priority=-100,
     advice="compute on the full size and mask the result, or state the size",
 )

@@ -15,27 +15,19 @@ earlier run rewrote. Eager code raises the original exception.
 
 from __future__ import annotations
 
-import ast
-
-from transpile.rule import Code, Fix, Rule, Site
-
-
-def pattern(site: Site[ast.Call]) -> bool:
-    call = site.node
-    return site._facts.scope.runtime_function(call) in {"guard", "holds"} and not call.keywords
-
-
-def replacement(site: Site[ast.Call]) -> Fix:
-    arguments = Code.join(", ", [*site.node.args, "on_device=True"])
-    return Fix(Code("{callee}({arguments})", callee=site.node.func, arguments=arguments))
-
+from transpile.rule import Pattern, Rule, Template
 
 RULE = Rule(
     name="device-assert",
     message="a check can run on the device, with no host sync",
-    node=ast.Call,
-    pattern=pattern,
-    replacement=replacement,
+    pattern=Pattern(
+        "{rt}.guard({test}, {error})", "{rt}.holds({test}, {error})", "{rt}.holds({test})"
+    ),
+    replacement=Template(
+        "{rt}.guard({test}, {error}, on_device=True)",
+        "{rt}.holds({test}, {error}, on_device=True)",
+        "{rt}.holds({test}, on_device=True)",
+    ),
     advice="use `torch._assert_async`",
     cost=(
         "compiled, a failure is a RuntimeError with a fixed text, "

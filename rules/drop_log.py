@@ -18,48 +18,39 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.constructs.messages import writes_message
-from transpile.analysis.python import side_effects
-from transpile.analysis.python.syntax import arguments_of, walk
-from transpile.rule import Code, Fix, Reason, Rule, Site
+from transpile.rule import BreakKind, Code, Fix, Reason, Rule, Site, call_with, syntax
 
-from . import _calls, _names, _tests, log
+from .shared import messages, names
 
 
 def is_deferred(site: Site[Any], node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and site._facts.scope.runtime_function(node.func) == "defer"
+    return isinstance(node, ast.Call) and site.runtime_function(node.func) == "defer"
 
 
 def is_message(site: Site[Any], node: ast.AST) -> bool:
     if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
         return False
-    is_written = writes_message(node.value, site._facts.scope) and site._facts.writes_from_graph
-    return is_written or is_deferred(site, node.value)
+    return messages.is_compiled_message(site, node.value) or is_deferred(site, node.value)
 
 
 def is_pure(site: Site[Any], node: ast.AST) -> bool:
     calls = [node.value] if isinstance(node, ast.Expr) else [node]
-    parts = [part for call in calls if isinstance(call, ast.Call) for part in arguments_of(call)]
-    return not side_effects.changes_state(parts, site._facts.scope)
+    parts = [
+        part for call in calls if isinstance(call, ast.Call) for part in syntax.arguments_of(call)
+    ]
+    return not site.changes_state(parts)
 
 
 def leads_to_raise(site: Site[Any]) -> bool:
     """Such a message is written only as a check fails, so it costs nothing until then."""
-    scope, outer = site._facts.scope, site._facts.scope.outer
-    if isinstance(scope.block_of(scope.statement_of(site.node))[-1], ast.Raise):
-        return True
-    return outer is not None and any(
-        isinstance(node, ast.Name)
-        and node.id == scope.function.name
-        and outer.runtime_function(outer.parents[node]) == "guard"
-        for node in outer.nodes
-    )
+    last = [site.statement, *site.statements_after()][-1]
+    return isinstance(last, ast.Raise) or messages.is_in_guard(site)
 
 
 def only_reports(site: Site[Any], step: ast.stmt) -> bool:
     if not isinstance(step, ast.If):
         return is_message(site, step) and is_pure(site, step)
-    has_effects = side_effects.changes_state([step.test], site._facts.scope)
+    has_effects = site.changes_state([step.test])
     return not has_effects and all(only_reports(site, inner) for inner in step.body + step.orelse)
 
 
@@ -67,9 +58,9 @@ def pattern(site: Site[Any]) -> bool:
     node = site.node
     if isinstance(node, ast.If):
         is_whole = only_reports(site, node) and not may_move_into_an_arm(site)
-        return is_whole and _tests.depends_on_tensor(site, node.test)
+        return is_whole and site.depends_on_tensor(node.test)
     if isinstance(node, ast.Call):  # the arm of a select that an earlier run wrote
-        return is_deferred(site, node) and isinstance(site._facts.scope.parents[node], ast.Lambda)
+        return is_deferred(site, node) and isinstance(site.parent, ast.Lambda)
     return is_message(site, node) and not leads_to_raise(site)
 
 
@@ -78,25 +69,25 @@ def can_be_skipped(site: Site[Any]) -> str | None:
     if isinstance(node, ast.If):
         return None
     if not is_pure(site, node):
-        return log.HAS_SIDE_EFFECTS
+        return messages.HAS_SIDE_EFFECTS
     if isinstance(node, ast.Expr) and not has_own_lines(site, node):
         return Reason("the message shares its line with other code", "give it a line of its own")
     return None
 
 
 def has_own_lines(site: Site[Any], statement: ast.stmt) -> bool:
-    following = site._facts.scope.statements_after(statement)[:1]
-    return all(map(site._has_own_lines, [statement, *following]))
+    following = site.at(statement).statements_after()[:1]
+    return all(map(site.starts_line, [statement, *following]))
 
 
 def run_from(site: Site[ast.Expr]) -> list[ast.Expr]:
     """The message, and those right below it that can share its `if`."""
     run = [site.node]
-    for step in site._facts.scope.statements_after(site.node):
+    for step in site.statements_after():
         if not (isinstance(step, ast.Expr) and is_message(site, step) and is_pure(site, step)):
             break
         is_adjacent = step.lineno - 1 == run[-1].end_lineno and has_own_lines(site, step)
-        if not is_adjacent or site._has_comment(step) or site._has_comment(run[-1]):
+        if not is_adjacent or site.has_comment(step) or site.has_comment(run[-1]):
             break
         run.append(step)
     return run
@@ -104,20 +95,20 @@ def run_from(site: Site[ast.Expr]) -> list[ast.Expr]:
 
 def may_move_into_an_arm(site: Site[Any]) -> bool:
     """There, only a deferred message still names this function as its origin."""
-    scope = site._facts.scope
-    tests = (node for node in scope.nodes if isinstance(node, ast.If | ast.While))
-    around = set(scope.ancestors(site.node))
+    statements = syntax.walk(site.function.body, stop=syntax.Function | ast.ClassDef | ast.expr)
+    tests = (node for node in statements if isinstance(node, ast.If | ast.While))
+    around = set(site.ancestors())
     leaves = ast.Return | ast.Break | ast.Continue
     return any(
-        _tests.depends_on_tensor(site, test.test)
-        and (test in around or any(isinstance(node, leaves) for node in walk(test)))
+        site.depends_on_tensor(test.test)
+        and (test in around or any(isinstance(node, leaves) for node in syntax.walk(test)))
         and test.lineno <= site.node.lineno
         for test in tests
     )
 
 
 def skipped(site: Site[Any], may_defer: bool) -> Fix:
-    node, compiling = site.node, _names.is_compiling(site)
+    node, compiling = site.node, names.is_compiling(site)
     if isinstance(node, ast.Call):
         call = written(site, node, defers=False)
         return Fix(Code("None if {compiling} else {call}", compiling=compiling, call=call))
@@ -145,20 +136,21 @@ def written(site: Site[Any], call: ast.expr, defers: bool) -> Code | ast.expr:
     assert isinstance(call, ast.Call)
     if defers and not is_deferred(site, call):
         callee = Code("{rt}.defer({callee})", rt=site.runtime, callee=call.func)
-        return _calls.call_with(call, {call.func: callee})
+        return call_with(call, {call.func: callee})
     # As one hole, a call of several lines would gain parentheses.
-    return call if call.lineno == call.end_lineno else _calls.call_with(call, {})
+    return call if call.lineno == call.end_lineno else call_with(call, {})
 
 
 RULE = Rule(
     name="drop-log",
     message="a message can be left out of compiled code",
+    breaks=BreakKind.MESSAGE,
     node=(ast.Expr, ast.If, ast.Call),
     pattern=pattern,
-    conditions=[_names.hidden_torch, can_be_skipped],
+    conditions=[names.hidden_torch, can_be_skipped],
     replacement=lambda site: skipped(site, may_defer=True),
     plain_replacement=lambda site: skipped(site, may_defer=False),
-    advice=log.RULE.advice,
+    advice=messages.ADVICE,
     priority=100,
     outer_first=True,
     cost="compiled, the message is not written and its arguments are not evaluated",

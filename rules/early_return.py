@@ -18,32 +18,40 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import cast
 
-from transpile.analysis.constructs.branches import Arm, Branch
-from transpile.analysis.python.syntax import always_leaves, contains_return
-from transpile.rule import Code, Fix, Rule, Site
+from transpile.rule import Arm, Branch, BreakKind, Code, Desugaring, Fix, Rule, Site, syntax
 
-from . import _arms, _guards, _jumps, _plain, _returns, _select, _tests
+from .shared import arms, branches, conditions, guards, jumps, plain, returns
+
+
+def pattern(site: Site[ast.If]) -> bool:
+    is_return = conditions.tests_a_tensor(site) and syntax.contains_return(site.node)
+    return is_return and not (jumps.leaves_loop(site, site.node) or guards.failing_arm(site))
 
 
 def rest_of_block(site: Site[ast.If]) -> list[ast.stmt]:
     """The statements that follow the `if`, unless neither arm gets there."""
-    return [] if always_leaves([site.node]) else site._facts.scope.statements_after(site.node)
+    return [] if syntax.always_leaves([site.node]) else site.statements_after()
 
 
-def branch_of(site: Site[ast.If]) -> Branch:
+def branch_of(site: Site[ast.If]) -> Branch | None:
+    """None until the `return` stands where the rest of the function follows it."""
+    if not returns.is_in_place(site):
+        return None
     node, rest = site.node, rest_of_block(site)
-    arms = [Arm([arm] if always_leaves(arm) else [arm, rest]) for arm in (node.body, node.orelse)]
-    return Branch(site._facts, node, node.test, arms[0], arms[1], is_final=True)
+    blocks = node.body, node.orelse
+    then, otherwise = (Arm([arm] if syntax.always_leaves(arm) else [arm, rest]) for arm in blocks)
+    return site.branch(node.test, then, otherwise, is_final=True)
 
 
-def arms_allow_it(site: Site[ast.If]) -> str | None:
-    if _returns.is_in_place(site):
-        return _select.arms_allow_it(branch_of(site))
-    lowering = _returns.lowering(replace(site, _names_in_use=set()))
-    return lowering if isinstance(lowering, str) else None
+def can_be_brought_in_place(site: Site[ast.If]) -> str | None:
+    step = None if returns.is_in_place(site) else returns.desugaring(site.on_trial())
+    return step if isinstance(step, str) else None
+
+
+def brought_in_place(site: Site[ast.If]) -> Desugaring | None:
+    step = None if returns.is_in_place(site) else returns.desugaring(site)
+    return step if isinstance(step, Desugaring) else None
 
 
 def fix_for(
@@ -54,16 +62,14 @@ def fix_for(
 
 
 def replacement(site: Site[ast.If]) -> Fix:
-    if not _returns.is_in_place(site):
-        return cast(Fix, _returns.lowering(site))
     branch = branch_of(site)
-    return fix_for(site, *_arms.select(site, branch))
+    assert branch
+    return fix_for(site, *arms.select(site, branch))
 
 
 def plain_values(site: Site[ast.If]) -> tuple[ast.expr, ast.expr] | None:
-    if not _returns.is_in_place(site):
-        return None
-    match [arm.statements for arm in branch_of(site).arms]:
+    branch = branch_of(site)
+    match branch and [arm.statements for arm in branch.arms]:
         case [[ast.Return(ast.expr() as then)], [ast.Return(ast.expr() as otherwise)]]:
             return then, otherwise
     return None
@@ -72,20 +78,22 @@ def plain_values(site: Site[ast.If]) -> tuple[ast.expr, ast.expr] | None:
 def plain_replacement(site: Site[ast.If]) -> Fix:
     values = plain_values(site)
     assert values
-    return fix_for(site, [], _plain.where(site, site.node.test, *values), _plain.SELECT_CAVEATS)
+    return fix_for(site, [], plain.where(site, site.node.test, *values), plain.SELECT_CAVEATS)
 
 
 RULE = Rule(
     name="early-return",
     message="a return under a test on a tensor can be a select",
+    breaks=BreakKind.BRANCH,
+    always_breaks=True,
     node=ast.If,
-    pattern=lambda site: _tests.tests_a_tensor(site)
-    and contains_return(site.node)
-    and not _jumps.leaves_loop(site, site.node)
-    and not _guards.failing_arm(site),
-    conditions=[_select.test_can_be_selected, arms_allow_it],
+    screen=conditions.may_test_a_tensor,
+    pattern=pattern,
+    conditions=[*branches.can_be_selected(branch_of), can_be_brought_in_place],
+    heuristics=[branches.is_worth_selecting(branch_of)],
+    desugaring=brought_in_place,
     replacement=replacement,
-    plain_conditions=[_plain.test_is_plain, *_plain.conditions(plain_values)],
+    plain_conditions=[plain.test_is_plain, plain.arms_are_plain(plain_values)],
     plain_replacement=plain_replacement,
-    advice=_select.ADVICE,
+    advice=branches.ADVICE,
 )

@@ -12,46 +12,48 @@ Dynamo cannot resume inside a loop, so the whole function runs uncompiled.
 from __future__ import annotations
 
 import ast
-from typing import Any
 
-from transpile.analysis.constructs.expert_iterations import hits_of, obstacle
-from transpile.analysis.constructs.experts import ExpertLoop, expert_loops
-from transpile.analysis.python.syntax import path_of, walk
-from transpile.rule import Reason, Rule, Site
+from transpile.rule import BreakKind, MayBeTensor, Reason, Rule, Site, syntax
 
-from . import _experts
+from .shared import experts, rows
+from .shared.experts import ExpertLoop
 
 MESSAGE = "an expert's rows depend on the data"
 
 
-def extent_of(site: Site[Any], loop: ExpertLoop) -> ast.AST:
-    """Where to report it. Other repairs are pointless in a loop that is sure to break."""
-    paths = (path_of(node) or "" for node in walk(loop.node) if isinstance(node, ast.expr))
-    is_sure = hits_of(loop, site._facts.scope) or any("expert" in path for path in paths)
-    return loop.node if is_sure else loop.node.target
+def may_pick_rows(loop: ast.For, may_be_tensor: MayBeTensor) -> bool:
+    lookups = (node for node in syntax.walk(loop.body) if isinstance(node, ast.Subscript))
+    return any(rows.may_index_by_tensor(lookup, may_be_tensor) for lookup in lookups)
 
 
-def loop_at(site: Site[Any]) -> ExpertLoop | None:
-    for loop in expert_loops(site._facts):
-        if site.node in (loop.node, loop.node.target) and site.node is extent_of(site, loop):
-            is_sparse = _experts.sparse_selections(site, loop) or hits_of(loop, site._facts.scope)
-            return loop if is_sparse else None
+def loop_at(site: Site[ast.For]) -> ExpertLoop | None:
+    for loop in (loop for loop in experts.loops(site) if loop.node is site.node):
+        return loop if experts.sparse_selections(site, loop) or experts.hits(site, loop) else None
     return None
 
 
-def resists_the_opt_in(site: Site[Any]) -> str | None:
+def is_sure_to_break(site: Site[ast.For]) -> bool:
+    """Other repairs are then pointless in the loop."""
+    paths = (syntax.path_of(n) or "" for n in syntax.walk(site.node) if isinstance(n, ast.expr))
     loop = loop_at(site)
-    reason = loop and obstacle(loop, site._facts)
-    return Reason(f"{MESSAGE}, and {reason}", _experts.BY_HAND) if reason else None
+    return bool(loop and experts.hits(site, loop)) or any("expert" in path for path in paths)
+
+
+def resists_the_opt_in(site: Site[ast.For]) -> str | None:
+    loop = loop_at(site)
+    reason = loop and experts.obstacle(site, loop)
+    return Reason(f"{MESSAGE}, and {reason}", experts.BY_HAND) if reason else None
 
 
 RULE = Rule(
     name="expert-loop",
     message=MESSAGE,
-    node=(ast.For, ast.Name, ast.Tuple),
+    breaks=BreakKind.SIZE,
+    node=ast.For,
+    screen=may_pick_rows,
     pattern=lambda site: loop_at(site) is not None,
     conditions=[resists_the_opt_in],
     priority=90,
-    outer_first=True,
-    advice=f"{_experts.BY_HAND}; `--enable dense-experts` does the latter in compiled code",
+    outer_first=is_sure_to_break,
+    advice=f"{experts.BY_HAND}; `--enable dense-experts` does the latter in compiled code",
 )

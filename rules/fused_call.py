@@ -22,20 +22,10 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis.constructs.branches import Arm, Branch
-from transpile.analysis.constructs.matching_calls import Twins, twins_of
-from transpile.analysis.python import side_effects
-from transpile.analysis.python.syntax import (
-    contains_return,
-    is_plain_read,
-    loop_jumps,
-    names_read,
-    path_of,
-)
-from transpile.analysis.tensors.inference import Kind
-from transpile.rule import Code, Fix, Rule, Site
+from transpile.rule import Arm, Branch, BreakKind, Code, Fix, Kind, Rule, Site, call_with, syntax
 
-from . import _arms, _calls, _plain, _select, _tests
+from .shared import arms, branches, conditions, plain, values
+from .shared.matching_calls import Twins, twins_of
 
 _AUGMENTED = {ast.Add: "+=", ast.Sub: "-=", ast.Mult: "*=", ast.Div: "/="}
 
@@ -49,19 +39,18 @@ def last_statements(site: Site[ast.If]) -> Twins:
 def pattern(site: Site[ast.If]) -> bool:
     node = site.node
     twins = twins_of(node.body[-1], node.orelse[-1]) if node.orelse else None
-    if not twins or not _tests.tests_a_tensor(site) or loop_jumps([node]):
+    if not twins or not conditions.tests_a_tensor(site) or syntax.loop_jumps([node]):
         return False
     if isinstance(twins.statement, ast.AugAssign) and type(twins.statement.op) not in _AUGMENTED:
         return False
     # Torch's own operators are cheap to run twice, and their arguments may differ in shape.
     has_result = not isinstance(twins.statement, ast.Expr)
-    scope = site._facts.scope
-    if twins.call and path_of(twins.call.func) not in scope.class_facts.layers:
+    if twins.call and not values.is_layer(site, twins.call.func):
         is_operator = has_result and site.is_tensor(twins.call)
-        if is_operator or scope.runtime_function(twins.call):
+        if is_operator or site.runtime_function(twins.call):
             return False
-    kinds = [site._facts.kinds.of(value) for value in twins.values]
-    return Kind.STATIC not in kinds and not any(map(contains_return, setup_of(node)))
+    kinds = [site.kind(value) for value in twins.values]
+    return Kind.STATIC not in kinds and not any(map(syntax.contains_return, setup_of(node)))
 
 
 def setup_of(node: ast.If) -> list[ast.stmt]:
@@ -70,38 +59,31 @@ def setup_of(node: ast.If) -> list[ast.stmt]:
 
 def branch_of(site: Site[ast.If]) -> Branch:
     node, (then, otherwise) = site.node, last_statements(site).values
-    arms = Arm([node.body[:-1]], then), Arm([node.orelse[:-1]], otherwise)
-    return Branch(site._facts, node, node.test, *arms)
+    return site.branch(node.test, Arm([node.body[:-1]], then), Arm([node.orelse[:-1]], otherwise))
 
 
 def selects_first(site: Site[ast.If]) -> bool:
     """Whether the select needs a statement of its own, as it may change what the call looks up."""
-    return bool(setup_of(site.node)) or side_effects.runs_unseen_code(
-        [site.node.test], site._facts.scope
-    )
+    return bool(setup_of(site.node)) or site.runs_unseen_code([site.node.test])
 
 
 def shared_part_can_move(site: Site[ast.If]) -> str | None:
     """The shared part is evaluated before the condition or after the arms, no longer between."""
-    twins, branch, scope = last_statements(site), branch_of(site), site._facts.scope
-    if changed := names_read(twins.shared).intersection(branch.assigned):
+    twins, branch = last_statements(site), branch_of(site)
+    if changed := syntax.names_read(twins.shared).intersection(branch.assigned):
         return f"the shared statement reads `{min(changed)}`, which an arm assigns"
-    if side_effects.changes_state([site.node.test, *twins.values], scope):
+    if site.changes_state([site.node.test, *twins.values]):
         return "the condition or the tensors have side effects"
-    if not all(map(is_plain_read, twins.read_first)):
+    if not all(map(syntax.is_plain_read, twins.read_first)):
         return "an argument ahead of the tensor is computed"
-    if (
-        twins.read_first
-        and selects_first(site)
-        and side_effects.runs_unseen_code(twins.values, scope)
-    ):
+    if twins.read_first and selects_first(site) and site.runs_unseen_code(twins.values):
         return "a call in an arm could change what the shared statement reads first"
     return None
 
 
 def statement_with(twins: Twins, value: Code | str) -> Code:
     statement = twins.statement
-    code = _calls.call_with(twins.call, {twins.values[0]: value}) if twins.call else value
+    code = call_with(twins.call, {twins.values[0]: value}) if twins.call else value
     if isinstance(statement, ast.Assign):
         return Code("{target} = {code}", target=statement.targets[0], code=code)
     if isinstance(statement, ast.AugAssign):
@@ -111,12 +93,9 @@ def statement_with(twins: Twins, value: Code | str) -> Code:
 
 def replacement(site: Site[ast.If]) -> Fix:
     twins, branch = last_statements(site), branch_of(site)
-    statements, call = _arms.select(site, branch)
+    statements, call = arms.select(site, branch)
     if selects_first(site):
-        stored = (
-            side_effects.stored_attribute(twins.call) if twins.call else path_of(twins.shared[0])
-        )
-        stem = (stored or "").rpartition(".")[2].strip("_")
+        stem = twins.stored.rpartition(".")[2].strip("_")
         name = site.fresh_name(f"_{stem if stem.isidentifier() else 'value'}")
         names = ", ".join([name, *branch.outputs])
         statements += [
@@ -131,24 +110,27 @@ def replacement(site: Site[ast.If]) -> Fix:
 
 def plain_replacement(site: Site[ast.If]) -> Fix:
     twins = last_statements(site)
-    code = statement_with(twins, _plain.where(site, site.node.test, *twins.values))
-    return Fix(code, caveats=_plain.SELECT_CAVEATS)
+    code = statement_with(twins, plain.where(site, site.node.test, *twins.values))
+    return Fix(code, caveats=plain.SELECT_CAVEATS)
 
 
 RULE = Rule(
     name="fused-call",
     message="both arms make the same call, which can take a selected tensor",
+    breaks=BreakKind.BRANCH,
     node=ast.If,
+    screen=conditions.may_test_a_tensor,
     priority=1,
     pattern=pattern,
-    conditions=[shared_part_can_move, *_select.conditions(branch_of)],
+    conditions=[shared_part_can_move, *branches.can_be_selected(branch_of)],
+    heuristics=[branches.is_worth_selecting(branch_of)],
     replacement=replacement,
     plain_conditions=[
-        _plain.test_is_plain,
-        *_plain.conditions(
+        plain.test_is_plain,
+        plain.arms_are_plain(
             lambda site: None if selects_first(site) else last_statements(site).values
         ),
     ],
     plain_replacement=plain_replacement,
-    advice=_select.ADVICE,
+    advice=branches.ADVICE,
 )

@@ -17,11 +17,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from transpile.analysis.constructs.branches import Arm, Branch
-from transpile.analysis.python import side_effects
-from transpile.rule import Code, Fix, Reason, Rule, Site
+from transpile.rule import Arm, Branch, BreakKind, Code, Fix, Reason, Rule, Site, truth
 
-from . import _arms, _guards, _plain, _select, _tests
+from .shared import arms, branches, conditions, guards, plain
 
 
 def raises_when_true(node: ast.If) -> bool:
@@ -30,7 +28,7 @@ def raises_when_true(node: ast.If) -> bool:
 
 def parts_of(site: Site[ast.If]) -> tuple[list[ast.stmt], ast.Raise, list[ast.stmt]]:
     """What leads up to the `raise`, the `raise`, and the other arm."""
-    node, (*setup, statement) = site.node, _guards.failing_arm(site)
+    node, (*setup, statement) = site.node, guards.failing_arm(site)
     assert isinstance(statement, ast.Raise)
     return setup, statement, node.orelse if raises_when_true(node) else node.body
 
@@ -45,7 +43,7 @@ def fix_for(site: Site[ast.If], check: list[Code], caveats: Sequence[str] = ()) 
 def branch_of(site: Site[ast.If]) -> Branch:
     setup, statement, _ = parts_of(site)
     failure = Arm([setup], statement.exc)
-    return Branch(site._facts, site.node, site.node.test, failure, Arm(), is_final=True)
+    return site.branch(site.node.test, failure, Arm(), is_final=True)
 
 
 def hides_context(statement: ast.Raise) -> bool:
@@ -70,31 +68,31 @@ def without_context(site: Site[ast.If], name: str) -> Code:
 
 def only_builds_an_exception(site: Site[ast.If]) -> str | None:
     setup, statement, _ = parts_of(site)
-    scope, branch = site._facts.scope, branch_of(site)
+    branch = branch_of(site)
     if statement.exc is None or (statement.cause and not hides_context(statement)):
         return "the `raise` passes on another exception"
     if not setup:
-        return _guards.message_can_wait(site, [statement.exc])
+        return guards.message_can_wait(site, [statement.exc])
     for step in setup:
         match step:
             case ast.Assign([ast.Name()]):
                 pass
-            case ast.Expr(ast.Call(func=callee)) if scope.runtime_function(callee) == "defer":
+            case ast.Expr(ast.Call(func=callee)) if site.runtime_function(callee) == "defer":
                 pass
             case _:
                 return Reason(
                     "more than assignments and log lines lead up to the `raise`",
-                    _guards.HAS_SIDE_EFFECTS.advice,
+                    guards.HAS_SIDE_EFFECTS.advice,
                 )
-    if side_effects.changes_state([*setup, statement.exc], scope) or branch.operands(branch.then):
-        return _guards.HAS_SIDE_EFFECTS
-    return _select.arms_can_move(branch)
+    if site.changes_state([*setup, statement.exc]) or branch.operands(branch.then):
+        return guards.HAS_SIDE_EFFECTS
+    return branches.arms_can_move(branch)
 
 
 def replacement(site: Site[ast.If]) -> Fix:
     setup, statement, passing = parts_of(site)
     assert statement.exc
-    as_failure = _tests.traceable if raises_when_true(site.node) else _tests.negated
+    as_failure = truth.of if raises_when_true(site.node) else truth.negated
     definitions = []
     error: Code | str = Code("lambda: {error}", error=statement.exc)
     if statement.cause:
@@ -102,38 +100,41 @@ def replacement(site: Site[ast.If]) -> Fix:
         definitions.append(without_context(site, error))
     elif setup:
         error = site.fresh_name("_error")
-        definitions.append(_arms.definition(error, "", branch_of(site).then))
+        definitions.append(arms.definition(error, "", branch_of(site).then))
     is_lambda = not (definitions or passing) and raises_when_true(site.node)
-    static, test = _tests.split_narrowing(site.node.test, [statement] if is_lambda else [])
+    static, test = conditions.split_narrowing(site.node.test, [statement] if is_lambda else [])
     failed = as_failure(site, test)
     check = Code("{rt}.guard({failed}, {error})", rt=site.runtime, failed=failed, error=error)
-    return fix_for(site, [*definitions, _plain.under(static, check)])
+    return fix_for(site, [*definitions, plain.under(static, check)])
 
 
 def plain_test(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:
     test = site.node.test
-    return _plain.split_static(site, test) if raises_when_true(site.node) else ([], test)
+    return plain.split_static(site, test) if raises_when_true(site.node) else ([], test)
 
 
 def plain_replacement(site: Site[ast.If]) -> Fix:
     _, statement, _ = parts_of(site)
     static, test = plain_test(site)
     message = next(iter(getattr(statement.exc, "args", ())), None)
-    check = _plain.assert_async(site, test, not raises_when_true(site.node), message)
-    return fix_for(site, [_plain.under(static, check)], _plain.GUARD_CAVEATS)
+    check = plain.assert_async(site, test, not raises_when_true(site.node), message)
+    return fix_for(site, [plain.under(static, check)], plain.GUARD_CAVEATS)
 
 
 RULE = Rule(
     name="guard",
     message="a check on a tensor can run inside the graph",
+    breaks=BreakKind.BRANCH,
+    always_breaks=True,
     node=ast.If,
-    pattern=lambda site: _tests.tests_a_tensor(site) and bool(_guards.failing_arm(site)),
-    conditions=[_tests.test_can_be_traced, _guards.nothing_catches_it, only_builds_an_exception],
+    screen=conditions.may_test_a_tensor,
+    pattern=lambda site: conditions.tests_a_tensor(site) and bool(guards.failing_arm(site)),
+    conditions=[conditions.test_can_be_traced, guards.nothing_catches_it, only_builds_an_exception],
     replacement=replacement,
-    advice=_guards.ADVICE,
+    advice=guards.ADVICE,
     plain_conditions=[
         lambda site: "the plain form takes a bare `raise`" if parts_of(site)[0] else None,
-        lambda site: _plain.test_is_plain(site, plain_test(site)[1]),
+        lambda site: plain.test_is_plain(site, plain_test(site)[1]),
     ],
     plain_replacement=plain_replacement,
 )

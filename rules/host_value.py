@@ -14,8 +14,9 @@ from __future__ import annotations
 import ast
 import re
 
-from transpile.analysis.heuristics.never_compiled import runs_in_forward
 from transpile.rule import Reason, Rule, Site
+
+from .shared.never_compiled import runs_in_forward
 
 _CLOCK = re.compile(
     r"time\.(time|monotonic|perf_counter|process_time)(_ns)?|datetime\.datetime\.(now|utcnow)"
@@ -29,11 +30,10 @@ _DECISIONS = ast.BoolOp | ast.If | ast.IfExp | ast.While
 
 
 def reason(site: Site[ast.Call]) -> str | None:
-    name, scope = site.resolve(site.node.func), site._facts.scope
+    name, parent = site.resolve(site.node.func), site.parent
     if _CLOCK.fullmatch(name):
         return Reason("a graph cannot read the clock", "time the call from outside the model")
-    parent = scope.parents[site.node]
-    decides = isinstance(parent, ast.Compare) and isinstance(scope.parents[parent], _DECISIONS)
+    decides = isinstance(parent, ast.Compare) and isinstance(site.at(parent).parent, _DECISIONS)
     if _DRAW.fullmatch(name) or (_TRACED_DRAW.fullmatch(name) and decides):
         return Reason(
             "a graph cannot draw from this generator",
@@ -43,13 +43,15 @@ def reason(site: Site[ast.Call]) -> str | None:
 
 
 def pattern(site: Site[ast.Call]) -> bool:
-    return reason(site) is not None and runs_in_forward(site._facts.scope)
+    return reason(site) is not None and runs_in_forward(site)
 
 
 RULE = Rule(
     name="host-value",
     message="a graph cannot read this value",
+    always_breaks=True,
     node=ast.Call,
+    calls=["datetime.*", "numpy.random.*", "random.*", "time.*"],
     pattern=pattern,
     conditions=[reason],
     priority=-100,

@@ -18,64 +18,53 @@ After:
 from __future__ import annotations
 
 import ast
+from typing import Any
 
-from transpile.analysis.constructs.messages import needs_values, writes_message
-from transpile.analysis.python import side_effects
-from transpile.analysis.python.syntax import arguments_of, called_name, is_plain_read, path_of
-from transpile.rule import Code, Fix, Reason, Rule, Site
+from transpile.rule import BreakKind, Code, Pattern, Reason, Rule, Site, Template, syntax
 
-from . import _calls, _tests
+from .shared import conditions, messages, never_compiled
 
 _KERNEL_ERRORS = "LinAlgError", "OutOfMemoryError", "RuntimeError"
-HAS_SIDE_EFFECTS = Reason(
-    "building the message has side effects",
-    "assign that argument to a variable first, and pass the variable",
-)
 
 
-def call_of(site: Site[ast.Expr]) -> ast.Call:
-    assert isinstance(site.node.value, ast.Call)
-    return site.node.value
+def is_break(site: Site[Any]) -> bool:
+    is_message = messages.writes_message(site, site.node.value)
+    return is_message and (is_in_arm(site) or messages.would_split_graph(site))
 
 
-def pattern(site: Site[ast.Expr]) -> bool:
-    call, facts = site.node.value, site._facts
-    return isinstance(call, ast.Call) and writes_message(call, facts.scope) and is_in_graph(site)
-
-
-def is_in_graph(site: Site[ast.Expr]) -> bool:
+def is_in_arm(site: Site[Any]) -> bool:
     """Under a test on a tensor, a message must move for the sake of that branch."""
-    facts = site._facts
-    if not facts.scope.was_traced and any(
-        map(_follows_a_failure, facts.scope.ancestors(site.node))
-    ):
-        return False
-    tests = (node.test for node in facts.scope.ancestors(site.node) if isinstance(node, ast.If))
-    return facts.writes_from_graph or (
-        facts.is_model_code and any(_tests.depends_on_tensor(site, test) for test in tests)
-    )
+    tests = (node.test for node in site.ancestors() if isinstance(node, ast.If))
+    return any(map(site.depends_on_tensor, tests))
 
 
-def _follows_a_failure(node: ast.AST) -> bool:
+def in_setup_code(site: Site[Any]) -> str | None:
+    return (never_compiled.in_driver if is_in_arm(site) else never_compiled.in_setup_code)(site)
+
+
+def follows_a_failure(site: Site[Any]) -> str | None:
     """A kernel fails only when it runs, so no trace enters a handler for its errors."""
-    caught = node.type if isinstance(node, ast.ExceptHandler) else None
-    errors = caught.elts if isinstance(caught, ast.Tuple) else [caught]
-    return all(error and (path_of(error) or "").endswith(_KERNEL_ERRORS) for error in errors)
+    for caught in (node.type for node in site.ancestors() if isinstance(node, ast.ExceptHandler)):
+        errors = caught.elts if isinstance(caught, ast.Tuple) else [caught]
+        if all(each and (syntax.path_of(each) or "").endswith(_KERNEL_ERRORS) for each in errors):
+            return "it handles the error of a kernel"
+    return None
 
 
-def late_parts(site: Site[ast.Expr]) -> list[ast.expr]:
-    call = call_of(site)
-    named = [keyword.value for keyword in call.keywords if keyword.arg]
-    plain = [argument for argument in call.args if not isinstance(argument, ast.Starred)]
+def is_late(site: Site[Any], part: ast.expr) -> bool:
     # Dynamo cannot trace `logging.getLogger(...)`, so a logger fetched on the spot waits too.
-    callee = [] if is_plain_read(call.func) else [call.func]
-    return callee + [argument for argument in plain + named if needs_values(argument)]
+    is_callee = part is site.holes["write"]
+    return not syntax.is_plain_read(part) if is_callee else messages.needs_values(part)
 
 
-def needs_no_live_frame(site: Site[ast.Expr]) -> str | None:
-    call = call_of(site)
-    keywords = {keyword.arg for keyword in call.keywords}
-    if called_name(call) == "exception" or keywords & {"exc_info", "stack_info"}:
+def late(site: Site[Any], part: ast.expr) -> Code | ast.expr:
+    delayed = Code("{rt}.late(lambda: {part})", rt=site.runtime, part=part)
+    return delayed if is_late(site, part) else part
+
+
+def needs_no_live_frame(site: Site[Any]) -> str | None:
+    call = site.node.value
+    if syntax.called_name(call) == "exception" or syntax.keyword_of(call, "exc_info", "stack_info"):
         return Reason(
             "the message shows the current exception or stack",
             "log the exception or the stack outside the compiled code",
@@ -83,30 +72,24 @@ def needs_no_live_frame(site: Site[ast.Expr]) -> str | None:
     return None
 
 
-def arguments_can_wait(site: Site[ast.Expr]) -> str | None:
-    late = late_parts(site)
-    if late and side_effects.changes_state(arguments_of(call_of(site)), site._facts.scope):
-        return HAS_SIDE_EFFECTS
-    return _tests.can_be_delayed(site, late, "the message")
-
-
-def replacement(site: Site[ast.Expr]) -> Fix:
-    call = call_of(site)
-    changes = {
-        part: Code("{rt}.late(lambda: {value})", rt=site.runtime, value=part)
-        for part in late_parts(site)
-    }
-    callee = changes.get(call.func, call.func)
-    changes[call.func] = Code("{rt}.defer({callee})", rt=site.runtime, callee=callee)
-    return Fix(_calls.call_with(call, changes))
+def arguments_can_wait(site: Site[Any]) -> str | None:
+    call = site.node.value
+    named = [keyword.value for keyword in call.keywords if keyword.arg]
+    positional = [argument for argument in call.args if not isinstance(argument, ast.Starred)]
+    parts = [part for part in (call.func, *positional, *named) if is_late(site, part)]
+    if parts and site.changes_state(syntax.arguments_of(call)):
+        return messages.HAS_SIDE_EFFECTS
+    return conditions.can_be_delayed(site, parts, "the message")
 
 
 RULE = Rule(
     name="log",
     message="a message can be written from inside the graph",
-    node=ast.Expr,
-    pattern=pattern,
+    breaks=BreakKind.MESSAGE,
+    pattern=Pattern("{write}({*args})", statement=True, when=[is_break]),
+    calls=messages.CALLS,
     conditions=[needs_no_live_frame, arguments_can_wait],
-    replacement=replacement,
-    advice="put the message under `if not torch.compiler.is_compiling():`",
+    never_compiled=[follows_a_failure, in_setup_code],
+    replacement=Template("{rt}.defer({write:late})({*args:late})", late=late),
+    advice=messages.ADVICE,
 )

@@ -13,25 +13,30 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis.constructs.branches import Arm, Branch
-from transpile.analysis.python.syntax import names_bound
-from transpile.lowering import Lowering, conditional, in_place_of
-from transpile.rule import Code, Fix, Rule, Site
+from transpile.rule import (
+    Arm,
+    Branch,
+    BreakKind,
+    Code,
+    Desugaring,
+    Pattern,
+    Rule,
+    Site,
+    Template,
+    conditional,
+    in_place_of,
+    syntax,
+)
 
-from . import _arms, _plain, _select, _tests
+from .shared import branches, plain
 
 
-def branch_of(site: Site[ast.IfExp]) -> Branch:
-    node = site.node
-    return Branch(site._facts, node, node.test, Arm(value=node.body), Arm(value=node.orelse))
-
-
-def as_statement(site: Site[ast.IfExp]) -> Lowering | None:
+def as_statement(site: Site[ast.IfExp]) -> Desugaring | None:
     """A `:=` in an arm needs a `def`, so the expression first becomes an `if` statement."""
-    node, statement = site.node, site._facts.scope.parents[site.node]
-    if not names_bound([node.body, node.orelse]):
+    node = site.node
+    if not syntax.names_bound([node.body, node.orelse]):
         return None
-    match statement:
+    match statement := site.parent:
         case ast.Assign([ast.Name(name)]):
             head = f"{name} = "
         case ast.Return():
@@ -40,37 +45,32 @@ def as_statement(site: Site[ast.IfExp]) -> Lowering | None:
             return None
     then, otherwise = (Code.join("", [head, arm]) for arm in (node.body, node.orelse))
     change = in_place_of([statement], conditional(node.test, [then], [otherwise]))
-    return Lowering(changes=[change], tests=[node.test])
+    return Desugaring(changes=[change], tests=[node.test])
 
 
-def arms_allow_it(site: Site[ast.IfExp]) -> str | None:
-    return None if as_statement(site) else _select.arms_allow_it(branch_of(site))
-
-
-def replacement(site: Site[ast.IfExp]) -> Fix:
-    if lowering := as_statement(site):
-        return lowering
-    branch = branch_of(site)
-    _, call = _arms.select(site, branch)
-    return Fix(call)
-
-
-def plain_replacement(site: Site[ast.IfExp]) -> Fix:
-    node = site.node
-    return Fix(_plain.where(site, node.test, node.body, node.orelse), caveats=_plain.SELECT_CAVEATS)
+def branch_of(site: Site[ast.IfExp]) -> Branch | None:
+    arms = Arm(value=site.node.body), Arm(value=site.node.orelse)
+    return None if as_statement(site) else site.branch(site.node.test, *arms)
 
 
 RULE = Rule(
     name="ternary",
     message="a conditional expression on a tensor can be a select",
-    node=ast.IfExp,
-    pattern=_tests.tests_a_tensor,
-    conditions=[_select.test_can_be_selected, arms_allow_it],
-    replacement=replacement,
+    breaks=BreakKind.BRANCH,
+    always_breaks=True,
+    pattern=Pattern("{then} if {test} else {otherwise}", tensor="test"),
+    conditions=branches.can_be_selected(branch_of),
+    heuristics=[branches.is_worth_selecting(branch_of)],
+    desugaring=as_statement,
+    replacement=Template("{rt}.where({test:truth}, lambda: {then}, lambda: {otherwise})"),
     plain_conditions=[
-        _plain.test_is_plain,
-        *_plain.conditions(lambda site: (site.node.body, site.node.orelse)),
+        plain.test_is_plain,
+        plain.arms_are_plain(lambda site: (site.node.body, site.node.orelse)),
     ],
-    plain_replacement=plain_replacement,
-    advice=_select.ADVICE,
+    plain_replacement=Template(
+        "{torch}.where({test:mask}, {then}, {otherwise})",
+        mask=plain.mask,
+        caveats=plain.SELECT_CAVEATS,
+    ),
+    advice=branches.ADVICE,
 )

@@ -17,16 +17,9 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.python.lift_calls import callee_of
-from transpile.rule import Reason, Rule, Site
+from transpile.rule import BreakKind, Pattern, Reason, Rule, Site, Template
 
-from . import _lift, _rows
-
-
-def is_break(facts: FunctionFacts, node: ast.Call) -> bool:
-    is_call = isinstance(node, ast.Call) and facts.forms.selects_rows(node)
-    return is_call and callee_of(facts.scope, node).name.startswith("unique")
+from .shared import lift, never_compiled, rows
 
 
 def gives_values_only(site: Site[ast.Call]) -> str | None:
@@ -42,9 +35,18 @@ def gives_values_only(site: Site[ast.Call]) -> str | None:
 RULE = Rule(
     name="unique",
     message="`unique` that is only counted or reduced can stay in the graph",
-    node=ast.Call,
-    pattern=_lift.pattern(is_break),
-    conditions=[gives_values_only, _rows.rows_end_well],
-    replacement=_lift.replacement,
+    breaks=BreakKind.SIZE,
+    always_breaks=True,
+    pattern=Pattern(
+        "{tensor}.{method}({*args})",
+        "{function}({*args})",
+        method=["unique", "unique_consecutive"],
+        function=["torch.*unique", "torch.*unique_consecutive"],
+        when=[lambda site: site.selects_rows(site.node), lift.is_pending],
+    ),
+    conditions=[gives_values_only],
+    heuristics=[rows.rows_end_well],
+    never_compiled=[never_compiled.in_setup_code],
+    replacement=Template("{rt}.lift({tensor}).{method}({*args})", "{rt}.lift({function})({*args})"),
     advice="sort the values, and mark where each run starts with `x[1:] != x[:-1]`",
 )

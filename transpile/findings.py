@@ -6,6 +6,8 @@ import ast
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+NEVER_COMPILED = "this code seems never to be compiled"
+
 
 @dataclass(frozen=True, order=True)
 class Finding:
@@ -19,6 +21,11 @@ class Finding:
     """False when the site was left as it is; the message then gives the reason."""
     advice: str = ""
     """What to change by hand at a site that was left, if the rule can say."""
+
+    @property
+    def is_skipped(self) -> bool:
+        """Whether the site was left only because of a guess about its function."""
+        return self.message.startswith(NEVER_COMPILED)
 
 
 @dataclass(frozen=True)

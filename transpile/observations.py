@@ -30,3 +30,5 @@ class Observation:
     kind: BreakKind
     tensors: frozenset[str] = frozenset()
     """Variables, such as `flag` and `self.step`, that held a tensor there. It may lack some."""
+    is_unrepaired: bool = False
+    """Whether the run tried to repair it, and could not."""

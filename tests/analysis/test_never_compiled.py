@@ -61,7 +61,36 @@ def method(head, *functions):
         function("load_scale", "torch._check_tensor_all(x > 0)"),
     ],
 )
-def test_code_that_serves_the_host_has_no_findings(source):
+def test_code_that_seems_never_to_be_compiled_gets_no_edit(source):
+    assert all(finding.is_skipped and not finding.fixed for finding in findings(source))
+
+
+@pytest.mark.parametrize(
+    "source, sign",
+    [
+        (function("set_scale"), "it is named `set_scale`"),
+        (function("test_time_scale"), "it is part of `test_time_scale`"),
+        (function("scale", parameters="x: torch.Tensor, path"), "it takes `path`"),
+        (method("Cat(Dataset)", function("scale")), "it belongs to a `Dataset`"),
+        (function("scale", f"time.time()\n{BODY}"), "it calls `time.time`"),
+        (function("_scale") + function("save", "_scale(x)"), "none of its callers"),
+    ],
+)
+def test_a_guess_names_its_sign_at_each_site_that_it_skips(source, sign):
+    found = findings(source)
+    assert {finding.rule for finding in found} == ALL
+    assert all(sign in finding.message and "--from" in finding.advice for finding in found)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "@torch.compiler.disable\n" + function("scale"),
+        function("test_scale", f"assert x.any()\n{BODY}"),
+        method("Net(torch.nn.Module)", function("__init__")),
+    ],
+)
+def test_code_that_is_sure_not_to_be_compiled_has_no_findings(source):
     assert findings(source) == ()
 
 
@@ -242,9 +271,11 @@ def test_cut_tensor_may_still_be_reduced():
 
 def test_set_up_keeps_only_its_branches_and_their_messages():
     body = "print('start')\nif x.max() > 1:\n    print('large')\nreturn x * x.max().item()"
-    assert [(f.line, f.rule) for f in findings(function("preprocess", body))] == [
-        (4, "branch"),
-        (5, "log"),
+    assert [(f.line, f.rule, f.fixed) for f in findings(function("preprocess", body))] == [
+        (3, "log", False),
+        (4, "branch", True),
+        (5, "log", True),
+        (6, "scalar", False),
     ]
 
 

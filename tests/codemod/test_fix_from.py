@@ -12,6 +12,7 @@ from support.projects import write
 import transpile
 from transpile.cli import main
 from transpile.codemod.from_report.relocation import all_functions
+from transpile.analysis import evidence
 from transpile.engine.module import parse_module, rewrite_module
 from transpile.engine.registry import select_rules
 
@@ -107,7 +108,7 @@ def test_only_the_site_that_broke_changes_and_only_once(project, run, style, rep
 
 def repaired_lines(body, plain=False, enable=()):
     source, seen = observed(body)
-    result = rewrite_module(source, select_rules((), enable), plain, 88, (), seen)
+    result = rewrite_module(source, select_rules((), enable), plain, 88, (), evidence.Measured(seen))
     return sorted({finding.line for finding in result.findings if finding.fixed}), result
 
 
@@ -204,10 +205,10 @@ def test_a_site_that_stays_brings_nothing_and_gives_its_true_reason():
         def f(x, y):
             if y.sum() > 0: #! branch
                 print("a")
-                x = x + torch.rand(3)
+                del y
             return x
     """)
-    assert (lines, [f.message for f in result.findings]) == ([], ["an arm draws random numbers"])
+    assert (lines, [f.message for f in result.findings]) == ([], ["an arm uses `del`"])
 
 
 def test_an_opt_in_acts_on_the_sites_that_broke():

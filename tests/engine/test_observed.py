@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from dataclasses import replace
 from pathlib import Path
 from textwrap import dedent, indent
 
@@ -83,12 +84,12 @@ def test_an_observation_shows_a_site_that_the_source_does_not(body, expected):
         "if flag: #! other x\n    x = -x",
         "x.data = s #! store",
         "self.weight.scale = s #! store",
-        "if flag: #! branch flag\n    x = x + torch.rand(3)",
+        "if flag: #! branch flag\n    del x",
         "try:\n    assert flag #! branch flag\nexcept AssertionError:\n    pass",
         "s().update(logging.root.level) #! message",
         "s.setLevel(10) #! message",
         "self.out.exception('a') #! message",
-        "x = torch.zeros(flag.item()) #! scalar flag",
+        "x = x * (flag.item() is True) #! scalar flag",
         "if flag:  # transpile: ignore #! branch flag\n    x = -x",
     ],
 )
@@ -118,15 +119,23 @@ def test_an_observed_logger_is_one_in_the_other_arms_too():
     assert "defer(s.flush)" not in after
 
 
-@pytest.mark.parametrize("use, is_fixed", [(".sum()", True), (".sort()", False)])
-def test_rows_are_followed_from_an_observed_helper_into_its_callers(use, is_fixed):
-    result = repair(f"""
-        def pick(x, w):
-            return x[w] #! size x w
-        def forward(x, w):
-            return pick(x, w){use}
-    """)
-    assert [finding.fixed for finding in result.at(2)] == [is_fixed]
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if x.sum() > 0: #! branch x\n    x = x + torch.rand(3)",
+        "if x.sum() > 0: #! branch x\n    x = x[1:]",
+        "x = torch.zeros(x.sum().item()) #! scalar x",
+        "x = x[x > 0].sort() #! size x",
+        "x = [1, 2][x.argmax()] #! scalar x",
+    ],
+)
+def test_no_heuristic_vetoes_a_break_that_a_run_has_not_failed_to_repair(body):
+    source, (seen,) = observed("import torch\n" + in_method(body))
+    module = ModuleSource(source, "_rt")
+    (guessed,) = module.repair(seen.line).findings
+    (measured,) = module.repair(seen.line, [seen]).findings
+    (borne_out,) = module.repair(seen.line, [replace(seen, is_unrepaired=True)]).findings
+    assert (guessed.fixed, measured.fixed, borne_out) == (False, True, guessed)
 
 
 @pytest.mark.parametrize("name", ["__init__", "main", "test_it", "to_list"])

@@ -27,7 +27,10 @@ def comments_in(source):
 
 
 def unscreened(source, **options):
-    with mock.patch.object(Screen, "suits", return_value=False):
+    with (
+        mock.patch.object(Screen, "has_no_site", return_value=False),
+        mock.patch.object(Screen, "rules_for", lambda self, node, module: self.unscreened(node)),
+    ):
         return transpile.rewrite(source, **options)
 
 

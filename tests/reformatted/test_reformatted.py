@@ -8,7 +8,6 @@ import transpile
 from reformatted.check import fault_in, unscreened
 from reformatted.layouts import with_accent
 from transpile.engine.registry import select_rules
-from transpile.engine.screen import SCREENED_RULES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RULES = {rule.name for rule in select_rules((), ())}
@@ -31,10 +30,5 @@ def test_any_layout_gets_the_same_repairs(path):
 
 @pytest.mark.parametrize("path", fixtures("refused.py"))
 def test_the_screen_hides_no_finding(path):
-    """If this fails, engine/screen.py or engine/ceilings.py lags behind the analysis."""
+    """If this fails, a rule's `calls` or `screen` is narrower than its pattern."""
     assert transpile.rewrite(path.read_text()) == unscreened(path.read_text())
-
-
-def test_the_screen_knows_every_rule_that_is_on_by_default():
-    """For any other it lets all functions through, which makes a run several times slower."""
-    assert RULES == SCREENED_RULES

@@ -30,11 +30,15 @@ def test_advice_comes_from_the_reason_or_else_from_the_rule():
         "    return x if torch.compiler.is_dynamo_compiling() else x.nonzero()",
         "    return x.nonzero()  # transpile: ignore[data-size]",
         "    raise ValueError(x.nonzero())",
-        "    torch.save(x.nonzero(), queue)",
     ],
 )
 def test_no_finding(body):
     assert findings(body) == ()
+
+
+def test_a_break_in_a_driver_is_skipped_and_not_explained():
+    (finding,) = findings("    torch.save(x.nonzero(), queue)")
+    assert finding.is_skipped and finding.message.endswith("it calls `torch.save`")
 
 
 def test_a_test_that_compiling_does_not_settle_is_a_site():

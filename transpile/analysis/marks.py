@@ -11,12 +11,12 @@ _KEY = "marks_of_a_run"
 class Mark(enum.Enum):
     TRACED = enum.auto()
     """A function in which the graph broke."""
+    UNREPAIRED = enum.auto()
+    """A statement whose break the run could not repair, so that it bears out the heuristics."""
     TENSOR = enum.auto()
     """An expression to take for a tensor, though the source does not show that it is one."""
     ONE_OF_SEVERAL = enum.auto()
     """Such an expression, if another may have been the tensor instead."""
-    READ = enum.auto()
-    """A call that broke the graph by reading a tensor."""
     MASK = enum.auto()
     POSITION = enum.auto()
     """An index that has no dimensions."""

@@ -28,11 +28,11 @@ from transpile.analysis.python.syntax import (
     indices_of,
     is_negation,
     is_plain_read,
+    is_text,
     path_of,
     same_code,
     walk,
 )
-from transpile.analysis.tensors.usage import is_text
 from transpile.analysis.vocabulary import makes_buffer
 from transpile.observations import BreakKind, Observation
 
@@ -79,6 +79,8 @@ class _Line:
 
     def mark_what_is_certain(self) -> None:
         marks.add(self._scope.function, Mark.TRACED)
+        if self._seen.is_unrepaired:
+            marks.add(self._statement, Mark.UNREPAIRED)
         for node in self._nodes:
             is_read = isinstance(getattr(node, "ctx", None), ast.Load)
             if is_read and path_of(node) in self._seen.tensors:
@@ -198,11 +200,8 @@ class _Line:
                 self._mark_tensor(callee.receiver)
                 reads.append(call)
             elif scalar_reads.converts(callee) and callee.name != "round":
-                marks.add(call, Mark.READ)
                 given = (item for part in callee.inputs for item in items_of(part) or [part])
                 arguments += [item for item in given if not self._is_python_test(item)]
-        for call in reads:
-            marks.add(call, Mark.READ)
         arguments = [part for part in arguments if set(reads).isdisjoint(walk(part))]
         self._mark_suspects(arguments, bool(reads))
         return bool(reads or arguments)

@@ -119,20 +119,6 @@ TAKE_SIZES = _words("""
 SIZE_POSITIONS = {"full": 0, "linspace": 2, "logspace": 2, "new_full": 1, "pad": 1}
 """The one input that is a size. A receiver is input 0."""
 
-NUMBER_POSITIONS = {"full": 1, "full_like": 1, "nan_to_num": 1, "new_full": 2, "pad": 3}
-NUMBER_KEYWORDS = {
-    **dict.fromkeys(_words("add sub sub_ index_add index_add_"), ("alpha",)),
-    **dict.fromkeys(_words("addcdiv addcmul pad"), ("value",)),
-    **dict.fromkeys(_words("full full_like new_full"), ("fill_value",)),
-    **dict.fromkeys(_words("nan_to_num nan_to_num_"), ("nan", "neginf", "posinf")),
-}
-"""Inputs that must be numbers, so that torch reads a tensor's value to get one.
-
-Dynamo itself rewrites `add_`, `addcdiv_` and `addcmul_` to take a tensor.
-"""
-
-CLAMPS = _words("clamp clamp_ clip clip_")
-
 REARRANGES = _words("""
     argsort cat chunk column_stack concat concatenate cummax cummin cumprod cumsum diff expand
     expand_as flatten flip hstack kthvalue median nonzero permute quantile rearrange repeat

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +46,11 @@ class Outcome:
     def changed(self) -> bool:
         return self.new != self.old
 
+    def without_skipped(self) -> Outcome:
+        kept = [not finding.is_skipped for finding in self.findings]
+        findings, cells = compress(self.findings, kept), compress(self.cells, kept)
+        return replace(self, findings=tuple(findings), cells=tuple(cells))
+
 
 class Rewritten(NamedTuple):
     code: str
@@ -67,6 +73,8 @@ class Job:
     vendored_in: str | None = None
     is_linted: bool = False
     """Whether the project's ruff would report the lambdas of a repair in a loop (B023)."""
+    lists_skipped: bool = False
+    """Whether to analyse even the functions that seem never to be compiled, for their findings."""
 
     @classmethod
     def under(
@@ -144,18 +152,17 @@ class Job:
         return Rewritten(code, findings, left)
 
     def _result(self, source: str) -> tuple[Result, tuple[Left, ...]]:
+        from transpile.analysis.evidence import Guessed
         from transpile.engine.module import rewrite_module
         from transpile.engine.registry import select_rules
 
-        rules = select_rules(self.ignore, self.enable)
+        settings = select_rules(self.ignore, self.enable), self.plain, self.line_length, self.keep
         if self.measured is None:
-            return rewrite_module(source, rules, self.plain, self.line_length, self.keep), ()
+            return rewrite_module(source, *settings, Guessed(self.lists_skipped)), ()
         from transpile.codemod.from_report.located import Located
 
         located = Located(self.path, source, self.measured, self.plain)
-        result = rewrite_module(
-            source, rules, self.plain, self.line_length, self.keep, located.observed
-        )
+        result = rewrite_module(source, *settings, located.evidence)
         return result, located.left(result.findings, self.keep)
 
 

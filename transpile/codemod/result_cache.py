@@ -22,9 +22,12 @@ def load(job: Job) -> Outcome | None:
     old = contents_of(job.path)
     if old is None or not (payload := _entry(job, old).load()):
         return None
-    outcome, new, line_length = pickle.loads(payload)
+    outcome, new, line_length, lists_skipped = pickle.loads(payload)
     if new is not None and job.line_length not in (None, line_length):
         return None
+    if job.lists_skipped and not lists_skipped:
+        return None
+    outcome = outcome if job.lists_skipped else outcome.without_skipped()
     cached: Outcome = replace(outcome, path=job.path, old=old, new=old if new is None else new)
     return cached
 
@@ -33,12 +36,14 @@ def store(job: Job, outcome: Outcome) -> None:
     if outcome.failure:  # It may have a passing cause, such as a lack of memory.
         return
     new = None if not outcome.changed else outcome.new if job.line_length else b""
-    payload = pickle.dumps((replace(outcome, old=b"", new=b""), new, job.line_length))
+    payload = pickle.dumps(
+        (replace(outcome, old=b"", new=b""), new, job.line_length, job.lists_skipped)
+    )
     _entry(job, outcome.old).store(payload)
 
 
 def _entry(job: Job, contents: bytes) -> Entry:
-    """The width is left out, so that `fix` can skip the files in which `check` found nothing."""
+    """Leaves out what sets `check` apart, so that `fix` can skip the files that it passed."""
     path = Path(os.path.abspath(job.path))
-    options = replace(job, path=path, line_length=None)
+    options = replace(job, path=path, line_length=None, lists_skipped=False)
     return Entry("codemod", path, (options, hashlib.sha256(contents).digest()))

@@ -55,11 +55,11 @@ class Run:
         self._written = 0
         # Standard output stays clean whenever it carries code.
         self._prints_code = options.mode == "diff" or (options.mode == "fix" and paths is None)
-        show_refused = options.show_refused
-        if show_refused is None:
-            show_refused = options.mode == "check" or options.report is not None
+        shows = options.show_refused
+        is_shown_by_default = options.mode == "check" or options.report is not None
+        self._show_refused = is_shown_by_default if shows is None else shows
         applied = options.mode == "fix"
-        self._report = Report(self._format(), applied=applied, show_refused=show_refused)
+        self._report = Report(self._format(), applied=applied, show_refused=self._show_refused)
 
     def finish(self) -> int:
         """Raises SettingsError or OptionError, and then has written nothing."""
@@ -153,6 +153,7 @@ class Run:
                 # `check` shows no new code, so it need not load black to format that.
                 line_length=None if options.mode == "check" else job.line_length,
                 enable=(*job.enable, *options.enable),
+                lists_skipped=self._show_refused,
             )
             for job in jobs
         ]

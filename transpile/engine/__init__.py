@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from transpile.analysis.evidence import Guessed
 from transpile.engine.module import rewrite_module
 from transpile.engine.registry import select_rules
 from transpile.findings import Result
@@ -33,4 +34,5 @@ def rewrite(
         RewriteError: The source is not valid Python.
         ValueError: `ignore` or `enable` holds a wrong name.
     """
-    return rewrite_module(source, select_rules(ignore, enable), plain, line_length, keep)
+    rules, evidence = select_rules(ignore, enable), Guessed(lists_skipped=True)
+    return rewrite_module(source, rules, plain, line_length, keep, evidence)

@@ -1,4 +1,4 @@
-"""Keeps account of the lowerings in one function, so that none is left half done."""
+"""Keeps account of the desugarings in one function, so that none is left half done."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Ledger:
         self._tests: set[ast.AST] = set()
 
     def place_of(self, node: ast.AST) -> Place:
-        """A site that a lowering made counts as the one that it came from."""
+        """A site that a desugaring made counts as the one that it came from."""
         return self._place(node) or start_of(node)
 
     def entry_of(self, node: ast.AST) -> Entry | None:
@@ -86,7 +86,7 @@ class Ledger:
 
 
 def stands_alone(site: ast.AST) -> bool:
-    """Whether its lowering leaves the code around it alone, so that many can be made at once."""
+    """Whether its desugaring leaves the code around it alone, so that many can be made at once."""
     return isinstance(site, ast.For | ast.While) and not contains_return(site)
 
 

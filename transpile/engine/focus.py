@@ -24,7 +24,9 @@ from transpile.analysis.python.syntax import (
 )
 from transpile.analysis.python.text import first_line, last_line
 from transpile.engine.matcher import Match
+from transpile.engine.registry import rule_named
 from transpile.findings import Finding
+from transpile.rule import Rule
 
 OUT_OF_FOCUS = "the site was not asked for"
 """The refusal of the other sites, which no finding shows."""
@@ -58,15 +60,19 @@ def findings_at(function: Function, line: int, findings: Iterable[Finding]) -> t
         for finding in findings
         if finding.line in lines
         or (finding.line, finding.column) in sites
-        or (finding.line in loops and finding.rule == "expert-loop")
+        or (finding.line in loops and _covers_its_body(rule_named(finding.rule)))
     )
+
+
+def _covers_its_body(rule: Rule) -> bool:
+    return rule.only_explains and bool(rule.outer_first)
 
 
 class Sieve:
     """A focus, through the rounds of one rewrite."""
 
-    def __init__(self, focus: Focus, is_lowered: Callable[[ast.AST], bool]) -> None:
-        self._focus, self._is_lowered = focus, is_lowered
+    def __init__(self, focus: Focus, is_desugared: Callable[[ast.AST], bool]) -> None:
+        self._focus, self._is_desugared = focus, is_desugared
         self._needed: set[int] = set()
         """The lines of the sites that are being repaired, and of what those need."""
         self._twins: Mapping[ast.AST, Any] = {}
@@ -95,12 +101,12 @@ class Sieve:
 
     def _is_wanted(self, match: Match, broken: frozenset[int]) -> bool:
         place = self._place(match) | self._lines(walk(_expert_loop(match)))
-        if place & (broken | self._needed) or self._is_lowered(self._twins[match.site.node]):
+        if place & (broken | self._needed) or self._is_desugared(self._twins[match.site.node]):
             return True
         # Once a number stays in the graph, a Python test of it would break instead.
         feeders = list(_feeders(match, with_values=True))
         calls = (node for node in feeders if isinstance(node, ast.Call | ast.Attribute))
-        helpers = filter(None, (helper_run_by(match.site._facts.scope, call) for call in calls))
+        helpers = filter(None, (helper_run_by(match.site.facts.scope, call) for call in calls))
         spans = (
             range(first_line(h.function), last_line(h.function) + 1) for h in helpers if not h.outer
         )
@@ -110,7 +116,7 @@ class Sieve:
 
     def _place(self, match: Match) -> set[int]:
         node = match.site.node
-        return self._lines(deciding_parts(node, match.site._facts.scope.parents[node]))
+        return self._lines(deciding_parts(node, match.site.facts.scope.parents[node]))
 
     def _lines(self, nodes: Iterable[ast.AST]) -> set[int]:
         return {self._twins[node].lineno for node in nodes if isinstance(node, ast.stmt | ast.expr)}
@@ -118,7 +124,7 @@ class Sieve:
 
 def _needs(match: Match) -> list[ast.AST]:
     """The code that the repair moves into arms, where a break of its own would undo it."""
-    node, scope = match.site.node, match.site._facts.scope
+    node, scope = match.site.node, match.site.facts.scope
     if not isinstance(node, ast.If):
         return [node] if isinstance(node, ast.For | ast.While) else _expert_loop(match)
     if failing := failing_arm(node, scope.parents[node]):
@@ -136,7 +142,7 @@ def _needs(match: Match) -> list[ast.AST]:
 
 def _expert_loop(match: Match) -> list[ast.AST]:
     """The parts of the expert loop that the site belongs to. They are repaired all or none."""
-    facts = match.site._facts
+    facts = match.site.facts
     for loop in expert_loops(facts) if match.rule.outer_first else ():
         hits = hits_of(loop, facts.scope)
         parts: list[ast.AST] = [loop.node, *([hits.node] if hits else [])]
@@ -150,7 +156,7 @@ def _feeders(match: Match, with_values: bool) -> Iterator[ast.expr]:
 
     `with_values` adds all that its numbers were assigned, perhaps by the arms of a select.
     """
-    facts, node = match.site._facts, match.site.node
+    facts, node = match.site.facts, match.site.node
     for part in deciding_parts(node, facts.scope.parents[node]):
         value = getattr(part, "test", part if part is node else None)
         if isinstance(value, ast.expr):

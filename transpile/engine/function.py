@@ -10,7 +10,7 @@ from transpile.analysis.python.syntax import Function, contains_return, walk
 from transpile.analysis.python.text import Text
 from transpile.engine.desugarings import Place, Unfinished
 from transpile.engine.focus import OUT_OF_FOCUS, Focus, Sieve
-from transpile.engine.matcher import Match, Survey
+from transpile.engine.matcher import Match, Matcher
 from transpile.engine.rounds import LAYOUT, LAYOUT_ERRORS, MAX_ROUNDS, Outcome, Rewrite
 from transpile.findings import Finding
 
@@ -20,14 +20,14 @@ def rewrite_function(
     name: str,
     owner: ast.ClassDef | None,
     text: Text,
-    survey: Survey,
+    matcher: Matcher,
     line_length: int | None,
     focus: Focus,
 ) -> Outcome:
     """Where only the sites that broke are wanted, one that stays must not bring others with it."""
     refusals: dict[tuple[int, int, str], Finding] = {}
     while True:
-        outcome = _attempt(function, name, owner, text, survey, line_length, focus)
+        outcome = _attempt(function, name, owner, text, matcher, line_length, focus)
         outcome.findings = [f for f in outcome.findings if f.message != OUT_OF_FOCUS]
         if focus.broken is None:
             return outcome
@@ -47,11 +47,11 @@ def _attempt(
     name: str,
     owner: ast.ClassDef | None,
     text: Text,
-    survey: Survey,
+    matcher: Matcher,
     line_length: int | None,
     focus: Focus,
 ) -> Outcome:
-    matches = found = survey.matches(function, name, owner, text)
+    matches = found = matcher.matches(function, name, owner, text)
     if matches and focus != Focus():
         matches = Sieve(focus, lambda _: False).sift(matches, {n: n for n in walk(function)})
     failure = ""
@@ -61,7 +61,7 @@ def _attempt(
             declined: dict[Place, str] = {}
             while True:
                 try:
-                    rewrite = Rewrite(function, name, owner, text, survey, declined, focus)
+                    rewrite = Rewrite(function, name, owner, text, matcher, declined, focus)
                     # A rewrite uses up the fresh names of its matches.
                     return rewrite.run(None if declined else found, line_length)
                 except Unfinished as error:
@@ -78,12 +78,12 @@ def _check_depth(matches: list[Match]) -> None:
     repairable = {match.site.node for match in matches if match.refusal is None}
     # Each early return takes the rest of its block for an arm.
     exits = [m for m in matches if isinstance(m.site.node, ast.If) and contains_return(m.site.node)]
-    counts = Counter(match.site._facts.scope.parents[match.site.node] for match in exits)
+    counts = Counter(match.site.facts.scope.parents[match.site.node] for match in exits)
     for match in exits:
-        parent = match.site._facts.scope.parents[match.site.node]
+        parent = match.site.facts.scope.parents[match.site.node]
         if match.refusal is None and counts[parent] > MAX_ROUNDS:
             raise RecursionError
     for match in matches:
-        around = match.site._facts.scope.ancestors(match.site.node)
+        around = match.site.facts.scope.ancestors(match.site.node)
         if len(repairable.intersection(around)) >= MAX_ROUNDS:
             raise RecursionError

@@ -8,7 +8,7 @@ another matter: the loop may have no turn, or a break that source does not show 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from transpile.analysis.python.syntax import (
@@ -24,23 +24,21 @@ from transpile.analysis.python.syntax import (
 )
 from transpile.analysis.python.text import Text
 from transpile.findings import Finding
-from transpile.rule import Reason
+from transpile.rule import BreakKind, Reason, Rule
 
 STRANDED = Reason(
     "another break stays in this loop, so Dynamo gives up the function",
     "mend that break first, or move it out of the loop",
 )
-_ALWAYS_BREAK = {"branch", "early-return", "guard", "host-value", "loop-exit", "ternary", "while"}
 # `fullgraph=True` captures these itself, and then still needs the repairs of other rules.
-_BREAK_BY_DEFAULT = {"data-size", "mask", "scalar", "unique"}
-_NEEDED_BY_DEFAULT = _BREAK_BY_DEFAULT | {"as-number"}
+_CAPTURED = BreakKind.SCALAR, BreakKind.SIZE
 _FRAMES = Function | ast.Lambda | ast.ClassDef
 _Exit = Jump | ast.Return
 
 
 @dataclass(frozen=True)
 class _Place:
-    rule: str
+    rule: Rule
     line: int
     node: ast.AST
     conditions: frozenset[tuple[ast.AST, str]]
@@ -51,12 +49,18 @@ class _Place:
         return any(isinstance(node, Loop) and field == "body" for node, field in self.conditions)
 
 
-def is_stranded(function: Function, findings: Sequence[Finding], text: Text) -> bool:
+def is_stranded(
+    function: Function, findings: Sequence[Finding], text: Text, rules: Sequence[Rule]
+) -> bool:
     """Whether each turn that meets a repair also meets a break that stays."""
-    stays = [f for f in findings if not f.fixed and f.rule in _ALWAYS_BREAK | _BREAK_BY_DEFAULT]
+    by_name = {rule.name: rule for rule in rules}
+    if any(finding.fixed and by_name[finding.rule].cost for finding in findings):
+        return False  # Whoever turns such a rule on wants to see it applied.
+    refused = (f for f in findings if not (f.fixed or f.is_skipped))
+    stays = [finding for finding in refused if by_name[finding.rule].always_breaks]
     if not stays or not any(isinstance(n, Loop) for n in walk(function.body, stop=ast.expr)):
         return False
-    places = _Places(function, text)
+    places = _Places(function, text, by_name)
     breaks = list(filter(None, map(_break_in_loop, filter(None, map(places.of, stays)))))
     jumps = [node for node in walk_frame(function.body) if isinstance(node, _Exit)]
     breaks = [each for each in breaks if not any(_lets_resume(jump, each) for jump in jumps)]
@@ -76,7 +80,7 @@ def _lets_resume(jump: ast.AST, stay: _Place) -> bool:
 def _strands(stay: _Place, repair: _Place, exits: list[int]) -> bool:
     return (
         stay.conditions <= repair.conditions
-        and (stay.rule in _ALWAYS_BREAK or repair.rule in _NEEDED_BY_DEFAULT)
+        and (stay.rule.breaks not in _CAPTURED or repair.rule.breaks in _CAPTURED)
         and not any(repair.line <= line < stay.line for line in exits)
     )
 
@@ -85,7 +89,7 @@ def _break_in_loop(site: _Place) -> _Place | None:
     """Where the site breaks, if that is in a loop and depends on no setting."""
     inside = replace(site, conditions=site.conditions | {(site.node, "body")})
     match site.node:
-        case ast.While(test) if site.rule == "while":
+        case ast.While(test, body) if not any(isinstance(n, _Exit) for n in walk(body)):
             # The first test is outside the loop, and the next comes at the end of a turn.
             place = site if site.is_in_loop else replace(inside, line=end_of(site.node)[0] + 1)
             return place if _asks_every_time(test) else None
@@ -109,8 +113,8 @@ def _asks_every_time(test: ast.expr) -> bool:
 
 
 class _Places:
-    def __init__(self, function: Function, text: Text) -> None:
-        self._function, self._text = function, text
+    def __init__(self, function: Function, text: Text, rules: Mapping[str, Rule]) -> None:
+        self._function, self._text, self._rules = function, text, rules
         nodes = list(walk(function))
         self._parents = parents_in(nodes)
         self._by_line: dict[int, list[ast.AST]] = {}
@@ -129,7 +133,7 @@ class _Places:
         if sum(isinstance(outer, _FRAMES) for outer, _ in parts) != 1:
             return None
         conditions = frozenset(part for part in parts if _may_not_run(*part))
-        return _Place(finding.rule, finding.line, found[-1], conditions)
+        return _Place(self._rules[finding.rule], finding.line, found[-1], conditions)
 
     def _parts_around(self, node: ast.AST) -> Iterator[tuple[ast.AST, str]]:
         while node is not self._function:

@@ -6,25 +6,31 @@ import ast
 import fnmatch
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
-from transpile.analysis import marks
+from transpile.analysis.evidence import Evidence, Guessed
 from transpile.analysis.facts import FunctionFacts, functions_in
-from transpile.analysis.heuristics.never_compiled import is_test
+from transpile.analysis.heuristics import never_compiled
+from transpile.analysis.heuristics.never_compiled import by_name
 from transpile.analysis.python.eager_only import eager_only_parts
 from transpile.analysis.python.module import ModuleFacts
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.source_lines import header_lines
 from transpile.analysis.python.syntax import Function, walk
 from transpile.analysis.python.text import Located, Text
-from transpile.engine.screen import Screen
-from transpile.findings import Finding
-from transpile.rule import Reason, Rule, Site
+from transpile.engine import limits
+from transpile.engine.nodes import by_type
+from transpile.engine.screen import screen_for
+from transpile.findings import NEVER_COMPILED, Finding
+from transpile.rule import BreakKind, Reason, Rule, Site
 
 # These compile the source or the bytecode of a function, and cannot compile the runtime.
 _OTHER_COMPILER = re.compile(r"^(?!torch\.).*(jit|vectorize|\.kernel|\.func|\.function|\.script)$")
 _SUPPRESSION = re.compile(r"#\s*transpile:\s*ignore(?:\[([^\]]*)\])?")
 _MAY_HIDE_CODE = ast.If, ast.IfExp, ast.JoinedStr
+_IF_COMPILED = "if it is compiled, run `transpile explain --json` and then `transpile fix --from`"
 
 
 @dataclass(frozen=True)
@@ -38,115 +44,117 @@ class Match:
         return Finding(origin.lineno, column, self.rule.name, message, fixed)
 
 
-@dataclass(frozen=True)
-class Survey:
-    module: ModuleFacts
-    rules: Sequence[Rule]
-    """Highest priority first."""
-    plain: bool
-    keep: Collection[str]
-    screen: Screen | None = None
-    _rules_by_type: dict[type, list[Rule]] = field(default_factory=dict)
+class Matcher:
+    def __init__(
+        self,
+        module: ModuleFacts,
+        rules: Sequence[Rule],
+        plain: bool,
+        keep: Collection[str],
+        evidence: Evidence,
+    ) -> None:
+        """`rules` has the highest priority first."""
+        self.module, self.plain, self.evidence = module, plain, evidence
+        self._rules, self._keep, self._screen = rules, keep, screen_for(*rules)
+        self._lists_skipped = isinstance(evidence, Guessed) and evidence.lists_skipped
+        self._has_opt_in = any(rule.cost for rule in rules)
+
+    def looks_at(self, function: Function, name: str, owner: ast.ClassDef | None) -> bool:
+        """Whether an outermost function can have sites. Raises PastLimit if it is too deep."""
+        guess = self.evidence.guess
+        if self._is_kept(function, name):
+            return False
+        if guess(never_compiled.builds_or_tests, function, owner, self.module):
+            return False
+        nodes, depth = by_type(function)
+        if guess(self._screen.has_no_site, nodes, self.module, owner):
+            return False
+        limits.check_nesting(function, name, nodes, depth)
+        return True
 
     def matches(
         self, function: Function, name: str, owner: ast.ClassDef | None, text: Text
     ) -> list[Match]:
         """The sites in `function` and in the functions nested in it."""
         names_in_use = set(re.findall(r"\w+", text.segment(function))) | {self.module.runtime_name}
-        return list(self._matches(function, name, owner, None, text, names_in_use))
-
-    def looks_at(
-        self, function: Function, name: str, owner: ast.ClassDef | None, has_run: bool
-    ) -> bool:
-        """Whether `function` can have sites. A run may show that it is compiled after all."""
-        if self._is_kept(function, name):
-            return False
-        return has_run or not self._seems_never_compiled(function, owner)
+        facts = FunctionFacts(function, self.module, owner)
+        return list(self._matches(facts, name, text, names_in_use))
 
     def _matches(
-        self,
-        function: Function,
-        name: str,
-        owner: ast.ClassDef | None,
-        outer: FunctionFacts | None,
-        text: Text,
-        names_in_use: set[str],
-        is_idle: bool = False,
+        self, facts: FunctionFacts, name: str, text: Text, names_in_use: set[str]
     ) -> Iterator[Match]:
-        if self._is_kept(function, name):
+        scope = facts.scope
+        if self._is_kept(scope.function, name):
             return
-        is_idle = is_idle or self._seems_never_compiled(function, owner)
-        if is_idle and not any(map(_was_traced, walk(function, stop=ast.expr))):
-            return
-        facts = FunctionFacts(function, self.module, owner, outer)
-        is_idle &= not _was_traced(function)
         passed_over: set[ast.AST] = set()
-        past_repair: set[ast.AST] = set()  # Inside a break that stays, only an opt-in can help.
-        is_screened_out = self.screen and facts.is_plainly_for_host
-        for node in [] if is_idle or is_screened_out else facts.scope.nodes:
+        past_repair: set[ast.AST] = set()  # Inside a break that remains, only an opt-in can help.
+        screened = scope.evidence.guess(partial, self._screen.rules_for, module=self.module)
+        rules_for = screened or self._screen.unscreened
+        is_idle = not (self._lists_skipped or self._has_opt_in) and bool(facts.guess(by_name))
+        for node in [] if is_idle else scope.nodes:
             if node in passed_over:
                 continue
-            if isinstance(node, _MAY_HIDE_CODE) and (parts := _hidden_by(node, facts.scope)):
+            if isinstance(node, _MAY_HIDE_CODE) and (parts := _hidden_by(node, scope)):
                 passed_over.update(walk(parts))
                 continue
-            rules = self._rules_for(type(node))
-            if not rules or (self.screen and not self.screen.may_be_site(node, facts.scope)):
-                continue
+            rules = rules_for(node)
             rules = [rule for rule in rules if rule.cost] if node in past_repair else rules
             if rules and isinstance(node, Located):
-                site = Site(node, facts, names_in_use, text.has_comment, text.starts_line)
-                if match := self._judge(site, [rule for rule in rules if rule.pattern(site)], text):
+                site = Site(node, facts, text, names_in_use, self._branch_refusal)
+                if match := self._judge(site, rules, text):
                     (past_repair if match.refusal else passed_over).update(walk(_held_back(match)))
                     yield match
-        for inner_name, inner, inner_owner in functions_in(function.body, f"{name}."):
+        for inner_name, inner, owner in functions_in(scope.function.body, f"{name}."):
             if inner not in passed_over:
-                yield from self._matches(
-                    inner, inner_name, inner_owner, facts, text, names_in_use, is_idle
-                )
-
-    def _rules_for(self, kind: type) -> list[Rule]:
-        if kind not in self._rules_by_type:
-            self._rules_by_type[kind] = [r for r in self.rules if issubclass(kind, r.node)]
-        return self._rules_by_type[kind]
+                inner_facts = FunctionFacts(inner, self.module, owner, facts)
+                yield from self._matches(inner_facts, inner_name, text, names_in_use)
 
     def _is_kept(self, function: Function, name: str) -> bool:
-        if is_listed(name, self.keep):
+        if is_listed(name, self._keep):
             return True
         decorators = (getattr(d, "func", d) for d in function.decorator_list)
         return any(_OTHER_COMPILER.search(self.module.imports.resolve(d) or "") for d in decorators)
 
-    def _seems_never_compiled(self, function: Function, owner: ast.ClassDef | None) -> bool:
-        if function.name == "__init__" and owner:
-            has_forward = any(getattr(member, "name", "") == "forward" for member in owner.body)
-            return has_forward or self.module.class_facts(owner).is_nn_module
-        # The asserts of a test are for the test runner to explain.
-        return is_test(function.name)
-
     def _judge(self, site: Site[Located], rules: list[Rule], text: Text) -> Match | None:
         """The first rule that can repair the site or, failing that, the last one's refusal."""
-        suppressed = [rule for rule in rules if _is_suppressed(site, rule, text)]
+        found = [Match(rule, bound, None) for rule in rules if (bound := rule.match(site))]
+        if not found or site.facts.guess(never_compiled.is_excluded):
+            return None
+        suppressed = [each.rule for each in found if _is_suppressed(site, each.rule, text)]
         # To decline an opt-in or an explanation leaves the site to the ordinary rules.
         if any(not (rule.cost or rule.only_explains) for rule in suppressed):
             return None
-        match = None
-        for rule in (rule for rule in rules if rule not in suppressed):
-            if rule.only_explains and match:
+        match = skipped = None
+        for each in found:
+            rule = each.rule
+            if rule in suppressed or (rule.only_explains and match):
                 continue
-            match = Match(rule, site, self._refusal(rule, site))
+            if reason := _why_never_compiled(each):
+                if not (skipped and rule.only_explains):
+                    skipped = replace(each, refusal=reason)
+                continue
+            match = replace(each, refusal=next(rule.refusals(each.site, self.plain), None))
             if match.refusal is None or (rule.only_explains and rule.outer_first):
                 break
-        return match
+        return match or (skipped if self._lists_skipped else None)
 
-    def _refusal(self, rule: Rule, site: Site[Located]) -> str | None:
-        is_plain = self.plain and not rule.only_explains
-        if is_plain and rule.plain_replacement is None:
-            return Reason(
-                "there is no plain form: this repair needs transpile.runtime",
-                "use the default style for this file, if it may depend on transpile",
-            )
-        conditions = [*rule.conditions, *(rule.plain_conditions if is_plain else ())]
-        reason = next(filter(None, (condition(site) for condition in conditions)), None)
-        return reason or (rule.message if rule.only_explains else None)
+    def _branch_refusal(self, site: Site[Any], but: str | None) -> str | None:
+        reason = None
+        for rule in self._screen.unscreened(site.node):
+            if rule.breaks is BreakKind.BRANCH and (bound := rule.match(site)):
+                reasons = rule.refusals(bound, plain=False)
+                if (reason := next((each for each in reasons if each is not but), None)) is None:
+                    break
+        return reason
+
+
+def _why_never_compiled(match: Match) -> Reason | None:
+    """An opt-in is wanted wherever it matches, and an explanation costs no edit."""
+    rule, site = match.rule, match.site
+    general = by_name if rule.only_explains else never_compiled.by_name_or_code
+    sign = None if rule.cost else site.facts.guess(general)
+    sign = sign or next(filter(None, map(site.guess, rule.never_compiled)), None)
+    return Reason(f"{NEVER_COMPILED}: {sign}", _IF_COMPILED) if sign else None
 
 
 def is_listed(name: str, patterns: Collection[str]) -> bool:
@@ -161,20 +169,19 @@ def _hidden_by(node: ast.AST, scope: Scope) -> Sequence[ast.AST]:
     return node.values if isinstance(node, ast.JoinedStr) else eager_only_parts(node, scope)
 
 
-def _was_traced(node: ast.AST) -> bool:
-    return marks.has(node, marks.Mark.TRACED)
-
-
 def _held_back(match: Match) -> list[Located]:
     """The code whose sites wait for this one."""
     rule, node = match.rule, match.site.node
-    if not rule.outer_first:
+    is_outer_first = (
+        rule.outer_first(match.site) if callable(rule.outer_first) else rule.outer_first
+    )
+    if not is_outer_first or (match.refusal or "").startswith(NEVER_COMPILED):
         return []
     if match.refusal:
         return [node] if rule.only_explains else []
-    last = rule.replacement(replace(match.site, _names_in_use=set())).through
+    last = rule.fix(match.site.on_trial(), plain=False).through
     if last and isinstance(node, ast.stmt):
-        following = match.site._facts.scope.statements_after(node)
+        following = match.site.statements_after()
         return [node, *following[: following.index(last) + 1]]
     return [node]
 
@@ -183,14 +190,14 @@ def _is_suppressed(site: Site[Located], rule: Rule, text: Text) -> bool:
     """A comment covers its statement, or the whole function if it stands on the `def`."""
     if not text.mentions_transpile:
         return False
-    scope = site._facts.scope
+    scope = site.facts.scope
     statement = scope.statement_of(site.node)
     lines = list(header_lines(statement))
     if rule.cost:
         lines += _lines_above(statement, scope, text)
         loops = (node for node in scope.ancestors(statement) if isinstance(node, ast.For))
         lines += [line for loop in loops for line in header_lines(loop)]
-    facts: FunctionFacts | None = site._facts
+    facts: FunctionFacts | None = site.facts
     while facts:
         lines += header_lines(facts.scope.function)
         facts = facts.outer

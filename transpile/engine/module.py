@@ -7,23 +7,19 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
+from transpile.analysis.evidence import Evidence, Measured
 from transpile.analysis.facts import functions_in
 from transpile.analysis.observing import marked
 from transpile.analysis.python.module import ModuleFacts
 from transpile.analysis.python.source_lines import whole_statements
-from transpile.analysis.python.syntax import Function
 from transpile.analysis.python.text import Edit, Text, parse
 from transpile.analysis.torchscript.compiled_code import may_script, scripted_names
 from transpile.engine import limits, runtime_import
 from transpile.engine.focus import Focus
 from transpile.engine.function import rewrite_function
 from transpile.engine.loop_breaks import STRANDED, is_stranded
-from transpile.engine.matcher import Survey
-from transpile.engine.nodes import by_type
-from transpile.engine.rounds import Outcome
-from transpile.engine.screen import Screen
+from transpile.engine.matcher import Matcher
 from transpile.findings import Finding, Result, RewriteError
-from transpile.observations import Observation
 from transpile.rule import Reason, Rule
 
 BOM = "\ufeff"
@@ -35,20 +31,21 @@ def rewrite_module(
     plain: bool,
     line_length: int | None,
     keep: Collection[str],
-    observed: Collection[Observation] | None = None,
+    evidence: Evidence,
 ) -> Result:
-    """Repairs every site or, given `observed`, only those that broke and those that they need."""
+    """Repairs every site or, after a run, only those that broke and those that they need."""
+    has_work = evidence.observations or "torch" in source
     try:
         tree = parse_module(source.removeprefix(BOM))
     except limits.PastLimit:
-        if observed or "torch" in source:
+        if has_work:
             raise
         return Result(source, (), lambda: parse_module(source))  # It has nothing to repair anyway.
-    if not observed and "torch" not in source:
+    if not has_work:
         return Result(source, (), lambda: tree)
     text = Text(source.removeprefix(BOM))
     try:
-        new, findings = _rewrite(tree, text, rules, plain, line_length, keep, observed)
+        new, findings = _rewrite(tree, text, rules, plain, line_length, keep, evidence)
     except RecursionError:
         raise limits.too_deep() from None
     code = BOM * source.startswith(BOM) + new.source
@@ -94,41 +91,37 @@ def _rewrite(
     plain: bool,
     line_length: int | None,
     keep: Collection[str],
-    observed: Collection[Observation] | None,
+    evidence: Evidence,
 ) -> tuple[Text, list[Finding]]:
     """Returns the new text, and changes `tree` to match it."""
-    existing = runtime_import.existing_import(tree)
+    observed, existing = evidence.observations, runtime_import.existing_import(tree)
     new = runtime_import.unused_name(text.source), runtime_import.torch_import_line(tree)
     module = ModuleFacts(tree, *(existing or new))
     if not observed and "torch" not in module.imports.roots:
         return text, []
     scripted = scripted_names(tree) if may_script(text.source) else ()
-    functions, focus, screen = list(functions_in(tree.body)), Focus(), None
-    if observed is None and Screen.suits(rules, text.source):
-        screen = Screen(module, {function.name for _, function, _ in functions})
-    survey = Survey(module, rules, plain, [*keep, *scripted], screen)
-    functions = [found for found in functions if _is_candidate(*found, survey, observed)]
-    if observed is not None:
+    matcher, focus = Matcher(module, rules, plain, [*keep, *scripted], evidence), Focus()
+    functions = [(n, f, c) for n, f, c in functions_in(tree.body) if matcher.looks_at(f, n, c)]
+    if isinstance(evidence, Measured):
         lines = [seen.line for seen in observed]
         broken = (whole_statements(function, lines) for _, function, _ in functions)
         focus = Focus(broken=frozenset[int]().union(*broken))
-    seen = {f: marked(f, owner, module, observed or (), plain) for _, f, owner in functions}
+    seen = {f: marked(f, owner, module, observed, plain) for _, f, owner in functions}
     while True:
         outcomes = {
             function: rewrite_function(
-                seen[function], name, owner, text, survey, line_length, focus
+                seen[function], name, owner, text, matcher, line_length, focus
             )
             for name, function, owner in functions
         }
-        for _, function, _ in functions if observed is None else ():
-            outcome = outcomes[function]
-            if not outcome.edit or _has_opt_in(outcome, rules):
-                continue
-            if is_stranded(function, outcome.findings, text):
+        for function, outcome in outcomes.items():
+            if outcome.edit and evidence.guess(
+                is_stranded, function, outcome.findings, text, rules
+            ):
                 outcomes[function] = outcome.withdrawn(STRANDED)
         findings = [finding for outcome in outcomes.values() for finding in outcome.findings]
         repaired = frozenset(finding.line for finding in findings if finding.fixed)
-        if observed is None or repaired <= focus.repaired:
+        if focus.broken is None or repaired <= focus.repaired:
             break
         # A caller may test the number that a repaired function returns.
         focus = replace(focus, repaired=repaired | focus.repaired)
@@ -142,29 +135,6 @@ def _rewrite(
     if needs_import and not existing:
         edits.append(_checked_import(tree, text, module.runtime_name))
     return text.edited(edits) if edits else text, findings
-
-
-def _has_opt_in(outcome: Outcome, rules: list[Rule]) -> bool:
-    """Whoever turns such a rule on wants to see it applied."""
-    opt_in = {rule.name for rule in rules if rule.cost}
-    return any(finding.fixed and finding.rule in opt_in for finding in outcome.findings)
-
-
-def _is_candidate(
-    name: str,
-    function: Function,
-    owner: ast.ClassDef | None,
-    survey: Survey,
-    observed: Collection[Observation] | None,
-) -> bool:
-    """Raises RewriteError if it is, and is past the limits."""
-    if not survey.looks_at(function, name, owner, has_run=observed is not None):
-        return False
-    nodes, depth = by_type(function)
-    if survey.screen and not survey.screen.may_have_sites(nodes, owner):
-        return False
-    limits.check_nesting(function, name, nodes, depth)
-    return True
 
 
 def _checked_import(tree: ast.Module, text: Text, name: str) -> Edit:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 Nodes = Mapping[type, list[Any]]
-"""The nodes of a function, by their type. Names and annotations are left out."""
+"""The nodes of a function, by their type. Annotations are left out."""
 _PASSED_OVER = {"annotation", "attr", "ctx", "id", "op", "ops", "returns", "type_comment"}
 _fields: dict[type, list[str]] = {ast.Constant: []}
 
@@ -21,9 +21,7 @@ def by_type(root: ast.AST) -> tuple[Nodes, int]:
     while level:
         below: list[Any] = []
         for node in level:
-            if (kind := type(node)) is ast.Name or node is None:
-                continue
-            found[kind].append(node)
+            found[kind := type(node)].append(node)
             if kind not in _fields:
                 _fields[kind] = [f for f in getattr(kind, "_fields", ()) if f not in _PASSED_OVER]
             for name in _fields[kind]:

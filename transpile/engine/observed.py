@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from transpile.analysis.evidence import Measured
 from transpile.analysis.facts import functions_in
 from transpile.analysis.observing import marked
 from transpile.analysis.python.module import ModuleFacts
@@ -17,7 +18,7 @@ from transpile.analysis.python.text import Text, first_line, last_line
 from transpile.engine import limits, runtime_import, source_positions
 from transpile.engine.focus import Focus, findings_at
 from transpile.engine.function import rewrite_function
-from transpile.engine.matcher import Survey
+from transpile.engine.matcher import Matcher
 from transpile.engine.module import BOM, parse_module, with_notes
 from transpile.engine.nodes import by_type
 from transpile.engine.registry import select_rules
@@ -85,11 +86,11 @@ class ModuleSource:
         before = text.source[
             text.line_start(first_line(function)) : text.line_end(last_line(function))
         ]
-        survey = Survey(self._module, rules, False, keep)
+        matcher = Matcher(self._module, rules, False, keep, Measured(observed))
         focus = Focus(left=whole_statements(function, left))
         try:
             seen = marked(function, owner, self._module, observed, plain=False)
-            outcome = rewrite_function(seen, name, owner, text, survey, None, focus)
+            outcome = rewrite_function(seen, name, owner, text, matcher, None, focus)
         except RecursionError:
             raise limits.too_deep(function.lineno) from None
         findings = tuple(sorted(with_notes(finding, rules) for finding in outcome.findings))

@@ -24,8 +24,8 @@ class RuleError(Exception):
 def load_rules() -> tuple[Rule, ...]:
     """All rules, by name."""
     package = importlib.import_module("transpile.rules")
-    names = (module.name for module in pkgutil.iter_modules(package.__path__))
-    modules = [f"{package.__name__}.{name}" for name in names if not name.startswith("_")]
+    names = (found.name for found in pkgutil.iter_modules(package.__path__) if not found.ispkg)
+    modules = [f"{package.__name__}.{name}" for name in names]
     modules += [entry.module for entry in entry_points(group=ENTRY_POINT_GROUP)]
     rules: dict[str, Rule] = {}
     for name in dict.fromkeys(modules):
@@ -36,6 +36,10 @@ def load_rules() -> tuple[Rule, ...]:
         if rules.setdefault(rule.name, rule) is not rule:
             raise RuleError(f"cannot load a rule from {name}: the name {rule.name!r} is taken")
     return tuple(rules[name] for name in sorted(rules))
+
+
+def rule_named(name: str) -> Rule:
+    return next(rule for rule in load_rules() if rule.name == name)
 
 
 def select_rules(ignore: Collection[str], enable: Collection[str]) -> list[Rule]:

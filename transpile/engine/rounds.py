@@ -15,6 +15,7 @@ from itertools import takewhile, zip_longest
 from typing import Any, cast
 
 from transpile.analysis import marks
+from transpile.analysis.evidence import Measured
 from transpile.analysis.python.syntax import Function, start_of, walk, walk_frame
 from transpile.analysis.python.text import (
     FILENAME,
@@ -36,13 +37,13 @@ from transpile.engine.desugarings import (
 )
 from transpile.engine.focus import Focus, Sieve
 from transpile.engine.layout import fits, layout_edits
-from transpile.engine.matcher import Match, Survey
+from transpile.engine.matcher import Match, Matcher
 from transpile.engine.nodes import copies
 from transpile.engine.pragmas import pragma_edits
 from transpile.engine.split_lines import edits_for_room
 from transpile.findings import Finding
-from transpile.lowering import Change, Lowering
-from transpile.rule import Code, Fix
+from transpile.rule import Code, Desugaring, Fix
+from transpile.rule.desugaring import Change
 
 MAX_ROUNDS = 32
 """How deep repairs may nest. Each `elif` and each early return is a level."""
@@ -81,14 +82,14 @@ class Rewrite:
         name: str,
         owner: ast.ClassDef | None,
         file: Text,
-        survey: Survey,
+        matcher: Matcher,
         declined: Mapping[Place, str],
         focus: Focus,
     ) -> None:
-        """`declined` holds the sites whose lowering could not be finished, with the reasons."""
+        """`declined` holds the sites whose desugaring could not be finished, with the reasons."""
         self._declined, self._ledger = declined, Ledger()
         self._sieve = Sieve(focus, lambda twin: self._ledger.entry_of(twin) is not None)
-        self._name, self._owner, self._file, self._survey = name, owner, file, survey
+        self._name, self._owner, self._file, self._matcher = name, owner, file, matcher
         self._span = file.line_start(file.top_line(function)), file.line_end(last_line(function))
         indent, body_indent = file.indent(function.lineno), file.indent(function.body[0].lineno)
         self._indent_unit = body_indent.removeprefix(indent) or "    "
@@ -110,28 +111,28 @@ class Rewrite:
             raise source_positions.Diverged
         self._function = cast(Function, statements[0])
         self._twins = source_positions.pair(self._function, self._twin)
-        if self._survey.screen is None:  # Only then can a run have left marks.
+        if isinstance(self._matcher.evidence, Measured):
             for node, twin in self._twins.items():
                 marks.hand_on(twin, node)
         vars(self).pop("_parents", None)
 
     def _parent(self, node: ast.AST, match: Match) -> ast.AST:
-        return match.site._facts.scope.parents.get(node) or self._parents[node]
+        return match.site.facts.scope.parents.get(node) or self._parents[node]
 
     @cached_property
     def _parents(self) -> dict[ast.AST, ast.AST]:
-        """For a lowering's nodes, which no survey has seen."""
+        """For a desugaring's nodes, which no matcher has seen."""
         return {c: n for n in walk(self._function) for c in ast.iter_child_nodes(n)}
 
     def run(self, found: list[Match] | None, line_length: int | None) -> Outcome:
         """`found` are the sites of the function as it stands, if they are known."""
         findings: list[Finding] = []
         while True:
-            matches, lowerings = self._repair(found, findings)
-            if not lowerings:
+            matches, desugarings = self._repair(found, findings)
+            if not desugarings:
                 break
             found = None
-            self._lower(lowerings)
+            self._desugar(desugarings)
         matches.sort(key=lambda m: (self._text.end(m.site.node), -self._text.start(m.site.node)))
         self._ledger.check(self._twin, {self._twins[m.site.node]: m.refusal for m in matches})
         findings += [
@@ -142,7 +143,7 @@ class Rewrite:
         ]
         if self._text is self._file:  # Every site was declined.
             return Outcome(findings)
-        if not self._survey.module.has_runtime_at(self._twin.lineno):
+        if not self._matcher.module.has_runtime_at(self._twin.lineno):
             self._import_runtime()
         if line_length is not None:
             statements = statements_in([self._function])
@@ -166,11 +167,11 @@ class Rewrite:
     def _repair(
         self, found: list[Match] | None, findings: list[Finding]
     ) -> tuple[list[Match], list[_Step]]:
-        """Runs rounds until only refusals and lowerings are left. Gives those to make next."""
+        """Runs rounds until only refusals and desugarings are left. Gives those to make next."""
         for _ in range(MAX_ROUNDS + 1):
             matches, found = self._matches(found), None
             ready = list(self._steps([match for match in matches if match.refusal is None]))
-            steps = [step for step in ready if not isinstance(step.fix, Lowering)]
+            steps = [step for step in ready if not isinstance(step.fix, Desugaring)]
             if not steps:
                 alone = [
                     *takewhile(lambda step: stands_alone(step.match.site.node), reversed(ready))
@@ -189,24 +190,24 @@ class Rewrite:
 
     def _matches(self, found: list[Match] | None) -> list[Match]:
         matches = list(
-            found or self._survey.matches(self._function, self._name, self._owner, self._text)
+            found or self._matcher.matches(self._function, self._name, self._owner, self._text)
         )
         for index, match in enumerate(matches):
             reason = self._declined.get(start_of(self._twins[match.site.node]))
-            if reason and not match.refusal and isinstance(self._trial(match).fix, Lowering):
+            if reason and not match.refusal and isinstance(self._trial(match).fix, Desugaring):
                 matches[index] = replace(match, refusal=reason)
         return self._sieve.sift(matches, self._twins)
 
-    def _lower(self, steps: list[_Step]) -> None:
-        """Makes the first change of every lowering, then the second, and so on."""
+    def _desugar(self, steps: list[_Step]) -> None:
+        """Makes the first change of every desugaring, then the second, and so on."""
         twins, old = self._twins, set(statements_in([self._twin]))
-        lowerings = [cast(Lowering, step.fix) for step in steps]
+        desugarings = [cast(Desugaring, step.fix) for step in steps]
         sites = [twins[step.match.site.node] for step in steps]
         places = [self._ledger.place_of(site) for site in sites]
         written: list[set[ast.AST]] = [set() for _ in steps]
         comments = Counter(self._text.comments_in(self._function))
         try:
-            for changes in zip_longest(*(lowering.changes for lowering in lowerings)):
+            for changes in zip_longest(*(desugaring.changes for desugaring in desugarings)):
                 parts = self._parts(steps, changes, twins)
                 if self._make_room(parts.values()):
                     parts = self._parts(steps, changes, twins)
@@ -215,13 +216,15 @@ class Rewrite:
         except LAYOUT_ERRORS:
             raise Unfinished(dict.fromkeys(places, LAYOUT)) from None
         new = set(statements_in([self._twin])) - old
-        for step, lowering, site, own in zip(steps, lowerings, sites, written, strict=True):
-            self._ledger.add(step.match, site, [twins[test] for test in lowering.tests], own & new)
+        for step, desugaring, site, own in zip(steps, desugarings, sites, written, strict=True):
+            self._ledger.add(
+                step.match, site, [twins[test] for test in desugaring.tests], own & new
+            )
 
     def _parts(
         self, steps: list[_Step], changes: Sequence[Change | None], twins: Mapping[ast.AST, Any]
     ) -> dict[int, _Step]:
-        """Each lowering's change, by its index, for the tree as it is now."""
+        """Each desugaring's change, by its index, for the tree as it is now."""
         current = {twin: node for node, twin in self._twins.items()}
         nodes = {node: current.get(twin) for node, twin in twins.items()}
         parts = {}
@@ -244,7 +247,7 @@ class Rewrite:
         return bool(edits)
 
     def _import_runtime(self) -> None:
-        name = self._survey.module.runtime_name
+        name = self._matcher.module.runtime_name
         if runtime_import.is_used(name, self._text.source):
             edit = runtime_import.add_import(self._function.body, self._twin.body, self._text, name)
             self._edit([edit])
@@ -267,12 +270,10 @@ class Rewrite:
 
     def _trial(self, match: Match) -> _Step:
         """Shows how far a fix reaches, without using up any fresh name."""
-        return self._step(replace(match, site=replace(match.site, _names_in_use=set())))
+        return self._step(replace(match, site=match.site.on_trial()))
 
     def _step(self, match: Match) -> _Step:
-        rule = match.rule
-        replacement = rule.plain_replacement if self._survey.plain else None
-        fix = (replacement or rule.replacement)(match.site)
+        fix = match.rule.fix(match.site, self._matcher.plain)
         return _Step(match, fix, self._reach(match.site.node, fix, match))
 
     def _reach(self, node: Any, fix: Fix, match: Match) -> list[Located]:
@@ -284,8 +285,8 @@ class Rewrite:
 
     def _explicit_supers(self, step: _Step) -> Iterator[_Step]:
         """`super()` finds its arguments in its own frame, so spell them out before it moves."""
-        scope = step.match.site._facts.scope
-        if self._survey.plain or not scope.class_facts.nodes or not scope.parameters:
+        scope = step.match.site.facts.scope
+        if self._matcher.plain or not scope.class_facts.nodes or not scope.parameters:
             return
         code = Code("super(__class__, {instance})", instance=scope.parameters[0])
         for node in walk_frame(step.replaced):
@@ -303,7 +304,7 @@ class Rewrite:
         """Changes the twin, and adds the statements that it gains to `written`."""
         from transpile.engine.splice import edit_for  # libcst is slow to import
 
-        scope, first = step.match.site._facts.scope, step.replaced[0]
+        scope, first = step.match.site.facts.scope, step.replaced[0]
         position = self._twins[step.fix.line_of or first]
         new: list[Any] = source_positions.instantiate(step.fix.code, self._twins, position)
         if step.fix.line_of:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Collection, Sequence
 
 import libcst as cst
@@ -35,8 +34,6 @@ _LOOSE_PARENTS = (
     cst.NamedExpr,
 )
 _LOOSEST = (ast.Tuple, ast.NamedExpr, ast.Yield, ast.YieldFrom)
-# Python ignores these, and libcst rejects them.
-_FORM_FEED_INDENT = re.compile(r"(?<![^\r\n])[ \t\f]*\f(?=[ \t]*[^\s])")
 
 
 def edit_for(
@@ -156,7 +153,16 @@ class _Filler(cst.CSTTransformer):
         parsed = cst.parse_expression(f"({source})", config)
         if self._needs_parentheses(node, parsed):
             return parsed
-        return parsed.with_changes(lpar=parsed.lpar[1:], rpar=parsed.rpar[:-1])
+        # A lone generator shares the parentheses of its call.
+        is_lone = isinstance(node, ast.GeneratorExp) and self._is_only_argument()
+        pairs = 2 if is_lone and "#" not in source else 1
+        return parsed.with_changes(lpar=parsed.lpar[pairs:], rpar=parsed.rpar[:-pairs])
+
+    def _is_only_argument(self) -> bool:
+        match self._parents:
+            case [*_, cst.Call(args=[_]), cst.Arg(keyword=None, star="")]:
+                return True
+        return False
 
     def _needs_parentheses(self, node: ast.expr, parsed: cst.BaseExpression) -> bool:
         parent = self._parents[-1]
@@ -180,16 +186,7 @@ class _Filler(cst.CSTTransformer):
         return not (binds_tighter and isinstance(parent, cst.BooleanOperation))
 
     def _statements(self, statements: Sequence[ast.stmt]) -> Sequence[cst.BaseStatement]:
-        text, first, last = self._text, statements[0], statements[-1]
-        end = text.line_end(last_line(last)) if text.ends_line(last) else text.end(last)
-        if text.is_elif(first):
-            source = text.indent(first.lineno) + text.source[text.start(first) + 2 : end]
-        elif text.starts_line(first):
-            top = text.first_line_with_comments(text.top_line(first))
-            source = text.source[text.line_start(top) : end]
-        else:
-            source = " " + text.source[text.start(first) : end]
-        source = _FORM_FEED_INDENT.sub("", source)
+        source = self._text.block(statements)
         wrapper = cst.parse_module(f"if 1:{self._newline}{source}{self._newline}")
         explicit = wrapper.visit(_ExplicitIndents(wrapper.default_indent))
         block = cst.ensure_type(explicit.body[0], cst.If).body

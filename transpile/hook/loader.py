@@ -99,9 +99,12 @@ class RewritingLoader(SourceFileLoader):
     def _compile(
         self, text: str, ignore: tuple[str, ...], keep: tuple[str, ...], enable: tuple[str, ...]
     ) -> CodeType | None:
-        from transpile.engine import rewrite  # Only a cache miss pays for libcst.
+        # Only a cache miss pays for the engine.
+        from transpile.analysis.evidence import Guessed
+        from transpile.engine.module import rewrite_module
+        from transpile.engine.registry import select_rules
 
-        result = rewrite(text, line_length=None, ignore=ignore, keep=keep, enable=enable)
+        result = rewrite_module(text, select_rules(ignore, enable), False, None, keep, Guessed())
         if result.code == text:
             return None
         # The tree carries the original positions, which tracebacks and `inspect` look up on disk.

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from types import CodeType
 
+from transpile.engine.registry import rule_named
 from transpile.findings import Finding
 from transpile.hook.loader import checked_opt_ins
 from transpile.live import swaps
@@ -116,7 +117,7 @@ class Patches:
     def follows_constants(self, unit: Unit) -> bool:
         """Whether its repair cures breaks in other functions, which read a tensor that it makes."""
         findings = unit.repair(unit.requests.get(self, self._blank)).findings
-        return any(finding.fixed and finding.rule == "constant" for finding in findings)
+        return any(f.fixed and rule_named(f.rule).cures_later_breaks for f in findings)
 
     def obstacle_at(self, place: Place) -> str:
         return self._obstacles.get(place, "")

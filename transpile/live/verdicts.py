@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from transpile.engine.registry import load_rules
+from transpile.engine.registry import rule_named
 from transpile.findings import Finding
 from transpile.live.breaks import Break, Place
 from transpile.observations import BreakKind
@@ -62,8 +62,7 @@ class Verdict:
         for pattern, advice in _ADVICE_BY_REASON.items():
             if self.found.kind is not BreakKind.MESSAGE and re.search(pattern, reason):
                 return advice
-        general = {rule.name: rule.advice for rule in load_rules()}
-        given = (finding.advice or general.get(finding.rule) for finding in self.findings)
+        given = (finding.advice or rule_named(finding.rule).advice for finding in self.findings)
         return next(filter(None, given), _ADVICE[self.found.kind])
 
     def __str__(self) -> str:

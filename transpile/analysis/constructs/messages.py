@@ -12,9 +12,18 @@ from transpile.analysis.python.reaching_definitions import Chains
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import called_name, path_of, walk
 
-_LOGGER_METHOD = re.compile(
-    r"(debug|info|warn|warning|error|critical|fatal|exception|log)(_once|_advice)?"
+LOGGER_METHODS = (
+    "debug",
+    "info",
+    "warn",
+    "warning",
+    "error",
+    "critical",
+    "fatal",
+    "exception",
+    "log",
 )
+_LOGGER_METHOD = re.compile(f"({'|'.join(LOGGER_METHODS)})(_once|_advice)?")
 _LOGGER_NAME = re.compile(r"(\w*_)?(log|logger|logging)", re.I)
 _FORMATTERS = {"ascii", "bool", "float", "format", "int", "join", "repr", "round", "str"}
 

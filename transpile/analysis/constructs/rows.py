@@ -10,8 +10,8 @@ from transpile.analysis import vocabulary as known
 from transpile.analysis.constructs import scalar_reads
 from transpile.analysis.constructs.uses import End, Use, follow, method_call
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.python.lift_calls import Callee, callee_of, keyword_of
-from transpile.analysis.python.syntax import indices_of
+from transpile.analysis.python.lift_calls import Callee, callee_of
+from transpile.analysis.python.syntax import counted_by, indices_of, keyword_of
 from transpile.analysis.tensors.usage import ARRAY_PACKAGES
 
 _LOSS = re.compile(r"loss|criterion|cross_entropy|kl_div", re.I)
@@ -63,7 +63,7 @@ def _attribute(facts: FunctionFacts, attribute: ast.Attribute) -> _Found:
     if attribute.attr == "shape":
         if not isinstance(lookup, ast.Subscript):
             yield End.SIZE
-        elif facts.forms.counted_by(lookup):
+        elif counted_by(lookup):
             yield from scalar_reads.uses_of(facts, lookup)
     elif attribute.attr not in known.METADATA_ATTRIBUTES:
         yield End.REARRANGED if attribute.attr in ("T", "mT") else attribute
@@ -72,7 +72,7 @@ def _attribute(facts: FunctionFacts, attribute: ast.Attribute) -> _Found:
 def _call(facts: FunctionFacts, rows: ast.expr, call: ast.Call) -> _Found:
     callee = callee_of(facts.scope, call)
     name, full_name = callee.name, callee.full_name
-    if facts.forms.counted_by(call):
+    if counted_by(call):
         yield from scalar_reads.uses_of(facts, call)
     elif name in known.METADATA_METHODS or full_name == "isinstance":
         return

@@ -12,11 +12,18 @@ from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.heuristics.naming import SIZE_NAME
 from transpile.analysis.python.lift_calls import Callee, callee_of, is_lifted
 from transpile.analysis.python.local_calls import helper_run_by
-from transpile.analysis.python.syntax import arguments_of, is_test_for_bool, names_read, path_of
+from transpile.analysis.python.syntax import (
+    arguments_of,
+    counted_by,
+    is_test_for_bool,
+    is_text,
+    names_read,
+    path_of,
+)
 from transpile.analysis.tensors.calls import PASS_THROUGH
-from transpile.analysis.tensors.usage import ARRAY_PACKAGES, is_text
+from transpile.analysis.tensors.usage import ARRAY_PACKAGES
 
-_READING_BUILTINS = {"all", "any", "bool", "float", "int", "round"}
+READING_BUILTINS = {"all", "any", "bool", "float", "int", "round"}
 _READS = known.SCALAR_READS - {"numpy"}
 _COLLECTS = {"add", "append", "extend", "insert", "setdefault", "update"}
 
@@ -48,7 +55,7 @@ def _operands(facts: FunctionFacts, callee: Callee) -> list[ast.expr]:
 
 
 def converts(callee: Callee) -> bool:
-    return callee.full_name in _READING_BUILTINS or callee.full_name.startswith("math.")
+    return callee.full_name in READING_BUILTINS or callee.full_name.startswith("math.")
 
 
 def sources_of(facts: FunctionFacts, expr: ast.expr) -> list[ast.expr]:
@@ -68,7 +75,7 @@ def sources_of(facts: FunctionFacts, expr: ast.expr) -> list[ast.expr]:
     for part in facts.forms.history(expr, parts):
         if facts.kinds.of(part) is not Kind.SCALAR:
             continue
-        if rows := facts.forms.counted_by(part):
+        if rows := counted_by(part):
             found += facts.forms.selections_in(rows)
         elif (
             facts.scope.runtime_function(part)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
 from transpile.analysis.constructs import scalar_reads
 from transpile.analysis.constructs.branches import Arm, Branch
@@ -32,32 +33,42 @@ def find(branch: Branch, receivers: list[str]) -> str | None:
     for arm, other in (branch.arms, branch.arms[::-1]):
         if grown := _grown_in_one_arm(branch, arm, other):
             return f"the arms differ in the length of `{grown}`"
-        for name, value in arm.results.items():
-            is_returned = name.startswith("return")
-            if not is_returned and name not in branch.outputs:
-                continue
-            theirs = _counterpart(name, other)
-            if theirs and same_code(value, theirs):
-                continue
-            shown = "its value" if is_returned else f"`{name}`"
-            if _is_fixed(value, facts) and (theirs or not is_returned):
-                return f"the arms differ in {shown}, which is neither a tensor nor a number"
-            if not is_literal_number(value):
-                continue
-            names = receivers if is_returned else [name]
-            is_tensor = theirs and _is_surely_tensor(theirs, facts)
-            if theirs and is_tensor and not facts.ranks.has_no_dimensions(theirs):
-                return f"one arm gives a number for {shown}, and the other a larger tensor"
-            if _sets_a_size(names, branch):
-                return f"the arms differ in {shown}, which sets a size"
-            if _is_identified(names, branch):
-                return f"the arms differ in {shown}, which is compared with `is`"
+    for name, value, theirs, shown in _differences(branch):
+        is_returned = name.startswith("return")
+        if _is_fixed(value, facts) and (theirs or not is_returned):
+            return f"the arms differ in {shown}, which is neither a tensor nor a number"
+        if not is_literal_number(value):
+            continue
+        is_tensor = theirs and _is_surely_tensor(theirs, facts)
+        if theirs and is_tensor and not facts.ranks.has_no_dimensions(theirs):
+            return f"one arm gives a number for {shown}, and the other a larger tensor"
+        if _sets_a_size(receivers if is_returned else [name], branch):
+            return f"the arms differ in {shown}, which sets a size"
     return None
+
+
+def compared_with_is(branch: Branch, receivers: list[str]) -> str | None:
+    """A selected `True` is not Python's own, and `is` does not let the runtime see the test."""
+    for name, value, _, shown in _differences(branch):
+        names = receivers if name.startswith("return") else [name]
+        if is_literal_number(value) and _is_identified(names, branch):
+            return f"the arms differ in {shown}, which is compared with `is`"
+    return None
+
+
+def _differences(branch: Branch) -> Iterator[tuple[str, ast.expr, ast.expr | None, str]]:
+    """Each result that the other arm does not spell alike, with theirs and how to call it."""
+    for arm, other in (branch.arms, branch.arms[::-1]):
+        for name, value in arm.results.items():
+            is_returned, theirs = name.startswith("return"), _counterpart(name, other)
+            is_same = theirs and same_code(value, theirs)
+            if (is_returned or name in branch.outputs) and not is_same:
+                yield name, value, theirs, "its value" if is_returned else f"`{name}`"
 
 
 def _grown_in_one_arm(branch: Branch, arm: Arm, other: Arm) -> str | None:
     """`items += [item]` on every path of `arm`, and on none of `other`."""
-    for statement in () if branch.facts.scope.was_traced else arm.statements:
+    for statement in arm.statements:
         match statement:
             case ast.AugAssign(ast.Name(name), ast.Add(), ast.List([_, *_]) | ast.Tuple([_, *_])):
                 if name in branch.outputs and name not in other.assigned:
@@ -67,7 +78,7 @@ def _grown_in_one_arm(branch: Branch, arm: Arm, other: Arm) -> str | None:
 
 def cut_in_one_arm(branch: Branch) -> str | None:
     """`x = x[1:]` under a test, which would be pointless if the shape stayed."""
-    for arm, other in () if branch.facts.scope.was_traced else (branch.arms, branch.arms[::-1]):
+    for arm, other in (branch.arms, branch.arms[::-1]):
         stores = list(side_effects.assigned_values(arm.nodes))
         for name in (name for name in branch.outputs if name not in other.assigned):
             match [value for path, value in stores if path == name]:

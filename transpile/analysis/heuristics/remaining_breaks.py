@@ -11,12 +11,11 @@ from transpile.analysis import foreign
 from transpile.analysis.constructs import scalar_reads
 from transpile.analysis.constructs.messages import is_in_message
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.python.lift_calls import callee_of, is_lifted, keyword_of
+from transpile.analysis.python.lift_calls import callee_of, is_lifted
 from transpile.analysis.python.local_calls import helper_run_by
 from transpile.analysis.python.scope import Scope
-from transpile.analysis.python.syntax import called_name, path_of, walk
+from transpile.analysis.python.syntax import called_name, is_text, keyword_of, path_of, walk
 from transpile.analysis.tensors.inference import Kind
-from transpile.analysis.tensors.usage import is_text
 
 _RANDOM = re.compile(r"_?rand(int|n|perm)_")
 _REPORTER = re.compile(r"(^|_)(deprecated?|log|print|raise|warn|warning)(_|$)")
@@ -24,8 +23,6 @@ _REPORTER = re.compile(r"(^|_)(deprecated?|log|print|raise|warn|warning)(_|$)")
 
 def find(nodes: Iterable[ast.AST], facts: FunctionFacts) -> str | None:
     """What one of `nodes` does that ends a graph, if the rules have left it as it was."""
-    if facts.scope.was_traced:  # The callee may be repaired too, or capture flags may be on.
-        return None
     for node in nodes:
         reason = _break_at(node, facts)
         if reason and not is_in_message(node, facts.scope, facts.kinds.chains):

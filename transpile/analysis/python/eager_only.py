@@ -27,13 +27,14 @@ def truth_when_compiled(test: ast.expr, scope: Scope) -> bool | None:
     """The truth of `test` while Dynamo traces, if that is settled before it asks any tensor."""
     match test:
         case ast.Name(name) | ast.Call(ast.Name(name), []) if _HAS_TORCH.fullmatch(name):
-            return None if name in scope.locals or scope.was_traced else True
+            return scope.evidence.guess(lambda: name not in scope.locals) or None
         case ast.Call(callee) if "is_" in called_name(test):
             if _OTHER_TRACER.fullmatch(full_name := scope.resolve(callee)):
                 return False
-            # A name is a guess, and a run that broke here knows better.
-            is_trusted = full_name.startswith("torch.") or not scope.was_traced
-            return True if is_trusted and _IS_COMPILING.fullmatch(called_name(test)) else None
+            if not _IS_COMPILING.fullmatch(called_name(test)):
+                return None
+            # Of another library's function, the name is only a guess.
+            return full_name.startswith("torch.") or scope.evidence.guess(lambda: True)
         case ast.Name(name) if _FLAG.search(name):
             return _truth_of_flag(name, scope)
         case ast.Constant(0):

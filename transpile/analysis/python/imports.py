@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
+_C_LOADERS = {"CDLL", "LoadLibrary", "PyDLL", "WinDLL", "dlopen", "load_library"}
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
 
 
@@ -31,11 +32,16 @@ class Imports:
         """Each bound name, with the dotted name that it stands for."""
         self.starred: list[str] = []
         """The prefix, such as `pkg.mod.` or `..`, of the names from each `import *`."""
+        self.c_libraries: set[str] = set()
+        """The variables that are given a shared library, as by `ctypes.CDLL`."""
         for statement in _statements(tree):
             if isinstance(statement, ast.Import):
                 self._add_import(statement)
             elif isinstance(statement, ast.ImportFrom):
                 self._add_from(statement)
+            elif isinstance(statement, ast.Assign) and _loads_c_library(statement.value):
+                names = (node.id for node in statement.targets if isinstance(node, ast.Name))
+                self.c_libraries.update(names)
 
     def resolve(self, expr: ast.expr) -> str | None:
         """The full name of `expr`, such as `torch.nn.functional.relu` for `F.relu`.
@@ -64,6 +70,11 @@ class Imports:
                 self.starred.append(prefix)
             else:
                 self.names.setdefault(alias.asname or alias.name, prefix + alias.name)
+
+
+def _loads_c_library(value: ast.expr) -> bool:
+    callee = value.func if isinstance(value, ast.Call) else None
+    return getattr(callee, "attr", getattr(callee, "id", "")) in _C_LOADERS
 
 
 def imports_on_load(block: Iterable[ast.stmt]) -> Iterator[ast.Import | ast.ImportFrom]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import arguments_of
@@ -34,8 +34,7 @@ def is_lifted(scope: Scope, operation: ast.AST) -> bool:
     return scope.runtime_function(subject_of(scope, operation)) == "lift"
 
 
-@dataclass(frozen=True)
-class Callee:
+class Callee(NamedTuple):
     name: str
     """`sum`, for `x.sum()`, `torch.sum(x)` and `sum(x)`."""
     full_name: str
@@ -51,6 +50,17 @@ class Callee:
 
 
 def callee_of(scope: Scope, call: ast.Call) -> Callee:
+    known = scope.once(_callees)
+    if call not in known:
+        known[call] = _read_callee(scope, call)
+    return known[call]
+
+
+def _callees(scope: Scope) -> dict[ast.Call, Callee]:
+    return {}
+
+
+def _read_callee(scope: Scope, call: ast.Call) -> Callee:
     function = unlifted(scope, call.func)
     full_name, receiver = scope.resolve(function), None
     if isinstance(function, ast.Attribute) and not full_name:
@@ -65,7 +75,3 @@ def items_of(sequence: ast.AST) -> list[ast.expr]:
     if isinstance(sequence, ast.ListComp | ast.GeneratorExp):
         return [sequence.elt]
     return sequence.elts if isinstance(sequence, ast.List | ast.Tuple) else []
-
-
-def keyword_of(call: ast.Call, *names: str) -> ast.expr | None:
-    return next((keyword.value for keyword in call.keywords if keyword.arg in names), None)

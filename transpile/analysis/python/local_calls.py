@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from transpile.analysis.python.module import ModuleFacts
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import Function, path_of
 
@@ -37,8 +38,12 @@ def callers_of(scope: Scope) -> Iterator[tuple[Scope | None, ast.Call]]:
             yield _scope_of(function, scope, owner) if function else None, call
 
 
+def _scopes(module: ModuleFacts) -> dict[Function, Scope]:
+    return {}
+
+
 def _scope_of(function: Function, caller: Scope, owner: ast.ClassDef | None) -> Scope:
-    scopes = caller.module.scopes
+    scopes = caller.module.once(_scopes)
     if function not in scopes:
         scopes[function] = Scope(function, caller.module, owner)
     return scopes[function]

@@ -5,20 +5,17 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar, cast
 
 from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.python.imports import Imports, imports_on_load
 from transpile.analysis.python.syntax import Function, called_name, path_of, walk
 from transpile.analysis.vocabulary import TENSOR_METHODS, is_tensor_function, makes_buffer
 
-if TYPE_CHECKING:
-    from transpile.analysis.python.scope import Scope
-    from transpile.analysis.tensors.inference import Kinds
-
+_T = TypeVar("_T")
 Caller = tuple[ast.Call, Function | None, ast.ClassDef | None]
 """A call, with the function and the class that it stands in."""
 _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
@@ -60,9 +57,7 @@ class ModuleFacts:
         """The global names of the `torch` package itself."""
         statements = list(walk(tree, stop=Function | ast.ClassDef | ast.expr))
         self.functions = {n.name: n for n in statements if isinstance(n, Function)}
-        self.scopes: dict[Function, Scope] = {}
-        self.kinds: dict[tuple[Function, frozenset[str]], Kinds | None] = {}
-        """Each function when these parameters are tensors. None while it is being followed."""
+        self._answers: dict[object, Any] = {}
         self._tree = tree
         self._classes: dict[str, ast.ClassDef] = {}
         self._class_facts: dict[ast.ClassDef, ClassFacts] = {}
@@ -75,6 +70,23 @@ class ModuleFacts:
                 names = (target.id for target in node.targets if isinstance(target, ast.Name))
                 self.globals.update(dict.fromkeys(names, node.value))
 
+    def once(self, question: Callable[[ModuleFacts], _T]) -> _T:
+        """Keeps what a later analysis works out for the whole module."""
+        if question not in self._answers:
+            self._answers[question] = question(self)
+        return cast(_T, self._answers[question])
+
+    def resolve(self, path: str) -> str:
+        """The full name of an import or a builtin, if no variable hides it; else empty."""
+        root, dot, rest = path.partition(".")
+        if root == self.runtime_name:
+            return f"transpile.runtime{dot}{rest}"
+        if imported := self.imports.names.get(root):
+            return f"{imported}{dot}{rest}"
+        if root in self.imports.c_libraries:
+            return f"ctypes.CDLL{dot}{rest}"
+        return "" if dot or root in self.globals else root
+
     @cached_property
     def calls(self) -> dict[str, list[Caller]]:
         """Every call in the module, by the last name of its callee."""
@@ -84,7 +96,7 @@ class ModuleFacts:
         while stack:
             top, function, owner = stack.pop()
             if isinstance(top, Function) and not (function and top.name.startswith("_")):
-                function = top  # an arm, such as `_then`, counts as its host
+                function = top  # an arm, such as `_then`, counts as part of its function
             elif isinstance(top, ast.ClassDef):
                 function, owner = None, top
             for node in walk(ast.iter_child_nodes(top), stop=_DEFINITIONS):
@@ -125,7 +137,8 @@ class ModuleFacts:
                 facts.nodes += [other for other in inherited.nodes if other not in facts.nodes]
 
     def _read_attributes(self, node: ast.ClassDef, facts: ClassFacts) -> None:
-        for inner in walk(node, stop=ast.expr):
+        statements = walk(node, stop=(ast.expr, ast.arguments))
+        for inner in (n for n in statements if type(n) is ast.Call or type(n) is ast.Assign):
             if isinstance(inner, ast.Call) and called_name(inner) == "register_buffer":
                 facts.is_nn_module = True
                 if inner.args and isinstance(inner.args[0], ast.Constant):

@@ -15,6 +15,7 @@ from transpile.analysis.python.syntax import (
     Comprehension,
     Function,
     always_leaves,
+    evaluated_on_definition,
     parameters_of,
     parents_in,
     path_of,
@@ -25,6 +26,8 @@ from transpile.analysis.python.syntax import (
 Binding = ast.expr | ast.arg
 """The target of an assignment or a loop, or a parameter."""
 Visible = dict[str, frozenset[Binding]]
+_DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
+_LEAVES = {ast.Constant, ast.Load, *ast.operator.__subclasses__(), *ast.cmpop.__subclasses__()}
 
 
 class Chains:
@@ -32,7 +35,9 @@ class Chains:
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self.parents = parents_in(walk(scope.function))
+        inner = (node for node in scope.nodes if isinstance(node, _DEFINITIONS))
+        header = evaluated_on_definition(scope.function)
+        self.parents = scope.parents | parents_in(walk([*inner, *header]))
         self.arms: dict[ast.AST, ast.Call] = {}
         """Each function or lambda that is an argument of the runtime, with that call."""
         self._results: dict[ast.AST, list[ast.expr]] = defaultdict(list)
@@ -93,15 +98,18 @@ class Chains:
             self._visit(node, visible)
 
     def _visit(self, node: ast.AST, visible: Visible) -> None:
-        match node:
-            case ast.Name() | ast.Attribute() if (path := path_of(node)) in visible:
+        if type(node) is ast.Name or type(node) is ast.Attribute:
+            if (path := path_of(node)) in visible:
                 self._bindings[node] = self.bindings_of(node) | visible[path]
                 for binding in visible[path]:
                     self._reads[binding][node] = None
-            case ast.Name() | ast.Constant() | ast.Load():
-                pass
-            case ast.Attribute(owner):
-                self._visit(owner, visible)
+            elif type(node) is ast.Attribute:
+                self._visit(node.value, visible)
+        elif type(node) not in _LEAVES:
+            self._visit_compound(node, visible)
+
+    def _visit_compound(self, node: ast.AST, visible: Visible) -> None:
+        match node:
             case ast.Call(callee, arguments, keywords):
                 self._block([callee, *arguments, *(item.value for item in keywords)], visible)
             case ast.Assign(targets, value):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
-from transpile.analysis import marks
+from transpile.analysis.evidence import Evidence, Guessed
 from transpile.analysis.python.module import ClassFacts, ModuleFacts
 from transpile.analysis.python.syntax import (
     TRY_STATEMENTS,
@@ -28,6 +28,7 @@ from transpile.analysis.python.syntax import (
 )
 
 _T = TypeVar("_T")
+_ONLY_READ = ast.Attribute, ast.BinOp, ast.Call, ast.Compare, ast.Subscript
 
 
 class Scope:
@@ -41,6 +42,7 @@ class Scope:
         outer: Scope | None = None,
     ) -> None:
         self.function, self.module, self.owner, self.outer = function, module, owner, outer
+        self.evidence: Evidence = (outer.evidence if outer else Guessed()).within(function)
         self.nodes = list(walk(function.body, stop=Function | ast.ClassDef))
         self.parameters = [arg.arg for arg in parameters_of(function)]
         self.shared = {
@@ -49,9 +51,15 @@ class Scope:
             if type(node) is ast.Global or type(node) is ast.Nonlocal
             for name in node.names
         }
-        self.locals = {*self.parameters, *names_bound(function.body)} - self.shared
         self._answers: dict[object, Any] = {}
         self._resolved: dict[str | None, str] = {}
+
+    @cached_property
+    def locals(self) -> set[str]:
+        # Without `:=`, no name is bound inside an expression, and those are most of the nodes.
+        has_walrus = ast.NamedExpr in map(type, self.nodes)
+        bound = names_bound(self.function.body, () if has_walrus else _ONLY_READ)
+        return {*self.parameters, *bound} - self.shared
 
     @cached_property
     def parents(self) -> dict[ast.AST, ast.AST]:
@@ -101,18 +109,9 @@ class Scope:
         """The full name of an import or a builtin, as in `torch.relu` and `print`; else empty."""
         path = path_of(expr)
         if path not in self._resolved:
-            self._resolved[path] = self._resolve(expr, path) if path else ""
+            is_global = path and not self.binds(path.partition(".")[0])
+            self._resolved[path] = self.module.resolve(path) if path and is_global else ""
         return self._resolved[path]
-
-    def _resolve(self, expr: ast.expr, path: str) -> str:
-        root = path.partition(".")[0]
-        if self.binds(root):
-            return ""
-        if root == self.module.runtime_name:
-            return "transpile.runtime" + path.removeprefix(root)
-        if imported := self.module.imports.resolve(expr):
-            return imported
-        return root if root == path and root not in self.module.globals else ""
 
     def runtime_function(self, node: ast.AST | None) -> str:
         """The name of the `transpile.runtime` function that `node` calls; else empty."""
@@ -206,16 +205,3 @@ class Scope:
             )
             for node in self.nodes
         )
-
-    @cached_property
-    def was_traced(self) -> bool:
-        """Whether a run broke the graph in this function, or in one around it."""
-        is_inside = self.outer is not None and self.outer.was_traced
-        return is_inside or marks.has(self.function, marks.Mark.TRACED)
-
-    @cached_property
-    def drives_program(self) -> bool:
-        """Whether the function calls compiled code, rather than being compiled."""
-        drivers = {"torch.compile", "torch.load", "torch.manual_seed", "torch.save"}
-        calls = (node for node in self.nodes if isinstance(node, ast.Call))
-        return self.function.name == "main" or any(self.resolve(c.func) in drivers for c in calls)

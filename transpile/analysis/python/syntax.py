@@ -15,6 +15,7 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Loop = ast.For | ast.AsyncFor | ast.While
 Jump = ast.Break | ast.Continue
 TRY_STATEMENTS: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))
+_SCOPES = Function | ast.Lambda | ast.ClassDef | Comprehension
 _PLAIN = {"arg", "attr", "ctx", "id", "type_comment"}
 _BIND_NOTHING = {ast.Assign, ast.Attribute, ast.BinOp, ast.Call, ast.Constant, ast.keyword}
 _free_names: weakref.WeakKeyDictionary[ast.AST, frozenset[str]] = weakref.WeakKeyDictionary()
@@ -48,12 +49,13 @@ def _fields_to_enter(stop: Any) -> dict[type, list[str]]:
 def parents_in(nodes: Iterable[ast.AST]) -> dict[ast.AST, ast.AST]:
     """The parent of each child of `nodes`."""
     parents: dict[ast.AST, ast.AST] = {}
+    fields = _fields_to_enter(())
     for node in nodes:
-        for name in node._fields if type(node) is not ast.Name else ():
-            if type(value := getattr(node, name, None)) is list:
-                parents.update({child: node for child in value if isinstance(child, ast.AST)})
-            elif isinstance(value, ast.AST):
-                parents[value] = node
+        for name in fields[type(node)]:
+            value = getattr(node, name, None)
+            for child in value if type(value) is list else (value,):
+                if type(child) in fields:
+                    parents[child] = node
     return parents
 
 
@@ -88,6 +90,17 @@ def arguments_of(call: ast.Call) -> list[ast.expr]:
     return [*call.args, *(keyword.value for keyword in call.keywords)]
 
 
+def keyword_of(call: ast.Call, *names: str) -> ast.expr | None:
+    return next((keyword.value for keyword in call.keywords if keyword.arg in names), None)
+
+
+def terms_of(expr: ast.expr) -> list[ast.expr]:
+    """The operands of an arithmetic operator."""
+    if isinstance(expr, ast.BinOp):
+        return [expr.left, expr.right]
+    return [expr.operand] if isinstance(expr, ast.UnaryOp) else []
+
+
 def parameters_of(function: Function | ast.Lambda) -> list[ast.arg]:
     args = function.args
     every = [*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg]
@@ -106,6 +119,23 @@ def is_literal_number(expr: ast.expr) -> bool:
 
 def is_negation(expr: ast.AST) -> bool:
     return isinstance(expr, ast.UnaryOp) and isinstance(expr.op, ast.Not)
+
+
+def is_text(expr: ast.expr) -> bool:
+    return isinstance(expr, ast.Constant) and isinstance(expr.value, str | bytes)
+
+
+def counted_by(expr: ast.expr) -> ast.expr | None:
+    """`x`, for `len(x)`, `x.numel()`, `x.size(0)` and `x.shape[0]`."""
+    match expr:
+        case (
+            ast.Subscript(ast.Attribute(rows, "shape"), ast.Constant(0))
+            | ast.Call(ast.Attribute(rows, "size"), [ast.Constant(0)])
+            | ast.Call(ast.Attribute(rows, "nelement" | "numel"), [], [])
+            | ast.Call(ast.Name("len") | ast.Attribute(_, "numel"), [rows], [])
+        ):
+            return rows
+    return None
 
 
 def is_test_for_bool(expr: ast.AST) -> bool:
@@ -169,10 +199,10 @@ def always_leaves(block: Sequence[ast.stmt]) -> bool:
     return isinstance(last, ast.Return | ast.Raise)
 
 
-def names_bound(nodes: ast.AST | Iterable[ast.AST]) -> list[str]:
+def names_bound(nodes: ast.AST | Iterable[ast.AST], stop: tuple[type, ...] = ()) -> list[str]:
     """The names that `nodes` bind or delete in the frame that runs them, in source order."""
     found: dict[str, None] = {}
-    for node in walk(nodes, stop=Function | ast.Lambda | ast.ClassDef | Comprehension):
+    for node in walk(nodes, stop=(_SCOPES, *stop)):
         if isinstance(node, ast.Name):
             if not isinstance(node.ctx, ast.Load):
                 found[node.id] = None

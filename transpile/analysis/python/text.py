@@ -10,7 +10,7 @@ import sys
 import tokenize
 import unicodedata
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,6 +27,8 @@ _STRING_OR_COMMENT = re.compile(
     re.DOTALL,
 )
 _FORMAT_SWITCH = re.compile(r"#\s*(?:fmt:\s*(off|on)|yapf:\s*(disable|enable))\b")
+# Python ignores these, and libcst rejects them.
+_FORM_FEED_INDENT = re.compile(r"(?<![^\r\n])[ \t\f]*\f(?=[ \t]*[^\s])")
 Located = ast.stmt | ast.expr
 
 FILENAME = "<transpile>"
@@ -89,6 +91,19 @@ class Text:
 
     def segment(self, node: Located) -> str:
         return self.source[self.start(node) : self.end(node)]
+
+    def block(self, statements: Sequence[ast.stmt]) -> str:
+        """Adjacent statements with their comments, as the indented body of a block."""
+        first, last = statements[0], statements[-1]
+        end = self.line_end(last_line(last)) if self.ends_line(last) else self.end(last)
+        if self.is_elif(first):
+            source = self.indent(first.lineno) + self.source[self.start(first) + 2 : end]
+        elif self.starts_line(first):
+            top = self.first_line_with_comments(self.top_line(first))
+            source = self.source[self.line_start(top) : end]
+        else:
+            source = " " + self.source[self.start(first) : end]
+        return _FORM_FEED_INDENT.sub("", source)
 
     def top_line(self, node: Located) -> int:
         """`first_line`, also where a line ends between an `@` and its decorator."""

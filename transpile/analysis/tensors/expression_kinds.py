@@ -20,8 +20,10 @@ from transpile.analysis.python.syntax import (
     Comprehension,
     Function,
     arguments_of,
+    counted_by,
     indices_of,
     is_literal_number,
+    is_text,
     parameters_of,
     path_of,
     walk,
@@ -103,21 +105,22 @@ class ExpressionKinds(ABC):
         return Kind.LIKELY if kinds == {Kind.LIKELY, Kind.SCALAR} else max(kinds)
 
     def _expression(self, expr: ast.expr, variables: Variables) -> Kind:
-        kind = self._evaluate(expr, variables)
+        if type(expr) is ast.Name:  # Half of all expressions.
+            kind = variables.get(expr.id) or self._inherited(expr.id)
+        else:
+            kind = self._evaluate(expr, variables)
         if marks.has(expr, marks.Mark.TENSOR):
             kind = Kind.TENSOR
             self._results.pop(expr, None)
             self._saw_tensor(expr)
         may_count = kind is Kind.STATIC and self._may_select_rows and isinstance(expr, _COUNTS)
-        if may_count and (rows := self._forms.counted_by(expr)) and self._forms.selections_in(rows):
+        if may_count and (rows := counted_by(expr)) and self._forms.selections_in(rows):
             kind = Kind.SCALAR
         self._expressions[expr] = kind
         return kind
 
     def _evaluate(self, expr: ast.expr, variables: Variables) -> Kind:
         match expr:
-            case ast.Name(name):
-                return variables.get(name) or self._inherited(name)
             case ast.Constant():
                 return Kind.STATIC
             case ast.Attribute(owner, name):
@@ -137,8 +140,7 @@ class ExpressionKinds(ABC):
                 return _compared(self._scope, expr, kinds)
             case ast.BinOp(left, _, right):
                 kind = self._combined(left, right, variables)
-                is_text = isinstance(left, ast.JoinedStr) or usage.is_text(left)
-                return Kind.STATIC if is_text else kind
+                return Kind.STATIC if isinstance(left, ast.JoinedStr) or is_text(left) else kind
             case ast.BoolOp(_, parts):
                 is_narrowed = bool(usage.kinds_if_true(expr))
                 known_here = usage.narrowed(variables, expr) if is_narrowed else variables
@@ -237,7 +239,7 @@ class ExpressionKinds(ABC):
 
 def _compared(scope: Scope, node: ast.Compare, kinds: list[Kind]) -> Kind:
     op, operands = node.ops[0], [node.left, *node.comparators]
-    if isinstance(op, ast.Is | ast.IsNot) or any(map(usage.is_text, operands)):
+    if isinstance(op, ast.Is | ast.IsNot) or any(map(is_text, operands)):
         return Kind.STATIC
     if isinstance(op, ast.Eq | ast.NotEq) and ENUM_MEMBER.search(path_of(operands[1]) or ""):
         return Kind.STATIC
@@ -248,15 +250,19 @@ def _compared(scope: Scope, node: ast.Compare, kinds: list[Kind]) -> Kind:
         is_tensor = kinds[1] is Kind.TENSOR or (
             kinds[1] is Kind.LIKELY and TOKENS_NAME.search(name)
         )
-        is_read = is_tensor and (name, path_of(node.left)) not in scope.once(_lookups)
+        is_read = is_tensor and not scope.evidence.guess(_is_mapping, scope, name, node.left)
         return Kind.SCALAR if is_read else Kind.STATIC
     if max(kinds) is Kind.LIKELY:
         return Kind.TENSOR if isinstance(op, usage.ORDERINGS) else Kind.UNKNOWN
     return max(kinds)
 
 
+def _is_mapping(scope: Scope, table: str, key: ast.expr) -> bool:
+    """Beside `table[key]`, `key in table` is taken to ask a mapping."""
+    return (table, path_of(key)) in scope.once(_lookups)
+
+
 def _lookups(scope: Scope) -> set[tuple[str, str]]:
-    """Each `table[key]`. With it, `key in table` asks a mapping, unless a run says otherwise."""
-    nodes = () if scope.was_traced else walk(scope.function.body)
+    nodes = walk(scope.function.body)
     pairs = ((path_of(n.value), path_of(n.slice)) for n in nodes if isinstance(n, ast.Subscript))
     return {(table, key) for table, key in pairs if table and key}

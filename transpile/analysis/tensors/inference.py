@@ -12,6 +12,7 @@ from transpile.analysis.heuristics import argument_names
 from transpile.analysis.heuristics.naming import SIZE_NAME
 from transpile.analysis.heuristics.never_compiled import is_disabled
 from transpile.analysis.python.lift_calls import unlifted
+from transpile.analysis.python.module import ModuleFacts
 from transpile.analysis.python.reaching_definitions import Chains, results_of
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import (
@@ -238,9 +239,14 @@ class Kinds(ExpressionKinds):
         return results.merged(options, kinds._returns_vary) if options else None
 
 
+def _helpers(module: ModuleFacts) -> dict[tuple[Function, frozenset[str]], Kinds | None]:
+    """Each function when these parameters are tensors. None while it is being followed."""
+    return {}
+
+
 def _kinds_given(scope: Scope, tensors: frozenset[str]) -> Kinds | None:
     """Another function of the module. None for recursion, and for a long chain of calls."""
-    cache, key = scope.module.kinds, (scope.function, tensors)
+    cache, key = scope.module.once(_helpers), (scope.function, tensors)
     if key not in cache and list(cache.values()).count(None) < _MOST_OPEN_HELPERS:
         cache[key] = None
         cache[key] = Kinds(scope, None, tensors)._followed

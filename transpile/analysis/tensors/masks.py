@@ -10,10 +10,17 @@ from transpile.analysis import marks
 from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
 from transpile.analysis.heuristics.naming import COUNTER_NAME, INDEX_NAME, MASK_NAME, is_mask_name
-from transpile.analysis.python.lift_calls import callee_of, items_of, keyword_of, unlifted
+from transpile.analysis.python.lift_calls import callee_of, items_of, unlifted
 from transpile.analysis.python.reaching_definitions import Chains
 from transpile.analysis.python.scope import Scope
-from transpile.analysis.python.syntax import indices_of, is_literal_number, path_of, walk
+from transpile.analysis.python.syntax import (
+    indices_of,
+    is_literal_number,
+    keyword_of,
+    path_of,
+    terms_of,
+    walk,
+)
 
 _SEQUENCES = ast.List | ast.Tuple | ast.ListComp
 _CONSTANT_MAKERS = {"arange", "as_tensor", "linspace", "tensor"}
@@ -124,19 +131,6 @@ class Forms:
             return False
         return callee.name == "nonzero" or (callee.name == "where" and len(callee.inputs) == 1)
 
-    def counted_by(self, expr: ast.expr) -> ast.expr | None:
-        """`x`, for `len(x)`, `x.numel()`, `x.size(0)` and `x.shape[0]`."""
-        match expr:
-            case ast.Subscript(ast.Attribute(rows, "shape"), ast.Constant(0)):
-                return rows
-            case ast.Call(ast.Attribute(rows, "size"), [ast.Constant(0)]):
-                return rows
-            case ast.Call():
-                callee = callee_of(self._scope, expr)
-                if callee.name in ("len", "nelement", "numel") and len(callee.inputs) == 1:
-                    return callee.inputs[0]
-        return None
-
     def _same_rows(self, expr: ast.expr) -> list[ast.expr]:
         match expr:
             case ast.BinOp(left, _, right) | ast.Compare(left, _, [right]):
@@ -211,12 +205,6 @@ class Forms:
             return self._kind_of(expr) is not Kind.SCALAR
         is_setting = isinstance(expr, ast.Attribute) and self._kind_of(expr) is Kind.UNKNOWN
         return is_setting or self._kind_of(expr) is Kind.STATIC
-
-
-def terms_of(expr: ast.expr) -> list[ast.expr]:
-    if isinstance(expr, ast.BinOp):
-        return [expr.left, expr.right]
-    return [expr.operand] if isinstance(expr, ast.UnaryOp) else []
 
 
 def _is_shape(expr: ast.expr) -> bool:

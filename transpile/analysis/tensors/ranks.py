@@ -7,11 +7,11 @@ import ast
 from transpile.analysis import marks
 from transpile.analysis import vocabulary as known
 from transpile.analysis.heuristics.naming import TIMESTEP_NAME
-from transpile.analysis.python.lift_calls import callee_of, keyword_of
+from transpile.analysis.python.lift_calls import callee_of
 from transpile.analysis.python.scope import Scope
-from transpile.analysis.python.syntax import is_literal_number, path_of
+from transpile.analysis.python.syntax import is_literal_number, keyword_of, path_of, terms_of
 from transpile.analysis.tensors.inference import Kind, Kinds
-from transpile.analysis.tensors.masks import Forms, terms_of
+from transpile.analysis.tensors.masks import Forms
 
 _LOSSES = ("_loss", "cross_entropy")
 _KEEP_RANK = known.KEEP_SHAPE | {"int", "isfinite", "isinf", "isnan", "long", "to"}

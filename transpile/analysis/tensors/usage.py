@@ -11,18 +11,20 @@ from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.heuristics.naming import MODEL_NAME, SIZE_NAME, is_mask_name
 from transpile.analysis.python.lift_calls import callee_of, unlifted
 from transpile.analysis.python.scope import Scope
-from transpile.analysis.python.syntax import is_literal_number, parameters_of, path_of, walk
+from transpile.analysis.python.syntax import (
+    is_literal_number,
+    parameters_of,
+    path_of,
+    walk,
+)
 
 ARRAY_PACKAGES = ("numpy.", "scipy.", "pandas.", "jax.", "tensorflow.", "cv2.")
 ORDERINGS = ast.Lt | ast.LtE | ast.Gt | ast.GtE
 _TAKE_TENSORS = {"torch.allclose", "torch.equal", "torch.is_nonzero"}
 # Modules and batches have `to`, `cpu` and `float` too. These attributes give them away.
 _NOT_OF_TENSORS = {"config", "eval", "items", "keys", "modules", "parameters", "train"}
+_USES = {ast.Assign, ast.Attribute, ast.Call, ast.Compare}
 _PYTHON_TYPES = {"bool", "dict", "float", "int", "list", "str", "tuple"}
-
-
-def is_text(expr: ast.expr) -> bool:
-    return isinstance(expr, ast.Constant) and isinstance(expr.value, str | bytes | None)
 
 
 def parameter_kinds(scope: Scope) -> Iterator[tuple[str, Kind]]:
@@ -36,7 +38,9 @@ def parameter_kinds(scope: Scope) -> Iterator[tuple[str, Kind]]:
             yield arg.arg, Kind.STATIC
         elif arg.annotation and arg not in (function.args.vararg, function.args.kwarg):
             yield arg.arg, annotated(arg.annotation)
-        elif re.search(rf"^\s*{arg.arg}\s*[(:][\s`]*(torch\.)?\w*Tensor\b", text, re.M):
+        elif "Tensor" in text and re.search(
+            rf"^\s*{arg.arg}\s*[(:][\s`]*(torch\.)?\w*Tensor\b", text, re.M
+        ):
             yield arg.arg, Kind.TENSOR
         else:
             yield arg.arg, Kind.LIKELY if is_forward and arg in required else Kind.UNKNOWN
@@ -55,7 +59,7 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
     """Variables that are used as only a tensor, or only an array, can be."""
     tensors, arrays, searched, compared, others = [], [], [], set(), {"self"}
     nested = (node for node in scope.nodes if isinstance(node, ast.FunctionDef))
-    for node in [*scope.nodes, *walk(nested)]:
+    for node in [n for n in (*scope.nodes, *walk(nested)) if type(n) in _USES]:
         if isinstance(node, ast.Attribute) and node.attr in {"shape", "requires_grad"}:
             tensors.append(node.value)
         elif isinstance(node, ast.Attribute) and node.attr in _NOT_OF_TENSORS:

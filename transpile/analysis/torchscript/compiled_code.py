@@ -7,6 +7,7 @@ is. Where in doubt this errs towards "scripted", which costs a repair and never 
 from __future__ import annotations
 
 import ast
+import keyword
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -33,7 +34,9 @@ _SCRIPT_MODULE = re.compile(rf"{_JIT}ScriptModule$")
 _HINT = re.compile(rf"{_JIT}(?:{_HINTS})$")
 _CLASS_HINTS = frozenset({"__constants__", "__jit_unused_properties__", "__prepare_scriptable__"})
 _TELLTALES = _CLASS_HINTS | {"jit", "_jit_internal", "triton"}
-_TELLTALE = re.compile(rf"\b(?:{'|'.join(sorted(_TELLTALES))})\b(?!\.(?:is_tracing|trace))")
+# A name that is followed by a word other than a keyword is prose, as in "torch.jit tracing".
+_HARMLESS = rf"\.(?:is_tracing|trace)| (?!(?:{'|'.join(keyword.kwlist)})\b)[a-z]"
+_TELLTALE = re.compile(rf"\b(?:{'|'.join(sorted(_TELLTALES))})\b(?!{_HARMLESS})")
 # These begin with fixed text, which makes a search quick.
 _JIT_WORD = r"jit\w*(?: import| as |(?:\.\w+)?\.(?:{})\b)"
 _HINT_WORD = re.compile(_JIT_WORD.format(f"{_HINTS}|unused|ignore"))

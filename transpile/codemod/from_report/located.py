@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from transpile.analysis import evidence
 from transpile.analysis.python.text import Text
 from transpile.analysis.torchscript.compiled_code import may_script, scripted_names
 from transpile.codemod.from_report.measured import Left, Measured
@@ -34,7 +35,9 @@ class Located:
                 reason = "the run found no exact repair, so a plain one would not be safe"
                 self._lost.append(Left(path, found, reason))
             else:
-                self.observed.append(replace(site.observation, line=found))
+                is_kept = site in measured.kept
+                self.observed.append(replace(site.observation, line=found, is_unrepaired=is_kept))
+        self.evidence = evidence.Measured(self.observed)
 
     def left(self, findings: Sequence[Finding], keep: Collection[str]) -> tuple[Left, ...]:
         """The breaks that `findings` do not account for."""

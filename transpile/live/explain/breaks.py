@@ -6,6 +6,7 @@ import collections
 import re
 from collections.abc import Sequence
 
+from transpile.engine.registry import rule_named
 from transpile.live.breaks import Break
 from transpile.live.explain.coverage import Coverage, can_follow
 from transpile.live.explain.places import Project
@@ -19,7 +20,6 @@ _HIDDEN = "an earlier break hides this one from torch.compile"
 _CONSEQUENCE = "it goes away without a rewrite of its own"
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 """It would make two reports of the same code differ."""
-_MESSAGE_RULES = ("log", "drop-log")
 
 
 class Sites:
@@ -100,7 +100,7 @@ class Sites:
         places = [(file, number) for number in self._sources.header(file, line)]
         visit = next(filter(None, map(self.coverage.visits.get, places)), None)
         kind = next(filter(None, map(self.coverage.reads.get, places)), None)
-        if self._rewritten[file, line].rule in _MESSAGE_RULES:
+        if rule_named(self._rewritten[file, line].rule).breaks is BreakKind.MESSAGE:
             kind = BreakKind.MESSAGE
         if not (visit and kind):
             return None

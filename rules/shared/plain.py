@@ -13,10 +13,10 @@ from transpile.analysis.marks import Mark
 from transpile.analysis.python import side_effects
 from transpile.analysis.python.aliasing import method_write
 from transpile.analysis.python.syntax import called_name, is_negation, walk
-from transpile.rule import Code, Site
+from transpile.rule import Code, Condition, Site, truth
 
-from ._names import hidden_torch, torch_name
-from ._tests import depends_on_tensor, links_of, operands_of
+from .conditions import operands_of
+from .names import hidden_torch
 
 SELECT_CAVEATS = [
     "assumes a condition with one element, and arms that are tensors of one shape and dtype, "
@@ -37,25 +37,25 @@ def test_is_plain(site: Site[Any], test: ast.expr | None = None) -> str | None:
         return "the condition mixes Python values with tensors"
     if any(marks.has(operand, Mark.ONE_OF_SEVERAL) for operand in operands):
         return "the report does not show which parts of the condition are tensors"
-    return plain_forms.failure(site._facts, operands[1:])
+    return plain_forms.failure(site.facts, operands[1:])
 
 
-def conditions(values_of: ValuesOf) -> list[Callable[[Site[Any]], str | None]]:
-    """The plain conditions of a rule whose sites `values_of` reduces to two expressions."""
+def arms_are_plain(values_of: ValuesOf) -> Condition:
+    """The plain condition of a rule whose sites `values_of` reduces to two expressions."""
 
     def values_are_plain(site: Site[Any]) -> str | None:
         values = values_of(site)
         if values is None:
             return "the plain form needs one expression in each arm"
-        return plain_forms.obstacle(site._facts, site.node, *values) or _copy_shows(site, values)
+        return plain_forms.obstacle(site.facts, site.node, *values) or _copy_shows(site, values)
 
-    return [values_are_plain]
+    return values_are_plain
 
 
 def _copy_shows(site: Site[Any], values: Sequence[ast.expr]) -> str | None:
     """An attribute outlives the call, and only the runtime can hand back the original."""
-    scope, shared = site._facts.scope, set[str]().union(*map(side_effects.may_alias, values))
-    stores = side_effects.assigned_values(walk(scope.statement_of(site.node)))
+    scope, shared = site.facts.scope, set[str]().union(*map(side_effects.may_alias, values))
+    stores = side_effects.assigned_values(walk(site.statement))
     if shared and (name := method_write(shared.union(path for path, _ in stores), scope)):
         return f"the selected tensor would be a copy, and `{name}` is written in place later"
     return None
@@ -63,7 +63,7 @@ def _copy_shows(site: Site[Any], values: Sequence[ast.expr]) -> str | None:
 
 def where(site: Site[Any], test: ast.expr, then: ast.expr, otherwise: ast.expr | str) -> Code:
     arguments = Code.join(", ", [mask(site, test), then, otherwise])
-    return Code("{torch}.where({arguments})", torch=torch_name(site), arguments=arguments)
+    return Code("{torch}.where({arguments})", torch=site.torch, arguments=arguments)
 
 
 def assert_async(site: Site[Any], test: ast.expr, holds: bool, message: ast.expr | None) -> Code:
@@ -72,12 +72,12 @@ def assert_async(site: Site[Any], test: ast.expr, holds: bool, message: ast.expr
     # Inductor pastes the message into C++ source.
     is_safe = isinstance(text, str) and text.isascii() and text.isprintable()
     if not is_safe or set('"\\') & set(str(text)):
-        text = f"a check failed in {site._facts.scope.function.name}"
+        text = f"a check failed in {site.function.name}"
     if not holds and isinstance(test, ast.UnaryOp) and is_negation(test):
         test, holds = test.operand, True
     ok = mask(site, test) if holds else Code("~{bad}", bad=_operand(site, test))
     template = '{torch}._assert_async({ok}, "{text}")'
-    return Code(template, torch=torch_name(site), ok=ok, text=str(text))
+    return Code(template, torch=site.torch, ok=ok, text=str(text))
 
 
 def mask(site: Site[Any], test: ast.expr) -> Code:
@@ -88,7 +88,9 @@ def mask(site: Site[Any], test: ast.expr) -> Code:
     if isinstance(test, ast.UnaryOp) and is_negation(test):
         return Code("~{operand}", operand=_operand(site, test.operand))
     if isinstance(test, ast.Compare) and len(test.ops) > 1:
-        links = [_as_tensor(site, test, link) or Code("({a})", a=link) for link in links_of(test)]
+        links = [
+            _as_tensor(site, test, link) or Code("({a})", a=link) for link in truth.links_of(test)
+        ]
         return Code.join(" & ", links)
     is_boolean = isinstance(test, ast.Compare) or (
         isinstance(test, ast.Call) and called_name(test) in known.TRUTH_METHODS
@@ -101,7 +103,7 @@ def _as_tensor(site: Site[Any], test: ast.expr, value: ast.expr | Code) -> Code 
     """What only a run showed to be a tensor may be a Python number for another caller."""
     if not any(marks.has(node, Mark.TENSOR) for node in walk(test, stop=ast.Call)):
         return None
-    return Code("{torch}.as_tensor({value})", torch=torch_name(site), value=value)
+    return Code("{torch}.as_tensor({value})", torch=site.torch, value=value)
 
 
 def _operand(site: Site[Any], test: ast.expr) -> Code:
@@ -113,7 +115,7 @@ def split_static(site: Site[Any], test: ast.expr) -> tuple[list[ast.expr], ast.e
     """The static conditions that lead an `and`, and the rest of it."""
     if not (isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)):
         return [], test
-    count = next(i for i, value in enumerate(test.values) if depends_on_tensor(site, value))
+    count = next(i for i, value in enumerate(test.values) if site.depends_on_tensor(value))
     rest = test.values[count:]
     return test.values[:count], rest[0] if len(rest) == 1 else ast.BoolOp(ast.And(), rest)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.python import side_effects, source_lines
+from transpile.analysis.python import source_lines
 from transpile.analysis.python.syntax import TRY_STATEMENTS, may_swallow
 from transpile.rule import Reason, Site
 
-from ._tests import can_be_delayed
+from .conditions import can_be_delayed
 
 ADVICE = (
     "check the input before it reaches compiled code, "
@@ -23,11 +23,11 @@ _PASSIVE_MANAGERS = {"contextlib.nullcontext", "torch.cuda.device", "torch.devic
 
 
 def failing_arm(site: Site[ast.If]) -> list[ast.stmt]:
-    return source_lines.failing_arm(site.node, site._facts.scope.parents[site.node])
+    return source_lines.failing_arm(site.node, site.parent)
 
 
 def nothing_catches_it(site: Site[Any]) -> str | None:
-    scope = site._facts.scope
+    scope = site.facts.scope
     for node in (site.node, *scope.ancestors(site.node)):
         if _may_intercept(site, scope.parents[node], node):
             return Reason(
@@ -48,6 +48,6 @@ def _may_intercept(site: Site[Any], parent: ast.AST, child: ast.AST) -> bool:
 
 def message_can_wait(site: Site[Any], parts: list[ast.expr]) -> str | None:
     """A compiled graph builds the exception from copies, so side effects would be lost."""
-    if side_effects.changes_state(parts, site._facts.scope):
+    if site.changes_state(parts):
         return HAS_SIDE_EFFECTS
     return can_be_delayed(site, parts, "the message")

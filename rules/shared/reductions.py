@@ -6,19 +6,17 @@ import ast
 
 from transpile.analysis import vocabulary as known
 from transpile.analysis.constructs.branches import Branch
-from transpile.analysis.python import side_effects
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import called_name, names_bound, walk
-from transpile.lowering import Lowering, conditional, in_place_of
-from transpile.rule import Code, Site
+from transpile.rule import Code, Desugaring, Site, conditional, in_place_of
 
 _RESHAPE = {"cat", "flatten", "index_select", "narrow", "pad", "reshape", "stack", "topk", "view"}
 
 
-def moved_into_arms(site: Site[ast.If], branch: Branch) -> Lowering | None:
+def moved_into_arms(site: Site[ast.If], branch: Branch) -> Desugaring | None:
     """Ends both arms with the statement that follows, if that reduces all that they give."""
-    node, facts = site.node, site._facts
-    match facts.scope.statements_after(node)[:1]:
+    node, facts = site.node, site.facts
+    match site.statements_after()[:1]:
         case [ast.Return(ast.expr() as value) as user]:
             head = "return "
         case [ast.Assign([ast.Name(name)], value) as user] if name not in branch.assigned:
@@ -30,14 +28,14 @@ def moved_into_arms(site: Site[ast.If], branch: Branch) -> Lowering | None:
     is_last_use = head == "return " or facts.liveness.after[user].isdisjoint(branch.outputs)
     if not (reads and is_last_use and any(result and _reshapes(result) for result in results)):
         return None
-    is_harmless = not (side_effects.runs_unseen_code([value], facts.scope) or names_bound(value))
-    if not is_harmless or value.lineno != value.end_lineno or facts.scope.may_catch(node):
+    is_harmless = not (site.runs_unseen_code([value]) or names_bound(value))
+    if not is_harmless or value.lineno != value.end_lineno or site.may_be_caught():
         return None
     if not all(_is_reduced(read, facts.scope) for read in reads):
         return None
     last = Code.join("", [head, value])
     code = conditional(node.test, [node.body, last], [node.orelse, last])
-    return Lowering(changes=[in_place_of([node, user], code)], tests=[node.test])
+    return Desugaring(changes=[in_place_of([node, user], code)], tests=[node.test])
 
 
 def _reshapes(value: ast.expr) -> bool:

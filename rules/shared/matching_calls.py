@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from transpile.analysis.python.syntax import arguments_of, is_plain_read, same_code
+from transpile.analysis.python.side_effects import stored_attribute
+from transpile.analysis.python.syntax import arguments_of, is_plain_read, path_of, same_code
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class Twins:
     read_first: list[ast.expr]
     """What the statement evaluates ahead of the value."""
     shared: list[ast.expr]
+
+    @property
+    def stored(self) -> str:
+        """The attribute or variable that the statement sets, if that shows."""
+        return (stored_attribute(self.call) if self.call else path_of(self.shared[0])) or ""
 
 
 def twins_of(first: ast.stmt, second: ast.stmt) -> Twins | None:

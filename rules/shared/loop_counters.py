@@ -13,8 +13,7 @@ from transpile.analysis.python.syntax import names_read, shared_names, walk
 from transpile.analysis.tensors.inference import Kind
 from transpile.rule import Code, Site
 
-from ._jumps import jumps_in
-from ._tests import depends_on_tensor
+from .jumps import jumps_in
 
 _PLAIN = (
     *(ast.Name, ast.Constant, ast.Attribute, ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp),
@@ -93,7 +92,7 @@ class Budget:
     @property
     def _update_can_move(self) -> bool:
         """An attribute or a length may change unseen, and `+=` on a tensor reaches its aliases."""
-        facts = self.site._facts
+        facts = self.site.facts
         is_number = facts.kinds.of_variable(self.counter) is Kind.STATIC
         return (
             (is_number or isinstance(self.update, ast.Assign))
@@ -125,16 +124,16 @@ class Budget:
                 return False
         assigned = Arm([self.site.node.body]).assigned
         changing = {*assigned, *self._rebound_elsewhere} - {self.counter}
-        return not (names_read(expr) & changing or depends_on_tensor(self.site, expr))
+        return not (names_read(expr) & changing or self.site.depends_on_tensor(expr))
 
     @cached_property
     def _rebound_elsewhere(self) -> list[str]:
         """The names that a call may assign, through `nonlocal`."""
-        return shared_names(self.site._facts.scope.function.body)
+        return shared_names(self.site.function.body)
 
     @property
     def bounds_the_loop(self) -> bool:
-        loop, scope = self.site.node, self.site._facts.scope
+        loop, scope = self.site.node, self.site.facts.scope
         others = [
             statement for statement in loop.body + loop.orelse if statement is not self.update
         ]

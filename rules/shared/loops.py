@@ -9,8 +9,9 @@ import ast
 from collections.abc import Iterator
 from functools import cached_property
 
-from transpile.analysis.constructs.branches import Arm
+from transpile.analysis.constructs.branches import Arm, Branch
 from transpile.analysis.python.optionals import binding_test
+from transpile.analysis.python.side_effects import assigned_values
 from transpile.analysis.python.syntax import (
     Loop,
     called_name,
@@ -22,12 +23,11 @@ from transpile.analysis.python.syntax import (
     start_of,
     walk,
 )
-from transpile.lowering import Change, Lowering, around, conditional, in_place_of
-from transpile.rule import Code, Fix, Site
+from transpile.rule import Code, Desugaring, Fix, Kind, Site, around, conditional, in_place_of
+from transpile.rule.desugaring import Change
 
-from ._budget import Budget, Stretch, budget_of
-from ._jumps import Flags, jumps_in, tensor_exits
-from ._tests import depends_on_tensor
+from .jumps import Flags, jumps_in, tensor_exits
+from .loop_counters import Budget, Stretch, budget_of
 
 MOST_TURNS = 65
 """The runtime unrolls no more than this."""
@@ -35,14 +35,34 @@ _VIEWS = {"children", "items", "keys", "parameters", "size", "values"}
 _ENDLESS = {"itertools.count", "itertools.cycle"}
 
 
+def as_branch(site: Site[ast.While], closing_test: ast.expr | None) -> Branch:
+    """One iteration, followed by the loop itself. Unless a test closes it, there may be none."""
+    loop, facts = site.node, site.facts
+    if closing_test:
+        body = Arm([loop.body[:-1]], closing_test)
+        live = facts.liveness.after[loop] | body.needs([])
+        return Branch(facts, loop, loop.test, body, body, live=live)
+    return Branch(facts, loop, loop.test, Arm([loop.body]), Arm(), live=facts.liveness.before[loop])
+
+
+def cannot_be_carried(branch: Branch) -> list[str]:
+    """The variables that `torch.while_loop` cannot pass from one iteration to the next."""
+    kinds, no_tensors = branch.facts.kinds, (Kind.STATIC, Kind.SCALAR)
+    return branch.nonlocals + [n for n in branch.outputs if kinds.of_variable(n) in no_tensors]
+
+
+def stores_attributes(arm: Arm) -> bool:
+    return any("." in path for path, _ in assigned_values(arm.nodes))
+
+
 class LoopPlan:
     def __init__(self, site: Site[ast.For] | Site[ast.While]) -> None:
-        self._site, self._loop, self._facts = site, site.node, site._facts
+        self._site, self._loop, self._facts = site, site.node, site.facts
         body = self._loop.body
         self._exits = tensor_exits(site, body)
         start = next((i for i, s in enumerate(body) if tensor_exits(site, [s])), len(body))
         self._tail = body[start:]
-        has_test = isinstance(self._loop, ast.While) and depends_on_tensor(site, self._loop.test)
+        has_test = isinstance(self._loop, ast.While) and site.depends_on_tensor(self._loop.test)
         self._stops = has_test or not all(isinstance(j, ast.Continue) for j in jumps_in(self._tail))
         self._jumps = jumps_in(body if self._stops else self._tail)
         self._returns = [jump for jump in self._jumps if isinstance(jump, ast.Return)]
@@ -117,17 +137,17 @@ class LoopPlan:
 
     # The changes
 
-    def lowering(self) -> Lowering:
+    def desugaring(self) -> Desugaring:
         tests = [node.test for node in self._exits]
         if not self._stops:
             changes = [*self._defaults(), *self._flags.changes(self._tail)]
-            return Lowering(changes=changes, tests=tests)
+            return Desugaring(changes=changes, tests=tests)
         changes = [*self._defaults(), self._surroundings(), self._body(), *self._header()]
         if orelse := self._loop.orelse:
             changes.append(in_place_of(orelse, conditional(f"not {self._flags.stop}", [orelse])))
         for part in self._parts:
             changes += self._flags.changes(part.statements) if isinstance(part, Stretch) else []
-        return Lowering(changes=changes, tests=tests)
+        return Desugaring(changes=changes, tests=tests)
 
     def _defaults(self) -> Iterator[Change]:
         """An arm cannot close over an unbound variable, even one that it will not read."""

@@ -14,10 +14,8 @@ from transpile.analysis.python.syntax import (
     loop_jumps,
     walk_frame,
 )
-from transpile.lowering import Change, conditional, in_place_of
-from transpile.rule import Code, Fix, Site
-
-from ._tests import depends_on_tensor
+from transpile.rule import Code, Fix, Site, conditional, in_place_of
+from transpile.rule.desugaring import Change
 
 
 def jumps_in(block: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -27,7 +25,7 @@ def jumps_in(block: Sequence[ast.stmt]) -> list[ast.stmt]:
 
 def leaves_loop(site: Site[Any], node: ast.If) -> bool:
     """Whether `node` may end a turn early, which makes it a matter for the loop's own rule."""
-    scope = site._facts.scope
+    scope = site.facts.scope
     path = [node, *scope.ancestors(node)]
     if not any(
         isinstance(outer, ast.For | ast.While) and inner in outer.body
@@ -49,7 +47,7 @@ def tensor_exits(site: Site[Any], block: Sequence[ast.stmt]) -> list[ast.If]:
             found += tensor_exits(site, statement.orelse)
         elif jumps_in([statement]):
             is_exit = isinstance(statement, ast.If) and leaves_loop(site, statement)
-            if is_exit and depends_on_tensor(site, statement.test):  # type: ignore[attr-defined]
+            if is_exit and site.depends_on_tensor(statement.test):  # type: ignore[attr-defined]
                 found.append(statement)  # type: ignore[arg-type]
             found += tensor_exits(site, _statements_in(statement))
     return found
@@ -114,7 +112,7 @@ class Flags:
                 arms.append([arm, rest])
             else:
                 arms.append([arm[:-1] if ends_turn and isinstance(arm[-1], ast.Continue) else arm])
-        if any(arms[0]) or depends_on_tensor(self._site, node.test):
+        if any(arms[0]) or self._site.depends_on_tensor(node.test):
             code = conditional(node.test, *arms)
         else:
             code = conditional(Code("not {test}", test=node.test), arms[1])

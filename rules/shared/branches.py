@@ -14,10 +14,10 @@ from transpile.analysis.python.aliasing import has_one_name, later_inspection, l
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import path_of, walk
 from transpile.analysis.tensors.inference import Kind
-from transpile.rule import Reason, Site
+from transpile.rule import Condition, Reason, Site
 
-from ._arms import inner_arms
-from ._tests import depends_on_tensor, operands_of, test_can_be_traced, waits_for_lift
+from .arms import inner_arms
+from .conditions import NOT_LIFTED, operands_of, test_can_be_traced
 
 ADVICE = (
     "compute both sides as tensors of one shape and pick with `torch.where`, "
@@ -28,25 +28,37 @@ _TOO_LONG = Reason(
     f"an arm has more than {_MOST_STATEMENTS} statements, and would read badly as a local function",
     "move the arm into a function of its own, or let `transpile.compile` repair it in memory",
 )
-BranchOf = Callable[[Site[Any]], Branch]
+BranchOf = Callable[[Site[Any]], Branch | None]
 
 
-def conditions(branch_of: BranchOf) -> list[Callable[[Site[Any]], str | None]]:
-    """The conditions of a rule whose sites `branch_of` splits into arms."""
-    return [test_can_be_selected, lambda site: arms_allow_it(branch_of(site))]
+def can_be_selected(branch_of: BranchOf) -> list[Condition]:
+    """The conditions of a rule whose sites `branch_of` splits into arms, or gives None for."""
+
+    def arms_allow_it(site: Site[Any]) -> str | None:
+        if (branch := branch_of(site)) is None:
+            return None
+        return arms_can_move(branch) or no_arm_raises(branch) or _is_same_later(branch)
+
+    return [test_can_be_selected, arms_allow_it]
 
 
-def arms_allow_it(branch: Branch) -> str | None:
-    return arms_can_move(branch) or arms_can_both_run(branch) or _copy_is_harmless(branch)
+def is_worth_selecting(branch_of: BranchOf) -> Condition:
+    """The heuristic of such a rule."""
+    return lambda site: runtime_may_accept(branch) if (branch := branch_of(site)) else None
+
+
+def arms_can_both_run(site: Site[Any], branch: Branch) -> str | None:
+    """For arms that a desugaring or a loop makes."""
+    evidence = site.facts.scope.evidence.within(site.statement)
+    return no_arm_raises(branch) or evidence.guess(runtime_may_accept, branch)
 
 
 def test_can_be_selected(site: Site[Any]) -> str | None:
-    """A flag that comes out of a select is in the graph, whatever the arms gave it."""
-    scope, reason = site._facts.scope, test_can_be_traced(site)
-    if not (reason and waits_for_lift(reason)):
+    """A flag that comes out of a `where` is in the graph, whatever the arms gave it."""
+    if (reason := test_can_be_traced(site)) is not NOT_LIFTED:
         return reason
-    selected = scope.once(_selected)
-    varying = [part for part in operands_of(site.node.test) if depends_on_tensor(site, part)]
+    selected = site.facts.scope.once(_selected)
+    varying = filter(site.depends_on_tensor, operands_of(site.node.test))
     return None if all(path_of(part) in selected for part in varying) else reason
 
 
@@ -101,10 +113,14 @@ def _is_one_step(arm: Arm) -> bool:
     return False
 
 
-def arms_can_both_run(branch: Branch) -> str | None:
-    """What the runtime is sure to refuse is not worth an edit."""
+def no_arm_raises(branch: Branch) -> str | None:
     if any(isinstance(node, ast.Raise) for arm in branch.arms for node in arm.statements):
         return "an arm raises, after statements that cannot be part of a guard"
+    return None
+
+
+def runtime_may_accept(branch: Branch) -> str | None:
+    """What the runtime is likely to refuse is not worth an edit."""
     if _is_drawn(branch.test, branch.facts.scope):
         return None  # with a rate of 0, the runtime traces one arm only
     for arm in branch.arms:
@@ -115,9 +131,13 @@ def arms_can_both_run(branch: Branch) -> str | None:
     for arm in branch.arms:
         if reason := remaining_breaks.find(_sure_to_run(arm, branch), branch.facts):
             return f"an arm {reason}"
-        if _length(arm, branch) > _MOST_STATEMENTS and not branch.facts.scope.was_traced:
+        if _length(arm, branch) > _MOST_STATEMENTS:
             return _TOO_LONG
     return mismatches.find(branch, _receivers(branch))
+
+
+def shapes_may_agree(branch: Branch) -> str | None:
+    return mismatches.cut_in_one_arm(branch)
 
 
 def _length(arm: Arm, branch: Branch) -> int:
@@ -161,14 +181,15 @@ def _draws(scope: Scope) -> Callable[[ast.expr], bool]:
     return depends
 
 
-def _copy_is_harmless(branch: Branch) -> str | None:
+def _is_same_later(branch: Branch) -> str | None:
+    """Whether later code could tell a result of `where` from the object that an arm gave."""
     scope = branch.facts.scope
     shared = {name for name in _aliases(branch) if not has_one_name(name, scope)}
     if shared and (name := later_write(shared, branch.node, scope)):
         return f"the selected tensor would be a copy, and `{name}` is written in place later"
     if name := later_inspection({*branch.outputs, *_receivers(branch)}, branch.node, scope):
         return f"later code asks which tensor `{name}` is, or whether it has gradients"
-    return None
+    return mismatches.compared_with_is(branch, _receivers(branch))
 
 
 def _aliases(branch: Branch) -> set[str]:

@@ -6,17 +6,11 @@ import ast
 from typing import Any
 
 from transpile.rule import Code, Reason, Site
-
-
-def torch_name(site: Site[Any]) -> str:
-    scope = site._facts.scope
-    return next((name for name in scope.module.torch_names if not scope.binds(name)), "")
+from transpile.rule.definition import NO_TORCH
 
 
 def hidden_torch(site: Site[Any]) -> str | None:
-    if torch_name(site):
-        return None
-    return Reason("the name `torch` is not available here", "add `import torch` to the module")
+    return None if site.torch else NO_TORCH
 
 
 def hidden_builtin(site: Site[Any], *names: str) -> str | None:
@@ -28,4 +22,4 @@ def hidden_builtin(site: Site[Any], *names: str) -> str | None:
 
 def is_compiling(site: Site[Any]) -> Code:
     # `is_compiling()` would also be true in other threads while one of them compiles.
-    return Code("{torch}.compiler.is_dynamo_compiling()", torch=torch_name(site))
+    return Code("{torch}.compiler.is_dynamo_compiling()", torch=site.torch)

@@ -1,4 +1,4 @@
-"""A fix that only reshapes control flow, so that other rules can repair it."""
+"""Desugaring: a fix that only reshapes control flow, so that other rules can repair it."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from transpile.rule import Code, Fix
+from transpile.rule.code import Code, Fix
 
 Change = tuple[ast.stmt | ast.expr, Fix]
 """A node of the function, and what takes its place."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lowering(Fix):
+class Desugaring(Fix):
     """Turns jumps into plain `if` statements. It is undone unless rules then repair all of those.
 
     The changes are made in order. Each may name any node that the earlier ones kept or moved.

@@ -16,9 +16,7 @@ from transpile.analysis.python.syntax import (
     shared_names,
     walk,
 )
-from transpile.rule import Code, Site
-
-from ._tests import traceable
+from transpile.rule import Code, Site, truth
 
 
 def select(site: Site[Any], branch: Branch) -> tuple[list[Code], Code]:
@@ -28,7 +26,7 @@ def select(site: Site[Any], branch: Branch) -> tuple[list[Code], Code]:
     operands = list(dict.fromkeys(name for arm in long_arms for name in branch.operands(arm)))
     parameters = ", ".join(operands)
     definitions = []
-    arguments: list[Code | str] = [traceable(site, branch.test)]
+    arguments: list[Code | str] = [truth.of(site, branch.test)]
     for stem, arm, short in zip(("_then", "_else"), branch.arms, shorts, strict=True):
         if short is None:
             name = site.fresh_name(stem)
@@ -94,7 +92,7 @@ def _as_expression(site: Site[Any], arm: Arm, branch: Branch) -> Code | ast.expr
     """The arm as the body of a lambda, if it is short enough to be one."""
     if inner_arms(arm, branch):
         arm = Arm([arm.statements[-1:]])
-    elif any(map(site._has_comment, arm.statements)):
+    elif any(map(site.has_comment, arm.statements)):
         return None  # in a `def`, the comment stays with its statement
     if any(isinstance(node, ast.NamedExpr) for node in arm.nodes):
         return None
@@ -116,9 +114,9 @@ def _as_expression(site: Site[Any], arm: Arm, branch: Branch) -> Code | ast.expr
         case [ast.Assign([ast.Tuple(names)], ast.Tuple() as value)] if len(names) > 1:
             return value if [path_of(name) for name in names] == outputs else None
         case [ast.Assign([ast.Tuple(names)], ast.Call() as call)] if len(names) > 1:
-            is_select = site._facts.scope.runtime_function(call) == "where"
+            is_select = site.runtime_function(call) == "where"
             return call if is_select and [path_of(name) for name in names] == outputs else None
         case [ast.Expr(ast.Call() as call)] if not outputs:
-            runtime_function = site._facts.scope.runtime_function
+            runtime_function = site.runtime_function
             return call if runtime_function(call) or runtime_function(call.func) else None
     return None

@@ -1,6 +1,6 @@
 """Brings a `return` under a test on a tensor to where the rest of the function follows it.
 
-Each lowering takes it out of one block, and the rule then looks at it again.
+Each desugaring takes it out of one block, and the rule then looks at it again.
 """
 
 from __future__ import annotations
@@ -16,10 +16,10 @@ from transpile.analysis.python.syntax import (
     loop_jumps,
     names_read,
 )
-from transpile.lowering import Change, Lowering, around, conditional, in_place_of
-from transpile.rule import Code, Site
+from transpile.rule import Code, Desugaring, Site, around, conditional, in_place_of, truth
+from transpile.rule.desugaring import Change
 
-from . import _arms, _select, _tests
+from . import arms, branches
 
 _GOES_ON = "the other path goes on past the end of this block"
 _GRADIENT_MODES = {"enable_grad", "inference_mode", "no_grad", "set_grad_enabled"}
@@ -35,19 +35,19 @@ def ends_function(statement: ast.stmt, scope: Scope) -> bool:
 def is_in_place(site: Site[ast.If]) -> bool:
     node = site.node
     one_returns = always_leaves(node.body) or always_leaves(node.orelse)
-    return one_returns and ends_function(node, site._facts.scope)
+    return one_returns and ends_function(node, site.facts.scope)
 
 
-def lowering(site: Site[ast.If]) -> Lowering | str:
+def desugaring(site: Site[ast.If]) -> Desugaring | str:
     """The next step for a site that is not in place, or the reason why there is none."""
     changes = _changes(site)
     return (
-        changes if isinstance(changes, str) else Lowering(changes=changes, tests=[site.node.test])
+        changes if isinstance(changes, str) else Desugaring(changes=changes, tests=[site.node.test])
     )
 
 
 def _changes(site: Site[ast.If]) -> list[Change] | str:
-    node, scope = site.node, site._facts.scope
+    node, scope = site.node, site.facts.scope
     parent = scope.parents[node]
     if ends_function(node, scope):
         return _continued(
@@ -55,7 +55,7 @@ def _changes(site: Site[ast.If]) -> list[Change] | str:
         )
     if isinstance(parent, ast.With) and _can_enter_again(parent):
         return _out_of_with(site, parent)
-    if not isinstance(parent, ast.If) or _tests.depends_on_tensor(site, parent.test):
+    if not isinstance(parent, ast.If) or site.depends_on_tensor(parent.test):
         return _GOES_ON  # a test on a tensor has its own turn, which brings the rest here
     if node in parent.orelse and always_leaves(parent.body):
         code = Code.join("\n", [conditional(parent.test, [parent.body]), parent.orelse])
@@ -77,12 +77,12 @@ def _changes(site: Site[ast.If]) -> list[Change] | str:
 
 def _out_of_if(site: Site[ast.If], parent: ast.If) -> list[Change] | None:
     """The last statement of a block can as well follow the block, under a flag."""
-    node, facts = site.node, site._facts
+    node, facts = site.node, site.facts
     needed = Arm([node.body]).needs([]) & facts.scope.locals
     if node.orelse or facts.scope.statements_after(node) or needed - facts.bindings.before[parent]:
         return None
     flag = site.fresh_name("_returns")
-    asked = Code("{flag} = {test}", flag=flag, test=_tests.traceable(site, node.test))
+    asked = Code("{flag} = {test}", flag=flag, test=truth.of(site, node.test))
     outside = around(parent, [f"{flag} = False"], [conditional(flag, [node.body])])
     return [outside, in_place_of([node], asked)]
 
@@ -108,7 +108,7 @@ def _out_of_with(site: Site[ast.If], parent: ast.With) -> list[Change]:
         return [Code("with {managers}:\n    {body}", managers=managers, body=body)]
 
     flag, index = site.fresh_name("_returns"), parent.body.index(node)
-    asked = Code("{flag} = {test}", flag=flag, test=_tests.traceable(site, node.test))
+    asked = Code("{flag} = {test}", flag=flag, test=truth.of(site, node.test))
     code = [
         *under_mode(parent.body[:index], asked),
         conditional(flag, under_mode(node.body), under_mode(node.orelse)),
@@ -119,7 +119,7 @@ def _out_of_with(site: Site[ast.If], parent: ast.With) -> list[Change]:
 
 def _continued(site: Site[ast.If], outer: ast.If, arm: list[ast.stmt]) -> list[Change] | str:
     """Ends one `arm` of `outer` with what follows `outer`: a copy if it is short, else a call."""
-    facts = site._facts
+    facts = site.facts
     match rest := facts.scope.statements_after(outer):
         case [] | [ast.Return(None)]:
             return [around(arm[-1], after=["return"])]
@@ -127,7 +127,7 @@ def _continued(site: Site[ast.If], outer: ast.If, arm: list[ast.stmt]) -> list[C
             return [around(arm[-1], after=[Code("return {value}", value=value)])]
     moved = Arm([rest])
     branch = Branch(facts, rest[0], ast.Constant(True), moved, Arm(), is_final=True)
-    if reason := _select.arms_can_move(branch) or _select.arms_can_both_run(branch):
+    if reason := branches.arms_can_move(branch) or branches.arms_can_both_run(site, branch):
         return reason
     if loop_jumps([outer]) or any(_needs_its_frame(call, facts.scope) for call in branch.calls()):
         return "the rest of the function would not be the same as a function of its own"
@@ -135,7 +135,7 @@ def _continued(site: Site[ast.If], outer: ast.If, arm: list[ast.stmt]) -> list[C
     changed -= facts.scope.shared | facts.scope.captured_at(rest[0])
     parameters = ", ".join(dict.fromkeys([*branch.operands(moved), *sorted(changed)]))
     name = site.fresh_name("_rest")
-    function = _arms.definition(name, parameters, moved, nonlocals=branch.nonlocals)
+    function = arms.definition(name, parameters, moved, nonlocals=branch.nonlocals)
     call = f"return {name}({parameters})"
     return [
         in_place_of([outer, *rest], Code.join("\n", [function, [outer], call])),

@@ -1,0 +1,1 @@
+"""The conditions and templates that several rules share, and their bridge to the analysis."""
