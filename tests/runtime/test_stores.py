@@ -183,6 +183,7 @@ def removes_by(x, remove):
         lambda table, _: table.clear(),
         lambda table, _: table.pop("a"),
         lambda _, seen: seen.discard(1),
+        lambda _, seen: seen.pop(),
         lambda _, seen: operator.isub(seen, {1}),
     ],
 )

@@ -62,7 +62,7 @@ def _obstacle_to_repeating(trace: Trace, module: GraphModule) -> str | None:
     written = mutations.inputs_written(module.graph)
     if any(nodes.example(node).requires_grad for node in written):
         return "it writes to an input that needs gradients"
-    return saved_state.State(trace, module, written).obstacle
+    return saved_state.State.of(trace, module, written).obstacle
 
 
 def _is_from_data(value: Any) -> bool:

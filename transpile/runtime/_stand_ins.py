@@ -132,6 +132,12 @@ def carried_by(source: Any) -> Any:
     return getattr(target, "__dict__", {}).get("carried")
 
 
+def example_of(term: Term, number: int = 1) -> Any:
+    """Its fake value for a replay, with `number` in place of a traced number."""
+    carried = carried_by(term)
+    return carried.kind(number) if isinstance(carried, Number) else term.example
+
+
 def carried_in(value: Value) -> Any:
     """What a traced value stands in for; else None."""
     is_node = values.is_symbol(value) or values.is_tensor(value)

@@ -17,6 +17,8 @@ from transpile.runtime._private import backend_chain, backends, hooks, selftest,
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.trace import Trace
 
+FLAGS = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
+
 selftest.require(
     {
         ShapeEnv: "freeze_runtime_asserts",
@@ -28,8 +30,7 @@ selftest.require(
 def turned_on() -> contextlib.AbstractContextManager[object]:
     """Turns on torch's capture of scalars and sizes, for this thread."""
     stack = contextlib.ExitStack()
-    flags = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
-    stack.enter_context(torch._dynamo.config.patch(flags))
+    stack.enter_context(torch._dynamo.config.patch(FLAGS))
     # Otherwise a backward graph that cannot be compiled shows too late to go back.
     stack.enter_context(torch._functorch.config.patch(force_non_lazy_backward_lowering=True))
     return stack

@@ -14,7 +14,7 @@ import torch
 from torch._C._dynamo import eval_frame as _c_frames
 from torch._dynamo import convert_frame, eval_frame, pgo, utils
 
-from transpile.live._dynamo import patches
+from transpile.live._dynamo import capture_flags, patches
 from transpile.runtime._private import releases, surroundings
 
 Backend = Callable[[torch.fx.GraphModule, list[Any]], Callable[..., Any]]
@@ -102,8 +102,7 @@ def compiling_aside(*, inductor: bool, capture: bool) -> Iterator[None]:
 
                 stack.enter_context(config.patch(fallback_random=True))
             if capture:
-                flags = ("capture_scalar_outputs", "capture_dynamic_output_shape_ops")
-                stack.enter_context(torch._dynamo.config.patch(dict.fromkeys(flags, True)))
+                stack.enter_context(torch._dynamo.config.patch(capture_flags.FLAGS))
             yield
     finally:
         with convert_frame.compile_lock:

@@ -24,9 +24,6 @@ from transpile.runtime._refusal import Refusal
 MOST_RECOMPUTED = 32
 """Beyond this many nodes, computing them twice is likely to cost more than the break."""
 
-# These take only a shape, a dtype or a device from their other arguments.
-_FIRST_ARGUMENT_ONLY = {"expand_as", "reshape_as", "to", "type_as", "view_as"}
-
 
 def gate_arms(
     arms: tuple[list[Node], list[Node]], taken: tuple[Node, Node], selects: list[Node]
@@ -49,10 +46,7 @@ def gate_inputs(
 
 
 def gradient_sources(node: Node) -> list[Node]:
-    sources, name = node.all_input_nodes, nodes.name_of(node)
-    if name.endswith("_like") or name.startswith("new_"):
-        return []  # such a tensor has gradients only from what is written into it
-    return sources[:1] if name in _FIRST_ARGUMENT_ONLY else sources
+    return audit.differentiable_inputs(node, nodes.name_of(node))
 
 
 def ancestors(

@@ -11,7 +11,6 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import torch
 from torch.fx import Graph, Node
 
 from transpile.runtime._autograd import arm_gradients
@@ -83,7 +82,7 @@ class Flow:
 
     def _operands_with_gradients(self, node: Node) -> list[Node]:
         tensors = nodes.tensors_in(nodes.example(node))
-        if nodes.name_of(node) == "detach" or not any(map(_is_inexact, tensors)):
+        if nodes.name_of(node) == "detach" or not any(map(nodes.is_inexact, tensors)):
             return []
         sources = arm_gradients.gradient_sources(node)
         is_stopped = not nodes.needs_gradient(node) and any(map(nodes.needs_gradient, sources))
@@ -104,10 +103,6 @@ def _written_with_gradients(node: Node) -> list[Node]:
         return changed
     written = mutations.written_by_any([node])
     return [source for source in changed if audit.storages_of([source]) & written]
-
-
-def _is_inexact(tensor: torch.Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
 
 
 class Reach:

@@ -21,8 +21,9 @@ from transpile.runtime._autograd.recomputation import Checkpoint, EagerGraph
 from transpile.runtime._autograd.unused_outputs import Gates
 from transpile.runtime._devices.host_reads import Flags
 from transpile.runtime._effects import markers
-from transpile.runtime._graph import node_tags, original_graphs, random_ops, saved_state
+from transpile.runtime._graph import node_tags, original_graphs, random_ops
 from transpile.runtime._graph.extra_outputs import Outputs
+from transpile.runtime._graph.saved_state import State
 from transpile.runtime._private import autograd, backends, nodes
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
@@ -48,7 +49,7 @@ class Edges(NamedTuple):
 class Wiring:
     """Results are counted among those that may have gradients. `positions` says which they are."""
 
-    def __init__(self, trace: Trace, outputs: Outputs, flow: Flow, written: list[Node]) -> None:
+    def __init__(self, trace: Trace, outputs: Outputs, flow: Flow, state: State) -> None:
         """It adds the last of the `outputs`, and finishes them."""
         segments = original_graphs.of(trace)
         last = {node: max(flow.ends_of(node)) for node in outputs.nodes if flow.ends_of(node)}
@@ -57,7 +58,7 @@ class Wiring:
         self.inputs = [at for at, node in enumerate(outputs.inputs) if node in flow.sources]
         self._input_bits = [flow.bits[outputs.inputs[at]] for at in self.inputs]
 
-        self.state = saved_state.State(trace, outputs.module, written)
+        self.state = state
         self._has_compiled_draws = not all(map(segments.is_eager, random_ops.of(outputs.module)))
         is_fallback_random = backends.inductor_option(trace, "fallback_random")
         draws_otherwise = self._has_compiled_draws and is_fallback_random is False

@@ -22,6 +22,7 @@ from transpile.runtime._devices.host_reads import Flags, Reader
 from transpile.runtime._effects import batching, eager_fallback, message_buffer, placement
 from transpile.runtime._graph import aliasing, original_graphs, random_ops
 from transpile.runtime._graph.extra_outputs import Outputs
+from transpile.runtime._graph.saved_state import State
 from transpile.runtime._operators import mutations
 from transpile.runtime._private import (
     autograd,
@@ -56,13 +57,9 @@ def prepare(trace: Trace) -> None:
 
 
 def _restore_or_refuse(trace: Trace, module: GraphModule) -> None:
-    try:
-        if breaks.standing(trace):
+    if breaks.standing(trace):
+        with breaks.refusing(trace):
             restore(trace, module)
-    except breaks.RESTART:
-        raise
-    except Exception as error:
-        breaks.take_back_all(trace, error)
 
 
 def restore(trace: Trace, module: GraphModule) -> None:
@@ -75,10 +72,11 @@ def restore(trace: Trace, module: GraphModule) -> None:
     outputs, written = Outputs(module), mutations.inputs_written(module.graph)
     has_gradients = any(map(nodes.needs_gradient, [*outputs.nodes, *written]))
     recipes = aliasing.numbers(outputs)
-    effects = placement.place(trace, outputs, written)
+    state = State.of(trace, module, written)
+    effects = placement.place(trace, outputs, written, state)
     writes = deferred_writes.defer(outputs, written, has_gradients)
-    deferred = [outputs.inputs[write.target] for write in writes]
-    state = eager_fallback.plan(trace, module, written, deferred)
+    undeferred = state.without([write.target for write in writes])
+    fallback = eager_fallback.plan(trace, module, written, undeferred)
     lasting = cuda_graphs.lasting_memory(trace, outputs)
     recipes |= aliasing.recipes(outputs, lasting)
     copied = cuda_graphs.positions_of(outputs, lasting)
@@ -86,12 +84,12 @@ def restore(trace: Trace, module: GraphModule) -> None:
     wiring = None
     if has_gradients:
         output_edges.check_subgraphs(module)
-        wiring = output_edges.Wiring(trace, outputs, Flow(module.graph), written)
+        wiring = output_edges.Wiring(trace, outputs, Flow(module.graph), state)
         wiring = wiring if wiring.is_needed else None
     else:
         outputs.finish()
     syncs.add_waits(trace, effects.waits + outputs.waits)
-    stale_reads.prevent(module, [node for node in written if node not in deferred], has_gradients)
+    stale_reads.prevent(module, [outputs.inputs[at] for at in undeferred.written], has_gradients)
 
     if random_ops.are_all_eager(trace, module):
         backends.set_inductor_options(trace, fallback_random=True)
@@ -105,7 +103,7 @@ def restore(trace: Trace, module: GraphModule) -> None:
         backend_chain.wrap(trace, Stage.GRAPH_WRAPPER, lambda _, f: functools.partial(steps.run, f))
     if effects.wrap:
         backend_chain.wrap(trace, Stage.ROLLBACK, effects.wrap)
-    eager_fallback.install(trace, state)
+    eager_fallback.install(trace, fallback)
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ def check(trace: Trace) -> None:
             history.warnings.update((_sign(pin), place) for place in places)
             _bring_break_back(trace, pin)
     # Some changes are worth a graph each, but not at the price of running uncompiled.
-    for _, pin in held if frame_graphs.is_last_compilation() else ():
+    for _, pin in held if frame_graphs.is_last_compilation(trace) else ():
         values = history.values_of_anyone[pin.source] | {pin.value}
         if len(values) > _MOST_VALUES and not pin.is_size:
             _bring_break_back(trace, pin)

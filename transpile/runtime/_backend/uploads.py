@@ -25,18 +25,11 @@ _SMALL = 1 << 12
 def watch(trace: Trace) -> None:
     """For a graph that has lost a break."""
     if trace.is_first("uploads") and not surroundings.is_exporting(trace):
-        breaks.last_of_all(trace, functools.partial(_finish_or_refuse, trace))
-
-
-def _finish_or_refuse(trace: Trace, module: GraphModule) -> None:
-    try:
-        _finish(trace, module)
-    except Refusal as error:
-        breaks.take_back_all(trace, error)
+        breaks.last_of_all(trace, breaks.refusing(trace)(functools.partial(_finish, trace)))
 
 
 def _finish(trace: Trace, module: GraphModule) -> None:
-    graphs = [part for part in module.modules() if isinstance(part, GraphModule)]
+    graphs = nodes.graph_modules(module)
     if not any(map(syncs.is_on_accelerator, nodes.of_all_graphs(module))):
         return
     is_captured = backends.uses_cuda_graphs(trace)

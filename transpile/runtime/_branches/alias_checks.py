@@ -48,8 +48,8 @@ def watch_loop(trace: Trace, state: list[Value], results: list[Value]) -> None:
         list(map(values.node_of, side)) for side in (state, results)
     ]
 
-    def check(module: GraphModule) -> None:
-        written = mutations.written_by_any(n for n in module.graph.nodes if n > max(pairs[1]))
+    def check(_: GraphModule) -> None:
+        written = mutations.written_by_any(nodes.after(max(pairs[1])))
         if written & audit.storages_of([*pairs[0], *pairs[1]]):
             reason = "the loop's result would be a copy, and it or its original is written later"
             breaks.take_back(trace, [site], Refusal(reason))
@@ -95,7 +95,7 @@ class _Copy:
     def _is_written(self, module: GraphModule) -> bool:
         select = self.selection.node
         tensors = nodes.example(self.source), nodes.example(select)
-        later = [node for node in select.graph.nodes if node > select]
+        later = nodes.after(select)
         written = mutations.written_by_any([*later, *nodes.of_subgraphs(module, select.graph)])
         return tuple(map(nodes.version, tensors)) != self.versions or any(
             nodes.storage(tensor) in written for tensor in tensors

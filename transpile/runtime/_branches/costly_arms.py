@@ -7,9 +7,10 @@ import operator
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
 
 from transpile.runtime._devices import syncs
+from transpile.runtime._export import cond_fallback
 from transpile.runtime._graph import node_tags
 from transpile.runtime._operators import audit, costs, mutations
 from transpile.runtime._private import breaks, nodes, surroundings
@@ -35,7 +36,7 @@ def watch(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> None:
 
 
 def _obstacle(arm_nodes: list[Node]) -> str | None:
-    tensors = nodes.tensors_in(list(map(nodes.example, arm_nodes)))
+    tensors = nodes.tensors_of(arm_nodes)
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return "it needs gradients"
     if any(node.target in (EFFECT, nodes.ASSERT_ASYNC) for node in arm_nodes) or audit.outer_writes(
@@ -68,12 +69,8 @@ def _outline(trace: Trace, predicate: Node, is_optional: bool, module: GraphModu
     syncs.add_waits(trace, syncs.is_on_accelerator(predicate))
     graph = module.graph
     with graph.inserting_before(max(selects).next):
-        branches = []
-        for side, arm_nodes in enumerate(sides, start=1):
-            name = f"{predicate.name}_branch{side}"
-            results = [select.args[side] for select in selects]
-            module.add_submodule(name, _branch(module, operands, arm_nodes, results))
-            branches.append(graph.get_attr(name))
+        results = [[select.args[side] for select in selects] for side in (1, 2)]
+        branches = cond_fallback.add_branches(module, predicate, operands, sides, results)
         chosen = graph.call_function(nodes.COND, (predicate, *branches, tuple(operands)))
         chosen.meta["example_value"] = tuple(map(nodes.example, selects))
         for index, select in enumerate(selects):
@@ -108,18 +105,3 @@ def _layout_obstacle(
     last = max(selects)
     between = [n for n in predicate.graph.nodes if predicate < n < last and n not in moved]
     return "it writes in place" if mutations.written_by_any(between) else None
-
-
-def _branch(
-    module: GraphModule, operands: list[Node], arm_nodes: list[Node], results: list[Any]
-) -> GraphModule:
-    graph = Graph()
-    copies = {operand: graph.placeholder(operand.name) for operand in operands}
-    for operand, copy in copies.items():
-        copy.meta["example_value"] = nodes.example(operand)
-    for node in arm_nodes:
-        copies[node] = graph.node_copy(node, copies.__getitem__)
-    # A branch may not give one of its inputs, and both must give the same strides.
-    dense: dict[str, Any] = {"memory_format": torch.contiguous_format}
-    graph.output(tuple(graph.call_function(torch.clone, (copies[r],), dense) for r in results))
-    return GraphModule(module, graph)

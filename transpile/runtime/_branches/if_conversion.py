@@ -9,13 +9,14 @@ import torch
 from transpile.runtime._autograd import arm_gradients
 from transpile.runtime._branches import alias_checks, costly_arms, lazy_modules
 from transpile.runtime._branches.merging import Merger
-from transpile.runtime._effects import exporting, guard_ordering
+from transpile.runtime._effects import eager_fallback, exporting
 from transpile.runtime._export import cond_fallback, dynamic_sizes
 from transpile.runtime._graph import deferred_stores, predication, traced_numbers
 from transpile.runtime._graph.truth_values import (
     as_compound,
     depends_on_tensor,
     known_truth,
+    static_truth,
     truth_of,
 )
 from transpile.runtime._operators import audit
@@ -57,15 +58,7 @@ def connect(trace: Trace) -> Value | None:
     def right_side() -> Value:
         second = trace.call(trace.argument("second"))
         if not depends_on_tensor(second):
-            truth = trace.call(bool, second)
-            known = (
-                bool(values.example(truth))
-                if values.is_symbol(truth)
-                else values.as_immutable(truth)
-            )
-            if known is values.ABSENT:
-                raise Refusal("the truth of the right side is not known while tracing")
-            return trace.emit(torch.full_like, first, known)
+            return trace.emit(torch.full_like, first, static_truth(trace, second))
         if values.is_tensor(second) and values.example(second).numel() != 1:
             raise Refusal("the right side does not have exactly one element")
         truth = truth_of(trace, second)
@@ -95,7 +88,7 @@ def _branch(
     otherwise: Callable[[], Value],
 ) -> Value:
     breaks.recall(trace)
-    guard_ordering.keep_handlers(trace)
+    eager_fallback.keep_handlers(trace)
     hooks.allow_buffer_assignment(trace)
     lazy_modules.watch(trace)
     if (known := known_truth(trace, predicate)) is not None:

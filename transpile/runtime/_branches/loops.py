@@ -47,9 +47,9 @@ def repeat(trace: Trace) -> Value | None:
     dispatch.check_surroundings(trace)
     before = next(iter(reversed(trace.graph.nodes)))
     result = trace.call(*map(trace.argument, ("selecting_loop", "test", "body", "state")))
-    added = [node for node in trace.graph.nodes if node > before]
+    added = nodes.after(before)
     inside = [node for loop in added for node in surroundings.nodes_of_subgraph(trace, loop)]
-    tensors = nodes.tensors_in(list(map(nodes.example, inside)))
+    tensors = nodes.tensors_of(inside)
     is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     if is_tracked and not surroundings.is_exporting(trace):
         raise Refusal("the loop needs gradients, and has no budget of steps")

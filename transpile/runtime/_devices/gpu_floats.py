@@ -38,13 +38,12 @@ def watch(trace: Trace) -> None:
 def _finish(module: GraphModule) -> None:
     every_node = nodes.of_all_graphs(module)
     marked = [node for node in every_node if _MARK in node.meta and node.users]
-    if not marked or all(t.is_cpu for t in nodes.tensors_in(list(map(nodes.example, every_node)))):
+    if not marked or all(t.is_cpu for t in nodes.tensors_of(every_node)):
         return
     for node in marked:
         _replace(node)
-    for part in module.modules():
-        if isinstance(part, GraphModule):
-            part.recompile()
+    for part in nodes.graph_modules(module):
+        part.recompile()
 
 
 def _replace(node: Node) -> None:

@@ -42,7 +42,7 @@ def in_float32(operation: Operation) -> Operation:
 
 
 def _finish(trace: Trace, module: GraphModule) -> None:
-    parts = [part for part in module.modules() if isinstance(part, GraphModule)]
+    parts = nodes.graph_modules(module)
     narrow = {
         part: [node for node in part.graph.nodes if is_narrow(nodes.example(node))]
         for part in parts

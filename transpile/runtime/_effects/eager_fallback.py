@@ -16,12 +16,14 @@ from torch.fx import GraphModule, Node
 
 from transpile.runtime._effects import markers, message_buffer
 from transpile.runtime._effects.message_values import Snapshot
-from transpile.runtime._graph import original_graphs, saved_state
+from transpile.runtime._graph import original_graphs
+from transpile.runtime._graph.saved_state import State
 from transpile.runtime._operators import audit, mutations, safe_operands
 from transpile.runtime._private import (
     autograd,
     backend_chain,
     backends,
+    breaks,
     bytecode,
     modes,
     nodes,
@@ -42,6 +44,7 @@ _logger = logging.getLogger("transpile.fallback")
 class _Needs:
     after_stores: list[Node | None] = field(default_factory=list)
     """The last node before each site at which a Python object had been changed."""
+    under_except: list[breaks.Site] = field(default_factory=list)
     is_required: bool = False
     is_installed: bool = False
     may_give_up: bool = False
@@ -63,6 +66,12 @@ def prepare(trace: Trace) -> None:
 def note_site(trace: Trace) -> None:
     if surroundings.touched_objects(trace) or surroundings.calls_after_graph(trace):
         _needs(trace).after_stores.append(trace.last_node)
+
+
+def keep_handlers(trace: Trace) -> None:
+    """The break under an `except` kept that `except` in Python, where it sees a graph's errors."""
+    if surroundings.is_inside_except(trace) and not surroundings.break_is_fatal(trace):
+        _needs(trace).under_except.append(breaks.site_of(trace))
 
 
 def require(trace: Trace) -> None:
@@ -89,27 +98,25 @@ def _give_up(_: object) -> None:
     raise _Inexact
 
 
-def plan(
-    trace: Trace, module: GraphModule, written: list[Node], deferred: list[Node]
-) -> saved_state.State | None:
-    """What to save for a fallback, or None if the graph goes without one.
-
-    Of the inputs that are `written`, the graph itself leaves the `deferred` ones alone.
-    """
+def plan(trace: Trace, module: GraphModule, written: list[Node], state: State) -> State | None:
+    """Gives `state`, which a fallback must save, or None if the graph goes without one."""
     segments, needs = original_graphs.of(trace), _needs(trace)
     calls = [n for n in module.graph.nodes if nodes.is_call(n) and n.target not in (FENCE, STORED)]
     caught = list(filter(segments.catching, calls))
-    for node in caught:
-        # A compiler may drop or move an operator, and its error with it.
-        if any(frame.is_eager for frame in segments.catching(node)) and _may_raise(node):
-            raise Refusal(f"an `except` would no longer see an error of `{nodes.name_of(node)}`")
+    # A compiler may drop or move an operator, and its error with it.
+    sites = [site for site in breaks.standing(trace) if site in needs.under_except]
+    for node in calls if sites else caught:
+        if (sites or any(f.is_eager for f in segments.catching(node))) and _may_raise(node):
+            error = Refusal(f"an `except` would no longer see an error of `{nodes.name_of(node)}`")
+            if sites:
+                breaks.take_back(trace, sites, error)
+            raise error
     _keep_eager_errors(trace, list(filter(segments.is_eager, calls)))
     exposed = _exposed_to_errors(trace, calls, written)
     is_all_watched = markers.has_messages(trace) or segments.has_eager_frames
     watched = calls if is_all_watched else [*exposed, *caught]
     if not (needs.is_required or any(map(_may_raise, watched))):
         return None
-    state = saved_state.State(trace, module, [node for node in written if node not in deferred])
     if (reason := state.obstacle) is None:
         return state
     if needs.is_required:
@@ -171,7 +178,7 @@ def _raises_on_values(node: Node) -> bool:
     return any(map(safe_operands.raises_on_values, _failing_calls(node) or ()))
 
 
-def install(trace: Trace, state: saved_state.State | None) -> None:
+def install(trace: Trace, state: State | None) -> None:
     """Its wrappers give None for a call that Python must make."""
     has_eager_frames = original_graphs.of(trace).has_eager_frames
     _needs(trace).is_installed = bool(state or has_eager_frames)
@@ -188,13 +195,11 @@ def _unless_in_forward_mode(_: GraphModule, compiled: Compiled) -> Compiled:
     return lambda *inputs: None if autograd.is_in_forward_mode() else compiled(*inputs)
 
 
-def _undone_on_failure(
-    state: saved_state.State, module: GraphModule, compiled: Compiled
-) -> Compiled:
+def _undone_on_failure(state: State, module: GraphModule, compiled: Compiled) -> Compiled:
     save_modes = modes.saver_for(module)
 
     def run(*inputs: Any) -> Any:
-        saved = None if state.is_empty else state.save(inputs)
+        saved = state.save(inputs) if state.written or state.devices else None
         restore_modes = save_modes and save_modes()
         with message_buffer.Messages() as messages:
             try:

@@ -15,6 +15,7 @@ from torch.fx import Graph, GraphModule, Node
 from transpile.runtime._effects import assertion_text, markers
 from transpile.runtime._effects.message_values import Snapshot
 from transpile.runtime._export import gradient_gates
+from transpile.runtime._operators import audit
 from transpile.runtime._private import (
     backend_chain,
     breaks,
@@ -26,6 +27,7 @@ from transpile.runtime._private import (
     values,
 )
 from transpile.runtime._private.backend_chain import Compiled, Stage
+from transpile.runtime._private.recorded_nodes import memory_of
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import ExportRefusal, Refusal
@@ -51,7 +53,9 @@ def message_of(trace: Trace, thunk: Value) -> Callable[[], object]:
         with markers.harmlessly(trace):
             recipe = Snapshot(trace, may_run_any_code=True).result_of(thunk)
     except Refusal as refusal:
-        if any(nodes.is_call(node) and nodes.name_of(node) != "detach" for node in _after(last)):
+        if any(
+            nodes.is_call(node) and nodes.name_of(node) != "detach" for node in nodes.after(last)
+        ):
             raise
         return functools.partial(_fail, str(refusal))
     return functools.partial(recipe, assertion_text.NO_INPUTS)
@@ -61,13 +65,9 @@ def _fail(reason: str) -> None:
     raise Refusal(reason)
 
 
-def _after(start: Node) -> list[Node]:
-    return [node for node in start.graph.nodes if node > start]
-
-
 def fetch_ahead_of(predicate: Node) -> None:
     """Strict export fetches a parameter where it is first used. Gates and copies come earlier."""
-    for node in _after(predicate):
+    for node in nodes.after(predicate):
         if node.op == "get_attr" and torch.is_tensor(nodes.example(node)):
             predicate.prepend(node)
 
@@ -96,7 +96,7 @@ def gate_when_recorded(trace: Trace, taken: tuple[Node, Node], selects: list[Nod
     place, supervisor = surroundings.site(trace), _supervisor.get(None)
 
     def add_note(module: GraphModule) -> None:
-        with taken[0].graph.inserting_after(max(selects)):
+        with taken[0].graph.insertingnodes.after(max(selects)):
             arguments: Any = place.filename, place.line, *taken, *selects
             taken[0].graph.call_function(gradient_gates.note_site, arguments)
         module.recompile()
@@ -108,7 +108,7 @@ def gate_when_recorded(trace: Trace, taken: tuple[Node, Node], selects: list[Nod
 def gate_loop(trace: Trace, selects: list[Node]) -> None:
     """A loop that makes no turn is an arm that is not taken."""
     turns: Any = selects[0].args[0]
-    with trace.graph.inserting_after(turns):
+    with trace.graph.insertingnodes.after(turns):
         skips = nodes.add(trace.graph, torch.logical_not, turns)
     gate_when_recorded(trace, (turns, skips), selects)
 
@@ -141,8 +141,10 @@ def refuse_stored(trace: Trace, selects: list[Node]) -> None:
 
     def check(_: GraphModule) -> None:
         inputs = [node for node in trace.output.graph.nodes if not nodes.is_call(node)]
-        older = _storages_in(list(map(nodes.example, inputs)))
-        stored = [n for n in surroundings.stored_tensors(trace) if not _storages(n) & older]
+        older = audit.storages_of(inputs)
+        stored = [
+            n for n in surroundings.stored_tensors(trace) if not audit.storages_of([n]) & older
+        ]
         if nodes.ancestors(stored).intersection(selects):
             raise Refusal("its result is stored, and an exported program would not keep that")
 
@@ -152,13 +154,14 @@ def refuse_stored(trace: Trace, selects: list[Node]) -> None:
 
 def refuse_recorded_store(file: str, line: int, before: Node) -> None:
     """The same for a site that was traced alone, and has added the nodes after `before`."""
-    added = _after(before)
+    added = nodes.after(before)
 
     def check(graph: Graph) -> None:
-        given = (node for node in graph.nodes if not nodes.is_call(node))
-        older = _storages_in(list(map(recorded_nodes.held_by, given)))
+        older = memory_of(*(node for node in graph.nodes if not nodes.is_call(node)))
         for name, tensor, node in recording.tensors_of_model():
-            if not _storages_in(tensor) & older and nodes.ancestors([node]).intersection(added):
+            if not nodes.storages_in(tensor) & older and nodes.ancestors([node]).intersection(
+                added
+            ):
                 raise ExportRefusal(file, line, _STORED.format(name))
 
     if _supervisor.get(None) is None:
@@ -170,15 +173,17 @@ def watch_copy(trace: Trace, place: Any, select: Node, source: Node, is_seen: bo
     graph = select.graph
     ends = list(graph.find_nodes(op="placeholder")), nodes.results_of(graph)
     copies, originals = (
-        [at for at, end in enumerate([*ends[0], *ends[1]]) if _storages(end) & _storages(node)]
-        for node in (select, source)
+        [at for at, end in enumerate([*ends[0], *ends[1]]) if audit.storages_of([end]) & memory]
+        for memory in (audit.storages_of([select]), audit.storages_of([source]))
     )
 
     def wrap(_: GraphModule, compiled: Compiled) -> Compiled:
         def run(*inputs: Any) -> Any:
             results = compiled(*inputs)
             held = [*inputs, *results]
-            copy, original = (_storages_in([held[at] for at in s]) for s in (copies, originals))
+            copy, original = (
+                nodes.storages_in([held[at] for at in s]) for s in (copies, originals)
+            )
             check = functools.partial(
                 _check_copy, place, recording.last_node(), copy, original, is_seen
             )
@@ -191,24 +196,13 @@ def watch_copy(trace: Trace, place: Any, select: Node, source: Node, is_seen: bo
         backend_chain.wrap(trace, Stage.EXPORTED_COPIES, wrap)
 
 
-def _storages(node: Node) -> set[object]:
-    return _storages_in(nodes.example(node))
-
-
-def _storages_in(value: object) -> set[object]:
-    return set(map(nodes.storage, nodes.tensors_in(value)))
-
-
 def _check_copy(
     place: Any, site: Node, copy: set[object], original: set[object], is_seen: bool, graph: Graph
 ) -> None:
-    def memory(some: list[Node]) -> set[object]:
-        return _storages_in(list(map(recorded_nodes.held_by, some)))
-
-    later = _after(site)
-    written = memory([target for node in later for target in recorded_nodes.written_by(node)])
+    later = nodes.after(site)
+    written = memory_of(*(target for node in later for target in recorded_nodes.written_by(node)))
     reachable = [node for node in graph.nodes if not nodes.is_call(node)]
     reachable += [source for node in later for source in node.all_input_nodes]
-    if written & (copy | original) and (is_seen or original & memory(reachable)):
+    if written & (copy | original) and (is_seen or original & memory_of(*reachable)):
         reason = "the result would be a copy, and it or its original is written later"
         raise ExportRefusal(place.filename, place.line, reason)

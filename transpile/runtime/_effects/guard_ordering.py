@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-
 import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime._operators import audit, mutations
-from transpile.runtime._private import breaks, nodes, surroundings
+from transpile.runtime._private import nodes, surroundings
 from transpile.runtime._private.operators import EFFECT, FENCE
 from transpile.runtime._private.trace import Trace
-from transpile.runtime._refusal import Refusal
 
 
 def protect(trace: Trace, tokens: list[Node], module: GraphModule, inputs: list[Node]) -> None:
@@ -40,22 +37,6 @@ def protect(trace: Trace, tokens: list[Node], module: GraphModule, inputs: list[
                     _fence(token, source, token in with_gradients)
 
 
-def keep_handlers(trace: Trace) -> None:
-    """The break under an `except` kept that `except` in Python, where it sees a graph's errors."""
-
-    def check(site: breaks.Site, module: GraphModule) -> None:
-        for node in filter(nodes.is_call, module.graph.nodes):
-            name = nodes.name_of(node)
-            calls = audit.calls_of(node) if node.target not in (EFFECT, FENCE) else []
-            if calls is None or not all(map(audit.is_random, audit.failing_calls(name, calls))):
-                reason = f"an `except` around it would no longer see an error of `{name}`"
-                breaks.take_back(trace, [site], Refusal(reason))
-
-    had_no_choice = surroundings.break_is_fatal(trace) or surroundings.is_exporting(trace)
-    if surroundings.is_inside_except(trace) and not had_no_choice:
-        breaks.when_complete(trace, functools.partial(check, breaks.site_of(trace)))
-
-
 def _fence(token: Node, source: Node, grad_enabled: bool) -> None:
     hides_write = grad_enabled and nodes.example(source).requires_grad
     if hides_write:
@@ -81,7 +62,7 @@ def _wait_for(token: Node, node: Node, calls: list[nodes.Call] | None) -> None:
         )
 
     operands = list(filter(can_be_copied, node.all_input_nodes))
-    indices = [source for source in operands if _is_integer(nodes.example(source))]
+    indices = [source for source in operands if nodes.is_integer(nodes.example(source))]
     takes_any_tensor = calls is not None or nodes.is_operator(node)
     graph = node.graph
     for source in indices or operands[:takes_any_tensor]:
@@ -92,7 +73,3 @@ def _wait_for(token: Node, node: Node, calls: list[nodes.Call] | None) -> None:
             zero = False if tensor.dtype == torch.bool else 0
             copy = nodes.add(graph, torch.where, ready, source, zero, like=source)
         node.replace_input_with(source, copy)
-
-
-def _is_integer(tensor: torch.Tensor) -> bool:
-    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)

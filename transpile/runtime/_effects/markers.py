@@ -16,7 +16,7 @@ from transpile.runtime._effects.message_values import Inputs, Recipe, Snapshot
 from transpile.runtime._graph import deferred_stores
 from transpile.runtime._operators import audit, mutations
 from transpile.runtime._private import frames, module_calls, operators, surroundings, terms, values
-from transpile.runtime._private.arms import tracing_arm
+from transpile.runtime._private.arms import Arm, tracing_arm
 from transpile.runtime._private.frames import Place
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -56,15 +56,20 @@ def check_surroundings(trace: Trace) -> None:
 
 
 @contextlib.contextmanager
-def harmlessly(trace: Trace) -> Iterator[None]:
-    """Reading an attribute can run code, and a graph does so whether or not the action runs."""
+def harmlessly(
+    trace: Trace,
+    reason: str = "building the message has side effects",
+    may_advance: Value | None = None,
+) -> Iterator[Arm]:
+    """For code that a graph runs although the program may not. Even an attribute can run code."""
     earlier_stores = len(deferred_stores.waiting(trace))
-    with tracing_arm(trace) as arm:
-        yield
-    deferred_stores.check_none_since(trace, earlier_stores)
+    with tracing_arm(trace, may_advance) as arm:
+        yield arm
+    if len(deferred_stores.waiting(trace)) > earlier_stores:
+        raise Refusal("code that the program may not reach stores an attribute")
     audit.check_harmless(arm.nodes)
     if arm.stores:
-        raise Refusal("building the message has side effects")
+        raise Refusal(reason)
 
 
 def emit(

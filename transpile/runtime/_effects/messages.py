@@ -6,7 +6,7 @@ import logging
 import warnings
 
 from transpile.runtime._devices import syncs
-from transpile.runtime._effects import call_stack, guard_ordering, markers
+from transpile.runtime._effects import call_stack, eager_fallback, markers
 from transpile.runtime._effects.message_values import CannotCarry, Inputs, Recipe, Snapshot
 from transpile.runtime._private import breaks, cells, surroundings, values
 from transpile.runtime._private.trace import Trace
@@ -26,7 +26,7 @@ def write(trace: Trace) -> Value | None:
         return None
     breaks.recall(trace)
     markers.check_surroundings(trace)
-    guard_ordering.keep_handlers(trace)
+    eager_fallback.keep_handlers(trace)
     if writer is warnings.warn and surroundings.is_inside_try(trace):
         raise Refusal("a warning may be raised as an error, and a `try` around it would not see it")
     is_always_shown = not surroundings.is_inside_arm(trace)

@@ -12,8 +12,8 @@ from transpile.runtime._devices.host_reads import Scalars
 from transpile.runtime._effects import batching, eager_fallback, guard_ordering, scheduling
 from transpile.runtime._effects.batching import Rollback, Step
 from transpile.runtime._effects.scheduling import Batch, Scheduled
-from transpile.runtime._graph import random_ops, saved_state
 from transpile.runtime._graph.extra_outputs import Outputs
+from transpile.runtime._graph.saved_state import State
 from transpile.runtime._private import (
     autograd,
     backend_chain,
@@ -44,10 +44,10 @@ class Placed(NamedTuple):
     """To go around the graph and those steps."""
 
 
-def place(trace: Trace, outputs: Outputs, written: list[Node]) -> Placed:
+def place(trace: Trace, outputs: Outputs, written: list[Node], state: State) -> Placed:
     module = outputs.module
-    leading, batches = scheduling.of(trace, module, written)
-    wrap = _rolling_back(trace, outputs, written, batches)
+    leading, batches = scheduling.of(trace, module, written, state)
+    wrap = _rolling_back(state, batches)
     step = functools.partial(_step, outputs.inputs if wrap else None)
     inner = [batch for batch in batches if batch.before]
     tokens: list[Node] = []
@@ -147,14 +147,10 @@ def _despite_warnings(_: GraphModule, compiled: Compiled) -> Compiled:
     return run
 
 
-def _rolling_back(
-    trace: Trace, outputs: Outputs, written: list[Node], batches: list[Batch]
-) -> backend_chain.Wrapper | None:
+def _rolling_back(state: State, batches: list[Batch]) -> backend_chain.Wrapper | None:
     raising = [one for batch in batches for one in batch.raising]
-    rewinds = raising and not raising[0].has_drawn and random_ops.of(outputs.module)
-    if not (rewinds or (raising and written)):
+    rewinds = raising and not raising[0].has_drawn and state.devices
+    if not (rewinds or (raising and state.written)):
         return None
-    generators = saved_state.State(trace, outputs.module, []) if rewinds else None
-    return functools.partial(
-        batching.rolling_back, list(map(outputs.inputs.index, written)), generators
-    )
+    generators = state.without(state.written) if rewinds else None
+    return functools.partial(batching.rolling_back, list(state.written), generators)

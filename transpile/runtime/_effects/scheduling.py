@@ -18,7 +18,8 @@ from torch.fx import GraphModule, Node
 from transpile.runtime._devices import syncs
 from transpile.runtime._effects import markers, speculation
 from transpile.runtime._effects.markers import Effect
-from transpile.runtime._graph import original_graphs, random_ops, saved_state
+from transpile.runtime._graph import original_graphs, random_ops
+from transpile.runtime._graph.saved_state import State
 from transpile.runtime._operators import audit, mutations
 from transpile.runtime._private import autograd, nodes, terms
 from transpile.runtime._private.terms import Term
@@ -65,10 +66,10 @@ class Schedule(NamedTuple):
     batches: list[Batch]
 
 
-def of(trace: Trace, module: GraphModule, written: list[Node]) -> Schedule:
+def of(trace: Trace, module: GraphModule, written: list[Node], state: State) -> Schedule:
     """Takes the effects' own nodes out of the graph. `written` has the inputs that it writes."""
     if effects := _without_lone_assertions(trace):
-        return _Scheduler(trace, module, written).run(effects)
+        return _Scheduler(trace, module, written, state).run(effects)
     return Schedule([], [])
 
 
@@ -91,10 +92,12 @@ def _without_lone_assertions(trace: Trace) -> dict[Node, Effect]:
 
 
 class _Scheduler:
-    def __init__(self, trace: Trace, module: GraphModule, written: list[Node]) -> None:
+    def __init__(
+        self, trace: Trace, module: GraphModule, written: list[Node], state: State
+    ) -> None:
         self._module, self._inputs = module, written
         self._memory = audit.storages_of(written)
-        self._can_repeat = saved_state.State(trace, module, written).obstacle is None
+        self._can_repeat = state.obstacle is None
         self._keeps_stream = random_ops.keep_eager_stream(trace, module)
         self._done = Schedule([], [])
         self._open = Batch()
@@ -212,7 +215,7 @@ class _Scheduler:
     def _obstacle_to_running(self, node: Node) -> str | None:
         if not speculation.has_remedy(node):
             return "it may fail on what a guard rejects"
-        operands = nodes.tensors_in(list(map(nodes.example, node.all_input_nodes)))
+        operands = nodes.tensors_of(node.all_input_nodes)
         if any(t.is_cpu for t in operands) and any(at.type != "cpu" for at in self._passed):
             return "it runs on the CPU, and needs to know that the guards have passed"
         return None

@@ -67,12 +67,12 @@ def _is_plain_draw(call: Call) -> bool:
     if not audit.is_random(call):
         return False
     fills = call.name.endswith("_") or isinstance(call.arguments.get("p"), float)
-    if fills and len(nodes.tensors_in(list(call.arguments.values()))) == 1:
+    if fills and len(call.operands) == 1:
         return True
     return call.name.startswith(("rand", "_scaled_dot_product"))
 
 
 def _is_foreach(call: Call) -> bool:
     """On floats, as in an optimiser's step."""
-    operands = nodes.tensors_in(list(call.arguments.values()))
+    operands = call.operands
     return call.name.startswith("_foreach_") and all(t.is_floating_point() for t in operands)

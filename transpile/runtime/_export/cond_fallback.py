@@ -75,16 +75,12 @@ def _outline(predicate: Node, spans: list[_Span | None], module: GraphModule) ->
     used += [result for side in results for result in side if isinstance(result, Node)]
     operands = [s for s in dict.fromkeys(used) if s not in moved and not _is_branch(module, s)]
     with graph.inserting_before(max(marks) if marks else min(selects)):
-        branches = []
-        for side, (arm, given) in enumerate(zip(sides, results, strict=True)):
-            name = f"{predicate.name}_{('true', 'false')[side]}"
-            module.add_submodule(name, _branch(module, operands, arm, given))
-            branches.append(graph.get_attr(name))
+        branches = add_branches(module, predicate, operands, sides, results)
         chosen = graph.call_function(nodes.COND, (predicate, *branches, _apart(operands)))
         chosen.meta = dict(predicate.meta)
         chosen.meta["example_value"] = tuple(map(nodes.example, [*selects, *loose]))
         nodes.bind_sizes(chosen, _unequal_sizes(selects))
-        has_gradients = any(t.requires_grad for t in nodes.tensors_in([*map(nodes.example, used)]))
+        has_gradients = any(t.requires_grad for t in nodes.tensors_of(used))
         for index, old in enumerate([*selects, *loose]):
             item = graph.call_function(operator.getitem, (chosen, index))
             item.meta = predicate.meta | {"example_value": nodes.example(old)}
@@ -173,6 +169,20 @@ def _apart(operands: list[Node]) -> tuple[Node, ...]:
         is_shared = audit.storages_of([operand]) & audit.storages_of(given)
         given.append(nodes.add(operand.graph, torch.clone, operand) if is_shared else operand)
     return tuple(given)
+
+
+def add_branches(
+    module: GraphModule,
+    predicate: Node,
+    operands: list[Node],
+    arms: list[list[Node]],
+    results: list[list[Any]],
+) -> list[Node]:
+    """Makes a submodule of each arm for `torch.cond`, and fetches both at the insertion point."""
+    names = [f"{predicate.name}_{side}" for side in ("true", "false")]
+    for name, arm, given in zip(names, arms, results, strict=True):
+        module.add_submodule(name, _branch(module, operands, arm, given))
+    return list(map(module.graph.get_attr, names))
 
 
 def _branch(

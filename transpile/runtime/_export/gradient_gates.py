@@ -23,13 +23,13 @@ from transpile.runtime._export.gradient_reach import (
     Flow,
     draws,
     keeps_zeros,
-    memory_of,
     name_of,
     operands_behind,
     subgraphs_of,
 )
 from transpile.runtime._graph import node_tags
 from transpile.runtime._private import nodes, recorded_nodes, recording
+from transpile.runtime._private.recorded_nodes import memory_of
 from transpile.runtime._refusal import ExportRefusal
 
 _aten = torch.ops.aten
@@ -173,7 +173,7 @@ def _at_risk(flow: Flow, region: set[Node]) -> set[Node]:
 
 def _with_aliases(flow: Flow, found: set[Node], end: Node) -> set[Node]:
     """Memory that is written goes with all that makes, views or writes it."""
-    written = {storage for node in found for storage in memory_of(node) if storage in flow.writers}
+    written = memory_of(*found) & flow.writers.keys()
     if not written:
         return found
     return found | {node for node in flow.modes if node < end and memory_of(node) & written}
@@ -296,7 +296,7 @@ def _draw_apart(dropout: Node) -> None:
 def _spare_saved_tensors(site: _Site, flow: Flow, live: set[Node]) -> None:
     """An arm's write is made on every call, and autograd refuses a tensor that it had saved."""
     backs = [user for node in _selected(site) for user in node.users if name_of(user) == "copy"]
-    written = {storage for node in backs for storage in memory_of(node)}
+    written = memory_of(*backs)
     for node in sorted(n for n in live if written and n < site.taken[1] and not keeps_zeros(n)):
         sources = [source for source in node.all_input_nodes if memory_of(source) & written]
         if not memory_of(node) & written:

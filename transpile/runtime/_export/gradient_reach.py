@@ -18,6 +18,7 @@ from torch.fx import Graph, GraphModule, Node
 from transpile.runtime._graph import node_tags
 from transpile.runtime._operators import audit
 from transpile.runtime._private import nodes, recorded_nodes
+from transpile.runtime._private.recorded_nodes import memory_of
 
 # Their backward pass turns zeros into zeros, whatever values they were given.
 _KEEP_ZEROS = audit.names("""
@@ -28,7 +29,6 @@ _KEEP_ZEROS = audit.names("""
     stack sub sum t to transpose tril triu type_as unbind unflatten unsqueeze view view_as where
     zero _add_batch_dim _remove_batch_dim
 """)
-_FIRST_ARGUMENT_ONLY = audit.names("expand_as reshape_as to type_as view_as")
 
 
 def name_of(node: Node) -> str:
@@ -37,14 +37,9 @@ def name_of(node: Node) -> str:
     return str(getattr(target, "__name__", target)).removesuffix("_")
 
 
-def memory_of(node: Node) -> set[object]:
-    return set(map(nodes.storage, nodes.tensors_in(recorded_nodes.held_by(node))))
-
-
 def is_inexact(node: Node) -> bool:
     """Whether it gives a tensor of a type that can have a gradient."""
-    tensors = nodes.tensors_in(recorded_nodes.held_by(node))
-    return any(tensor.is_floating_point() or tensor.is_complex() for tensor in tensors)
+    return any(map(nodes.is_inexact, nodes.tensors_in(recorded_nodes.held_by(node))))
 
 
 def keeps_zeros(node: Node) -> bool:
@@ -88,14 +83,16 @@ class Flow:
                 autocasts = [*autocasts, node.args] if is_entry else autocasts[:-1]
             self.modes[node] = is_on, autocasts
             self._add(node, is_on)
-            for storage in set().union(*map(memory_of, recorded_nodes.written_by(node))):
+            for storage in memory_of(*recorded_nodes.written_by(node)):
                 self.writers[storage].append(node)
 
     def _add(self, node: Node, is_on: bool) -> None:
         if not is_inexact(node):
             return
-        inputs = _differentiable_inputs(node) if is_on else recorded_nodes.written_by(node)
-        sources = self.behind(inputs)
+        inputs = (
+            [] if name_of(node) == "detach" else audit.differentiable_inputs(node, name_of(node))
+        )
+        sources = self.behind(inputs if is_on else recorded_nodes.written_by(node))
         if sources or node.op == "placeholder":
             self.sources[node], self._bits[node] = sources, 1 << len(self._bits)
             self._sure[node] = self._bits[node] | self._surely_behind(node)
@@ -142,13 +139,6 @@ class Flow:
         inputs = self.graph.find_nodes(op="placeholder")
         written = [node for node in inputs if memory_of(node) & self.writers.keys()]
         return self.behind([*self.graph.output_node().all_input_nodes, *written])
-
-
-def _differentiable_inputs(node: Node) -> list[Node]:
-    name = name_of(node)
-    if name == "detach" or name.endswith("_like") or name.startswith("new_"):
-        return []
-    return node.all_input_nodes[:1] if name in _FIRST_ARGUMENT_ONLY else node.all_input_nodes
 
 
 def operands_behind(cond: Node, item: Any) -> list[tuple[list[Node], list[Node]]]:

@@ -30,7 +30,7 @@ def _has_hidden_write(node: Node) -> bool:
     sources = nodes.ancestors([node])
     storages = audit.storages_of(source for source in sources if not any(_versions(source)))
     first = min(sources)
-    later = (other for other in node.graph.nodes if other > first)
+    later = nodes.after(first)
     users = (other for other in later if storages & audit.storages_of(other.all_input_nodes))
     return bool(storages & mutations.written_by_any(users))
 

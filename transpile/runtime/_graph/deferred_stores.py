@@ -76,11 +76,6 @@ def add(trace: Trace, when: Value, slot: Attribute, value: Value) -> None:
     waiting(trace).append(Store(when, slot, value))
 
 
-def check_none_since(trace: Trace, start: int) -> None:
-    if len(waiting(trace)) > start:
-        raise Refusal("code that the program may not reach stores an attribute")
-
-
 def restrict(trace: Trace, start: int, taken: Value) -> None:
     """The stores from `start` on were made in an arm, and inherit its condition."""
     stores = waiting(trace)

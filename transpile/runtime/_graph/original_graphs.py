@@ -86,7 +86,7 @@ def note_site(trace: Trace) -> None:
 def may_fail_backend(node: Node) -> bool:
     """Whether `node` indexes by a 0-d tensor. AOTAutograd fails on that, and the frame is eager."""
     indices = node.all_input_nodes[1:] if node.target is operator.getitem else []
-    tensors = nodes.tensors_in(list(map(nodes.example, indices)))
+    tensors = nodes.tensors_of(indices)
     return node_tags.is_item(node) or any(t.dim() == 0 and t.dtype != torch.bool for t in tensors)
 
 

@@ -171,6 +171,6 @@ def _check_not_saved_outside(trace: Trace, source: Node) -> None:
 
 def _check_backward(predicate: Node, module: GraphModule) -> None:
     """The write now happens on every call, and autograd refuses a tensor that it had saved."""
-    earlier = [nodes.example(node) for node in predicate.graph.nodes if node < predicate]
-    if nodes.backward_obstacle(nodes.tensors_in(earlier), []):
+    earlier = (node for node in predicate.graph.nodes if node < predicate)
+    if nodes.backward_obstacle(nodes.tensors_of(earlier), []):
         raise Refusal("an arm overwrites a tensor that an earlier gradient needs")

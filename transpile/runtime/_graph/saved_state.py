@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -26,8 +27,7 @@ class Saved(NamedTuple):
     restore_versions: Callable[[], None]
 
     def restore(self, inputs: Sequence[Any]) -> None:
-        for generator, state in self.random:
-            generator.set_state(state)
+        self.set_generators()
         for index, contents in self.tensors.items():
             inputs[index].data.copy_(contents)
         self.restore_versions()
@@ -39,39 +39,54 @@ class Saved(NamedTuple):
     @contextlib.contextmanager
     def same_draws(self) -> Iterator[None]:
         """Inside, the generators are as they were saved."""
-        later = self.generator_states()
+        later = self._replace(random=[(one, one.get_state()) for one, _ in self.random])
+        self.set_generators()
         try:
-            for generator, state in self.random:
-                generator.set_state(state)
             yield
         finally:
-            for (generator, _), state in zip(self.random, later, strict=True):
-                generator.set_state(state)
+            later.set_generators()
+
+    def set_generators(self) -> None:
+        for generator, state in self.random:
+            generator.set_state(state)
 
 
+@dataclass(frozen=True)
 class State:
     """What a graph changes as it runs: some of its inputs, and the random generators."""
 
-    def __init__(self, trace: Trace, module: GraphModule, written: Sequence[Node]) -> None:
+    written: dict[int, int]
+    """The number of elements, by the index of the input."""
+    devices: set[torch.device]
+    """Those on which it draws."""
+    lasting_effect: str | None
+
+    @classmethod
+    def of(cls, trace: Trace, module: GraphModule, written: Sequence[Node]) -> State:
         inputs = list(module.graph.find_nodes(op="placeholder"))
-        self.written = [inputs.index(node) for node in written]
-        tensors = nodes.tensors_in(list(map(nodes.example, random_ops.of(module))))
-        self._devices = {tensor.device for tensor in tensors}
-        self.is_empty = not (self.written or self._devices)
-        self.obstacle = _obstacle(trace, module, written)
+        sizes = {inputs.index(n): nodes.likely_size(nodes.example(n).numel()) for n in written}
+        devices = {tensor.device for tensor in nodes.tensors_of(random_ops.of(module))}
+        return cls(sizes, devices, _lasting_effect(trace, module))
+
+    def without(self, indices: Collection[int]) -> State:
+        return replace(self, written={at: n for at, n in self.written.items() if at not in indices})
+
+    @property
+    def obstacle(self) -> str | None:
         """Why the graph's work cannot be done again."""
+        if sum(self.written.values()) > _MOST_SAVED_ELEMENTS:
+            return "it writes to more memory than is worth saving on every call"
+        return self.lasting_effect
 
     def save(self, inputs: Sequence[Any]) -> Saved:
         tensors = {index: inputs[index].detach().clone() for index in self.written}
-        random = [(one, one.get_state()) for one in map(generators.default_of, self._devices)]
+        random = [(one, one.get_state()) for one in map(generators.default_of, self.devices)]
         return Saved(tensors, random, nodes.keeping_versions(inputs[index] for index in tensors))
 
 
-def _obstacle(trace: Trace, module: GraphModule, written: Sequence[Node]) -> str | None:
+def _lasting_effect(trace: Trace, module: GraphModule) -> str | None:
     if surroundings.draws_in_python(trace):
         return "it calls Python's `random`"
-    if sum(nodes.likely_size(nodes.example(n).numel()) for n in written) > _MOST_SAVED_ELEMENTS:
-        return "it writes to more memory than is worth saving on every call"
     for node in filter(nodes.is_call, nodes.of_all_graphs(module)):
         if nodes.has_foreign_effect(node, NAMESPACE):
             return f"`{nodes.name_of(node)}` has an effect that cannot be taken back"

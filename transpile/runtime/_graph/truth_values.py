@@ -46,6 +46,15 @@ def truth_of(trace: Trace, condition: Value, is_read: bool = True) -> Value:
     return trace.emit(torch.ne, condition, 0)
 
 
+def static_truth(trace: Trace, value: Value) -> bool:
+    """For a value that depends on no tensor. Dynamo guards on the answer."""
+    truth = trace.call(bool, value)
+    known = values.example(truth) if values.is_symbol(truth) else values.as_immutable(truth)
+    if known is values.ABSENT:
+        raise Refusal("the truth of an operand is not known while tracing")
+    return bool(known)
+
+
 def as_compound(trace: Trace, predicate: Value) -> Value:
     if values.is_tensor(predicate):
         trace.shared("compound", set[Node]).add(values.node_of(predicate))

@@ -53,7 +53,8 @@ _NEED_ELEMENTS = names("""
     var var_mean vdot
 """)
 _UNSAFE_VIEWS = names("as_strided as_strided_ detach_ resize_ resize_as_ set_")
-_INTEGER_DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
+# These take only a shape, a dtype or a device from their other arguments.
+_FIRST_ARGUMENT_ONLY = names("expand_as reshape_as to type_as view_as")
 _PYTHON_DIVISIONS = {operator.floordiv, operator.mod, operator.truediv}
 
 
@@ -76,10 +77,7 @@ def check_arm(arm: list[Node]) -> dict[Node, safe_operands.Harmless]:
         if has_sparse_gradient(node, calls or []):
             raise Refusal(f"an arm runs `{name}`, whose gradient is sparse")
     made = [node for node in arm if not carried_by(node)]
-    results, inputs = (
-        nodes.tensors_in(list(map(nodes.example, n))) for n in (made, inputs_of(arm))
-    )
-    if obstacle := nodes.backward_obstacle(results, inputs):
+    if obstacle := nodes.backward_obstacle(*map(nodes.tensors_of, (made, inputs_of(arm)))):
         raise Refusal(f"an arm {obstacle}")
     return partial
 
@@ -89,14 +87,14 @@ def remedy_for(node: Node, calls: list[Call]) -> safe_operands.Harmless | None:
     failing = failing_calls(nodes.name_of(node), calls)
     if not failing or _has_fixed_index(node, failing):
         return None
-    operands = nodes.tensors_in(list(map(nodes.example, node.all_input_nodes)))
+    operands = nodes.tensors_of(node.all_input_nodes)
     return safe_operands.remedy(nodes.name_of(node), failing, operands)
 
 
 def _has_fixed_index(node: Node, failing: list[Call]) -> bool:
     """Whether an index is a list, or is the tensor that is written. Neither can be swapped."""
     others = [v for call in failing for name, v in call.arguments.items() if name != "self"]
-    if set(map(nodes.storage, nodes.tensors_in(others))) & written_by(failing):
+    if nodes.storages_in(others) & written_by(failing):
         return True
     if node.target not in (operator.getitem, operator.setitem):
         return False
@@ -139,7 +137,14 @@ def inputs_of(arm: list[Node]) -> list[Node]:
 
 
 def storages_of(graph_nodes: Iterable[Node]) -> set[object]:
-    return set(map(nodes.storage, nodes.tensors_in(list(map(nodes.example, graph_nodes)))))
+    return set(map(nodes.storage, nodes.tensors_of(graph_nodes)))
+
+
+def differentiable_inputs(node: Node, name: str) -> list[Node]:
+    """The operands to which a node called `name` passes its gradient."""
+    if name.endswith("_like") or name.startswith("new_"):
+        return []  # such a tensor has gradients only from what is written into it
+    return node.all_input_nodes[:1] if name in _FIRST_ARGUMENT_ONLY else node.all_input_nodes
 
 
 def written_by(calls: list[Call] | None) -> set[object]:
@@ -151,7 +156,7 @@ def calls_of(node: Node) -> list[Call] | None:
     if carried_by(node):
         return []
     if nodes.tensors_in(nodes.example(node)) or storages_of(node.all_input_nodes):
-        return [] if node.target is STORED or _computes_size(node) else nodes.calls_of(node)
+        return [] if node.target is STORED or _computes_size(node) else nodes.replay_of(node).calls
     is_switch = node.target in (nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES)
     return [] if is_switch or _computes_size(node) else None
 
@@ -210,8 +215,8 @@ def _is_total(call: Call) -> bool:
     if call.namespace != "aten":
         return call.namespace == "prim" or call.name == "fma"  # questions about metadata
     name = call.name if call.name.endswith("__") else call.name.removesuffix("_")
-    operands = nodes.tensors_in(list(call.arguments.values()))
-    if name in _INTEGER_DIVISIONS and not any(t.is_floating_point() for t in operands):
+    operands = call.operands
+    if name in safe_operands.DIVISIONS and not any(t.is_floating_point() for t in operands):
         divisor = call.arguments["other"]
         is_exact = name == "div" and call.arguments.get("rounding_mode") is None
         return is_exact or (not torch.is_tensor(divisor) and guard_or_false(divisor > 0))

@@ -28,7 +28,7 @@ def fails_for_its_dtypes(call: Call) -> bool:
 
     That catches a scalar that overflows float16, operands that disagree, and arithmetic on masks.
     """
-    operands = nodes.tensors_in(list(call.arguments.values()))
+    operands = call.operands
     dtypes = {tensor.dtype for tensor in operands}
     dtypes.update(value for value in call.arguments.values() if isinstance(value, torch.dtype))
     is_large = any(word in call.name for word in _LARGE)

@@ -22,9 +22,9 @@ _LOOKUPS = {
     *("scatter_reduce", "take"),
 }
 _DATA, _INDICES = ("self", "source", "src", "values", "weight"), ("index", "indices", "target")
-_DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
+DIVISIONS = {"div", "floor_divide", "fmod", "remainder"}
 _PROBABILITIES = {"bernoulli", "binary_cross_entropy", "multinomial"}
-_ASSERT_ON_DEVICE = {*_LOOKUPS, *_DIVISIONS, *_PROBABILITIES, "masked_scatter"}
+_ASSERT_ON_DEVICE = {*_LOOKUPS, *DIVISIONS, *_PROBABILITIES, "masked_scatter"}
 _FACTORISATIONS = {
     *("_linalg_check_errors", "_linalg_det", "_linalg_eigh", "_linalg_slogdet", "_linalg_solve_ex"),
     *("_linalg_svd", "cholesky_inverse", "cholesky_solve", "linalg_cholesky_ex", "linalg_inv_ex"),
@@ -46,8 +46,8 @@ def remedy(name: str, failing: list[Call], given: list[torch.Tensor]) -> Harmles
     if names <= _LOOKUPS and not any(map(_fills_mask, failing)):
         data = _storages(failing, _DATA) - _storages(failing, _INDICES)
         return lambda operand: 0 if _is_index(operand.example, data) else None
-    if names <= _DIVISIONS and all(torch.is_tensor(c.arguments["other"]) for c in failing):
-        return lambda operand: 1 if _is_integer(operand.example) else None
+    if names <= DIVISIONS and all(torch.is_tensor(c.arguments["other"]) for c in failing):
+        return lambda operand: 1 if nodes.is_integer(operand.example) else None
     if names <= _PROBABILITIES:
         return lambda operand: 0.5
     if names == {"masked_scatter"}:
@@ -58,12 +58,11 @@ def remedy(name: str, failing: list[Call], given: list[torch.Tensor]) -> Harmles
 
 
 def _storages(calls: list[Call], names: tuple[str, ...]) -> set[object]:
-    tensors = nodes.tensors_in([call.arguments.get(name) for call in calls for name in names])
-    return set(map(nodes.storage, tensors))
+    return nodes.storages_in([call.arguments.get(name) for call in calls for name in names])
 
 
 def _is_index(tensor: torch.Tensor, data: set[object]) -> bool:
-    return _is_integer(tensor) and nodes.storage(tensor) not in data
+    return nodes.is_integer(tensor) and nodes.storage(tensor) not in data
 
 
 def _is_same_matrix(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -76,7 +75,7 @@ def raises_on_values(call: Call) -> bool:
 
     On an accelerator, a bad index ends the process's use of the device.
     """
-    name, operands = call.name.removesuffix("_"), nodes.tensors_in(list(call.arguments.values()))
+    name, operands = call.name.removesuffix("_"), call.operands
     on_cpu = all(tensor.device.type == "cpu" for tensor in operands)
     return is_factorisation(call) or (on_cpu and name in _ASSERT_ON_DEVICE)
 
@@ -91,10 +90,6 @@ def _fills_mask(call: Call) -> bool:
     has_mask = any(index.dtype in (torch.bool, torch.uint8) for index in indices)
     is_one_value = "values" in call.arguments and call.arguments["values"].dim() == 0
     return has_mask and not (is_one_value and len(indices) == 1)
-
-
-def _is_integer(tensor: torch.Tensor) -> bool:
-    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
 
 
 def _identity(operand: Term) -> Term:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
 import sys
 from collections.abc import Callable, Iterator
@@ -130,11 +131,8 @@ def tracing_arm(trace: Trace, may_advance: Value | None = None) -> Iterator[Arm]
     if not all(any(_descends_from(frame, root) for root in roots) for frame in entered):
         raise Refusal("an arm advances a generator from outside it")
     arm.stores = journal.undo()
-    for node in reversed(trace.graph.nodes):
-        if node is last:
-            break
-        if nodes.is_call(node):
-            arm.nodes.append(node)
+    added = itertools.takewhile(lambda node: node is not last, reversed(trace.graph.nodes))
+    arm.nodes += filter(nodes.is_call, added)
     arm.nodes.reverse()
 
 
@@ -185,7 +183,7 @@ class _Journal:
         self._attributes: dict[Value, tuple[dict[str, Value] | None, dict[str, Any]]] = {}
         self._containers: dict[Value, tuple[dict[Any, Value], bool]] = {}
         self._methods: list[str] = []
-        """The methods of dicts and sets that are being traced."""
+        """The methods of dicts that are being traced."""
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -193,7 +191,6 @@ class _Journal:
             patches.STORE.replaced(self._store_attr, self.effects),
             patches.MUTATION.replaced(self._mutation, self.effects),
             patches.DICT_METHOD.replaced(self._noting(patches.DICT_METHOD.current)),
-            patches.SET_METHOD.replaced(self._noting(patches.SET_METHOD.current)),
         ):
             yield
 
@@ -224,8 +221,11 @@ class _Journal:
     def _mutation(self, owner: Value) -> None:
         if self._is_older(owner):
             caller = sys._getframe(1).f_code
-            is_by_name = caller.co_name == "call_method" and self._methods
-            method = self._methods[-1] if is_by_name else caller.co_name
+            method = caller.co_name
+            if method == "call_method" and isinstance(owner, variables.SetVariable):
+                method = "update"  # a set announces all in time, and `undo` sees what it removed
+            elif method == "call_method" and self._methods:
+                method = self._methods[-1]
             is_plain = type(owner) in (variables.ConstDictVariable, variables.SetVariable)
             if not is_plain or not (method in _UNDOABLE or caller is Entry.store.__code__):
                 kind = getattr(values.type_of(owner), "__name__", "object")

@@ -108,13 +108,8 @@ def declining(handler: Callable[[Trace], Value | None]) -> Callable[[ComptimeCon
     def run(trace: Trace) -> Value | None:
         if trace.ordinal in _late_verdicts(trace):
             return None
-        site = site_of(trace)
-        try:
+        with refusing(trace, [site_of(trace)]):
             return handler(trace)
-        except exc.RestartAnalysis:
-            raise
-        except Exception as error:
-            take_back(trace, [site], error)
 
     return while_tracing(run)
 
@@ -156,6 +151,17 @@ def take_back_all(trace: Trace, error: Exception) -> None:
         take_back(trace, sites, error)
     if listener:  # It may have joined the graph in other ways.
         listener.graph_refused(_reason(error))
+
+
+@contextlib.contextmanager
+def refusing(trace: Trace, sites: Collection[Site] | None = None) -> Iterator[None]:
+    """Whatever goes wrong inside takes `sites` back, or else all that stand."""
+    try:
+        yield
+    except exc.RestartAnalysis:
+        raise
+    except Exception as error:
+        take_back_all(trace, error) if sites is None else take_back(trace, sites, error)
 
 
 def has_taken_back(trace: Trace, error: Exception) -> bool:

@@ -16,6 +16,8 @@ from torch.fx import GraphModule
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from transpile.runtime._private import nodes
+
 # These assert on floats or masks. For all others it takes a tensor of integers.
 _CHECK_VALUES = {
     *("_assert_async", "bernoulli", "binary_cross_entropy", "index_put", "masked_scatter"),
@@ -25,8 +27,7 @@ _INDICES = torch.int32, torch.int64
 
 
 def is_on_device(values: object) -> bool:
-    tensors = (leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor))
-    return any(tensor.device.type not in ("cpu", "meta") for tensor in tensors)
+    return any(tensor.device.type not in ("cpu", "meta") for tensor in nodes.tensors_in(values))
 
 
 def raised_on_cpu(values: object) -> contextlib.AbstractContextManager[object]:

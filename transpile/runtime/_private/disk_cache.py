@@ -7,7 +7,6 @@ Dynamo has traced the site in this process before the cache is asked.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
 import torch
@@ -36,7 +35,7 @@ def allowing(module: GraphModule) -> AbstractContextManager[object]:
 
 def _may_have_other_effects(module: GraphModule) -> bool:
     inputs = map(nodes.example, module.graph.find_nodes(op="placeholder"))
-    calls = list(_calls_in(module))
+    calls = list(filter(nodes.is_call, nodes.of_all_graphs(module)))
     called = (operator for node in calls for operator in _overloads(node.target))
     if any(has_effects(operator) and operator is not operators.EFFECT for operator in called):
         return True
@@ -44,12 +43,6 @@ def _may_have_other_effects(module: GraphModule) -> bool:
     return _is_any_foreign_effect_registered() and (
         any(map(_is_foreign, calls)) or any(map(is_traceable_wrapper_subclass, inputs))
     )
-
-
-def _calls_in(module: GraphModule) -> Iterator[Node]:
-    for part in module.modules():
-        if isinstance(part, GraphModule):
-            yield from (node for node in part.graph.nodes if node.op.startswith("call_"))
 
 
 def _overloads(target: object) -> list[object]:

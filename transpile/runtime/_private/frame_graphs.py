@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch._C._dynamo import eval_frame
 from torch._dynamo.guards import DeletedGuardManagerWrapper
-from torch._guards import CompileContext
 
 from transpile.runtime._private.frames import RUNTIME_PACKAGE
 from transpile.runtime._private.trace import Trace
@@ -21,9 +20,9 @@ def state(trace: Trace) -> dict[str, Any]:
     return {} if kept is None else kept.setdefault(RUNTIME_PACKAGE, {})
 
 
-def is_last_compilation() -> bool:
+def is_last_compilation(trace: Trace) -> bool:
     """Whether Dynamo would leave the frame uncompiled, rather than compile it once more."""
-    compile_id = CompileContext.current_compile_id()
+    compile_id = trace.output.dynamo_compile_id
     earlier = compile_id.frame_compile_id if compile_id else None
     return bool(earlier == torch._dynamo.config.recompile_limit - 1)
 

@@ -15,6 +15,7 @@ from torch._higher_order_ops.effects import has_effects
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.autograd.grad_mode import _unsafe_preserve_version_counter
+from torch.func import debug_unwrap
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import (
     CallMethodKey,
@@ -60,6 +61,10 @@ class Call:
     arguments: dict[str, Any]
     written: list[torch.Tensor]
 
+    @property
+    def operands(self) -> list[torch.Tensor]:
+        return tensors_in(list(self.arguments.values()))
+
 
 class Replay(NamedTuple):
     calls: list[Call] | None
@@ -79,10 +84,17 @@ def tensors_in(value: object) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
+def tensors_of(some: Iterable[Node]) -> list[torch.Tensor]:
+    return tensors_in(list(map(example, some)))
+
+
+def storages_in(value: object) -> set[object]:
+    return set(map(storage, tensors_in(value)))
+
+
 def storage(tensor: torch.Tensor) -> object:
     """Equal for tensors that share memory."""
-    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = torch._C._functorch.get_unwrapped(tensor)
+    tensor = debug_unwrap(tensor)
     if tensor.layout != torch.strided:
         return id(tensor)
     return StorageWeakRef(tensor.untyped_storage())
@@ -107,6 +119,14 @@ def keeping_versions(tensors: Iterable[torch.Tensor]) -> Callable[[], None]:
 
 def is_view(tensor: torch.Tensor) -> bool:
     return tensor._is_view()
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def is_integer(tensor: torch.Tensor) -> bool:
+    return not (is_inexact(tensor) or tensor.dtype == torch.bool)
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
@@ -165,6 +185,10 @@ def is_call(node: Node) -> bool:
     return node.op.startswith("call_")
 
 
+def after(start: Node) -> list[Node]:
+    return [node for node in start.graph.nodes if node > start]
+
+
 def results_of(graph: torch.fx.Graph) -> list[Node]:
     return list(graph.output_node().args[0])  # type: ignore[arg-type]
 
@@ -190,7 +214,12 @@ def came_with_gradients(node: Node) -> bool:
 
 
 def is_in_function_transform(node: Node) -> bool:
-    return any(map(torch._C._functorch.is_functorch_wrapped_tensor, tensors_in(example(node))))
+    return is_wrapped(example(node))
+
+
+def is_wrapped(value: object) -> bool:
+    """Whether it holds a tensor of `vmap` or the like, which no operator takes once that ends."""
+    return any(debug_unwrap(tensor) is not tensor for tensor in tensors_in(value))
 
 
 def is_higher_order(node: Node) -> bool:
@@ -313,11 +342,6 @@ def is_assumed_about(numbers: list[Any]) -> bool:
     return any(symbols & claim.free_symbols for claim in claims) or any(
         symbol in known.replacements for symbol in symbols
     )
-
-
-def calls_of(node: Node) -> list[Call] | None:
-    """The operators that `node` runs, or None if that cannot be seen."""
-    return replay_of(node).calls
 
 
 def replay_of(node: Node) -> Replay:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -56,7 +56,8 @@ class Patch(NamedTuple):
     def replaced(self, value: object, target: object = None) -> AbstractContextManager[object]:
         """For a `with` block: on `target`, or else on the owner itself."""
         target = self.owner if target is None else target
-        return mock.patch.object(target, self.attribute, value, create=True)
+        patched = mock.patch.object(target, self.attribute, value, create=True)
+        return patched if self.applies else nullcontext()
 
     def updated(self, entries: Any, clear: bool = False) -> AbstractContextManager[object]:
         """The same for the entries of a dict, or of the one that a cached function gives."""
@@ -85,8 +86,9 @@ MAY_BREAK = Patch(Translator, "should_compile_partial_graph", "forbids an unsafe
 HAS_FAILED = Patch(SpeculationEntry, "failed", "ends the graph ahead of a refused `where`")
 STORE = Patch(SideEffects, "store_attr", "lets an arm's attribute stores be rolled back")
 MUTATION = Patch(SideEffects, "mutation", "lets an arm's dict and set updates be rolled back")
-DICT_METHOD = Patch(variables.ConstDictVariable, "call_method", "tells which update that is")
-SET_METHOD = Patch(variables.SetVariable, "call_method", "tells which update that is")
+DICT_METHOD = Patch(
+    variables.ConstDictVariable, "call_method", "tells `update` from `popitem`", (OLDEST, (2, 15))
+)
 READ = Patch(SideEffects, "has_pending_mutation_of_attr", "sees reads of a deferred store")
 FLOAT_OUTPUT = Patch(variables.SymNodeVariable, "as_tensor", "keeps floats under function modes")
 AOT_AUTOGRAD = Patch(common, "aot_module_simplified", "survives a backward that fails to compile")

@@ -26,6 +26,10 @@ def held_by(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def memory_of(*some: Node) -> set[object]:
+    return nodes.storages_in(list(map(held_by, some)))
+
+
 def fake_mode_of(module: torch.fx.GraphModule) -> Any:
     return nodes.tensors_in(list(map(held_by, module.graph.nodes)))[0].fake_mode  # type: ignore[attr-defined]
 
@@ -80,7 +84,9 @@ def add_call(like: Node, target: Callable[..., Any], *args: Any) -> Node:
     node.meta = {key: like.meta[key] for key in _ORIGIN if key in like.meta}
     values = torch.fx.map_arg(args, held_by)
     with _unseen():
-        node.meta["val"] = nodes.tensors_in(values)[-1] if _is_wrapped(values) else target(*values)
+        node.meta["val"] = (
+            nodes.tensors_in(values)[-1] if nodes.is_wrapped(values) else target(*values)
+        )
     return node
 
 
@@ -88,7 +94,7 @@ def add_copy(node: Node, source_for: Callable[[Node], Node]) -> Node:
     """Repeats a recorded operator. Sizes that depend on data are those of the original."""
     copy = node.graph.node_copy(node, source_for)
     copy.meta.pop("unbacked_bindings", None)
-    if _is_wrapped(held_by(node)):
+    if nodes.is_wrapped(held_by(node)):
         return copy
     schema = getattr(node.target, "_schema", None)
     is_view = any(result.alias_info for result in getattr(schema, "returns", ()))
@@ -99,11 +105,6 @@ def add_copy(node: Node, source_for: Callable[[Node], Node]) -> Node:
         else:
             copy.meta["val"] = tree_map_only(torch.Tensor, torch.empty_like, held_by(node))
     return copy
-
-
-def _is_wrapped(value: object) -> bool:
-    """No operator takes a tensor of `vmap` once that has ended."""
-    return any(map(torch._C._functorch.is_functorch_wrapped_tensor, nodes.tensors_in(value)))
 
 
 @contextlib.contextmanager

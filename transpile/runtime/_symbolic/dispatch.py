@@ -14,7 +14,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime._devices import gpu_floats, no_float64
-from transpile.runtime._effects import guard_ordering, guards
+from transpile.runtime._effects import eager_fallback, guards
 from transpile.runtime._graph import constant_folding, node_tags, traced_numbers
 from transpile.runtime._private import (
     backend_chain,
@@ -30,7 +30,15 @@ from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import DTYPES, Number, Sites, carried_by, carried_in, sites_of
+from transpile.runtime._stand_ins import (
+    DTYPES,
+    Number,
+    Sites,
+    carried_by,
+    carried_in,
+    example_of,
+    sites_of,
+)
 from transpile.runtime._symbolic import (
     arithmetic,
     mask_indexing,
@@ -60,7 +68,7 @@ def begin(trace: Trace) -> None:
 def check_surroundings(trace: Trace) -> None:
     if surroundings.is_in_transform(trace):
         raise Refusal("a value read from a tensor cannot be traced in a transform")
-    guard_ordering.keep_handlers(trace)
+    eager_fallback.keep_handlers(trace)
 
 
 @contextlib.contextmanager
@@ -141,16 +149,12 @@ def _replace_call(
     if number is None or kwargs:
         return None
     real = values.as_object(function)
-    try:
+    with breaks.refusing(trace, number.sites):
         if any(real is asks for asks in _ASK_FOR_TYPE) and not number.has_one_type:
             raise Refusal("a number has another type on some calls, and the code asks for it")
         is_check = any(real is getattr(torch, name) for name in _CHECKS)
         if is_check and number.kind is bool and number.has_one_type:
             return guards.check_all(trace, function, args, trace.value(number.carrier))
-    except breaks.RESTART:
-        raise
-    except Exception as error:
-        breaks.take_back(trace, number.sites, error)
     return None
 
 
@@ -181,14 +185,9 @@ def _first_read(operation: Operation) -> Term | None:
     is_index = operation.name in {"getitem", "setitem"}
     if not small or (is_index and mask_indexing.is_masked_index(operation.args[1])):
         return None
-    calls = operation.replay(_as_example).calls or []
+    calls = operation.replay(functools.partial(example_of, number=0)).calls or []
     read = [call.arguments["self"] for call in calls if call.name == "_local_scalar_dense"]
     return next((term for term in small if any(term.example is tensor for tensor in read)), None)
-
-
-def _as_example(term: Term) -> Any:
-    number = carried_by(term)
-    return number.kind(0) if isinstance(number, Number) else term.example
 
 
 def _give_up(trace: Trace, _: BaseException) -> None:

@@ -104,7 +104,7 @@ def _store(tensor: Term, parts: list[Any], positions: dict[int, Term], value: An
 
 def _check_unwritten(trace: Trace, sites: Sites, base: Term, copy: Term, _: GraphModule) -> None:
     """The original was a view, and this is a copy."""
-    later = [node for node in copy.node.graph.nodes if node > copy.node]
+    later = nodes.after(copy.node)
     storage = nodes.storage(copy.example)
     views = {copy.node, *(node for node in later if storage in audit.storages_of([node]))}
     last_use = max((user for view in views for user in view.users), default=copy.node)

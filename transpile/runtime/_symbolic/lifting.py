@@ -10,11 +10,9 @@ from typing import Any
 import torch
 
 from transpile.runtime._devices import syncs
-from transpile.runtime._effects import guards
-from transpile.runtime._graph import constant_folding, deferred_stores, traced_numbers, truth_values
-from transpile.runtime._operators import audit
+from transpile.runtime._effects import guards, markers
+from transpile.runtime._graph import constant_folding, traced_numbers, truth_values
 from transpile.runtime._private import breaks, hooks, terms, values
-from transpile.runtime._private.arms import tracing_arm
 from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
@@ -214,25 +212,18 @@ class _Call:
             return self._value(self._read(trace.term(trace.emit(self._name, iterable)).bool()))
         if values.type_of(iterable) not in (list, tuple) and not values.is_generator(iterable):
             return None
-        earlier_stores = len(deferred_stores.waiting(trace))
-        with tracing_arm(trace, may_advance=iterable) as arm:
+        reason = f"an item that `{self._name}` may not reach has side effects"
+        with markers.harmlessly(trace, reason, may_advance=iterable) as arm:
             items = trace.items(iterable)
-        deferred_stores.check_none_since(trace, earlier_stores)
-        audit.check_harmless(arm.nodes)
-        if arm.stores or any(node.target is EFFECT for node in arm.nodes):
-            raise Refusal(f"an item that `{self._name}` may not reach has side effects")
+        if any(node.target is EFFECT for node in arm.nodes):
+            raise Refusal(reason)
         truths = []
         for item in items:
             if truth_values.depends_on_tensor(item):
                 truths.append(trace.term(truth_values.truth_of(trace, item)))
-            elif _static_truth(trace, item) is is_any:
+            elif truth_values.static_truth(trace, item) is is_any:
                 return values.constant(is_any)
         if not truths:
             return values.constant(not is_any)
         joined = functools.reduce(operator.or_ if is_any else operator.and_, truths)
         return trace.run(Number(joined, self._sites).stand_in())
-
-
-def _static_truth(trace: Trace, item: Value) -> bool:
-    truth = trace.call(bool, item)
-    return bool(values.example(truth) if values.is_symbol(truth) else values.as_immutable(truth))

@@ -152,7 +152,7 @@ def own_masks(trace: Trace) -> Iterator[None]:
 def _are_equal(first: Node, second: Node, since: Node, depth: int = 8) -> bool:
     """Whether `second` now holds what `first` did at the node `since`."""
     if first is second:
-        later = (node for node in since.graph.nodes if node > since)
+        later = nodes.after(since)
         return not audit.storages_of([first]) & mutations.written_by_any(later)
     if not (depth and nodes.is_call(first) and first.target == second.target):
         return False

@@ -11,7 +11,7 @@ from transpile.runtime._operators import audit
 from transpile.runtime._private import nodes
 from transpile.runtime._private.nodes import Call, Replay
 from transpile.runtime._private.terms import Operation, Term
-from transpile.runtime._stand_ins import Number, Rows, carried_by
+from transpile.runtime._stand_ins import Rows, carried_by, example_of
 
 ROWS = 10007
 """A prime, so that no other size is likely to be it or a multiple of it."""
@@ -43,7 +43,7 @@ def _with_probe_rows(term: Term) -> Any:
     if isinstance(carried, Rows):
         with nodes.faking():
             return resized(carried.carrier.example)
-    return carried.kind(1) if isinstance(carried, Number) else term.example
+    return example_of(term)
 
 
 def has_rows(tensor: torch.Tensor) -> bool:
@@ -75,7 +75,7 @@ def keeps_rows_apart(operation: Operation, probe: Replay) -> bool:
 
 def _call_keeps_rows_apart(call: Call, result: Any) -> bool:
     name = call.name.removesuffix("_")
-    operands = [t for t in nodes.tensors_in(list(call.arguments.values())) if has_rows(t)]
+    operands = [t for t in call.operands if has_rows(t)]
     if not operands or call.namespace == "prim":
         return True
     axes = [axis_of([tensor]) for tensor in (*operands, *nodes.tensors_in(result))]

@@ -17,7 +17,7 @@ from transpile.runtime._private import nodes, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import Mask, Number, Rows, Shape, carried_by, sites_of
+from transpile.runtime._stand_ins import Mask, Number, Rows, Shape, carried_by, example_of, sites_of
 from transpile.runtime._symbolic import (
     mask_indexing,
     row_independence,
@@ -112,14 +112,14 @@ class _Rewrite:
         def as_rows(result: Term) -> Rows:
             return Rows(result, self._mask, self._sites, axis)
 
-        replay = operation.with_terms(_carrier).replay(_dense_example)
+        replay = operation.with_terms(_carrier).replay(example_of)
         if not self._mask.is_dense and costs.is_heavy([replay]):
             raise Refusal("the work on masked rows is too heavy to do on all rows")
         if torch.is_grad_enabled() and any(map(_gradient_shows_rows, replay.calls or [])):
             raise Refusal(f"the gradient of `{operation.name}` is sparse, or counts its rows")
         failing = audit.failing_calls(operation.name, replay.calls or [])
         given = nodes.tensors_in(
-            [_dense_example(term) for term in operation.with_terms(_carrier).terms]
+            [example_of(term) for term in operation.with_terms(_carrier).terms]
         )
         harmless = (
             safe_operands.remedy(operation.name, failing, given) if failing else lambda _: None
@@ -210,11 +210,6 @@ def _is_rows(value: Any) -> bool:
 
 def _carrier(value: Any) -> Any:
     return carried_by(value).carrier if _is_rows(value) else value
-
-
-def _dense_example(term: Term) -> Any:
-    number = carried_by(term)
-    return number.kind(1) if isinstance(number, Number) else term.example
 
 
 def _value(term: Term) -> Term:

@@ -19,7 +19,7 @@ from transpile.runtime._private import nodes, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import Number, carried_by
+from transpile.runtime._stand_ins import Number, carried_by, example_of
 from transpile.runtime._symbolic import arithmetic, indexing
 
 _ARITHMETIC = {
@@ -39,7 +39,7 @@ def rewrite(trace: Trace, operation: Operation) -> Operation:
     operation = indexing.with_numbers(trace, operation)
     if not any(map(_is_traced, operation.terms)):
         return operation
-    replay = operation.replay(_as_example)
+    replay = operation.replay(example_of)
     expected = operation.args[0].example if name == "setitem" else replay.result
     if replay.calls is None or not torch.is_tensor(expected):
         raise _refusal(operation)
@@ -49,7 +49,7 @@ def rewrite(trace: Trace, operation: Operation) -> Operation:
     if name in _ARITHMETIC or name in {"addcdiv", "addcmul"}:
         return operands.arithmetic(name)
     if name in _COMPARISONS:
-        return operands.cast(operation, torch.result_type(*operation.with_terms(_as_example).args))
+        return operands.cast(operation, torch.result_type(*operation.with_terms(example_of).args))
     if name in _BOUNDS:
         return operands.bounds()
     if name in _FILLS:
@@ -71,7 +71,7 @@ def _check_with_tensors(operation: Operation, expected: torch.Tensor, is_allowed
     def as_tensor(term: Term) -> Any:
         dtype = getattr(carried_by(term), "tensor_dtype", None)
         with nodes.faking():
-            return expected.new_ones((), dtype=dtype) if dtype else _as_example(term)
+            return expected.new_ones((), dtype=dtype) if dtype else example_of(term)
 
     result = operation.replay(as_tensor).result
     is_written = _is_traced(operation.args[0]) and operation.name != _out_of_place_name(operation)
@@ -97,10 +97,6 @@ def _out_of_place_name(operation: Operation) -> str:
 
 def _is_traced(value: object) -> bool:
     return isinstance(carried_by(value), Number)
-
-
-def _as_example(term: Term) -> Any:
-    return carried_by(term).kind(1) if _is_traced(term) else term.example
 
 
 class _Operands:
