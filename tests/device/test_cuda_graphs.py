@@ -145,7 +145,7 @@ def in_an_eager_frame(x):
 def replaying(monkeypatch):
     """A backend that, like a CUDA graph, gives each call's results in the same memory."""
     monkeypatch.setattr(syncs, "is_on_accelerator", lambda _: True)
-    monkeypatch.setattr(syncs, "add_waits", lambda *_: None)
+    monkeypatch.setattr(syncs, "add_syncs", lambda *_: None)
     torch.compiler.reset()
 
     def cudagraphs(graph, _):

@@ -88,7 +88,7 @@ def test_a_repair_that_would_add_one_is_refused(program, caplog):
     with caplog.at_level("INFO", "transpile.runtime"):
         ours = simulate(program, large, transpile.compile, backend="eager")
     assert len(ours.waits) <= len(simulate(program, large, backend="eager").waits)
-    assert "would wait for the device" in caplog.text
+    assert "host-device sync" in caplog.text
 
 
 def assert_and_guard(x, limit):

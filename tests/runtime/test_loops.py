@@ -81,10 +81,10 @@ def stops_early(items):
         (lambda: iter([1, 2, 3]), "outlives it"),
         (lambda: (n for n in range(3)), "outlives it"),
         (lambda: enumerate([1, 2, 3]), "outlives it"),
-        (lambda: range(100), "more than 64 turns"),
+        (lambda: range(100), "more than 64 iterations"),
     ],
 )
-def test_further_turns_must_not_show(items, reason):
+def test_further_iterations_must_not_show(items, reason):
     program = stops_early(items)
     compiled = compare(program, program, [(POSITIVE,)])
     assert any(reason in refusal for refusal in compiled.refusals), compiled.refusals

@@ -26,7 +26,7 @@ DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 @dataclass(frozen=True, eq=False)
 class Number:
-    """A Python number, in a 0-d tensor of the dtype that `DTYPES` gives, or a narrow one."""
+    """A Python number, in a 0-d tensor of the dtype that `DTYPES` gives, or of float32."""
 
     carrier: Term
     sites: Sites = frozenset()
@@ -39,7 +39,7 @@ class Number:
     tensor_dtype: torch.dtype | None = None
     """For a value that, on some calls, is a 0-d tensor of this dtype, and may have gradients."""
     is_rounded: bool = False
-    """For a narrow float: whether the carrier may only hold the nearest float32."""
+    """For a float in float32: whether the carrier may only hold the nearest float32."""
 
     @property
     def is_narrow(self) -> bool:

@@ -1,4 +1,4 @@
-"""Steps between a compiled object and Dynamo, at the moment that a frame is to be compiled.
+"""Intercepts Dynamo's frame conversion, at the moment that a frame is to be compiled.
 
 Nothing of the frame has run by then, so an attempt can be thrown away and made again.
 """

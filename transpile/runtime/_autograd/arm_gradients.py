@@ -1,4 +1,4 @@
-"""Keeps the arm that is not taken out of every gradient.
+"""Gradient gates: keep the arm that is not taken out of every gradient.
 
 `where` sends that arm a zero gradient, and zero times an infinite derivative is NaN. So each tensor
 enters the arm through a gate, which lets gradients back only if the arm is taken.

@@ -1,4 +1,4 @@
-"""Which nodes and inputs the gradient of each result reaches, given which arms were taken.
+"""Gradient reachability: which nodes and inputs each result reaches, given the arms taken.
 
 Where that cannot be seen, a gradient is taken to get through. That may give a zero in place of
 None, and never loses a gradient. A set of nodes is an int, with a bit for each node.

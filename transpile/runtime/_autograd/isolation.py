@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from transpile.runtime._autograd.output_edges import Wiring
+from transpile.runtime._autograd.output_edges import EdgePlan
 from transpile.runtime._autograd.recomputation import Checkpoint
 from transpile.runtime._devices.host_reads import Flags
 from transpile.runtime._effects import message_buffer
@@ -36,14 +36,14 @@ _CHANGED = (
 class Call:
     """One call of an isolated graph. `inputs` is what the graph is to run on."""
 
-    def __init__(self, wiring: Wiring, compiled: Compiled, originals: Sequence[Any]) -> None:
-        for earlier in list(wiring.retained) if wiring.retained else ():
+    def __init__(self, plan: EdgePlan, compiled: Compiled, originals: Sequence[Any]) -> None:
+        for earlier in list(plan.retained) if plan.retained else ():
             earlier._let_go()
-        self._wiring, self._compiled, self._originals = wiring, compiled, list(originals)
+        self._plan, self._compiled, self._originals = plan, compiled, list(originals)
         self.inputs = self._detached(originals)
         self._checkpoint: Checkpoint | None = None
-        if (wiring.eager_graph or wiring.allows_two_passes) and not wiring.state.obstacle:
-            self._checkpoint = Checkpoint(self._originals, wiring.state, wiring.modes)
+        if (plan.eager_graph or plan.allows_two_passes) and not plan.state.obstacle:
+            self._checkpoint = Checkpoint(self._originals, plan.state, plan.modes)
         self._inner: dict[int, Any] = {}
         """By position, the edges into the graph's own node."""
         self._nodes: dict[int, weakref.ref[Any]] = {}
@@ -54,17 +54,17 @@ class Call:
         self._ready: dict[int, Tensor] = {}
 
     def connect(self, results: list[Any], flags: Flags | None) -> None:
-        wiring, self._edges = self._wiring, self._wiring.edges(flags)
-        tracked = [at for at in wiring.positions if results[at].requires_grad]
+        plan, self._edges = self._plan, self._plan.edges(flags)
+        tracked = [at for at in plan.positions if results[at].requires_grad]
         if not tracked:
             return
-        if not wiring.knows_backend:
-            wiring.note_backend({at: results[at] for at in tracked}, self.inputs, self._checkpoint)
+        if not plan.knows_backend:
+            plan.note_backend({at: results[at] for at in tracked}, self.inputs, self._checkpoint)
         self._take_edges(results)
         with autograd.gradients_on():
             self._add_nodes(results, results[tracked[0]].device)
             # A write may give an input a history that leads here, and so make a cycle.
-            for index in wiring.state.written:
+            for index in plan.state.written:
                 if not (old := self._originals[index]).requires_grad:
                     self._originals[index] = old.detach()
                 elif not old.is_leaf:
@@ -72,12 +72,12 @@ class Call:
 
     def _detached(self, inputs: Sequence[Any]) -> list[Any]:
         detached = list(inputs)
-        for index in self._wiring.inputs:
+        for index in self._plan.inputs:
             detached[index] = inputs[index].detach().requires_grad_()
         return detached
 
     def _take_edges(self, results: list[Any]) -> None:
-        for position in (*self._wiring.positions, self._wiring.gates.position):
+        for position in (*self._plan.positions, self._plan.gates.position):
             if position is not None and results[position].requires_grad:
                 self._inner[position] = autograd.root_for(results[position])
                 results[position] = results[position].detach()
@@ -89,9 +89,9 @@ class Call:
             for group in self._edges.groups
         ]
         made: dict[int, Tensor] = {}
-        passes_results = self._wiring.eager_graph is not None
+        passes_results = self._plan.eager_graph is not None
         for result, (groups, earlier, _) in self._edges.results.items():
-            if (position := self._wiring.positions[result]) in self._inner:
+            if (position := self._plan.positions[result]) in self._inner:
                 earlier = [one for one in earlier if one in made] if passes_results else []
                 edges = [made[one] for one in earlier] + [links[group] for group in groups]
                 made[result] = _result(self, result, earlier, [results[position]], *edges)
@@ -133,14 +133,14 @@ class Call:
         self._arrived, self._waiting, self._ready = set(), {}, {}
 
     def _run_backward(self, waiting: dict[int, Tensor]) -> None:
-        wiring, indices = self._wiring, self._inputs_reached(waiting)
-        wiring.retained.discard(self)
+        plan, indices = self._plan, self._inputs_reached(waiting)
+        plan.retained.discard(self)
         if not self._inner:
             self._run_forward()
-        given = {wiring.positions[result]: gradient for result, gradient in waiting.items()}
-        switches = wiring.gates.switches(sum(1 << result for result in waiting))
-        if switches is not None and wiring.gates.position in self._inner:
-            given[wiring.gates.position] = switches
+        given = {plan.positions[result]: gradient for result, gradient in waiting.items()}
+        switches = plan.gates.switches(sum(1 << result for result in waiting))
+        if switches is not None and plan.gates.position in self._inner:
+            given[plan.gates.position] = switches
         retain = autograd.retains_graph() or any(map(self._may_come_later, self._nodes))
         with _without_nan_check():
             found = autograd.run_backward(
@@ -156,10 +156,10 @@ class Call:
         if not retain:
             self._release()
         elif self._checkpoint and not autograd.retains_graph():
-            wiring.retained.add(self)
+            plan.retained.add(self)
 
     def _release(self) -> None:
-        self._wiring.retained.discard(self)
+        self._plan.retained.discard(self)
         self._inner, self.inputs, self._originals, self._checkpoint = {}, [], [], None
 
     def _let_go(self) -> None:
@@ -203,9 +203,9 @@ class Call:
     def _recompute(self, given: dict[int, Tensor], stops: list[int]) -> dict[int, Any] | None:
         """In eager mode, up to the results in `stops`, whose gradients it returns. None if not."""
         graph, checkpoint, places = (
-            self._wiring.eager_graph,
+            self._plan.eager_graph,
             self._checkpoint,
-            self._wiring.positions,
+            self._plan.positions,
         )
         if not (graph and checkpoint and checkpoint.is_intact()):
             return None

@@ -1,4 +1,4 @@
-"""Decides what stands between a compiled graph and autograd, and works out each call's edges.
+"""Autograd edges of a compiled graph: chooses masking or isolation, and finds each call's edges.
 
 A compiler makes one autograd node of a graph, with an edge from every result to every input. That
 is right only while the graph's gradients all come together, and all go everywhere.
@@ -46,7 +46,7 @@ class Edges(NamedTuple):
     """For those that reach any input, earlier ones first."""
 
 
-class Wiring:
+class EdgePlan:
     """Results are counted among those that may have gradients. `positions` says which they are."""
 
     def __init__(self, trace: Trace, outputs: Outputs, flow: Flow, state: State) -> None:
@@ -166,7 +166,7 @@ def check_subgraphs(module: GraphModule) -> None:
                 raise Refusal("inside a higher-order operator, only one arm gives a gradient")
 
 
-def _crosses_break(last: Node, flow: Flow, segments: original_graphs.Segments) -> bool:
+def _crosses_break(last: Node, flow: Flow, segments: original_graphs.OriginalGraphs) -> bool:
     """Whether the result that `last` makes would have got a gradient from a later graph."""
     users = (user for user, sources in flow.sources.items() if last in sources)
     return any(segments.graph_of(user) != segments.graph_of(last) for user in users)

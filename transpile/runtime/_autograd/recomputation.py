@@ -1,4 +1,4 @@
-"""Runs a graph a second time, for the gradients that its first compiled backward cannot give.
+"""Recomputation in eager mode, for the gradients that the compiled backward cannot give.
 
 Eager mode gives gradients of gradients, and those with respect to one of the graph's own results.
 """

@@ -1,4 +1,4 @@
-"""Keeps results that nobody differentiates out of the gradients of the others.
+"""Gradient gates for unused outputs, which must not reach the gradients of the others.
 
 A compiled backward is fed zeros for them, and zero times an infinite derivative is NaN. So there is
 a gate wherever the part of the graph that serves some results branches off from a larger part.

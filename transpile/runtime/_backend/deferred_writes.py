@@ -75,7 +75,7 @@ def _check_can_be_copied(
         raise Refusal("an input that is written in place shares its memory with another")
     calls = [call for writer in writers for call in audit.calls_of(writer) or ()]
     if not nodes.is_dense(tensor) or any(torch.Tag.inplace_view in call.tags for call in calls):
-        raise Refusal("an input that is written in place has gaps, or changes its shape")
+        raise Refusal("an input that is written in place is not dense, or changes its shape")
     sizes = [nodes.likely_size(part.numel()) for call in calls for part in call.written]
     if nodes.likely_size(tensor.numel()) - sum(sizes) > _MOST_IDLE_ELEMENTS:
         raise Refusal("a small part of a large input is written in place")

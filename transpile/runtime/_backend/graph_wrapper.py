@@ -1,7 +1,7 @@
-"""Makes up for what the breaks did, in the Python code around a graph that no longer has them.
+"""The Python wrapper around a repaired graph, which makes up for what its graph breaks did.
 
 Each step looks for its own cause in the finished graph. A graph that has none runs bare.
-A graph that is joined without a site needs `prepare`, and then `restore` from a finalizer.
+A graph that loses breaks without a site needs `prepare`, and then `restore` from a finalizer.
 """
 
 from __future__ import annotations
@@ -81,14 +81,14 @@ def restore(trace: Trace, module: GraphModule) -> None:
     recipes |= aliasing.recipes(outputs, lasting)
     copied = cuda_graphs.positions_of(outputs, lasting)
     random_ops.give_out_unused(outputs)
-    wiring = None
+    plan = None
     if has_gradients:
         output_edges.check_subgraphs(module)
-        wiring = output_edges.Wiring(trace, outputs, Flow(module.graph), state)
-        wiring = wiring if wiring.is_needed else None
+        plan = output_edges.EdgePlan(trace, outputs, Flow(module.graph), state)
+        plan = plan if plan.is_needed else None
     else:
         outputs.finish()
-    syncs.add_waits(trace, effects.waits + outputs.waits)
+    syncs.add_syncs(trace, effects.sync_count + outputs.sync_count)
     stale_reads.prevent(module, [outputs.inputs[at] for at in undeferred.written], has_gradients)
 
     if random_ops.are_all_eager(trace, module):
@@ -98,8 +98,8 @@ def restore(trace: Trace, module: GraphModule) -> None:
     if has_gradients and written:
         backends.cache_apart(trace, "saved reads")
     has_effects, has_outputs = effects.first or effects.last, len(outputs.nodes) > outputs.count
-    if wiring or recipes or copied or has_effects or has_outputs:
-        steps = _Steps(outputs.count, outputs.reader, effects, wiring, writes, copied, recipes)
+    if plan or recipes or copied or has_effects or has_outputs:
+        steps = _Steps(outputs.count, outputs.reader, effects, plan, writes, copied, recipes)
         backend_chain.wrap(trace, Stage.GRAPH_WRAPPER, lambda _, f: functools.partial(steps.run, f))
     if effects.wrap:
         backend_chain.wrap(trace, Stage.ROLLBACK, effects.wrap)
@@ -111,27 +111,27 @@ class _Steps:
     count: int
     reader: Reader
     effects: placement.Placed
-    wiring: output_edges.Wiring | None
+    plan: output_edges.EdgePlan | None
     writes: list[deferred_writes.Write]
     copied: list[int]
     recipes: dict[int, aliasing.Recipe]
 
     def run(self, compiled: Compiled, *inputs: Any) -> list[Any]:
-        wiring, call = self.wiring, None
+        plan, call = self.plan, None
         if self.effects.first:
             batching.run(self.effects.first, inputs, (), ())
         # Such a DDP raises if a parameter gets no gradient, so both arms' go on getting one.
-        wants_all = bool(wiring) and autograd.expects_all_gradients()
-        if wiring and wiring.isolates(inputs, wants_all):
-            call = isolation.Call(wiring, compiled, inputs)
+        wants_all = bool(plan) and autograd.expects_all_gradients()
+        if plan and plan.isolates(inputs, wants_all):
+            call = isolation.Call(plan, compiled, inputs)
         results = list(compiled(*(call.inputs if call else inputs)))
         flags, numbers = self.reader.read(results)
         if self.effects.last:
             self._run_effects(inputs, results, flags, numbers)
         if call:
             call.connect(results, None if wants_all else flags)
-        elif wiring:
-            gradient_masking.attach(wiring, results, None if wants_all else flags)
+        elif plan:
+            gradient_masking.attach(plan, results, None if wants_all else flags)
         for write in self.writes:
             write.make(inputs, results, flags)
         if self.copied:

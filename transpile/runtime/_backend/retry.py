@@ -1,4 +1,4 @@
-"""Sees to it that a graph is no worse off for having lost its breaks.
+"""Retries a frame with its graph breaks, so that a repair never leaves it worse off.
 
 Whatever fails on it, in Dynamo or in the backend, is tried again with the breaks. It notices hooks
 that are added later, and it is not compiled again without end.
@@ -79,7 +79,7 @@ def _compiling(trace: Trace) -> Iterator[None]:
 
 def _try_with_breaks(trace: Trace, reason: str) -> None:
     """Returns if there is nothing to take back."""
-    recompilations.stiffen(trace)
+    recompilations.retry_with_static_ints(trace)
     if not surroundings.break_is_fatal(trace):
         breaks.take_back_all(trace, Refusal(reason))
 

@@ -1,4 +1,4 @@
-"""Keeps what was read from an input from changing when the graph writes that input later.
+"""Write-after-read hazards: keeps a read of an input from seeing the graph's later write.
 
 Inductor drops copies, and AOTAutograd computes values again in `backward`. Neither minds such a
 write. A break between the read and the write hid that.

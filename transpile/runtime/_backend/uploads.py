@@ -1,6 +1,6 @@
-"""Takes 0-d tensors from the CPU to an accelerator without a wait.
+"""Copies 0-d tensors from the CPU to an accelerator without a host-device sync.
 
-A plain copy waits. With `non_blocking`, Inductor may reuse the source's memory before it is read.
+A plain copy syncs. With `non_blocking`, Inductor may reuse the source's memory before it is read.
 """
 
 from __future__ import annotations

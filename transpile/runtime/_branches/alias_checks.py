@@ -1,4 +1,4 @@
-"""A select makes a new tensor where the original passed one on. Finds where the graph could tell.
+"""Alias checks: finds where a graph could tell the copy that `torch.where` makes from its source.
 
 Most of the evidence lies after the site, so the checks run when the graph is complete.
 """
@@ -43,7 +43,7 @@ def watch(trace: Trace, merger: Merger, then: Arm, otherwise: Arm) -> None:
 
 
 def watch_loop(trace: Trace, state: list[Value], results: list[Value]) -> None:
-    """A loop that makes no turn passes its state on, and `torch.while_loop` copies it."""
+    """A loop that makes no iteration passes its state on, and `torch.while_loop` copies it."""
     site, pairs = breaks.site_of(trace), [
         list(map(values.node_of, side)) for side in (state, results)
     ]

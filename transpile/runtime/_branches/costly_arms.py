@@ -1,4 +1,4 @@
-"""Keeps a costly arm from running for nothing: `torch.cond` where that is sound, else the break."""
+"""Cost check: a heavy arm goes into `torch.cond` where that is sound, or keeps its break."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
-_TOO_HEAVY = "an arm is too heavy to run for nothing, and `torch.cond` cannot hold it: "
+_TOO_HEAVY = "an arm is too heavy to run when not taken, and `torch.cond` cannot hold it: "
 
 
 def watch(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> None:
@@ -66,7 +66,7 @@ def _outline(trace: Trace, predicate: Node, is_optional: bool, module: GraphModu
         if is_optional:
             return
         raise Refusal(_TOO_HEAVY + obstacle)
-    syncs.add_waits(trace, syncs.is_on_accelerator(predicate))
+    syncs.add_syncs(trace, syncs.is_on_accelerator(predicate))
     graph = module.graph
     with graph.inserting_before(max(selects).next):
         results = [[select.args[side] for select in selects] for side in (1, 2)]
@@ -95,7 +95,7 @@ def _layout_obstacle(
     examples = list(map(nodes.example, operands))
     tensors = nodes.tensors_in(examples)
     if not all(isinstance(value, torch.Tensor | torch.SymInt) for value in examples):
-        return "it takes a changing float or a tuple"
+        return "it takes a SymFloat or a tuple"
     if len(set(map(nodes.storage, tensors))) < len(tensors):
         return "it takes two views of one tensor"
     if not all(nodes.example(select).is_contiguous() for select in selects):

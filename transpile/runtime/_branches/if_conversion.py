@@ -1,4 +1,4 @@
-"""A branch on a tensor: both arms go into the graph, and `torch.where` picks between them."""
+"""If-conversion: both arms go into the graph, and `torch.where` picks between them."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def connect(trace: Trace) -> Value | None:
             raise Refusal("the right side does not have exactly one element")
         truth = truth_of(trace, second)
         if values.example(first).is_cpu and not values.example(truth).is_cpu:
-            raise Refusal("each call would wait for the device, where the left side can spare that")
+            raise Refusal("each call would make a host-device sync that short-circuiting can avoid")
         return trace.emit("to", truth, values.example(first).device)
 
     if values.as_immutable(trace.argument("is_and")):

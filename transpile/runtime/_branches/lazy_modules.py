@@ -17,5 +17,5 @@ def _check(trace: Trace) -> None:
     if surroundings.is_inside_arm(trace):
         raise Refusal("an arm calls a lazy module that is not initialised yet")
     if any(map(random_ops.may_draw, trace.output.graph.nodes)):
-        reason = "a lazy module after it would draw its weights ahead of an earlier random draw"
+        reason = "a lazy module after it would be initialised ahead of an earlier random operator"
         breaks.take_back_all(trace, Refusal(reason))

@@ -1,4 +1,4 @@
-"""Loops that a tensor ends."""
+"""Loops that a tensor ends: unrolled, or as `torch.while_loop`."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from transpile.runtime._refusal import Refusal
 from transpile.runtime._symbolic import dispatch
 
 MOST_TURNS = 64
-"""How many turns of one loop a graph may hold after the point where it might have ended."""
+"""How many iterations of one loop a graph may hold after the point where it might have ended."""
 SHARED_ITERATOR = "the loop would take further items from an iterator that outlives it"
-TOO_LONG = f"the loop may go on for more than {MOST_TURNS} turns"
+TOO_LONG = f"the loop may go on for more than {MOST_TURNS} iterations"
 
 
 def surely(trace: Trace) -> Value | None:
@@ -32,15 +32,15 @@ def surely(trace: Trace) -> Value | None:
         return values.constant(known)
     if not surroundings.loop_iterators_are_private(trace):
         raise Refusal(SHARED_ITERATOR)
-    turns = trace.shared("turns", collections.Counter[object])
-    turns[surroundings.loop_of(trace)] += 1
-    if turns[surroundings.loop_of(trace)] > MOST_TURNS:
+    iterations = trace.shared("turns", collections.Counter[object])
+    iterations[surroundings.loop_of(trace)] += 1
+    if iterations[surroundings.loop_of(trace)] > MOST_TURNS:
         raise Refusal(TOO_LONG)
     return values.constant(False)
 
 
 def repeat(trace: Trace) -> Value | None:
-    """`torch.while_loop` has wrong gradients when it makes no turn, so only exports take any."""
+    """`torch.while_loop` has wrong gradients after zero iterations, so only exports take any."""
     state = trace.items(trace.argument("state"))
     if not state or not all(map(values.is_plain_tensor, state)):
         return None
@@ -52,9 +52,9 @@ def repeat(trace: Trace) -> Value | None:
     tensors = nodes.tensors_of(inside)
     is_tracked = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     if is_tracked and not surroundings.is_exporting(trace):
-        raise Refusal("the loop needs gradients, and has no budget of steps")
+        raise Refusal("the loop needs gradients, and has no limit on its iterations")
     if any(mutations.inputs_written(graph) for graph in {node.graph for node in inside}):
-        raise Refusal("the loop writes in place, and has no budget of steps")
+        raise Refusal("the loop writes in place, and has no limit on its iterations")
     selects = list(map(values.node_of, trace.items(result)))
     if surroundings.is_exporting(trace):
         exporting.gate_loop(trace, selects)

@@ -1,4 +1,4 @@
-"""Joins what two arms return and store into one value that a predicate selects."""
+"""Merges what two arms return and store, with one `torch.where` for each tensor."""
 
 from __future__ import annotations
 
@@ -191,7 +191,7 @@ class Merger:
         with self._keeping_gradients([tensor for tensor in (a, b) if tensor.requires_grad]):
             selected = trace.emit(torch.where, predicate, first, second)
         if not nodes.same_strides(values.example(selected), torch.empty_like(a)):
-            raise Refusal(f"selecting would change the strides of {what}")
+            raise Refusal(f"`torch.where` would change the strides of {what}")
         return self._noted(selected, kinds)
 
     def _needs_cond(self, a: torch.Tensor, b: torch.Tensor) -> bool:

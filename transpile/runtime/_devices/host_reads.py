@@ -1,4 +1,4 @@
-"""Brings 0-d tensors to the host together, so that reading all of them waits once."""
+"""Packs 0-d tensors together, so that reading all of them is one host-device sync."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Scalars:
         return self._numbers.setdefault(syncs.origin_of(carrier), len(self._numbers))
 
     @property
-    def waits(self) -> bool:
+    def sync_count(self) -> bool:
         return any(map(syncs.is_on_accelerator, [*self._flags, *self._numbers]))
 
     def pack(self, place_of: Callable[[Node], int]) -> Reader:

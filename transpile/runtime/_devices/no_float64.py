@@ -28,7 +28,7 @@ def has_float64(device: torch.device) -> bool:
 def refusal(device: torch.device) -> Refusal:
     return Refusal(
         f"this use of a Python number needs float64, which {device.type} may not have; "
-        "reading the number costs a wait for the device"
+        "reading the number costs a host-device sync"
     )
 
 

@@ -1,4 +1,4 @@
-"""Keeps a repair from waiting for an accelerator more often than the original did."""
+"""Counts host-device syncs, so that a repair never makes more than the original."""
 
 from __future__ import annotations
 
@@ -40,9 +40,9 @@ def note_read(trace: Trace, *tensors: Node) -> None:
         trace.shared("reads", list[Node]).append(tensors[0])
 
 
-def add_waits(trace: Trace, count: int) -> None:
-    """Refuses if a call of the graph then waits more often than the original."""
-    (waits := trace.shared("waits", list[int])).append(count)
-    ours, reads = sum(waits), len(trace.shared("reads", list[Node]))
+def add_syncs(trace: Trace, count: int) -> None:
+    """Refuses if a call of the graph then syncs more often than the original."""
+    (counts := trace.shared("syncs", list[int])).append(count)
+    ours, reads = sum(counts), len(trace.shared("reads", list[Node]))
     if ours > reads and not surroundings.break_is_fatal(trace):
-        raise Refusal(f"each call would wait for the device more often: {ours} against {reads}")
+        raise Refusal(f"each call would make more host-device syncs: {ours} against {reads}")

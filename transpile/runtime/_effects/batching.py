@@ -1,6 +1,6 @@
-"""Runs guards and messages in order, after the work that they need not stop.
+"""Runs a batch of guards and messages in order, with rollback.
 
-If one raises, it takes back what the graph has done since: writes in place and random draws.
+If one raises, it rolls back what the graph has done since: writes in place and random draws.
 """
 
 from __future__ import annotations

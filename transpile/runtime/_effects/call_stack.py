@@ -1,4 +1,4 @@
-"""Keeps a message's place of origin, although the call now comes from an arm or from a graph.
+"""Rebuilds a message's call stack, although the call now comes from an arm or from a graph.
 
 Logging and warnings read that place off the stack, so the call is made through stand-in frames
 that carry the file, line, function name and globals of the real ones.

@@ -1,4 +1,4 @@
-"""Runs a frame again as Python, when its graph has raised or cannot give Python's result.
+"""Eager fallback: runs a frame again as Python if its graph has raised or cannot be exact.
 
 Dynamo makes a frame's stores after the graph, and a compiler may do so with writes in place. With a
 break, the earlier ones had been made. So the graph is undone, and Python leaves its own state.

@@ -96,7 +96,7 @@ def gate_when_recorded(trace: Trace, taken: tuple[Node, Node], selects: list[Nod
     place, supervisor = surroundings.site(trace), _supervisor.get(None)
 
     def add_note(module: GraphModule) -> None:
-        with taken[0].graph.insertingnodes.after(max(selects)):
+        with taken[0].graph.inserting_after(max(selects)):
             arguments: Any = place.filename, place.line, *taken, *selects
             taken[0].graph.call_function(gradient_gates.note_site, arguments)
         module.recompile()
@@ -106,9 +106,9 @@ def gate_when_recorded(trace: Trace, taken: tuple[Node, Node], selects: list[Nod
 
 
 def gate_loop(trace: Trace, selects: list[Node]) -> None:
-    """A loop that makes no turn is an arm that is not taken."""
+    """A loop that makes no iteration is an arm that is not taken."""
     turns: Any = selects[0].args[0]
-    with trace.graph.insertingnodes.after(turns):
+    with trace.graph.inserting_after(turns):
         skips = nodes.add(trace.graph, torch.logical_not, turns)
     gate_when_recorded(trace, (turns, skips), selects)
 

@@ -1,4 +1,4 @@
-"""Reads from a thunk's bytecode what it needs from outside."""
+"""Free-variable analysis: reads from a lambda's bytecode what it needs from outside."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Holds back what follows a guard in the graph. A compiler orders only effects among themselves."""
+"""Data dependencies that order nodes after a guard. A compiler orders only effects."""
 
 from __future__ import annotations
 

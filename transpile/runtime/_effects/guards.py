@@ -19,7 +19,7 @@ def guard(trace: Trace) -> Value | None:
     if not truth_values.depends_on_tensor(condition):
         return None
     is_bare = values.is_tensor(condition) and not truth_values.is_compound(trace, condition)
-    # Dynamo takes such an `assert` into the graph, so the original had no break and no wait.
+    # Dynamo takes such an `assert` into the graph, so the original had no break and no sync.
     assertion = _fixed_message(thunk) if is_assert and is_bare else None
     truth = truth_values.truth_of(trace, condition, is_read=assertion is None)
     try:

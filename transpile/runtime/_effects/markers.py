@@ -35,7 +35,7 @@ class Effect(NamedTuple):
     written: list[Node]
     """The inputs whose contents come ahead of those. An arm has written only its copy of them."""
     assertion: str | None
-    """The text of an `assert` that torch alone takes into the graph, without a wait."""
+    """The text of an `assert` that torch alone takes into the graph, without a sync."""
 
 
 def of(trace: Trace) -> dict[Node, Effect]:

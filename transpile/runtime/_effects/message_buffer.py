@@ -1,4 +1,4 @@
-"""Holds back the messages of a graph that may be undone, since Python would write them again."""
+"""Buffers the messages of a graph that may be rolled back, as Python would write them again."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ class Placed(NamedTuple):
     """To run after it, on its inputs and its results."""
     may_give_up: bool
     """Whether one of those may have the frame run again as Python."""
-    waits: int
+    sync_count: int
     """How often the graph itself reads from an accelerator for its effects."""
     wrap: backend_chain.Wrapper | None
     """To go around the graph and those steps."""
@@ -51,7 +51,7 @@ def place(trace: Trace, outputs: Outputs, written: list[Node], state: State) -> 
     step = functools.partial(_step, outputs.inputs if wrap else None)
     inner = [batch for batch in batches if batch.before]
     tokens: list[Node] = []
-    waits = sum(_insert(module.graph, batch, step, tokens) for batch in inner)
+    sync_count = sum(_insert(module.graph, batch, step, tokens) for batch in inner)
     if inner:
         _allow_in_graph(trace, module)
         raising = [token for token, batch in zip(tokens, inner, strict=True) if batch.raising]
@@ -67,7 +67,7 @@ def place(trace: Trace, outputs: Outputs, written: list[Node], state: State) -> 
         [step(one, {}, outputs, place_of) for one in leading],
         [step(one, one.copies, outputs, place_of) for one in last],
         eager_fallback.may_give_up(trace),
-        waits,
+        sync_count,
         wrap,
     )
 
@@ -79,7 +79,7 @@ def _step(
     scalars: Scalars,
     place_of: Callable[[Node], int],
 ) -> Step:
-    """`inputs` is None for a graph that has nothing to take back."""
+    """`inputs` is None for a graph that has nothing to roll back."""
     rollback = None
     if inputs is not None:
         places = {inputs.index(target): place_of(copy) for target, copy in contents.items()}
@@ -95,7 +95,7 @@ def _step(
 
 
 def _insert(graph: Graph, batch: Batch, step: Callable[..., Step], tokens: list[Node]) -> bool:
-    """Adds the batch's node to the graph and to `tokens`. Returns whether it waits."""
+    """Adds the batch's node to the graph and to `tokens`. Returns whether it syncs."""
     scalars = Scalars()
     tensors: dict[Node, int] = {}
     sizes: dict[Node, int] = {}
@@ -118,7 +118,7 @@ def _insert(graph: Graph, batch: Batch, step: Callable[..., Step], tokens: list[
         )
         earlier = tokens[-1] if tokens else None
         tokens.append(nodes.add(graph, operators.EFFECT, None, key, [*tensors], [*sizes], earlier))
-    return scalars.waits
+    return scalars.sync_count
 
 
 def _allow_in_graph(trace: Trace, module: GraphModule) -> None:

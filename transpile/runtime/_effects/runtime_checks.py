@@ -1,4 +1,4 @@
-"""Where a graph may raise, and yet leave state as the original would have left it."""
+"""Runtime checks: where a graph may raise, and yet leave the state that the original would."""
 
 from __future__ import annotations
 

@@ -74,7 +74,7 @@ def of(trace: Trace, module: GraphModule, written: list[Node], state: State) -> 
 
 
 def _without_lone_assertions(trace: Trace) -> dict[Node, Effect]:
-    """A plain `assert` stays torch's own, if nothing else has the graph wait for the device."""
+    """A plain `assert` stays torch's own, if nothing else needs a host-device sync."""
     effects, is_eager = dict(markers.of(trace)), original_graphs.of(trace).is_eager
     conditions = {node: node.args[0] for node in effects if isinstance(node.args[0], Node)}
     waiting = {node: when for node, when in conditions.items() if syncs.is_on_accelerator(when)}
@@ -204,9 +204,9 @@ class _Scheduler:
         if not (raising := self._open.raising):
             return None
         if draws and self._keeps_stream and raising[-1].has_drawn:
-            return "its random draw could not be taken back"
+            return "its random numbers could not be rolled back"
         if targets and not speculation.writes_values_only(node):
-            return "its write could not be taken back"
+            return "its write could not be rolled back"
         more = sum(map(_cost_of_saving, self._unsaved(targets)))
         if self._open.saved_elements + more > MOST_SAVED_ELEMENTS:
             return "it writes to more memory than is worth saving on every call"
@@ -248,7 +248,7 @@ def _copy_of(tensor: Node) -> Node:
 
 
 def _cost_of_saving(target: Node) -> int:
-    """On the CPU a copy costs more, and a check inside the graph needs no wait."""
+    """On the CPU a copy costs more, and a check inside the graph needs no sync."""
     return _size_of(target) * (1 if syncs.is_on_accelerator(target) else _CPU_FACTOR)
 
 

@@ -1,4 +1,4 @@
-"""What a node could do if it ran although an earlier guard has failed, or a message is waiting."""
+"""Speculative execution: what a node could do if it ran ahead of a guard or a message."""
 
 from __future__ import annotations
 

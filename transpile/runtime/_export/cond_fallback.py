@@ -1,7 +1,7 @@
-"""In an export, where a break is fatal: `torch.cond` for arms that cannot both run.
+"""Outlines arms that cannot both run into `torch.cond`, in an export, where a break is fatal.
 
-The site is traced as any select is, so results, stores and writes are joined as usual. Once the
-graph is complete, its arms move into the branches of a `cond`, which takes the selects' place.
+The site is traced as any branch is, so results, stores and writes are merged as usual. Once the
+graph is complete, its arms move into the branches of a `cond`, which replaces each `where`.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _CANNOT = "the arms cannot both run, and `torch.cond` cannot hold them: "
 
 
 def of_either_size(predicate: Any, first: Any, second: Any) -> torch.Tensor:
-    """Stands for a select between tensors of different sizes. It never runs."""
+    """Stands for a `torch.where` between tensors of different sizes. It never runs."""
     pairs = zip(first.shape, second.shape, strict=True)
     sizes = [m if nodes.is_same_size(m, n) else nodes.new_size() for m, n in pairs]
     return (first.sum() + second.sum()).to(first.dtype).expand(sizes).clone(**_DENSE)  # type: ignore[no-any-return]

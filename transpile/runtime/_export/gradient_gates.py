@@ -1,11 +1,11 @@
-"""Keeps the arm that is not taken out of every gradient of an exported program.
+"""Gradient gates for an exported program: keep the arm that is not taken out of every gradient.
 
 This is the job of `arm_gradients`, on the whole graph that export records. Only there is the code
 before a site in view in both modes, and there is no break to fall back on.
 
-A select sends zeros into all that only the arm not taken reads. Where those could become NaN, the
-inputs get gates. Code that ran before the condition was known, or that others need too, is repeated
-behind them.
+`torch.where` sends zeros into all that only the arm not taken reads. Where those could become NaN,
+the inputs get gates. Code that ran before the condition was known, or that others need too, is
+repeated behind them.
 """
 
 from __future__ import annotations
@@ -129,7 +129,7 @@ def _results_of(site: _Site, node: Node, flow: Flow) -> list[list[tuple[list[Nod
         if risky := [one for one in unsure if not keeps_zeros(one)]:
             raise site.refusal(
                 f"only an inner arm sends gradients to `{name_of(max(risky))}` before the branch, "
-                "and no gate can reach into `torch.cond`"
+                "and they cannot be masked inside `torch.cond`"
             )
     return results
 

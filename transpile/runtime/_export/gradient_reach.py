@@ -1,4 +1,4 @@
-"""Where gradients can flow in the graph that export records.
+"""Gradient reachability in the graph that export records.
 
 Any float input may need a gradient once the program runs, whatever it needed during export.
 """

@@ -1,6 +1,6 @@
-"""Hands the caller the original tensor where the graph has only a copy of it.
+"""Restores output aliasing: gives the caller the original tensor where the graph has a copy.
 
-A select makes a new tensor where the program passed one on. So each result that may be an input,
+A `where` makes a new tensor where the program passed one on. So each result that may be an input,
 another result or a view of either is put together again after the graph, from the real objects.
 """
 

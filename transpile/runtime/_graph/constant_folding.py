@@ -1,4 +1,4 @@
-"""Works out small tensors that are made from Python constants alone."""
+"""Constant folding of small tensors that are made from Python constants alone."""
 
 from __future__ import annotations
 

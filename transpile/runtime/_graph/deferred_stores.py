@@ -1,4 +1,4 @@
-"""Stores that no select can make, such as of a string or a new attribute, made after the graph.
+"""Deferred stores: those that `torch.where` cannot make, as of a string, come after the graph.
 
 The graph gives out whether the arm was taken. Nothing else in it may read the attribute.
 """
@@ -119,5 +119,5 @@ def store_if(when: object, owner: object, name: str, is_in_dict: bool, value: ob
 
 def _refuse_read(trace: Trace, owner: Value, name: str) -> None:
     if sites := _watched(trace).get((owner, name)):
-        reason = f"the arms differ in `{name}`, which no select can hold, and later code reads it"
+        reason = f"the arms differ in `{name}`, which is no tensor, and later code reads it"
         breaks.take_back(trace, sites, Refusal(reason))

@@ -1,4 +1,4 @@
-"""What a graph gives out beyond its results, for the Python code around it."""
+"""The outputs that a graph gains for the Python wrapper around it."""
 
 from __future__ import annotations
 

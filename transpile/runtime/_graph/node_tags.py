@@ -1,4 +1,4 @@
-"""What the nodes that the runtime adds stand for in the program."""
+"""Node metadata: what the runtime's nodes stand for. A select is a `torch.where` between arms."""
 
 from __future__ import annotations
 

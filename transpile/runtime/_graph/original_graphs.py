@@ -1,6 +1,6 @@
 """How `torch.compile` alone would have run a graph's nodes: in which graphs, and which as Python.
 
-It shows what a joined graph must make up for, and spares the others that cost.
+It shows what a repaired graph must make up for, and spares the others that cost.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _UNSEEN = (RUNTIME_FOLDER, DEFAULT_DEVICE_FILE)
 
 
 @dataclass
-class Segments:
+class OriginalGraphs:
     ends: list[Node] = field(default_factory=list)
     """The last node before each break, in order."""
     frames: dict[CodeType, BrokenFrame] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Segments:
 
     @property
     def are_unknown(self) -> bool:
-        """Whether the graph was joined in a way that leaves no site to go by."""
+        """Whether the graph lost its breaks in a way that leaves no site to go by."""
         return not self.frames
 
     @property
@@ -69,8 +69,8 @@ class Segments:
         return bisect.bisect_left(self.ends, node), *running
 
 
-def of(trace: Trace) -> Segments:
-    return trace.shared("segments", Segments)
+def of(trace: Trace) -> OriginalGraphs:
+    return trace.shared("segments", OriginalGraphs)
 
 
 def note_site(trace: Trace) -> None:

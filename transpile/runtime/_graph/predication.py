@@ -1,4 +1,4 @@
-"""Lets an arm write in place, have effects, and run operators that fail on some values."""
+"""Predication: lets an arm write in place, have effects, and run operators that can fail."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def restrict_check(node: Node, reached: Node) -> None:
 
 
 def _on_one_device(first: terms.Term, second: terms.Term) -> tuple[terms.Term, terms.Term]:
-    """Never the CPU if one of them is elsewhere, since that would wait."""
+    """Never the CPU if one of them is elsewhere, since that would sync."""
     device = (second if first.example.is_cpu else first).example.device
     return first.to(device), second.to(device)
 
@@ -144,7 +144,7 @@ def _check_writable(sources: list[Node], arms: tuple[Arm, Arm]) -> None:
     ):
         raise Refusal("an arm writes in place to a tensor, and uses another view of it")
     if tensor.layout != torch.strided or not nodes.is_dense(tensor):
-        raise Refusal("an arm writes in place to a tensor that is sparse or has gaps")
+        raise Refusal("an arm writes in place to a tensor that is sparse or not dense in memory")
     arm_nodes = [node for arm in arms for node in arm.nodes]
     switches_mode = any(node.target is nodes.SET_GRAD_ENABLED for node in arm_nodes)
     if tensor.requires_grad and (switches_mode or torch.is_grad_enabled()):
@@ -154,7 +154,7 @@ def _check_writable(sources: list[Node], arms: tuple[Arm, Arm]) -> None:
         ]
         if switches_mode or tensor.is_leaf or not all(t.requires_grad for t in written):
             raise Refusal(
-                "an arm writes in place to a tensor with gradients, behind autograd's back"
+                "an arm writes in place to a tensor with gradients, and autograd does not record it"
             )
 
 

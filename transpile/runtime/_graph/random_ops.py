@@ -1,4 +1,4 @@
-"""A graph's random draws."""
+"""Finds a graph's random operators, and keeps their stream of random numbers."""
 
 from __future__ import annotations
 

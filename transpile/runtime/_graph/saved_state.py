@@ -1,4 +1,4 @@
-"""What must be saved before a graph runs, so that its work can be done a second time."""
+"""Snapshot and rollback of the inputs and random generators that a graph changes."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def _lasting_effect(trace: Trace, module: GraphModule) -> str | None:
         return "it calls Python's `random`"
     for node in filter(nodes.is_call, nodes.of_all_graphs(module)):
         if nodes.has_foreign_effect(node, NAMESPACE):
-            return f"`{nodes.name_of(node)}` has an effect that cannot be taken back"
+            return f"`{nodes.name_of(node)}` has an effect that cannot be rolled back"
         if nodes.name_of(node) == "set_":
             return "it assigns to `.data`"
         if _is_unknown_switch(node):

@@ -1,4 +1,4 @@
-"""Makes traced numbers, and converts them as Python does."""
+"""Traced numbers: Python scalars in 0-d tensors, converted as Python converts them."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ def of(value: Any, like: Term) -> Number:
     if isinstance(number := carried_by(value), Number):
         return on_device(number, device)
     if not is_number(value) or (terms.is_term(value) and free_unbacked_symbols(value.example)):
-        raise Refusal("a traced number meets a value that is no plain number")
+        raise Refusal("a traced number is combined with a value that is not a plain number")
     if terms.is_term(value) and isinstance(value.example, torch.SymBool):
         value = bool(value.example)
     if not terms.is_term(value):
@@ -119,7 +119,7 @@ def of(value: Any, like: Term) -> Number:
 
 
 def leading(tensors: Iterable[Term]) -> Term:
-    """The one on whose device they meet. A copy to the CPU would wait for the other device."""
+    """The one on whose device they meet. A copy to the CPU would be a host-device sync."""
     return min(tensors, key=lambda tensor: tensor.example.is_cpu)
 
 
@@ -188,7 +188,7 @@ def select(condition: Term, first: Number, second: Number) -> Number:
 def tensor_dtype_of(*numbers: Number) -> torch.dtype | None:
     dtypes = {number.tensor_dtype for number in numbers} - {None}
     if len(dtypes) > 1:
-        raise Refusal("numbers meet that are tensors of different dtypes on some calls")
+        raise Refusal("two numbers are tensors of different dtypes on some calls")
     return next(iter(dtypes), None)
 
 

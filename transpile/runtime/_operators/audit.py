@@ -1,4 +1,4 @@
-"""Which operators may run although the program would not have run them.
+"""Speculation safety: which operators may run although the program would not have run them.
 
 An operator passes only if it is known not to fail on any values, and to have no effect.
 """

@@ -1,4 +1,4 @@
-"""How much work operators do, to weigh against the graph break that running them would save."""
+"""FLOP counts, to weigh operators against the graph break that running them would save."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fake tensors accept dtypes that real kernels reject, so this asks a real one."""
+"""Checks dtypes on a real kernel, since fake tensors accept some that kernels reject."""
 
 from __future__ import annotations
 

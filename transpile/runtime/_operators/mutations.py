@@ -1,4 +1,4 @@
-"""Which memory the nodes of a graph write to.
+"""Mutation analysis: which memory the nodes of a graph write to.
 
 A tensor's version counter misses writes through `.data`, by `_foreach` operators and by batch norm.
 """

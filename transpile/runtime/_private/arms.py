@@ -1,4 +1,4 @@
-"""Traces an arm into the graph, while holding back what it stores."""
+"""Traces an arm into the graph, and rolls back its stores to Python objects."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The private parts of autograd's engine and of AOTAutograd that a joined graph needs."""
+"""The private parts of autograd's engine and of AOTAutograd that a repaired graph needs."""
 
 from __future__ import annotations
 

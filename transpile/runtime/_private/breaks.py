@@ -149,7 +149,7 @@ def take_back_all(trace: Trace, error: Exception) -> None:
     """Traces the frame afresh with its breaks. Returns if no site is left to take back."""
     if sites := standing(trace):
         take_back(trace, sites, error)
-    if listener:  # It may have joined the graph in other ways.
+    if listener:  # It may have removed breaks in other ways.
         listener.graph_refused(_reason(error))
 
 

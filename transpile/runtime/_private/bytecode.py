@@ -1,4 +1,4 @@
-"""Lets the code that Dynamo generates for a frame give way to the frame's own code."""
+"""The bytecode of the eager fallback, by which Dynamo's code gives way to the frame's own."""
 
 from __future__ import annotations
 

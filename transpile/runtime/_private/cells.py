@@ -1,4 +1,4 @@
-"""Lets go of variables that only arms have captured, once the function is done with them.
+"""Clears dead closure cells: variables that only arms have captured, after their last use.
 
 Dynamo keeps every captured variable alive past the end of a graph. Such an output is sent a zero
 gradient, which can turn into NaN where the original, with a plain local, had no output at all.

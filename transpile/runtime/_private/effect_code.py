@@ -1,4 +1,4 @@
-"""The Python that Inductor writes for an effect node and for a fence.
+"""Inductor's code generation for an effect node and for a fence.
 
 A call through torch's dispatcher costs about as much as the graph break that the node replaces.
 So the action is called directly, and a fence, which only orders the nodes, is not called.

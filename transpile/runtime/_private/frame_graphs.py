@@ -36,7 +36,7 @@ def discarder(trace: Trace) -> Callable[[], None]:
         for entry in eval_frame._debug_get_cache_entry_list(alive) if alive else ():
             cache = getattr(entry.guard_manager, "extra_state", None)
             if cache and entry.compile_id == compile_id:
-                reason = "transpile took its repairs back"
+                reason = "transpile withdrew its repairs"
                 cache.invalidate(entry, DeletedGuardManagerWrapper(reason))
 
     return discard

@@ -1,4 +1,4 @@
-"""AOTAutograd compiles a backward graph only when it first runs, too late to trace again.
+"""Survives a failure in AOTAutograd's lazy compilation of `backward`, too late to trace again.
 
 Compiling it ahead would cost that time in models that never train.
 """

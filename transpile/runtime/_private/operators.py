@@ -107,6 +107,6 @@ While Dynamo traces, it only marks a guard or a message, with `when` as its cond
 FENCE = _operators.fence.default
 """Claims to write to a tensor, so that real writes to it wait for a token."""
 UPLOAD = _operators.upload.default
-"""Moves a 0-d tensor from the CPU as the argument of a kernel, which needs no wait."""
+"""Moves a 0-d tensor from the CPU as the argument of a kernel, which needs no sync."""
 STORED = _operators.stored.default
 """A copy that a compiler cannot see through, and so neither drops nor makes again in `backward`."""

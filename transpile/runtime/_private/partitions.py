@@ -29,7 +29,7 @@ def keep_out_of_cuda_graphs(operator: OpOverload) -> None:
                 tagged = Graph().create_node("call_function", operator, name=kernel.fx_node.name)
                 tagged.meta, kernel.fx_node = kernel.fx_node.meta, tagged
         if not config.graph_partition:
-            graph.disable_cudagraphs_reason = f"{operator} runs on the host"
+            graph.disable_cudagraphs_reason = f"{operator} runs Python on the host"
         return result
 
     lowering.lowerings[operator] = lower_tagged

@@ -1,4 +1,4 @@
-"""Where a site stands: in which frames and blocks, and after which changes of state."""
+"""The context of a site: its frames and blocks, and the changes of state before it."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def caller(trace: Trace) -> Any:
 
 
 def loop_of(trace: Trace) -> object:
-    """The same for each turn of the loop around the site, and new for another run of that loop."""
+    """The same for each iteration of the loop around the site, and new for its next run."""
     frame = caller(trace)
     iterators = [value for value in frame.stack if hasattr(values.type_of(value), "__next__")]
     return frame, frame.instruction_pointer, *iterators

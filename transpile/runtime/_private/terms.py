@@ -1,4 +1,4 @@
-"""Adds nodes to the graph by ordinary tensor arithmetic, as in `torch.where(b > a, b, a)`."""
+"""FX proxies that add nodes by ordinary tensor arithmetic, as in `torch.where(b > a, b, a)`."""
 
 from __future__ import annotations
 

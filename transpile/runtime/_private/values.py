@@ -1,4 +1,4 @@
-"""Looks into Dynamo's stand-ins for Python values."""
+"""Inspects Dynamo's `VariableTracker` objects."""
 
 from __future__ import annotations
 

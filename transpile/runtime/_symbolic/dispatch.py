@@ -67,7 +67,7 @@ def begin(trace: Trace) -> None:
 
 def check_surroundings(trace: Trace) -> None:
     if surroundings.is_in_transform(trace):
-        raise Refusal("a value read from a tensor cannot be traced in a transform")
+        raise Refusal("a value read from a tensor cannot be traced in `vmap`, `cond` or the like")
     eager_fallback.keep_handlers(trace)
 
 
@@ -118,7 +118,7 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
         if surroundings.is_complete(trace) and (reason := _obstacle_to_leaving(trace, carried[0])):
             raise Refusal(reason)
         if surroundings.is_complete(trace) and not surroundings.is_exporting(trace):
-            copy = carried[0].carrier.clone()  # its own would be on the CPU, and cost a wait
+            copy = carried[0].carrier.clone()  # its own would be on the CPU, and cost a sync
             copy.node.meta[_LEAVES] = True
             return Operation.call("detach", copy)
         if operation.name in _MAKE_TENSORS or any(map(terms.is_tensor, operation.terms)):

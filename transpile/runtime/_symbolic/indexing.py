@@ -40,7 +40,7 @@ def with_numbers(trace: Trace, operation: Operation) -> Operation:
     if not terms.is_tensor(tensor) or any(
         terms.is_tensor(part) or isinstance(part, list | tuple | bool) for part in parts
     ):
-        raise Refusal("a traced number is one of several lookups in an index")
+        raise Refusal("a traced number is one of several advanced indices")
     positions = {
         at: _position(trace, tensor, _dim_of(tensor, parts, at), parts[at]) for at in traced
     }
@@ -65,14 +65,14 @@ def _dim_of(tensor: Term, parts: list[Any], at: int) -> int:
 def _position(trace: Trace, tensor: Term, dim: int, index: Term) -> Term:
     """A 1-d tensor with the index, made safe for any value."""
     number, device = carried_by(index), tensor.example.device
-    if not number.carrier.example.is_cpu:  # On the CPU, checking it needs no wait.
+    if not number.carrier.example.is_cpu:  # On the CPU, checking it needs no sync.
         number = traced_numbers.on_device(number, device)
     if (
         number.kind is not int
         or not number.has_one_type
         or not guard_or_false(tensor.example.shape[dim] > 0)
     ):
-        raise Refusal("an index is no int, or a dimension is empty")
+        raise Refusal("an index is not an int, or a dimension is empty")
     if surroundings.has_entered_inference_mode(trace):
         raise Refusal(
             "torch fails on the views that a lookup needs, under `inference_mode` in a graph"

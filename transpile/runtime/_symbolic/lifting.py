@@ -149,7 +149,7 @@ class _Call:
         if constant is not None:
             return constant.tolist()
         if type(count) is not int or count > MOST_LISTED:
-            raise Refusal("`tolist` gives many numbers, or a changing count of them")
+            raise Refusal("`tolist` gives many numbers, or a dynamic count of them")
         if tensor.example.dim() == 0:
             return self._read(tensor)
         return [self._listed(tensor[index]) for index in range(tensor.example.shape[0])]

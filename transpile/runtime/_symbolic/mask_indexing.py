@@ -96,10 +96,10 @@ def _split(tensor: Term, index: Any) -> tuple[Term, Term, int]:
     if outer or inner:  # a choice among rows that were chosen before
         is_same = outer and inner and outer.mask is inner.mask
         if not is_same or before or outer.axis or source.example.dim() != 1:
-            raise Refusal("masked rows meet a mask of other rows")
+            raise Refusal("masked rows are indexed by a mask of other rows")
         tensor, source = outer.carrier, inner.carrier & inner.mask.flat
     if tensor.example.layout != torch.strided or not all(map(_is_plain_index, before + after)):
-        raise Refusal("a mask is one of several lookups in an index, or its tensor is sparse")
+        raise Refusal("a mask is one of several advanced indices, or its tensor is sparse")
     dims = source.example.dim()
     view = tensor[(*before, *[slice(None)] * dims, *after)] if before or after else tensor
     axis = _dims_given_by(before)

@@ -1,4 +1,4 @@
-"""Questions about a tensor that Dynamo answers once, although the answer depends on the arm."""
+"""Catches `is` and `requires_grad`, which Dynamo answers once although they depend on the arm."""
 
 from __future__ import annotations
 

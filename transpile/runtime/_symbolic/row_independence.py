@@ -1,4 +1,4 @@
-"""Finds out what an operation does with masked rows, by trying it on a telltale count of them."""
+"""Row independence: tests whether an operation mixes masked rows, on a telltale count of them."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ def rewrite(trace: Trace, operation: Operation) -> Operation:
             trace, operation, frozenset(), carried[0].mask.is_dense
         ).stand_in()
     if any(other.mask is not carried[0].mask for other in carried):
-        raise Refusal("rows of two different masks meet")
+        raise Refusal("rows of two different masks are combined")
     return _Rewrite(trace, operation, carried[0].mask).run()
 
 
@@ -150,7 +150,7 @@ class _Rewrite:
             if terms.is_tensor(_value(term)) and (
                 _value(term).example.requires_grad or harmless(_value(term)) is not None
             ):
-                raise Refusal("masked rows meet a traced number that may fail or has gradients")
+                raise Refusal("masked rows take a traced number that may fail or has gradients")
             return term
         is_used = self._mask.flat.any().to(term.example.device)
         if (value := harmless(term)) is not None:

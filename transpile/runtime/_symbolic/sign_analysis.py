@@ -1,4 +1,4 @@
-"""Tells from the graph alone that a value cannot be below zero."""
+"""Sign analysis: tells from the graph alone that a value cannot be below zero."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A traced number as the operand of a tensor operation.
+"""Type promotion for a traced number as the operand of a tensor operation.
 
 A Python number promotes less than a tensor does. So the operation is first tried with a number, and
 the carrier is then given the dtype that torch would have converted the number to.

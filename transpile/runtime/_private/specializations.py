@@ -1,4 +1,4 @@
-"""The Python values and sizes that a graph holds as constants. A change of one compiles it anew."""
+"""Specializations: the values and sizes that a graph holds as constants, and recompiles for."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Progress(NamedTuple):
     inputs: int
 
 
-class Pin(NamedTuple):
+class Specialized(NamedTuple):
     source: str
     """Dynamo's name for it in this frame."""
     module: int | None
@@ -44,7 +44,7 @@ class Pin(NamedTuple):
     is_static_int: bool
     precedes: Callable[[Progress], bool]
     is_inside_site: bool = False
-    is_stiff_float: bool = False
+    is_specialized_float: bool = False
     """Whether Dynamo has tried to make it a symbol, and something needs it as a constant."""
 
 
@@ -53,13 +53,13 @@ def progress(trace: Trace) -> Progress:
     return Progress(len(output.guards), len(output.shape_env.guards), len(output.placeholders))
 
 
-def pins_of(trace: Trace) -> list[Pin]:
-    """For a complete graph. The backend may yet pin a symbol, but no other value."""
+def of(trace: Trace) -> list[Specialized]:
+    """For a complete graph. The backend may yet specialize a symbol, but no other value."""
     reader = _Reader(trace.output)
     return [*trace.shared("pins", lambda: list(reader.values())), *reader.symbols()]
 
 
-def floats_of(trace: Trace) -> list[Pin]:
+def floats_of(trace: Trace) -> list[Specialized]:
     """The dynamic floats. Only the backend finds out whether it needs them as constants."""
     return list(_Reader(trace.output).floats())
 
@@ -81,21 +81,21 @@ class _Reader:
         self._scope.update(guards._get_closure_vars())
         self._values: dict[str, object] = {}
 
-    def values(self) -> Iterator[Pin]:
+    def values(self) -> Iterator[Specialized]:
         for at, guard in enumerate(list(self._output.guards)):
             describe = _DESCRIBERS.get(getattr(guard.inner_create_fn(), "__name__", ""))
             # Some sources exist only inside Dynamo's guards.
             with contextlib.suppress(Exception):
                 if describe and not isinstance(value := self._read(guard.name), _SETTINGS):
                     files = (frame.filename for frame in guard.user_stack or ())
-                    yield self._pin(guard.originating_source, describe(value))._replace(
+                    yield self._describe(guard.originating_source, describe(value))._replace(
                         is_static_int=type(value) is int,
                         precedes=_before("guards", at),
                         is_inside_site=any(file.startswith(RUNTIME_FOLDER) for file in files),
                     )
 
-    def symbols(self) -> Iterator[Pin]:
-        """A number that Dynamo has made dynamic is pinned again by a use such as `table[n]`."""
+    def symbols(self) -> Iterator[Specialized]:
+        """A dynamic number is specialized again by a use such as `table[n]`."""
         shape_env = self._output.shape_env
         for at, guard in enumerate(shape_env.guards):
             test = guard.expr
@@ -105,26 +105,26 @@ class _Reader:
                 value = int(test.rhs) if test.rhs.is_Integer else float(test.rhs)
                 for source in shape_env.var_to_sources.get(symbol, ())[:1]:
                     with contextlib.suppress(Exception):
-                        pin = self._pin(source, repr(value))
+                        pin = self._describe(source, repr(value))
                         yield pin._replace(
                             formula=formula,
                             precedes=_before("shape_guards", at),
-                            is_stiff_float=not symbol.is_integer,
+                            is_specialized_float=not symbol.is_integer,
                         )
 
-    def floats(self) -> Iterator[Pin]:
+    def floats(self) -> Iterator[Specialized]:
         for symbol, sources in self._output.shape_env.var_to_sources.items():
             for source in () if symbol.is_integer else sources[:1]:
                 with contextlib.suppress(Exception):
-                    yield self._pin(source, repr(self._read(source.name)))
+                    yield self._describe(source, repr(self._read(source.name)))
 
-    def _pin(self, source: Any, value: object) -> Pin:
+    def _describe(self, source: Any, value: object) -> Specialized:
         chain, name = [source], source.name
         while isinstance(chain[-1], ChainedSource):
             chain.append(chain[-1].base)
         holders = [link.base.name for link in chain if isinstance(link, AttrSource)]
         holder = next((holder for holder in holders if _is_module(self._read(holder))), "")
-        return Pin(
+        return Specialized(
             name,
             _serial(self._read(holder)) if holder else None,
             name.replace(holder, "", 1),

@@ -1,4 +1,4 @@
-"""Has Dynamo take an int on a module or in a global as it takes an int argument: as a symbol.
+"""Has Dynamo make a SymInt of an int on a module or in a global, as it does of an argument.
 
 The setting must hold from the start of a trace, so the frame is traced again for it.
 """
@@ -17,12 +17,12 @@ from transpile.runtime._private import backends, breaks, nodes
 from transpile.runtime._private.trace import Trace
 
 _setting = contextlib.ExitStack()
-_loose: set[str] = set()
+_dynamic: set[str] = set()
 """In the compilation that is under way. Dynamo compiles one frame at a time."""
 
 
 def names() -> set[str]:
-    return set(_loose)
+    return set(_dynamic)
 
 
 def are_allowed(trace: Trace) -> bool:
@@ -33,7 +33,7 @@ def are_allowed(trace: Trace) -> bool:
 
 def trace_again_with(trace: Trace, sources: Collection[str]) -> NoReturn:
     _end()
-    _loose.update(sources)
+    _dynamic.update(sources)
     # The setting is a list with commas, from which torch strips spaces.
     patterns = [re.escape(name).replace("\\ ", r"\x20").replace(",", r"\x2c") for name in sources]
     listed = [torch.compiler.config.dynamic_sources, *(pattern + "$" for pattern in patterns)]
@@ -52,9 +52,9 @@ def feeding_floats(trace: Trace) -> set[str]:
     floats = [value.node.expr for value in examples if isinstance(value, torch.SymFloat)]
     sources = trace.output.shape_env.var_to_sources
     symbols = {symbol for number in floats for symbol in number.free_symbols}
-    return _loose & {source.name for symbol in symbols for source in sources.get(symbol, ())}
+    return _dynamic & {source.name for symbol in symbols for source in sources.get(symbol, ())}
 
 
 def _end(*_: object) -> None:
     _setting.close()
-    _loose.clear()
+    _dynamic.clear()
