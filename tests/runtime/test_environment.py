@@ -192,6 +192,14 @@ def test_eager_code_does_not_load_dynamo():
     assert done.stdout == "False\n"
 
 
+def test_the_folders_import_one_way():
+    order = "private devices operators graph export effects autograd symbolic branches backend"
+    layers = [f"_{name}" for name in order.split()]
+    for path in Path(transpile.runtime.__file__).parent.glob("*/*.py"):
+        imported = re.findall(r"from transpile\.runtime\.(\w+)", path.read_text())
+        assert set(imported).isdisjoint(layers[layers.index(path.parent.name) + 1 :]), path
+
+
 def test_private_torch_api_is_used_in_one_place():
     folder = Path(transpile.runtime.__file__).parent
     outside = [path for path in folder.rglob("*.py") if path.parent.name != "_private"]

@@ -142,8 +142,13 @@ def _follow(watch: Watch, trace: Trace) -> None:
         watch.on_end(trace)
         return compile_graph(*args, **kwargs)
 
+    @contextlib.contextmanager
+    def announced() -> Iterator[None]:
+        watch.on_graph()
+        yield
+
     CALL_GRAPH.wrap(trace.output, call_graph)
-    compile_under(trace, lambda: contextlib.nullcontext(watch.on_graph()), Stage.WATCH)
+    compile_under(trace, announced, Stage.WATCH)
     watch.on_start(trace)
 
 

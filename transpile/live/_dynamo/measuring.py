@@ -164,7 +164,7 @@ def is_transformed() -> bool:
     """Whether tensors are those of a trace or of `vmap`, which mean nothing once that has ended."""
     return bool(
         torch.compiler.is_compiling()
-        or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
+        or torch.jit.is_tracing()
         or surroundings.is_in_function_transform()
         or torch.fx._symbolic_trace.is_fx_symbolic_tracing()
     )

@@ -103,14 +103,7 @@ def plan(trace: Trace, module: GraphModule, written: list[Node], state: State) -
     segments, needs = original_graphs.of(trace), _needs(trace)
     calls = [n for n in module.graph.nodes if nodes.is_call(n) and n.target not in (FENCE, STORED)]
     caught = list(filter(segments.catching, calls))
-    # A compiler may drop or move an operator, and its error with it.
-    sites = [site for site in breaks.standing(trace) if site in needs.under_except]
-    for node in calls if sites else caught:
-        if (sites or any(f.is_eager for f in segments.catching(node))) and _may_raise(node):
-            error = Refusal(f"an `except` would no longer see an error of `{nodes.name_of(node)}`")
-            if sites:
-                breaks.take_back(trace, sites, error)
-            raise error
+    _check_handlers(trace, calls, caught)
     _keep_eager_errors(trace, list(filter(segments.is_eager, calls)))
     exposed = _exposed_to_errors(trace, calls, written)
     is_all_watched = markers.has_messages(trace) or segments.has_eager_frames
@@ -124,6 +117,18 @@ def plan(trace: Trace, module: GraphModule, written: list[Node], state: State) -
     for node in filter(_raises_on_values, exposed):
         raise Refusal(f"state would be lost if `{nodes.name_of(node)}` raised, and {reason}")
     return None
+
+
+def _check_handlers(trace: Trace, calls: list[Node], caught: list[Node]) -> None:
+    """A compiler may drop or move an operator, and its error with it."""
+    sites = [site for site in breaks.standing(trace) if site in _needs(trace).under_except]
+    catching = original_graphs.of(trace).catching
+    exposed = calls if sites else [n for n in caught if any(f.is_eager for f in catching(n))]
+    for node in filter(_may_raise, exposed):
+        refusal = Refusal(f"an `except` would no longer see an error of `{nodes.name_of(node)}`")
+        if sites:  # The others may keep their repairs.
+            breaks.take_back(trace, sites, refusal)
+        raise refusal
 
 
 def _keep_eager_errors(trace: Trace, calls: list[Node]) -> None:

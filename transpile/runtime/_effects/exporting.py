@@ -53,9 +53,7 @@ def message_of(trace: Trace, thunk: Value) -> Callable[[], object]:
         with markers.harmlessly(trace):
             recipe = Snapshot(trace, may_run_any_code=True).result_of(thunk)
     except Refusal as refusal:
-        if any(
-            nodes.is_call(node) and nodes.name_of(node) != "detach" for node in nodes.after(last)
-        ):
+        if any(nodes.name_of(n) != "detach" for n in filter(nodes.is_call, nodes.after(last))):
             raise
         return functools.partial(_fail, str(refusal))
     return functools.partial(recipe, assertion_text.NO_INPUTS)
@@ -142,9 +140,8 @@ def refuse_stored(trace: Trace, selects: list[Node]) -> None:
     def check(_: GraphModule) -> None:
         inputs = [node for node in trace.output.graph.nodes if not nodes.is_call(node)]
         older = audit.storages_of(inputs)
-        stored = [
-            n for n in surroundings.stored_tensors(trace) if not audit.storages_of([n]) & older
-        ]
+        stored = surroundings.stored_tensors(trace)
+        stored = [node for node in stored if not audit.storages_of([node]) & older]
         if nodes.ancestors(stored).intersection(selects):
             raise Refusal("its result is stored, and an exported program would not keep that")
 
@@ -159,9 +156,7 @@ def refuse_recorded_store(file: str, line: int, before: Node) -> None:
     def check(graph: Graph) -> None:
         older = memory_of(*(node for node in graph.nodes if not nodes.is_call(node)))
         for name, tensor, node in recording.tensors_of_model():
-            if not nodes.storages_in(tensor) & older and nodes.ancestors([node]).intersection(
-                added
-            ):
+            if nodes.storage(tensor) not in older and nodes.ancestors([node]).intersection(added):
                 raise ExportRefusal(file, line, _STORED.format(name))
 
     if _supervisor.get(None) is None:
@@ -181,9 +176,7 @@ def watch_copy(trace: Trace, place: Any, select: Node, source: Node, is_seen: bo
         def run(*inputs: Any) -> Any:
             results = compiled(*inputs)
             held = [*inputs, *results]
-            copy, original = (
-                nodes.storages_in([held[at] for at in s]) for s in (copies, originals)
-            )
+            copy, original = (nodes.storages_in([held[i] for i in s]) for s in (copies, originals))
             check = functools.partial(
                 _check_copy, place, recording.last_node(), copy, original, is_seen
             )

@@ -89,9 +89,8 @@ class Flow:
     def _add(self, node: Node, is_on: bool) -> None:
         if not is_inexact(node):
             return
-        inputs = (
-            [] if name_of(node) == "detach" else audit.differentiable_inputs(node, name_of(node))
-        )
+        name = name_of(node)
+        inputs = [] if name == "detach" else audit.differentiable_inputs(node, name)
         sources = self.behind(inputs if is_on else recorded_nodes.written_by(node))
         if sources or node.op == "placeholder":
             self.sources[node], self._bits[node] = sources, 1 << len(self._bits)
