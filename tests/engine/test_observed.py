@@ -130,7 +130,7 @@ def test_an_observed_logger_is_one_in_the_other_arms_too():
     ],
 )
 def test_no_heuristic_vetoes_a_break_that_a_run_has_not_failed_to_repair(body):
-    source, (seen,) = observed("import torch\n" + in_method(body))
+    source, (seen,) = observed("import torch\n" + in_method(body, "forward"))
     module = ModuleSource(source, "_rt")
     (guessed,) = module.repair(seen.line).findings
     (measured,) = module.repair(seen.line, [seen]).findings
