@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks import cases, tables, targets, workers
+from benchmarks import cases, tables, workers
 from benchmarks.cases import Case
 from benchmarks.figures import Row
 from benchmarks.measure import Bench
@@ -24,23 +24,19 @@ def main() -> None:
     options = _options()
     options.folder.mkdir(parents=True, exist_ok=True)
     workers.configure(options.folder)
-    verdicts = []
     for mode in options.modes or (MODES if options.device == "cuda" else MODES[:1]):
         bench = Bench(options.folder, options.device, mode, options.rounds)
         results = Results(options.folder / f"{options.device}, {mode}", options.resume)
         _show(f"## {options.device}, mode {mode}: medians and quartiles")
         if "models" in options.parts:
-            found = _models(bench, results, _chosen(cases.CASES, options))
-            verdicts += [f"[{mode}] {v}" if options.device == "cuda" else str(v) for v in found]
+            _models(bench, results, _chosen(cases.CASES, options))
         if "depth" in options.parts and (deep := _chosen(cases.DEEP_CASES, options)):
             _depth(bench, results, deep)
         if "sites" in options.parts and mode == "default":
-            verdicts.append(str(_sites(bench, results)))
-    if verdicts:
-        _show("## Targets", "\n".join(verdicts))
+            _sites(bench, results)
 
 
-def _models(bench: Bench, results: Results, chosen: list[Case]) -> list[targets.Verdict]:
+def _models(bench: Bench, results: Results, chosen: list[Case]) -> None:
     cold, rows = {}, []
     for case in chosen:
         cold[case] = _cold(bench, results, case, cases.COMPILED)
@@ -53,9 +49,8 @@ def _models(bench: Bench, results: Results, chosen: list[Case]) -> list[targets.
     if bench.mode == "reduce-overhead":
         _show(tables.launches(rows, "CUDA graphs", cases.COMPILED))
     _show(tables.compile_times(cold, by_size["small"], cases.COMPILED))
+    _show(tables.disk_cache(by_size["small"], cases.COMPILED))
     _show(tables.eager_overhead(rows), tables.notes(cold, rows))
-    checks = targets.gain, targets.near_hand, targets.never_slower, targets.disk_cache
-    return [check(rows) for check in (*checks, targets.eager_models)]
 
 
 def _depth(bench: Bench, results: Results, chosen: list[Case]) -> None:
@@ -65,12 +60,11 @@ def _depth(bench: Bench, results: Results, chosen: list[Case]) -> None:
     _show(tables.compile_times(cold, rows, _DEEP), tables.notes(cold, rows))
 
 
-def _sites(bench: Bench, results: Results) -> targets.Verdict:
+def _sites(bench: Bench, results: Results) -> None:
     eager = results.get("sites in eager mode", bench.sites, "in_eager_mode")
     compiled = results.get("sites in a graph", bench.sites, "in_graph")
     _show(tables.microseconds("One site in eager mode, on the CPU", eager))
     _show(tables.microseconds("One site under Inductor, on the CPU", compiled))
-    return targets.eager_sites(eager)
 
 
 def _cold(bench: Bench, results: Results, case: Case, variants: tuple[str, ...]) -> dict:

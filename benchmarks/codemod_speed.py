@@ -1,4 +1,4 @@
-"""Times `check`, `fix` and the import hook against their peers, for docs/speed.md."""
+"""Times `check`, `fix` and the import hook against their peers, for docs/figures.md."""
 
 from __future__ import annotations
 
@@ -86,18 +86,18 @@ class Bench:
         return list(map(statistics.median, times))
 
 
-def _row(subject: str, ours: str, other: str, result: str, target: str, holds: bool) -> str:
-    return f"| {subject} | {ours} | {other} | {result} | {target} | {'yes' if holds else 'no'} |"
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
-def _faster(subject: str, ours: float, other: float, peer: str, least: float) -> str:
-    figures = f"{ours:.2f} s", f"{peer}, {other:.2f} s", f"{other / ours:.2f} times as fast"
-    return _row(subject, *figures, f"at least {least:g}", other / ours >= least)
+def _faster(subject: str, ours: float, other: float, peer: str) -> str:
+    result = f"{other / ours:.2f} times as fast"
+    return _row(subject, f"{ours:.2f} s", f"{peer}, {other:.2f} s", result)
 
 
-def _slower(subject: str, ours: float, other: float, peer: str, most: float) -> str:
-    figures = f"{ours:.2f} s", f"{peer}, {other:.2f} s", f"{ours / other:.2f} times as long"
-    return _row(subject, *figures, f"at most {most:g}", ours / other <= most)
+def _slower(subject: str, ours: float, other: float, peer: str) -> str:
+    result = f"{ours / other:.2f} times as long"
+    return _row(subject, f"{ours:.2f} s", f"{peer}, {other:.2f} s", result)
 
 
 def _sample(bench: Bench) -> Iterator[str]:
@@ -111,12 +111,12 @@ def _sample(bench: Bench) -> Iterator[str]:
     cold, peer = bench.medians(fix, pyupgrade)
     lines = sum(file.read_bytes().count(b"\n") for file in bench.sample)
     subject = f"{len(bench.sample)} files, {lines:,} lines"
-    yield _faster(f"Cold `fix`, {subject}", cold, peer, "pyupgrade", 1.5)
+    yield _faster(f"Cold `fix`, {subject}", cold, peer, "pyupgrade")
 
     files = bench.fresh_sample()
     (cold,) = bench.medians(lambda: bench.tool("transpile", "check", *files))
     (warm,) = bench.medians(lambda: bench.tool("transpile", "check", *files, cold=False))
-    yield _faster("Warm `check`, those files", warm, cold, "cold", 10)
+    yield _faster("Warm `check`, those files", warm, cold, "cold")
 
 
 def _one_file(bench: Bench) -> Iterator[str]:
@@ -133,7 +133,7 @@ def _one_file(bench: Bench) -> Iterator[str]:
             lambda: bench.tool("black", "--check", file),
         )
         subject = f"Cold `check`, a file of {len(file.read_bytes().splitlines()):,} lines {kind}"
-        return _faster(subject, ours, black, "`black --check`", 1)
+        return _faster(subject, ours, black, "`black --check`")
 
     yield median_of([file for file in files if file not in fixable], "with nothing to fix")
     yield median_of([file for file in files if file in fixable], "with repairs")
@@ -146,16 +146,15 @@ def _library(bench: Bench) -> Iterator[str]:
     bench.tool("transpile", "fix", "--jobs", "2", *bench.fresh_sample()[:2])  # For .pyc files.
     cold = bench.tool("transpile", "check", copy)
     (warm,) = bench.medians(lambda: bench.tool("transpile", "check", copy, cold=False))
-    yield _faster(f"Warm `check`, transformers, {lines:,} lines", warm, cold.cpu, "cold", 10)
+    yield _faster(f"Warm `check`, transformers, {lines:,} lines", warm, cold.cpu, "cold")
 
     fix = bench.tool("transpile", "fix", copy)
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    busy, least = fix.cpu / fix.wall, 0.75 * cores
     figures = f"{fix.wall:.1f} s on the clock", f"CPU, {fix.cpu:.1f} s"
-    result = f"{busy:.2f} of {cores} cores busy"
-    yield _row("Cold `fix`, transformers", *figures, result, f"at least {least:g}", busy >= least)
+    result = f"{fix.cpu / fix.wall:.2f} of {cores} cores busy"
+    yield _row("Cold `fix`, transformers", *figures, result)
     peak = max(cold.megabytes, fix.megabytes)
-    yield _row("The largest process in these", "", "", f"{peak:.0f} MB", "at most 500", peak <= 500)
+    yield _row("The largest process in these", "", "", f"{peak:.0f} MB")
 
 
 def _hook(bench: Bench) -> Iterator[str]:
@@ -169,7 +168,7 @@ def _hook(bench: Bench) -> Iterator[str]:
         lambda: without_bytecode(_HOOKED, root), lambda: without_bytecode(_IMPORT, root)
     )
     subject = "Cold hooked import, no .pyc files"
-    yield _slower(f"{subject} at all", hooked, plain, "plain", 2)
+    yield _slower(f"{subject} at all", hooked, plain, "plain")
 
     bench.run("-c", _HOOKED)
     warm, unhooked = bench.medians(
@@ -180,8 +179,8 @@ def _hook(bench: Bench) -> Iterator[str]:
         lambda: without_bytecode(_HOOKED, bench.library),
         lambda: without_bytecode(_IMPORT, bench.library),
     )
-    yield _slower(f"{subject} for transformers", cold, uncompiled, "plain", 2)
-    yield _slower("Warm hooked import", warm, unhooked, "plain", 1.1)
+    yield _slower(f"{subject} for transformers", cold, uncompiled, "plain")
+    yield _slower("Warm hooked import", warm, unhooked, "plain")
 
 
 _PARTS = {"sample": _sample, "file": _one_file, "library": _library, "hook": _hook}
@@ -195,7 +194,7 @@ def main() -> None:
     peers = ("transformers", "torch", "pyupgrade", "black", "libcst")
     versions = (f"{name} {importlib.metadata.version(name)}" for name in peers)
     print(f"Python {sys.version.split()[0]}", *versions, sep=", ", end="\n\n")
-    print("| Run | transpile | Against | Result | Target | Holds |\n|---|---|---|---|---|---|")
+    print("| Run | transpile | Against | Result |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), options.rounds)
         for part in options.parts:

@@ -40,6 +40,19 @@ def compile_times(cold: Cold, rows: Sequence[Row], variants: Sequence[str]) -> s
     return table("Seconds to compile: cold (second process)", ["Model", *variants], body)
 
 
+def disk_cache(rows: Sequence[Row], variants: Sequence[str]) -> str:
+    """At small batch, each case was compiled before by the process that measured its cold start."""
+
+    def cell(record: Mapping[str, Any]) -> str:
+        if "error" in record:
+            return _FAILED
+        return "{hit} / {miss} / {bypass}".format_map(record["cache"])
+
+    body = ([row.case.name, *(cell(row.records[v]) for v in variants)] for row in rows)
+    title = "Disk cache in a second process: hits / misses / bypasses"
+    return table(title, ["Model", *variants], body)
+
+
 def eager_overhead(rows: Sequence[Row]) -> str:
     def cell(row: Row) -> str:
         ratio = row.hook_cost()

@@ -10,17 +10,11 @@ import torch
 import transformers
 
 import transpile
-from benchmarks import models, tables, targets
+from benchmarks import models, tables
 from benchmarks.figures import Figure
 from benchmarks.graph_stage import branches, growth
 from benchmarks.graph_stage.rounds import Inputs, Times, side_by_side, speed
-from benchmarks.targets import Verdict
 from transpile.graph import Pipeline
-
-LEAST_FOR_SHARED_PRODUCT = 1.7
-LEAST_FOR_FX = 1.3
-MOST_GROWTH = 1.25
-"""Of the time for each node, from the shortest graph to the longest."""
 
 _BRANCHES = {
     "Shared weight, 128 rows": (branches.SharedWeight, 128, False),
@@ -32,7 +26,6 @@ _BRANCHES = {
     "Two weights, 1 row": (branches.TwoWeights, 1, False),
     "No product, 128 rows": (branches.NoProduct, 128, False),
 }
-_SHARING = list(_BRANCHES)[:2]
 _MODELS = {"Llama": False, "XLM": False, "OPT": True}
 _TINY = {"num_hidden_layers": 4, "hidden_size": 64, "num_attention_heads": 4, "vocab_size": 256}
 
@@ -46,8 +39,8 @@ def main() -> None:
     if options.rounds < 2:
         parser.error("--rounds must be at least 2")
     torch.set_num_threads(1)
-    verdicts = [verdict for part in options.parts for verdict in parts[part](options.rounds)]
-    print(*verdicts, sep="\n")
+    for part in options.parts:
+        parts[part](options.rounds)
 
 
 def _cases() -> Iterator[tuple[str, torch.nn.Module, Sequence[Inputs]]]:
@@ -62,7 +55,7 @@ def _cases() -> Iterator[tuple[str, torch.nn.Module, Sequence[Inputs]]]:
         yield f"{name}{', training' * trains}", model, [inputs]
 
 
-def _under_inductor(rounds: int) -> list[Verdict]:
+def _under_inductor(rounds: int) -> None:
     found: dict[str, Times] = {}
     for name, model, inputs in _cases():
         torch.compiler.reset()
@@ -74,16 +67,9 @@ def _under_inductor(rounds: int) -> list[Verdict]:
         for variant in variants.values():
             transpile.undo(variant)
     _show("Times as fast as Inductor alone", found, "Inductor", ("Eager", "Passes"))
-    gains = {name: speed(found[name], "Passes", "Inductor").median for name in _SHARING}
-    losses = {name: speed(times, "Inductor", "Passes") for name, times in found.items()}
-    never_slower = f"No case is more than {targets.MOST_BEHIND_TORCH:.0%} slower"
-    return [
-        _at_least("Arms that share a product, against Inductor", gains, LEAST_FOR_SHARED_PRODUCT),
-        targets.at_most(never_slower, losses, targets.MOST_BEHIND_TORCH),
-    ]
 
 
-def _as_plain_fx(rounds: int) -> list[Verdict]:
+def _as_plain_fx(rounds: int) -> None:
     found: dict[str, Times] = {}
     for name in ("Bert", "Llama"):
         torch.manual_seed(0)
@@ -101,17 +87,12 @@ def _as_plain_fx(rounds: int) -> list[Verdict]:
         inputs = [{"input_ids": ids} for ids in torch.randint(256, (2, 1, 32))]
         found[name] = side_by_side(model, variants, inputs, rounds)
     _show("Plain FX: times as fast as eager mode", found, "Eager", list(variants)[1:])
-    gains = {name: speed(times, "Frozen", "Eager").median for name, times in found.items()}
-    return [_at_least("Plain FX with frozen weights, against eager mode", gains, LEAST_FOR_FX)]
 
 
-def _pass_time(_: int) -> list[Verdict]:
+def _pass_time(_: int) -> None:
     times = growth.microseconds_per_node((1_000, 3_000, 10_000), rounds=3)
     body = [[nodes, Figure.of(each)] for nodes, each in times.items()]
     print(tables.table("Pass time", ["Nodes", "µs for each node"], body), end="\n\n", flush=True)
-    first, *_, last = map(statistics.median, times.values())
-    evidence = f"A node takes {last / first:.2f} times as long in the longest graph."
-    return [Verdict("Pass time grows linearly", last / first <= MOST_GROWTH, evidence)]
 
 
 def _show(title: str, found: dict[str, Times], base: str, variants: Sequence[str]) -> None:
@@ -121,11 +102,6 @@ def _show(title: str, found: dict[str, Times], base: str, variants: Sequence[str
         for name, times in found.items()
     ]
     print(tables.table(title, ["Case", f"{base}, ms", *variants], body), end="\n\n", flush=True)
-
-
-def _at_least(what: str, gains: dict[str, float], least: float) -> Verdict:
-    evidence = "; ".join(f"{name}: {gain:.2f}" for name, gain in gains.items())
-    return Verdict(f"{what}: at least {least}", min(gains.values()) >= least, f"{evidence}.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The benchmark's statistics and verdicts, on made-up times."""
+"""The benchmark's statistics and tables, on made-up times."""
 
 import itertools
 import sys
@@ -8,7 +8,7 @@ import pytest
 
 sys.path.append(str(Path(__file__).parents[2]))
 
-from benchmarks import cases, figures, measure, tables, targets, timing  # noqa: E402
+from benchmarks import cases, figures, measure, tables, timing  # noqa: E402
 from benchmarks.results import Results  # noqa: E402
 from benchmarks.workers import Failed  # noqa: E402
 
@@ -34,48 +34,35 @@ def test_variants_are_compared_within_a_round():
     assert drifting.speed(cases.OURS) == pytest.approx((3, 2, 4))
 
 
-def test_the_gain_is_a_geometric_mean_over_small_batches():
-    assert targets.gain([row(ours=1), row(ours=1 / 1.7), row(size="large", ours=9)]).is_met
-    verdict = targets.gain([row(ours=2), row(ours=1 / 3)])  # their arithmetic mean is 1.75
-    assert not verdict.is_met and "1.225" in verdict.evidence
+def test_the_mean_is_geometric():
+    rows = [row(ours=2), row(ours=1 / 3)]  # their arithmetic mean is 1.75
+    assert figures.mean_speed(rows, cases.OURS) == pytest.approx(1.5**0.5)
 
 
-def test_one_slow_row_misses_a_target_and_is_named():
-    rows = [row("A", ours=1.029, hand=0.99), row("B", "large", ours=1.031, hand=0.98)]
-    for target in (targets.never_slower, targets.near_hand):
-        assert target(rows[:1]).is_met
-        verdict = target(rows)
-        assert not verdict.is_met
-        assert "B, inference, large batch" in verdict.evidence and "A," not in verdict.evidence
-
-
-@pytest.mark.parametrize(
-    "target", [targets.gain, targets.near_hand, targets.never_slower, targets.disk_cache]
-)
-def test_a_crash_is_shown_and_meets_no_target(target):
-    rows = [row("A", ours=0.1, hand=0.1), row("B", ours=None, hand=0.1)]
-    assert target(rows[:1]).is_met and not target(rows).is_met
-    assert "| B, inference | 3000.00 | failed |" in tables.speeds("", rows, [cases.OURS])
+def test_a_crash_is_shown_and_leaves_no_mean():
+    rows = [row("A", ours=0.1), row("B", ours=None)]
+    speeds = tables.speeds("", rows, [cases.OURS])
+    assert "| B, inference | 3000.00 | failed |" in speeds
+    assert "| Geometric mean |  | none |" in speeds
+    assert "| B, inference | failed |" in tables.disk_cache(rows, [cases.OURS])
     assert "ours FAILED: boom" in tables.notes({}, rows)
 
 
-@pytest.mark.parametrize("change", [{"hit": 0}, {"miss": 1}, {"bypass": 1}])
-def test_the_cache_target_needs_every_lookup_to_hit(change):
-    assert not targets.disk_cache([row(ours=1, cache=HITS | change)]).is_met
+def test_every_lookup_in_the_disk_cache_is_shown():
+    rows = [row(ours=1, cache={"hit": 4, "miss": 2, "bypass": 1})]
+    assert "| A, inference | 4 / 2 / 1 |" in tables.disk_cache(rows, [cases.OURS])
 
 
-def test_each_kind_of_site_is_judged_by_its_median():
-    assert targets.eager_sites({"guard": [1, 1.9, 50]}).is_met
-    assert targets.eager_sites({"guard": [1, 1], "log": [0, 2.1, 3]})[1:] == (False, "log: 2.10 µs")
+def test_each_kind_of_site_is_shown_by_its_median():
+    assert "| guard | 1.90 (" in tables.microseconds("", {"guard": [1, 1.9, 50]})
 
 
-def test_the_hook_is_judged_by_its_median_and_must_have_run():
-    def hooked(**record):
-        return [figures.Row(cases.Case("A"), "small", {cases.REWRITTEN: record})]
-
-    assert targets.eager_models(hooked(ratios=[1, 1.019, 2])).is_met
-    assert not targets.eager_models(hooked(ratios=[0.5, 1.021, 1.03])).is_met
-    assert not targets.eager_models(hooked(error="boom")).is_met
+@pytest.mark.parametrize(
+    "record, cell", [({"ratios": [1, 1.019, 2]}, "| +1.9% ("), ({"error": "boom"}, "| failed |")]
+)
+def test_the_hook_is_shown_by_its_median_and_must_have_run(record, cell):
+    hooked = figures.Row(cases.Case("A"), "small", {cases.REWRITTEN: record})
+    assert cell in tables.eager_overhead([hooked])
 
 
 class Rejecting:
