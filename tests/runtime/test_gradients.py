@@ -196,7 +196,7 @@ def producer_with_hook(x):
     ],
 )
 def test_producer_that_cannot_be_repeated(program, reason):
-    assert_kept(program, AT_ZERO, reason)
+    assert_kept(program, AT_ZERO, reason, zeros_from_torch=program is ProducerReadsStatistics)
 
 
 def takes_root(x, root):

@@ -306,11 +306,11 @@ def _assert_same_footprints(expected, actual, excuses):
         assert not wrong, f"compiled call {index}: only eager {lost}, only compiled {added}"
 
 
-def _with_zeros(call, other):
-    """Where torch alone turns `None` into a gradient, or back, that gradient must be zero."""
-    pairs = zip(call["gradients"], other["gradients"], strict=True)
+def _with_zeros(eager, ours):
+    """Eager mode's call, with zeros where it has no gradient and ours has one."""
+    pairs = zip(eager["gradients"], ours["gradients"], strict=True)
     filled = [torch.zeros_like(b) if a is None and b is not None else a for a, b in pairs]
-    return call | {"gradients": filled}
+    return eager | {"gradients": filled}
 
 
 def _without_zero_gradients(expected, actual):
@@ -320,18 +320,29 @@ def _without_zero_gradients(expected, actual):
     return replace(actual, footprints=kept)
 
 
-def assert_same_calls(expected, actual, when_compiled=dict, excuses=True, zeros_for_none=False):
+def assert_same_calls(
+    expected,
+    actual,
+    when_compiled=dict,
+    excuses=True,
+    zeros_for_none=False,
+    zeros_from_torch=False,
+):
     """Values must be eager mode's. A footprint may differ only where torch.compile's own does.
 
     `when_compiled` gives what an opt-in rule makes of a call, less the aspects that it gives up.
-    `zeros_for_none` is for the one whose cost that is.
+    A gradient of `None` must be `None`. It may be zeros with `zeros_for_none`, for the rule whose
+    cost that is, or with `zeros_from_torch` where torch.compile of the original has a gradient too.
     """
     if zeros_for_none:
         actual = _without_zero_gradients(expected, actual)
     _assert_same_footprints(expected, actual, excuses)
     for index, (eager, ours) in enumerate(zip(expected.calls, actual.calls, strict=True)):
-        wanted = when_compiled(_with_zeros(eager, ours))
-        found = {key: value for key, value in _with_zeros(ours, eager).items() if key in wanted}
+        if zeros_for_none or zeros_from_torch:
+            eager = _with_zeros(eager, ours)
+        wanted = when_compiled(dict(eager))
+        given_up = eager.keys() - wanted.keys()
+        found = {key: value for key, value in ours.items() if key not in given_up}
         _assert_same(wanted, found, f"compiled call {index}")
 
 
@@ -343,6 +354,7 @@ def compare(
     places=True,
     when_compiled=dict,
     zeros_for_none=False,
+    zeros_from_torch=False,
     **options,
 ):
     """Asserts that `new` behaves as `original`, and returns its compiled run."""
@@ -353,7 +365,8 @@ def compare(
     assert eager.footprints == expected.footprints
     compiled = run(new, calls, backend, places, **options)
     # A program that calls the runtime by hand would excuse its own faults.
-    assert_same_calls(expected, compiled, when_compiled, new is not original, zeros_for_none)
+    excuses = new is not original
+    assert_same_calls(expected, compiled, when_compiled, excuses, zeros_for_none, zeros_from_torch)
     return compiled
 
 
