@@ -1,4 +1,4 @@
-"""Measures how the rewriter's time and memory grow with ten times the input, for docs/files.md.
+"""Measures how the rewriter's time and memory grow with ten times the input, for docs/figures.md.
 
 python -m benchmarks.growth
 """
