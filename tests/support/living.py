@@ -61,7 +61,8 @@ def imported(path, source, monkeypatch):
     spec = importlib.util.spec_from_file_location(f"{path.parent.name}_{path.stem}", path)
     module = importlib.util.module_from_spec(spec)
     monkeypatch.setitem(sys.modules, spec.name, module)
-    spec.loader.exec_module(module)
+    # The loader's .pyc would hide a second text of the same length, written in the same second.
+    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
     return module
 
 
