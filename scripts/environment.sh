@@ -6,12 +6,14 @@ if [ ! -x .venv/bin/pip ]; then
 fi
 . .venv/bin/activate
 
-# The copy is made last, so an interrupted install is tried again.
-if ! cmp -s pyproject.toml .venv/installed-pyproject.toml; then
-    echo "Installing transpile and torch 2.13.0 into .venv. The first time takes a few minutes." >&2
-    python -m pip install --quiet --no-compile torch==2.13.0 --editable '.[test,lint]'
-    # pip would use one core, and spend half of its time on files of which few are ever imported.
-    seldom='/(tests|testing/_internal|transformers/models)/'
-    python -m compileall -qq -j 0 -x "$seldom" .venv/lib || true # Some are for newer Pythons.
-    cp pyproject.toml .venv/installed-pyproject.toml
-fi
+# Few of the installed modules are ever imported, so Python compiles those, and pip none.
+unset PYTHONDONTWRITEBYTECODE
+
+# Installs transpile with these extras of pyproject.toml, unless an earlier call has.
+require() {
+    if ! cmp -s pyproject.toml ".venv/installed-$1.toml"; then
+        echo "Installing transpile[$1] and torch 2.13.0 into .venv. This can take minutes." >&2
+        python -m pip install --quiet --no-compile torch==2.13.0 --editable ".[$1]"
+        cp pyproject.toml ".venv/installed-$1.toml" # Last, so an interrupted install is tried again.
+    fi
+}

@@ -261,6 +261,7 @@ def test_invalid_source(source, line, cause):
     assert raised.value.line == line
 
 
+@pytest.mark.slow
 def test_a_chain_that_is_too_long_is_refused_whole():
     arms = "".join(f"elif x.sum() > {n}:\n    x = x + {n}\n" for n in range(60))
     source = module(f"if x.sum() < 0:\n    x = -x\n{arms}return x")

@@ -16,6 +16,7 @@ X = torch.tensor([*SPECIALS, 2.5, -3.0, 0.3]).view(3, 4)
 N = torch.arange(-6, 6).view(3, 4)
 
 
+@pytest.mark.slow
 def test_the_default_pipeline_is_bit_exact_on_random_graphs():
     rewrites = sum(map(random_graphs.check, range(60)), collections.Counter())
     assert all(rewrites[one.name] >= 10 for one in Pipeline().passes), rewrites

@@ -40,6 +40,7 @@ MODELS = {
 
 @needs_jax
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_within_1e_5_of_eager(name):
     torch.manual_seed(0)
     settings, inputs = MODELS[name]

@@ -54,6 +54,7 @@ class Rewritten(nn.Module):
 
 
 @pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.slow
 def test_a_rewritten_model_on_both_arms(strict):
     torch.manual_seed(0)
     model = Rewritten()

@@ -35,6 +35,7 @@ def script(command, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_manual_shows_what_the_example_gives(command, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     status, out, err = command("explain --json r.json --html r.html examples/train.py")
