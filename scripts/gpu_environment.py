@@ -11,7 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 WHEELS = ROOT / "build" / "wheels"
 _IS_READY = (
-    "import sys, black, libcst, pathspec, platformdirs, pytest, transpile.rules\n"
+    "import sys, black, dulwich, libcst, pathspec, platformdirs, pytest, transpile.rules\n"
     "sys.exit(not transpile.rules.__file__.startswith(sys.argv[1]))"
 )
 
@@ -29,8 +29,8 @@ def download_wheels(python_version: str) -> None:
         target += ["--platform", platform]
     wanted = [
         "black",
+        "dulwich",
         "libcst",
-        "loky",
         "pathspec",
         "platformdirs",
         "shtab",

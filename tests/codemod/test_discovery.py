@@ -46,6 +46,9 @@ def test_gitignore_files_nest():
         "[[:upper:]]*.py",
         "*\n!*/\n!m.py",
         "\\!a.py\n:b.py\n\\*.py",
+        "\ufefflow.py\r\nUp.py  \n[\n[[:odd:]]\n",
+        "logs/*\n!logs/x\nm.py/",
+        "**/x/**\n/m.py",
     ],
 )
 def test_the_files_are_those_that_git_lists(patterns):
@@ -57,7 +60,7 @@ def test_the_files_are_those_that_git_lists(patterns):
     assert 0 < len(found(".")) < 8
 
 
-def test_git_gets_nothing_of_the_projects_configuration(tmp_path, monkeypatch):
+def test_the_repositorys_configuration_is_not_used(tmp_path, monkeypatch):
     write(Path(), {".gitignore": "b.py", "more": "a.py", "a.py": "", "b.py": ""})
     for command in (
         ["init", "-q"],
@@ -72,14 +75,10 @@ def test_git_gets_nothing_of_the_projects_configuration(tmp_path, monkeypatch):
     assert Path("ran").exists()
 
 
-def test_git_is_needed_only_to_search_under_patterns(monkeypatch):
+def test_git_need_not_be_installed(monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
-    touch("a.py")
+    write(Path(), {".gitignore": "b.py", "a.py": "", "b.py": ""})
     assert found(".") == ["a.py"]
-    touch(".gitignore")
-    assert found("a.py") == ["a.py"]
-    with pytest.raises(OSError, match="needs git"):
-        found(".")
 
 
 def test_patterns_hold_through_a_link_and_inside_another_repository():

@@ -108,7 +108,9 @@ def test_only_the_site_that_broke_changes_and_only_once(project, run, style, rep
 
 def repaired_lines(body, plain=False, enable=()):
     source, seen = observed(body)
-    result = rewrite_module(source, select_rules((), enable), plain, 88, (), evidence.Measured(seen))
+    result = rewrite_module(
+        source, select_rules((), enable), plain, 88, (), evidence.Measured(seen)
+    )
     return sorted({finding.line for finding in result.findings if finding.fixed}), result
 
 

@@ -5,7 +5,6 @@ import re
 import sys
 from pathlib import Path
 
-import loky
 import pytest
 from support.commands import cli as cli
 from support.projects import STEP, python, write
@@ -48,7 +47,8 @@ def test_a_system_without_room_for_the_workers_is_no_error(cli, monkeypatch, roo
     ],
 )
 def test_workers_start_only_for_enough_work(monkeypatch, sizes, asked, expected):
-    monkeypatch.setattr(loky, "cpu_count", lambda: 8)
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(8), raising=False)
     assert batch.worker_count(sizes, asked) == expected
 
 

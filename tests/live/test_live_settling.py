@@ -143,6 +143,7 @@ def test_no_symbol_is_made_against_the_wish_of_the_caller():
 def test_explain_reports_the_break():
     report = transpile.explain(History(), torch.ones(2, 2), "tag")
     assert "seen` changes from call to call" in report.to_json()
+    assert '"advice": "keep that value in a tensor' in report.to_json()
 
 
 class Captured(Network):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import sys
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -57,12 +58,8 @@ class Batch:
 
 def worker_count(sizes: Sequence[int], asked: int | None) -> int:
     """For files of these sizes. Below 2, the work is best done in this process."""
-    count = min(asked or sum(sizes) // _BYTES_PER_WORKER, len(sizes))
-    if asked or count < 2:
-        return count
-    import loky  # Unlike `os`, it knows a container's CPU quota.
-
-    return min(count, int(loky.cpu_count()))
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(asked or min(sum(sizes) // _BYTES_PER_WORKER, cores), len(sizes))
 
 
 def _work(job: Job) -> Outcome:

@@ -112,6 +112,7 @@ def assert_refused(step, name, strict):
     assert marked_line(step) in str(raised.value)
     assert name in str(raised.value).partition("\n")[0]
     assert model.summary() == before
+    return str(raised.value)
 
 
 @both_modes
@@ -130,7 +131,7 @@ def assert_refused(step, name, strict):
     ],
 )
 def test_dropped_state(step, name, strict):
-    assert_refused(step, name, strict)
+    assert "What to do: keep the state in a buffer" in assert_refused(step, name, strict)
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 
-from transpile.codemod.files.gitignore import GitIgnore, top_of
+from transpile.codemod.files.gitignore import GitIgnore
 from transpile.codemod.files.source_io import is_notebook
 from transpile.settings import Settings, SettingsError, SettingsFinder
 
@@ -32,19 +31,14 @@ class Tree:
 
 
 def discover(paths: Iterable[Path]) -> Tree:
-    """Finds each file once, with its settings, in a stable order. Raises SettingsError, OSError."""
+    """Finds each file once, with its settings, in a stable order. Raises SettingsError."""
     search = _Search()
-    with ExitStack() as stack:
-        gitignore = cache(lambda top: stack.enter_context(GitIgnore(top)))
-        for path in paths:
-            excluded = search.is_in_excluded_directory(path)
-            if os.path.isdir(path):
-                real = Path(os.path.realpath(path))
-                # Whoever names an ignored directory wants it searched.
-                top = real if gitignore(top_of(real)).ignores(real) else top_of(real)
-                search.directory(path, gitignore(top), excluded=excluded)
-            else:
-                search.file(path, excluded=excluded)
+    for path in paths:
+        excluded = search.is_in_excluded_directory(path)
+        if os.path.isdir(path):
+            search.directory(path, GitIgnore.above(path.resolve()), excluded=excluded)
+        else:
+            search.file(path, excluded=excluded)
     return search.tree
 
 
@@ -100,11 +94,12 @@ class _Search:
             if not excluded:
                 self.tree.unreadable.append((path, error))
             return
-        real = Path(os.path.realpath(path))
+        real = path.resolve()
+        gitignore = gitignore.entering(real)
         for entry in entries:
             child = path / entry.name
             if entry.is_dir(follow_symlinks=False):
-                if _is_foreign(child) or gitignore.ignores(real / entry.name):
+                if _is_foreign(child) or gitignore.ignores(real / entry.name, is_directory=True):
                     continue
                 skip = excluded or self._excludes_directory(child)
                 self.directory(child, gitignore, excluded=skip)
@@ -112,7 +107,7 @@ class _Search:
                 (child.suffix == ".py" or is_notebook(child))
                 and os.path.isfile(child)
                 and not (entry.is_symlink() and _leads_to_foreign(child))
-                and not gitignore.ignores(real / entry.name)
+                and not gitignore.ignores(real / entry.name, is_directory=False)
             ):
                 self.file(child, excluded=excluded)
 
