@@ -13,7 +13,8 @@ After:
 
     z = _rt.where(x.sum() > 0, lambda: x + y, lambda: x * y)
 
-A longer arm becomes a local function that returns what later code reads.
+A longer arm becomes a local function that returns what later code reads. With no `else`, it goes
+to `when` or, for `if not ...`, to `unless`.
 """
 
 from __future__ import annotations
@@ -46,16 +47,20 @@ def shapes_may_agree(site: Site[ast.If]) -> str | None:
     return None if reason and with_reduction(site) else reason
 
 
+def split_test(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:
+    """With no `else`, the Python conditions that lead an `and` remain an `if`."""
+    test = site.node.test
+    return ([], test) if site.node.orelse else conditions.split_static(site, test)
+
+
 def replacement(site: Site[ast.If]) -> Fix:
-    node, branch = site.node, branch_of(site)
+    static, test = split_test(site)
+    branch = site.branch(test, *branch_of(site).arms)
     definitions, call = arms.select(site, branch)
-    lambda_body = [] if definitions or node.orelse else node.body
-    static, test = conditions.split_narrowing(node.test, lambda_body)
-    if static:
-        _, call = arms.select(site, site.branch(test, *branch.arms))
     if branch.outputs:
         call = Code("{names} = {call}", names=", ".join(branch.outputs), call=call)
-    return Fix(Code.join("\n", [*definitions, plain.under(static, call)]))
+    gap = [""] if static and definitions else []  # as black has above a `def`
+    return Fix(conditions.under(static, Code.join("\n", [*gap, *definitions, call])))
 
 
 def plain_values(site: Site[ast.If]) -> tuple[ast.expr, ast.expr] | None:
@@ -67,23 +72,18 @@ def plain_values(site: Site[ast.If]) -> tuple[ast.expr, ast.expr] | None:
     return None
 
 
-def plain_test(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:
-    test = site.node.test
-    return ([], test) if site.node.orelse else plain.split_static(site, test)
-
-
 def plain_replacement(site: Site[ast.If]) -> Fix:
     (name,), values = branch_of(site).assigned, plain_values(site)
     assert values
-    static, test = plain_test(site)
+    static, test = split_test(site)
     call = plain.where(site, test, values[0], values[1] if site.node.orelse else name)
     statement = Code("{name} = {call}", name=name, call=call)
-    return Fix(plain.under(static, statement), caveats=plain.SELECT_CAVEATS)
+    return Fix(conditions.under(static, statement), caveats=plain.SELECT_CAVEATS)
 
 
 RULE = Rule(
     name="branch",
-    message="a branch on a tensor can be a select",
+    message="this branch on a tensor can become `torch.where`",
     breaks=BreakKind.BRANCH,
     always_breaks=True,
     node=ast.If,
@@ -94,7 +94,7 @@ RULE = Rule(
     desugaring=with_reduction,
     replacement=replacement,
     plain_conditions=[
-        lambda site: plain.test_is_plain(site, plain_test(site)[1]),
+        lambda site: plain.test_is_plain(site, split_test(site)[1]),
         plain.arms_are_plain(plain_values),
     ],
     plain_replacement=plain_replacement,

@@ -1,6 +1,6 @@
 """The size of a result depends on the values in a tensor, and a graph needs to know its sizes.
 
-Stays:
+Not repaired:
 
     y = x.nonzero()
 

@@ -15,7 +15,7 @@ After:
         y[rows] += expert(x[rows])
 
 The rows that an expert was not given are dropped from its result. A loop over only the experts
-that have rows, or one that skips the others, takes every turn when compiled. Eager code still
+that have rows, or one that skips the others, takes every iteration when compiled. Eager code still
 runs each expert on its own rows.
 """
 

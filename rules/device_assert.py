@@ -1,4 +1,4 @@
-"""Checks on tensors run on the device, so that the host never waits for their result.
+"""Checks on tensors run on the device, with no host-device sync.
 
 Before:
 
@@ -9,7 +9,7 @@ After:
 
     _rt.guard((x < 0).any(), lambda: ValueError("negative input"), on_device=True)
 
-Ordinary guards wait for the device once in each call. This covers asserts too, and checks that an
+Ordinary guards sync with the device once in each call. This covers asserts too, and checks that an
 earlier run rewrote. Eager code raises the original exception.
 """
 
@@ -19,7 +19,7 @@ from transpile.rule import Pattern, Rule, Template
 
 RULE = Rule(
     name="device-assert",
-    message="a check can run on the device, with no host sync",
+    message="a check can run on the device, with no host-device sync",
     pattern=Pattern(
         "{rt}.guard({test}, {error})", "{rt}.holds({test}, {error})", "{rt}.holds({test})"
     ),

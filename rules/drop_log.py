@@ -1,4 +1,4 @@
-"""Compiled code skips its messages, so that the host never waits for the values in them.
+"""Compiled code skips its messages, and with them the host-device syncs for their values.
 
 Before:
 
@@ -59,7 +59,7 @@ def pattern(site: Site[Any]) -> bool:
     if isinstance(node, ast.If):
         is_whole = only_reports(site, node) and not may_move_into_an_arm(site)
         return is_whole and site.depends_on_tensor(node.test)
-    if isinstance(node, ast.Call):  # the arm of a select that an earlier run wrote
+    if isinstance(node, ast.Call):  # the arm of a `where` that an earlier run wrote
         return is_deferred(site, node) and isinstance(site.parent, ast.Lambda)
     return is_message(site, node) and not leads_to_raise(site)
 

@@ -83,7 +83,7 @@ def plain_replacement(site: Site[ast.If]) -> Fix:
 
 RULE = Rule(
     name="early-return",
-    message="a return under a test on a tensor can be a select",
+    message="this early return on a tensor can become `torch.where`",
     breaks=BreakKind.BRANCH,
     always_breaks=True,
     node=ast.If,

@@ -1,6 +1,6 @@
 """A mixture-of-experts loop gives each expert a number of rows that depends on the data.
 
-Stays:
+Not repaired:
 
     for e, expert in enumerate(self.experts):
         (rows,) = torch.where(x.argmax(-1) == e)

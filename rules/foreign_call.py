@@ -1,6 +1,6 @@
 """Tensors go to a library that Dynamo cannot trace, such as SciPy, OpenCV or a C library.
 
-Stays:
+Not repaired:
 
     from scipy.optimize import linear_sum_assignment
 

@@ -1,4 +1,4 @@
-"""Arms that end in the same call or store, with a different tensor, select it and make one.
+"""Arms that end in the same call or store, but for one tensor, become one call with a `where`.
 
 Before:
 
@@ -63,7 +63,7 @@ def branch_of(site: Site[ast.If]) -> Branch:
 
 
 def selects_first(site: Site[ast.If]) -> bool:
-    """Whether the select needs a statement of its own, as it may change what the call looks up."""
+    """Whether the `where` needs a statement of its own, as it may change what the call looks up."""
     return bool(setup_of(site.node)) or site.runs_unseen_code([site.node.test])
 
 
@@ -116,7 +116,7 @@ def plain_replacement(site: Site[ast.If]) -> Fix:
 
 RULE = Rule(
     name="fused-call",
-    message="both arms make the same call, which can take a selected tensor",
+    message="both arms make the same call, which can take its tensor from `torch.where`",
     breaks=BreakKind.BRANCH,
     node=ast.If,
     screen=conditions.may_test_a_tensor,

@@ -105,12 +105,12 @@ def replacement(site: Site[ast.If]) -> Fix:
     static, test = conditions.split_narrowing(site.node.test, [statement] if is_lambda else [])
     failed = as_failure(site, test)
     check = Code("{rt}.guard({failed}, {error})", rt=site.runtime, failed=failed, error=error)
-    return fix_for(site, [*definitions, plain.under(static, check)])
+    return fix_for(site, [*definitions, conditions.under(static, check)])
 
 
 def plain_test(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:
     test = site.node.test
-    return plain.split_static(site, test) if raises_when_true(site.node) else ([], test)
+    return conditions.split_static(site, test) if raises_when_true(site.node) else ([], test)
 
 
 def plain_replacement(site: Site[ast.If]) -> Fix:
@@ -118,7 +118,7 @@ def plain_replacement(site: Site[ast.If]) -> Fix:
     static, test = plain_test(site)
     message = next(iter(getattr(statement.exc, "args", ())), None)
     check = plain.assert_async(site, test, not raises_when_true(site.node), message)
-    return fix_for(site, [plain.under(static, check)], plain.GUARD_CAVEATS)
+    return fix_for(site, [conditions.under(static, check)], plain.GUARD_CAVEATS)
 
 
 RULE = Rule(

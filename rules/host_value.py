@@ -1,6 +1,6 @@
 """`forward` reads the clock or a generator of Python or NumPy, which a graph cannot do.
 
-Stays:
+Not repaired:
 
     import random
 

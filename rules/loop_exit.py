@@ -1,4 +1,4 @@
-"""A `continue`, `break` or `return` under a test on a tensor becomes a select in each turn.
+"""A `continue`, `break` or `return` on a tensor becomes a `where` in each iteration.
 
 Before:
 
@@ -14,8 +14,8 @@ After:
         x = _rt.where(x.abs().max() < 1, lambda: x, lambda: layer(x))
     return x
 
-A `break` sets a flag that guards the later turns. Eager code leaves the loop as before, while a
-graph holds all its turns.
+A `break` sets a flag that guards the later iterations. Eager code leaves the loop as before,
+while a graph unrolls all of it.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ def may_exit_on_a_tensor(loop: ast.For | ast.While, may_be_tensor: MayBeTensor) 
 
 RULE = Rule(
     name="loop-exit",
-    message="a turn that a tensor may cut short can be a select",
+    message="this loop exit on a tensor can become `torch.where` in each iteration",
     breaks=BreakKind.BRANCH,
     always_breaks=True,
     node=(ast.For, ast.While),
@@ -43,5 +43,5 @@ RULE = Rule(
     pattern=lambda site: bool(tensor_exits(site, site.node.body)),
     conditions=[lambda site: LoopPlan(site).obstacle()],
     replacement=lambda site: LoopPlan(site).desugaring(),
-    advice="run a fixed number of turns, and hold the state with `torch.where` once it is done",
+    advice="run a fixed number of iterations, and freeze the state with `torch.where` once done",
 )

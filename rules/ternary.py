@@ -55,10 +55,14 @@ def branch_of(site: Site[ast.IfExp]) -> Branch | None:
 
 RULE = Rule(
     name="ternary",
-    message="a conditional expression on a tensor can be a select",
+    message="this conditional expression on a tensor can become `torch.where`",
     breaks=BreakKind.BRANCH,
     always_breaks=True,
-    pattern=Pattern("{then} if {test} else {otherwise}", tensor="test"),
+    pattern=Pattern(
+        "{otherwise} if not {test} else {then}",
+        "{then} if {test} else {otherwise}",
+        tensor="test",
+    ),
     conditions=branches.can_be_selected(branch_of),
     heuristics=[branches.is_worth_selecting(branch_of)],
     desugaring=as_statement,

@@ -12,7 +12,7 @@ After:
     return x
 
 That needs `torch.while_loop`, so it keeps its break where gradients are needed. If a Python counter
-also bounds the loop, each turn becomes a select instead, and gradients work.
+also bounds the loop, each iteration becomes a `where` instead, and gradients work.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ def can_repeat(site: Site[ast.While]) -> str | None:
     if site.may_be_caught():
         return "an exception handler could see what the loop had assigned so far"
     if stuck := loops.cannot_be_carried(branch):
-        return f"a loop inside a graph cannot carry `{stuck[0]}` from one turn to the next"
+        return f"a loop inside a graph cannot carry `{stuck[0]}` between iterations"
     if any(site.runtime_function(call) == "defer" for call in branch.calls()):
         return "the loop writes a message"
     if (
@@ -69,23 +69,23 @@ def can_repeat(site: Site[ast.While]) -> str | None:
     )
 
 
-def repeat_after_a_turn(site: Site[ast.While], last: ast.If) -> Fix:
-    """The first turn runs ahead of the loop, and gives it the result of the test to start with."""
-    branch, stop, turn = branch_of(site), site.fresh_name("_stop"), site.fresh_name("_turn")
+def repeat_after_one_pass(site: Site[ast.While], last: ast.If) -> Fix:
+    """The first iteration runs ahead of the loop, and gives it its first test."""
+    branch, stop, step = branch_of(site), site.fresh_name("_stop"), site.fresh_name("_body")
     names, inherited = ", ".join([stop, *branch.outputs]), branch.operands(branch.then)
     first = ", ".join(["False", *(n if n in inherited else "None" for n in branch.outputs)])
     template = (
-        "def {turn}({names}):\n    {body}\n    return {test}, {state}\n\n"
-        "{names} = {rt}.repeat(lambda {names}: {rt}.negate({stop}), {turn}, *{turn}({first}))"
+        "def {step}({names}):\n    {body}\n    return {test}, {state}\n\n"
+        "{names} = {rt}.repeat(lambda {names}: {rt}.negate({stop}), {step}, *{step}({first}))"
     )
-    holes = dict(turn=turn, names=names, state=", ".join(branch.outputs), stop=stop, first=first)
+    holes = dict(step=step, names=names, state=", ".join(branch.outputs), stop=stop, first=first)
     test = truth.of(site, last.test)
     return Fix(Code(template, body=site.node.body[:-1], test=test, rt=site.runtime, **holes))
 
 
 def repeat(site: Site[ast.While]) -> Fix:
     if last := closing_test(site):
-        return repeat_after_a_turn(site, last)
+        return repeat_after_one_pass(site, last)
     loop, state = site.node, branch_of(site).outputs
     parameters = ", ".join(state)
     names = parameters if state[1:] else f"({parameters},)"
@@ -94,7 +94,7 @@ def repeat(site: Site[ast.While]) -> Fix:
         case [ast.Assign([ast.Name()], value) as only] if not (state[1:] or site.has_comment(only)):
             body = Code("lambda {name}: ({value},)", name=parameters, value=value)
         case _:
-            name = site.fresh_name("_turn")
+            name = site.fresh_name("_body")
             code.append(arms.definition(name, parameters, Arm([loop.body]), [names]))
             body = Code(name)
     test = Code("lambda {state}: {test}", state=parameters, test=truth.of(site, loop.test))

@@ -24,8 +24,7 @@ _INTRODUCTION = """\
 """
 
 
-def page() -> str:
-    rules = _built_in()
+def page(rules: list[Rule]) -> str:
     rows = (
         f"| [{rule.name}](#{rule.name}) | {_kind(rule)} | {_cell(rule.summary)} |" for rule in rules
     )
@@ -33,7 +32,7 @@ def page() -> str:
     return "\n\n".join([_INTRODUCTION.rstrip(), table, *map(_section, rules)]) + "\n"
 
 
-def _built_in() -> list[Rule]:
+def built_in() -> list[Rule]:
     """Leaves out the rules that other installed packages add."""
     package = importlib.import_module("transpile.rules")
     names = (module.name for module in pkgutil.iter_modules(package.__path__))
@@ -57,9 +56,9 @@ def _section(rule: Rule) -> str:
     if rule.cost:
         notes.append(f"**Off unless you pass `--enable {rule.name}`.** Cost: {rule.cost}.")
     if rule.advice:
-        notes.append(f"**By hand, where a site stays:** {rule.advice}.")
+        notes.append(f"**By hand, where a site is not repaired:** {rule.advice}.")
     return "\n\n".join([f"## {rule.name}", doc.strip(), *notes])
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    PAGE.write_text(page(built_in()), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Writes two arms as lambdas or local functions, and the `where` that takes them."""
+"""Writes two arms as lambdas or local functions, and the `where`, `when` or `unless` for them."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from typing import Any
 
 from transpile.analysis.constructs.branches import Arm, Branch
 from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.side_effects import written_in_place
 from transpile.analysis.python.syntax import (
     evaluated_on_definition,
+    is_negation,
     names_bound,
     path_of,
     shared_names,
@@ -21,29 +23,80 @@ from transpile.rule import Code, Site, truth
 
 def select(site: Site[Any], branch: Branch) -> tuple[list[Code], Code]:
     """The arms that need a `def`, and the call. That gives the arms' value, then their outputs."""
-    shorts = [_as_expression(site, arm, branch) for arm in branch.arms]
-    long_arms = [arm for arm, short in zip(branch.arms, shorts, strict=True) if short is None]
+    test, sides = branch.test, [(arm, _as_expression(site, arm, branch)) for arm in branch.arms]
+    if one_armed := _one_armed(site, branch, sides):
+        return one_armed
+    long_arms = [arm for arm, short in sides if short is None]
+    # To swap the arms spares a `negate`, but must not reorder two functions or misplace a comment.
+    may_swap = not long_arms[1:] and not site.has_comment(branch.statement)
+    if may_swap and isinstance(test, ast.UnaryOp) and is_negation(test):
+        test, sides = test.operand, sides[::-1]
     operands = list(dict.fromkeys(name for arm in long_arms for name in branch.operands(arm)))
     parameters = ", ".join(operands)
     definitions = []
-    arguments: list[Code | str] = [truth.of(site, branch.test)]
-    for stem, arm, short in zip(("_then", "_else"), branch.arms, shorts, strict=True):
+    arguments: list[Code | str] = [truth.of(site, test)]
+    for stem, (arm, short) in zip(("_then", "_else"), sides, strict=True):
         if short is None:
             name = site.fresh_name(stem)
             definitions.append(definition(name, parameters, arm, branch.outputs, branch.nonlocals))
             arguments.append(name)
         else:
-            if inner := inner_arms(arm, branch):
-                definitions.append(Code("{inner}\n", inner=inner))
+            definitions += _kept_in_place(arm, branch)
             head = f"lambda {parameters}".rstrip()
             arguments.append(Code("{head}: {body}", head=head, body=short))
-    arguments += operands
-    call = Code("{rt}.where({arguments})", rt=site.runtime, arguments=Code.join(", ", arguments))
-    return definitions, call
+    return definitions, _call(site, "where", [*arguments, *operands])
+
+
+def _one_armed(
+    site: Site[Any], branch: Branch, sides: list[tuple[Arm, Code | ast.expr | None]]
+) -> tuple[list[Code], Code] | None:
+    """`when` or `unless`, if one arm is empty. A lambda with a value reads best in `where`."""
+    busy = [(arm, short) for arm, short in sides if arm.value or not _is_empty(arm)]
+    if branch.is_final or len(busy) != 1:
+        return None
+    ((arm, short),) = busy
+    test, is_when = branch.test, arm is branch.then
+    kept = [name for name in branch.operands(arm) if name not in branch.outputs]
+    if (short is not None and branch.outputs) or arm.value or set(kept) & set(names_bound(test)):
+        return None
+    if isinstance(test, ast.UnaryOp) and is_negation(test):
+        test, is_when = test.operand, not is_when
+    if short is None:
+        function: Code | str = site.fresh_name(_name_for(arm, branch))
+        # A default hands in a variable that the arm assigns and that no later code reads.
+        parameters = ", ".join([*branch.outputs, *(f"{name}={name}" for name in kept)])
+        definitions = [definition(str(function), parameters, arm, branch.outputs, branch.nonlocals)]
+    else:
+        function, definitions = Code("lambda: {body}", body=short), _kept_in_place(arm, branch)
+    arguments = [truth.of(site, test), function, *branch.outputs]
+    return definitions, _call(site, "when" if is_when else "unless", arguments)
+
+
+def _is_empty(arm: Arm) -> bool:
+    return all(isinstance(statement, ast.Pass) for statement in arm.statements)
+
+
+def _name_for(arm: Arm, branch: Branch) -> str:
+    """After the first thing that the arm changes for later code."""
+    stored = [path.rpartition(".")[2] for path in arm.results if "." in path]
+    written = (name for node in arm.nodes for name in written_in_place(node, branch.facts.scope))
+    names = (name.rpartition(".")[2] for name in (*branch.outputs, *stored, *sorted(written)))
+    name = next((name for name in names if name.isidentifier() and name[0] != "_"), None)
+    return f"_update_{name}" if name else "_then"
+
+
+def _kept_in_place(arm: Arm, branch: Branch) -> list[Code]:
+    inner = inner_arms(arm, branch)
+    return [Code("{inner}\n", inner=inner)] if inner else []
+
+
+def _call(site: Site[Any], function: str, arguments: Sequence[Code | str]) -> Code:
+    listed = Code.join(", ", arguments)
+    return Code("{rt}.{function}({listed})", rt=site.runtime, function=function, listed=listed)
 
 
 def inner_arms(arm: Arm, branch: Branch) -> Sequence[ast.stmt]:
-    """The functions of an arm that is one select and no more, as an `elif` is.
+    """The functions of an arm that is one `where` and no more, as an `elif` is.
 
     They stay where the branch stood and the arm becomes a lambda, so that a chain reads flat.
     """

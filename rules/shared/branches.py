@@ -186,7 +186,7 @@ def _is_same_later(branch: Branch) -> str | None:
     scope = branch.facts.scope
     shared = {name for name in _aliases(branch) if not has_one_name(name, scope)}
     if shared and (name := later_write(shared, branch.node, scope)):
-        return f"the selected tensor would be a copy, and `{name}` is written in place later"
+        return f"`torch.where` would give a copy, and `{name}` is written in place later"
     if name := later_inspection({*branch.outputs, *_receivers(branch)}, branch.node, scope):
         return f"later code asks which tensor `{name}` is, or whether it has gradients"
     return mismatches.compared_with_is(branch, _receivers(branch))

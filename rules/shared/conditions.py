@@ -8,7 +8,7 @@ from typing import Any
 from transpile.analysis.constructs import scalar_reads
 from transpile.analysis.python.lift_calls import is_lifted
 from transpile.analysis.python.syntax import is_negation, names_read, path_of, walk
-from transpile.rule import Kind, MayBeTensor, Reason, Site, truth
+from transpile.rule import Code, Kind, MayBeTensor, Reason, Site, truth
 
 NOT_LIFTED = Reason("the condition reads a Python value out of a tensor")
 
@@ -83,3 +83,18 @@ def split_narrowing(test: ast.expr, arm: list[ast.stmt]) -> tuple[list[ast.expr]
             if name in used:
                 return [first], rest
     return [], test
+
+
+def split_static(site: Site[Any], test: ast.expr) -> tuple[list[ast.expr], ast.expr]:
+    """The static conditions that lead an `and`, and the rest of it."""
+    if not (isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)):
+        return [], test
+    count = next(i for i, value in enumerate(test.values) if site.depends_on_tensor(value))
+    rest = test.values[count:]
+    return test.values[:count], rest[0] if len(rest) == 1 else ast.BoolOp(ast.And(), rest)
+
+
+def under(static: list[ast.expr], statement: Code) -> Code:
+    if not static:
+        return statement
+    return Code("if {test}:\n    {statement}", test=Code.join(" and ", static), statement=statement)

@@ -19,12 +19,12 @@ from transpile.rule.desugaring import Change
 
 
 def jumps_in(block: Sequence[ast.stmt]) -> list[ast.stmt]:
-    """The statements that end a turn of the loop around `block`."""
+    """The statements that end an iteration of the loop around `block`."""
     return [*loop_jumps(block), *(n for n in walk_frame(block) if isinstance(n, ast.Return))]
 
 
 def leaves_loop(site: Site[Any], node: ast.If) -> bool:
-    """Whether `node` may end a turn early, which makes it a matter for the loop's own rule."""
+    """Whether `node` may end an iteration early, which is a matter for the loop's own rule."""
     scope = site.facts.scope
     path = [node, *scope.ancestors(node)]
     if not any(
@@ -40,7 +40,7 @@ def leaves_loop(site: Site[Any], node: ast.If) -> bool:
 
 
 def tensor_exits(site: Site[Any], block: Sequence[ast.stmt]) -> list[ast.If]:
-    """The tests on tensors in `block` that decide whether a turn of the loop around it goes on."""
+    """The tests on tensors in `block` that may end an iteration of the loop around it."""
     found: list[ast.If] = []
     for statement in block:
         if isinstance(statement, ast.For | ast.AsyncFor | ast.While):
@@ -86,39 +86,43 @@ class Flags:
             self._returned[statement] = self._site.fresh_name("_returned")
         return self._returned[statement]
 
-    def changes(self, block: Sequence[ast.stmt], ends_turn: bool = True) -> Iterator[Change]:
-        """Outer changes come first. `ends_turn` says that nothing of the body follows `block`."""
+    def changes(self, block: Sequence[ast.stmt], ends_iteration: bool = True) -> Iterator[Change]:
+        """Outer changes come first. With `ends_iteration`, nothing of the body follows `block`."""
         index = next((i for i, statement in enumerate(block) if jumps_in([statement])), None)
         if index is None:
             return
         first, rest = block[index], list(block[index + 1 :])
         if rest and isinstance(first, ast.If) and _jumps(first.body) != _jumps(first.orelse):
-            yield from self._with_rest_in_arm(first, rest, ends_turn)
+            yield from self._with_rest_in_arm(first, rest, ends_iteration)
             return
         if rest:
-            yield self._with_rest_under_flag(first, rest, ends_turn)
-            yield from self.changes(rest, ends_turn)
+            yield self._with_rest_under_flag(first, rest, ends_iteration)
+            yield from self.changes(rest, ends_iteration)
         if isinstance(first, Jump | ast.Return):
-            yield first, Fix(Code(self._assignment(first, ends_turn and not rest)))
+            yield first, Fix(Code(self._assignment(first, ends_iteration and not rest)))
         for name in ("body", "orelse"):
-            yield from self.changes(getattr(first, name, []), ends_turn and not rest)
+            yield from self.changes(getattr(first, name, []), ends_iteration and not rest)
 
     def _with_rest_in_arm(
-        self, node: ast.If, rest: list[ast.stmt], ends_turn: bool
+        self, node: ast.If, rest: list[ast.stmt], ends_iteration: bool
     ) -> Iterator[Change]:
         arms = []
         for arm in (node.body, node.orelse):
             if not _jumps(arm):
                 arms.append([arm, rest])
             else:
-                arms.append([arm[:-1] if ends_turn and isinstance(arm[-1], ast.Continue) else arm])
+                arms.append(
+                    [arm[:-1] if ends_iteration and isinstance(arm[-1], ast.Continue) else arm]
+                )
         if any(arms[0]) or self._site.depends_on_tensor(node.test):
             code = conditional(node.test, *arms)
         else:
             code = conditional(Code("not {test}", test=node.test), arms[1])
         yield in_place_of([node, *rest], code)
         for runs in arms:
-            yield from self.changes([statement for run in runs for statement in run], ends_turn)
+            yield from self.changes(
+                [statement for run in runs for statement in run], ends_iteration
+            )
 
     def _with_rest_under_flag(self, first: ast.stmt, rest: list[ast.stmt], resets: bool) -> Change:
         skips = [isinstance(jump, ast.Continue) for jump in jumps_in([first])]
@@ -127,9 +131,9 @@ class Flags:
         reset = [f"{self.skip} = False"] if resets and any(skips) else []
         return in_place_of([first, *rest], Code.join("\n", [*reset, [first], guarded]))
 
-    def _assignment(self, jump: ast.stmt, ends_turn: bool) -> str:
+    def _assignment(self, jump: ast.stmt, ends_iteration: bool) -> str:
         if isinstance(jump, ast.Continue):
-            return "pass" if ends_turn else f"{self.skip} = True"
+            return "pass" if ends_iteration else f"{self.skip} = True"
         flags = [self.stop, *([self.returned(jump)] if isinstance(jump, ast.Return) else [])]
         return " = ".join([*dict.fromkeys(flags), "True"])
 

@@ -34,7 +34,8 @@ def tests_can_be_repaired(site: Site[Any], what: str, uses: Sequence[Use]) -> st
     for test in (use.node for use in uses if use.end is End.TESTED):
         if test in site.facts.scope.parents and (reason := _refusal(site.at(test))):
             return Reason(
-                f"{what} decides a branch that stays: {reason}", getattr(reason, "advice", "")
+                f"{what} decides a branch that is not repaired: {reason}",
+                getattr(reason, "advice", ""),
             )
     return None
 

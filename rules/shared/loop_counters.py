@@ -1,4 +1,4 @@
-"""The counter that bounds a `while` loop. It stays a Python value, outside every select."""
+"""The counter that bounds a `while` loop. It stays a Python value, outside every `where`."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Budget:
 
     @cached_property
     def parts(self) -> list[Stretch | ast.stmt]:
-        """The body, as stretches and the statements between them that run on every turn."""
+        """The body, as stretches and the statements between them that run on every iteration."""
         spent = [Code("not {part}", part=part) for part in self._trailer]
         found: list[Stretch | ast.stmt] = [Stretch(bounds=spent)] if self.conditions else []
         for run in self._runs():

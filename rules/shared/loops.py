@@ -1,6 +1,6 @@
-"""Lowers a loop that a tensor may cut short to one whose turns are all there, under flags.
+"""Loop predication: a loop that a tensor may end early runs each iteration under a flag.
 
-In eager mode `surely` leaves the loop where the original did. A graph holds every turn.
+In eager mode `surely` leaves the loop where the original did. A graph holds every iteration.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from transpile.rule.desugaring import Change
 from .jumps import Flags, jumps_in, tensor_exits
 from .loop_counters import Budget, Stretch, budget_of
 
-MOST_TURNS = 65
+MOST_ITERATIONS = 65
 """The runtime unrolls no more than this."""
 _VIEWS = {"children", "items", "keys", "parameters", "size", "values"}
 _ENDLESS = {"itertools.count", "itertools.cycle"}
@@ -88,8 +88,8 @@ class LoopPlan:
         if not self._stops:
             return None
         maker = self._site.resolve(getattr(self._loop.iter, "func", self._loop.iter))
-        if maker in _ENDLESS or (self._turns or 0) > MOST_TURNS:
-            return f"a graph would have to hold every turn, and there are more than {MOST_TURNS}"
+        if maker in _ENDLESS or (self._iterations or 0) > MOST_ITERATIONS:
+            return f"a graph would have to unroll more than {MOST_ITERATIONS} iterations"
         is_computed = any(r.value and not is_plain_read(r.value) for r in self._returns)
         if is_computed and any(map(self._may_make_generator, walk(self._loop.iter))):
             return "the iterator would be closed before the result is computed"
@@ -125,7 +125,7 @@ class LoopPlan:
         return None
 
     @cached_property
-    def _turns(self) -> int | None:
+    def _iterations(self) -> int | None:
         """The length of a `range` of literals."""
         match getattr(self._loop, "iter", None):
             case ast.Call(callee, args, []) if self._site.resolve(callee) == "range":
@@ -158,12 +158,12 @@ class LoopPlan:
 
     def _surroundings(self) -> Change:
         flags = [self._flags.stop, *map(self._flags.returned, self._returns)]
-        unset = self._unseen + self._unbound_without_a_turn
+        unset = self._unseen + self._unbound_if_never_run
         before = [" = ".join([*unset, "None"])] if unset else []
         before += [f"{flag} = False" for flag in dict.fromkeys([*flags, self._ran]) if flag]
         after: list[Code | str] = []
         if self._ran:
-            names = ", ".join(self._unbound_without_a_turn)
+            names = ", ".join(self._unbound_if_never_run)
             after.append(conditional(f"not {self._ran}", [f"del {names}"]))
         if self._budget and self._count:
             before.append(f"{self._count} = {self._budget.counter}")
@@ -232,7 +232,7 @@ class LoopPlan:
 
     @cached_property
     def _first_bound(self) -> list[str]:
-        """The names that pass out of a select, and may have no value ahead of the loop."""
+        """The names that pass out of a `where`, and may have no value ahead of the loop."""
         loop, scope = self._loop, self._facts.scope
         target = names_bound(getattr(loop, "target", [])) if self._item else []
         needed = self._read_later | names_read(loop.orelse)
@@ -244,8 +244,8 @@ class LoopPlan:
         ]
 
     @cached_property
-    def _set_by_a_turn(self) -> list[str]:
-        """Those whose state ahead of the loop no code can see, once a turn has begun."""
+    def _set_by_the_body(self) -> list[str]:
+        """Those whose state ahead of the loop no code can see, once an iteration has begun."""
         loop = self._loop
         seen = self._facts.liveness.before[loop.body[0]]
         seen = seen.difference(names_bound(getattr(loop, "target", [])))
@@ -253,16 +253,16 @@ class LoopPlan:
 
     @cached_property
     def _unseen(self) -> list[str]:
-        """Those that may as well start as None, even if there is no turn."""
+        """Those that may as well start as None, even if there is no iteration."""
         loop = self._loop
         is_endless = isinstance(loop, ast.While) and getattr(loop.test, "value", None) is True
-        if self._turns or is_endless:
-            return self._set_by_a_turn
+        if self._iterations or is_endless:
+            return self._set_by_the_body
         return [name for name in self._first_bound if name not in self._facts.liveness.before[loop]]
 
     @cached_property
-    def _unbound_without_a_turn(self) -> list[str]:
-        """Those that may start as None if they are deleted again when there was no turn."""
+    def _unbound_if_never_run(self) -> list[str]:
+        """Those that may start as None if they are deleted again when there was no iteration."""
         loop, scope = self._loop, self._facts.scope
         is_nested = any(isinstance(node, Loop) for node in scope.ancestors(loop))
         is_asked_first = self._budget and self._budget.conditions
@@ -276,8 +276,8 @@ class LoopPlan:
             *names_read(others),
             *names_bound(others),
         }
-        return [name for name in self._set_by_a_turn if name not in taken]
+        return [name for name in self._set_by_the_body if name not in taken]
 
     @cached_property
     def _ran(self) -> str:
-        return self._site.fresh_name("_ran") if self._unbound_without_a_turn else ""
+        return self._site.fresh_name("_ran") if self._unbound_if_never_run else ""

@@ -57,7 +57,7 @@ def _copy_shows(site: Site[Any], values: Sequence[ast.expr]) -> str | None:
     scope, shared = site.facts.scope, set[str]().union(*map(side_effects.may_alias, values))
     stores = side_effects.assigned_values(walk(site.statement))
     if shared and (name := method_write(shared.union(path for path, _ in stores), scope)):
-        return f"the selected tensor would be a copy, and `{name}` is written in place later"
+        return f"`torch.where` would give a copy, and `{name}` is written in place later"
     return None
 
 
@@ -109,18 +109,3 @@ def _as_tensor(site: Site[Any], test: ast.expr, value: ast.expr | Code) -> Code 
 def _operand(site: Site[Any], test: ast.expr) -> Code:
     is_rebuilt = isinstance(test, ast.BoolOp) or len(getattr(test, "ops", ())) > 1
     return Code("({mask})", mask=mask(site, test)) if is_rebuilt else mask(site, test)
-
-
-def split_static(site: Site[Any], test: ast.expr) -> tuple[list[ast.expr], ast.expr]:
-    """The static conditions that lead an `and`, and the rest of it."""
-    if not (isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)):
-        return [], test
-    count = next(i for i, value in enumerate(test.values) if site.depends_on_tensor(value))
-    rest = test.values[count:]
-    return test.values[:count], rest[0] if len(rest) == 1 else ast.BoolOp(ast.And(), rest)
-
-
-def under(static: list[ast.expr], statement: Code) -> Code:
-    if not static:
-        return statement
-    return Code("if {test}:\n    {statement}", test=Code.join(" and ", static), statement=statement)

@@ -56,7 +56,7 @@ def _changes(site: Site[ast.If]) -> list[Change] | str:
     if isinstance(parent, ast.With) and _can_enter_again(parent):
         return _out_of_with(site, parent)
     if not isinstance(parent, ast.If) or site.depends_on_tensor(parent.test):
-        return _GOES_ON  # a test on a tensor has its own turn, which brings the rest here
+        return _GOES_ON  # a test on a tensor has its own round, which brings the rest here
     if node in parent.orelse and always_leaves(parent.body):
         code = Code.join("\n", [conditional(parent.test, [parent.body]), parent.orelse])
         return [in_place_of([parent], code)]

@@ -10,9 +10,9 @@ from support.observing import observed
 from support.projects import write
 
 import transpile
+from transpile.analysis import evidence
 from transpile.cli import main
 from transpile.codemod.from_report.relocation import all_functions
-from transpile.analysis import evidence
 from transpile.engine.module import parse_module, rewrite_module
 from transpile.engine.registry import select_rules
 

@@ -8,7 +8,6 @@ import textwrap
 import threading
 import traceback
 import warnings
-from pathlib import Path
 
 import pytest
 
@@ -283,8 +282,35 @@ def test_the_parser_stays_quiet_without_silencing_others():
     assert [str(warning.message) for warning in caught] == ["still heard"]
 
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "writing-a-rule.md").read_text()
-PLUGIN = GUIDE.partition("```python\n")[2].partition("```")[0]
+# The rule that the first release's manual showed.
+PLUGIN = """
+import ast
+
+from transpile.rule import Code, Fix, Rule
+
+
+def pattern(site):
+    return site.resolve(site.node.func) == "pow" and site.is_tensor(site.node)
+
+
+def has_no_modulus(site):
+    return None if len(site.node.args) == 2 else "it has a modulus"
+
+
+def replacement(site):
+    base, exponent = site.node.args
+    return Fix(Code("{base}**{exponent}", base=base, exponent=exponent))
+
+
+RULE = Rule(
+    name="builtin-pow",
+    message="`pow` on a tensor can be `**`",
+    node=ast.Call,
+    pattern=pattern,
+    conditions=[has_no_modulus],
+    replacement=replacement,
+)
+"""
 
 
 def run_with_plugin(folder, plugin, *arguments):
@@ -302,7 +328,7 @@ def run_with_plugin(folder, plugin, *arguments):
     )
 
 
-def test_another_package_adds_the_rule_from_the_guide(tmp_path):
+def test_another_package_adds_a_rule(tmp_path):
     (tmp_path / "pyproject.toml").write_text('[tool.transpile]\nignore = ["as-number"]\n')
     done = run_with_plugin(tmp_path, PLUGIN, "fix", "--show-refused", "-")
     assert "lambda: (x.abs() + 1)**2, lambda: pow(x, 2, 3))" in done.stdout

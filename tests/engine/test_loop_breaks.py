@@ -25,17 +25,17 @@ def source(body):
     return "import torch\n" + under("def step(x, seen, flag: bool = True)", f"{body}return x\n")
 
 
-def is_stranded(body):
+def is_in_skipped_frame(body):
     result = transpile.rewrite(source(body))
     assert transpile.rewrite(result.code).code == result.code
-    stranded = [f for f in result.findings if "gives up the function" in f.message]
-    assert bool(stranded) == (result.code == source(body))
-    assert not any(finding.fixed for finding in stranded)
-    return bool(stranded)
+    withdrawn = [f for f in result.findings if "skips the whole frame" in f.message]
+    assert bool(withdrawn) == (result.code == source(body))
+    assert not any(finding.fixed for finding in withdrawn)
+    return bool(withdrawn)
 
 
 EXIT = "if x.max() > 1:\n    continue\nseen.append(x)\n"
-STRANDED = [
+SKIPPED_FRAME = [
     loop(BRANCH + REPAIR),
     loop(REPAIR + BRANCH),
     loop(under("if flag", REPAIR + BRANCH)),
@@ -46,18 +46,18 @@ STRANDED = [
 ]
 
 
-@pytest.mark.parametrize("body", STRANDED)
+@pytest.mark.parametrize("body", SKIPPED_FRAME)
 def test_edits_beside_such_a_break_are_withdrawn(body):
-    assert is_stranded(body)
+    assert is_in_skipped_frame(body)
 
 
-@pytest.mark.parametrize("body", STRANDED)
+@pytest.mark.parametrize("body", SKIPPED_FRAME)
 def test_no_graph_would_have_held_those_edits(body, monkeypatch):
-    monkeypatch.setattr("transpile.engine.module.is_stranded", lambda *_: None)
+    monkeypatch.setattr("transpile.engine.module.is_in_skipped_frame", lambda *_: None)
     names, compiled = {}, []
     code = transpile.rewrite(source(body)).code
     assert code != source(body)
-    exec(compile(code, "stranded.py", "exec"), names)
+    exec(compile(code, "withdrawn.py", "exec"), names)
 
     def backend(graph, _):
         compiled.extend(node.meta.get("stack_trace", "") for node in graph.graph.nodes)
@@ -96,10 +96,10 @@ def test_no_graph_would_have_held_those_edits(body, monkeypatch):
     ],
 )
 def test_edits_that_some_call_can_use_are_made(body):
-    assert not is_stranded(body)
+    assert not is_in_skipped_frame(body)
 
 
 def test_the_break_that_stays_keeps_its_own_reason():
     repair, stay = transpile.rewrite(source(loop(REPAIR + BRANCH))).findings
-    assert (repair.rule, repair.advice[:21]) == ("ternary", "mend that break first")
+    assert (repair.rule, repair.advice[:23]) == ("ternary", "repair that break first")
     assert stay.message == "an arm appends to `seen`"

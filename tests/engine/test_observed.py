@@ -41,8 +41,8 @@ def fixed(result):
         ("if helper(x): #! branch\n    x = -x", "_rt.where(helper(x),"),
         ("if s['k']: #! branch\n    return -x", "return _rt.where(s['k'],"),
         ("if (\n    s.k  #! branch\n):\n    x = -x", "_rt.where(s.k,"),
-        ("if s is not None and s.k: #! branch\n    x = -x", "where(s is not None and s.k,"),
-        ("if self.training and s.k: #! branch\n    x = -x", "where(self.training and s.k,"),
+        ("if s is not None and s.k: #! branch\n    x = -x", "where(s.k,"),
+        ("if self.training and s.k: #! branch\n    x = -x", "where(s.k,"),
         ("if s.a or s.b: #! branch\n    x = -x", "_rt.either(s.a, lambda: s.b)"),
         ("if any(s[k] for k in s): #! branch\n    x = -x", "_rt.where(_rt.lift(any)(s[k] for"),
         ("if not s.k: #! branch\n    raise ValueError()", "_rt.guard(_rt.negate(s.k),"),
@@ -109,7 +109,7 @@ def test_a_test_with_a_tensor_explains_the_break_by_itself():
 
 def test_a_call_ahead_of_the_tensor_may_give_one_too():
     result = repair(in_method("if s.on and f(x) and x.sum() > 0: #! branch\n    x = -x"))
-    assert "s.on and _rt.both(f(x), lambda: x.sum() > 0)" in result.after
+    assert "_rt.where(_rt.both(f(x), lambda: x.sum() > 0)" in result.after
 
 
 def test_an_observed_logger_is_one_in_the_other_arms_too():
@@ -122,11 +122,11 @@ def test_an_observed_logger_is_one_in_the_other_arms_too():
 @pytest.mark.parametrize(
     "body",
     [
-        "if x.sum() > 0: #! branch x\n    x = x + torch.rand(3)",
+        "if x.sum() > 0: #! branch x\n    x = x + torch.randn(3)",
         "if x.sum() > 0: #! branch x\n    x = x[1:]",
         "x = torch.zeros(x.sum().item()) #! scalar x",
         "x = x[x > 0].sort() #! size x",
-        "x = [1, 2][x.argmax()] #! scalar x",
+        "parts = [x, -x]\nx = parts[x.argmax()] #! scalar x",
     ],
 )
 def test_no_heuristic_vetoes_a_break_that_a_run_has_not_failed_to_repair(body):

@@ -55,24 +55,11 @@ def import_hook():
     return usual()
 
 
-def opt_in():
-    mixture = torch.nn.Module()
-    mixture.experts = torch.nn.ModuleList(layers())
-    return usual() | {
-        "choice": torch.tensor([[0, 1]] * 4),
-        "gate": torch.rand(4, 2),
-        "logger": logging.getLogger("model"),
-        "out": torch.zeros(4, 3),
-        "self": mixture,
-    }
-
-
 SETUPS = {
     **dict.fromkeys(["README.md", "codemod.md", "compile.md", "gpu.md", "runtime.md"], usual),
     "by-hand.md": by_hand,
     "explain.md": with_a_mask,
     "export.md": with_a_mask,
     "import-hook.md": import_hook,
-    "opt-in.md": opt_in,
     "rules.md": lambda: usual() | {"layers": layers()},
 }

@@ -1,6 +1,6 @@
-"""Files that the first release rewrote are in people's repositories, and must go on running.
+"""Files that a release rewrote are in people's repositories, and must go on running.
 
-`first/` holds fixtures of commit cb5722a, each beside what that commit's rewriter made of it. They
+Each folder holds programs beside what one release made of them, `first/` at commit cb5722a. They
 are never to be edited or formatted, hence the suffix. A later release that writes a new runtime
 function or keyword adds a folder.
 """
@@ -8,14 +8,17 @@ function or keyword adds a folder.
 import functools
 import inspect
 import re
+import sys
 from pathlib import Path
 
 import pytest
+from support import programs
 from support.programs import compare, load
 
 from transpile import runtime
 from transpile.runtime import _traced
 
+sys.modules.setdefault("programs", programs)  # The name under which `first/` imports it.
 FILES = sorted(Path(__file__).parent.glob("*/*.rewritten.txt"))
 
 

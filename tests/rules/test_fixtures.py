@@ -3,14 +3,16 @@
 import ast
 import os
 import re
+import sys
 import textwrap
 from pathlib import Path
 
 import pytest
+import transpile.rules
 from support.programs import compare, load, run
 
 import transpile
-from transpile.engine.registry import load_rules
+from transpile.engine.registry import load_rules, rule_named
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 BEFORE = sorted(FIXTURES.glob("*/*before.py"))
@@ -26,7 +28,7 @@ def label(case):
 
 def rewrite(path, source=None):
     """An opt-in is on in its own folder. So are explanations, there and in the opt-ins' folders."""
-    rule = RULES[path.parent.name]
+    rule = rule_named(path.parent.name)
     explanations = [name for name, other in RULES.items() if other.only_explains]
     return transpile.rewrite(
         source or path.read_text(),
@@ -66,7 +68,8 @@ def test_text(path):
     assert path.parent.name in {finding.rule for finding in result.findings}
     assert sorted(re.findall("#.*", result.code)) == sorted(re.findall("#.*", path.read_text()))
     assert rewrite(path, result.code).findings == ()
-    assert ("transpile" in result.code) != path.name.startswith("plain")
+    assert ("transpile" in result.code) == ("_rt." in result.code)
+    assert not (path.name.startswith("plain") and "_rt." in result.code)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +80,7 @@ def test_text(path):
 def test_behaviour(path, name):
     old, new = module_of(path), module_of(after(path))
     original, calls = getattr(old, name), old.CALLS[getattr(old, name)]
-    at_its_cost = old.when_compiled if RULES[path.parent.name].cost else dict
+    at_its_cost = old.when_compiled if rule_named(path.parent.name).cost else dict
     compiled = compare(
         original,
         getattr(new, name),
@@ -106,7 +109,7 @@ def test_refused(path):
     [
         (path, program.__name__)
         for path in REFUSED
-        if RULES[path.parent.name].only_explains
+        if rule_named(path.parent.name).only_explains
         for program in module_of(path).CALLS
     ],
     ids=label,
@@ -121,7 +124,7 @@ def test_only_real_breaks_are_explained(path, name):
 
 @pytest.mark.parametrize("rule", [r for r in RULES.values() if r.only_explains], ids=label)
 def test_documented_break(rule):
-    example = re.search(r"Stays:\n\n((?:    .*\n+)+)", rule.doc)[1]
+    example = re.search(r"Not repaired:\n\n((?:    .*\n+)+)", rule.doc)[1]
     head = "import torch\n\n\ndef forward(self, x: torch.Tensor):\n"
     (finding,) = transpile.rewrite(head + example).findings
     assert (finding.rule, finding.fixed, bool(finding.advice)) == (rule.name, False, True)
@@ -135,3 +138,44 @@ def test_documented_example(rule):
     enable = [rule.name] if rule.cost else []
     code = transpile.rewrite(head + before + tail, line_length=100, enable=enable).code
     assert textwrap.indent(textwrap.dedent(expected), "    ").rstrip() in code
+
+
+VARIABLE = """\
+import torch
+from support.programs import BOTH_SIGNS_TRACKED
+from torch.autograd import Variable
+
+
+def wraps(x: torch.Tensor):
+    return x * {}
+
+
+CALLS = {{wraps: BOTH_SIGNS_TRACKED}}
+"""
+
+
+@pytest.fixture
+def rules_folder(tmp_path, monkeypatch):
+    """A folder whose modules count as part of rules/."""
+    monkeypatch.setattr(transpile.rules, "__path__", [*transpile.rules.__path__, str(tmp_path)])
+    load_rules.cache_clear()
+    yield tmp_path
+    load_rules.cache_clear()
+    sys.modules.pop("transpile.rules.variable", None)
+
+
+def test_one_module_and_one_folder_add_the_rule_from_the_manual(rules_folder):
+    manual = (FIXTURES.parents[1] / "docs/writing-a-rule.md").read_text()
+    (rules_folder / "variable.py").write_text(re.search(r"(?s)```python\n(.*?)```", manual)[1])
+    (folder := rules_folder / "fixtures/variable").mkdir(parents=True)
+    (folder / "before.py").write_text(VARIABLE.format("Variable(x + 1)"))
+    (folder / "after.py").write_text(VARIABLE.format("(x + 1).detach()"))
+    refused = (
+        "(\n        # refused: it is given options\n        Variable(x, requires_grad=True)\n    )"
+    )
+    (folder / "refused.py").write_text(VARIABLE.format(refused))
+
+    test_documented_example(rule_named("variable"))
+    test_text(folder / "before.py")
+    test_behaviour(folder / "before.py", "wraps")
+    test_refused(folder / "refused.py")

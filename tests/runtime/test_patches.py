@@ -77,7 +77,7 @@ def test_nothing_patches_torch_but_the_tables():
         if name != "runtime/_private/patches.py"
         for patch in direct_patches(source)
     }
-    assert found <= {("runtime/_private/resume.py", "entry.failed")}
+    assert not found
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_a_direct_patch_is_found(line):
 def test_every_row_is_used():
     others = "".join(text for name, text in SOURCES.items() if not name.endswith("/patches.py"))
     names = [name for table in TABLES for name in table if patches.listed_in({name: table[name]})]
-    assert [name for name in names if not re.search(rf"\b{name}\b", others)] in ([], ["HAS_FAILED"])
+    assert [name for name in names if not re.search(rf"\b{name}\b", others)] == []
 
 
 def test_no_frame_of_dynamo_has_its_variables_read():

@@ -141,10 +141,12 @@ class Job:
     def rewrite(self, source: str) -> Rewritten:
         # A run that the cache answers makes jobs too, and must not wait for the engine to load.
         from transpile.engine.closures import with_closures_allowed
-        from transpile.engine.vendored import importing_copy
+        from transpile.engine.vendored import check_copy, importing_copy
 
         result, left = self._result(source)
         code, findings = importing_copy(result.code, self.vendored_in), result.findings
+        if code != source:
+            check_copy(code, self.vendored_in, self.path)
         if self.is_linted and self.line_length and result.code != source:
             code = with_closures_allowed(code)
         if result.code == source != code:  # Or `check` would fail without naming the file.

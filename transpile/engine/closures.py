@@ -1,7 +1,7 @@
 """Tells ruff that the arms in a loop are safe.
 
 Its rule B023 reports a function that reads a loop's variables, in case it is called in a later
-turn. The runtime calls an arm at once.
+iteration. The runtime calls an arm at once.
 """
 
 from __future__ import annotations

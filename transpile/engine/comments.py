@@ -112,7 +112,7 @@ def with_comments_on_arms(
 def _start_of_second_arm(body: list[_Statement], old: ast.If) -> tuple[int, bool]:
     """Its first function, or else the call, and whether that function is the one under `else`.
 
-    It is not if the arm is itself a select, and only the second arm of that has a function.
+    It is not if the arm is itself a `where`, and only the second arm of that has a function.
     """
     first, second = ({getattr(s, "name", None) for s in arm} for arm in (old.body, old.orelse))
     for index, statement in enumerate(body):

@@ -154,7 +154,7 @@ def _expert_loop(match: Match) -> list[ast.AST]:
 def _feeders(match: Match, with_values: bool) -> Iterator[ast.expr]:
     """What makes the Python values that the site tests or converts depend on tensors.
 
-    `with_values` adds all that its numbers were assigned, perhaps by the arms of a select.
+    `with_values` adds all that its numbers were assigned, perhaps by the arms of a `where`.
     """
     facts, node = match.site.facts, match.site.node
     for part in deciding_parts(node, facts.scope.parents[node]):

@@ -1,4 +1,4 @@
-"""Rewrites one outermost function, or says why it stays."""
+"""Rewrites one outermost function, or says why it is not repaired."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def rewrite_function(
     line_length: int | None,
     focus: Focus,
 ) -> Outcome:
-    """Where only the sites that broke are wanted, one that stays must not bring others with it."""
+    """Where only the sites that broke are wanted, a refused one must not bring others with it."""
     refusals: dict[tuple[int, int, str], Finding] = {}
     while True:
         outcome = _attempt(function, name, owner, text, matcher, line_length, focus)

@@ -1,8 +1,8 @@
 """Finds the functions in which no repair could reach a graph.
 
-Dynamo cannot resume inside a `for` or `while` loop. At a break there it gives up the frame, so
-such a break that stays makes the other edits of its loop pointless. Code outside the loop is
-another matter: the loop may have no turn, or a break that source does not show may come between.
+Dynamo cannot resume inside a `for` or `while` loop. At a break there it skips the frame, so
+such a break that remains makes the other edits of its loop pointless. Code outside the loop is
+another matter: the loop may never run, or a break that source does not show may come between.
 """
 
 from __future__ import annotations
@@ -26,9 +26,9 @@ from transpile.analysis.python.text import Text
 from transpile.findings import Finding
 from transpile.rule import BreakKind, Reason, Rule
 
-STRANDED = Reason(
-    "another break stays in this loop, so Dynamo gives up the function",
-    "mend that break first, or move it out of the loop",
+SKIPPED_FRAME = Reason(
+    "another graph break remains in this loop, so Dynamo skips the whole frame",
+    "repair that break first, or move it out of the loop",
 )
 # `fullgraph=True` captures these itself, and then still needs the repairs of other rules.
 _CAPTURED = BreakKind.SCALAR, BreakKind.SIZE
@@ -49,39 +49,39 @@ class _Place:
         return any(isinstance(node, Loop) and field == "body" for node, field in self.conditions)
 
 
-def is_stranded(
+def is_in_skipped_frame(
     function: Function, findings: Sequence[Finding], text: Text, rules: Sequence[Rule]
 ) -> bool:
-    """Whether each turn that meets a repair also meets a break that stays."""
+    """Whether each iteration that meets a repair also meets a break that remains."""
     by_name = {rule.name: rule for rule in rules}
     if any(finding.fixed and by_name[finding.rule].cost for finding in findings):
         return False  # Whoever turns such a rule on wants to see it applied.
     refused = (f for f in findings if not (f.fixed or f.is_skipped))
-    stays = [finding for finding in refused if by_name[finding.rule].always_breaks]
-    if not stays or not any(isinstance(n, Loop) for n in walk(function.body, stop=ast.expr)):
+    remaining = [finding for finding in refused if by_name[finding.rule].always_breaks]
+    if not remaining or not any(isinstance(n, Loop) for n in walk(function.body, stop=ast.expr)):
         return False
     places = _Places(function, text, by_name)
-    breaks = list(filter(None, map(_break_in_loop, filter(None, map(places.of, stays)))))
+    breaks = list(filter(None, map(_break_in_loop, filter(None, map(places.of, remaining)))))
     jumps = [node for node in walk_frame(function.body) if isinstance(node, _Exit)]
     breaks = [each for each in breaks if not any(_lets_resume(jump, each) for jump in jumps)]
     exits = [start_of(jump)[0] for jump in jumps]
     return all(
-        repair and any(_strands(each, repair, exits) for each in breaks)
+        repair and any(_makes_pointless(each, repair, exits) for each in breaks)
         for repair in (places.of(finding) for finding in findings if finding.fixed)
     )
 
 
-def _lets_resume(jump: ast.AST, stay: _Place) -> bool:
+def _lets_resume(jump: ast.AST, left: _Place) -> bool:
     """Dynamo's search for the loop ends at a `return`, and Python may copy one to a `break`."""
-    end = max(end_of(node)[0] for node, _ in stay.conditions if isinstance(node, Loop))
-    return not isinstance(jump, ast.Continue) and stay.line <= start_of(jump)[0] <= end
+    end = max(end_of(node)[0] for node, _ in left.conditions if isinstance(node, Loop))
+    return not isinstance(jump, ast.Continue) and left.line <= start_of(jump)[0] <= end
 
 
-def _strands(stay: _Place, repair: _Place, exits: list[int]) -> bool:
+def _makes_pointless(left: _Place, repair: _Place, exits: list[int]) -> bool:
     return (
-        stay.conditions <= repair.conditions
-        and (stay.rule.breaks not in _CAPTURED or repair.rule.breaks in _CAPTURED)
-        and not any(repair.line <= line < stay.line for line in exits)
+        left.conditions <= repair.conditions
+        and (left.rule.breaks not in _CAPTURED or repair.rule.breaks in _CAPTURED)
+        and not any(repair.line <= line < left.line for line in exits)
     )
 
 
@@ -90,7 +90,7 @@ def _break_in_loop(site: _Place) -> _Place | None:
     inside = replace(site, conditions=site.conditions | {(site.node, "body")})
     match site.node:
         case ast.While(test, body) if not any(isinstance(n, _Exit) for n in walk(body)):
-            # The first test is outside the loop, and the next comes at the end of a turn.
+            # The first test is outside the loop, and the next comes at the end of an iteration.
             place = site if site.is_in_loop else replace(inside, line=end_of(site.node)[0] + 1)
             return place if _asks_every_time(test) else None
         case ast.For(body=body) | ast.While(body=body):

@@ -17,7 +17,7 @@ from transpile.analysis.torchscript.compiled_code import may_script, scripted_na
 from transpile.engine import limits, runtime_import
 from transpile.engine.focus import Focus
 from transpile.engine.function import rewrite_function
-from transpile.engine.loop_breaks import STRANDED, is_stranded
+from transpile.engine.loop_breaks import SKIPPED_FRAME, is_in_skipped_frame
 from transpile.engine.matcher import Matcher
 from transpile.findings import Finding, Result, RewriteError
 from transpile.rule import Reason, Rule
@@ -53,7 +53,7 @@ def rewrite_module(
 
 
 def with_notes(finding: Finding, rules: list[Rule]) -> Finding:
-    """Adds the cost to a repair, and the advice to a site that stays."""
+    """Adds the cost to a repair, and the advice to a site that is not repaired."""
     rule = next(rule for rule in rules if rule.name == finding.rule)
     message = finding.message
     if finding.fixed:
@@ -116,9 +116,9 @@ def _rewrite(
         }
         for function, outcome in outcomes.items():
             if outcome.edit and evidence.guess(
-                is_stranded, function, outcome.findings, text, rules
+                is_in_skipped_frame, function, outcome.findings, text, rules
             ):
-                outcomes[function] = outcome.withdrawn(STRANDED)
+                outcomes[function] = outcome.withdrawn(SKIPPED_FRAME)
         findings = [finding for outcome in outcomes.values() for finding in outcome.findings]
         repaired = frozenset(finding.line for finding in findings if finding.fixed)
         if focus.broken is None or repaired <= focus.repaired:

@@ -46,7 +46,7 @@ class Repair:
     def at(self, line: int) -> tuple[Finding, ...]:
         """The findings of the statement, or the header of one, that covers `line`.
 
-        A loop answers for the tests that end its turns, and a check for its `raise`.
+        A loop answers for the tests that end its iterations, and a check for its `raise`.
         """
         return findings_at(self._function, line, self.findings) if self._function else ()
 

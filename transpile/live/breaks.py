@@ -33,7 +33,8 @@ _REFUSAL = "transpile kept a graph break"
 _IN_TORCHS_CODE = (BreakKind.BRANCH, BreakKind.SCALAR)
 """The kinds that a rewrite can cure in a function that Dynamo runs without opening it."""
 _ENTRIES = {
-    **dict.fromkeys(("both", "either", "guard", "holds", "repeat", "where"), BreakKind.BRANCH),
+    **dict.fromkeys(("both", "either", "guard", "holds", "repeat"), BreakKind.BRANCH),
+    **dict.fromkeys(("unless", "when", "where"), BreakKind.BRANCH),
     "_write": BreakKind.MESSAGE,
 }
 """The runtime's functions, by the kind of site that calls them."""

@@ -70,7 +70,7 @@ class Alternative:
         root = statement.value if type(statement) is ast.Expr and not is_statement else statement
         self.node: type[Any] = type(root)
         self._source = ast.unparse(root)
-        self.paths = dict(_holes_in(root, ()))
+        self.paths = dict(reversed([*_holes_in(root, ())]))
         self.tensor = self.paths.get(tensor)
         self.calls = self._calls(root.value if type(root) is ast.Expr else root)
         """What the node must call, if the pattern says so."""

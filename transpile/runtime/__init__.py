@@ -21,7 +21,7 @@ from transpile.runtime._private.frames import is_exporting, is_tracing
 
 __all__ = [
     *("both", "defer", "either", "guard", "holds", "late", "lift", "negate", "repeat", "surely"),
-    "where",
+    *("unless", "when", "where"),
 ]
 
 _T = TypeVar("_T")
@@ -44,17 +44,25 @@ def where(
 
     `caches` has no effect. Source that the first release rewrote passes it.
     """
-    if is_tracing():
-        from transpile.runtime import _traced
-
-        if selected := _traced.where(condition, then, otherwise, operands):
-            return selected[0]  # type: ignore[no-any-return]
-    elif is_exporting():
-        if selected := _non_strict().where(condition, then, otherwise, operands):
-            return selected[0]  # type: ignore[no-any-return]
-    elif frames.is_compiler_watching():
-        frames.prepare_fallback(sys._getframe(1), then, otherwise)
+    if selected := _select(condition, then, otherwise, operands):
+        return selected[0]  # type: ignore[no-any-return]
     return then(*operands) if condition else otherwise(*operands)
+
+
+@frames.never_compiled_alone
+def when(condition: object, arm: Callable[..., _T], /, *state: object) -> _T:
+    """`arm(*state)` if `condition`, and else the state as it is: None, one value or a tuple."""
+    if selected := _select(condition, arm, _unchanged, state):
+        return selected[0]  # type: ignore[no-any-return]
+    return arm(*state) if condition else cast(_T, _unchanged(*state))
+
+
+@frames.never_compiled_alone
+def unless(condition: object, arm: Callable[..., _T], /, *state: object) -> _T:
+    """`when(not condition, arm, *state)`."""
+    if selected := _select(condition, _unchanged, arm, state):
+        return selected[0]  # type: ignore[no-any-return]
+    return cast(_T, _unchanged(*state)) if condition else arm(*state)
 
 
 @frames.never_compiled_alone
@@ -199,6 +207,27 @@ def _non_strict() -> Any:
     from transpile.runtime import _non_strict_export
 
     return _non_strict_export
+
+
+@frames.never_compiled_alone
+def _select(
+    condition: object, then: Callable[..., Any], otherwise: Callable[..., Any], operands: object
+) -> tuple[Any, ...]:
+    """The result, if both arms went into a graph. Empty if Python is to run one of them."""
+    if is_tracing():
+        from transpile.runtime import _traced
+
+        return _traced.where(condition, then, otherwise, operands)
+    if is_exporting():
+        return _non_strict().where(condition, then, otherwise, operands)  # type: ignore[no-any-return]
+    if frames.is_compiler_watching():
+        frames.prepare_fallback(sys._getframe(2), then, otherwise)
+    return ()
+
+
+@frames.never_compiled_alone
+def _unchanged(*state: object) -> object:
+    return state if len(state) > 1 else state[0] if state else None
 
 
 @frames.never_compiled_alone

@@ -69,7 +69,7 @@ def guard(condition: object, thunk: Callable[[], object] | None, is_assert: bool
 
 
 def may_go_on(stopped: object) -> bool:
-    """Whether a loop must take another turn, as only data can tell that it has ended."""
+    """Whether a loop must iterate again, as only data can tell that it has ended."""
     if not is_recording() or not (
         exports.is_unknown_tensor(stopped) or exports.is_unknown_number(stopped)
     ):
@@ -80,9 +80,9 @@ def may_go_on(stopped: object) -> bool:
     held += [site.f_globals.get(name) for name in site.f_code.co_names]
     if any(isinstance(value, Iterator) for value in held):
         raise _refusal(loops.SHARED_ITERATOR)
-    turns = recording.shared("turns", collections.Counter[object])
-    turns[site, site.f_lasti] += 1
-    if turns[site, site.f_lasti] > loops.MOST_TURNS:
+    iterations = recording.shared("iterations", collections.Counter[object])
+    iterations[site, site.f_lasti] += 1
+    if iterations[site, site.f_lasti] > loops.MOST_ITERATIONS:
         raise _refusal(loops.TOO_LONG)
     return True
 

@@ -106,15 +106,15 @@ def _while_loop(test: Any, body: Any, state: tuple[torch.Tensor, ...]) -> Any:
 
 
 def _selecting_loop(test: Any, body: Any, state: tuple[torch.Tensor, ...]) -> Any:
-    """When it makes no turn, torch's loop copies its state and has wrong gradients."""
-    turns = test(*state).reshape(()) != 0
+    """When it has no iteration, torch's loop copies its state and has wrong gradients."""
+    iterates = test(*state).reshape(()) != 0
 
-    def turn(_: torch.Tensor, *now: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def iteration(_: torch.Tensor, *now: torch.Tensor) -> tuple[torch.Tensor, ...]:
         after = body(*now)
         return (test(*after).reshape(()) != 0, *after)
 
-    _, *final = _while_loop(lambda goes_on, *_: goes_on, turn, (turns, *state))
-    return tuple([torch.where(turns, final[at], state[at]) for at in range(len(state))])
+    _, *final = _while_loop(lambda goes_on, *_: goes_on, iteration, (iterates, *state))
+    return tuple([torch.where(iterates, final[at], state[at]) for at in range(len(state))])
 
 
 def repeat(

@@ -215,7 +215,7 @@ class Branch:
         return shared
 
     def _is_replaced(self, name: str) -> bool:
-        """Whether an arm gives `name` a new tensor. `+=` does not, and an inner select may not."""
+        """Whether an arm gives `name` a new tensor. `+=` does not, and an inner `where` may not."""
         return any(
             path == name and not self.facts.scope.runtime_function(value)
             for arm in self.arms

@@ -1,4 +1,4 @@
-"""Whether an expert loop can take a turn for every expert, rather than for those with rows."""
+"""Whether an expert loop can run for every expert, rather than for those with rows."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def _mentions(name: str | None, scope: Scope) -> list[ast.Name]:
 
 
 def obstacle(loop: ExpertLoop, facts: FunctionFacts) -> str | None:
-    """Why the turns that the loop now skips might change the result."""
+    """Why the iterations that the loop now skips might change the result."""
     scope = facts.scope
     if hits := hits_of(loop, scope):
         if hits.flags is None or not _counts_the_routing(hits.flags, loop, scope):
@@ -80,9 +80,9 @@ def obstacle(loop: ExpertLoop, facts: FunctionFacts) -> str | None:
     carried = facts.liveness.after[loop.node.body[-1]]
     for step in loop.inside:
         if isinstance(step, ast.stmt) and not (loop.writes_back(step) or _is_local(step, carried)):
-            return "a turn does more than write its rows back"
+            return "the loop does more than write its rows back"
     if loop.node.orelse or set(names_bound(loop.node.target)) & facts.liveness.after[loop.node]:
-        return "later code sees which turn came last"
+        return "later code sees which iteration came last"
     return None
 
 

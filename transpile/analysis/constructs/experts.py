@@ -1,4 +1,4 @@
-"""The mixture-of-experts loop: each turn picks its rows, runs an expert, and writes them back."""
+"""The mixture-of-experts loop: an iteration picks rows, runs an expert and writes them back."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ def obstacle(facts: FunctionFacts, site: ast.AST, first: ast.expr, second: ast.e
     line = getattr(site, "lineno", 0)
     forms = [_forms(facts, value, line, _MOST_STEPS_BACK) for value in (first, second)]
     if any(_NO_TENSOR in steps for side in forms for steps in side):
-        return "the plain form selects between two tensors"
+        return "the plain form needs a tensor in each arm"
     for value, other in ((first, second), (second, first)):
         own = [value, *_own_producers(facts, value, names_read(other), line)]
         if reason := failure(facts, [value]) or failure(facts, own[1:], in_arm=False):

@@ -59,7 +59,7 @@ def converts(callee: Callee) -> bool:
 
 
 def sources_of(facts: FunctionFacts, expr: ast.expr) -> list[ast.expr]:
-    """The reads, selections, selects and helpers that make the number `expr` depend on tensors."""
+    """The reads, selections and calls that make the number `expr` depend on tensors."""
 
     def parts(part: ast.expr) -> list[ast.expr]:
         if reads_tensor(facts, part) or facts.kinds.of(part) is not Kind.SCALAR:

@@ -1,4 +1,4 @@
-"""Follows a value forwards through its function, to the places where it ends up."""
+"""Forward dataflow: follows a value through its function, to the places where it ends up."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ Step = Callable[[FunctionFacts, ast.expr, ast.AST], Iterator[End | Use | ast.exp
 
 
 def follow(facts: FunctionFacts, start: ast.expr, step: Step) -> list[Use]:
-    """Variables, tests, selects and messages are handled here, and the rest by `step`."""
+    """Variables, tests, `where` calls and messages are handled here, and the rest by `step`."""
     uses, seen, stack = [], {start}, [start]
     while stack:
         value = stack.pop()
@@ -74,7 +74,7 @@ def _next(facts: FunctionFacts, value: ast.expr, step: Step) -> Iterator[End | U
         if isinstance(parent, ast.NamedExpr | ast.AugAssign):
             yield from [parent] if isinstance(parent, ast.expr) else step(facts, value, parent)
     elif select := chains.select_of(value):
-        # Where a select is unpacked, its items have targets of their own.
+        # Where a `where` is unpacked, its items have targets of their own.
         yield select
     elif isinstance(parent, ast.Lambda) and parent in chains.arms:
         yield chains.arms[parent]

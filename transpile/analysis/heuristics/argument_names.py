@@ -67,7 +67,7 @@ def tensor_parameters(scope: Scope, kind_in: KindIn) -> Iterator[str]:
 
 
 def _tested_per_sample(scope: Scope) -> Iterator[str]:
-    """The variables of which a loop over a batch tests one item in each turn."""
+    """The variables of which a loop over a batch tests one item in each iteration."""
     for loop in (node for node in scope.nodes if isinstance(node, ast.For)):
         tests = (node.test for node in walk(loop.body) if isinstance(node, ast.If | ast.IfExp))
         terms = [term for test in tests for term in _tested_terms(test)]

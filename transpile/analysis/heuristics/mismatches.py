@@ -109,7 +109,7 @@ def _is_fixed(expr: ast.expr, facts: FunctionFacts) -> bool:
 
 
 def _is_surely_tensor(expr: ast.expr, facts: FunctionFacts, seen: tuple[str, ...] = ()) -> bool:
-    """The kinds alone do not tell, since what an earlier select gave may be a number."""
+    """The kinds alone do not tell, since what an earlier `where` gave may be a number."""
     if facts.kinds.of(expr) is not Kind.TENSOR:
         return False
     match expr:

@@ -1,4 +1,4 @@
-"""Breaks that stay inside an arm. The runtime cannot trace past one, so a select would not help."""
+"""Graph breaks that remain inside an arm. The runtime cannot trace past one."""
 
 from __future__ import annotations
 

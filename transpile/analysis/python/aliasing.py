@@ -1,4 +1,4 @@
-"""Whether later code could tell a selected tensor from the one that the branch passed on."""
+"""Alias analysis: whether later code could tell a copy from the tensor that an arm passed on."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which names are needed after a statement, and which are sure to be bound before it."""
+"""Liveness and definite assignment: the names needed after a statement, and bound before it."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ class Liveness:
         header = node.test if isinstance(node, ast.While) else node.iter
         target = [] if isinstance(node, ast.While) else [node.target]
         head = self._block(node.orelse, live, exits) | names_read([header, *target])
-        for _ in range(2):  # the second turn sees what the first one reads
+        for _ in range(2):  # the second iteration sees what the first one reads
             inner = replace(exits, after_break=live, after_continue=head)
             head |= self._block(node.body, head, inner).difference(names_bound(target))
         return head

@@ -1,4 +1,4 @@
-"""Finds the function of the same module that a call runs, and the calls of a function."""
+"""The call graph within one module: the function that a call runs, and the calls of a function."""
 
 from __future__ import annotations
 

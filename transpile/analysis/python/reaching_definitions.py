@@ -1,4 +1,4 @@
-"""Which assignments each read of a variable may see, and which reads each value may reach.
+"""Reaching definitions: the assignments that each read may see, and the reads of each value.
 
 Arms that were handed to the runtime count as if they still stood in place, so a value is followed
 the same way before and after the branches around it are rewritten.
@@ -53,7 +53,7 @@ class Chains:
         return self._bindings.get(read, frozenset())
 
     def origins(self, expr: ast.expr) -> list[ast.expr]:
-        """What a variable was assigned, or what a select chooses among."""
+        """What a variable was assigned, or what a `where` chooses among."""
         if isinstance(expr, ast.IfExp):
             return [expr.body, expr.orelse]
         if isinstance(expr, ast.NamedExpr):
@@ -85,7 +85,10 @@ class Chains:
         for call in self.parents:
             if not isinstance(call, ast.Call) or not (name := self._scope.runtime_function(call)):
                 continue
-            for argument in call.args if name not in ("lift", "defer") else ():
+            unchanged = self._scope.unchanged_by(call)
+            self._results[call] += unchanged
+            self._selects.update(dict.fromkeys(unchanged, call))
+            for argument in self._scope.arms_of(call) if name not in ("lift", "defer") else ():
                 arm = functions.get(argument.id) if isinstance(argument, ast.Name) else argument
                 if isinstance(arm, Function | ast.Lambda):
                     self.arms[arm] = call
@@ -129,8 +132,8 @@ class Chains:
                 for arm, end in ends:
                     _join({} if always_leaves(arm) else end, visible)
             case ast.For() | ast.AsyncFor() | ast.While():
-                for _ in range(2):  # the second turn sees what the first one assigned
-                    _join(self._turn(node, dict(visible)), visible)
+                for _ in range(2):  # the second iteration sees what the first one assigned
+                    _join(self._iteration(node, dict(visible)), visible)
                 self._block(node.orelse, visible)
             case ast.ExceptHandler() | ast.match_case():
                 _join(self._after(ast.iter_child_nodes(node), visible), visible)
@@ -154,7 +157,7 @@ class Chains:
         self._block(nodes, end := dict(visible))
         return end
 
-    def _turn(self, loop: ast.For | ast.AsyncFor | ast.While, visible: Visible) -> Visible:
+    def _iteration(self, loop: ast.For | ast.AsyncFor | ast.While, visible: Visible) -> Visible:
         self._visit(loop.test if isinstance(loop, ast.While) else loop.iter, visible)
         if not isinstance(loop, ast.While):
             self._assign(loop.target, [loop.iter], visible)

@@ -1,4 +1,4 @@
-"""One function: its names, and where each of its nodes stands."""
+"""Scope analysis of one function: its names, and where each of its nodes stands."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from transpile.analysis.python.syntax import (
     Comprehension,
     Function,
     Loop,
-    arguments_of,
     end_of,
     free_names,
     may_swallow,
@@ -28,6 +27,7 @@ from transpile.analysis.python.syntax import (
 )
 
 _T = TypeVar("_T")
+_ONE_ARMED = "transpile.runtime.unless", "transpile.runtime.when"
 _ONLY_READ = ast.Attribute, ast.BinOp, ast.Call, ast.Compare, ast.Subscript
 
 
@@ -114,10 +114,24 @@ class Scope:
         return self._resolved[path]
 
     def runtime_function(self, node: ast.AST | None) -> str:
-        """The name of the `transpile.runtime` function that `node` calls; else empty."""
+        """The name of the `transpile.runtime` function that `node` calls; else empty.
+
+        `when` and `unless` count as `where`, with `unchanged_by` for their other arm.
+        """
         full_name = self.resolve(node.func) if isinstance(node, ast.Call) else ""
+        if full_name in _ONE_ARMED:
+            return "where"
         namespace, _, name = full_name.rpartition(".")
         return name if namespace == "transpile.runtime" else ""
+
+    def arms_of(self, call: ast.Call) -> list[ast.expr]:
+        """The arguments of a runtime call that may be functions for it to run."""
+        return call.args[:2] if self.resolve(call.func) in _ONE_ARMED else call.args
+
+    def unchanged_by(self, call: ast.Call) -> list[ast.expr]:
+        """What a `when` or `unless` gives if its arm does not run. Empty for any other call."""
+        state = call.args[2:] if self.resolve(call.func) in _ONE_ARMED else []
+        return [ast.Tuple(state, ast.Load())] if state[1:] else state
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while (node := self.parents[node]) is not self.function:
@@ -185,7 +199,7 @@ class Scope:
     def arm_names(self) -> set[str]:
         """The names that are handed to the runtime, which calls them at once or never."""
         calls = (n for n in self.nodes if isinstance(n, ast.Call) and self.runtime_function(n))
-        handed = (arg for call in calls for arg in arguments_of(call)[1:3])
+        handed = (arg for call in calls for arg in self.arms_of(call)[1:3])
         return {arg.id for arg in handed if isinstance(arg, ast.Name)}
 
     def _is_consumed_at_once(self, generator: ast.GeneratorExp) -> bool:

@@ -1,4 +1,4 @@
-"""What code visibly changes, and which variables may share memory."""
+"""Side-effect analysis: what code visibly changes, and which variables may share memory."""
 
 from __future__ import annotations
 

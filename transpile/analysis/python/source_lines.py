@@ -56,7 +56,7 @@ def failing_arm(node: ast.If, parent: ast.AST) -> list[ast.stmt]:
 def deciding_parts(site: ast.AST, parent: ast.AST) -> Iterator[ast.AST]:
     """Where a break of `site` may be reported, before its repair or after.
 
-    A loop is the site of the tests that end its turns, and a repaired check stands at its `raise`.
+    A loop is the site of its exits, and a repaired check stands at its `raise`.
     """
     yield site
     if isinstance(site, ast.If | ast.While):

@@ -209,10 +209,14 @@ class ExpressionKinds(ABC):
 
     def _runtime_call(self, name: str, call: ast.Call, variables: Variables) -> Kind:
         """Arms are followed where they run. Their parameters are named after what is passed."""
-        options = []
+        options, arms = self._scope.unchanged_by(call), self._scope.arms_of(call)
         for argument in arguments_of(call):
             arm = self._functions.get(argument.id) if isinstance(argument, ast.Name) else argument
-            if name != "lift" and isinstance(arm, ast.FunctionDef | ast.Lambda):
+            if (
+                name != "lift"
+                and argument in arms
+                and isinstance(arm, ast.FunctionDef | ast.Lambda)
+            ):
                 self._arms.add(arm)
                 self._block(arm.body if isinstance(arm.body, list) else [arm.body], dict(variables))
                 options += results_of(arm) if argument is not call.args[0] else []

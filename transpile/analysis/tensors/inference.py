@@ -1,4 +1,4 @@
-"""Which expressions of a function are tensors, as far as its source shows."""
+"""Tensor type inference: which expressions of a function are tensors, going by its source."""
 
 from __future__ import annotations
 
@@ -159,13 +159,13 @@ class Kinds(ExpressionKinds):
     def _loop(self, loop: ast.For | ast.AsyncFor | ast.While, variables: Variables) -> None:
         before = None
         while before != variables:  # joining only raises kinds, so this ends
-            before, turn = dict(variables), dict(variables)
+            before, inside = dict(variables), dict(variables)
             if isinstance(loop, ast.While):
-                self._expression(loop.test, turn)
+                self._expression(loop.test, inside)
             else:
-                self._iterate(loop.target, loop.iter, turn)
-            self._block(loop.body, turn)
-            self._join(turn, variables)
+                self._iterate(loop.target, loop.iter, inside)
+            self._block(loop.body, inside)
+            self._join(inside, variables)
         self._maybe(loop.orelse, variables)
 
     def _maybe(self, block: Sequence[ast.AST], variables: Variables) -> None:

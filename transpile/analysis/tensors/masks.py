@@ -41,7 +41,7 @@ class Forms:
         return self._get_chains()
 
     def history(self, expr: ast.expr, parts: Parts = lambda expr: []) -> Iterator[ast.expr]:
-        """`expr` and all that it came from, by way of variables, selects and `parts`."""
+        """`expr` and all that it came from, by way of variables, `where` calls and `parts`."""
         seen, stack = set(), [expr]
         while stack:
             if (expr := unlifted(self._scope, stack.pop())) not in seen:

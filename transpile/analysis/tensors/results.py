@@ -1,4 +1,4 @@
-"""The kind of a value that is one of several, such as what a helper or a select gives."""
+"""The kind of a value that is one of several, such as what a helper or a `where` gives."""
 
 from __future__ import annotations
 

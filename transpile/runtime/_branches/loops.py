@@ -16,10 +16,10 @@ from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._symbolic import dispatch
 
-MOST_TURNS = 64
+MOST_ITERATIONS = 64
 """How many iterations of one loop a graph may hold after the point where it might have ended."""
 SHARED_ITERATOR = "the loop would take further items from an iterator that outlives it"
-TOO_LONG = f"the loop may go on for more than {MOST_TURNS} iterations"
+TOO_LONG = f"the loop may go on for more than {MOST_ITERATIONS} iterations"
 
 
 def surely(trace: Trace) -> Value | None:
@@ -34,7 +34,7 @@ def surely(trace: Trace) -> Value | None:
         raise Refusal(SHARED_ITERATOR)
     iterations = trace.shared("turns", collections.Counter[object])
     iterations[surroundings.loop_of(trace)] += 1
-    if iterations[surroundings.loop_of(trace)] > MOST_TURNS:
+    if iterations[surroundings.loop_of(trace)] > MOST_ITERATIONS:
         raise Refusal(TOO_LONG)
     return values.constant(False)
 

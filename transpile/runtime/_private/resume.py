@@ -13,7 +13,7 @@ from torch._dynamo import variables
 from torch._dynamo.bytecode_transformation import create_call_function
 from torch._dynamo.symbolic_convert import ReturnValueOp
 
-from transpile.runtime._private import surroundings
+from transpile.runtime._private import patches, surroundings
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 
@@ -46,7 +46,7 @@ def before_call(trace: Trace, condition_for: Callable[[Trace, Value], Value]) ->
         tx.output.add_output_instructions(tx.create_call_resume_at(tx.instructions[index], layout))
         raise ReturnValueOp
 
-    entry.failed = failed
+    patches.HAS_FAILED.set(entry, failed)
 
 
 def _is_for(entry: Any, tx: Any) -> bool:
