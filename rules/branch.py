@@ -54,9 +54,8 @@ def split_test(site: Site[ast.If]) -> tuple[list[ast.expr], ast.expr]:
 
 
 def replacement(site: Site[ast.If]) -> Fix:
-    static, test = split_test(site)
-    branch = site.branch(test, *branch_of(site).arms)
-    definitions, call = arms.select(site, branch)
+    branch, (static, test) = branch_of(site), split_test(site)
+    definitions, call = arms.select(site, branch, test)
     if branch.outputs:
         call = Code("{names} = {call}", names=", ".join(branch.outputs), call=call)
     gap = [""] if static and definitions else []  # as black has above a `def`

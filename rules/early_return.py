@@ -64,7 +64,7 @@ def fix_for(
 def replacement(site: Site[ast.If]) -> Fix:
     branch = branch_of(site)
     assert branch
-    return fix_for(site, *arms.select(site, branch))
+    return fix_for(site, *arms.select(site, branch, branch.test))
 
 
 def plain_values(site: Site[ast.If]) -> tuple[ast.expr, ast.expr] | None:

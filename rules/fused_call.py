@@ -93,7 +93,7 @@ def statement_with(twins: Twins, value: Code | str) -> Code:
 
 def replacement(site: Site[ast.If]) -> Fix:
     twins, branch = last_statements(site), branch_of(site)
-    statements, call = arms.select(site, branch)
+    statements, call = arms.select(site, branch, branch.test)
     if selects_first(site):
         stem = twins.stored.rpartition(".")[2].strip("_")
         name = site.fresh_name(f"_{stem if stem.isidentifier() else 'value'}")

@@ -21,10 +21,13 @@ from transpile.analysis.python.syntax import (
 from transpile.rule import Code, Site, truth
 
 
-def select(site: Site[Any], branch: Branch) -> tuple[list[Code], Code]:
-    """The arms that need a `def`, and the call. That gives the arms' value, then their outputs."""
-    test, sides = branch.test, [(arm, _as_expression(site, arm, branch)) for arm in branch.arms]
-    if one_armed := _one_armed(site, branch, sides):
+def select(site: Site[Any], branch: Branch, test: ast.expr) -> tuple[list[Code], Code]:
+    """The arms that need a `def`, and the call. That gives the arms' value, then their outputs.
+
+    `test` is what remains of the branch's own.
+    """
+    sides = [(arm, _as_expression(site, arm, branch)) for arm in branch.arms]
+    if one_armed := _one_armed(site, branch, test, sides):
         return one_armed
     long_arms = [arm for arm, short in sides if short is None]
     # To swap the arms spares a `negate`, but must not reorder two functions or misplace a comment.
@@ -48,14 +51,14 @@ def select(site: Site[Any], branch: Branch) -> tuple[list[Code], Code]:
 
 
 def _one_armed(
-    site: Site[Any], branch: Branch, sides: list[tuple[Arm, Code | ast.expr | None]]
+    site: Site[Any], branch: Branch, test: ast.expr, sides: list[tuple[Arm, Code | ast.expr | None]]
 ) -> tuple[list[Code], Code] | None:
     """`when` or `unless`, if one arm is empty. A lambda with a value reads best in `where`."""
     busy = [(arm, short) for arm, short in sides if arm.value or not _is_empty(arm)]
     if branch.is_final or len(busy) != 1:
         return None
     ((arm, short),) = busy
-    test, is_when = branch.test, arm is branch.then
+    is_when = arm is branch.then
     kept = [name for name in branch.operands(arm) if name not in branch.outputs]
     if (short is not None and branch.outputs) or arm.value or set(kept) & set(names_bound(test)):
         return None
