@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
+from transpile.analysis.annotations import Kind
 from transpile.analysis.constructs.branches import Arm, Branch
 from transpile.analysis.constructs.messages import writes_message
 from transpile.analysis.heuristics import mismatches, remaining_breaks
@@ -13,7 +14,6 @@ from transpile.analysis.python import side_effects
 from transpile.analysis.python.aliasing import has_one_name, later_inspection, later_write
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import path_of, walk
-from transpile.analysis.tensors.inference import Kind
 from transpile.rule import Condition, Reason, Site
 
 from .arms import inner_arms

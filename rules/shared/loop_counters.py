@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import dropwhile, takewhile
 
+from transpile.analysis.annotations import Kind
 from transpile.analysis.constructs.branches import Arm
 from transpile.analysis.python.syntax import names_read, shared_names, walk
-from transpile.analysis.tensors.inference import Kind
 from transpile.rule import Code, Site
 
 from .jumps import jumps_in

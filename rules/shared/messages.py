@@ -24,7 +24,7 @@ def writes_message(site: Site[Any], call: ast.Call) -> bool:
 
 def is_in_message(site: Site[Any]) -> bool:
     """Whether it is part of a log line or an exception, which are built outside the graph."""
-    return messages.is_in_message(site.node, site.facts.scope, site.facts.kinds.chains)
+    return messages.is_in_message(site.node, site.facts.scope, site.facts.def_use)
 
 
 def would_split_graph(site: Site[Any]) -> bool:

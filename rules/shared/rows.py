@@ -28,7 +28,7 @@ def may_index_by_tensor(lookup: ast.Subscript, may_be_tensor: MayBeTensor) -> bo
 
 def may_be_mask(site: Site[Any], index: ast.expr) -> bool:
     """Whether `index` is an argument of which nothing shows that it holds positions."""
-    return site.facts.forms.may_be_mask(index)
+    return site.facts.provenance.may_be_mask(index)
 
 
 def may_be_one_position(site: Site[Any], index: ast.expr) -> bool:
@@ -37,7 +37,7 @@ def may_be_one_position(site: Site[Any], index: ast.expr) -> bool:
 
 
 def has_varying_length(site: Site[Any], expr: ast.expr) -> bool:
-    return site.facts.forms.has_varying_length(expr)
+    return site.facts.provenance.has_varying_length(expr)
 
 
 def reductions_and_writes(site: Site[Any]) -> list[ast.AST]:

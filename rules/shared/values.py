@@ -31,12 +31,12 @@ def is_bool(site: Site[Any], expr: ast.expr) -> bool:
 
 def is_constant_tensor(site: Site[Any], expr: ast.expr) -> bool:
     """Whether `expr` was computed from Python numbers alone."""
-    return site.facts.forms.is_constant_tensor(expr)
+    return site.facts.provenance.is_constant_tensor(expr)
 
 
 def holds_sizes(site: Site[Any], expr: ast.expr) -> bool:
     """Whether `expr` is a list or tuple of Python integers, of which some are sizes."""
-    return site.facts.forms.holds_sizes(expr)
+    return site.facts.provenance.holds_sizes(expr)
 
 
 def is_buffer(site: Site[Any], expr: ast.expr) -> bool:
@@ -61,29 +61,29 @@ def classes(site: Site[Any]) -> list[ast.ClassDef]:
 
 def assigned_to(site: Site[Any]) -> list[ast.expr]:
     """The values of a target."""
-    return list(site.facts.kinds.chains.values_of(site.node))
+    return list(site.facts.def_use.values_of(site.node))
 
 
 def targets(site: Site[Any]) -> list[ast.expr]:
     """The variables that get the value of the node."""
-    return list(site.facts.kinds.chains.targets_of(site.node))
+    return list(site.facts.def_use.targets_of(site.node))
 
 
 def users(site: Site[Any]) -> list[ast.AST]:
     """The expressions and statements around each read of those variables."""
-    chains = site.facts.kinds.chains
-    reads = (read for target in targets(site) for read in chains.reads_of(target))
-    return [node for read in reads for node in chains.ancestors(read)]
+    def_use = site.facts.def_use
+    reads = (read for target in targets(site) for read in def_use.reads_of(target))
+    return [node for read in reads for node in def_use.ancestors(read)]
 
 
 def is_in_arm(site: Site[Any]) -> bool:
     """Whether the node is in a lambda or a local function that the runtime is given."""
-    chains = site.facts.kinds.chains
-    return any(node in chains.arms for node in chains.ancestors(site.node))
+    def_use = site.facts.def_use
+    return any(node in def_use.arms for node in def_use.ancestors(site.node))
 
 
 def may_be_attribute(site: Site[Any], expr: ast.expr) -> bool:
-    origins = site.facts.kinds.chains.origins(expr) or [expr]
+    origins = site.facts.def_use.origins(expr) or [expr]
     return any("." in path for each in origins for path in side_effects.may_alias(each))
 
 

@@ -11,10 +11,11 @@ from transpile.analysis.heuristics import never_compiled
 from transpile.analysis.python.liveness import Bindings, Liveness
 from transpile.analysis.python.local_calls import callers_of
 from transpile.analysis.python.module import ModuleFacts
+from transpile.analysis.python.reaching_definitions import DefUseChains
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import Function, walk
-from transpile.analysis.tensors.inference import Kinds
-from transpile.analysis.tensors.masks import Forms
+from transpile.analysis.tensors.inference import KindInference
+from transpile.analysis.tensors.provenance import Provenance
 from transpile.analysis.tensors.ranks import Ranks
 
 _T = TypeVar("_T")
@@ -29,7 +30,7 @@ class FunctionFacts:
         outer: FunctionFacts | None = None,
     ) -> None:
         self.scope: Scope = Scope(function, module, owner, outer.scope if outer else None)
-        self.kinds: Kinds = Kinds(self.scope, outer.kinds if outer else None)
+        self.kinds: KindInference = KindInference(self.scope, outer.kinds if outer else None)
         self.outer = outer
 
     @cached_property
@@ -40,13 +41,17 @@ class FunctionFacts:
     def bindings(self) -> Bindings:
         return Bindings(self.scope.function)
 
+    @property
+    def def_use(self) -> DefUseChains:
+        return self.kinds.def_use
+
     @cached_property
-    def forms(self) -> Forms:
-        return Forms(self.scope, lambda: self.kinds.chains, self.kinds.of)
+    def provenance(self) -> Provenance:
+        return Provenance(self.scope, lambda: self.kinds.def_use, self.kinds.of)
 
     @cached_property
     def ranks(self) -> Ranks:
-        return Ranks(self.scope, self.kinds, self.forms)
+        return Ranks(self.scope, self.kinds, self.provenance)
 
     def guess(self, heuristic: Callable[[Scope], _T]) -> _T | None:
         """What a heuristic holds against the function, of which an arm counts as a part."""

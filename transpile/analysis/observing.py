@@ -221,18 +221,18 @@ class _Line:
         return [node for node in lookups if is_update or isinstance(node.ctx, ast.Load)]
 
     def _mark_masks(self) -> None:
-        forms = self._facts.forms
+        provenance = self._facts.provenance
         found = {
             index: lookup
             for lookup in self._lookups()
             for index in indices_of(lookup)
             if not isinstance(index, _LITERALS | ast.Slice) and not self._is_metadata(lookup)
         }
-        masks = list(filter(forms.is_mask, found))
+        masks = list(filter(provenance.is_mask, found))
         others = [index for index in found if index not in masks]
         tensors = [index for index in others if self._kind_of(index) is Kind.TENSOR]
         if masks or any(callee_of(self._scope, c).name in known.SIZED_BY_DATA for c in self._calls):
-            given = (index for index in tensors if not self._facts.kinds.chains.origins(index))
+            given = (index for index in tensors if not self._facts.kinds.def_use.origins(index))
             masks += [index for index in given if not INDEX_NAME.search(path_of(index) or "i")]
         else:
             suspects = tensors or [e for e in others if self._kind_of(e) is not Kind.STATIC]
@@ -245,7 +245,7 @@ class _Line:
 
     def _indices_like(self, index: ast.expr) -> Iterator[ast.expr]:
         """Rows may be written back through the same mask on another line."""
-        bindings_of = self._facts.kinds.chains.bindings_of
+        bindings_of = self._facts.kinds.def_use.bindings_of
         for lookup in (node for node in self._scope.nodes if isinstance(node, ast.Subscript)):
             for other in indices_of(lookup):
                 if same_code(other, index) and bindings_of(other) == bindings_of(index):

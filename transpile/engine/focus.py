@@ -169,10 +169,12 @@ def _feeders_of(facts: FunctionFacts, value: ast.expr, with_values: bool) -> Ite
             return [expr.operand]
         return expr.values if isinstance(expr, ast.BoolOp) else []
 
-    for part in facts.forms.history(value, operands):
+    for part in facts.provenance.sources(value, operands):
         if operands(part) or facts.scope.runtime_function(part) in ("both", "either", "negate"):
             yield part
         elif facts.kinds.of(part) is Kind.SCALAR:
             yield from scalar_reads.sources_of(facts, part)
             for name in (n for n in walk(part) if with_values and isinstance(n, ast.Name)):
-                yield from facts.forms.history(name) if facts.kinds.of(name) is Kind.SCALAR else ()
+                yield from (
+                    facts.provenance.sources(name) if facts.kinds.of(name) is Kind.SCALAR else ()
+                )

@@ -143,11 +143,11 @@ class Site(Generic[Node]):
         return self.kind(test) >= Kind.SCALAR
 
     def is_mask(self, expr: ast.expr) -> bool:
-        return self.facts.forms.is_mask(expr)
+        return self.facts.provenance.is_mask(expr)
 
     def selects_rows(self, expr: ast.expr) -> bool:
         """Whether `expr` is `x[mask]`, `masked_select` or `unique`, on a tensor."""
-        return self.facts.forms.selects_rows(expr)
+        return self.facts.provenance.selects_rows(expr)
 
     def has_no_dimensions(self, expr: ast.expr) -> bool:
         return self.facts.ranks.has_no_dimensions(expr)
@@ -156,7 +156,7 @@ class Site(Generic[Node]):
         self, expr: ast.expr, through: Callable[[ast.expr], list[ast.expr]] = lambda expr: []
     ) -> Iterator[ast.expr]:
         """`expr` and what it came from, by way of variables and the operands from `through`."""
-        return self.facts.forms.history(expr, through)
+        return self.facts.provenance.sources(expr, through)
 
     # Effects and control flow
 

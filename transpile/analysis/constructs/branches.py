@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from transpile.analysis.annotations import Kind
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.python import side_effects
 from transpile.analysis.python.liveness import Liveness, bound_by_test
@@ -21,7 +22,6 @@ from transpile.analysis.python.syntax import (
     walk,
     walk_frame,
 )
-from transpile.analysis.tensors.inference import Kind
 
 
 @dataclass(frozen=True)

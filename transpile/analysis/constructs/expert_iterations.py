@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
+from transpile.analysis.annotations import Kind
 from transpile.analysis.constructs.experts import ExpertLoop, operation, searched
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.python.lift_calls import unlifted
@@ -17,7 +18,6 @@ from transpile.analysis.python.syntax import (
     path_of,
     walk,
 )
-from transpile.analysis.tensors.inference import Kind
 
 
 @dataclass(frozen=True)

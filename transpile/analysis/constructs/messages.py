@@ -8,7 +8,7 @@ import re
 from transpile.analysis import marks
 from transpile.analysis import vocabulary as known
 from transpile.analysis.python.lift_calls import callee_of
-from transpile.analysis.python.reaching_definitions import Chains
+from transpile.analysis.python.reaching_definitions import DefUseChains
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import called_name, path_of, walk
 
@@ -45,9 +45,9 @@ def has_logger_method(call: ast.Call) -> bool:
     return bool(_LOGGER_METHOD.fullmatch(called_name(call)))
 
 
-def is_in_message(node: ast.AST, scope: Scope, chains: Chains) -> bool:
+def is_in_message(node: ast.AST, scope: Scope, def_use: DefUseChains) -> bool:
     """Whether `node` is part of a log line or an exception, which are built outside the graph."""
-    for parent in chains.ancestors(node):
+    for parent in def_use.ancestors(node):
         blocks = (getattr(parent, field, None) for field in ("body", "orelse"))
         if isinstance(parent, ast.If) and any(
             block and node in block and isinstance(block[-1], ast.Raise) for block in blocks
@@ -59,7 +59,7 @@ def is_in_message(node: ast.AST, scope: Scope, chains: Chains) -> bool:
             writes_message(parent, scope) or scope.runtime_function(parent.func) == "defer"
         ):
             return True
-        if scope.runtime_function(chains.arms.get(parent)) in ("guard", "holds", "late"):
+        if scope.runtime_function(def_use.arms.get(parent)) in ("guard", "holds", "late"):
             return True
         callee = callee_of(scope, parent).full_name if isinstance(parent, ast.Call) else ""
         if isinstance(node, ast.Lambda) and callee.startswith("torch._check"):

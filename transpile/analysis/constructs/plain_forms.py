@@ -6,12 +6,12 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from transpile.analysis import vocabulary as known
+from transpile.analysis.annotations import Kind
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.python import side_effects
 from transpile.analysis.python.syntax import called_name, names_read, path_of, walk
-from transpile.analysis.tensors.inference import Kind
 
-Forms = set[tuple[str, ...]]
+Shapes = set[tuple[str, ...]]
 """The ways in which an expression may get its shape and dtype, each as a series of steps."""
 _NO_TENSOR = "no tensor"
 _MOST_STEPS_BACK = 8
@@ -19,8 +19,8 @@ _MOST_STEPS_BACK = 8
 
 def obstacle(facts: FunctionFacts, site: ast.AST, first: ast.expr, second: ast.expr) -> str | None:
     line = getattr(site, "lineno", 0)
-    forms = [_forms(facts, value, line, _MOST_STEPS_BACK) for value in (first, second)]
-    if any(_NO_TENSOR in steps for side in forms for steps in side):
+    shapes = [_shapes(facts, value, line, _MOST_STEPS_BACK) for value in (first, second)]
+    if any(_NO_TENSOR in steps for side in shapes for steps in side):
         return "the plain form needs a tensor in each arm"
     for value, other in ((first, second), (second, first)):
         own = [value, *_own_producers(facts, value, names_read(other), line)]
@@ -28,7 +28,7 @@ def obstacle(facts: FunctionFacts, site: ast.AST, first: ast.expr, second: ast.e
             return reason
         if any(map(_is_steep, walk(own))):
             return "the arm not taken could put NaN into gradients"
-    return None if forms[0] & forms[1] else "the arms may differ in shape or dtype"
+    return None if shapes[0] & shapes[1] else "the arms may differ in shape or dtype"
 
 
 def failure(facts: FunctionFacts, parts: Sequence[ast.expr], in_arm: bool = True) -> str | None:
@@ -87,11 +87,11 @@ def _own_producers(
             yield from _own_producers(facts, definition, seen, definition.lineno)
 
 
-def _forms(facts: FunctionFacts, expr: ast.expr, line: int, budget: int) -> Forms:
-    def of(part: ast.expr) -> Forms:
-        return _forms(facts, part, line, budget)
+def _shapes(facts: FunctionFacts, expr: ast.expr, line: int, budget: int) -> Shapes:
+    def of(part: ast.expr) -> Shapes:
+        return _shapes(facts, part, line, budget)
 
-    def then(part: ast.expr | None, step: str) -> Forms:
+    def then(part: ast.expr | None, step: str) -> Shapes:
         before = of(part) if part else {()}
         return {(*(name for name in steps if name != _NO_TENSOR), step) for steps in before}
 
@@ -99,7 +99,7 @@ def _forms(facts: FunctionFacts, expr: ast.expr, line: int, budget: int) -> Form
         case ast.Name() | ast.Attribute() if not facts.scope.resolve(expr):
             definition = _definition(facts, path_of(expr) or "", line) if budget else None
             if definition:
-                return _forms(facts, definition, definition.lineno, budget - 1)
+                return _shapes(facts, definition, definition.lineno, budget - 1)
             return {(_NO_TENSOR,) if facts.kinds.of(expr) is Kind.STATIC else ()}
         case ast.BinOp(left, ast.MatMult()):
             return then(left, "@")

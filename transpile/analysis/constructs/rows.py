@@ -32,8 +32,8 @@ def reductions_and_writes(facts: FunctionFacts, rows: ast.expr) -> list[ast.AST]
 
 def _step(facts: FunctionFacts, value: ast.expr, parent: ast.AST) -> _Found:
     if isinstance(value, ast.Subscript) and isinstance(value.ctx, ast.Store):
-        forms = facts.forms
-        is_masked = forms.mask_in(value) or any(map(forms.may_be_mask, indices_of(value)))
+        provenance = facts.provenance
+        is_masked = provenance.mask_in(value) or any(map(provenance.may_be_mask, indices_of(value)))
         yield End.COMPUTED if is_masked else End.STORED
         return
     match parent:
@@ -59,7 +59,7 @@ def _step(facts: FunctionFacts, value: ast.expr, parent: ast.AST) -> _Found:
 
 
 def _attribute(facts: FunctionFacts, attribute: ast.Attribute) -> _Found:
-    lookup = facts.kinds.chains.parents[attribute]
+    lookup = facts.def_use.parents[attribute]
     if attribute.attr == "shape":
         if not isinstance(lookup, ast.Subscript):
             yield End.SIZE

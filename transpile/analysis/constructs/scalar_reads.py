@@ -51,7 +51,7 @@ def converts_number(facts: FunctionFacts, expr: ast.expr) -> bool:
 
 
 def _operands(facts: FunctionFacts, callee: Callee) -> list[ast.expr]:
-    return [item for part in callee.inputs for item in facts.forms.items_in(part) or [part]]
+    return [item for part in callee.inputs for item in facts.provenance.items_in(part) or [part]]
 
 
 def converts(callee: Callee) -> bool:
@@ -72,11 +72,11 @@ def sources_of(facts: FunctionFacts, expr: ast.expr) -> list[ast.expr]:
         return [child for child in ast.iter_child_nodes(part) if isinstance(child, ast.expr)]
 
     found: list[ast.expr] = []
-    for part in facts.forms.history(expr, parts):
+    for part in facts.provenance.sources(expr, parts):
         if facts.kinds.of(part) is not Kind.SCALAR:
             continue
         if rows := counted_by(part):
-            found += facts.forms.selections_in(rows)
+            found += facts.provenance.selections_in(rows)
         elif (
             facts.scope.runtime_function(part)
             or (isinstance(part, ast.Call | ast.Compare) and not parts(part))
@@ -89,7 +89,7 @@ def sources_of(facts: FunctionFacts, expr: ast.expr) -> list[ast.expr]:
 
 def leaves_graph(facts: FunctionFacts, source: ast.expr) -> bool:
     """Whether a source is a break as it stands, after which its number is an ordinary one."""
-    is_break = reads_tensor(facts, source) or facts.forms.selects_rows(source)
+    is_break = reads_tensor(facts, source) or facts.provenance.selects_rows(source)
     return is_break and not is_lifted(facts.scope, source)
 
 
@@ -180,7 +180,7 @@ def _call(facts: FunctionFacts, value: ast.expr, call: ast.Call) -> Iterator[End
         yield End.COMPUTED
     elif name in _COLLECTS:
         if name == "append" and isinstance(callee.receiver, ast.Name):
-            made = facts.kinds.chains.bindings_of(callee.receiver)
+            made = facts.def_use.bindings_of(callee.receiver)
             yield from (target for target in made if isinstance(target, ast.Name))
         yield End.STORED
     elif callee.receiver and name.endswith("_"):

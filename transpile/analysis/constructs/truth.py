@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
+from transpile.analysis.annotations import Kind
 from transpile.analysis.constructs import scalar_reads
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.python.lift_calls import callee_of, items_of
 from transpile.analysis.python.syntax import is_negation, walk
-from transpile.analysis.tensors.inference import Kind
 
 _CONNECTIVES = ("both", "either")
 _TESTS = (*_CONNECTIVES, "guard", "holds", "negate", "where")
@@ -18,7 +18,7 @@ _GIVE_BOOLS |= {"isfinite", "isinf", "isnan"}
 
 def is_converted(facts: FunctionFacts, value: ast.AST) -> bool:
     """Whether `value` is the argument of `bool`, or an item of that of `any` or `all`."""
-    parents, readers = facts.kinds.chains.parents, {"bool"}
+    parents, readers = facts.def_use.parents, {"bool"}
     if isinstance(value, ast.expr) and value in items_of(parents[value]):
         value, readers = parents[value], {"all", "any"}
     call = parents[value]
@@ -29,7 +29,7 @@ def is_only_tested(
     facts: FunctionFacts, value: ast.AST, seen: frozenset[str] = frozenset()
 ) -> bool:
     """`both` and `either` keep the truth of the result, but not its type."""
-    parent = facts.kinds.chains.parents[value]
+    parent = facts.def_use.parents[value]
     match parent:
         case ast.UnaryOp(ast.Not()):
             return True
@@ -40,7 +40,7 @@ def is_only_tested(
             return name in seen or all(
                 is_only_tested(facts, read, seen | {name})
                 for read in reads
-                if not isinstance(facts.kinds.chains.parents[read], ast.Assign)
+                if not isinstance(facts.def_use.parents[read], ast.Assign)
                 or isinstance(getattr(read, "ctx", None), ast.Load)
             )
         case ast.comprehension(ifs=tests) if value in tests:
@@ -48,7 +48,7 @@ def is_only_tested(
         case ast.match_case():
             return True
         case ast.Lambda():
-            call = facts.kinds.chains.arms.get(parent)
+            call = facts.def_use.arms.get(parent)
             is_operand = facts.scope.runtime_function(call) in _CONNECTIVES
             return call is not None and is_operand and is_only_tested(facts, call, seen)
         case ast.Call(args=[first, *_]) if first is value:

@@ -57,27 +57,27 @@ def follow(facts: FunctionFacts, start: ast.expr, step: Step) -> list[Use]:
 
 
 def _next(facts: FunctionFacts, value: ast.expr, step: Step) -> Iterator[End | Use | ast.expr]:
-    chains = facts.kinds.chains
-    parent = chains.parents[value]
-    if is_in_message(value, facts.scope, chains):
+    def_use = facts.def_use
+    parent = def_use.parents[value]
+    if is_in_message(value, facts.scope, def_use):
         yield End.MESSAGE
     elif isinstance(getattr(value, "ctx", None), ast.Store):
         if path_of(value) is None:
             yield from step(facts, value, parent)
         elif isinstance(value, ast.Attribute):
             yield End.STORED
-        yield from chains.reads_of(value)
+        yield from def_use.reads_of(value)
     elif isinstance(parent, ast.For | ast.comprehension) and value is parent.iter:
         yield from step(facts, value, parent)
-    elif targets := chains.targets_of(value):
+    elif targets := def_use.targets_of(value):
         yield from targets
         if isinstance(parent, ast.NamedExpr | ast.AugAssign):
             yield from [parent] if isinstance(parent, ast.expr) else step(facts, value, parent)
-    elif select := chains.select_of(value):
+    elif select := def_use.where_of(value):
         # Where a `where` is unpacked, its items have targets of their own.
         yield select
-    elif isinstance(parent, ast.Lambda) and parent in chains.arms:
-        yield chains.arms[parent]
+    elif isinstance(parent, ast.Lambda) and parent in def_use.arms:
+        yield def_use.arms[parent]
     elif getattr(parent, "test", None) is value:
         yield Use(End.TESTED, parent)
     elif isinstance(parent, ast.Return | ast.Yield | ast.Lambda):
@@ -92,7 +92,7 @@ def _next(facts: FunctionFacts, value: ast.expr, step: Step) -> Iterator[End | U
     elif isinstance(parent, _CARRIERS):
         yield parent
     else:
-        call = chains.parents[parent] if isinstance(parent, ast.keyword) else parent
+        call = def_use.parents[parent] if isinstance(parent, ast.keyword) else parent
         yield from step(facts, value, call)
 
 
@@ -109,5 +109,5 @@ _CARRIERS = (
 
 
 def method_call(facts: FunctionFacts, attribute: ast.AST) -> ast.Call | None:
-    call = facts.kinds.chains.parents[attribute]
+    call = facts.def_use.parents[attribute]
     return call if isinstance(call, ast.Call) and call.func is attribute else None

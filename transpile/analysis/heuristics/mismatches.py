@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from transpile.analysis.annotations import Kind
 from transpile.analysis.constructs import scalar_reads
 from transpile.analysis.constructs.branches import Arm, Branch
 from transpile.analysis.constructs.uses import End
@@ -19,7 +20,6 @@ from transpile.analysis.python.syntax import (
     same_code,
     walk,
 )
-from transpile.analysis.tensors.inference import Kind
 
 _TAKE_SIZES = {
     *("arange", "chunk", "empty", "expand", "eye", "narrow", "new_empty", "new_ones", "new_zeros"),

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 from transpile.analysis import foreign
+from transpile.analysis.annotations import Kind
 from transpile.analysis.constructs import scalar_reads
 from transpile.analysis.constructs.messages import is_in_message
 from transpile.analysis.facts import FunctionFacts
@@ -15,7 +16,6 @@ from transpile.analysis.python.lift_calls import callee_of, is_lifted
 from transpile.analysis.python.local_calls import helper_run_by
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import called_name, is_text, keyword_of, path_of, walk
-from transpile.analysis.tensors.inference import Kind
 
 _RANDOM = re.compile(r"_?rand(int|n|perm)_")
 _REPORTER = re.compile(r"(^|_)(deprecated?|log|print|raise|warn|warning)(_|$)")
@@ -25,7 +25,7 @@ def find(nodes: Iterable[ast.AST], facts: FunctionFacts) -> str | None:
     """What one of `nodes` does that ends a graph, if the rules have left it as it was."""
     for node in nodes:
         reason = _break_at(node, facts)
-        if reason and not is_in_message(node, facts.scope, facts.kinds.chains):
+        if reason and not is_in_message(node, facts.scope, facts.def_use):
             return reason
     return None
 
@@ -37,7 +37,7 @@ def _break_at(node: ast.AST, facts: FunctionFacts) -> str | None:
     if not isinstance(node, ast.Call | ast.Subscript) or is_lifted(scope, node):
         return None
     if isinstance(node, ast.Subscript):
-        is_selection = isinstance(node.ctx, ast.Load) and facts.forms.selects_rows(node)
+        is_selection = isinstance(node.ctx, ast.Load) and facts.provenance.selects_rows(node)
         return "selects rows that leave the graph" if is_selection else None
     callee = callee_of(scope, node)
     if package := _foreign_package(callee.full_name):
@@ -57,7 +57,7 @@ def _break_at(node: ast.AST, facts: FunctionFacts) -> str | None:
     finds = callee.name in ("argwhere", "nonzero") or (
         callee.full_name == "torch.where" and len(callee.inputs) == 1
     )
-    if (finds and facts.kinds.of(node) is Kind.TENSOR) or facts.forms.selects_rows(node):
+    if (finds and facts.kinds.of(node) is Kind.TENSOR) or facts.provenance.selects_rows(node):
         return "makes a tensor whose size depends on the data"
     return None
 

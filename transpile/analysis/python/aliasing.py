@@ -20,8 +20,8 @@ def later_write(variables: set[str], site: ast.AST, scope: Scope) -> str | None:
     end, events = end_of(site), scope.once(_events)
     watched = _with_earlier_aliases(variables, [n for n in events if start_of(n) < end], scope)
     following = [node for node in events if start_of(node) >= end]
-    next_turn = [loop for loop in around if isinstance(loop, ast.For | ast.While)][-1:]
-    for node in [*around, *following, *walk(next_turn)]:
+    next_iteration = [loop for loop in around if isinstance(loop, ast.For | ast.While)][-1:]
+    for node in [*around, *following, *walk(next_iteration)]:
         if hit := watched & written_in_place(node, scope):
             return min(hit)
         for path, sources in _aliasings(node):

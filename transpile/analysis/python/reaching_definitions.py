@@ -30,7 +30,7 @@ _DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 _LEAVES = {ast.Constant, ast.Load, *ast.operator.__subclasses__(), *ast.cmpop.__subclasses__()}
 
 
-class Chains:
+class DefUseChains:
     """Covers an outermost function, with everything nested in it."""
 
     def __init__(self, scope: Scope) -> None:
@@ -41,7 +41,7 @@ class Chains:
         self.arms: dict[ast.AST, ast.Call] = {}
         """Each function or lambda that is an argument of the runtime, with that call."""
         self._results: dict[ast.AST, list[ast.expr]] = defaultdict(list)
-        self._selects: dict[ast.AST, ast.Call] = {}
+        self._wheres: dict[ast.AST, ast.Call] = {}
         self._bindings: dict[ast.AST, frozenset[Binding]] = {}
         self._reads: dict[ast.AST, dict[ast.expr, None]] = defaultdict(dict)
         self._values: dict[ast.AST, dict[ast.expr, None]] = defaultdict(dict)
@@ -71,9 +71,9 @@ class Chains:
     def reads_of(self, binding: Binding) -> list[ast.expr]:
         return list(self._reads[binding])
 
-    def select_of(self, result: ast.expr) -> ast.Call | None:
+    def where_of(self, result: ast.expr) -> ast.Call | None:
         """The runtime call that passes on this result of an arm."""
-        return self._selects.get(result)
+        return self._wheres.get(result)
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:
@@ -87,14 +87,14 @@ class Chains:
                 continue
             unchanged = self._scope.unchanged_by(call)
             self._results[call] += unchanged
-            self._selects.update(dict.fromkeys(unchanged, call))
+            self._wheres.update(dict.fromkeys(unchanged, call))
             for argument in self._scope.arms_of(call) if name not in ("lift", "defer") else ():
                 arm = functions.get(argument.id) if isinstance(argument, ast.Name) else argument
                 if isinstance(arm, Function | ast.Lambda):
                     self.arms[arm] = call
                     if name == "where" or (name == "repeat" and argument is not call.args[0]):
                         self._results[call] += results_of(arm)
-                        self._selects.update(dict.fromkeys(results_of(arm), call))
+                        self._wheres.update(dict.fromkeys(results_of(arm), call))
 
     def _block(self, nodes: Iterable[ast.AST], visible: Visible) -> None:
         for node in nodes:

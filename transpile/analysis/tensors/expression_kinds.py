@@ -14,7 +14,7 @@ from transpile.analysis.heuristics import argument_names
 from transpile.analysis.heuristics.naming import ENUM_MEMBER, TOKENS_NAME
 from transpile.analysis.python.lift_calls import callee_of, unlifted
 from transpile.analysis.python.local_calls import helper_run_by, passed_to
-from transpile.analysis.python.reaching_definitions import Chains, results_of
+from transpile.analysis.python.reaching_definitions import DefUseChains, results_of
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import (
     Comprehension,
@@ -29,7 +29,7 @@ from transpile.analysis.python.syntax import (
     walk,
 )
 from transpile.analysis.tensors import calls, results, usage
-from transpile.analysis.tensors.masks import Forms
+from transpile.analysis.tensors.provenance import Provenance
 from transpile.analysis.tensors.results import Result
 
 Variables = dict[str, Kind]
@@ -37,7 +37,7 @@ _COUNTS = ast.Call | ast.Subscript
 
 
 class ExpressionKinds(ABC):
-    """The half of `Kinds` that evaluates. The other half follows statements and variables."""
+    """The half of `KindInference` that evaluates."""
 
     def __init__(self, scope: Scope, tensors: frozenset[str] | None) -> None:
         self._scope, self._tensors = scope, tensors
@@ -49,7 +49,7 @@ class ExpressionKinds(ABC):
 
     @property
     @abstractmethod
-    def chains(self) -> Chains: ...
+    def def_use(self) -> DefUseChains: ...
 
     @abstractmethod
     def _so_far(self, expr: ast.expr) -> Kind: ...
@@ -76,8 +76,8 @@ class ExpressionKinds(ABC):
     def _result_of_helper(self, helper: Scope, tensors: frozenset[str]) -> Result | None: ...
 
     @cached_property
-    def _forms(self) -> Forms:
-        return Forms(self._scope, lambda: self.chains, self._so_far)
+    def _provenance(self) -> Provenance:
+        return Provenance(self._scope, lambda: self.def_use, self._so_far)
 
     def _result(self, expr: ast.expr) -> Result:
         items = expr.elts if isinstance(expr, ast.Tuple | ast.List) else []
@@ -93,7 +93,7 @@ class ExpressionKinds(ABC):
         kind = self._expression(node.test, variables)
         for lookup in argument_names.guarded_lookups(node) if kind < Kind.SCALAR else ():
             is_table = self._expression(lookup.value, variables) is Kind.TENSOR
-            if is_table and self._forms.is_from_argument(lookup.slice):
+            if is_table and self._provenance.is_from_argument(lookup.slice):
                 kind = self._expressions[node.test] = Kind.TENSOR
         return kind >= Kind.SCALAR
 
@@ -114,7 +114,7 @@ class ExpressionKinds(ABC):
             self._results.pop(expr, None)
             self._saw_tensor(expr)
         may_count = kind is Kind.STATIC and self._may_select_rows and isinstance(expr, _COUNTS)
-        if may_count and (rows := counted_by(expr)) and self._forms.selections_in(rows):
+        if may_count and (rows := counted_by(expr)) and self._provenance.selections_in(rows):
             kind = Kind.SCALAR
         self._expressions[expr] = kind
         return kind
@@ -198,7 +198,9 @@ class ExpressionKinds(ABC):
         arguments = self._greatest(arguments_of(call), variables)
         callee = callee_of(self._scope, call)
         if callee.full_name in ("all", "any") and call.args:
-            arguments = max(map(self._so_far, [*call.args, *self._forms.items_in(call.args[0])]))
+            arguments = max(
+                map(self._so_far, [*call.args, *self._provenance.items_in(call.args[0])])
+            )
         self._may_select_rows |= callee.name in known.ROW_SELECTORS
         receiver = self._so_far(callee.receiver) if callee.receiver else Kind.UNKNOWN
         if kind := calls.known_result(callee, receiver, arguments):

@@ -13,7 +13,7 @@ from transpile.analysis.heuristics.naming import SIZE_NAME
 from transpile.analysis.heuristics.never_compiled import is_disabled
 from transpile.analysis.python.lift_calls import unlifted
 from transpile.analysis.python.module import ModuleFacts
-from transpile.analysis.python.reaching_definitions import Chains, results_of
+from transpile.analysis.python.reaching_definitions import DefUseChains, results_of
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import (
     Function,
@@ -27,16 +27,19 @@ from transpile.analysis.tensors import results, usage
 from transpile.analysis.tensors.expression_kinds import ExpressionKinds, Variables
 from transpile.analysis.tensors.results import Result
 
-__all__ = ["Kind", "Kinds"]
+__all__ = ["Kind", "KindInference"]
 
 _MOST_OPEN_HELPERS = 6
 
 
-class Kinds(ExpressionKinds):
+class KindInference(ExpressionKinds):
     """Follows the function from top to bottom. Where paths join, the greater kind wins."""
 
     def __init__(
-        self, scope: Scope, outer: Kinds | None = None, tensors: frozenset[str] | None = None
+        self,
+        scope: Scope,
+        outer: KindInference | None = None,
+        tensors: frozenset[str] | None = None,
     ) -> None:
         """`tensors` names the parameters that one caller is known to pass tensors for."""
         super().__init__(scope, tensors)
@@ -57,8 +60,8 @@ class Kinds(ExpressionKinds):
         )
 
     @cached_property
-    def chains(self) -> Chains:
-        return self._outer.chains if self._outer else Chains(self._scope)
+    def def_use(self) -> DefUseChains:
+        return self._outer.def_use if self._outer else DefUseChains(self._scope)
 
     def of_variable(self, path: str) -> Kind:
         """The greatest kind that a variable has anywhere in the function."""
@@ -79,7 +82,7 @@ class Kinds(ExpressionKinds):
         return usage.kinds_by_use(self._scope)
 
     @cached_property
-    def _followed(self) -> Kinds:
+    def _followed(self) -> KindInference:
         if self._outer and self._scope.function in self._outer._followed._arms:
             return self._outer._followed
         variables: Variables = {}
@@ -219,7 +222,7 @@ class Kinds(ExpressionKinds):
         """A tuple of sizes that a helper hands back is no tensor, whatever the helper was given."""
         if isinstance(expr, ast.Tuple):
             return replace(self._result(expr), items=tuple(map(self._returned, expr.elts)))
-        origins = self.chains.origins(expr) if self._so_far(expr) is Kind.UNKNOWN else []
+        origins = self.def_use.origins(expr) if self._so_far(expr) is Kind.UNKNOWN else []
         if origins and all(map(self._is_tuple_of_sizes, origins)):
             return Result(Kind.STATIC)
         return self._result(expr)
@@ -239,17 +242,17 @@ class Kinds(ExpressionKinds):
         return results.merged(options, kinds._returns_vary) if options else None
 
 
-def _helpers(module: ModuleFacts) -> dict[tuple[Function, frozenset[str]], Kinds | None]:
+def _helpers(module: ModuleFacts) -> dict[tuple[Function, frozenset[str]], KindInference | None]:
     """Each function when these parameters are tensors. None while it is being followed."""
     return {}
 
 
-def _kinds_given(scope: Scope, tensors: frozenset[str]) -> Kinds | None:
+def _kinds_given(scope: Scope, tensors: frozenset[str]) -> KindInference | None:
     """Another function of the module. None for recursion, and for a long chain of calls."""
     cache, key = scope.module.once(_helpers), (scope.function, tensors)
     if key not in cache and list(cache.values()).count(None) < _MOST_OPEN_HELPERS:
         cache[key] = None
-        cache[key] = Kinds(scope, None, tensors)._followed
+        cache[key] = KindInference(scope, None, tensors)._followed
     return cache.get(key)
 
 

@@ -10,24 +10,24 @@ from transpile.analysis.heuristics.naming import TIMESTEP_NAME
 from transpile.analysis.python.lift_calls import callee_of
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import is_literal_number, keyword_of, path_of, terms_of
-from transpile.analysis.tensors.inference import Kind, Kinds
-from transpile.analysis.tensors.masks import Forms
+from transpile.analysis.tensors.inference import Kind, KindInference
+from transpile.analysis.tensors.provenance import Provenance
 
 _LOSSES = ("_loss", "cross_entropy")
 _KEEP_RANK = known.KEEP_SHAPE | {"int", "isfinite", "isinf", "isnan", "long", "to"}
 
 
 class Ranks:
-    def __init__(self, scope: Scope, kinds: Kinds, forms: Forms) -> None:
-        self._scope, self._kinds, self._forms = scope, kinds, forms
+    def __init__(self, scope: Scope, kinds: KindInference, provenance: Provenance) -> None:
+        self._scope, self._kinds, self._provenance = scope, kinds, provenance
 
     def has_no_dimensions(self, expr: ast.expr) -> bool:
         """Whether `expr` comes from nothing but whole reductions and counters."""
         if marks.has(expr, marks.Mark.POSITION):
             return True
-        counters, origins = self._scope.class_facts.counters, self._kinds.chains.origins
-        history = self._forms.history(expr, self._same_rank)
-        tensors = [part for part in history if self._kinds.of(part) is Kind.TENSOR]
+        counters, origins = self._scope.class_facts.counters, self._kinds.def_use.origins
+        sources = self._provenance.sources(expr, self._same_rank)
+        tensors = [part for part in sources if self._kinds.of(part) is Kind.TENSOR]
         roots = [part for part in tensors if not (origins(part) or self._same_rank(part))]
         has_root = bool(roots) or not counters.isdisjoint(map(path_of, tensors))
         return has_root and all(path_of(e) in counters or self._reduces_all(e) for e in roots)
@@ -36,15 +36,15 @@ class Ranks:
         """`t`, `k - 1` or `lengths[i] - 1`, where the source does not show the rank."""
         if isinstance(expr, ast.Slice) or "batch" in self._scope.function.name.split("_"):
             return False
-        history = list(self._forms.history(expr, self._same_rank))
-        roots = [e for e in history if not (self._kinds.chains.origins(e) or self._same_rank(e))]
+        sources = list(self._provenance.sources(expr, self._same_rank))
+        roots = [e for e in sources if not (self._kinds.def_use.origins(e) or self._same_rank(e))]
         positions = [root for root in roots if self._is_one_position(root)]
         others = (self._kinds.of(root) for root in roots if root not in positions)
         # Sums of tensors, rounding and clamping are how whole grids of positions are made.
         is_grid = len(set(map(ast.dump, positions))) > 1 or any(
-            isinstance(part, ast.Call) and part not in roots for part in history
+            isinstance(part, ast.Call) and part not in roots for part in sources
         )
-        has_offset = not is_grid and any(isinstance(part, ast.BinOp) for part in history)
+        has_offset = not is_grid and any(isinstance(part, ast.BinOp) for part in sources)
         is_timestep = all(TIMESTEP_NAME.fullmatch(path_of(root) or "") for root in positions)
         is_likely = bool(positions) and (has_offset or is_timestep)
         return is_likely and all(kind <= Kind.UNKNOWN for kind in others)
@@ -55,8 +55,8 @@ class Ranks:
             is_item = is_literal_number(expr.slice) or (
                 isinstance(expr.slice, ast.Name) and self._kinds.of(expr.slice) is Kind.STATIC
             )
-            return is_item and kind is Kind.TENSOR and not self._forms.has_varying_length(expr)
-        bindings = self._kinds.chains.bindings_of(expr)
+            return is_item and kind is Kind.TENSOR and not self._provenance.has_varying_length(expr)
+        bindings = self._kinds.def_use.bindings_of(expr)
         names = [binding.arg for binding in bindings if isinstance(binding, ast.arg)]
         if kind in (Kind.STATIC, Kind.SCALAR) or not names:
             return False

@@ -11,7 +11,7 @@ from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
 from transpile.analysis.heuristics.naming import COUNTER_NAME, INDEX_NAME, MASK_NAME, is_mask_name
 from transpile.analysis.python.lift_calls import callee_of, items_of, unlifted
-from transpile.analysis.python.reaching_definitions import Chains
+from transpile.analysis.python.reaching_definitions import DefUseChains
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import (
     indices_of,
@@ -27,27 +27,27 @@ _CONSTANT_MAKERS = {"arange", "as_tensor", "linspace", "tensor"}
 Parts = Callable[[ast.expr], list[ast.expr]]
 
 
-class Forms:
+class Provenance:
     """Looks back from an expression, through the assignments that it may see."""
 
     def __init__(
-        self, scope: Scope, chains: Callable[[], Chains], kind_of: Callable[[ast.expr], Kind]
+        self, scope: Scope, def_use: Callable[[], DefUseChains], kind_of: Callable[[ast.expr], Kind]
     ) -> None:
-        self._scope, self._get_chains, self._kind_of = scope, chains, kind_of
+        self._scope, self._get_def_use, self._kind_of = scope, def_use, kind_of
 
     @property
-    def _chains(self) -> Chains:
+    def _def_use(self) -> DefUseChains:
         """Most functions never need them."""
-        return self._get_chains()
+        return self._get_def_use()
 
-    def history(self, expr: ast.expr, parts: Parts = lambda expr: []) -> Iterator[ast.expr]:
+    def sources(self, expr: ast.expr, parts: Parts = lambda expr: []) -> Iterator[ast.expr]:
         """`expr` and all that it came from, by way of variables, `where` calls and `parts`."""
         seen, stack = set(), [expr]
         while stack:
             if (expr := unlifted(self._scope, stack.pop())) not in seen:
                 seen.add(expr)
                 yield expr
-                stack += self._chains.origins(expr) or parts(expr)
+                stack += self._def_use.origins(expr) or parts(expr)
 
     # Masks
 
@@ -60,13 +60,13 @@ class Forms:
     def is_mask(self, expr: ast.expr) -> bool:
         if isinstance(expr, ast.Slice) or self._kind_of(expr) in (Kind.STATIC, Kind.SCALAR):
             return False
-        return any(map(self._shows_mask, self.history(expr, self._same_dtype)))
+        return any(map(self._shows_mask, self.sources(expr, self._same_dtype)))
 
     def may_be_mask(self, expr: ast.expr) -> bool:
         """Whether `expr` is an argument of which nothing shows that it holds positions."""
         if not isinstance(expr, ast.Name) or INDEX_NAME.search(expr.id):
             return False
-        bindings = self._chains.bindings_of(expr) if self._kind_of(expr) is not Kind.STATIC else ()
+        bindings = self._def_use.bindings_of(expr) if self._kind_of(expr) is not Kind.STATIC else ()
         allowed = [isinstance(arg, ast.arg) and _allows_mask(arg.annotation) for arg in bindings]
         return bool(allowed) and all(allowed)
 
@@ -97,11 +97,11 @@ class Forms:
                 is_test = callee.is_torch and callee.name in known.TRUTH_METHODS
                 is_named_so = not callee.is_torch and MASK_NAME.search(callee.name)
                 return bool(is_test or is_named_so or "torch.bool" in dtypes)
-        arguments = [b for b in self._chains.bindings_of(expr) if isinstance(b, ast.arg)]
+        arguments = [b for b in self._def_use.bindings_of(expr) if isinstance(b, ast.arg)]
         if any(arg.annotation and "Bool" in ast.unparse(arg.annotation) for arg in arguments):
             return True
         name = (path_of(expr) or "").rpartition(".")[2]
-        comes_from_outside = arguments or not self._chains.origins(expr)
+        comes_from_outside = arguments or not self._def_use.origins(expr)
         return bool(comes_from_outside and is_mask_name(name))
 
     # Rows
@@ -115,7 +115,7 @@ class Forms:
 
     def selections_in(self, expr: ast.expr) -> list[ast.expr]:
         """The selections that decide how many rows `expr` has."""
-        return list(filter(self.selects_rows, self.history(expr, self._same_rows)))
+        return list(filter(self.selects_rows, self.sources(expr, self._same_rows)))
 
     def has_varying_length(self, expr: ast.expr) -> bool:
         """Whether `expr` is a selection or a list of positions, or an item of one."""
@@ -123,7 +123,7 @@ class Forms:
         def parts(part: ast.expr) -> list[ast.expr]:
             return [part.value] if isinstance(part, ast.Subscript) else self._same_rows(part)
 
-        return any(self.selects_rows(e) or self._finds(e) for e in self.history(expr, parts))
+        return any(self.selects_rows(e) or self._finds(e) for e in self.sources(expr, parts))
 
     def _finds(self, expr: ast.expr) -> bool:
         callee = callee_of(self._scope, expr) if isinstance(expr, ast.Call) else None
@@ -147,23 +147,23 @@ class Forms:
 
     def is_from_argument(self, index: ast.expr) -> bool:
         """Whether `index` is an argument, or arithmetic on one, that is not named as a size."""
-        history = self.history(index, terms_of)
-        found = (binding for expr in history for binding in self._chains.bindings_of(expr))
+        sources = self.sources(index, terms_of)
+        found = (binding for expr in sources for binding in self._def_use.bindings_of(expr))
         return any(isinstance(b, ast.arg) and not COUNTER_NAME.search(b.arg) for b in found)
 
     # Constants
 
     def is_constant_tensor(self, expr: ast.expr) -> bool:
         """Whether `expr` is a tensor that was computed from Python numbers alone."""
-        history = list(self.history(expr, self._constant_inputs))
-        return any(map(self._makes_constant, history)) and all(map(self._is_fixed, history))
+        sources = list(self.sources(expr, self._constant_inputs))
+        return any(map(self._makes_constant, sources)) and all(map(self._is_fixed, sources))
 
     def holds_sizes(self, expr: ast.expr) -> bool:
         """Whether `expr` is a list or tuple of Python integers, of which some are sizes."""
-        history = list(self.history(expr, self._constant_inputs))
-        names = {node.attr for node in walk(history) if isinstance(node, ast.Attribute)}
-        is_sequence = any(isinstance(e, _SEQUENCES) or _is_shape(e) for e in history)
-        return is_sequence and bool(names & {"shape", "size"}) and all(map(self._is_fixed, history))
+        sources = list(self.sources(expr, self._constant_inputs))
+        names = {node.attr for node in walk(sources) if isinstance(node, ast.Attribute)}
+        is_sequence = any(isinstance(e, _SEQUENCES) or _is_shape(e) for e in sources)
+        return is_sequence and bool(names & {"shape", "size"}) and all(map(self._is_fixed, sources))
 
     def _makes_constant(self, expr: ast.expr) -> bool:
         callee = callee_of(self._scope, expr) if isinstance(expr, ast.Call) else None
@@ -189,19 +189,19 @@ class Forms:
         """What a list, a tuple or a generator holds, also by way of a variable."""
         if not isinstance(sequence, ast.Name):
             return items_of(sequence)
-        made = [expr for expr in self.history(sequence) if isinstance(expr, _SEQUENCES)]
+        made = [expr for expr in self.sources(sequence) if isinstance(expr, _SEQUENCES)]
         return [item for expr in made for item in (*items_of(expr), *self._appended_to(expr))]
 
     def _appended_to(self, sequence: ast.expr) -> Iterator[ast.expr]:
-        for target in self._chains.targets_of(sequence):
-            for read in self._chains.reads_of(target):
-                match self._chains.parents[self._chains.parents[read]]:
+        for target in self._def_use.targets_of(sequence):
+            for read in self._def_use.reads_of(target):
+                match self._def_use.parents[self._def_use.parents[read]]:
                     case ast.Call(ast.Attribute(receiver, "append"), [item]) if receiver is read:
                         yield item
 
     def _is_fixed(self, expr: ast.expr) -> bool:
         """Whether `expr` adds nothing that could differ from call to call to what it came from."""
-        if self._chains.origins(expr) or self._constant_inputs(expr):
+        if self._def_use.origins(expr) or self._constant_inputs(expr):
             return self._kind_of(expr) is not Kind.SCALAR
         is_setting = isinstance(expr, ast.Attribute) and self._kind_of(expr) is Kind.UNKNOWN
         return is_setting or self._kind_of(expr) is Kind.STATIC
