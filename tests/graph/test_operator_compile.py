@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 import transpile
 from transpile.graph import Operator, OperatorModule, TensorType
+from transpile.graph._private.schemas import arguments_of
 from transpile.graph.operators.extensions import extension_decompositions, extension_of
 
 module = pytest.fixture(fresh_module, name="module")
@@ -85,8 +86,8 @@ def test_export_save_and_load(export, strict):
     shapes = {"x": {0: torch.export.Dim("rows")}}
     program = export(Calling(model), (sample(3, 4).detach(),), dynamic_shapes=shapes, strict=strict)
     program = reloaded(program)
-    found = [(extension_of(node.target), node) for node in program.graph.nodes]
-    assert [(one.name, one.is_pure, one.attributes(node)) for one, node in found if one] == [
+    found = [(extension_of(node.target), arguments_of(node)) for node in program.graph.nodes]
+    assert [(op.name, op.is_pure, {n: by[n] for n in op.attributes}) for op, by in found if op] == [
         ("compile_tests.bessel", True, {"order": 1, "scale": 3.0}),
         ("compile_tests.bessel", True, {"order": 0, "scale": 1.0}),
     ]

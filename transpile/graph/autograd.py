@@ -13,21 +13,19 @@ from transpile.graph._private import fakes, tracing
 from transpile.graph.editing import purity
 from transpile.graph.editing.aliasing import viewed_by
 from transpile.graph.lowering.locations import Locations
+from transpile.runtime._private.nodes import graph_modules
 
 aten = torch.ops.aten
 
 
 def detach_blocks(module: GraphModule) -> None:
     """A `no_grad` block is inlined, so what goes into it must be cut off."""
-    for node in list(module.graph.nodes):
-        if tracing.is_block_without_gradients(node):
+    for part in graph_modules(module):
+        for node in filter(tracing.is_block_without_gradients, list(part.graph.nodes)):
             for source in node.all_input_nodes:
                 if isinstance(fakes.value_of(source), torch.Tensor):
                     node.replace_input_with(source, _applied(aten.detach.default, source, node))
-    for child in module.children():
-        if isinstance(child, GraphModule):
-            detach_blocks(child)
-    module.recompile()
+        part.recompile()
 
 
 def copy_statistics(module: GraphModule) -> None:

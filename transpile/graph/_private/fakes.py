@@ -17,9 +17,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map
 
 from transpile.graph._private.trees import leaves as leaves
+from transpile.runtime._private.nodes import is_inexact, storages_in
 from transpile.runtime._private.nodes import tensors_in as tensors_in
 
-Mode = FakeTensorMode
 SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
 
 
@@ -34,7 +34,7 @@ def describe(node: Node, value: Any) -> None:
         node.meta["tensor_meta"] = _extract_tensor_metadata(value)
 
 
-def mode_of(graph: Graph) -> Mode:
+def mode_of(graph: Graph) -> FakeTensorMode:
     """Makes all of the graph's values belong to one mode, which is not so after real tracing."""
     values = [t for node in graph.nodes for t in tensors_in(value_of(node))]
     fakes = [tensor for tensor in values if isinstance(tensor, FakeTensor)]
@@ -62,15 +62,11 @@ def mode_of(graph: Graph) -> Mode:
     return mode
 
 
-def infer(mode: Mode, target: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def infer(mode: FakeTensorMode, target: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """The fake result of a call whose arguments are nodes, fake tensors or plain values."""
     args, kwargs = map_arg((args, kwargs), value_of)
     with mode, enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
         return target(*args, **kwargs)
-
-
-def fake_of(mode: Mode, tensor: torch.Tensor) -> torch.Tensor:
-    return mode.from_tensor(tensor, static_shapes=True)
 
 
 def is_real(tensor: object) -> bool:
@@ -90,11 +86,6 @@ def really() -> Iterator[None]:
         torch.no_grad(),
     ):
         yield
-
-
-def is_known(fact: Any) -> bool:
-    """Whether `fact` holds for every size that the graph accepts. Adds no guard."""
-    return symbolic_shapes.statically_known_true(fact)
 
 
 def likely(value: Any) -> Any:
@@ -129,7 +120,7 @@ def meta_arguments(node: Node) -> tuple[list[Any], dict[str, Any]]:
 
 
 def is_differentiable(node: Node) -> bool:
-    return any(t.is_floating_point() or t.is_complex() for t in tensors_in(value_of(node)))
+    return any(map(is_inexact, tensors_in(value_of(node))))
 
 
 def is_static(value: object) -> bool:
@@ -146,11 +137,7 @@ def depends_on_data(value: Any) -> bool:
 
 
 def share_memory(first: object, second: object) -> bool:
-    return not storages_of(first).isdisjoint(storages_of(second))
-
-
-def storages_of(value: object) -> set[int]:
-    return {t.untyped_storage()._cdata for t in tensors_in(value) if t.layout == torch.strided}
+    return not storages_in(first).isdisjoint(storages_in(second))
 
 
 def is_erased(node: Node) -> bool:

@@ -21,27 +21,26 @@ def of_forward(forward: Any, backward: Any, served: Callable[[], Opaque]) -> Cal
     def kernel(keys: Any, *args: Any) -> Sequence[torch.Tensor]:
         definition = served()
         if definition.backward:
-            tensors = args[: len(definition.signature.tensors)]
+            name, tensors = definition.name, args[: len(definition.signature.tensors)]
             if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
-                raise NotImplementedError(f"operator {definition.name} has no forward derivative")
+                raise NotImplementedError(f"operator {name} has no forward derivative")
             if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
-                _refuse_transforms(definition.name)
+                if torch._C._are_functorch_transforms_active():
+                    raise NotImplementedError(f"operator {name} has no derivative under torch.func")
                 call = definition, forward, backward, keys, args[len(tensors) :]
-                return list(_record_forward(call, *tensors))
+                return list(RegisteredOperator.apply(call, *tensors))  # type: ignore[no-untyped-call]
         return _below_autograd(forward, keys, args)
 
     return kernel
 
 
-def of_backward(backward: Any, name: str) -> Callable[..., Any]:
-    @never_compiled
-    def kernel(keys: Any, *args: Any) -> Sequence[torch.Tensor]:
-        if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)):
-            return _below_autograd(backward, keys, args)
-        flat = (one for arg in args for one in (arg if isinstance(arg, list) else [arg]))
-        return list(_record_backward((name, backward, keys, args), *filter(torch.is_tensor, flat)))
+def refuse_second_derivative(backward: Any, name: str, library: torch.library.Library) -> None:
+    """A gradient that counted as a constant would give a wrong one."""
 
-    return kernel
+    def refuse(*_: object) -> None:
+        raise NotImplementedError(f"operator {name} has no second derivative")
+
+    torch.library.register_autograd(backward, refuse, lib=library)
 
 
 class RegisteredOperator(torch.autograd.Function):
@@ -67,23 +66,6 @@ class RegisteredOperator(torch.autograd.Function):
         return None, *(next(found) if is_needed else None for is_needed in needed)
 
 
-class _Gradient(torch.autograd.Function):
-    """A gradient that counted as a constant would give a wrong second derivative."""
-
-    @staticmethod
-    def forward(ctx: Any, call: Any, *_: Any) -> tuple[torch.Tensor, ...]:
-        ctx.operator_name, backward, keys, args = call
-        return tuple(_below_autograd(backward, keys, args))
-
-    @staticmethod
-    def backward(ctx: Any, *_: Any) -> Any:
-        raise NotImplementedError(f"operator {ctx.operator_name} has no second derivative")
-
-
-_record_forward: Callable[..., Any] = RegisteredOperator.apply
-_record_backward: Callable[..., Any] = _Gradient.apply
-
-
 def _below_autograd(target: Any, keys: Any, args: Sequence[Any]) -> Sequence[torch.Tensor]:
     with torch._C._AutoDispatchBelowAutograd():
         return target.redispatch(keys & torch._C._after_autograd_keyset, *args)  # type: ignore[no-any-return]
@@ -91,8 +73,3 @@ def _below_autograd(target: Any, keys: Any, args: Sequence[Any]) -> Sequence[tor
 
 def _has_tangent(tensor: torch.Tensor | None) -> bool:
     return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
-
-
-def _refuse_transforms(name: str) -> None:
-    if torch._C._are_functorch_transforms_active():
-        raise NotImplementedError(f"operator {name} has no derivative under torch.func")

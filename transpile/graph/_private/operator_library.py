@@ -3,39 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import hashlib
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._C import DispatchKey, DispatchKeySet
 from torch._library.effects import EffectType
 
 from transpile.graph._private import operator_autograd, operator_order
-from transpile.graph.operators import extensions
 from transpile.graph.operators.definition import Definition, Opaque
+from transpile.graph.operators.extensions import Extension, extensions
 from transpile.graph.operators.types import DataDependentSize
 from transpile.runtime._private import partitions
 from transpile.runtime._private.frames import never_compiled
 
 _BACKWARD_EXTRAS = ["Tensor[] _gradients", "Tensor[] _results", "bool[] _needed", "int _generation"]
-_AUTOGRAD = functools.reduce(
-    operator.or_,
-    (
-        torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name))
-        for name in ("ADInplaceOrView", "AutogradFunctionality", "AutogradOther")
-    ),
+_AUTOGRAD = (
+    DispatchKeySet(DispatchKey.ADInplaceOrView)
+    .add(DispatchKey.AutogradFunctionality)
+    .add(DispatchKey.AutogradOther)
 )
-
-
-def overload_name(definition: Opaque) -> str:
-    """torch cannot safely forget an overload, so each signature has its own.
-
-    The name is the same in every process, since saved programs hold it.
-    """
-    text = f"{definition.signature.schema} {definition.is_pure}"
-    return f"v{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 
 class Overloads:
@@ -53,7 +40,7 @@ class Overloads:
         self._library = torch.library.Library(f"transpile_{module}", "FRAGMENT")
         self._first, self._history = definition, history
         self._current: Opaque | None = None
-        overload, schema = overload_name(definition), definition.signature.schema
+        overload, schema = definition.overload, definition.signature.schema
         self._count = len(schema)
         self.forward = self._define(
             f"{name}.{overload}", [*schema, 'str _stamp=""'], self._run, self._fake
@@ -64,19 +51,14 @@ class Overloads:
             self._run_backward,
             self._fake_backward,
         )
-        for target, kernel in (
-            (self.forward, operator_autograd.of_forward(self.forward, self.backward, self._served)),
-            (self.backward, operator_autograd.of_backward(self.backward, definition.name)),
-        ):
-            self._library.impl(target, kernel, "Autograd", with_keyset=True)
+        kernel = operator_autograd.of_forward(self.forward, self.backward, self._served)
+        self._library.impl(self.forward, kernel, "Autograd", with_keyset=True)
+        operator_autograd.refuse_second_derivative(self.backward, definition.name, self._library)
         self._record(self.backward, f"{definition.name}.backward", None)
 
     def serve(self, definition: Definition) -> None:
         self._current = None
-        if (
-            isinstance(definition, Opaque)
-            and overload_name(definition) == self.forward._overloadname
-        ):
+        if isinstance(definition, Opaque) and definition.overload == self._first.overload:
             self._current = definition
         can_decompose = self._current and self._current.decomposition
         self._record(self.forward, definition.name, self._decompose if can_decompose else None)
@@ -112,22 +94,15 @@ class Overloads:
         return torch._library.utils.lookup_op(full_name)
 
     def _record(self, target: Any, name: str, decomposition: Callable[..., Any] | None) -> None:
-        extension = extensions.Extension(name, self._first.is_pure, self._attributes, decomposition)
-        extensions.record(target, extension)
-
-    def _attributes(self, node: torch.fx.Node) -> dict[str, object]:
-        is_wrapped = node.target is torch.ops.higher_order.with_effects
-        values = self._positional(node.args[2:] if is_wrapped else node.args, node.kwargs)
-        return dict(self._first.signature.split(values)[1])
+        is_pure, attributes = self._first.is_pure, tuple(self._first.signature.attributes)
+        extensions[target] = Extension(name, is_pure, attributes, decomposition)
 
     def _decompose(self, *args: Any, **kwargs: Any) -> Any:
         definition = self._served()
         if not definition.decomposition:  # A table may have outlived the one that had it.
             return NotImplemented
-        return definition.decompose(*definition.signature.split(self._positional(args, kwargs)))
-
-    def _positional(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        return [*args, *(kwargs[name] for name in self._first.signature.names[len(args) :])]
+        rest = (kwargs[name] for name in definition.signature.names[len(args) :])
+        return definition.decompose(*definition.signature.split([*args, *rest]))
 
     @never_compiled
     def _run(self, *args: Any) -> list[torch.Tensor]:

@@ -1,4 +1,4 @@
-"""Operator schemas."""
+"""Operator overloads and their schemas."""
 
 from __future__ import annotations
 
@@ -6,8 +6,13 @@ import functools
 from typing import Any, NamedTuple
 
 import torch
+from torch._decomp import get_decompositions as get_decompositions
 from torch._library.utils import is_impure
+from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import Node
+
+Overload = OpOverload
+Packet = OpOverloadPacket
 
 CONTROL_FLOW = ("cond", "invoke_subgraph", "while_loop")
 """The higher-order operators that do nothing but run their subgraphs."""
@@ -25,7 +30,7 @@ class Schema(NamedTuple):
 
 
 def schema_of(target: object) -> Schema | None:
-    return _schema(target) if isinstance(target, torch._ops.OpOverload) else None
+    return _schema(target) if isinstance(target, Overload) else None
 
 
 @functools.cache
@@ -41,6 +46,18 @@ def _schema(target: Any) -> Schema:
         is_view=target.is_view,
         has_result=bool(schema.returns),
     )
+
+
+def aten_name(node: Node) -> str:
+    """Such as "add", for a call of any overload from ATen or prims. Otherwise empty."""
+    schema = schema_of(node.target)
+    return schema.name if schema and schema.namespace in ("aten", "prims") else ""
+
+
+def overloads_of(packet: Packet) -> list[Overload]:
+    """Leaves out the overloads that only TorchScript has, such as `add` of two lists."""
+    found = [getattr(packet, name) for name in packet.overloads()]
+    return [op for op in found if torch._C._dispatch_has_kernel(op.name())] or found
 
 
 def arguments_of(node: Node) -> dict[str, Any]:

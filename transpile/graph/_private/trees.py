@@ -9,11 +9,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree
 from torch.utils._pytree import TreeSpec as TreeSpec
-from torch.utils._pytree import tree_flatten as flatten
-from torch.utils._pytree import tree_leaves as leaves
 
-__all__ = ["LEAF", "TreeSpec", "flatten", "leaves", "map_tensors", "paths", "rebuilt"]
-
+flatten, leaves = _pytree.tree_flatten, _pytree.tree_leaves
 LEAF = flatten(None)[1]
 
 

@@ -51,9 +51,8 @@ def compile_with(
 
 
 def _runnable(module: GraphModule) -> compilers.Boxed:
-    module = GraphModule(
-        module, copy.deepcopy(module.graph)
-    )  # AOTAutograd goes on reading its own.
+    # AOTAutograd goes on reading its own.
+    module = GraphModule(module, copy.deepcopy(module.graph))
     for node in module.graph.nodes:
         bindings.call_directly(node)
     return compilers.boxed(module)

@@ -59,9 +59,8 @@ def _key(job: Job) -> str | None:
 def _source_of(function: Any) -> object:
     """The file, and the place in it."""
     try:
-        return inspect.getsource(inspect.getmodule(function) or function), *inspect.getsourcelines(
-            function
-        )
+        module = inspect.getmodule(function) or function
+        return inspect.getsource(module), *inspect.getsourcelines(function)
     except (OSError, TypeError):
         return None
 

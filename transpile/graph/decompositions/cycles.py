@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import threading
+import contextvars
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from transpile.graph._private.overloads import Overload
+from transpile.graph._private.schemas import Overload
+from transpile.graph._private.trees import map_tensors
 
 # A rule may call its own operator on other arguments, as when it reduces a rank step by step.
 _DEEPEST = 16
 
-
-class _Call(NamedTuple):
-    operator: Overload
-    arguments: object
-
-
-class _Running(threading.local):
-    def __init__(self) -> None:
-        self.calls: list[_Call] = []
-
-
-_running = _Running()
+_running = contextvars.ContextVar[tuple[tuple[Overload, object], ...]]("running", default=())
+"""The operators whose rules are running, each with its arguments."""
 
 
 class Watched:
@@ -36,24 +27,20 @@ class Watched:
         self.__name__ = getattr(rule, "__name__", str(operator))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        calls = _running.calls
-        call = _Call(self._operator, (args, kwargs))
-        earlier = [at for at, other in enumerate(calls) if other.operator is call.operator]
-        if earlier:
-            outline = _outline(call.arguments)
-            repeated = [at for at in earlier if _outline(calls[at].arguments) == outline]
+        calls, call = _running.get(), (self._operator, (args, kwargs))
+        if earlier := [at for at, (operator, _) in enumerate(calls) if operator is self._operator]:
+            repeated = [at for at in earlier if _outline(calls[at][1]) == _outline(call[1])]
             if repeated or len(earlier) >= _DEEPEST:
                 cycle = [*calls[(repeated or earlier)[-1] :], call]
                 raise RecursionError(
-                    "decompositions form a cycle: "
-                    + " -> ".join(str(step.operator) for step in cycle)
-                    + ". Remove one of these rules, or have it return NotImplemented"
+                    f"decompositions form a cycle: {' -> '.join(str(op) for op, _ in cycle)}. "
+                    "Remove one of these rules, or have it return NotImplemented"
                 )
-        calls.append(call)
+        token = _running.set((*calls, call))
         try:
             return self.__wrapped__(*args, **kwargs)
         finally:
-            calls.pop()
+            _running.reset(token)
 
     def __eq__(self, other: object) -> bool:
         return self.__wrapped__ == (other.__wrapped__ if isinstance(other, Watched) else other)
@@ -65,13 +52,11 @@ class Watched:
         return repr(self.__wrapped__)
 
 
-def _outline(value: object) -> object:
+def _outline(value: object) -> str:
     """All that a traced rule can branch on. Text, since comparing symbols would add guards."""
-    if isinstance(value, torch.Tensor):
-        strides = value.stride() if value.layout is torch.strided else value.layout
-        return repr((value.dtype, value.device, value.shape, strides, value.requires_grad))
-    if isinstance(value, list | tuple):
-        return [_outline(item) for item in value]
-    if isinstance(value, dict):
-        return {name: _outline(item) for name, item in value.items()}
-    return repr(value)
+
+    def kind(tensor: torch.Tensor) -> object:
+        strides = tensor.stride() if tensor.layout is torch.strided else tensor.layout
+        return tensor.dtype, tensor.device, tensor.shape, strides, tensor.requires_grad
+
+    return repr(map_tensors(kind, value))

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import torch
 
-from transpile.graph._private.overloads import Overload, Packet, overloads_of
+from transpile.graph._private.schemas import Overload, Packet, overloads_of
 
 Key: TypeAlias = Overload | Packet | str
 

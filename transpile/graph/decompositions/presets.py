@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from transpile.graph._private.overloads import Overload, torch_decompositions
+from transpile.graph._private.schemas import Overload, get_decompositions
 from transpile.graph.decompositions.names import expand
 from transpile.graph.operators.extensions import extension_decompositions
 
@@ -31,7 +31,8 @@ def _core() -> Rules:
 
 def _lowering() -> Rules:
     operators = [op for name in _FOR_LOWERING.split() for op in expand(f"aten.{name}")]
-    rules = _core() | torch_decompositions(operators) | extension_decompositions()
+    formulas: Any = get_decompositions(operators)
+    rules: Rules = _core() | formulas | extension_decompositions()
     for operator in (torch.ops.aten.index_add.default, torch.ops.aten.index_copy.default):
         rules[operator] = _without_wrapping(rules[operator])
     return rules

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, TypeAlias, TypeVar, overload
 
-from transpile.graph._private.overloads import Overload
+from transpile.graph._private.schemas import Overload
 from transpile.graph.decompositions.cycles import Watched
 from transpile.graph.decompositions.names import Key, expand
 from transpile.graph.decompositions.presets import PRESETS
@@ -78,9 +78,6 @@ class DecompositionTable(MutableMapping[Any, Rule]):
 
     def popitem(self) -> tuple[Any, Rule]:
         return self._rules.popitem()
-
-    def clear(self) -> None:
-        self._rules.clear()
 
     def __setitem__(self, key: Key, rule: Rule) -> None:
         self.update([(key, rule)])

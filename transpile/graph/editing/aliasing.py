@@ -10,12 +10,13 @@ import torch
 from torch.fx import Graph, Node
 
 from transpile.graph._private import fakes
-from transpile.graph._private.schemas import schema_of
+from transpile.graph._private.schemas import aten_name, schema_of
 from transpile.graph.editing import purity
 from transpile.graph.editing.goal import Goal
 
 aten = torch.ops.aten
 RESHAPES = {aten.view.default, aten._unsafe_view.default}
+_ADDRESSING = {"_reshape_alias", "set", "sym_storage_offset"}
 _SAVE_NOTHING = {"_to_copy", "add", "cat", "clone", "mean", "neg", "sub", "sum", "where"}
 
 
@@ -66,7 +67,7 @@ class Memory:
             self._add(source, _Use.WRITTEN)
         if self._goal.keeps_gradients and self._is_recorded(node):
             self._with_gradient.add(node)
-            if node.op == "call_function" and not base and _name(node) not in _SAVE_NOTHING:
+            if node.op == "call_function" and not base and aten_name(node) not in _SAVE_NOTHING:
                 for saved in (node, *node.all_input_nodes):
                     self._add(saved, _Use.SAVED)
 
@@ -77,7 +78,7 @@ class Memory:
         if node.op == "placeholder":
             return bool(getattr(fakes.value_of(node), "requires_grad", False))
         is_reached = not self._with_gradient.isdisjoint(node.all_input_nodes)
-        return is_reached and _name(node) != "detach" and fakes.is_differentiable(node)
+        return is_reached and aten_name(node) != "detach" and fakes.is_differentiable(node)
 
     def has_gradient(self, node: Node) -> bool:
         """Whether autograd, when it sees the graph later, sends a gradient through it."""
@@ -104,7 +105,7 @@ class Memory:
         if _Use.RESHAPED in ours and _Use.BORROWED in theirs and not self._goal.are_inputs_fixed:
             return False
         # A `where` is how a branch was written, not a copy that protects a value.
-        if _Use.SAVED in ours and _Use.CHANGING in theirs and _name(old) != "where":
+        if _Use.SAVED in ours and _Use.CHANGING in theirs and aten_name(old) != "where":
             return False
         if _Use.ESCAPES in ours:
             # Autograd forbids writes to a view that a compiled function returns.
@@ -146,11 +147,6 @@ def viewed_by(node: Node) -> Node | None:
     return first if fakes.share_memory(fakes.value_of(node), fakes.value_of(first)) else None
 
 
-def _name(node: Node) -> str | None:
-    schema = schema_of(node.target)
-    return schema and schema.name
-
-
 def _is_view(node: Node) -> bool:
     base = viewed_by(node)
     return base is not None and (node.target is not operator.getitem or _is_view(base))
@@ -163,13 +159,8 @@ def _is_result(node: Node) -> bool:
 def _use_by(node: Node) -> _Use:
     if (schema := schema_of(node.target)) is None:
         return _Use.NONE if purity.is_pure(node) else _Use.ESCAPES
-    if "as_strided" in schema.name or schema.name in (
-        "_reshape_alias",
-        "set",
-        "sym_storage_offset",
-    ):
+    if "as_strided" in schema.name or schema.name in _ADDRESSING:
         return _Use.ADDRESSED
     if node.target in RESHAPES or schema.name in ("view", "view_as_complex"):
         return _Use.RESHAPED
-    is_known = schema.namespace in ("aten", "prims") or purity.is_pure(node)
-    return _Use.NONE if is_known else _Use.ESCAPES
+    return _Use.NONE if aten_name(node) or purity.is_pure(node) else _Use.ESCAPES

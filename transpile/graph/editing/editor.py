@@ -6,10 +6,10 @@ import functools
 import itertools
 import operator
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
 
 from transpile.graph._private import fakes
 from transpile.graph.editing import layouts, purity
@@ -21,30 +21,12 @@ aten = torch.ops.aten
 _OWN_META = {"desc", "eager_input_vals", "example_value", "tensor_meta", "unbacked_bindings", "val"}
 
 
-class GraphEditor(Protocol):
-    """What a pass is given. A node's fake value is in `node.meta["val"]`."""
-
-    @property
-    def graph(self) -> Graph: ...
-
-    @property
-    def fast_math(self) -> bool: ...
-
-    def calls(self, *targets: Any) -> Iterator[Node]:
-        """The calls of these overloads, or all calls, in order. The graph may change meanwhile."""
-
-    def add(self, before: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
-        """A new call, with its metadata."""
-
-    def replace(self, old: Node, new: Node) -> bool:
-        """Gives `old`'s users `new`, which must have the same values, and drops what is left over.
-
-        Declines, and returns False, if `old` is protected or impure, if dtype, shape or strides
-        differ, or if anyone could tell that the two share memory.
-        """
-
-
 class Editor:
+    """What a pass is given. A node's fake value is in `node.meta["val"]`.
+
+    A user's pass may rely on `graph`, `fast_math`, `calls`, `add` and `replace`.
+    """
+
     def __init__(self, module: GraphModule, goal: Goal) -> None:
         self.module, self.graph, self.goal = module, module.graph, goal
         self.fast_math = goal.fast_math
@@ -62,6 +44,7 @@ class Editor:
         vars(self).pop("memory", None)
 
     def calls(self, *targets: Any) -> Iterator[Node]:
+        """The calls of these overloads, or all calls, in order. The graph may change meanwhile."""
         wanted = set(targets)
         for node in list(self.graph.nodes):
             is_wanted = node.op == "call_function" and (not wanted or node.target in wanted)
@@ -69,6 +52,7 @@ class Editor:
                 yield node
 
     def add(self, before: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
+        """A new call, with its metadata."""
         return self.add_like(before, before, target, args, kwargs)
 
     def add_like(self, like: Node, before: Node, target: Any, args: Any, kwargs: Any) -> Node:
@@ -91,7 +75,7 @@ class Editor:
         with self.graph.inserting_before(before):
             node = self.graph.get_attr(name)
         node.meta = {key: item for key, item in before.meta.items() if key not in _OWN_META}
-        fakes.describe(node, fakes.fake_of(self.mode, tensor))
+        fakes.describe(node, self.mode.from_tensor(tensor, static_shapes=True))
         memory.note(node)
         return node
 
@@ -120,6 +104,11 @@ class Editor:
         )
 
     def replace(self, old: Node, new: Node) -> bool:
+        """Gives `old`'s users `new`, which must have the same values, and drops what is left over.
+
+        Declines, and returns False, if `old` is protected or impure, if dtype, shape or strides
+        differ, or if anyone could tell that the two share memory.
+        """
         if not (old.users and self.can_replace(old, new)):
             self.discard(new)
             return False
@@ -157,3 +146,6 @@ class Editor:
         for operand in operands:
             self.discard(operand)
         return True
+
+
+GraphEditor = Editor

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from transpile.graph._private.fakes import SYMBOLS, is_known
+from transpile.graph._private.fakes import SYMBOLS
 
 _ALIGNMENT = 64
 """In bytes. BLAS picks its path by alignment."""
@@ -39,24 +40,14 @@ def has_same_type(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 def are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
     return len(first) == len(second) and all(
-        is_known(a == b) for a, b in zip(first, second, strict=True)
+        statically_known_true(a == b) for a, b in zip(first, second, strict=True)
     )
 
 
 def _is_aligned(first: torch.Tensor, second: torch.Tensor) -> bool:
     apart = (first.storage_offset() - second.storage_offset()) * first.element_size()
-    return is_known(apart % _ALIGNMENT == 0)
+    return statically_known_true(apart % _ALIGNMENT == 0)
 
 
 def has_one_element(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and all(is_known(size == 1) for size in value.shape)
-
-
-def is_dense(tensor: torch.Tensor) -> bool:
-    """Whether its elements fill a block of memory, each once. For static sizes."""
-    expected = 1
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-        if size != 1 and stride != expected:
-            return False
-        expected *= size
-    return True
+    return isinstance(value, torch.Tensor) and are_equal(value.shape, [1] * value.dim())

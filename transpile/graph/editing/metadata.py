@@ -27,7 +27,7 @@ def refresh(editor: Editor, before: Calls) -> None:
         if node.op == "get_attr" and "val" not in node.meta:
             held = operator.attrgetter(str(node.target))(editor.module)
             if isinstance(held, torch.Tensor):
-                fakes.describe(node, fakes.fake_of(editor.mode, held))
+                fakes.describe(node, editor.mode.from_tensor(held, static_shapes=True))
         elif node.op == "call_function" and _can_be_inferred(node):
             value = fakes.infer(editor.mode, node.target, node.args, node.kwargs)  # type: ignore[arg-type]
             if not layouts.is_alike(value, fakes.value_of(node)):

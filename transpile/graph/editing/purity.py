@@ -10,7 +10,7 @@ import torch
 from torch.fx import Node
 
 from transpile.graph._private import fakes
-from transpile.graph._private.schemas import arguments_of, has_effect, schema_of
+from transpile.graph._private.schemas import arguments_of, aten_name, has_effect, schema_of
 from transpile.graph.operators.extensions import extension_of
 from transpile.runtime._operators.audit import is_listed_as_total, names
 
@@ -78,10 +78,7 @@ def _is_switched_off(node: Node) -> bool:
 
 def is_removable(node: Node) -> bool:
     """Whether nothing is lost with it once its value has no use."""
-    if node.op == "get_attr" or is_pure(node):
-        return True
-    schema = schema_of(node.target)
-    return schema is not None and schema.namespace == "aten" and "empty" in schema.name
+    return node.op == "get_attr" or is_pure(node) or "empty" in aten_name(node)
 
 
 def is_total(node: Node) -> bool:

@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 
 from transpile.graph._private import fakes
-from transpile.graph._private.schemas import arguments_of, schema_of
+from transpile.graph._private.schemas import arguments_of, aten_name
 from transpile.graph.editing.editor import Editor
 
 Number = bool | int | float
@@ -33,11 +33,10 @@ def uniform_value(editor: Editor, operand: Any) -> Number | None:
             return operand if isinstance(operand, bool | int | float) else None
         if operand.op != "call_function":
             return _held_by(editor.constant(operand))
-        schema = schema_of(operand.target)
-        if schema is None or schema.namespace != "aten" or editor.memory.is_written(operand):
+        if editor.memory.is_written(operand):
             return None
-        if schema.name not in _KEEP_VALUES:
-            return _filled_by(operand, schema.name)
+        if aten_name(operand) not in _KEEP_VALUES:
+            return _filled_by(operand, aten_name(operand))
         operand = operand.args[0]
     return None
 

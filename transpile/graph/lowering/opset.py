@@ -9,8 +9,7 @@ from typing import Any
 
 import torch
 
-from transpile.graph._private.overloads import Overload
-from transpile.graph._private.schemas import higher_order_name
+from transpile.graph._private.schemas import Overload, higher_order_name
 
 # Outside core ATen, but left whole by the "lowering" preset.
 _BEYOND_CORE = """

@@ -95,13 +95,13 @@ class Reader:
             name = str(arguments.pop("0"))
         elif extension := extension_of(target):
             name, kind = extension.name, "extension"
-            tensors = {name: item for name, item in arguments.items() if self._has_tensor(item)}
-            arguments = {**tensors, **self._resolved(extension.attributes(node))}
+            arguments = {
+                name: item
+                for name, item in arguments.items()
+                if name in extension.attributes or isinstance(item, Slot)
+            }
         outputs = self._add(name, kind, arguments, example, location, regions)
         return (None, *outputs) if has_token else outputs
-
-    def _has_tensor(self, argument: object) -> bool:
-        return any(not self._types[slot].is_number for slot in slots_in(argument))
 
     def _add(
         self,

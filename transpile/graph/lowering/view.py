@@ -8,13 +8,15 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
-from transpile.graph.decompositions.applying import apply_table
-from transpile.graph.decompositions.table import Decompositions, as_table
+from transpile.graph._private import tracing
+from transpile.graph.decompositions.table import Decompositions, DecompositionTable, as_table
+from transpile.graph.editing.aliasing import RESHAPES
 from transpile.graph.lowering.errors import LoweringError
 from transpile.graph.lowering.extents import InputSizes
 from transpile.graph.lowering.locations import Locations
 from transpile.graph.lowering.program import LoweredProgram, Port, Slot
 from transpile.graph.lowering.reader import Reader
+from transpile.runtime._private.nodes import graph_modules
 
 _INPUTS: dict[InputKind, Any] = {
     InputKind.USER_INPUT: "argument",
@@ -28,6 +30,7 @@ _WRITES = (
     OutputKind.PARAMETER_MUTATION,
     OutputKind.USER_INPUT_MUTATION,
 )
+_BAD_VIEW = ("Cannot view a tensor", "view size is not compatible")
 # What torch says of the programs that it cannot make functional.
 _BEYOND_TORCH = {
     "expected compiled_fn to be GraphModule": (
@@ -60,12 +63,32 @@ def decomposed(program: ExportedProgram, decompositions: Decompositions | None) 
         raise LoweringError("the program holds a backward pass; only inference can be lowered")
     table = as_table(decompositions, "lowering")
     try:
-        return apply_table(program, table)
+        return _apply(program, table)
     except Exception as error:
         for text, cause in _BEYOND_TORCH.items():
             if text in str(error):
                 raise LoweringError(f"torch cannot lower a program if {cause}") from error
         raise
+
+
+def _apply(program: ExportedProgram, table: DecompositionTable) -> ExportedProgram:
+    """A new, functional program.
+
+    A rule may give its result other strides than the operator does, as torch's own for attention
+    do, and a later `view` then fails. Once nothing writes through views, they can be reshapes.
+    """
+    try:
+        return tracing.functional(program, table.materialize())
+    except (RuntimeError, ValueError) as error:
+        if not any(text in str(error) for text in _BAD_VIEW):
+            raise
+    functional = tracing.functional(program, {})
+    for module in graph_modules(functional.graph_module):
+        for node in module.graph.nodes:
+            if node.target in RESHAPES:
+                node.target = torch.ops.aten.reshape.default
+        module.recompile()
+    return tracing.functional(functional, table.materialize())
 
 
 def view_of(program: ExportedProgram, original: ExportedProgram) -> LoweredProgram:

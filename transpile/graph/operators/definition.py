@@ -50,6 +50,12 @@ class Opaque:
         if self.decomposition and not self.is_pure:
             raise signature.error("a `decomposition` would drop its effects, as `pure` is False")
         self.keeps_result = bool(self.backward and RESULT in self.backward.keywords)
+        digest = hashlib.sha256(f"{signature.schema} {self.is_pure}".encode()).hexdigest()
+        self.overload = f"v{digest[:6]}"
+        """torch cannot safely forget an overload, so each signature has its own.
+
+        The name is the same in every process, since saved programs hold it.
+        """
 
     def promise(self, tensors: Tensors, attributes: Attributes) -> Promise:
         types = [None if tensor is None else type_of(tensor) for tensor in tensors]

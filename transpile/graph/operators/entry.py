@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from transpile.graph._private.operator_library import Overloads, overload_name
-from transpile.graph.operators.definition import Definition, Inline, Opaque
+from transpile.graph._private.operator_library import Overloads
+from transpile.graph.operators.definition import Definition, Opaque
 from transpile.graph.operators.signature import Attributes
 from transpile.runtime._private.frames import never_compiled
 
@@ -25,16 +25,16 @@ class Entry:
         """The latest `Operator`. Earlier ones call the current definition too."""
         self._defined: dict[str, Overloads] = {}
 
-    def define_inline(self, function: Any) -> None:
-        self._adopt(Inline(f"{self.module}.{self.name}", function))
-
-    def define(self, author: Any) -> None:
-        definition = Opaque(f"{self.module}.{self.name}", len(self.history), author)
-        name = overload_name(definition)
-        if name not in self._defined:
-            self._defined[name] = Overloads(self.module, self.name, definition, self.history)
-        self.overloads = self._defined[name]
-        self._adopt(definition)
+    def adopt(self, definition: Definition) -> None:
+        if isinstance(definition, Opaque):
+            name = definition.overload
+            if name not in self._defined:
+                self._defined[name] = Overloads(self.module, self.name, definition, self.history)
+            self.overloads = self._defined[name]
+        self.history.append(definition)
+        self.current = definition
+        for overloads in self._defined.values():
+            overloads.serve(definition)
 
     @never_compiled
     def call(self, args: Sequence[Any], kwargs: Attributes) -> Any:
@@ -45,12 +45,6 @@ class Entry:
         promise = definition.promise(tensors, attributes)
         stamp = definition.stamp(tensors, promise) if torch.compiler.is_compiling() else ""
         return promise.rebuild(self.overloads.forward(*tensors, *attributes.values(), stamp))
-
-    def _adopt(self, definition: Definition) -> None:
-        self.history.append(definition)
-        self.current = definition
-        for overloads in self._defined.values():
-            overloads.serve(definition)
 
 
 entries: dict[str, Entry] = {}

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
+from transpile.graph.operators.definition import Inline, Opaque
 from transpile.graph.operators.entry import Entry, entries
 from transpile.graph.operators.operator import Operator
 
@@ -23,7 +24,7 @@ class OperatorModule:
     """A name belongs to one module in a process, unless `replace` hands it to a new, empty one."""
 
     def __init__(self, name: str, *, replace: bool = False) -> None:
-        self._name = _checked(name, "an operator module")
+        self.name = _checked(name, "an operator module")
         self._operators: dict[str, Operator] = {}
         with _lock:
             if name in _modules and not replace:
@@ -43,17 +44,13 @@ class OperatorModule:
     def modules() -> dict[str, OperatorModule]:
         return dict(_modules)
 
-    @property
-    def name(self) -> str:
-        return self._name
-
     def operators(self) -> dict[str, Operator]:
         return dict(self._operators)
 
     def __getitem__(self, name: str) -> Operator:
         if name not in self._operators:
             known = _listed(self._operators)
-            raise KeyError(f"no operator {self._name}.{name}; the module has: {known}")
+            raise KeyError(f"no operator {self.name}.{name}; the module has: {known}")
         return self._operators[name]
 
     def __contains__(self, name: object) -> bool:
@@ -62,10 +59,10 @@ class OperatorModule:
     __iter__ = None  # or Python would iterate by asking for operator 0
 
     def __repr__(self) -> str:
-        return f"<operator module {self._name}: {_listed(self._operators)}>"
+        return f"<operator module {self.name}: {_listed(self._operators)}>"
 
     def __reduce__(self) -> Any:
-        return OperatorModule.named, (self._name,)
+        return OperatorModule.named, (self.name,)
 
     def operator(
         self,
@@ -111,27 +108,30 @@ class OperatorModule:
         if function is None:
             return functools.partial(self.inline, name=name, replace=replace)
         made, name = _like(function), _name_of(function, name)
-        return self._add(name, made, replace, lambda entry: entry.define_inline(function))
+        return self._add(name, made, replace, inline=function)
 
     def register(self, name: str, operator: _O, *, replace: bool = False) -> _O:
         """Takes an instance of a subclass of `Operator`, and gives it back."""
         if not isinstance(operator, Operator):
             raise TypeError(
-                f"operator {self._name}.{name}: expected an instance of Operator, not {operator!r}"
+                f"operator {self.name}.{name}: expected an instance of Operator, not {operator!r}"
             )
-        return self._add(name, operator, replace, lambda entry: entry.define(operator))
+        return self._add(name, operator, replace)
 
-    def _add(self, name: str, operator: _O, replace: bool, define: Callable[[Entry], None]) -> _O:
-        full_name = f"{self._name}.{_checked(name, 'an operator')}"
+    def _add(self, name: str, operator: _O, replace: bool, inline: _Function | None = None) -> _O:
+        full_name = f"{self.name}.{_checked(name, 'an operator')}"
         with _lock:
-            if _modules[self._name] is not self:
+            if _modules[self.name] is not self:
                 raise ValueError(f"operator {full_name}: this module has been replaced")
             if name in self._operators and not replace:
                 raise ValueError(f"operator {full_name} exists; pass replace=True to replace it")
-            entry = entries.get(full_name) or Entry(self._name, name)
+            entry = entries.get(full_name) or Entry(self.name, name)
             if operator._entry not in (None, entry):
                 raise ValueError(f"operator {full_name}: this instance is already {operator.name}")
-            define(entry)
+            if inline is None:
+                entry.adopt(Opaque(full_name, len(entry.history), operator))
+            else:
+                entry.adopt(Inline(full_name, inline))
             vars(operator)["_entry"] = entries[full_name] = entry  # It may be a frozen dataclass.
             entry.handle = self._operators[name] = operator
         return operator

@@ -22,6 +22,7 @@ from transpile.graph.passes import costs
 from transpile.graph.passes.conditions import WHERE, Truth, assuming, operands_of
 from transpile.graph.passes.duplicates import key_of
 from transpile.graph.passes.gradient_masks import is_sealed
+from transpile.runtime._private.nodes import ancestors
 
 aten = torch.ops.aten
 
@@ -147,20 +148,13 @@ class CallPair:
     def _late_sources(self) -> list[Node] | None:
         """What the one call needs, but the graph computes after its place. None if it must stay."""
         calls, editor = {self._first, self._second}, self._editor
-        late: set[Node] = set()
-        stack = list(self._sources)
-        while stack:
-            node = stack.pop()
-            if node in calls:
-                return None
-            if node in late or node < self._place:
-                continue
-            if node in editor.protected or not (node.op == "get_attr" or purity.is_total(node)):
+        late = ancestors(self._sources, stop=lambda node: node < self._place and node not in calls)
+        for node in late:
+            is_movable = node.op == "get_attr" or purity.is_total(node)
+            if node in calls or node in editor.protected or not is_movable:
                 return None
             if any(map(editor.memory.is_written, (node, *node.all_input_nodes))):
                 return None
-            late.add(node)
-            stack += node.all_input_nodes
         return sorted(late)
 
     def _operand(self, pair: _Pair) -> Node:

@@ -66,14 +66,19 @@ def operands_of(select: Node) -> tuple[Node, Node, Node] | None:
     return args if is_select and all(isinstance(arg, Node) for arg in args) else None
 
 
+def arms_on(editor: Editor, node: Node, truth: Truth) -> tuple[Node, Node] | None:
+    """For a `where` on `truth`'s test: what it gives where `truth` holds, and where not."""
+    operands = operands_of(node)
+    if operands is None or (own := truth_of(editor, operands[0])).test is not truth.test:
+        return None
+    return (operands[1], operands[2]) if own == truth else (operands[2], operands[1])
+
+
 def assuming(editor: Editor, node: Node, truth: Truth) -> Node:
     """What `node` is where `truth` holds. This sees through the runtime's gradient masks."""
-    while (operands := operands_of(node)) and not any(map(editor.memory.is_written, operands)):
-        own = truth_of(editor, operands[0])
-        arm = operands[1] if own == truth else operands[2]
-        if own.test is not truth.test or editor.memory.is_written(node):
+    while arms := arms_on(editor, node, truth):
+        is_written = any(map(editor.memory.is_written, (node, *node.all_input_nodes)))
+        if is_written or not layouts.is_alike(fakes.value_of(arms[0]), fakes.value_of(node)):
             break
-        if not layouts.is_alike(fakes.value_of(arm), fakes.value_of(node)):
-            break
-        node = arm
+        node = arms[0]
     return node

@@ -12,7 +12,7 @@ from torch.fx.node import map_arg
 
 from transpile.graph._private import fakes
 from transpile.graph._private.schemas import schema_of
-from transpile.graph.editing import layouts, purity
+from transpile.graph.editing import purity
 from transpile.graph.editing.aliasing import viewed_by
 from transpile.graph.editing.editor import Editor
 from transpile.runtime._private import device_asserts
@@ -61,14 +61,16 @@ def _bytes(value: object) -> int:
 
 
 def _fold(editor: Editor, node: Node, value: Any) -> bool:
-    if not isinstance(value, torch.Tensor) or not layouts.is_dense(value) or not node.users:
+    if not isinstance(value, torch.Tensor) or not node.users:
         return False
     escapes = editor.memory.escapes(node)
     is_copy = node.target in (aten.clone.default, aten.lift_fresh_copy.default)
     if escapes and (is_copy or not node.all_input_nodes or viewed_by(node)):
         return False  # Each call must give new memory, and this is the cheapest way.
-    if value.storage_offset() or not editor.goal.are_inputs_fixed:
-        with fakes.really():
+    with fakes.really():
+        if not aten.is_non_overlapping_and_dense(value):
+            return False
+        if value.storage_offset() or not editor.goal.are_inputs_fixed:
             value = value.clone()  # A saved program holds whole storages.
     constant = editor.add_constant(node, value.detach() if value.requires_grad else value)
     return editor.replace_or_copy(node, constant) if escapes else editor.replace(node, constant)

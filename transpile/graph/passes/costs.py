@@ -10,7 +10,7 @@ from torch.fx import Node
 from torch.utils.flop_counter import FlopCounterMode
 
 from transpile.graph._private import fakes
-from transpile.graph._private.schemas import arguments_of, schema_of
+from transpile.graph._private.schemas import arguments_of, aten_name, schema_of
 
 CALL = 100_000
 """Of any call, however small."""
@@ -36,13 +36,11 @@ def of_select(tensor: torch.Tensor) -> int:
 
 def flops(node: Node) -> int:
     """Of a matrix product, a convolution or attention. Zero for everything else."""
-    schema = schema_of(node.target)
-    if schema is None or schema.namespace != "aten":
-        return 0
-    if "scaled_dot_product" in schema.name:
-        query, key = (fakes.value_of(arguments_of(node)[name]) for name in ("query", "key"))
+    name = aten_name(node)
+    if "scaled_dot_product" in name:
+        query, key = (fakes.value_of(arguments_of(node)[role]) for role in ("query", "key"))
         return 4 * _elements(query) * int(fakes.likely(key.shape[-2]))
-    if not any(part in schema.name for part in _PRODUCTS):
+    if not any(part in name for part in _PRODUCTS):
         return 0
     if node not in _counts:
         _counts[node] = _count(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
-from transpile.graph.editing.editor import GraphEditor
+from transpile.graph.editing.editor import Editor
 
 
 @dataclass(frozen=True)
@@ -13,11 +13,11 @@ class Pass:
     """`run` changes the graph, and returns whether it did, or the number of its rewrites."""
 
     name: str
-    run: Callable[[GraphEditor], bool | int]
+    run: Callable[[Editor], bool | int]
     _: KW_ONLY
     priority: int = 100
     """Highest first. Ties go in the order in which they were added."""
-    applies: Callable[[GraphEditor], bool] | None = None
+    applies: Callable[[Editor], bool] | None = None
     """Is asked before each run."""
     version: str | None = None
     """Stands for all that `run` depends on outside its file. Without one, nothing is cached."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 from torch.fx import Node
 
 from transpile.graph.editing.editor import Editor
-from transpile.graph.passes.conditions import Truth, operands_of, truth_of
+from transpile.graph.passes.conditions import Truth, arms_on
+from transpile.runtime._private.nodes import ancestors
 
 
 def is_sealed(editor: Editor, start: Node, truth: Truth) -> bool:
@@ -13,32 +14,16 @@ def is_sealed(editor: Editor, start: Node, truth: Truth) -> bool:
 
     The arm is about to get the other arm's values, and may make NaN of them.
     """
-    arm, stack = {start}, [start]
-    while stack:
-        node = stack.pop()
-        for user in node.users:
-            arms = _arms_on(editor, user, truth)
-            is_end = arms is not None and arms[1] is not node
-            if user not in arm and not is_end:
-                arm.add(user)
-                stack.append(user)
-    seen = set(arm)
-    stack = [source for node in arm - {start} for source in node.all_input_nodes]
-    while stack:
-        node = stack.pop()
-        if node in seen or not editor.memory.has_gradient(node):
-            continue
-        if node.op != "call_function":
-            return False
-        seen.add(node)
-        arms = _arms_on(editor, node, truth)
-        stack += arms[1:] if arms else node.all_input_nodes
-    return True
 
+    def users_in_arm(node: Node) -> list[Node]:
+        selects = {user: arms_on(editor, user, truth) for user in node.users}
+        return [user for user, arms in selects.items() if arms is None or arms[1] is node]
 
-def _arms_on(editor: Editor, node: Node, truth: Truth) -> tuple[Node, Node] | None:
-    """For a `where` on `truth`'s test: what it gives where `truth` holds, and where not."""
-    operands = operands_of(node)
-    if operands is None or (own := truth_of(editor, operands[0])).test is not truth.test:
-        return None
-    return (operands[1], operands[2]) if own == truth else (operands[2], operands[1])
+    def unmasked(node: Node) -> list[Node]:
+        arms = arms_on(editor, node, truth)
+        return [arms[1]] if arms else node.all_input_nodes
+
+    arm = ancestors([start], sources=users_in_arm)
+    read = (source for node in arm - {start} for source in node.all_input_nodes)
+    reached = ancestors(read, lambda n: n in arm or not editor.memory.has_gradient(n), unmasked)
+    return all(node.op == "call_function" for node in reached)

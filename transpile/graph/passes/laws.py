@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,7 +32,6 @@ _OVERLOADS: dict[object, tuple[Any, ...]] = {
     ast.USub: (aten.neg.default,),
     **{name: (getattr(aten, name).default,) for name in ("abs", "exp", "log", "relu", "sqrt")},
 }
-_ON_NUMBERS: dict[object, Callable[..., Any]] = {ast.Div: operator.truediv, ast.USub: operator.neg}
 _COMMUTATIVE = {ast.Add, ast.Mult}
 
 _Bindings = dict[str, Any]
@@ -79,14 +77,11 @@ def _apply(editor: Editor, law: Law, node: Node) -> bool:
 
 @functools.cache
 def _parsed(text: str) -> ast.expr:
-    expr = ast.parse(text, mode="eval").body
-    return _NegativeNumbers().visit(expr)  # type: ignore[no-any-return]
+    return ast.parse(text, mode="eval").body
 
 
-class _NegativeNumbers(ast.NodeTransformer):
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        is_number = isinstance(node.operand, ast.Constant)
-        return ast.Constant(ast.literal_eval(node)) if is_number else self.generic_visit(node)
+def _is_number(expr: ast.expr) -> bool:
+    return isinstance(expr.operand if isinstance(expr, ast.UnaryOp) else expr, ast.Constant)
 
 
 def _parts(expr: ast.expr) -> tuple[object, list[ast.expr]]:
@@ -99,8 +94,9 @@ def _parts(expr: ast.expr) -> tuple[object, list[ast.expr]]:
 
 
 def _match(editor: Editor, expr: ast.expr, operand: Any, found: _Bindings) -> _Bindings | None:
-    if isinstance(expr, ast.Constant):
-        return found if _is_exactly(uniform_value(editor, operand), expr.value) else None
+    if _is_number(expr):
+        wanted = ast.literal_eval(expr)
+        return found if _is_exactly(uniform_value(editor, operand), wanted) else None
     if isinstance(expr, ast.Name) and expr.id == "c":
         number = uniform_value(editor, operand)
         return None if number is None or isinstance(number, bool) else found | {"c": number}
@@ -131,16 +127,16 @@ def _is_exactly(number: Number | None, wanted: Any) -> bool:
 
 
 def _build(editor: Editor, expr: ast.expr, found: _Bindings, old: Node) -> Any:
-    if isinstance(expr, ast.Constant):
-        return expr.value
+    if _is_number(expr):
+        return ast.literal_eval(expr)
     if isinstance(expr, ast.Name):
         return found[expr.id]
     operation, parts = _parts(expr)
     args = [_build(editor, part, found, old) for part in parts]
     if operation == "full":
         return _full(editor, old, found["x"], *args)
-    if not any(isinstance(arg, Node) for arg in args):
-        return _ON_NUMBERS[operation](*args)
+    if operation is ast.Div and not any(isinstance(arg, Node) for arg in args):
+        return args[0] / args[1]
     return editor.add(old, _OVERLOADS[operation][0], *args)
 
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from transpile.graph._private import fakes
-from transpile.graph._private.schemas import arguments_of, schema_of
+from transpile.graph._private.schemas import arguments_of, aten_name
 from transpile.graph.editing import layouts, purity
 from transpile.graph.editing.aliasing import RESHAPES
 from transpile.graph.editing.editor import Editor
@@ -38,14 +39,9 @@ def drop_no_ops(editor: Editor) -> int:
     return count
 
 
-def _name(node: Node) -> str | None:
-    schema = schema_of(node.target)
-    return schema.name if schema and schema.namespace in ("aten", "prims") else None
-
-
 def _equals(editor: Editor, node: Node) -> Iterator[Node]:
     """The nodes that have its values, provided that they also have its type and its strides."""
-    name, operand = _name(node), node.args[0] if node.args else None
+    name, operand = aten_name(node), node.args[0] if node.args else None
     if name in _MAKE_DENSE and not editor.goal.are_inputs_fixed:
         return
     if name == "cat" and isinstance(operand, list | tuple) and len(operand) == 1:
@@ -68,7 +64,7 @@ def _equals(editor: Editor, node: Node) -> Iterator[Node]:
 def _bases(editor: Editor, view: Node) -> Iterator[Node]:
     node, keeps_order = view, True
     for _ in range(_LONGEST_CHAIN):
-        name = _name(node)
+        name = aten_name(node)
         if name not in _REARRANGE or (name == "detach" and editor.goal.keeps_gradients):
             return
         if node.target is aten.view.dtype or (name == "squeeze" and _may_squeeze_more(node)):
@@ -79,7 +75,7 @@ def _bases(editor: Editor, view: Node) -> Iterator[Node]:
         )
         node, keeps_order = inner, keeps_order and name in _KEEP_ORDER and not repeats
         ours, theirs = fakes.value_of(view), fakes.value_of(node)
-        is_here = fakes.is_known(ours.storage_offset() == theirs.storage_offset())
+        is_here = statically_known_true(ours.storage_offset() == theirs.storage_offset())
         if is_here and (keeps_order or _has_distinct_strides(theirs)):
             yield node
 

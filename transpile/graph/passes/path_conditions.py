@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from torch.fx import Node
 
-from transpile.graph._private.schemas import schema_of
+from transpile.graph._private.schemas import aten_name
 from transpile.graph.editing import purity
 from transpile.graph.editing.editor import Editor
 from transpile.graph.passes.conditions import Truth, is_single, operands_of, truth_of
@@ -27,7 +27,7 @@ def relevance(editor: Editor) -> dict[Node, Conditions]:
             continue
         common: Conditions | None = None
         for user in node.users:
-            if (schema := schema_of(user.target)) and schema.name == "sym_size":
+            if aten_name(user) == "sym_size":
                 continue
             own = _through(editor, node, user, found.get(user, ()))
             common = own if common is None else shared(common, own)

@@ -32,36 +32,25 @@ class StableHLOModule:
     """What `to_stablehlo` returns. Call it as the model is called, to run it through jax."""
 
     def __init__(self, program: LoweredProgram, convention: Convention) -> None:
-        self._program, self._convention = program, convention
-        self._text, checks = emit(program)
-        self._failures = [(check.error, check.message) for check in checks]
-
-    @property
-    def text(self) -> str:
+        self.program, self._convention = program, convention
+        self.text, checks = emit(program)
         """Its `main` takes `program.inputs`, and gives `program.outputs` and then `checks`."""
-        return self._text
-
-    @property
-    def program(self) -> LoweredProgram:
-        return self._program
-
-    @property
-    def checks(self) -> tuple[str, ...]:
+        self.checks = tuple(check.message for check in checks)
         """What it means if each of the last outputs is false."""
-        return tuple(message for _, message in self._failures)
+        self._errors = [check.error for check in checks]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self._convention.inputs(args, kwargs)
-        outputs, count = self._runner(inputs), len(self._program.outputs)
-        for holds, (error, message) in zip(outputs[count:], self._failures, strict=True):
+        outputs, count = self._runner(inputs), len(self.program.outputs)
+        for holds, error, message in zip(outputs[count:], self._errors, self.checks, strict=True):
             if not holds:
                 raise error(message)
         return self._convention.finish(inputs, outputs[:count])
 
     def __str__(self) -> str:
-        return self._text
+        return self.text
 
     @functools.cached_property
     def _runner(self) -> Runner:
-        ports = enumerate(self._program.inputs)
-        return Runner(self._text, {place for place, port in ports if port.kind != "argument"})
+        ports = enumerate(self.program.inputs)
+        return Runner(self.text, {place for place, port in ports if port.kind != "argument"})

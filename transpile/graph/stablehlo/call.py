@@ -7,6 +7,7 @@ bear on values. It is not asked for outputs that have no elements.
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -89,12 +90,17 @@ class Rule:
 RULES: dict[str, Rule] = {}
 
 
-def emits(names: str, namespace: str = "aten") -> Callable[[_Function], _Function]:
-    """Enters a rule under each of the overloads in `names`. "abs" is short for "abs.default"."""
+def emits(names: str, namespace: str = "aten", **fixed: object) -> Callable[[_Function], _Function]:
+    """Enters a rule under each of the overloads in `names`. "abs" is short for "abs.default".
+
+    The parameters in `fixed`, and any after them, are not filled from the operator's arguments.
+    """
 
     def enter(function: _Function) -> _Function:
-        _, *parameters = inspect.signature(function).parameters.values()
-        rule = Rule(function, tuple("Operand" in str(each.annotation) for each in parameters))
+        bound = functools.partial(function, **fixed)
+        _, *parameters = inspect.signature(bound).parameters.values()
+        filled = (each for each in parameters if each.kind is not each.KEYWORD_ONLY)
+        rule = Rule(bound, tuple("Operand" in str(each.annotation) for each in filled))
         for name in names.split():
             is_whole = "." in name or namespace == "number"
             RULES[f"{namespace}.{name}{'' if is_whole else '.default'}"] = rule

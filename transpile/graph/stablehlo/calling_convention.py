@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
-from torch.fx import GraphModule
 
 from transpile.graph.lowering.program import LoweredProgram, Port
+from transpile.runtime._private.nodes import of_all_graphs
 
 
 class Convention:
@@ -105,8 +105,7 @@ class Convention:
 
 def _sees_memory(program: ExportedProgram) -> tuple[bool, bool]:
     """Whether the model's results may depend on its inputs' strides, and on their offsets."""
-    modules = program.graph_module.modules()
-    nodes = [n for m in modules if isinstance(m, GraphModule) for n in m.graph.nodes]
+    nodes = of_all_graphs(program.graph_module)
     calls = [node for node in nodes if str(node.target).startswith("aten.as_strided")]
     offsets = (
         given

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx.node import map_aggregate
 
 from transpile.graph.lowering.errors import Obstacle, UnsupportedProgramError
 from transpile.graph.lowering.program import Instruction, LoweredProgram, Slot, SlotType, slots_in
@@ -112,7 +113,8 @@ class _Emitter:
             if static_type(given) is None:
                 is_new = all(extent.expression is None for extent in given.extents)
                 raise Obstructed(about_type(given) if is_new else "")
-        arguments = [_resolved(argument, values) for argument in instruction.arguments.values()]
+        slotted: Any = tuple(instruction.arguments.values())
+        arguments = map_aggregate(slotted, lambda x: values[x] if isinstance(x, Slot) else x)
         if name == "constant":
             (value,) = arguments
             return [self.builder.literal(value.cpu()) if torch.is_tensor(value) else value]
@@ -133,7 +135,7 @@ class _Emitter:
 
 
 def _by_rule(
-    instruction: Instruction, call: Call, arguments: list[Any], values: dict[int, Any]
+    instruction: Instruction, call: Call, arguments: Sequence[Any], values: dict[int, Any]
 ) -> Sequence[Any]:
     rule = RULES[instruction.name]
     for (name, given), allowed in zip(
@@ -158,9 +160,3 @@ def _by_rule(
 
 def _is_beyond_64_bits(argument: object) -> bool:
     return isinstance(argument, int) and not -(2**63) <= argument < 2**63
-
-
-def _resolved(argument: object, values: dict[int, Any]) -> Any:
-    if isinstance(argument, tuple):
-        return tuple(_resolved(item, values) for item in argument)
-    return values[argument] if isinstance(argument, Slot) else argument

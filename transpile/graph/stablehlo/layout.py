@@ -84,23 +84,19 @@ def concatenate(values: Sequence[Value], axis: int) -> Value:
 def pad(x: Value, filler: Value, edges: Sequence[tuple[int, int]]) -> Value:
     """A negative amount cuts. That is a slice here, since not all of XLA takes it as padding."""
     added = [(max(low, 0), max(high, 0)) for low, high in edges]
-    x = _padded(x, filler, added) if any(map(any, added)) else x
+    if any(map(any, added)):
+        x = x.builder.one(
+            "pad",
+            [x, filler],
+            x.dtype,
+            tuple(size + sum(edge) for size, edge in zip(x.shape, added, strict=True)),
+            edge_padding_low=array(low for low, _ in added),
+            edge_padding_high=array(high for _, high in added),
+            interior_padding=array([0] * x.rank),
+        )
     for axis, (low, high) in enumerate(edges):
         x = part(x, axis, range(max(-low, 0), x.shape[axis] + min(high, 0)))
     return x
-
-
-def _padded(x: Value, filler: Value, edges: Sequence[tuple[int, int]]) -> Value:
-    shape = tuple(size + sum(edge) for size, edge in zip(x.shape, edges, strict=True))
-    return x.builder.one(
-        "pad",
-        [x, filler],
-        x.dtype,
-        shape,
-        edge_padding_low=array(low for low, _ in edges),
-        edge_padding_high=array(high for _, high in edges),
-        interior_padding=array([0] * x.rank),
-    )
 
 
 def iota(builder: Builder, shape: Sequence[int], axis: int = 0) -> Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,11 +10,12 @@ from torch.fx import GraphModule, Interpreter, Node
 
 from transpile.closeness import ROUNDING, finite_magnitudes, mismatch
 from transpile.graph._private import fakes
-from transpile.graph._private.schemas import CONTROL_FLOW, higher_order_name, schema_of
+from transpile.graph._private.schemas import CONTROL_FLOW, aten_name, higher_order_name, schema_of
 from transpile.graph.editing import purity
 from transpile.graph.editing.editor import Editor
 from transpile.graph.verifying.samples import copy_of, made_up, samples_for
 from transpile.runtime._private import device_asserts
+from transpile.runtime._private.nodes import storages_in
 
 _Outcome = dict[str, Any]
 _SAMPLES = "the example inputs", "positive inputs", "negative inputs", "NaN, infinities and zeros"
@@ -88,9 +88,9 @@ def _outcome(module: GraphModule, sample: list[Any]) -> _Outcome:
         generator = torch.get_rng_state()
     named = {f"result {index}": value for index, value in enumerate(results)}
     inputs_by_name = {f"input `{n.name}`": value for n, value in zip(nodes, inputs, strict=True)}
-    blocks: dict[int, list[str]] = {}
+    blocks: dict[object, list[str]] = {}
     for name, value in (inputs_by_name | named).items():
-        for block in fakes.storages_of(value):
+        for block in storages_in(value):
             blocks.setdefault(block, []).append(name)
     sharing = {f"memory shared by {' and '.join(n)}": True for n in blocks.values() if n[1:]}
     kept = inputs_by_name if written else {}
@@ -103,7 +103,7 @@ class _Run(Interpreter):
         super().__init__(module)
         self.effects: _Outcome = {}
         self.first_failure: list[object] | None = None
-        self._numbers, self._generator = itertools.count(), torch.Generator().manual_seed(0)
+        self._generator = torch.Generator().manual_seed(0)
 
     def run_node(self, node: Node) -> Any:
         if node.op != "call_function":
@@ -115,7 +115,7 @@ class _Run(Interpreter):
             return None
         if _is_effect(node):
             operands = [_recorded(operand) for operand in fakes.leaves((args, kwargs))]
-            self.effects[f"effect {next(self._numbers)}"] = [str(node.target), *operands]
+            self.effects[f"effect {len(self.effects)}"] = [str(node.target), *operands]
             return made_up(fakes.value_of(node), self._generator)
         value = super().run_node(node)
         is_uninitialised = purity.is_removable(node) and not purity.is_pure(node)
@@ -130,11 +130,7 @@ def _is_effect(node: Node) -> bool:
     """Whether running it could reach outside the graph."""
     if name := higher_order_name(node.target):
         return name not in CONTROL_FLOW
-    schema = schema_of(node.target)
-    if schema is None or purity.is_pure(node):
+    if schema_of(node.target) is None or purity.is_pure(node):
         return False
-    return (
-        schema.namespace not in ("aten", "prims")
-        or "token" in schema.name
-        or "print" in schema.name
-    )
+    name = aten_name(node)
+    return not name or "token" in name or "print" in name

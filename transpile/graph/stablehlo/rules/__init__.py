@@ -1,19 +1,7 @@
 """Importing this fills the table of rules."""
 
-from transpile.graph.stablehlo.rules import (  # noqa: F401
-    arithmetic,
-    assertions,
-    complex_fft,
-    creation,
-    functions,
-    gathers,
-    linear,
-    logic,
-    numbers,
-    ordering,
-    pooling,
-    reductions,
-    scatters,
-    shapes,
-    strided,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -14,13 +14,9 @@ from transpile.graph.stablehlo.layout import broadcast, iota, reshape
 
 
 @emits("full full_like fill.Scalar")
+@emits("empty.memory_format empty_strided empty_permuted", filler=0)
 def full(call: Call, like: Value | Sequence[Operand], filler: Operand) -> Value:
     return broadcast(call.stored(filler), call.shape)
-
-
-@emits("empty.memory_format empty_strided empty_permuted")
-def empty(call: Call) -> Value:
-    return broadcast(call.cast(0), call.shape)
 
 
 @emits("scalar_tensor")

@@ -17,6 +17,7 @@ _FUNCTIONS = {
     "asinh": "chlo.asinh",
     "atan": "chlo.atan",
     "atanh": "chlo.atanh",
+    "ceil": "ceil",
     "cos": "cosine",
     "cosh": "chlo.cosh",
     "erf": "chlo.erf",
@@ -24,8 +25,11 @@ _FUNCTIONS = {
     "erfinv": "chlo.erf_inv",
     "exp": "exponential",
     "expm1": "exponential_minus_one",
+    "floor": "floor",
+    "lgamma": "chlo.lgamma",
     "log": "log",
     "log1p": "log_plus_one",
+    "round": "round_nearest_even",
     "rsqrt": "rsqrt",
     "sigmoid": "logistic",
     "sin": "sine",
@@ -34,18 +38,15 @@ _FUNCTIONS = {
     "tan": "tan",
     "tanh": "tanh",
 }
-_ROUNDINGS = {"ceil": "ceil", "floor": "floor", "round": "round_nearest_even"}
 
 
-def _enter(name: str, operation: str) -> None:
-    @emits(name)
-    def rule(call: Call, x: Operand) -> Value:
-        x = call.widened(x)
-        return x if e.is_whole(call.dtype) else e.apply(operation, x)
+def elementwise(call: Call, x: Operand, operation: str) -> Value:
+    x = call.widened(x)
+    return x if e.is_whole(call.dtype) else e.apply(operation, x)
 
 
-for _name, _operation in (_FUNCTIONS | _ROUNDINGS).items():
-    _enter(_name, _operation)
+for _name, _operation in _FUNCTIONS.items():
+    emits(_name, operation=_operation)(elementwise)
 
 
 @emits("trunc")
@@ -67,19 +68,14 @@ def exp2(call: Call, x: Value) -> Value:
     return e.apply("power", 2, call.widened(x))
 
 
-@emits("log2")
-def log2(call: Call, x: Value) -> Value:
-    return _logarithm(call.widened(x), 2)
-
-
-@emits("log10")
-def log10(call: Call, x: Value) -> Value:
-    return _logarithm(call.widened(x), 10)
-
-
-@emits("lgamma")
-def lgamma(call: Call, x: Value) -> Value:
-    return e.apply("chlo.lgamma", call.widened(x))
+@emits("log2", base=2)
+@emits("log10", base=10)
+def logarithm(call: Call, x: Value, base: int) -> Value:
+    """Exact at whole powers, since code takes the floor of it."""
+    x = call.widened(x)
+    nearly = e.divide(e.apply("log", x), math.log(base))
+    whole = e.apply("round_nearest_even", nearly)
+    return e.select(e.equal(e.apply("power", base, whole), x), whole, nearly)
 
 
 @emits("digamma")
@@ -91,15 +87,3 @@ def digamma(call: Call, x: Value) -> Value:
 @emits("atan2")
 def atan2(call: Call, y: Value, x: Value) -> Value:
     return e.apply("atan2", call.widened(y), call.widened(x))
-
-
-@emits("nextafter")
-def nextafter(call: Call, x: Value, towards: Value) -> Value:
-    return e.apply("chlo.next_after", call.cast(x), call.cast(towards))
-
-
-def _logarithm(x: Value, base: int) -> Value:
-    """Exact at whole powers, since code takes the floor of it."""
-    nearly = e.divide(e.apply("log", x), math.log(base))
-    whole = e.apply("round_nearest_even", nearly)
-    return e.select(e.equal(e.apply("power", base, whole), x), whole, nearly)

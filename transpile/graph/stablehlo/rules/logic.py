@@ -13,39 +13,40 @@ from transpile.graph.stablehlo.builder import Value
 from transpile.graph.stablehlo.call import Call, emits
 from transpile.graph.stablehlo.elements import Operand
 
-COMPARISONS = ("eq", "ge", "gt", "le", "lt", "ne")
+
+def compare(call: Call, x: Operand, y: Operand, direction: str) -> Value:
+    dtype = e.promoted(x, y)
+    return e.compare(direction, call.cast(x, dtype), call.cast(y, dtype))
 
 
-def _enter_comparison(name: str) -> None:
-    @emits(f"{name}.Tensor {name}.Scalar")
-    def rule(call: Call, x: Operand, y: Operand) -> Value:
-        dtype = e.promoted(x, y)
-        return e.compare(name.upper(), call.cast(x, dtype), call.cast(y, dtype))
+def compare_numbers(call: Call, x: Operand, y: Operand, direction: str) -> Value:
+    dtype = torch.float64 if e.promoted(x, y).is_floating_point else torch.int64
+    return e.compare(direction, call.cast(x, dtype), call.cast(y, dtype))
 
 
-def _enter_connective(name: str) -> None:
-    @emits(name, "number")
-    @emits(f"logical_{name} bitwise_{name}.Tensor bitwise_{name}.Scalar")
-    @emits(f"bitwise_{name}.Scalar_Tensor")
-    def rule(call: Call, x: Operand, y: Operand) -> Value:
-        return e.apply(name, call.cast(x), call.cast(y))
+@emits("maximum", operation="maximum")
+@emits("minimum", operation="minimum")
+@emits("nextafter", operation="chlo.next_after")
+@emits("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar", operation="shift_left")
+@emits("bitwise_left_shift.Scalar_Tensor", operation="shift_left")
+@emits("__lshift__.Tensor __lshift__.Scalar", operation="shift_left")
+def binary(call: Call, x: Operand, y: Operand, operation: str) -> Value:
+    """In the result's own dtype, with no widening."""
+    return e.apply(operation, call.cast(x), call.cast(y))
 
 
-for _name in COMPARISONS:
-    _enter_comparison(_name)
+for _name in ("eq", "ge", "gt", "le", "lt", "ne"):
+    emits(f"{_name}.Tensor {_name}.Scalar", direction=_name.upper())(compare)
+    emits(_name, "number", direction=_name.upper())(compare_numbers)
 for _name in ("and", "or", "xor"):
-    _enter_connective(_name)
+    emits(f"bitwise_{_name}.Tensor bitwise_{_name}.Scalar", operation=_name)(binary)
+    emits(f"bitwise_{_name}.Scalar_Tensor logical_{_name}", operation=_name)(binary)
+    emits(_name, "number", operation=_name)(binary)
 
 
 @emits("logical_not bitwise_not")
 def not_(call: Call, x: Operand) -> Value:
     return e.invert(call.cast(x))
-
-
-@emits("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar")
-@emits("bitwise_left_shift.Scalar_Tensor __lshift__.Tensor __lshift__.Scalar")
-def shift_left(call: Call, x: Operand, by: Operand) -> Value:
-    return e.apply("shift_left", call.cast(x), call.cast(by))
 
 
 @emits("bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar")
@@ -75,26 +76,11 @@ def where(call: Call, when: Operand, x: Operand, y: Operand) -> Value:
     return e.select(call.cast(when, torch.bool), call.cast(x), call.cast(y))
 
 
-@emits("maximum")
-def maximum(call: Call, x: Operand, y: Operand) -> Value:
-    return e.maximum(call.cast(x), call.cast(y))
-
-
-@emits("minimum")
-def minimum(call: Call, x: Operand, y: Operand) -> Value:
-    return e.minimum(call.cast(x), call.cast(y))
-
-
-@emits("fmax")
-def fmax(call: Call, x: Value, y: Value) -> Value:
+@emits("fmax", direction="GT")
+@emits("fmin", direction="LT")
+def ignoring_nan(call: Call, x: Value, y: Value, direction: str) -> Value:
     x, y = call.cast(x), call.cast(y)
-    return e.select(e.either(e.less(y, x), e.is_nan(y)), x, y)
-
-
-@emits("fmin")
-def fmin(call: Call, x: Value, y: Value) -> Value:
-    x, y = call.cast(x), call.cast(y)
-    return e.select(e.either(e.less(x, y), e.is_nan(y)), x, y)
+    return e.select(e.either(e.compare(direction, x, y), e.is_nan(y)), x, y)
 
 
 @emits("relu")
@@ -104,8 +90,9 @@ def relu(call: Call, x: Value) -> Value:
 
 @emits("clamp clamp.Tensor hardtanh")
 def clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
-    x = call.cast(x) if low is None else maximum(call, x, _bound(call, low, is_upper=False))
-    return x if high is None else minimum(call, x, _bound(call, high, is_upper=True))
+    x = call.cast(x)
+    x = x if low is None else e.maximum(x, _bound(call, low, is_upper=False))
+    return x if high is None else e.minimum(x, _bound(call, high, is_upper=True))
 
 
 def _bound(call: Call, bound: Operand, is_upper: bool) -> Value:

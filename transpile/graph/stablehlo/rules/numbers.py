@@ -34,16 +34,17 @@ def _unwrapped(call: Call, rule: Callable[..., Value], *operands: Any) -> Value:
     return result
 
 
-def _enter_unary(name: str, rule: Callable[..., Value]) -> None:
-    @emits(name, "number")
-    def checked(call: Call, x: Operand) -> Value:
-        return _unwrapped(call, rule, x)
+@emits("abs", "number", rule=arithmetic.abs_)
+@emits("neg", "number", rule=arithmetic.neg)
+def unary(call: Call, x: Operand, rule: Callable[..., Value]) -> Value:
+    return _unwrapped(call, rule, x)
 
 
-def _enter_binary(name: str, rule: Callable[..., Value]) -> None:
-    @emits(name, "number")
-    def checked(call: Call, x: Operand, y: Operand) -> Value:
-        return _unwrapped(call, rule, x, y)
+@emits("add", "number", rule=arithmetic.add)
+@emits("mul", "number", rule=arithmetic.mul)
+@emits("sub", "number", rule=arithmetic.sub)
+def binary(call: Call, x: Operand, y: Operand, rule: Callable[..., Value]) -> Value:
+    return _unwrapped(call, rule, x, y)
 
 
 @emits("rshift", "number")
@@ -54,7 +55,7 @@ def shift_right(call: Call, x: Operand, by: Operand) -> Value:
 
 @emits("lshift", "number")
 def shift_left(call: Call, x: Operand, by: Operand) -> Value:
-    shifted = logic.shift_left(call, x, by)
+    shifted = logic.binary(call, x, by, "shift_left")
     call.check(e.equal(shift_right(call, shifted, by), call.cast(x)), OverflowError, _TOO_LARGE)
     return shifted
 
@@ -69,60 +70,38 @@ def sum_(call: Call, terms: Sequence[Operand]) -> Value:
     return _unwrapped(call, lambda call: functools.reduce(e.add, map(call.cast, terms)))
 
 
-def _enter_comparison(name: str) -> None:
-    @emits(name, "number")
-    def rule(call: Call, x: Operand, y: Operand) -> Value:
-        dtype = torch.float64 if e.promoted(x, y).is_floating_point else torch.int64
-        return e.compare(name.upper(), call.cast(x, dtype), call.cast(y, dtype))
+@emits("max", "number", direction="GT")
+@emits("min", "number", direction="LT")
+def choice(call: Call, x: Operand, y: Operand, direction: str) -> Value:
+    x, y = call.cast(x), call.cast(y)  # Python keeps the first unless the second beats it.
+    return e.select(e.compare(direction, y, x), y, x)
 
 
-def _enter_choice(name: str, direction: str) -> None:
-    @emits(name, "number")
-    def rule(call: Call, x: Operand, y: Operand) -> Value:
-        x, y = call.cast(x), call.cast(y)  # Python keeps the first unless the second beats it.
-        return e.select(e.compare(direction, y, x), y, x)
+@emits("truediv", "number", divide=e.divide)
+@emits("floordiv", "number", divide=arithmetic.floor_divide)
+@emits("mod", "number", divide=arithmetic.modulo)
+def quotient(call: Call, x: Operand, y: Operand, divide: e.Combine) -> Value:
+    if isinstance(y, Value) or y == 0:
+        call.check(e.not_equal(call.cast(y), 0), ZeroDivisionError, "division by zero")
+    if divide is arithmetic.floor_divide and call.dtype == torch.int64:
+        wraps = e.both(e.equal(call.cast(x), -(2**63)), e.equal(call.cast(y), -1))
+        call.check(e.invert(wraps), OverflowError, _TOO_LARGE)
+    return divide(call.cast(x), call.cast(y))
 
 
-def _enter_quotient(name: str, quotient: e.Combine) -> None:
-    @emits(name, "number")
-    def rule(call: Call, x: Operand, y: Operand) -> Value:
-        if isinstance(y, Value) or y == 0:
-            call.check(e.not_equal(call.cast(y), 0), ZeroDivisionError, "division by zero")
-        if name == "floordiv" and call.dtype == torch.int64:
-            wraps = e.both(e.equal(call.cast(x), -(2**63)), e.equal(call.cast(y), -1))
-            call.check(e.invert(wraps), OverflowError, _TOO_LARGE)
-        return quotient(call.cast(x), call.cast(y))
-
-
-def _enter_rounding(name: str, operation: str | None) -> None:
-    @emits(name, "number")
-    def rule(call: Call, x: Operand, digits: int | None = None) -> Value:
-        if digits is not None:
-            raise Obstructed("Python rounds to digits in decimal; use torch.round on the tensor")
-        if not isinstance(x, Value) or not x.dtype.is_floating_point:
-            return call.cast(x)
-        call.check(e.equal(x, x), ValueError, "cannot convert float NaN to integer")
-        fits = e.less(e.apply("abs", x), 2.0**63)
-        call.check(fits, OverflowError, "cannot convert an infinite or huge float to an integer")
-        return e.apply(operation, x) if operation else x
-
-
-for _name in logic.COMPARISONS:
-    _enter_comparison(_name)
-_enter_unary("abs", arithmetic.abs_)
-_enter_unary("neg", arithmetic.neg)
-_enter_binary("add", arithmetic.add)
-_enter_binary("mul", arithmetic.mul)
-_enter_binary("sub", arithmetic.sub)
-_enter_choice("max", "GT")
-_enter_choice("min", "LT")
-_enter_quotient("truediv", e.divide)
-_enter_quotient("floordiv", arithmetic.floor_divide)
-_enter_quotient("mod", arithmetic.modulo)
-_enter_rounding("ceil", "ceil")
-_enter_rounding("floor", "floor")
-_enter_rounding("round", "round_nearest_even")
-_enter_rounding("trunc", None)
+@emits("ceil", "number", operation="ceil")
+@emits("floor", "number", operation="floor")
+@emits("round", "number", operation="round_nearest_even")
+@emits("trunc", "number", operation=None)
+def rounded(call: Call, x: Operand, digits: int | None = None, *, operation: str | None) -> Value:
+    if digits is not None:
+        raise Obstructed("Python rounds to digits in decimal; use torch.round on the tensor")
+    if not isinstance(x, Value) or not x.dtype.is_floating_point:
+        return call.cast(x)
+    call.check(e.equal(x, x), ValueError, "cannot convert float NaN to integer")
+    fits = e.less(e.apply("abs", x), 2.0**63)
+    call.check(fits, OverflowError, "cannot convert an infinite or huge float to an integer")
+    return e.apply(operation, x) if operation else x
 
 
 @emits("sqrt", "number")

@@ -7,49 +7,39 @@ import math
 import torch
 
 from transpile.graph.stablehlo import elements as e
+from transpile.graph.stablehlo import layout
 from transpile.graph.stablehlo.builder import Value
 from transpile.graph.stablehlo.call import Call, emits
 from transpile.graph.stablehlo.elements import Operand
-from transpile.graph.stablehlo.layout import (
-    at_least_1d,
-    axis_of,
-    broadcast,
-    iota,
-    part,
-    reshape,
-    take,
-)
+from transpile.graph.stablehlo.layout import at_least_1d, axis_of, broadcast, iota, part, reshape
 from transpile.graph.stablehlo.rules.indices import coordinates
 from transpile.graph.stablehlo.windows import NO_POSITION, best_with_position, prefixes, slide
 
 
-def _best(x: Value, axis: int, largest: bool) -> list[Value]:
-    values = [x, iota(x.builder, x.shape, axis)]
-    starts = [e.extreme(x.dtype, not largest), NO_POSITION]
-    return e.reduce_together(values, starts, [axis], best_with_position(largest))
+@emits("max.dim", largest=True)
+@emits("min.dim", largest=False)
+def best(call: Call, x: Value, dim: int | None, largest: bool) -> list[Value]:
+    x = reshape(x, [x.count]) if dim is None else at_least_1d(x)
+    axis, starts = axis_of(x, dim or 0), [e.extreme(x.dtype, not largest), NO_POSITION]
+    values = [x, iota(call.builder, x.shape, axis)]
+    found = e.reduce_together(values, starts, [axis], best_with_position(largest))
+    return [reshape(value, call.shape) for value in found]
 
 
-def _enter_search(name: str, largest: bool) -> None:
-    @emits(f"{name}.dim")
-    def best(call: Call, x: Value, dim: int | None) -> list[Value]:
-        x = reshape(x, [x.count]) if dim is None else at_least_1d(x)
-        return [reshape(value, call.shape) for value in _best(x, axis_of(x, dim or 0), largest)]
-
-    @emits(f"arg{name}")
-    def position(call: Call, x: Value, dim: int | None) -> Value:
-        return best(call, x, dim)[1]
-
-    @emits(f"cum{name}")
-    def best_so_far(call: Call, x: Value, dim: int) -> list[Value]:
-        x, axis = at_least_1d(x), axis_of(x, dim)
-        values = [x, iota(call.builder, x.shape, axis)]
-        starts = [e.extreme(x.dtype, not largest), -1]
-        latest = best_with_position(largest, last_nan=True, last_equal=True)
-        return [reshape(v, call.shape) for v in slide(values, starts, prefixes(x, axis), latest)]
+@emits("argmax", largest=True)
+@emits("argmin", largest=False)
+def position(call: Call, x: Value, dim: int | None, largest: bool) -> Value:
+    return best(call, x, dim, largest)[1]
 
 
-_enter_search("max", largest=True)
-_enter_search("min", largest=False)
+@emits("cummax", largest=True)
+@emits("cummin", largest=False)
+def best_so_far(call: Call, x: Value, dim: int, largest: bool) -> list[Value]:
+    x, axis = at_least_1d(x), axis_of(x, dim)
+    values = [x, iota(call.builder, x.shape, axis)]
+    starts = [e.extreme(x.dtype, not largest), -1]
+    latest = best_with_position(largest, last_nan=True, last_equal=True)
+    return [reshape(v, call.shape) for v in slide(values, starts, prefixes(x, axis), latest)]
 
 
 @emits("sort")
@@ -90,7 +80,7 @@ def kthvalue(call: Call, x: Value, k: int, dim: int) -> list[Value]:
 def median(call: Call, x: Value, dim: int) -> list[Value]:
     x, axis = at_least_1d(x), axis_of(x, dim)
     value, place = kthvalue(call, x, (x.shape[axis] + 1) // 2, dim)
-    largest, first_nan = (reshape(v, call.shape) for v in _best(x, axis, largest=True))
+    largest, first_nan = best(call, x, dim, largest=True)
     has_nan = e.is_nan(largest)
     return [e.select(has_nan, largest, value), e.select(has_nan, first_nan, place)]
 
@@ -118,13 +108,13 @@ def searchsorted(
         return broadcast(call.cast(0), call.shape)
     last, size = edges.rank - 1, edges.shape[-1]
     if sorter is not None:
-        edges = take(edges, range(edges.rank), coordinates(call, edges, last, sorter))
+        edges = layout.take(edges, range(edges.rank), coordinates(call, edges, last, sorter))
     # torch's own bisection, step for step, so that NaN among the edges has the same effect.
     low, high = (broadcast(call.cast(end, torch.int64), x.shape) for end in (0, size))
     rows = [iota(call.builder, x.shape, axis) for axis in range(last)]
     for _ in range(size.bit_length()):
         middle = e.apply("shift_right_logical", e.add(low, high), 1)
-        edge = take(edges, range(edges.rank), [*rows, middle])
+        edge = layout.take(edges, range(edges.rank), [*rows, middle])
         is_beyond = e.compare("GT" if right or side == "right" else "GE", edge, x)
         goes_up = e.both(e.invert(is_beyond), e.less(low, high))
         low, high = e.select(goes_up, e.add(middle, 1), low), e.select(goes_up, high, middle)

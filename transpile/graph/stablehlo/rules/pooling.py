@@ -18,8 +18,10 @@ Sizes = Sequence[int]
 _LARGEST = best_with_position(largest=True, last_nan=True)
 
 
+@emits("max_pool2d_with_indices", count=2)
+@emits("max_pool3d_with_indices", count=3)
 def max_pool(
-    count: int, call: Call, x: Value, size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
+    call: Call, x: Value, size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, count: int
 ) -> list[Value | None]:
     windows = _windows(count, call, x, size, stride, padding, dilation)
     lowest = e.extreme(x.dtype, False)
@@ -28,8 +30,9 @@ def max_pool(
     return [*slide([x], [lowest], windows, lambda a, b: [e.maximum(a, b)]), None]
 
 
+@emits("avg_pool2d", count=2)
+@emits("avg_pool3d", count=3)
 def avg_pool(
-    count: int,
     call: Call,
     x: Value,
     size: Sizes,
@@ -38,6 +41,7 @@ def avg_pool(
     ceil_mode: bool,
     counts_padding: bool,
     divisor: int | None,
+    count: int,
 ) -> Value:
     windows = _windows(count, call, x, size, stride, padding, [1])
     (sums,) = slide([call.widened(x)], [0], windows, lambda a, b: [e.add(a, b)])
@@ -54,7 +58,9 @@ def avg_pool(
     return e.divide(sums, e.convert(functools.reduce(e.multiply, counts), sums.dtype))
 
 
-def adaptive_avg_pool(count: int, call: Call, x: Value) -> Value:
+@emits("_adaptive_avg_pool2d", count=2)
+@emits("_adaptive_avg_pool3d", count=3)
+def adaptive_avg_pool(call: Call, x: Value, count: int) -> Value:
     x = call.widened(x)
     for axis in range(x.rank - count, x.rank):
         spans = _spans(x.shape[axis], call.shape[axis])
@@ -68,20 +74,15 @@ def adaptive_avg_pool(count: int, call: Call, x: Value) -> Value:
     return x
 
 
-def adaptive_max_pool(count: int, call: Call, x: Value) -> list[Value]:
+@emits("adaptive_max_pool2d", count=2)
+@emits("adaptive_max_pool3d", count=3)
+def adaptive_max_pool(call: Call, x: Value, count: int) -> list[Value]:
     values, starts = [x, _positions(count, x)], [e.extreme(x.dtype, False), NO_POSITION]
     for axis in range(x.rank - count, x.rank):
         spans = _spans(x.shape[axis], call.shape[axis])
         cells = [_cells(value, axis, spans) for value in values]
         values = e.reduce_together(cells, starts, [axis + 1], _LARGEST)
     return values
-
-
-for _count in (2, 3):
-    emits(f"max_pool{_count}d_with_indices")(functools.partial(max_pool, _count))
-    emits(f"avg_pool{_count}d")(functools.partial(avg_pool, _count))
-    emits(f"_adaptive_avg_pool{_count}d")(functools.partial(adaptive_avg_pool, _count))
-    emits(f"adaptive_max_pool{_count}d")(functools.partial(adaptive_max_pool, _count))
 
 
 def _windows(

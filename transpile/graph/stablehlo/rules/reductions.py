@@ -28,34 +28,23 @@ def sum_(call: Call, x: Value, dims: Dims) -> Value:
     return reshape(e.total(call.widened(x), axes_of(x, dims)), call.shape)
 
 
-@emits("mean")
-def mean_of_all(call: Call, x: Value) -> Value:
-    return mean(call, x, None)
-
-
 @emits("mean.dim")
+@emits("mean", dims=None)
 def mean(call: Call, x: Value, dims: Dims) -> Value:
     return reshape(_mean(call.widened(x), axes_of(x, dims)), call.shape)
 
 
-@emits("prod")
-def prod_of_all(call: Call, x: Value) -> Value:
-    return prod(call, x, None)
-
-
 @emits("prod.dim_int")
+@emits("prod", dim=None)
 def prod(call: Call, x: Value, dim: Dims) -> Value:
     return reshape(e.reduce(call.widened(x), 1, axes_of(x, dim), e.multiply), call.shape)
 
 
-@emits("amax max")
-def amax(call: Call, x: Value, dims: Dims = None) -> Value:
-    return reshape(e.reduce(x, e.extreme(x.dtype, False), axes_of(x, dims), e.maximum), call.shape)
-
-
-@emits("amin min")
-def amin(call: Call, x: Value, dims: Dims = None) -> Value:
-    return reshape(e.reduce(x, e.extreme(x.dtype, True), axes_of(x, dims), e.minimum), call.shape)
+@emits("amax max", largest=True)
+@emits("amin min", largest=False)
+def extreme(call: Call, x: Value, dims: Dims = None, *, largest: bool) -> Value:
+    start, combine = e.extreme(x.dtype, not largest), e.maximum if largest else e.minimum
+    return reshape(e.reduce(x, start, axes_of(x, dims), combine), call.shape)
 
 
 @emits("any any.dim any.dims")
@@ -80,24 +69,17 @@ def var(call: Call, x: Value, dims: Dims, correction: float | None) -> Value:
     return var_mean(call, x, dims, correction)[0]
 
 
-@emits("cumsum")
-def cumsum(call: Call, x: Value, dim: int) -> Value:
-    return running(call.widened(x), 0, axis_of(x, dim), e.add) if x.rank else x
+def _add_logarithms(a: Value, b: Value) -> Value:
+    low, high = e.minimum(a, b), e.maximum(a, b)
+    gap = e.select(e.equal(low, high), 0, e.subtract(low, high))  # Two infinities give NaN.
+    return e.add(high, e.apply("log_plus_one", e.apply("exponential", gap)))
 
 
-@emits("cumprod")
-def cumprod(call: Call, x: Value, dim: int) -> Value:
-    return running(call.widened(x), 1, axis_of(x, dim), e.multiply) if x.rank else x
-
-
-@emits("logcumsumexp")
-def logcumsumexp(call: Call, x: Value, dim: int) -> Value:
-    def combine(a: Value, b: Value) -> Value:
-        low, high = e.minimum(a, b), e.maximum(a, b)
-        gap = e.select(e.equal(low, high), 0, e.subtract(low, high))  # Two infinities give NaN.
-        return e.add(high, e.apply("log_plus_one", e.apply("exponential", gap)))
-
-    return running(call.widened(x), -math.inf, axis_of(x, dim), combine) if x.rank else x
+@emits("cumsum", start=0, combine=e.add)
+@emits("cumprod", start=1, combine=e.multiply)
+@emits("logcumsumexp", start=-math.inf, combine=_add_logarithms)
+def scan(call: Call, x: Value, dim: int, start: float, combine: e.Combine) -> Value:
+    return running(call.widened(x), start, axis_of(x, dim), combine) if x.rank else x
 
 
 def _count(x: Value, axes: Sequence[int]) -> int:

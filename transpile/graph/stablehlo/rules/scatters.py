@@ -49,6 +49,7 @@ def index_put(
 
 
 @emits("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
+@emits("scatter_add", how="add")
 def scatter(
     call: Call,
     x: Value,
@@ -81,11 +82,6 @@ def scatter(
         counts = e.maximum(write(own, 1, "add"), 1)
         result = (e.divide if x.dtype.is_floating_point else floor_divide)(result, counts)
     return reshape(result, call.shape)
-
-
-@emits("scatter_add")
-def scatter_add(call: Call, x: Value, dim: int, index: Value, source: Value) -> Value:
-    return scatter(call, x, dim, index, source, "add")
 
 
 @emits("histc")

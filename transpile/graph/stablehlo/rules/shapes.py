@@ -37,13 +37,9 @@ def permute(call: Call, x: Value, dims: Sequence[int]) -> Value:
     return layout.transpose(x, [axis_of(x, dim) for dim in dims])
 
 
-@emits("expand")
-def expand(call: Call, x: Value) -> Value:
-    return broadcast(x, call.shape)
-
-
 @emits("broadcast_in_dim", "prims")
-def broadcast_in_dim(call: Call, x: Value, shape: Sequence[int], axes: Sequence[int]) -> Value:
+@emits("expand", shape=None, axes=None)
+def expand(call: Call, x: Value, shape: object, axes: Sequence[int] | None) -> Value:
     return broadcast(x, call.shape, axes)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import torch
+
 from transpile.graph.stablehlo import elements as e
 from transpile.graph.stablehlo import layout
 from transpile.graph.stablehlo.builder import Value
@@ -98,9 +100,4 @@ def _reach(shape: Sequence[int], strides: Sequence[int]) -> int:
 
 
 def _is_packed(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    expected = 1
-    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if size != 1 and stride != expected:
-            return False
-        expected *= size
-    return True
+    return torch.empty_strided(shape, strides, device="meta").is_contiguous()
