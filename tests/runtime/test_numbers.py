@@ -159,6 +159,15 @@ def quantifies(x: torch.Tensor):
     return x - 1 if all([x.sum() > 7, x.max().item() > 1]) else x + 1
 
 
+def accumulates_flags(x: torch.Tensor):
+    is_fine = x[0].item() > 0
+    is_fine &= x[1].item() < 3
+    is_fine |= x[2].item() < -2
+    chosen = is_fine
+    chosen &= x > 1
+    return x * is_fine + chosen
+
+
 def compares_tensors(x: torch.Tensor):
     if torch.equal(x, x.abs()) and not x.equal(x[:2]):
         x = x + 1
@@ -200,6 +209,7 @@ def logs_a_number(x: torch.Tensor):
         (lists_numbers, BOTH_SIGNS),
         (indexes, [*BOTH_SIGNS, (POSITIVE - 2,)]),
         (quantifies, BOTH_SIGNS),
+        (accumulates_flags, BOTH_SIGNS),
         (compares_tensors, [*BOTH_SIGNS, *ODD]),
         (logs_a_number, BOTH_SIGNS),
     ],

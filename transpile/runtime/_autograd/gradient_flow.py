@@ -60,7 +60,7 @@ class Flow:
                     seen.add(step)
                     own.append(step)
                     steps += [earlier for earlier, _ in step.next_functions]
-            is_ours = node_tags.is_select(node) or node_tags.original_of(node) is not node
+            is_ours = node_tags.is_select(node) or node_tags.original_of(node)
             if not (is_ours or node.op == "placeholder" or any(map(nodes.version, tensors))):
                 found += [node] * any(map(autograd.saves_tensors, own))
         return self.set_of(found)

@@ -39,9 +39,8 @@ def _obstacle(arm_nodes: list[Node]) -> str | None:
     tensors = nodes.tensors_of(arm_nodes)
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return "it needs gradients"
-    if any(node.target in (EFFECT, nodes.ASSERT_ASYNC) for node in arm_nodes) or audit.outer_writes(
-        arm_nodes
-    ):
+    has_effects = any(node.target in (EFFECT, nodes.ASSERT_ASYNC) for node in arm_nodes)
+    if has_effects or audit.outer_writes(arm_nodes):
         return "it checks, logs or writes in place"
     switches = (nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES)
     devices = {tensor.device.type for tensor in tensors}

@@ -106,9 +106,9 @@ def _branch(
     result = merger.merge(first_result, second_result, "the result")
     merger.merge_stores(first, second)
     deferred_stores.schedule(trace)
-    selects = [*written.values(), *(selection.node for selection in merger.selections)]
+    selects = [*written.values(), *merger.selects]
     metadata_queries.watch(trace, selects)
-    alias_checks.watch(trace, merger, first, second)
+    alias_checks.watch(trace, merger.selects, (first, second))
     if surroundings.is_exporting(trace):
         exporting.refuse_stored(trace, selects)
         exporting.gate_when_recorded(trace, taken, selects)

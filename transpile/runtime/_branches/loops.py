@@ -32,7 +32,7 @@ def surely(trace: Trace) -> Value | None:
         return values.constant(known)
     if not surroundings.loop_iterators_are_private(trace):
         raise Refusal(SHARED_ITERATOR)
-    iterations = trace.shared("turns", collections.Counter[object])
+    iterations = trace.shared("iterations", collections.Counter[object])
     iterations[surroundings.loop_of(trace)] += 1
     if iterations[surroundings.loop_of(trace)] > MOST_ITERATIONS:
         raise Refusal(TOO_LONG)

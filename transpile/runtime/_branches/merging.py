@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import re
 from dataclasses import replace
-from typing import NamedTuple
 
 import torch
 from torch.fx import Node
@@ -23,17 +22,13 @@ from transpile.runtime._stand_ins import DTYPES, Number, carried_by, carried_in
 from transpile.runtime._symbolic import dispatch
 
 
-class Selection(NamedTuple):
-    node: Node
-    is_parameter: bool
-
-
 class Merger:
     def __init__(self, trace: Trace, taken: tuple[Value, Value], written: list[Node]) -> None:
         """`written` are the outer tensors of which the arms have worked on copies."""
         self._trace, self._taken, self._predicate = trace, taken, taken[0]
         self._written, self._is_storing = written, False
-        self.selections: list[Selection] = []
+        self.selects: dict[Node, bool] = {}
+        """Those between tensors, and whether each may give a parameter."""
         self.has_unequal_sizes = False
         self._merged: dict[tuple[Value, Value], Value] = {}
 
@@ -58,16 +53,13 @@ class Merger:
             try:
                 merged[slot] = self._merge_store(slot, stored)
             except Refusal:
-                made = [
-                    pair for pair in zip(self._taken, stored, strict=True) if pair[1] is not ABSENT
-                ]
-                values_made = [value for _, value in made]
-                if any(map(self._is_written, values_made)) or not deferred_stores.is_possible(
-                    self._trace, slot, values_made
-                ):
+                made = [value for value in stored if value is not ABSENT]
+                is_written = any(map(self._is_written, made))
+                if is_written or not deferred_stores.is_possible(self._trace, slot, made):
                     raise
-                for when, value in made:
-                    deferred_stores.add(self._trace, when, slot, value)  # type: ignore[arg-type]
+                for when, value in zip(self._taken, stored, strict=True):
+                    if value is not ABSENT:
+                        deferred_stores.add(self._trace, when, slot, value)  # type: ignore[arg-type]
         for slot, value in merged.items():
             if value is not ABSENT:
                 slot.store(self._trace, value)
@@ -174,25 +166,34 @@ class Merger:
         return [self.merge(a, b, what) for a, b in zip(ours, theirs, strict=True)]
 
     def _select(self, first: Value, second: Value, what: str) -> Value:
-        trace, kinds = self._trace, {values.type_of(first), values.type_of(second)}
-        a, b = values.example(first), values.example(second)
         if not (values.is_plain_tensor(first) and values.is_plain_tensor(second)):
             raise Refusal(f"{what} is of a tensor subclass")
-        if self._needs_cond(a, b):
+        if self._needs_cond(values.example(first), values.example(second)):
             self.has_unequal_sizes = True
-            return self._noted(
-                trace.emit(cond_fallback.of_either_size, self._predicate, first, second), kinds
-            )
+            chosen = self._trace.emit(cond_fallback.of_either_size, self._predicate, first, second)
+        else:
+            chosen = self._where(first, second, what)
+        select = values.node_of(chosen)
+        node_tags.mark_as_select(select)
+        self.selects[select] = torch.nn.Parameter in map(values.type_of, (first, second))
+        return chosen
+
+    def _where(self, first: Value, second: Value, what: str) -> Value:
+        trace, predicate = self._trace, self._predicate
+        a, b = values.example(first), values.example(second)
         if difference := _difference(a, b):
             raise Refusal(f"the arms differ in the {difference} of {what}")
-        predicate = self._predicate
         if values.example(predicate).device != a.device:
             predicate = trace.emit("to", predicate, a.device)
-        with self._keeping_gradients([tensor for tensor in (a, b) if tensor.requires_grad]):
-            selected = trace.emit(torch.where, predicate, first, second)
-        if not nodes.same_strides(values.example(selected), torch.empty_like(a)):
+        # Under `no_grad`, merely choosing a parameter does not detach it.
+        tracked = [] if torch.is_grad_enabled() else [t for t in (a, b) if t.requires_grad]
+        if not all(tensor.is_leaf and not nodes.is_view(tensor) for tensor in tracked):
+            raise Refusal("gradients are off, but an arm gives a tensor that has them")
+        with trace.gradients_on() if tracked else contextlib.nullcontext():
+            chosen = trace.emit(torch.where, predicate, first, second)
+        if not nodes.same_strides(values.example(chosen), torch.empty_like(a)):
             raise Refusal(f"`torch.where` would change the strides of {what}")
-        return self._noted(selected, kinds)
+        return chosen
 
     def _needs_cond(self, a: torch.Tensor, b: torch.Tensor) -> bool:
         """Only an export takes a size that depends on data rather than a break."""
@@ -205,21 +206,6 @@ class Merger:
                 not all(map(nodes.is_same_size, a.shape, b.shape)) or _difference(a, b) == "strides"
             )
         )
-
-    def _noted(self, selected: Value, kinds: set[type | None]) -> Value:
-        node_tags.mark_as_select(values.node_of(selected))
-        self.selections.append(Selection(values.node_of(selected), torch.nn.Parameter in kinds))
-        return selected
-
-    def _keeping_gradients(
-        self, tracked: list[torch.Tensor]
-    ) -> contextlib.AbstractContextManager[None]:
-        """Under `no_grad`, merely choosing a parameter does not detach it."""
-        if torch.is_grad_enabled() or not tracked:
-            return contextlib.nullcontext()
-        if not all(tensor.is_leaf and not nodes.is_view(tensor) for tensor in tracked):
-            raise Refusal("gradients are off, but an arm gives a tensor that has them")
-        return self._trace.gradients_on()
 
 
 def _name(slot: Slot) -> str:

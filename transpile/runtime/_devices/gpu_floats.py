@@ -144,20 +144,16 @@ def _by_constant_squaring(a: Term, exponent: float) -> Term:
     return product.reciprocal() if exponent < 0 else product
 
 
-def _logarithm(function: Callable[[Term], Term]) -> Callable[[Term], Term]:
-    def whole_at_powers(a: Term) -> Term:
-        result = function(a)
-        return _preferring(result.round(), result)
-
-    return whole_at_powers
+def _whole_at_powers(logarithm: Term) -> Term:
+    return _preferring(logarithm.round(), logarithm)
 
 
 _EXACT: dict[str, Callable[..., Term]] = {
     "add": lambda a, b: _unfused(a) + _unfused(b),
     "float": operator.pos,
     "hypot": lambda a, b: _preferring((a * a + b * b).sqrt(), torch.hypot(a, b)),
-    "log10": _logarithm(torch.log10),
-    "log2": _logarithm(torch.log2),
+    "log10": lambda a: _whole_at_powers(torch.log10(a)),
+    "log2": lambda a: _whole_at_powers(torch.log2(a)),
     "max": lambda a, b: torch.where(b > a, b, a),
     "min": lambda a, b: torch.where(b < a, b, a),
     "mul": operator.mul,

@@ -42,27 +42,19 @@ def in_float32(operation: Operation) -> Operation:
 
 
 def _finish(trace: Trace, module: GraphModule) -> None:
-    parts = nodes.graph_modules(module)
-    narrow = {
-        part: [node for node in part.graph.nodes if is_narrow(nodes.example(node))]
-        for part in parts
-    }
-    if any(narrow.values()):
-        _check_release(trace, [nodes.example(node) for part in parts for node in narrow[part]])
-        backends.set_inductor_options(trace, emulate_precision_casts=True)
-    for part in parts:
-        if scalings := list(filter(_keeps_its_factor_wide, narrow[part])):
-            for node in scalings:
-                _widen(node)
-            part.recompile()
-
-
-def _check_release(trace: Trace, tensors: list[torch.Tensor]) -> None:
+    narrow = [node for node in nodes.of_all_graphs(module) if is_narrow(nodes.example(node))]
+    if not narrow:
+        return
     is_inductor = backends.inductor_option(trace, "emulate_precision_casts") is not None
-    may_overflow = any(tensor.is_cpu and tensor.dtype == torch.float16 for tensor in tensors)
+    may_overflow = any(t.is_cpu and t.dtype == torch.float16 for t in nodes.tensors_of(narrow))
     if is_inductor and may_overflow and not releases.ROUNDS_ON_THE_CPU:
         reason = "in this torch, Inductor would miss an overflow of float16 on the CPU"
         breaks.take_back_all(trace, Refusal(reason))
+    backends.set_inductor_options(trace, emulate_precision_casts=True)
+    for node in filter(_keeps_its_factor_wide, narrow):
+        _widen(node)
+    for part in nodes.graph_modules(module):
+        part.recompile()
 
 
 def _keeps_its_factor_wide(node: Node) -> bool:

@@ -6,9 +6,9 @@ to float32 anyway. Python's arithmetic needs float64, so that gives the break ba
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
-import struct
 from collections.abc import Callable
 
 import torch
@@ -34,10 +34,7 @@ def refusal(device: torch.device) -> Refusal:
 
 def rounded(value: float) -> float:
     """To the nearest float32."""
-    try:
-        return float(struct.unpack("f", struct.pack("f", value))[0])
-    except OverflowError:
-        return math.copysign(math.inf, value)
+    return ctypes.c_float(value).value
 
 
 def holds(value: float) -> bool:

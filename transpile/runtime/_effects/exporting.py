@@ -36,12 +36,11 @@ _supervisor: contextvars.ContextVar[Supervisor] = contextvars.ContextVar("superv
 _STORED = "its result is stored in `{}`, which an exported program would not keep"
 
 
-def add_assertion(trace: Trace, failed: Value, make: Callable[[], object], thunk: Any) -> Value:
+def add_assertion(trace: Trace, failed: Value, make: Callable[[], object], thunk: Any) -> None:
     """`make` gives the exception or the message. `thunk` is the code behind it, if there is any."""
     place, code = surroundings.site(trace), thunk and values.code_of(thunk)
     holds = trace.emit(torch.logical_not, failed)
     trace.emit(nodes.ASSERT_ASYNC, holds, assertion_text.of(make, code, place.line, place.function))
-    return holds
 
 
 def message_of(trace: Trace, thunk: Value) -> Callable[[], object]:
@@ -105,10 +104,10 @@ def gate_when_recorded(trace: Trace, taken: tuple[Node, Node], selects: list[Nod
 
 def gate_loop(trace: Trace, selects: list[Node]) -> None:
     """A loop that makes no iteration is an arm that is not taken."""
-    turns: Any = selects[0].args[0]
-    with trace.graph.inserting_after(turns):
-        skips = nodes.add(trace.graph, torch.logical_not, turns)
-    gate_when_recorded(trace, (turns, skips), selects)
+    iterates: Any = selects[0].args[0]
+    with trace.graph.inserting_after(iterates):
+        skips = nodes.add(trace.graph, torch.logical_not, iterates)
+    gate_when_recorded(trace, (iterates, skips), selects)
 
 
 def minding_sizes_of_arm(trace: Trace, taken: Node) -> contextlib.AbstractContextManager[None]:

@@ -27,31 +27,31 @@ def guard(trace: Trace) -> Value | None:
         if truth_values.known_truth(trace, truth) is is_assert:
             return truth
         if values.as_immutable(trace.argument("on_device")):
-            return _assert_on_device(trace, truth, is_assert)
-        return _add_guard(trace, truth, thunk, is_assert, assertion)
+            _assert_on_device(trace, truth if is_assert else trace.emit(torch.logical_not, truth))
+        else:
+            _add_guard(trace, truth, thunk, is_assert, assertion)
     except Refusal:
         if assertion is None:
             raise
         trace.emit(nodes.ASSERT_ASYNC, truth, assertion)
-        return truth
+    return truth
 
 
-def _assert_on_device(trace: Trace, truth: Value, is_assert: bool) -> Value:
-    holds = truth if is_assert else trace.emit(torch.logical_not, truth)
+def _assert_on_device(trace: Trace, holds: Value) -> None:
     place = surroundings.site(trace)
     # Inductor pastes the message into C++ source.
     name = "".join(c for c in place.function if c.isascii() and (c.isalnum() or c == "_"))
     trace.emit(nodes.ASSERT_ASYNC, holds, f"the check on line {place.line} failed in {name}")
-    return truth
 
 
 def _add_guard(
-    trace: Trace, condition: Value, thunk: Value, is_assert: bool, assertion: str | None
-) -> Value:
+    trace: Trace, truth: Value, thunk: Value, is_assert: bool, assertion: str | None
+) -> None:
     runtime_checks.check_surroundings(trace)
+    failed = trace.emit(torch.logical_not, truth) if is_assert else truth
     if surroundings.is_exporting(trace):
-        failed = trace.emit(torch.logical_not, condition) if is_assert else condition
-        return exporting.add_assertion(trace, failed, exporting.message_of(trace, thunk), thunk)
+        exporting.add_assertion(trace, failed, exporting.message_of(trace, thunk), thunk)
+        return
     snapshot = Snapshot(trace, may_run_any_code=True)
     with markers.harmlessly(trace):
         results = [] if values.as_immutable(thunk) is None else [snapshot.result_of(thunk)]
@@ -61,18 +61,16 @@ def _add_guard(
         made = [recipe(inputs) for recipe in results]
         return _raise, [AssertionError(*made)] if is_assert else made, {}
 
-    failed = trace.emit(torch.logical_not, condition) if is_assert else condition
-    marker = runtime_checks.emit(trace, failed, snapshot, call, assertion)
+    runtime_checks.emit(trace, failed, snapshot, call, assertion)
     breaks.refuse_if_tracing_fails(trace, "the code after it fails on the inputs that it rejects")
-    return marker
 
 
 def check_all(trace: Trace, function: Value, args: list[Value], condition: Value) -> Value:
     """For torch's own checks: calls `function(*args)` if not all of `condition` is true."""
     runtime_checks.check_surroundings(trace)
+    failed = trace.emit(torch.logical_not, trace.emit(torch.all, condition))
     if surroundings.is_exporting(trace):
         thunk = args[-1] if values.code_of(args[-1]) else values.constant(None)
-        failed = trace.emit(torch.logical_not, trace.emit(torch.all, condition))
         exporting.add_assertion(trace, failed, exporting.message_of(trace, thunk), thunk)
         return values.constant(None)
     snapshot = Snapshot(trace, may_run_any_code=True)
@@ -89,7 +87,6 @@ def check_all(trace: Trace, function: Value, args: list[Value], condition: Value
     def call(inputs: Inputs) -> object:
         return callee(inputs), [recipe(inputs) for recipe in recipes], {}
 
-    failed = trace.emit(torch.logical_not, trace.emit(torch.all, condition))
     runtime_checks.emit(trace, failed, snapshot, call)
     breaks.refuse_if_tracing_fails(trace, "the code after it fails on the inputs that it rejects")
     return values.constant(None)

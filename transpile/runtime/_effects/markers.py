@@ -42,12 +42,6 @@ def of(trace: Trace) -> dict[Node, Effect]:
     return trace.shared("effects", dict[Node, Effect])
 
 
-def operands_of(marker: Node) -> tuple[Node | None, list[Node], list[Node]]:
-    """Its condition, its tensors and its sizes."""
-    when, _, tensors, sizes, _ = marker.args
-    return when, list(tensors), list(sizes)  # type: ignore[arg-type,return-value]
-
-
 def check_surroundings(trace: Trace) -> None:
     if surroundings.is_in_transform(trace):
         raise Refusal("it is inside a higher-order operator, which may drop or repeat it")
@@ -86,11 +80,8 @@ def emit(
 
     While `is_muted()`, the arguments are not even built, which would copy their tensors.
     """
-    stack, modes, grad_enabled_outside = (
-        module_calls.stack(trace),
-        Modes.now(),
-        surroundings.grad_enabled_at_entry(trace),
-    )
+    stack, modes = module_calls.stack(trace), Modes.now()
+    grad_enabled_outside = surroundings.grad_enabled_at_entry(trace)
     runs_code = snapshot.runs_code  # the action must not keep the snapshot, and so the trace
 
     def action(inputs: Inputs) -> None:

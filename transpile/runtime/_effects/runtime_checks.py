@@ -9,7 +9,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from transpile.runtime._effects import exporting, markers
-from transpile.runtime._effects.message_values import Inputs, Recipe, Snapshot
+from transpile.runtime._effects.message_values import Recipe, Snapshot
 from transpile.runtime._operators import mutations
 from transpile.runtime._private import breaks, surroundings, values
 from transpile.runtime._private.terms import Term
@@ -17,8 +17,6 @@ from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 
-_LOST = "state that was changed earlier in the graph would be lost if it raised"
-_CAUGHT = "a `try` around it would not see an exception from the graph"
 _FAILURES = {
     **dict.fromkeys(("divmod", "floordiv", "mod", "truediv"), "division by zero"),
     "_fill": "value cannot be converted without overflow",
@@ -26,6 +24,7 @@ _FAILURES = {
     "_reduce_nothing": "a reduction needs at least one element, and the mask chose none",
     "_too_large": "int too big to convert",
 }
+"""For an exported assertion: what a function's failure means, in words that need no values."""
 
 
 def run_if(
@@ -35,49 +34,37 @@ def run_if(
 
     `label` tells apart functions of one name.
     """
+    check_surroundings(trace)
+    name = getattr(function, "func", function).__name__
     if surroundings.is_exporting(trace):
-        check_surroundings(trace)
-        exporting.add_assertion(trace, trace.value(failed), lambda: _failure(function), None)
+        text = _FAILURES.get(name, f"math domain or range error in {name.strip('_')}")
+        exporting.add_assertion(trace, trace.value(failed), lambda: text, None)
         return
     snapshot = Snapshot(trace, may_run_any_code=True)
-    snapshot.description += [getattr(function, "func", function).__name__, label]
+    snapshot.description += [name, label]
     snapshot.numbers += numbers
-
-    def call(inputs: Inputs) -> object:
-        return function, inputs.numbers, {}
-
-    check_surroundings(trace)
-    emit(trace, trace.value(failed), snapshot, call)
-
-
-def _failure(function: Callable[..., Any]) -> str:
-    """What it means that a call of `function` fails, in words that need none of its values."""
-    name = getattr(function, "func", function).__name__
-    return _FAILURES.get(name, f"math domain or range error in {name.strip('_')}")
+    emit(trace, trace.value(failed), snapshot, lambda inputs: (function, inputs.numbers, {}))
 
 
 def check_surroundings(trace: Trace) -> None:
-    if surroundings.is_inside_except(trace) and surroundings.is_exporting(trace):
-        raise Refusal(_CAUGHT)
+    if surroundings.is_inside_except(trace):
+        raise Refusal("a `try` around it would not see an exception from the graph")
     if surroundings.is_exporting(trace) and not surroundings.may_be_suppressed(trace):
         return  # an exported program has no Python state to lose, and its assertions are ATen's
     markers.check_surroundings(trace)
-    if surroundings.is_inside_except(trace):
-        raise Refusal(_CAUGHT)
     if surroundings.is_inside_try(trace):
         return  # its `finally` may put things back, which shows when the graph is complete
     if mutations.has_changed_objects(trace):
-        raise Refusal(_LOST)
+        raise Refusal("state that was changed earlier in the graph would be lost if it raised")
 
 
 def emit(
     trace: Trace, failed: Value, snapshot: Snapshot, call: Recipe, assertion: str | None = None
-) -> Value:
-    """`call` gives a function that may raise, with its arguments. Returns the new node."""
+) -> None:
+    """`call` gives a function that may raise, with its arguments."""
     marker = markers.emit(trace, failed, snapshot, call, assertion=assertion)
     if surroundings.is_inside_try(trace):
         breaks.when_complete(trace, functools.partial(_check_clean_up, trace, marker))
-    return marker
 
 
 def _check_clean_up(trace: Trace, marker: Value, _: GraphModule) -> None:

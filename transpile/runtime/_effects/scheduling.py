@@ -10,7 +10,7 @@ import functools
 import logging
 import operator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch.fx import GraphModule, Node
@@ -128,7 +128,7 @@ class _Scheduler:
         self._open, self._passed = Batch(), {}
 
     def _add(self, marker: Node, effect: Effect) -> None:
-        when, operands, sizes = markers.operands_of(marker)
+        when, _, operands, sizes, _ = cast(Any, marker.args)
         end = len(operands) - effect.number_count
         start = end - len(effect.written)
         with marker.graph.inserting_before(marker):

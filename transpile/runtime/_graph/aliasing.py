@@ -35,7 +35,7 @@ Recipe = Callable[[Call], Any]
 
 def base_of(node: Node) -> Node | None:
     """The operand whose memory `node` gives, as a view or a write in place does."""
-    if node_tags.original_of(node) is not node:
+    if node_tags.original_of(node):
         return None
     shared = _sharing(node, node)
     if not torch.is_tensor(nodes.example(node)):
@@ -92,8 +92,8 @@ def _separate_custom_views(outputs: Outputs) -> None:
 
 
 def _uncopied(node: Node) -> Node:
-    while node_tags.original_of(node) is not node:
-        node = node_tags.original_of(node)
+    while original := node_tags.original_of(node):
+        node = original
     return node
 
 
@@ -107,7 +107,8 @@ class _Planner:
     def plan(self, moved: set[object]) -> dict[int, Recipe]:
         copied: set[Node] = set()
         for node in self._nodes:
-            if _is_copy(node) or copied.intersection(self._sources(node)):
+            is_copy = node_tags.is_select(node) or node_tags.is_item(node)
+            if is_copy or node_tags.original_of(node) or copied.intersection(self._sources(node)):
                 copied.add(node)
         # AOTAutograd keeps plain views, but their gradients do not survive being rewired.
         wanted = {
@@ -153,12 +154,12 @@ class _Planner:
             return self._given_out(node)
         if not any(sources):
             return None
-        if node_tags.is_select(node) and node_tags.original_of(node) is node:
+        if node_tags.is_select(node) and not node_tags.original_of(node):
             flag, (then, otherwise) = self._outputs.flag_of(node.args[0]), sources  # type: ignore[arg-type]
             return lambda call: (arm := then if call.flags[flag] else otherwise) and arm(call)
         (base,) = self._sources(node)
         is_same = nodes.example(node) is nodes.example(_uncopied(base))
-        if node_tags.original_of(node) is not node or (is_same and node.target != "contiguous"):
+        if node_tags.original_of(node) or (is_same and node.target != "contiguous"):
             return sources[0]
         return self._view(node, sources[0])  # type: ignore[arg-type]
 
@@ -213,18 +214,10 @@ def _filled(call: Call, base: Any, argument: Any) -> Any:
     return argument.recipe(call) if argument.recipe else base
 
 
-def _is_copy(node: Node) -> bool:
-    return (
-        node_tags.is_select(node)
-        or node_tags.is_item(node)
-        or node_tags.original_of(node) is not node
-    )
-
-
 def sources_of(node: Node) -> list[Node]:
     """The nodes whose memory the program may have had in `node`."""
-    if node_tags.original_of(node) is not node:
-        return [node_tags.original_of(node)]
+    if original := node_tags.original_of(node):
+        return [original]
     if node_tags.is_select(node):
         return [] if nodes.is_in_function_transform(node) else node.args[1:]  # type: ignore[return-value]
     if node_tags.is_item(node):

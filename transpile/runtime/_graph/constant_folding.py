@@ -29,8 +29,7 @@ def _has_hidden_write(node: Node) -> bool:
     """A version counter misses some writes, such as those through `.data`."""
     sources = nodes.ancestors([node])
     storages = audit.storages_of(source for source in sources if not any(_versions(source)))
-    first = min(sources)
-    later = nodes.after(first)
+    later = nodes.after(min(sources))
     users = (other for other in later if storages & audit.storages_of(other.all_input_nodes))
     return bool(storages & mutations.written_by_any(users))
 
@@ -95,9 +94,8 @@ def _compute(trace: Trace, node: Node, depth: int) -> Any:
             value = nodes.invoke(node.target, args, kwargs)
     except Exception:
         return None  # the graph will raise this when it runs
-    return (
-        value if [t.dtype for t in nodes.tensors_in(value)] == [t.dtype for t in tensors] else None
-    )
+    is_as_traced = [t.dtype for t in nodes.tensors_in(value)] == [t.dtype for t in tensors]
+    return value if is_as_traced else None
 
 
 def _is_written_since(source: Node, reader: Node) -> bool:

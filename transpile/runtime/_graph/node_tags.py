@@ -16,9 +16,9 @@ def mark_as_select(node: Node) -> None:
     node.meta["selects between arms"] = True
 
 
-def original_of(node: Node) -> Node:
-    """What the program had, if the runtime has put this copy in its place. Else `node`."""
-    return node.meta.get("copy of", lambda _: node)(node)  # type: ignore[no-any-return]
+def original_of(node: Node) -> Node | None:
+    """What the program had, if the runtime has put this copy in its place."""
+    return node.meta["copy of"](node) if "copy of" in node.meta else None
 
 
 def mark_as_copy(node: Node, position: int = 0) -> Node:

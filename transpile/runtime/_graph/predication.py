@@ -122,9 +122,7 @@ def _works_on_copy(node: Node, storage: object) -> bool:
 
 
 def _private_copy(arm: Arm, sources: list[Node]) -> Node:
-    users = [
-        node for node in arm.nodes if any(source in sources for source in node.all_input_nodes)
-    ]
+    users = [node for node in arm.nodes if set(sources).intersection(node.all_input_nodes)]
     if not users:
         return sources[0]
     with sources[0].graph.inserting_before(arm.nodes[0]):
@@ -139,9 +137,7 @@ def _private_copy(arm: Arm, sources: list[Node]) -> Node:
 
 def _check_writable(sources: list[Node], arms: tuple[Arm, Arm]) -> None:
     tensor = nodes.example(sources[0])
-    if any(nodes.example(source) is not tensor for source in sources) or not torch.is_tensor(
-        tensor
-    ):
+    if not torch.is_tensor(tensor) or any(nodes.example(one) is not tensor for one in sources):
         raise Refusal("an arm writes in place to a tensor, and uses another view of it")
     if tensor.layout != torch.strided or not nodes.is_dense(tensor):
         raise Refusal("an arm writes in place to a tensor that is sparse or not dense in memory")

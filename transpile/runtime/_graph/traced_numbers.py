@@ -76,9 +76,8 @@ def of_tensor(tensor: Term) -> Number:
 def _bits_of(tensor: Term) -> int:
     name, sources = nodes.name_of(tensor.node), tensor.node.all_input_nodes
     sums_mask = name == "sum" and nodes.example(sources[0]).dtype == torch.bool
-    if (sums_mask or name in {"argmax", "argmin", "count_nonzero"}) and not nodes.version(
-        tensor.example
-    ):
+    is_count = sums_mask or name in {"argmax", "argmin", "count_nonzero"}
+    if is_count and not nodes.version(tensor.example):
         return COUNT_BITS
     return min(torch.iinfo(tensor.example.dtype).bits, WIDEST)
 
@@ -182,7 +181,24 @@ def truth(number: Number) -> Term:
 
 def select(condition: Term, first: Number, second: Number) -> Number:
     """`first if condition else second`."""
-    return replace(_select(condition, first, second), tensor_dtype=tensor_dtype_of(first, second))
+    is_mixed = first.kind is not second.kind
+    bits, tensor_dtype = max(first.bits, second.bits), tensor_dtype_of(first, second)
+    if is_mixed and bool in (first.kind, second.kind):
+        raise Refusal("a number is a bool on some calls only")
+    if is_mixed and bits > 53:
+        raise Refusal("a number is a float on some calls, and a large int on others")
+    pair, estimate = (first, second), None
+    if first.is_narrow or second.is_narrow:
+        pair = _narrowed(first), _narrowed(second)
+    elif is_mixed:
+        pair = Number(as_float(first)), Number(as_float(second))
+    elif first.estimate is not None or second.estimate is not None:
+        estimate = torch.where(condition, as_float(first), as_float(second))
+    chosen = torch.where(condition, pair[0].carrier, pair[1].carrier)
+    sites = first.sites | second.sites
+    may_be_int = is_mixed or first.may_be_int or second.may_be_int
+    is_rounded = pair[0].is_rounded or pair[1].is_rounded
+    return Number(chosen, sites, bits, estimate, may_be_int, tensor_dtype, is_rounded)
 
 
 def tensor_dtype_of(*numbers: Number) -> torch.dtype | None:
@@ -190,25 +206,3 @@ def tensor_dtype_of(*numbers: Number) -> torch.dtype | None:
     if len(dtypes) > 1:
         raise Refusal("two numbers are tensors of different dtypes on some calls")
     return next(iter(dtypes), None)
-
-
-def _select(condition: Term, first: Number, second: Number) -> Number:
-    kinds, sites = {first.kind, second.kind}, first.sites | second.sites
-    if bool in kinds and len(kinds) > 1:
-        raise Refusal("a number is a bool on some calls only")
-    may_be_int = len(kinds) > 1 or first.may_be_int or second.may_be_int
-    if len(kinds) > 1 and max(first.bits, second.bits) > 53:
-        raise Refusal("a number is a float on some calls, and a large int on others")
-    if first.is_narrow or second.is_narrow:
-        first, second = _narrowed(first), _narrowed(second)
-        chosen = torch.where(condition, first.carrier, second.carrier)
-        is_rounded = first.is_rounded or second.is_rounded
-        return Number(chosen, sites, may_be_int=may_be_int, is_rounded=is_rounded)
-    if len(kinds) > 1:
-        chosen = torch.where(condition, as_float(first), as_float(second))
-        return Number(chosen, sites, may_be_int=True)
-    estimate = None
-    if first.estimate is not None or second.estimate is not None:
-        estimate = torch.where(condition, as_float(first), as_float(second))
-    chosen = torch.where(condition, first.carrier, second.carrier)
-    return Number(chosen, sites, max(first.bits, second.bits), estimate, may_be_int)

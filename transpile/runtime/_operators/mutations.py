@@ -15,11 +15,12 @@ from transpile.runtime._operators import audit
 from transpile.runtime._private import nodes, surroundings
 from transpile.runtime._private.trace import Trace
 
-_IN_PLACE = {
-    getattr(operator, name)
-    for name in dir(operator)
-    if name == "setitem" or (name.startswith("i") and hasattr(operator, name[1:]))
-} | {operator.iand, operator.ior}
+AUGMENTED = {
+    augmented: getattr(operator, f"__{name[3:]}")
+    for name, augmented in vars(operator).items()
+    if name.startswith("__i") and hasattr(operator, f"__{name[3:]}")
+}
+"""The plain operator for each augmented assignment, as `add` for `iadd`."""
 
 
 def written_by_any(graph_nodes: Iterable[Node]) -> set[object]:
@@ -66,7 +67,8 @@ def _may_write(node: Node) -> bool:
     """A quick test that spares most nodes a second run."""
     name = nodes.name_of(node)
     return nodes.is_call(node) and (
-        node.target in _IN_PLACE
+        node.target in AUGMENTED
+        or node.target is operator.setitem
         or nodes.is_operator(node)
         or name.endswith("_")
         or any(word in name for word in ("norm", "embedding"))

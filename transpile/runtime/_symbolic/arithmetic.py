@@ -15,6 +15,7 @@ from transpile.runtime._devices.gpu_floats import mark
 from transpile.runtime._effects import eager_fallback, runtime_checks
 from transpile.runtime._graph import traced_numbers
 from transpile.runtime._graph.traced_numbers import MOST_EXACT_BITS, WIDEST, as_float
+from transpile.runtime._operators.mutations import AUGMENTED
 from transpile.runtime._private import surroundings
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
@@ -42,13 +43,12 @@ def compute(trace: Trace, operation: Operation) -> Number:
     operands = [traced_numbers.of(value, like) for value in operation.args]
     if operation.kwargs:
         raise Refusal(f"`{operation.name}` of a traced number has keyword arguments")
-    if (tensor_dtype := traced_numbers.tensor_dtype_of(*operands)) is None:
-        return replace(_Arithmetic(trace, operation).apply(*operands), sites=sites_of(operation))
-    name, is_augmented = _plain_name(operation), _plain_name(operation) != operation.name.strip("_")
+    name, tensor_dtype = plain_name(operation), traced_numbers.tensor_dtype_of(*operands)
     is_by_constant = name == "truediv" and type(operation.args[1]) in (int, float)
-    if (name not in _SAME_FOR_TENSORS and not is_by_constant) or is_augmented:
+    is_same = (name in _SAME_FOR_TENSORS or is_by_constant) and operation.target not in AUGMENTED
+    if tensor_dtype and not is_same:
         raise Refusal(f"a value that is a tensor on some calls only goes into `{operation.name}`")
-    if name in _COMPARISONS:  # a tensor rounds the other side to its own dtype
+    if tensor_dtype and name in _COMPARISONS:  # a tensor rounds the other side to its own dtype
         if tensor_dtype != torch.float64 and not all(map(_is_float32, operation.args)):
             raise Refusal("a value that is a tensor on some calls only is compared")
         tensor_dtype = torch.bool
@@ -62,16 +62,15 @@ def _is_float32(value: Any) -> bool:
     return type(value) in (int, float) and no_float64.holds(value)
 
 
-def _plain_name(operation: Operation) -> str:
+def plain_name(operation: Operation) -> str:
     """`add` for `iadd` and `__add__`, and `sqrt` for Dynamo's `_sym_sqrt`."""
-    name = operation.name.strip("_").removeprefix("sym_")
-    is_augmented = operation.target is getattr(operator, name, None) and name.startswith("i")
-    return name[1:] if is_augmented and hasattr(operator, name[1:]) else name
+    plain = replace(operation, target=AUGMENTED.get(operation.target, operation.target))
+    return plain.name.strip("_").removeprefix("sym_")
 
 
 class _Arithmetic:
     def __init__(self, trace: Trace, operation: Operation) -> None:
-        self._trace, self._name, self._given = trace, _plain_name(operation), operation.args
+        self._trace, self._name, self._given = trace, plain_name(operation), operation.args
         self._is_math = getattr(operation.target, "__module__", None) == "math"
 
     def apply(self, a: Number, *others: Number) -> Number:
@@ -119,7 +118,7 @@ class _Arithmetic:
             return None
         result = mark(getattr(torch, self._name)(*map(as_float, operands)))
         if self._name in _MAY_FAIL:
-            self._check_result(result, getattr(math, self._name), *operands)
+            self._check(_has_failed(result, *operands), getattr(math, self._name), *operands)
         return Number(result)
 
     def _binary(self, a: Number, b: Number) -> Number | None:
@@ -150,10 +149,10 @@ class _Arithmetic:
             if function is not operator.mul and self._has_constant_zero():
                 result = float_ops.signed_sum(result, as_float(a), as_float(b), function)
             return Number(result, may_be_int=_may_be_ints(a, b))
-        if function in (operator.add, operator.sub):
+        if is_sum := function in (operator.add, operator.sub):
             self._check_cancellation(a, b)
         estimate = mark(function(as_float(a), as_float(b))) if bits > WIDEST else None
-        is_nudge = function in (operator.add, operator.sub) and min(a.bits, b.bits) <= WIDEST
+        is_nudge = is_sum and min(a.bits, b.bits) <= WIDEST
         if estimate is not None and bits > _FLOAT_BITS and not is_nudge:
             leave_to_python(self._trace, ~torch.isfinite(estimate), _too_large)
         carrier = function(_as_int(a).carrier, _as_int(b).carrier)
@@ -204,7 +203,9 @@ class _Arithmetic:
         result = mark(torch.pow(as_float(a), as_float(b)))
         is_whole = b.kind is not float or (type(exponent) is float and exponent.is_integer())
         if self._is_math or is_whole or sign_analysis.is_never_negative(a.carrier.node):
-            self._check_result(result, math.pow if self._is_math else operator.pow, a, b)
+            self._check(
+                _has_failed(result, a, b), math.pow if self._is_math else operator.pow, a, b
+            )
         else:
             leave_to_python(self._trace, _has_failed(result, a, b), _real_power, a, b)
         if type(exponent) in (int, float) and exponent % 2 == 0:
@@ -234,9 +235,6 @@ class _Arithmetic:
     def _check_divisor(self, a: Number, b: Number) -> None:
         if type(self._given[1]) not in (int, float) or not self._given[1]:
             self._check(~traced_numbers.truth(b), getattr(operator, self._name), a, b)
-
-    def _check_result(self, result: Term, function: Callable[..., Any], *operands: Number) -> None:
-        self._check(_has_failed(result, *operands), function, *operands)
 
     def _check(self, failed: Term, function: Callable[..., Any], *operands: Number) -> None:
         runtime_checks.run_if(

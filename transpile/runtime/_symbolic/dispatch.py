@@ -103,10 +103,9 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
     try:
         if mask_indexing.is_fill_by_flag(operation):
             return mask_indexing.fill_if(operation)
-        if trace.shared("follows constants", list[bool]):
+        if follows_constants := trace.shared("follows constants", list[bool]):
             constant_folding.note_write(trace, operation)
-            operation = _with_operands_read(trace, operation, sites)
-        elif sites:
+        if follows_constants or sites:
             operation = _with_operands_read(trace, operation, sites)
         carried = list(filter(None, map(carried_by, operation.terms)))
         sites = sites_of(operation)
@@ -231,9 +230,8 @@ def _obstacle(trace: Trace, node: Node) -> str | None:
     if not isinstance(carried, Number):
         is_assumed = nodes.is_assumed_about([carried.mask.size])
         return "masked rows leave the graph" if node.users or is_assumed else None
-    if any(user.op != "output" for user in node.users) or nodes.is_assumed_about(
-        [nodes.example(node)]
-    ):
+    is_used = any(user.op != "output" for user in node.users)
+    if is_used or nodes.is_assumed_about([nodes.example(node)]):
         return "a number that was read from a tensor is needed in Python"
     return _obstacle_to_leaving(trace, carried) if node.users else None
 

@@ -37,11 +37,8 @@ def apply(trace: Trace) -> Value | None:
     args = trace.items(trace.argument("args"))
     kwargs = {values.as_immutable(k): v for k, v in trace.entries(trace.argument("kwargs"))}
     if method:
-        return (
-            _Call(trace, method, [function, *args], kwargs).run()
-            if values.is_tensor(function)
-            else None
-        )
+        call = _Call(trace, method, [function, *args], kwargs)
+        return call.run() if values.is_tensor(function) else None
     real = values.as_object(function)
     home = str(getattr(real, "__module__", None)).partition(".")[0]
     if home not in {"_operator", "builtins", "math", "torch"} or not callable(real):
@@ -142,12 +139,9 @@ class _Call:
         return rows and trace.run(rows.stand_in())
 
     def _listed(self, tensor: Term) -> Any:
-        constant, count = (
-            constant_folding.value_of(self._trace, tensor.node),
-            tensor.example.numel(),
-        )
-        if constant is not None:
+        if (constant := constant_folding.value_of(self._trace, tensor.node)) is not None:
             return constant.tolist()
+        count = tensor.example.numel()
         if type(count) is not int or count > MOST_LISTED:
             raise Refusal("`tolist` gives many numbers, or a dynamic count of them")
         if tensor.example.dim() == 0:
@@ -163,12 +157,9 @@ class _Call:
             same = trace.emit("any", trace.emit(operator.eq, *args))
         else:
             (other,) = [*args[1:], *self._kwargs.values()]
-            if carried_in(args[0]) or carried_in(other):
-                rows = [getattr(carried_in(side), "mask", None) for side in (args[0], other)]
-                if rows[0] is not rows[1]:
-                    raise Refusal(
-                        "masked rows are compared with a tensor that may be of any length"
-                    )
+            masks = [getattr(carried_in(side), "mask", None) for side in (args[0], other)]
+            if masks[0] is not masks[1]:
+                raise Refusal("masked rows are compared with a tensor that may be of any length")
             if values.example(args[0]).shape != values.example(other).shape:
                 return values.constant(False)
             same = trace.emit("all", trace.emit(torch.eq, args[0], other))
@@ -187,9 +178,8 @@ class _Call:
             (mask,) = [*others, *named.values()]
             pair = torch.broadcast_tensors(tensor, mask)
             whole = mask if mask.example.shape == tensor.example.shape else pair[1]
-            return mask_indexing.choose(
-                trace, Operation.call(operator.getitem, pair[0], whole), sites, False
-            )
+            lookup = Operation.call(operator.getitem, pair[0], whole)
+            return mask_indexing.choose(trace, lookup, sites, False)
         if name == "where" and (others or named):
             return None
         if carried_by(tensor) or others:

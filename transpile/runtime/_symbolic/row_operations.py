@@ -6,13 +6,12 @@ Rows that are not chosen never reach a value, and no gradient that passes them l
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from transpile.runtime._graph.traced_numbers import COUNT_BITS
-from transpile.runtime._operators import audit, costs, safe_operands
+from transpile.runtime._operators import audit, costs, mutations, safe_operands
 from transpile.runtime._private import nodes, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
@@ -32,9 +31,8 @@ def rewrite(trace: Trace, operation: Operation) -> Operation:
     if is_store and mask_indexing.is_masked_index(operation.args[1]):
         return mask_indexing.write_back(trace, operation, carried_by(operation.args[2]))
     if operation.target is operator.getitem and mask_indexing.is_masked_index(operation.args[1]):
-        return mask_indexing.choose(
-            trace, operation, frozenset(), carried[0].mask.is_dense
-        ).stand_in()
+        rows = mask_indexing.choose(trace, operation, frozenset(), carried[0].mask.is_dense)
+        return rows.stand_in()
     if any(other.mask is not carried[0].mask for other in carried):
         raise Refusal("rows of two different masks are combined")
     return _Rewrite(trace, operation, carried[0].mask).run()
@@ -66,12 +64,7 @@ class _Rewrite:
         if not row_independence.keeps_rows_apart(operation, probe):
             raise self._refusal()
         if operation.name == "setitem":
-            stored = _value(operation.args[2])
-            if (
-                terms.is_tensor(stored)
-                and stored.example.requires_grad
-                and not _is_rows(operation.args[2])
-            ):
+            if _needs_gradient(operation.args[2]) and not _is_rows(operation.args[2]):
                 raise Refusal("a tensor with gradients is stored in all masked rows")
             return self._with_numbers(operation.with_terms(_carrier))
         if (axis := row_independence.axis_of(results)) is None:
@@ -112,26 +105,23 @@ class _Rewrite:
         def as_rows(result: Term) -> Rows:
             return Rows(result, self._mask, self._sites, axis)
 
-        replay = operation.with_terms(_carrier).replay(example_of)
+        dense = operation.with_terms(_carrier)
+        replay = dense.replay(example_of)
         if not self._mask.is_dense and costs.is_heavy([replay]):
             raise Refusal("the work on masked rows is too heavy to do on all rows")
         if torch.is_grad_enabled() and any(map(_gradient_shows_rows, replay.calls or [])):
             raise Refusal(f"the gradient of `{operation.name}` is sparse, or counts its rows")
         failing = audit.failing_calls(operation.name, replay.calls or [])
-        given = nodes.tensors_in(
-            [example_of(term) for term in operation.with_terms(_carrier).terms]
-        )
+        given = nodes.tensors_in(list(map(example_of, dense.terms)))
         harmless = (
             safe_operands.remedy(operation.name, failing, given) if failing else lambda _: None
         )
         if harmless is None or replay.calls is None:
             raise Refusal(f"masked rows go into `{operation.name}`, which may fail on the others")
-        shared = [_value(term) for term in operation.terms if not _is_rows(term)]
-        has_gates = torch.is_grad_enabled() and any(
-            terms.is_tensor(term) and term.example.requires_grad for term in shared
-        )
+        shared = [term for term in operation.terms if not _is_rows(term)]
+        has_gates = torch.is_grad_enabled() and any(map(_needs_gradient, shared))
         if not (has_gates or failing):
-            return as_rows(self._with_numbers(operation.with_terms(_carrier)).add())
+            return as_rows(self._with_numbers(dense).add())
         is_write = any(call.written for call in replay.calls)
         safe = (_out_of_place(operation) if is_write else operation).with_terms(
             lambda term: self._made_safe(term, harmless, has_gates)
@@ -147,9 +137,8 @@ class _Rewrite:
             value = harmless(_carrier(term))
             return carried_by(term).filled(1 if value is None else value)
         if not terms.is_tensor(term):
-            if terms.is_tensor(_value(term)) and (
-                _value(term).example.requires_grad or harmless(_value(term)) is not None
-            ):
+            number = carried_by(term)
+            if number and (_needs_gradient(term) or harmless(number.carrier) is not None):
                 raise Refusal("masked rows take a traced number that may fail or has gradients")
             return term
         is_used = self._mask.flat.any().to(term.example.device)
@@ -189,10 +178,8 @@ class _Rewrite:
         place = torch.where(place < 0, place + size, torch.where(place < size, place, place + 1))
         place = torch.where(place < 0, size + 1, place)
         rest = [carried_by(p).filled(0) if _is_rows(p) else p for p in rest]
-        padded, index = torch.cat([tensor, tensor[:1]]), (
-            Rows(place, mask, self._sites).filled(size),
-            *rest,
-        )
+        padded = torch.cat([tensor, tensor[:1]])
+        index = Rows(place, mask, self._sites).filled(size), *rest
         self._with_numbers(Operation.call(operator.setitem, padded, index, _carrier(value))).add()
         return Operation.call(operator.setitem, tensor, ..., padded[:-1])
 
@@ -212,14 +199,16 @@ def _carrier(value: Any) -> Any:
     return carried_by(value).carrier if _is_rows(value) else value
 
 
-def _value(term: Term) -> Term:
-    return getattr(carried_by(term), "carrier", term)
+def _needs_gradient(value: Any) -> bool:
+    held = getattr(carried_by(value), "carrier", value)
+    return terms.is_tensor(held) and held.example.requires_grad
 
 
 def _out_of_place(operation: Operation) -> Operation:
-    target: Callable[..., Any] | str = operation.name.removesuffix("_")
-    if operation.target is getattr(operator, operation.name, None):
-        target = getattr(operator, operation.name.removeprefix("i"))
-    elif not isinstance(operation.target, str):
+    is_method = isinstance(operation.target, str)
+    if not (is_method or operation.target in mutations.AUGMENTED):
         raise Refusal(f"`{operation.name}` writes to masked rows")
+    target = (
+        operation.name.removesuffix("_") if is_method else mutations.AUGMENTED[operation.target]
+    )
     return Operation(target, operation.args, operation.kwargs)

@@ -134,9 +134,8 @@ def loss(operation: Operation, mask: Mask, row_by_row: Callable[[Operation], Row
     bound.apply_defaults()
     named: dict[str, Any] = dict(bound.arguments)
     pair = [carried_by(named[name]) for name in ("input", "target")]
-    if not all(isinstance(rows, Rows) and not rows.axis for rows in pair) or not _is_regular(
-        operation, named
-    ):
+    are_rows = all(isinstance(rows, Rows) and not rows.axis for rows in pair)
+    if not (are_rows and _is_regular(operation, named)):
         raise Refusal(f"`{operation.name}` takes masked rows in a way that is not supported")
     reduction = named["reduction"]
     if operation.name in _CLASS_LOSSES and not named["target"].example.is_floating_point():

@@ -7,7 +7,6 @@ the carrier is then given the dtype that torch would have converted the number t
 from __future__ import annotations
 
 import functools
-import operator
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ import torch
 from transpile.runtime._devices import half_precision, no_float64
 from transpile.runtime._effects import runtime_checks
 from transpile.runtime._graph import traced_numbers
+from transpile.runtime._operators.mutations import AUGMENTED
 from transpile.runtime._private import nodes, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
@@ -35,7 +35,7 @@ _FILL_VALUE_AT = {"full": 1, "full_like": 1, "new_full": 2}
 
 
 def rewrite(trace: Trace, operation: Operation) -> Operation:
-    name = _out_of_place_name(operation)
+    name = arithmetic.plain_name(operation)
     operation = indexing.with_numbers(trace, operation)
     if not any(map(_is_traced, operation.terms)):
         return operation
@@ -44,7 +44,7 @@ def rewrite(trace: Trace, operation: Operation) -> Operation:
     if replay.calls is None or not torch.is_tensor(expected):
         raise _refusal(operation)
     if any(carried_by(term).tensor_dtype for term in operation.terms if _is_traced(term)):
-        _check_with_tensors(operation, expected, name in _ARITHMETIC | _BOUNDS)
+        _check_with_tensors(operation, expected, name)
     operands = _Operands(trace, operation, expected)
     if name in _ARITHMETIC or name in {"addcdiv", "addcmul"}:
         return operands.arithmetic(name)
@@ -65,7 +65,7 @@ def rewrite(trace: Trace, operation: Operation) -> Operation:
     raise _refusal(operation)
 
 
-def _check_with_tensors(operation: Operation, expected: torch.Tensor, is_allowed: bool) -> None:
+def _check_with_tensors(operation: Operation, expected: torch.Tensor, name: str) -> None:
     """A value that is a tensor on some calls only must give the same dtype either way."""
 
     def as_tensor(term: Term) -> Any:
@@ -74,25 +74,15 @@ def _check_with_tensors(operation: Operation, expected: torch.Tensor, is_allowed
             return expected.new_ones((), dtype=dtype) if dtype else example_of(term)
 
     result = operation.replay(as_tensor).result
-    is_written = _is_traced(operation.args[0]) and operation.name != _out_of_place_name(operation)
-    is_keyword = any(_is_traced(operation.kwargs.get(name)) for name in ("alpha", "value"))
-    if (
-        not is_allowed
-        or is_written
-        or is_keyword
-        or getattr(result, "dtype", None) != expected.dtype
-    ):
+    is_written = _is_traced(operation.args[0]) and operation.name != name
+    is_keyword = any(_is_traced(operation.kwargs.get(key)) for key in ("alpha", "value"))
+    is_allowed = name in _ARITHMETIC | _BOUNDS and not (is_written or is_keyword)
+    if not is_allowed or getattr(result, "dtype", None) != expected.dtype:
         raise Refusal(f"a value that is a tensor on some calls only goes into `{operation.name}`")
 
 
 def _refusal(operation: Operation) -> Refusal:
     return Refusal(f"a number that was read from a tensor goes into `{operation.name}`")
-
-
-def _out_of_place_name(operation: Operation) -> str:
-    name = operation.name.strip("_")
-    is_augmented = operation.target is getattr(operator, name, None) and name[1:] in _ARITHMETIC
-    return name[1:] if is_augmented else name
 
 
 def _is_traced(value: object) -> bool:
@@ -148,8 +138,8 @@ class _Operands:
         wide = torch.float32 if is_half and not is_rounded else dtype
         is_number_first = _is_traced(operation.args[0])
         target = operation.target
-        if is_number_first and target is getattr(operator, f"i{name}", None):
-            target = getattr(operator, name)  # `+=` makes a new number
+        if is_number_first:
+            target = AUGMENTED.get(target, target)  # `+=` makes a new number
         if name == "pow" and dtype == torch.float16 and not is_number_first:
             self._check_exponent(operation.argument(1, "exponent"))
         operation = self.cast(operation, wide)
