@@ -8,6 +8,7 @@ from typing import Any
 from transpile.analysis.constructs import rows
 from transpile.analysis.constructs.uses import End
 from transpile.analysis.python.syntax import indices_of
+from transpile.analysis.tensors import ranks
 from transpile.rule import MayBeTensor, Reason, Site
 
 from . import lift
@@ -33,7 +34,7 @@ def may_be_mask(site: Site[Any], index: ast.expr) -> bool:
 
 def may_be_one_position(site: Site[Any], index: ast.expr) -> bool:
     """`t`, `k - 1` or `lengths[i] - 1`, where the source does not show the rank."""
-    return site.facts.ranks.may_be_one_position(index)
+    return ranks.may_be_one_position(site.facts, index)
 
 
 def has_varying_length(site: Site[Any], expr: ast.expr) -> bool:

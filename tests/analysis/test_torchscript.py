@@ -3,7 +3,7 @@ from textwrap import dedent
 
 import pytest
 
-from transpile.analysis.torchscript.compiled_code import scripted_names
+from transpile.analysis.torchscript.compiled_code import Reference, ScriptGraph, scripted_names
 
 LIBRARY = """
 import torch
@@ -25,8 +25,8 @@ BLOCK = HELPER | {"Block", "Block.forward"}
 MODEL = BLOCK | {"Model", "Model.__init__", "Model.forward"}
 
 
-def scripted(source, roots=()):
-    return scripted_names(ast.parse(LIBRARY + dedent(source)), roots)
+def scripted(source):
+    return scripted_names(ast.parse(LIBRARY + dedent(source)))
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,8 @@ def test_script_modules_and_their_subclasses():
 
 
 def test_roots():
-    assert scripted("", ["Block", "missing"]) == BLOCK
+    roots = map(Reference, ["Block", "missing"])
+    assert ScriptGraph(ast.parse(LIBRARY)).reach(roots).defined == BLOCK
 
 
 def test_recursion_ends():

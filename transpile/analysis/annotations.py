@@ -6,6 +6,8 @@ import ast
 import enum
 import re
 
+from transpile.analysis.python.syntax import path_of
+
 _TENSOR = re.compile(r"Tensor\b")
 _CONTAINER = re.compile(r"(list|tuple|dict|set|sequence|mapping|iterable|callable)\[", re.I)
 _NOT_TENSOR = re.compile(r"\b(bool|int|float|str|bytes|ndarray|NDArray|dtype|device|Size)\b")
@@ -25,7 +27,7 @@ class Kind(enum.IntEnum):
 
 
 def annotated(annotation: ast.expr) -> Kind:
-    text = ast.unparse(annotation)
+    text = path_of(annotation) or ast.unparse(annotation)
     if _TENSOR.search(text):
         return Kind.LIKELY if _CONTAINER.search(text) else Kind.TENSOR
     return Kind.STATIC if _NOT_TENSOR.search(text) else Kind.UNKNOWN

@@ -13,10 +13,9 @@ from transpile.analysis.python.local_calls import callers_of
 from transpile.analysis.python.module import ModuleFacts
 from transpile.analysis.python.reaching_definitions import DefUseChains
 from transpile.analysis.python.scope import Scope
-from transpile.analysis.python.syntax import Function, walk
+from transpile.analysis.python.syntax import Definition, Function, statements_in
 from transpile.analysis.tensors.inference import KindInference
 from transpile.analysis.tensors.provenance import Provenance
-from transpile.analysis.tensors.ranks import Ranks
 
 _T = TypeVar("_T")
 
@@ -48,10 +47,6 @@ class FunctionFacts:
     @cached_property
     def provenance(self) -> Provenance:
         return Provenance(self.scope, lambda: self.kinds.def_use, self.kinds.of)
-
-    @cached_property
-    def ranks(self) -> Ranks:
-        return Ranks(self.scope, self.kinds, self.provenance)
 
     def guess(self, heuristic: Callable[[Scope], _T]) -> _T | None:
         """What a heuristic holds against the function, of which an arm counts as a part."""
@@ -94,7 +89,7 @@ def functions_in(
     block: list[ast.stmt], prefix: str = "", owner: ast.ClassDef | None = None
 ) -> Iterator[tuple[str, Function, ast.ClassDef | None]]:
     """The functions and methods defined in `block`, with their qualified names and classes."""
-    for node in walk(block, stop=Function | ast.ClassDef | ast.expr):
+    for node in statements_in(block, Definition):
         if isinstance(node, Function):
             yield prefix + node.name, node, owner
         elif isinstance(node, ast.ClassDef):

@@ -132,10 +132,8 @@ class _Line:
                 return self._is_metadata(value)
             case ast.Attribute(attr=name):
                 return name in known.METADATA_ATTRIBUTES or name == "training"
-            case ast.Call():
-                callee = callee_of(self._scope, expr)
-                return callee.full_name == "len" or callee.name in known.METADATA_METHODS
-        return False
+        callee = callee_of(self._scope, expr)
+        return callee.full_name == "len" or callee.name in known.METADATA_METHODS
 
     # Branches
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -85,6 +87,7 @@ _TENSOR_NAMESPACES = _words("torch torch.fft torch.linalg torch.nn.functional to
 _PREDICATE_PREFIXES = ("_", "are_", "get_", "has_", "is_", "set_", "sym_", "use_")
 
 
+@cache
 def is_tensor_function(full_name: str) -> bool:
     """Whether calling the imported `full_name` gives a tensor, or a tuple of them."""
     namespace, _, name = full_name.rpartition(".")

@@ -16,6 +16,7 @@ from transpile.analysis.python.eager_only import truth_when_compiled
 from transpile.analysis.python.lift_calls import Callee, callee_of
 from transpile.analysis.python.syntax import Function, is_negation
 from transpile.analysis.python.text import Text
+from transpile.analysis.tensors import ranks
 
 Node = TypeVar("Node", bound=ast.AST, covariant=True)
 _T = TypeVar("_T")
@@ -150,7 +151,7 @@ class Site(Generic[Node]):
         return self.facts.provenance.selects_rows(expr)
 
     def has_no_dimensions(self, expr: ast.expr) -> bool:
-        return self.facts.ranks.has_no_dimensions(expr)
+        return ranks.has_no_dimensions(self.facts, expr)
 
     def sources(
         self, expr: ast.expr, through: Callable[[ast.expr], list[ast.expr]] = lambda expr: []

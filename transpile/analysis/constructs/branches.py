@@ -9,6 +9,7 @@ from functools import cached_property
 
 from transpile.analysis.annotations import Kind
 from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.memo import Memo
 from transpile.analysis.python import side_effects
 from transpile.analysis.python.liveness import Liveness, bound_by_test
 from transpile.analysis.python.scope import Scope
@@ -25,7 +26,7 @@ from transpile.analysis.python.syntax import (
 
 
 @dataclass(frozen=True)
-class Arm:
+class Arm(Memo):
     """Runs of statements, and then an expression that gives the arm's value, if it has one."""
 
     blocks: Sequence[Sequence[ast.stmt]] = ()
@@ -50,15 +51,10 @@ class Arm:
 
     def needs(self, outputs: Sequence[str]) -> frozenset[str]:
         """The names whose values from before the arm it may read or pass on."""
-        key = frozenset(outputs)
-        if key not in self._needs:
-            at_end = key | (names_read(self.value) if self.value else set())
-            self._needs[key] = Liveness(self.statements, at_end).at_entry
-        return self._needs[key]
+        return self.once(Arm._live_at_entry, frozenset(outputs))
 
-    @cached_property
-    def _needs(self) -> dict[frozenset[str], frozenset[str]]:
-        return {}
+    def _live_at_entry(self, outputs: frozenset[str]) -> frozenset[str]:
+        return Liveness(self.statements, outputs | names_read(self.value or ())).at_entry
 
     @cached_property
     def results(self) -> dict[str, ast.expr]:
@@ -142,11 +138,9 @@ class Branch:
         if not (leaving := {name for name in leaving if not self.is_declared(name)}):
             return set()
         inside = set(walk(part for arm in self.arms for part in arm.parts))
-        mentions = (node for name in leaving for node in scope.once(_mentions).get(name, ()))
-        outside = [node for node in mentions if node not in inside]
-        names = [node for node in outside if isinstance(node, ast.Name)]
-        own = [*names_bound(names), *(node.arg for node in outside if isinstance(node, ast.arg))]
-        return (leaving & names_read(names)).difference(own)
+        names = [node for name in leaving for node in scope.mentions[name] if node not in inside]
+        hidden = (n.arg for n in scope.once(_lambda_parameters) if n not in inside)
+        return (leaving & names_read(names)).difference(names_bound(names), hidden)
 
     def is_declared(self, name: str) -> bool:
         """Whether the function has `name` ahead of the arms, so that `nonlocal` will find it."""
@@ -190,7 +184,7 @@ class Branch:
         """A local that keeps an object alive, such as a temporary directory, and is not read."""
         for arm in () if self.is_final else self.arms:
             for name, value in arm.results.items():
-                is_object = isinstance(value, ast.Call) and called_name(value)[:1].isupper()
+                is_object = called_name(value)[:1].isupper()
                 is_dropped = name in arm.assigned and name not in self.outputs + self.nonlocals
                 if is_object and is_dropped and self.facts.kinds.of(value) is not Kind.TENSOR:
                     return name
@@ -216,11 +210,8 @@ class Branch:
 
     def _is_replaced(self, name: str) -> bool:
         """Whether an arm gives `name` a new tensor. `+=` does not, and an inner `where` may not."""
-        return any(
-            path == name and not self.facts.scope.runtime_function(value)
-            for arm in self.arms
-            for path, value in side_effects.assigned_values(arm.nodes)
-        )
+        values = side_effects.values_of(name, self.then.nodes + self.otherwise.nodes)
+        return not all(map(self.facts.scope.runtime_function, values))
 
 
 _IMMOVABLE: dict[type[ast.AST], str] = {
@@ -235,9 +226,5 @@ _IMMOVABLE: dict[type[ast.AST], str] = {
 }
 
 
-def _mentions(scope: Scope) -> dict[str, list[ast.AST]]:
-    found: dict[str, list[ast.AST]] = {}
-    for node in scope.nodes:
-        if isinstance(node, ast.Name | ast.arg):
-            found.setdefault(node.id if isinstance(node, ast.Name) else node.arg, []).append(node)
-    return found
+def _lambda_parameters(scope: Scope) -> list[ast.arg]:
+    return [node for node in scope.nodes if isinstance(node, ast.arg)]

@@ -52,16 +52,8 @@ def hits_of(loop: ExpertLoop, scope: Scope) -> Hits | None:
 
 def _definition(expr: ast.expr, scope: Scope) -> ast.expr:
     """The value of a variable that is assigned once; else `expr`."""
-    name = path_of(expr)
-    stores = [n for n in _mentions(name, scope) if not isinstance(n.ctx, ast.Load)]
-    if len(stores) != 1 or name in scope.parameters:
-        return expr
-    parent = scope.parents[stores[0]]
-    return parent.value if isinstance(parent, ast.Assign) and len(parent.targets) == 1 else expr
-
-
-def _mentions(name: str | None, scope: Scope) -> list[ast.Name]:
-    return [node for node in scope.nodes if isinstance(node, ast.Name) and node.id == name]
+    store = scope.only_assignment(path_of(expr) or "")
+    return store.value if store and len(store.targets) == 1 else expr
 
 
 def obstacle(loop: ExpertLoop, facts: FunctionFacts) -> str | None:
@@ -70,8 +62,8 @@ def obstacle(loop: ExpertLoop, facts: FunctionFacts) -> str | None:
     if hits := hits_of(loop, scope):
         if hits.flags is None or not _counts_the_routing(hits.flags, loop, scope):
             return "the loop may leave out experts with rows"
-        name = path_of(loop.node.iter)
-        if len(_mentions(name, scope)) > 2 or name in scope.captured:
+        name = path_of(loop.node.iter) or ""
+        if len(scope.mentions[name]) > 2 or name in scope.captured:
             return "other code reads the list of experts"
         if Numbering(loop, hits, facts).is_unclear:
             return "the expert's number is used as a tensor"
@@ -123,18 +115,17 @@ class Numbering:
         self.is_unclear = not isinstance(loop.node.target, ast.Name)
         if hits.is_python:
             return
-        self._is_flat = dict.fromkeys(names_bound(loop.node.target), hits.is_flat)
+        is_flat = dict.fromkeys(names_bound(loop.node.target), hits.is_flat)
         for step in loop.node.body:
             self._aliases: set[str] = set()
             for node in walk(step):
-                is_read = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
-                if isinstance(node, ast.Name) and is_read and node.id in self._is_flat:
-                    is_clear = self._number if self._is_flat[node.id] else self._row
+                if type(node) is ast.Name and type(node.ctx) is ast.Load and node.id in is_flat:
+                    is_clear = self._number if is_flat[node.id] else self._row
                     self.is_unclear |= not is_clear(node)
-            for name in self._is_flat.keys() & names_bound(step):
+            for name in is_flat.keys() & names_bound(step):
                 self.is_unclear |= not isinstance(step, ast.Assign)
-                del self._is_flat[name]
-            self._is_flat.update(dict.fromkeys(self._aliases, True))
+                del is_flat[name]
+            is_flat.update(dict.fromkeys(self._aliases, True))
 
     def _row(self, use: ast.expr) -> bool:
         scope = self._facts.scope

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import weakref
 from collections.abc import Iterator
 
 from transpile.analysis.facts import FunctionFacts
@@ -23,14 +22,15 @@ from transpile.analysis.vocabulary import METADATA_METHODS, TENSOR_METHODS
 _PRODUCTS = {"addmm", "bmm", "einsum", "linear", "matmul", "mm"}
 _SCATTERS = {"index_add", "index_copy", "index_put", "scatter_add"}
 _COUNTS = {"any", "count_nonzero", "len", "nelement", "numel", "size", "sum"}
-_loops: weakref.WeakKeyDictionary[FunctionFacts, list[ExpertLoop]] = weakref.WeakKeyDictionary()
 
 
 def expert_loops(facts: FunctionFacts) -> list[ExpertLoop]:
-    if facts not in _loops:  # several rules ask, at every node
-        loops = (ExpertLoop(n, facts.scope) for n in facts.scope.nodes if isinstance(n, ast.For))
-        _loops[facts] = [loop for loop in loops if loop.is_one()]
-    return _loops[facts]
+    return facts.scope.once(_find_loops)
+
+
+def _find_loops(scope: Scope) -> list[ExpertLoop]:
+    loops = (ExpertLoop(node, scope) for node in scope.nodes if isinstance(node, ast.For))
+    return list(filter(ExpertLoop.is_one, loops))
 
 
 def operation(expr: ast.AST, scope: Scope) -> tuple[str, list[ast.expr]]:
@@ -161,11 +161,8 @@ class ExpertLoop:
                 return self._holds_rows(target.slice) or self.mask_of(target) is not None
             case ast.Expr(value) | ast.Assign([ast.Name()], value):
                 name, operands = operation(value, self._scope)
-                if name.rstrip("_") not in _SCATTERS or not any(
-                    map(self._holds_rows, operands[1:])
-                ):
-                    return False
-                return isinstance(node, ast.Expr) or path_of(operands[0]) in names_bound(node)
+                if name.rstrip("_") in _SCATTERS and any(map(self._holds_rows, operands[1:])):
+                    return isinstance(node, ast.Expr) or path_of(operands[0]) in names_bound(node)
         return False
 
     def shortcuts(self) -> Iterator[tuple[ast.If, bool]]:

@@ -30,9 +30,7 @@ _FORMATTERS = {"ascii", "bool", "float", "format", "int", "join", "repr", "round
 
 def writes_message(call: ast.Call, scope: Scope) -> bool:
     """Whether `call` looks like `print`, `warnings.warn` or a logger's method."""
-    if scope.resolve(call.func) in {"print", "warnings.warn"} or marks.has(
-        call, marks.Mark.MESSAGE
-    ):
+    if scope.called(call) in {"print", "warnings.warn"} or marks.has(call, marks.Mark.MESSAGE):
         return True
     if not isinstance(call.func, ast.Attribute) or not has_logger_method(call):
         return False
@@ -61,7 +59,7 @@ def is_in_message(node: ast.AST, scope: Scope, def_use: DefUseChains) -> bool:
             return True
         if scope.runtime_function(def_use.arms.get(parent)) in ("guard", "holds", "late"):
             return True
-        callee = callee_of(scope, parent).full_name if isinstance(parent, ast.Call) else ""
+        callee = callee_of(scope, parent).full_name
         if isinstance(node, ast.Lambda) and callee.startswith("torch._check"):
             return True
         node = parent
@@ -72,9 +70,7 @@ def needs_values(expr: ast.expr) -> bool:
     """Whether `expr` builds text or Python numbers, which takes the values of its inputs."""
     for node in walk(expr):
         match node:
-            case ast.FormattedValue():
-                return True
-            case ast.BinOp(ast.Constant(str()), ast.Mod()):
+            case ast.FormattedValue() | ast.BinOp(ast.Constant(str()), ast.Mod()):
                 return True
             case ast.Call() if called_name(node) in _FORMATTERS | known.SCALAR_READS:
                 return True

@@ -9,7 +9,15 @@ from transpile.analysis import vocabulary as known
 from transpile.analysis.annotations import Kind
 from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.python import side_effects
-from transpile.analysis.python.syntax import called_name, names_read, path_of, walk
+from transpile.analysis.python.syntax import (
+    Definition,
+    called_name,
+    defaults_of,
+    names_read,
+    path_of,
+    statements_in,
+    walk,
+)
 
 Shapes = set[tuple[str, ...]]
 """The ways in which an expression may get its shape and dtype, each as a series of steps."""
@@ -36,7 +44,7 @@ def failure(facts: FunctionFacts, parts: Sequence[ast.expr], in_arm: bool = True
     if in_arm and side_effects.changes_state(parts, facts.scope):
         return "running both sides would repeat a side effect"
     for node in walk(parts):
-        name = called_name(node) if isinstance(node, ast.Call) and in_arm else ""
+        name = called_name(node) if in_arm else ""
         if any(word in name.lower() for word in ("drop", "batch_norm", "batchnorm")):
             return f"`{name}` may draw random numbers or update state on the side not taken"
         divides = in_arm and isinstance(_by_variable(node), ast.FloorDiv | ast.Mod)
@@ -59,21 +67,16 @@ def _is_computed(facts: FunctionFacts, index: ast.expr) -> bool:
 def _is_steep(node: ast.AST) -> bool:
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
         return not (isinstance(node.right, ast.Constant) and isinstance(node.right.value, int))
-    is_steep_call = isinstance(node, ast.Call) and called_name(node) in known.STEEP
-    return is_steep_call or isinstance(_by_variable(node), ast.Div)
+    return called_name(node) in known.STEEP or isinstance(_by_variable(node), ast.Div)
 
 
 def _definition(facts: FunctionFacts, name: str, line: int) -> ast.expr | None:
     """The value last assigned to `name` above `line`, or its default."""
-    scope = facts.scope
-    earlier = (n for n in scope.nodes if isinstance(n, ast.stmt) and (n.end_lineno or 0) < line)
-    values = [value for path, value in side_effects.assigned_values(earlier) if path == name]
-    args = scope.function.args
-    defaults = [
-        *zip(reversed(args.posonlyargs + args.args), reversed(args.defaults), strict=False),
-        *zip(args.kwonlyargs, args.kw_defaults, strict=True),
-    ]
-    return values[-1] if values else next((d for arg, d in defaults if arg.arg == name), None)
+    function = facts.scope.function
+    earlier = (n for n in statements_in(function.body, Definition) if (n.end_lineno or 0) < line)
+    defaults = [value for arg, value in defaults_of(function).items() if arg.arg == name]
+    values = defaults + side_effects.values_of(name, earlier)
+    return values[-1] if values else None
 
 
 def _own_producers(

@@ -34,8 +34,6 @@ def reads_tensor(facts: FunctionFacts, expr: ast.expr) -> bool:
     if isinstance(expr, ast.Compare):
         is_search = isinstance(expr.ops[0], ast.In | ast.NotIn) and len(expr.ops) == 1
         return is_search and kind_of(expr) is Kind.SCALAR and not is_text(expr.left)
-    if not isinstance(expr, ast.Call):
-        return False
     callee = callee_of(facts.scope, expr)
     if callee.is_torch:
         return callee.name in _READS and kind_of(expr) is Kind.SCALAR
@@ -44,10 +42,9 @@ def reads_tensor(facts: FunctionFacts, expr: ast.expr) -> bool:
 
 def converts_number(facts: FunctionFacts, expr: ast.expr) -> bool:
     """Whether `expr` is `int(n)`, `math.sqrt(n)` or the like, for a number out of a tensor."""
-    if not isinstance(expr, ast.Call) or facts.kinds.of(expr) is not Kind.SCALAR:
-        return False
     callee = callee_of(facts.scope, expr)
-    return converts(callee) and callee.name != "round" and not reads_tensor(facts, expr)
+    is_number = converts(callee) and facts.kinds.of(expr) is Kind.SCALAR
+    return is_number and callee.name != "round" and not reads_tensor(facts, expr)
 
 
 def _operands(facts: FunctionFacts, callee: Callee) -> list[ast.expr]:
@@ -80,8 +77,7 @@ def sources_of(facts: FunctionFacts, expr: ast.expr) -> list[ast.expr]:
         elif (
             facts.scope.runtime_function(part)
             or (isinstance(part, ast.Call | ast.Compare) and not parts(part))
-            or isinstance(part, ast.Attribute)
-            and helper_run_by(facts.scope, part)
+            or (isinstance(part, ast.Attribute) and helper_run_by(facts.scope, part))
         ):
             found.append(part)
     return found

@@ -21,8 +21,7 @@ def is_converted(facts: FunctionFacts, value: ast.AST) -> bool:
     parents, readers = facts.def_use.parents, {"bool"}
     if isinstance(value, ast.expr) and value in items_of(parents[value]):
         value, readers = parents[value], {"all", "any"}
-    call = parents[value]
-    return isinstance(call, ast.Call) and callee_of(facts.scope, call).full_name in readers
+    return callee_of(facts.scope, parents[value]).full_name in readers
 
 
 def is_only_tested(
@@ -31,7 +30,7 @@ def is_only_tested(
     """`both` and `either` keep the truth of the result, but not its type."""
     parent = facts.def_use.parents[value]
     match parent:
-        case ast.UnaryOp(ast.Not()):
+        case ast.UnaryOp(ast.Not()) | ast.match_case():
             return True
         case ast.BoolOp():
             return is_only_tested(facts, parent, seen)
@@ -44,8 +43,6 @@ def is_only_tested(
                 or isinstance(getattr(read, "ctx", None), ast.Load)
             )
         case ast.comprehension(ifs=tests) if value in tests:
-            return True
-        case ast.match_case():
             return True
         case ast.Lambda():
             call = facts.def_use.arms.get(parent)

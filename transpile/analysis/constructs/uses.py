@@ -73,9 +73,9 @@ def _next(facts: FunctionFacts, value: ast.expr, step: Step) -> Iterator[End | U
         yield from targets
         if isinstance(parent, ast.NamedExpr | ast.AugAssign):
             yield from [parent] if isinstance(parent, ast.expr) else step(facts, value, parent)
-    elif select := def_use.where_of(value):
+    elif where := def_use.passed_on_by.get(value):
         # Where a `where` is unpacked, its items have targets of their own.
-        yield select
+        yield where
     elif isinstance(parent, ast.Lambda) and parent in def_use.arms:
         yield def_use.arms[parent]
     elif getattr(parent, "test", None) is value:

@@ -17,6 +17,7 @@ from transpile.analysis.python.lift_calls import callee_of
 from transpile.analysis.python.local_calls import callers_of, passed_to
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import (
+    defaults_of,
     is_literal_number,
     names_read,
     parameters_of,
@@ -44,11 +45,13 @@ KindIn = Callable[[Scope, ast.expr], Kind]
 def tensor_parameters(scope: Scope, kind_in: KindIn) -> Iterator[str]:
     """The unannotated parameters that are tested or converted, and that look like tensors."""
     bare = {arg.arg for arg in parameters_of(scope.function) if not arg.annotation} - {"self"}
+    if not bare:
+        return
     tested: dict[str, list[ast.AST]] = defaultdict(list)
-    for test, arms in _branches(scope) if bare else ():
+    for test, arms in _branches(scope):
         for name in bare.intersection(map(path_of, _tested_terms(test))):
             tested[name] += arms
-    for name in bare.intersection(_converted_names(scope) if bare else ()):
+    for name in bare.intersection(_converted_names(scope)):
         tested[name] = tested[name] or [n for n in scope.nodes if isinstance(n, ast.BinOp)]
     for name, arms in tested.items():
         given = list(_given(scope, name, kind_in))
@@ -60,7 +63,7 @@ def tensor_parameters(scope: Scope, kind_in: KindIn) -> Iterator[str]:
             and _computes(scope, arms, name)
         ):
             yield name
-    for name in bare.intersection(_tested_per_sample(scope) if bare else ()):
+    for name in bare.intersection(_tested_per_sample(scope)):
         given = list(_given(scope, name, kind_in))
         if min(given, default=Kind.LIKELY) >= Kind.LIKELY and _is_undeclared(scope, name):
             yield name
@@ -102,7 +105,7 @@ def _branches(scope: Scope) -> Iterator[tuple[ast.expr, list[ast.AST]]]:
 
 def _converted_names(scope: Scope) -> Iterator[str]:
     """There would be no point in `float(n)` or `math.isnan(n)` for most Python arguments."""
-    for call in (node for node in scope.nodes if isinstance(node, ast.Call)):
+    for call in scope.calls:
         if callee_of(scope, call).full_name in _CONVERTERS:
             yield from (first.id for first in call.args[:1] if isinstance(first, ast.Name))
 
@@ -138,7 +141,7 @@ def _given(scope: Scope, name: str, kind_in: KindIn) -> Iterator[Kind]:
 def _is_undeclared(scope: Scope, name: str) -> bool:
     """Whether the signature leaves it open. Where others have types, this is no tensor."""
     function = scope.function
-    required = function.args.args[: len(function.args.args) - len(function.args.defaults)]
+    required = set(function.args.args).difference(defaults_of(function))
     return (
         name in (arg.arg for arg in required)
         and not function.returns
@@ -152,9 +155,7 @@ def _is_undeclared(scope: Scope, name: str) -> bool:
 
 def _is_used_as_data(scope: Scope, name: str, is_item: bool = False) -> bool:
     """Whether every use is a test, or arithmetic whose result a tensor could stand in for."""
-    for node in scope.nodes:
-        if not (isinstance(node, ast.Name) and node.id == name):
-            continue
+    for node in scope.mentions[name]:
         if is_item and isinstance(node.ctx, ast.Store):
             continue
         value: ast.AST = node
@@ -164,11 +165,10 @@ def _is_used_as_data(scope: Scope, name: str, is_item: bool = False) -> bool:
             value = parent
         if isinstance(parent, ast.Call):
             callee = callee_of(scope, parent)
-            is_numeric = callee.name in known.KEEP_SHAPE or callee.full_name in {
-                *_CONVERTERS,
-                "sum",
-            }
-            if not (is_numeric or scope.runtime_function(parent)):
+            is_builtin = callee.full_name in {*_CONVERTERS, "sum"}
+            if not (
+                is_builtin or callee.name in known.KEEP_SHAPE or scope.runtime_function(parent)
+            ):
                 return False
         elif isinstance(parent, ast.Compare):
             if not _compares_values(parent):

@@ -41,7 +41,7 @@ def has_no_graph(facts: FunctionFacts) -> bool:
     results = walk(results_of(scope.function), stop=ast.Call | ast.Attribute | ast.Subscript)
     # Whole models are moved and cast too.
     nodes = (node for node in walk(scope.function.body) if isinstance(node, ast.expr))
-    expressions = (e for e in nodes if not (isinstance(e, ast.Call) and called_name(e) in _MOVES))
+    expressions = (e for e in nodes if called_name(e) not in _MOVES)
     return not (
         any(kinds.of_variable(arg.arg) is Kind.TENSOR for arg in given)
         or any(kinds.of(e) in _TENSORS for e in results if isinstance(e, ast.expr))

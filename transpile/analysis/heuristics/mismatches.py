@@ -20,6 +20,7 @@ from transpile.analysis.python.syntax import (
     same_code,
     walk,
 )
+from transpile.analysis.tensors import ranks
 
 _TAKE_SIZES = {
     *("arange", "chunk", "empty", "expand", "eye", "narrow", "new_empty", "new_ones", "new_zeros"),
@@ -40,7 +41,7 @@ def find(branch: Branch, receivers: list[str]) -> str | None:
         if not is_literal_number(value):
             continue
         is_tensor = theirs and _is_surely_tensor(theirs, facts)
-        if theirs and is_tensor and not facts.ranks.has_no_dimensions(theirs):
+        if theirs and is_tensor and not ranks.has_no_dimensions(facts, theirs):
             return f"one arm gives a number for {shown}, and the other a larger tensor"
         if _sets_a_size(receivers if is_returned else [name], branch):
             return f"the arms differ in {shown}, which sets a size"
@@ -79,9 +80,8 @@ def _grown_in_one_arm(branch: Branch, arm: Arm, other: Arm) -> str | None:
 def cut_in_one_arm(branch: Branch) -> str | None:
     """`x = x[1:]` under a test, which would be pointless if the shape stayed."""
     for arm, other in (branch.arms, branch.arms[::-1]):
-        stores = list(side_effects.assigned_values(arm.nodes))
         for name in (name for name in branch.outputs if name not in other.assigned):
-            match [value for path, value in stores if path == name]:
+            match side_effects.values_of(name, arm.nodes):
                 case [ast.Subscript(ast.Name(whole)) as part] if whole == name and _cuts(part):
                     return f"the arms differ in the shape of `{name}`"
     return None
@@ -105,7 +105,7 @@ def _is_fixed(expr: ast.expr, facts: FunctionFacts) -> bool:
             return name in {"device", "dtype", "shape"}
         case ast.Call(ast.Attribute(_, "size" | "numpy"), [], []):
             return True
-    return isinstance(expr, ast.Call) and facts.scope.resolve(expr.func).startswith("numpy.")
+    return facts.scope.called(expr).startswith("numpy.")
 
 
 def _is_surely_tensor(expr: ast.expr, facts: FunctionFacts, seen: tuple[str, ...] = ()) -> bool:
@@ -118,9 +118,7 @@ def _is_surely_tensor(expr: ast.expr, facts: FunctionFacts, seen: tuple[str, ...
         case ast.BinOp(left, _, right):
             return any(_is_surely_tensor(side, facts, seen) for side in (left, right))
         case ast.Name(name) if name not in seen:
-            values = [
-                v for path, v in side_effects.assigned_values(facts.scope.nodes) if path == name
-            ]
+            values = side_effects.values_of(name, facts.scope.nodes)
             return all(_is_surely_tensor(value, facts, (*seen, name)) for value in values)
     return False
 
@@ -133,8 +131,7 @@ def _is_identified(names: list[str], branch: Branch) -> bool:
 
 
 def _sets_a_size(names: list[str], branch: Branch) -> bool:
-    call = branch.facts.scope.parents[branch.node]
-    if isinstance(call, ast.Call) and called_name(call) == "range":
+    if called_name(branch.facts.scope.parents[branch.node]) == "range":
         return True
     sizes: list[ast.expr] = []
     for node in walk(branch.facts.scope.statements_after(branch.statement)):

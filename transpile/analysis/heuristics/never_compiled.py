@@ -21,6 +21,7 @@ from transpile.analysis.python.syntax import (
     called_name,
     parameters_of,
     path_of,
+    statements_in,
     walk,
 )
 
@@ -80,8 +81,7 @@ def builds_or_tests(function: Function, owner: ast.ClassDef | None, module: Modu
         has_forward = any(getattr(member, "name", "") == "forward" for member in owner.body)
         return has_forward or module.class_facts(owner).is_nn_module
     return _is_named_as_test(function) and any(
-        isinstance(node, ast.Assert)
-        or (isinstance(node, ast.Call) and called_name(node).startswith("assert"))
+        isinstance(node, ast.Assert) or called_name(node).startswith("assert")
         for node in walk(function.body)
     )
 
@@ -103,7 +103,7 @@ def as_driver(scope: Scope) -> str | None:
     """Why it seems to call compiled code, rather than to be compiled."""
     if scope.function.name == "main":
         return "it is named `main`"
-    calls = (scope.resolve(node.func) for node in scope.nodes if isinstance(node, ast.Call))
+    calls = map(scope.called, scope.calls)
     return next((f"it calls `{name}`" for name in calls if name in _DRIVERS), None)
 
 
@@ -202,13 +202,11 @@ def _outside_work(scope: Scope) -> str | None:
         is_generating = name == "generate" and any(not word.arg for word in call.keywords)
         if is_generating or (name in _EAGER_METHODS and full_name != "eval"):
             return f"it calls `{name}`"
-    statements = walk(scope.function.body, stop=ast.expr)
-    stores = (node for node in statements if isinstance(node, ast.Assign))
+    stores = (node for node in statements_in(scope.function.body) if isinstance(node, ast.Assign))
     if any(_WEIGHTS.fullmatch(path_of(store.targets[0]) or "") for store in stores):
         return "it replaces weights"
     loops = walk(node for node in scope.nodes if isinstance(node, Loop))
-    trains = any(isinstance(node, ast.Call) and called_name(node) == "backward" for node in loops)
-    return "it calls `backward` in a loop" if trains else None
+    return "it calls `backward` in a loop" if "backward" in map(called_name, loops) else None
 
 
 def _is_private(name: str) -> bool:
@@ -260,8 +258,7 @@ def runs_in_forward(scope: Scope) -> bool:
 
 
 def _reached_from_forward(scope: Scope) -> set[str]:
-    members = (member for node in scope.class_facts.nodes for member in node.body)
-    methods = [member for member in members if isinstance(member, Function)]
+    methods = [method for method, _ in scope.class_facts.methods()]
     reached, new = set[str](), {"self.forward"}
     while new:
         reached |= new

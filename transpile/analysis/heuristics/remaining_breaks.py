@@ -31,7 +31,7 @@ def find(nodes: Iterable[ast.AST], facts: FunctionFacts) -> str | None:
 
 
 def _break_at(node: ast.AST, facts: FunctionFacts) -> str | None:
-    scope = facts.scope
+    scope, kind_of = facts.scope, facts.kinds.of
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         return "writes a message through another function" if _reports(node.value) else None
     if not isinstance(node, ast.Call | ast.Subscript) or is_lifted(scope, node):
@@ -48,16 +48,12 @@ def _break_at(node: ast.AST, facts: FunctionFacts) -> str | None:
         return f"draws random numbers through `{callee.name}`"
     if scalar_reads.reads_tensor(facts, node):
         return "reads a number that leaves the graph"
-    if (
-        callee.name == "index"
-        and callee.receiver
-        and facts.kinds.of(callee.receiver) is Kind.SCALAR
-    ):
+    if callee.name == "index" and callee.receiver and kind_of(callee.receiver) is Kind.SCALAR:
         return "searches a list that was read from a tensor"
     finds = callee.name in ("argwhere", "nonzero") or (
         callee.full_name == "torch.where" and len(callee.inputs) == 1
     )
-    if (finds and facts.kinds.of(node) is Kind.TENSOR) or facts.provenance.selects_rows(node):
+    if (finds and kind_of(node) is Kind.TENSOR) or facts.provenance.selects_rows(node):
         return "makes a tensor whose size depends on the data"
     return None
 
@@ -72,8 +68,7 @@ def _surely_calls(helper: Scope) -> str | None:
     is_simple = (ast.Assign, ast.Expr, ast.Import, ast.ImportFrom, ast.Return)
     start = takewhile(lambda statement: isinstance(statement, is_simple), helper.function.body)
     nodes = walk(start, stop=ast.BoolOp | ast.IfExp | ast.Lambda)
-    names = (helper.resolve(node.func) for node in nodes if isinstance(node, ast.Call))
-    return next(filter(None, map(_foreign_package, names)), None)
+    return next(filter(None, map(_foreign_package, map(helper.called, nodes))), None)
 
 
 def _reports(call: ast.Call) -> bool:

@@ -52,15 +52,7 @@ def has_one_name(name: str, scope: Scope) -> bool:
 
 def later_inspection(results: set[str], site: ast.AST, scope: Scope) -> str | None:
     """One of `results` whose identity, or need for gradients, the function goes on to ask about."""
-    for node in scope.once(_inspections):
-        asked: list[ast.expr] = []
-        match node:
-            case ast.Attribute(value, "requires_grad" | "grad_fn" | "is_leaf"):
-                asked = [value]
-            case ast.Compare(
-                left, [ast.Is() | ast.IsNot()], [ast.Name() | ast.Attribute() as right]
-            ):
-                asked = [left, right]
+    for node, asked in scope.once(_inspections).items():
         if start_of(node) >= end_of(site) and (hit := results.intersection(map(path_of, asked))):
             return min(hit)
     return None
@@ -93,13 +85,15 @@ def _events(scope: Scope) -> list[ast.AST]:
     return [n for n in scope.nodes if written_in_place(n, scope) or any(_aliasings(n))]
 
 
-def _inspections(scope: Scope) -> list[ast.AST]:
-    return [
-        node
-        for node in scope.nodes
-        if getattr(node, "attr", "") in ("requires_grad", "grad_fn", "is_leaf")
-        or (isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Is | ast.IsNot))
-    ]
+def _inspections(scope: Scope) -> dict[ast.AST, list[ast.expr]]:
+    found: dict[ast.AST, list[ast.expr]] = {}
+    for node in scope.nodes:
+        match node:
+            case ast.Attribute(value, "requires_grad" | "grad_fn" | "is_leaf"):
+                found[node] = [value]
+            case ast.Compare(left, [ast.Is() | ast.IsNot()], [ast.Name() | ast.Attribute()]):
+                found[node] = [left, *node.comparators]
+    return found
 
 
 def _with_earlier_aliases(variables: set[str], earlier: list[ast.AST], scope: Scope) -> set[str]:

@@ -11,7 +11,6 @@ from transpile.analysis.python.syntax import (
     Function,
     always_leaves,
     called_name,
-    names_bound,
     names_read,
     walk,
 )
@@ -53,16 +52,11 @@ def truth_when_compiled(test: ast.expr, scope: Scope) -> bool | None:
 
 def _truth_of_flag(name: str, scope: Scope) -> bool | None:
     """For `compiling = is_compiling()`, where nothing else assigns the variable."""
-    if name not in scope.locals:
-        return _truth_of_flag(name, scope.outer) if scope.outer else None
-    stores = [
-        node for node in scope.nodes if isinstance(node, ast.Name) and name in names_bound(node)
-    ]
-    match [scope.parents[node] for node in stores]:
-        case [ast.Assign(_, value)] if name not in scope.parameters:
-            is_circular = any(map(_FLAG.search, names_read(value) & scope.locals))
-            return None if is_circular else truth_when_compiled(value, scope)
-    return None
+    home = scope.home_of(name)
+    if not (home and (store := home.only_assignment(name))):
+        return None
+    is_circular = any(map(_FLAG.search, names_read(store.value) & home.locals))
+    return None if is_circular else truth_when_compiled(store.value, home)
 
 
 def _is_static(test: ast.expr) -> bool:
@@ -90,7 +84,7 @@ def eager_only_parts(node: ast.AST, scope: Scope) -> Sequence[ast.AST]:
 def eager_only_nodes(scope: Scope) -> set[ast.AST]:
     """All of that in a function. Nested functions count, since a repair may move code into one."""
     found = set[ast.AST]()
-    for node in walk(scope.function.body, stop=Function | ast.ClassDef):
+    for node in scope.nodes:
         if isinstance(node, Function):
             found |= eager_only_nodes(Scope(node, scope.module, outer=scope))
         elif parts := eager_only_parts(node, scope):

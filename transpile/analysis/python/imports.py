@@ -6,17 +6,9 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
+from transpile.analysis.python.syntax import called_name, path_of, statements_in
+
 _C_LOADERS = {"CDLL", "LoadLibrary", "PyDLL", "WinDLL", "dlopen", "load_library"}
-_BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
-
-
-def dotted_parts(expr: ast.expr) -> list[str] | None:
-    """Splits `a.b.c` into its names. Any other kind of expression gives None."""
-    attributes = []
-    while isinstance(expr, ast.Attribute):
-        attributes.append(expr.attr)
-        expr = expr.value
-    return [expr.id, *reversed(attributes)] if isinstance(expr, ast.Name) else None
 
 
 class Imports:
@@ -34,12 +26,12 @@ class Imports:
         """The prefix, such as `pkg.mod.` or `..`, of the names from each `import *`."""
         self.c_libraries: set[str] = set()
         """The variables that are given a shared library, as by `ctypes.CDLL`."""
-        for statement in _statements(tree):
+        for statement in statements_in(tree.body):
             if isinstance(statement, ast.Import):
                 self._add_import(statement)
             elif isinstance(statement, ast.ImportFrom):
                 self._add_from(statement)
-            elif isinstance(statement, ast.Assign) and _loads_c_library(statement.value):
+            elif isinstance(statement, ast.Assign) and called_name(statement.value) in _C_LOADERS:
                 names = (node.id for node in statement.targets if isinstance(node, ast.Name))
                 self.c_libraries.update(names)
 
@@ -48,10 +40,8 @@ class Imports:
 
         Relative imports keep their leading dots. None if `expr` does not start at an import.
         """
-        parts = dotted_parts(expr)
-        if parts is None or parts[0] not in self.names:
-            return None
-        return ".".join([self.names[parts[0]], *parts[1:]])
+        root, dot, rest = (path_of(expr) or "").partition(".")
+        return self.names[root] + dot + rest if root in self.names else None
 
     def _add_import(self, statement: ast.Import) -> None:
         for alias in statement.names:
@@ -72,11 +62,6 @@ class Imports:
                 self.names.setdefault(alias.asname or alias.name, prefix + alias.name)
 
 
-def _loads_c_library(value: ast.expr) -> bool:
-    callee = value.func if isinstance(value, ast.Call) else None
-    return getattr(callee, "attr", getattr(callee, "id", "")) in _C_LOADERS
-
-
 def imports_on_load(block: Iterable[ast.stmt]) -> Iterator[ast.Import | ast.ImportFrom]:
     """The imports that may run when `block` runs as part of an imported module."""
     for statement in block:
@@ -87,13 +72,3 @@ def imports_on_load(block: Iterable[ast.stmt]) -> Iterator[ast.Import | ast.Impo
             and not re.search("TYPE_CHECKING|__name__", ast.unparse(statement.test))
         ):
             yield from imports_on_load(statement.body)
-
-
-def _statements(tree: ast.Module) -> Iterator[ast.AST]:
-    """Yields statements in source order. Skipping expressions saves most of a full walk."""
-    stack: list[ast.AST] = [tree]
-    while stack:
-        node = stack.pop()
-        yield node
-        for block in reversed(_BLOCKS) if hasattr(node, "body") or type(node) is ast.Match else ():
-            stack.extend(reversed(getattr(node, block, ())))

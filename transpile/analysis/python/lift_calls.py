@@ -48,16 +48,17 @@ class Callee(NamedTuple):
         """Whether it is one of torch's functions, or else may be a tensor's method."""
         return self.full_name.startswith("torch.") or self.receiver is not None
 
-
-def callee_of(scope: Scope, call: ast.Call) -> Callee:
-    known = scope.once(_callees)
-    if call not in known:
-        known[call] = _read_callee(scope, call)
-    return known[call]
+    @property
+    def torch_name(self) -> str:
+        return self.name if self.is_torch else ""
 
 
-def _callees(scope: Scope) -> dict[ast.Call, Callee]:
-    return {}
+_NO_CALL = Callee("", "", None, [])
+
+
+def callee_of(scope: Scope, node: ast.AST) -> Callee:
+    """Every field is empty if `node` is no call."""
+    return scope.once(_read_callee, node) if isinstance(node, ast.Call) else _NO_CALL
 
 
 def _read_callee(scope: Scope, call: ast.Call) -> Callee:

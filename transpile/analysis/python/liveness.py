@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 
 from transpile.analysis.python.syntax import (
     TRY_STATEMENTS,
+    Definition,
     Function,
+    Loop,
     evaluated_on_definition,
     free_names,
     may_swallow,
@@ -29,7 +31,7 @@ def _surely_binds(statement: ast.stmt) -> Names:
         return frozenset(names_bound(statement.targets))
     if isinstance(statement, ast.AnnAssign | ast.AugAssign):
         return frozenset(names_bound(statement.target)) if statement.value else NOTHING
-    if isinstance(statement, Function | ast.ClassDef | ast.Import | ast.ImportFrom):
+    if isinstance(statement, Definition | ast.Import | ast.ImportFrom):
         return frozenset(names_bound(statement))
     return NOTHING
 
@@ -66,7 +68,7 @@ class Liveness:
         if isinstance(node, ast.If):
             arms = self._block(node.body, live, exits) | self._block(node.orelse, live, exits)
             return _ahead_of(node.test, arms | names_read(node.test))
-        if isinstance(node, ast.For | ast.AsyncFor | ast.While):
+        if isinstance(node, Loop):
             return self._loop(node, live, exits)
         if isinstance(node, ast.With | ast.AsyncWith):
             if may_swallow(node):
@@ -102,7 +104,7 @@ class Liveness:
         inner = replace(exits, after_raise=exits.after_raise.union(*handlers, types))
         return self._block(node.body, self._block(node.orelse, live, exits), inner)
 
-    def _loop(self, node: ast.For | ast.AsyncFor | ast.While, live: Names, exits: _Exits) -> Names:
+    def _loop(self, node: Loop, live: Names, exits: _Exits) -> Names:
         header = node.test if isinstance(node, ast.While) else node.iter
         target = [] if isinstance(node, ast.While) else [node.target]
         head = self._block(node.orelse, live, exits) | names_read([header, *target])
@@ -150,7 +152,7 @@ class Bindings:
         if isinstance(node, ast.Match):
             for case in node.cases:
                 self._block(case.body, bound.union(names_bound(case.pattern)))
-        elif isinstance(node, ast.For | ast.AsyncFor | ast.While):
+        elif isinstance(node, Loop):
             self._block(node.body, bound.union(names_bound(getattr(node, "target", []))))
             self._block(node.orelse, bound)
         return bound

@@ -14,20 +14,16 @@ def helper_run_by(scope: Scope, use: ast.Call | ast.Attribute) -> Scope | None:
     """A nested function, a function of the module, or a method or property of `self`."""
     owner, _, name = (path_of(getattr(use, "func", use)) or "").rpartition(".")
     if owner in ("cls", "self", *(node.name for node in scope.class_facts.nodes)):
-        for node in scope.class_facts.nodes:
-            for member in node.body:
-                if isinstance(member, Function) and member.name == name:
-                    return _scope_of(member, scope, node)
+        for method, defined_in in scope.class_facts.methods():
+            if method.name == name:
+                return scope.module.once(_scope_of, method, defined_in)
     if owner or not name:
         return None
-    around: Scope | None = scope
-    while around and name not in around.locals:
-        around = around.outer
-    if around is None:
-        function = scope.module.functions.get(name)
-        return _scope_of(function, scope, None) if function else None
-    nested = (node for node in around.nodes if isinstance(node, Function) and node.name == name)
-    return next((Scope(function, scope.module, outer=around) for function in nested), None)
+    if home := scope.home_of(name):
+        nested = (node for node in home.nodes if isinstance(node, Function) and node.name == name)
+        return next((Scope(function, scope.module, outer=home) for function in nested), None)
+    function = scope.module.functions.get(name)
+    return function and scope.module.once(_scope_of, function, None)
 
 
 def callers_of(scope: Scope) -> Iterator[tuple[Scope | None, ast.Call]]:
@@ -35,18 +31,11 @@ def callers_of(scope: Scope) -> Iterator[tuple[Scope | None, ast.Call]]:
     for call, function, owner in scope.module.calls.get(scope.function.name, ()):
         is_method_call = isinstance(call.func, ast.Attribute)
         if function is not scope.function and is_method_call == (scope.owner is not None):
-            yield _scope_of(function, scope, owner) if function else None, call
+            yield function and scope.module.once(_scope_of, function, owner), call
 
 
-def _scopes(module: ModuleFacts) -> dict[Function, Scope]:
-    return {}
-
-
-def _scope_of(function: Function, caller: Scope, owner: ast.ClassDef | None) -> Scope:
-    scopes = caller.module.once(_scopes)
-    if function not in scopes:
-        scopes[function] = Scope(function, caller.module, owner)
-    return scopes[function]
+def _scope_of(module: ModuleFacts, function: Function, owner: ast.ClassDef | None) -> Scope:
+    return Scope(function, module, owner)
 
 
 def passed_to(function: Function, call: ast.Call) -> dict[str, ast.expr]:

@@ -5,20 +5,25 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar, cast
 
 from transpile.analysis.annotations import Kind, annotated
+from transpile.analysis.memo import Memo
 from transpile.analysis.python.imports import Imports, imports_on_load
-from transpile.analysis.python.syntax import Function, called_name, path_of, walk
+from transpile.analysis.python.syntax import (
+    Definition,
+    Function,
+    called_name,
+    path_of,
+    statements_in,
+    walk,
+)
 from transpile.analysis.vocabulary import TENSOR_METHODS, is_tensor_function, makes_buffer
 
-_T = TypeVar("_T")
 Caller = tuple[ast.Call, Function | None, ast.ClassDef | None]
 """A call, with the function and the class that it stands in."""
-_DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 _LAYER = re.compile(r"torch\.nn\.(Linear|Conv\w+|Embedding|\w+Norm(\dd)?|\w+Loss|Sigmoid)")
 _LOGGER_FACTORIES = {"getLogger", "get_logger", "getChild", "LoggerAdapter"}
 
@@ -40,12 +45,14 @@ class ClassFacts:
     nodes: list[ast.ClassDef] = field(default_factory=list)
     """The class, and those of its bases that this module defines."""
 
-    def defines(self, method: str) -> bool:
-        members = (member for node in self.nodes for member in node.body)
-        return any(isinstance(member, Function) and member.name == method for member in members)
+    def methods(self) -> Iterator[tuple[Function, ast.ClassDef]]:
+        return ((m, node) for node in self.nodes for m in node.body if isinstance(m, Function))
+
+    def defines(self, name: str) -> bool:
+        return any(method.name == name for method, _ in self.methods())
 
 
-class ModuleFacts:
+class ModuleFacts(Memo):
     def __init__(self, tree: ast.Module, runtime_name: str, runtime_line: int | None) -> None:
         self.imports = Imports(tree)
         self.runtime_name = runtime_name
@@ -55,26 +62,17 @@ class ModuleFacts:
         """Names that the module defines itself, with the value assigned if there is one."""
         self.torch_names = list(_names_for_torch(tree))
         """The global names of the `torch` package itself."""
-        statements = list(walk(tree, stop=Function | ast.ClassDef | ast.expr))
+        statements = list(statements_in(tree.body, Definition))
         self.functions = {n.name: n for n in statements if isinstance(n, Function)}
-        self._answers: dict[object, Any] = {}
         self._tree = tree
-        self._classes: dict[str, ast.ClassDef] = {}
+        self._classes = {n.name: n for n in statements if isinstance(n, ast.ClassDef)}
         self._class_facts: dict[ast.ClassDef, ClassFacts] = {}
         for node in statements:
-            if isinstance(node, Function | ast.ClassDef):
+            if isinstance(node, Definition):
                 self.globals[node.name] = None
-            if isinstance(node, ast.ClassDef):
-                self._classes[node.name] = node
             elif isinstance(node, ast.Assign):
                 names = (target.id for target in node.targets if isinstance(target, ast.Name))
                 self.globals.update(dict.fromkeys(names, node.value))
-
-    def once(self, question: Callable[[ModuleFacts], _T]) -> _T:
-        """Keeps what a later analysis works out for the whole module."""
-        if question not in self._answers:
-            self._answers[question] = question(self)
-        return cast(_T, self._answers[question])
 
     def resolve(self, path: str) -> str:
         """The full name of an import or a builtin, if no variable hides it; else empty."""
@@ -99,10 +97,10 @@ class ModuleFacts:
                 function = top  # an arm, such as `_then`, counts as part of its function
             elif isinstance(top, ast.ClassDef):
                 function, owner = None, top
-            for node in walk(ast.iter_child_nodes(top), stop=_DEFINITIONS):
+            for node in walk(ast.iter_child_nodes(top), stop=Definition):
                 if isinstance(node, ast.Call):
                     found[called_name(node)].append((node, function, owner))
-                elif isinstance(node, _DEFINITIONS):
+                elif isinstance(node, Definition):
                     stack.append((node, function, owner))
         return found
 
@@ -112,8 +110,7 @@ class ModuleFacts:
 
     def is_logger(self, expr: ast.expr) -> bool:
         """Whether `expr` fetches a logger, or is a global that was given one."""
-        value = self.globals.get(path_of(expr) or "", expr)
-        return isinstance(value, ast.Call) and called_name(value) in _LOGGER_FACTORIES
+        return called_name(self.globals.get(path_of(expr) or "") or expr) in _LOGGER_FACTORIES
 
     def class_facts(self, node: ast.ClassDef) -> ClassFacts:
         if node not in self._class_facts:
@@ -151,9 +148,8 @@ class ModuleFacts:
                 facts.is_nn_module |= bool(attributes) and maker.startswith("torch.nn.")
                 if self._makes_tensor(inner.value):
                     facts.tensors.update(attributes)
-                facts.counters.update(
-                    path for path in attributes if _has_no_dimensions(inner.value)
-                )
+                if _has_no_dimensions(inner.value):
+                    facts.counters.update(attributes)
                 if _LAYER.fullmatch(maker):
                     facts.layers.update(attributes)
                 if makes_buffer(maker):

@@ -13,20 +13,23 @@ from collections.abc import Iterable, Iterator
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import (
     Comprehension,
+    Definition,
     Function,
     always_leaves,
+    arguments_of,
+    body_of,
     evaluated_on_definition,
+    items_for,
     parameters_of,
     parents_in,
     path_of,
+    statements_in,
     walk,
-    walk_frame,
 )
 
 Binding = ast.expr | ast.arg
 """The target of an assignment or a loop, or a parameter."""
 Visible = dict[str, frozenset[Binding]]
-_DEFINITIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 _LEAVES = {ast.Constant, ast.Load, *ast.operator.__subclasses__(), *ast.cmpop.__subclasses__()}
 
 
@@ -35,13 +38,14 @@ class DefUseChains:
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        inner = (node for node in scope.nodes if isinstance(node, _DEFINITIONS))
+        inner = (node for node in scope.nodes if isinstance(node, Definition))
         header = evaluated_on_definition(scope.function)
         self.parents = scope.parents | parents_in(walk([*inner, *header]))
         self.arms: dict[ast.AST, ast.Call] = {}
         """Each function or lambda that is an argument of the runtime, with that call."""
+        self.passed_on_by: dict[ast.AST, ast.Call] = {}
+        """Each result of an arm, with the runtime call that gives it."""
         self._results: dict[ast.AST, list[ast.expr]] = defaultdict(list)
-        self._wheres: dict[ast.AST, ast.Call] = {}
         self._bindings: dict[ast.AST, frozenset[Binding]] = {}
         self._reads: dict[ast.AST, dict[ast.expr, None]] = defaultdict(dict)
         self._values: dict[ast.AST, dict[ast.expr, None]] = defaultdict(dict)
@@ -71,30 +75,24 @@ class DefUseChains:
     def reads_of(self, binding: Binding) -> list[ast.expr]:
         return list(self._reads[binding])
 
-    def where_of(self, result: ast.expr) -> ast.Call | None:
-        """The runtime call that passes on this result of an arm."""
-        return self._wheres.get(result)
-
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parents:
             node = self.parents[node]
             yield node
 
     def _find_arms(self) -> None:
-        functions = {n.name: n for n in self.parents if isinstance(n, Function)}
-        for call in self.parents:
-            if not isinstance(call, ast.Call) or not (name := self._scope.runtime_function(call)):
-                continue
-            unchanged = self._scope.unchanged_by(call)
-            self._results[call] += unchanged
-            self._wheres.update(dict.fromkeys(unchanged, call))
+        calls = [n for n in self.parents if type(n) is ast.Call and self._scope.runtime_function(n)]
+        functions = {n.name: n for n in (self.parents if calls else ()) if isinstance(n, Function)}
+        for call in calls:
+            name = self._scope.runtime_function(call)
+            results = self._results[call] = self._scope.unchanged_by(call)
             for argument in self._scope.arms_of(call) if name not in ("lift", "defer") else ():
                 arm = functions.get(argument.id) if isinstance(argument, ast.Name) else argument
                 if isinstance(arm, Function | ast.Lambda):
                     self.arms[arm] = call
                     if name == "where" or (name == "repeat" and argument is not call.args[0]):
-                        self._results[call] += results_of(arm)
-                        self._wheres.update(dict.fromkeys(results_of(arm), call))
+                        results += results_of(arm)
+            self.passed_on_by.update(dict.fromkeys(results, call))
 
     def _block(self, nodes: Iterable[ast.AST], visible: Visible) -> None:
         for node in nodes:
@@ -113,8 +111,8 @@ class DefUseChains:
 
     def _visit_compound(self, node: ast.AST, visible: Visible) -> None:
         match node:
-            case ast.Call(callee, arguments, keywords):
-                self._block([callee, *arguments, *(item.value for item in keywords)], visible)
+            case ast.Call(callee):
+                self._block([callee, *arguments_of(node)], visible)
             case ast.Assign(targets, value):
                 self._visit(value, visible)
                 for target in targets:
@@ -141,7 +139,7 @@ class DefUseChains:
                 own: Visible = {arg.arg: frozenset([arg]) for arg in parameters_of(node)}
                 # An arm's parameters are named after the variables that are passed for them.
                 inside = own | visible if node in self.arms else visible | own
-                self._block(node.body if isinstance(node.body, list) else [node.body], inside)
+                self._block(body_of(node), inside)
             case _ if isinstance(node, Comprehension):
                 inside = dict(visible)
                 for loop in node.generators:
@@ -169,7 +167,7 @@ class DefUseChains:
         if isinstance(target, ast.Tuple | ast.List):
             sources = [source for value in values for source in self._alternatives(value)]
             for index, element in enumerate(target.elts):
-                items = [_item(source, index, len(target.elts)) for source in sources]
+                items = [items_for(target.elts, source)[index] for source in sources]
                 self._assign(element, items, visible)
             return
         for value in values:
@@ -187,12 +185,8 @@ class DefUseChains:
 def results_of(function: Function | ast.Lambda) -> list[ast.expr]:
     if isinstance(function, ast.Lambda):
         return [function.body]
-    return [n.value for n in walk_frame(function.body) if isinstance(n, ast.Return) and n.value]
-
-
-def _item(value: ast.expr, index: int, count: int) -> ast.expr:
-    items = value.elts if isinstance(value, ast.Tuple | ast.List) else []
-    return items[index] if len(items) == count else value
+    statements = statements_in(function.body, Definition)
+    return [node.value for node in statements if isinstance(node, ast.Return) and node.value]
 
 
 def _join(other: Visible, visible: Visible) -> None:

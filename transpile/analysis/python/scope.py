@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, TypeVar, cast
 
 from transpile.analysis.evidence import Evidence, Guessed
+from transpile.analysis.memo import Memo
 from transpile.analysis.python.module import ClassFacts, ModuleFacts
 from transpile.analysis.python.syntax import (
     TRY_STATEMENTS,
     Comprehension,
+    Definition,
     Function,
     Loop,
     end_of,
@@ -23,15 +25,18 @@ from transpile.analysis.python.syntax import (
     parents_in,
     path_of,
     start_of,
+    statements_in,
     walk,
 )
 
-_T = TypeVar("_T")
 _ONE_ARMED = "transpile.runtime.unless", "transpile.runtime.when"
+_EAGER = {"all", "any", "dict", "list", "max", "min", "set", "sorted", "sum", "tuple"}
+"""These use a generator up at once."""
+_SEE_THE_FRAME = {"eval", "exec", "inspect.currentframe", "locals", "sys._getframe"}
 _ONLY_READ = ast.Attribute, ast.BinOp, ast.Call, ast.Compare, ast.Subscript
 
 
-class Scope:
+class Scope(Memo):
     """A `def`, with the lambdas and comprehensions in it."""
 
     def __init__(
@@ -43,15 +48,10 @@ class Scope:
     ) -> None:
         self.function, self.module, self.owner, self.outer = function, module, owner, outer
         self.evidence: Evidence = (outer.evidence if outer else Guessed()).within(function)
-        self.nodes = list(walk(function.body, stop=Function | ast.ClassDef))
+        self.nodes = list(walk(function.body, stop=Definition))
         self.parameters = [arg.arg for arg in parameters_of(function)]
-        self.shared = {
-            name
-            for node in self.nodes
-            if type(node) is ast.Global or type(node) is ast.Nonlocal
-            for name in node.names
-        }
-        self._answers: dict[object, Any] = {}
+        declarations = (n for n in self.nodes if type(n) is ast.Global or type(n) is ast.Nonlocal)
+        self.shared = {name for node in declarations for name in node.names}
         self._resolved: dict[str | None, str] = {}
 
     @cached_property
@@ -65,11 +65,24 @@ class Scope:
     def parents(self) -> dict[ast.AST, ast.AST]:
         return parents_in([self.function, *self.nodes])
 
-    def once(self, question: Callable[[Scope], _T]) -> _T:
-        """For a search of the whole function, which each of its sites would otherwise repeat."""
-        if question not in self._answers:
-            self._answers[question] = question(self)
-        return cast(_T, self._answers[question])
+    @cached_property
+    def calls(self) -> list[ast.Call]:
+        return [node for node in self.nodes if type(node) is ast.Call]
+
+    @cached_property
+    def mentions(self) -> defaultdict[str, list[ast.Name]]:
+        """The reads, assignments and deletions of each name."""
+        found = defaultdict(list)
+        for node in self.nodes:
+            if type(node) is ast.Name:
+                found[node.id].append(node)
+        return found
+
+    def only_assignment(self, name: str) -> ast.Assign | None:
+        """The assignment of a variable that nothing else binds."""
+        stores = [node for node in self.mentions[name] if not isinstance(node.ctx, ast.Load)]
+        parent = self.parents[stores[0]] if len(stores) == 1 else None
+        return parent if isinstance(parent, ast.Assign) and name not in self.parameters else None
 
     @cached_property
     def class_facts(self) -> ClassFacts:
@@ -78,11 +91,14 @@ class Scope:
             return self.module.class_facts(self.owner)
         return self.outer.class_facts if self.outer else ClassFacts()
 
+    def home_of(self, name: str) -> Scope | None:
+        """This scope or the nearest one around it in which `name` is local."""
+        return self if name in self.locals else self.outer and self.outer.home_of(name)
+
     def binds(self, name: str) -> bool:
         """Whether `name` is a variable of this function or one around it, and no import."""
-        if name in self.locals:
-            return name not in self._imported
-        return self.outer is not None and self.outer.binds(name)
+        home = self.home_of(name)
+        return home is not None and name not in home._imported
 
     @cached_property
     def _imported(self) -> list[str]:
@@ -113,24 +129,27 @@ class Scope:
             self._resolved[path] = self.module.resolve(path) if path and is_global else ""
         return self._resolved[path]
 
+    def called(self, node: ast.AST | None) -> str:
+        """The same for the callee, if `node` is a call."""
+        return self.resolve(node.func) if type(node) is ast.Call else ""
+
     def runtime_function(self, node: ast.AST | None) -> str:
         """The name of the `transpile.runtime` function that `node` calls; else empty.
 
         `when` and `unless` count as `where`, with `unchanged_by` for their other arm.
         """
-        full_name = self.resolve(node.func) if isinstance(node, ast.Call) else ""
-        if full_name in _ONE_ARMED:
+        if (full_name := self.called(node)) in _ONE_ARMED:
             return "where"
         namespace, _, name = full_name.rpartition(".")
         return name if namespace == "transpile.runtime" else ""
 
     def arms_of(self, call: ast.Call) -> list[ast.expr]:
         """The arguments of a runtime call that may be functions for it to run."""
-        return call.args[:2] if self.resolve(call.func) in _ONE_ARMED else call.args
+        return call.args[:2] if self.called(call) in _ONE_ARMED else call.args
 
     def unchanged_by(self, call: ast.Call) -> list[ast.expr]:
         """What a `when` or `unless` gives if its arm does not run. Empty for any other call."""
-        state = call.args[2:] if self.resolve(call.func) in _ONE_ARMED else []
+        state = call.args[2:] if self.called(call) in _ONE_ARMED else []
         return [ast.Tuple(state, ast.Load())] if state[1:] else state
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
@@ -177,7 +196,7 @@ class Scope:
     @cached_property
     def _first_ends(self) -> dict[str, tuple[int, int]]:
         """For each name, the earliest end of a statement that binds it."""
-        statements = sorted((n for n in self.nodes if isinstance(n, ast.stmt)), key=end_of)
+        statements = sorted(statements_in(self.function.body, Definition), key=end_of)
         return {name: end_of(node) for node in statements[::-1] for name in names_bound(node)}
 
     @cached_property
@@ -190,7 +209,7 @@ class Scope:
                 if not self.runtime_function(self.parents[node]):
                     found[node] = set(free_names(node))
             elif isinstance(node, ast.ClassDef) or (
-                isinstance(node, ast.GeneratorExp) and not self._is_consumed_at_once(node)
+                isinstance(node, ast.GeneratorExp) and self.called(self.parents[node]) not in _EAGER
             ):
                 found[node] = names_read(node)
         return found
@@ -198,24 +217,15 @@ class Scope:
     @cached_property
     def arm_names(self) -> set[str]:
         """The names that are handed to the runtime, which calls them at once or never."""
-        calls = (n for n in self.nodes if isinstance(n, ast.Call) and self.runtime_function(n))
+        calls = filter(self.runtime_function, self.calls)
         handed = (arg for call in calls for arg in self.arms_of(call)[1:3])
         return {arg.id for arg in handed if isinstance(arg, ast.Name)}
-
-    def _is_consumed_at_once(self, generator: ast.GeneratorExp) -> bool:
-        parent = self.parents[generator]
-        consumers = {"all", "any", "dict", "list", "max", "min", "set", "sorted", "sum", "tuple"}
-        return isinstance(parent, ast.Call) and self.resolve(parent.func) in consumers
 
     @cached_property
     def inspects_itself(self) -> bool:
         """Whether the function looks at its own variables, and so would notice new ones."""
         return any(
-            isinstance(node, ast.Call)
-            and (
-                self.resolve(node.func) in {"locals", "eval", "exec", "inspect.currentframe"}
-                or (self.resolve(node.func) in {"vars", "dir"} and not node.args)
-                or self.resolve(node.func) == "sys._getframe"
-            )
-            for node in self.nodes
+            self.called(call) in _SEE_THE_FRAME
+            or (self.called(call) in ("dir", "vars") and not call.args)
+            for call in self.calls
         )

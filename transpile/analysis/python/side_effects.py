@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from transpile.analysis import vocabulary as known
 from transpile.analysis.python.scope import Scope
-from transpile.analysis.python.syntax import called_name, path_of, walk
+from transpile.analysis.python.syntax import called_name, items_for, path_of, walk
 
 _MUTATING_METHODS = {
     *("add", "append", "backward", "clear", "discard", "extend", "insert", "pop", "popitem"),
@@ -55,10 +55,8 @@ def is_in_place_call(call: ast.Call) -> bool:
 
 
 def draws_random_numbers(node: ast.AST, scope: Scope) -> bool:
-    full_name = scope.resolve(node.func) if isinstance(node, ast.Call) else ""
-    return full_name.startswith(("random.", "numpy.random.")) or (
-        isinstance(node, ast.Call) and called_name(node) in known.RANDOM_FUNCTIONS
-    )
+    is_library = scope.called(node).startswith(("random.", "numpy.random."))
+    return is_library or called_name(node) in known.RANDOM_FUNCTIONS
 
 
 def unrepeatable(nodes: Iterable[ast.AST], own: Collection[str], scope: Scope) -> str | None:
@@ -113,6 +111,10 @@ def assigned_values(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
             yield stored, node.args[-1] if called_name(node) == "setattr" else node.args[1]
 
 
+def values_of(variable: str, nodes: Iterable[ast.AST]) -> list[ast.expr]:
+    return [value for path, value in assigned_values(nodes) if path == variable]
+
+
 def stored_attribute(call: ast.Call) -> str | None:
     """`self.x`, for `self.register_buffer("x", value)` and `setattr(self, "x", value)`."""
     match call:
@@ -125,10 +127,7 @@ def stored_attribute(call: ast.Call) -> str | None:
 
 def _paired(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
     if isinstance(target, ast.Tuple | ast.List):
-        values = value.elts if isinstance(value, ast.Tuple | ast.List) else []
-        if len(values) != len(target.elts):
-            values = [value] * len(target.elts)
-        for element, item in zip(target.elts, values, strict=True):
+        for element, item in zip(target.elts, items_for(target.elts, value), strict=True):
             yield from _paired(element, item)
     elif path := path_of(target):
         yield path, value

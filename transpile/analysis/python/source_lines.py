@@ -10,18 +10,19 @@ from transpile.analysis.python.syntax import (
     always_leaves,
     contains_return,
     loop_jumps,
+    statements_in,
     walk,
 )
+from transpile.analysis.python.text import first_line, last_line
 
 
 def header_lines(statement: ast.stmt) -> range:
     """The lines of a simple statement, or those of a compound one that come before its body."""
-    first = min(part.lineno for part in [statement, *getattr(statement, "decorator_list", ())])
     if isinstance(statement, ast.Match):
-        return range(first, (statement.subject.end_lineno or first) + 1)
+        return range(statement.lineno, last_line(statement.subject) + 1)
     body = getattr(statement, "body", None)
-    last = max(body[0].lineno - 1, statement.lineno) if body else statement.end_lineno or first
-    return range(first, last + 1)
+    last = max(body[0].lineno - 1, statement.lineno) if body else last_line(statement)
+    return range(first_line(statement), last + 1)
 
 
 def own_expressions(statement: ast.stmt) -> list[ast.expr]:
@@ -32,9 +33,8 @@ def own_expressions(statement: ast.stmt) -> list[ast.expr]:
 
 def statements_at(function: Function, line: int) -> list[ast.stmt]:
     """Those whose header covers `line`, in `function` and in the functions nested in it."""
-    is_inside = function.lineno <= line <= (function.end_lineno or line)
-    nodes = walk(function.body if is_inside else [], stop=ast.expr)
-    return [node for node in nodes if isinstance(node, ast.stmt) and line in header_lines(node)]
+    body = function.body if function.lineno <= line <= last_line(function) else []
+    return [statement for statement in statements_in(body) if line in header_lines(statement)]
 
 
 def whole_statements(function: Function, lines: Iterable[int]) -> frozenset[int]:
@@ -64,6 +64,6 @@ def deciding_parts(site: ast.AST, parent: ast.AST) -> Iterator[ast.AST]:
     if isinstance(site, ast.If):
         yield from failing_arm(site, parent)[-1:]
     if isinstance(site, ast.For | ast.While):
-        for node in walk(site.body, stop=ast.expr | ast.For | ast.While | Function):
+        for node in statements_in(site.body, ast.For | ast.While | Function):
             if isinstance(node, ast.If) and (loop_jumps([node]) or contains_return(node)):
                 yield node

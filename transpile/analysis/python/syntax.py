@@ -15,9 +15,13 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Loop = ast.For | ast.AsyncFor | ast.While
 Jump = ast.Break | ast.Continue
 TRY_STATEMENTS: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))
-_SCOPES = Function | ast.Lambda | ast.ClassDef | Comprehension
+Definition = Function | ast.ClassDef
+_CLOSURES = Function | ast.Lambda | Comprehension
+_SCOPES = _CLOSURES | ast.ClassDef
+_BLOCKS = "body", "handlers", "cases", "orelse", "finalbody"
 _PLAIN = {"arg", "attr", "ctx", "id", "type_comment"}
 _BIND_NOTHING = {ast.Assign, ast.Attribute, ast.BinOp, ast.Call, ast.Constant, ast.keyword}
+_BIND_THEIR_NAME = Definition | ast.ExceptHandler | ast.MatchAs | ast.MatchStar
 _free_names: weakref.WeakKeyDictionary[ast.AST, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
@@ -39,11 +43,22 @@ def walk(nodes: ast.AST | Iterable[ast.AST], stop: object = ()) -> Iterator[ast.
 def _fields_to_enter(stop: Any) -> dict[type, list[str]]:
     """Last first, for each type of node. Much of a rewrite is spent in `walk`."""
     kinds = (kind for kind in vars(ast).values() if isinstance(kind, type))
-    return {
+    fields: dict[type, list[str]] = {
         kind: [] if issubclass(kind, stop) else [f for f in kind._fields[::-1] if f not in _PLAIN]
         for kind in kinds
         if issubclass(kind, ast.AST)
-    } | {ast.Constant: []}
+    }
+    return fields | {ast.Constant: []}
+
+
+def statements_in(block: Sequence[ast.AST], stop: Any = ()) -> Iterator[ast.stmt]:
+    """Like `walk`, for statements alone. They are a small part of a tree."""
+    for node in block:
+        if isinstance(node, ast.stmt):
+            yield node
+        if (hasattr(node, "body") or type(node) is ast.Match) and not isinstance(node, stop):
+            for name in _BLOCKS:
+                yield from statements_in(getattr(node, name, ()), stop)
 
 
 def parents_in(nodes: Iterable[ast.AST]) -> dict[ast.AST, ast.AST]:
@@ -80,9 +95,9 @@ def end_of(node: ast.AST) -> tuple[int, int]:
     return getattr(node, "end_lineno", 0), getattr(node, "end_col_offset", 0)
 
 
-def called_name(call: ast.Call) -> str:
-    """The last name of the callee: `sum` for `x.sum()`, `torch.sum(x)` and `sum(x)`."""
-    callee = call.func
+def called_name(node: ast.AST) -> str:
+    """`sum`, for `x.sum()`, `torch.sum(x)` and `sum(x)`. Empty if `node` is no call."""
+    callee = getattr(node, "func", None)
     return callee.attr if isinstance(callee, ast.Attribute) else getattr(callee, "id", "")
 
 
@@ -105,6 +120,23 @@ def parameters_of(function: Function | ast.Lambda) -> list[ast.arg]:
     args = function.args
     every = [*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg]
     return [arg for arg in every if arg]
+
+
+def defaults_of(function: Function) -> dict[ast.arg, ast.expr]:
+    args = function.args
+    positional = zip([*args.posonlyargs, *args.args][::-1], args.defaults[::-1], strict=False)
+    named = zip(args.kwonlyargs, args.kw_defaults, strict=True)
+    return {arg: default for arg, default in (*positional, *named) if default}
+
+
+def body_of(function: Function | ast.Lambda) -> Sequence[ast.AST]:
+    return function.body if isinstance(function.body, list) else [function.body]
+
+
+def items_for(targets: Sequence[ast.expr], value: ast.expr) -> list[ast.expr]:
+    """What each of `targets` gets when `value` is unpacked: its own item, or else all of it."""
+    items = value.elts if isinstance(value, ast.Tuple | ast.List) else []
+    return items if len(items) == len(targets) else [value] * len(targets)
 
 
 def indices_of(lookup: ast.Subscript) -> list[ast.expr]:
@@ -159,18 +191,17 @@ def is_plain_read(expr: ast.expr) -> bool:
 
 def may_swallow(statement: ast.With | ast.AsyncWith) -> bool:
     """Whether a manager could stop an exception, or act on it. Torch's switches do neither."""
-    managers = [item.context_expr for item in statement.items]
-    return not all(isinstance(m, ast.Call) and called_name(m) in MODE_SWITCHES for m in managers)
+    return any(called_name(item.context_expr) not in MODE_SWITCHES for item in statement.items)
 
 
 def contains_return(statement: ast.stmt) -> bool:
-    return any(isinstance(node, ast.Return) for node in walk_frame(statement))
+    return any(isinstance(node, ast.Return) for node in statements_in([statement], Definition))
 
 
 def loop_jumps(block: Sequence[ast.stmt]) -> list[Jump]:
     """Each `break` and `continue` in `block` that belongs to a loop around it."""
     found: list[Jump] = []
-    for node in walk(block, stop=Loop | ast.expr):
+    for node in statements_in(block, Loop):
         if isinstance(node, Jump):
             found.append(node)
         elif isinstance(node, Loop):
@@ -181,7 +212,7 @@ def loop_jumps(block: Sequence[ast.stmt]) -> list[Jump]:
 def shared_names(block: Sequence[ast.stmt]) -> list[str]:
     """The names that `block`, or a function in it, declares `nonlocal` and looks for outside."""
     found: list[str] = []
-    for node in walk(block, stop=Function | ast.expr):
+    for node in statements_in(block, Function):
         if isinstance(node, ast.Nonlocal):
             found += node.names
         elif isinstance(node, Function) and (inner := shared_names(node.body)):
@@ -215,9 +246,7 @@ def names_bound(nodes: ast.AST | Iterable[ast.AST], stop: tuple[type, ...] = ())
             found.update((walrus.target.id, None) for walrus in walruses)
         elif isinstance(node, ast.MatchMapping) and node.rest:
             found[node.rest] = None
-        elif isinstance(
-            node, Function | ast.ClassDef | ast.ExceptHandler | ast.MatchAs | ast.MatchStar
-        ) and (name := node.name):
+        elif isinstance(node, _BIND_THEIR_NAME) and (name := node.name):
             found[name] = None
     return list(found)
 
@@ -225,26 +254,26 @@ def names_bound(nodes: ast.AST | Iterable[ast.AST], stop: tuple[type, ...] = ())
 def names_read(nodes: ast.AST | Iterable[ast.AST]) -> set[str]:
     """The names that `nodes` need from their frame, through nested scopes too."""
     found: set[str] = set()
-    for node in walk(nodes, stop=Function | ast.Lambda | Comprehension):
+    for node in walk(nodes, stop=_CLOSURES):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
             found.add(node.id)
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             found.add(node.target.id)
-        elif isinstance(node, Function | ast.Lambda):
-            found |= free_names(node) | names_read(evaluated_on_definition(node))
         elif isinstance(node, Comprehension):
             loops = node.generators
             inside = names_read(ast.iter_child_nodes(node))
             found |= inside.difference(names_bound(loop.target for loop in loops))
             found |= names_read(loops[0].iter)
+        elif isinstance(node, _CLOSURES):
+            found |= free_names(node) | names_read(evaluated_on_definition(node))
     return found
 
 
 def free_names(function: Function | ast.Lambda) -> frozenset[str]:
     """The names that the body of `function` shares with the scopes around it."""
     if function not in _free_names:  # every enclosing scope asks
-        body = function.body if isinstance(function.body, list) else [function.body]
-        statements = walk(body, stop=Function | ast.expr)
+        body = body_of(function)
+        statements = statements_in(body, Function | ast.expr)
         shared = {name for n in statements if isinstance(n, ast.Nonlocal) for name in n.names}
         own = {arg.arg for arg in parameters_of(function)}.union(names_bound(body))
         _free_names[function] = frozenset((names_read(body) - own) | shared)

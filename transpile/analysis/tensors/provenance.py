@@ -24,6 +24,8 @@ from transpile.analysis.python.syntax import (
 
 _SEQUENCES = ast.List | ast.Tuple | ast.ListComp
 _CONSTANT_MAKERS = {"arange", "as_tensor", "linspace", "tensor"}
+_KEEP_DTYPE = known.VIEW_METHODS - {"double", "float", "half", "int", "long"} | {"clone", "repeat"}
+_KEEP_ROWS = known.KEEP_SHAPE | known.VIEW_METHODS
 Parts = Callable[[ast.expr], list[ast.expr]]
 
 
@@ -76,12 +78,8 @@ class Provenance:
                 return [left, right]
             case ast.Subscript(value):
                 return [value]
-            case ast.Call():
-                callee = callee_of(self._scope, expr)
-                casts = callee.name in {"double", "float", "half", "int", "long"}
-                if callee.name in known.VIEW_METHODS | {"clone", "repeat"} and not casts:
-                    return callee.inputs[:1]
-        return []
+        callee = callee_of(self._scope, expr)
+        return callee.inputs[:1] if callee.name in _KEEP_DTYPE else []
 
     def _shows_mask(self, expr: ast.expr) -> bool:
         if marks.has(expr, marks.Mark.MASK):
@@ -94,7 +92,7 @@ class Provenance:
             case ast.Call():
                 callee = callee_of(self._scope, expr)
                 dtypes = map(self._scope.resolve, callee.inputs)
-                is_test = callee.is_torch and callee.name in known.TRUTH_METHODS
+                is_test = callee.torch_name in known.TRUTH_METHODS
                 is_named_so = not callee.is_torch and MASK_NAME.search(callee.name)
                 return bool(is_test or is_named_so or "torch.bool" in dtypes)
         arguments = [b for b in self._def_use.bindings_of(expr) if isinstance(b, ast.arg)]
@@ -107,11 +105,11 @@ class Provenance:
     # Rows
 
     def selects_rows(self, expr: ast.expr) -> bool:
-        if isinstance(expr, ast.Call):
-            callee = callee_of(self._scope, expr)
-            is_tensor = callee.inputs and self._kind_of(callee.inputs[0]) is not Kind.STATIC
-            return bool(callee.is_torch and callee.name in known.ROW_SELECTORS and is_tensor)
-        return isinstance(expr, ast.Subscript) and self.mask_in(expr) is not None
+        if isinstance(expr, ast.Subscript):
+            return self.mask_in(expr) is not None
+        callee = callee_of(self._scope, expr)
+        is_tensor = any(self._kind_of(first) is not Kind.STATIC for first in callee.inputs[:1])
+        return is_tensor and callee.torch_name in known.ROW_SELECTORS
 
     def selections_in(self, expr: ast.expr) -> list[ast.expr]:
         """The selections that decide how many rows `expr` has."""
@@ -126,22 +124,15 @@ class Provenance:
         return any(self.selects_rows(e) or self._finds(e) for e in self.sources(expr, parts))
 
     def _finds(self, expr: ast.expr) -> bool:
-        callee = callee_of(self._scope, expr) if isinstance(expr, ast.Call) else None
-        if callee is None or not callee.is_torch:
-            return False
-        return callee.name == "nonzero" or (callee.name == "where" and len(callee.inputs) == 1)
+        callee = callee_of(self._scope, expr)
+        name = callee.torch_name
+        return name == "nonzero" or (name == "where" and len(callee.inputs) == 1)
 
     def _same_rows(self, expr: ast.expr) -> list[ast.expr]:
-        match expr:
-            case ast.BinOp(left, _, right) | ast.Compare(left, _, [right]):
-                return [left, right]
-            case ast.UnaryOp(_, operand):
-                return [operand]
-            case ast.Call():
-                callee = callee_of(self._scope, expr)
-                if callee.is_torch and callee.name in known.KEEP_SHAPE | known.VIEW_METHODS:
-                    return callee.inputs[:1]
-        return []
+        if isinstance(expr, ast.Compare) and len(expr.comparators) == 1:
+            return [expr.left, *expr.comparators]
+        callee = callee_of(self._scope, expr)
+        return callee.inputs[:1] if callee.torch_name in _KEEP_ROWS else terms_of(expr)
 
     # Positions
 
@@ -156,7 +147,8 @@ class Provenance:
     def is_constant_tensor(self, expr: ast.expr) -> bool:
         """Whether `expr` is a tensor that was computed from Python numbers alone."""
         sources = list(self.sources(expr, self._constant_inputs))
-        return any(map(self._makes_constant, sources)) and all(map(self._is_fixed, sources))
+        makers = {callee_of(self._scope, source).torch_name for source in sources}
+        return bool(makers & _CONSTANT_MAKERS) and all(map(self._is_fixed, sources))
 
     def holds_sizes(self, expr: ast.expr) -> bool:
         """Whether `expr` is a list or tuple of Python integers, of which some are sizes."""
@@ -164,10 +156,6 @@ class Provenance:
         names = {node.attr for node in walk(sources) if isinstance(node, ast.Attribute)}
         is_sequence = any(isinstance(e, _SEQUENCES) or _is_shape(e) for e in sources)
         return is_sequence and bool(names & {"shape", "size"}) and all(map(self._is_fixed, sources))
-
-    def _makes_constant(self, expr: ast.expr) -> bool:
-        callee = callee_of(self._scope, expr) if isinstance(expr, ast.Call) else None
-        return bool(callee and callee.name in _CONSTANT_MAKERS and callee.is_torch)
 
     def _constant_inputs(self, expr: ast.expr) -> list[ast.expr]:
         match expr:

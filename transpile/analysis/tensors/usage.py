@@ -12,6 +12,7 @@ from transpile.analysis.heuristics.naming import MODEL_NAME, SIZE_NAME, is_mask_
 from transpile.analysis.python.lift_calls import callee_of, unlifted
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import (
+    defaults_of,
     is_literal_number,
     parameters_of,
     path_of,
@@ -31,11 +32,11 @@ def parameter_kinds(scope: Scope) -> Iterator[tuple[str, Kind]]:
     function = scope.function
     text = ast.get_docstring(function, clean=False) or ""
     is_forward = function.name == "forward" and scope.owner is not None
-    required = function.args.args[1 : len(function.args.args) - len(function.args.defaults)]
-    flags = set(_mislabelled_flags(function.args))
+    defaults = defaults_of(function)
     for arg in parameters_of(function):
-        if arg in flags:
-            yield arg.arg, Kind.STATIC
+        is_flag = isinstance(getattr(defaults.get(arg), "value", None), bool)
+        if is_flag and arg.annotation and "bool" not in ast.unparse(arg.annotation).lower():
+            yield arg.arg, Kind.STATIC  # Its default belies its annotation.
         elif arg.annotation and arg not in (function.args.vararg, function.args.kwarg):
             yield arg.arg, annotated(arg.annotation)
         elif "Tensor" in text and re.search(
@@ -43,16 +44,8 @@ def parameter_kinds(scope: Scope) -> Iterator[tuple[str, Kind]]:
         ):
             yield arg.arg, Kind.TENSOR
         else:
-            yield arg.arg, Kind.LIKELY if is_forward and arg in required else Kind.UNKNOWN
-
-
-def _mislabelled_flags(args: ast.arguments) -> Iterator[ast.arg]:
-    """Those whose default is a bool that their annotation leaves out."""
-    positional = zip([*args.posonlyargs, *args.args][::-1], args.defaults[::-1], strict=False)
-    for arg, default in [*positional, *zip(args.kwonlyargs, args.kw_defaults, strict=True)]:
-        is_flag = isinstance(default, ast.Constant) and isinstance(default.value, bool)
-        if is_flag and arg.annotation and "bool" not in ast.unparse(arg.annotation).lower():
-            yield arg
+            is_required = arg in function.args.args[1:] and arg not in defaults
+            yield arg.arg, Kind.LIKELY if is_forward and is_required else Kind.UNKNOWN
 
 
 def kinds_by_use(scope: Scope) -> dict[str, Kind]:
@@ -134,11 +127,8 @@ def kinds_if_true(test: ast.expr) -> dict[str, Kind]:
             if annotated(classes) is Kind.TENSOR:
                 return {path: Kind.TENSOR}
             if names <= _PYTHON_TYPES:
-                return {
-                    path: (
-                        Kind.STATIC if names.isdisjoint({"dict", "list", "tuple"}) else Kind.LIKELY
-                    )
-                }
+                is_container = not names.isdisjoint({"dict", "list", "tuple"})
+                return {path: Kind.LIKELY if is_container else Kind.STATIC}
     return {}
 
 
@@ -146,13 +136,11 @@ def no_tensors_if_false(test: ast.expr) -> dict[str, Kind]:
     """The variables that `isinstance` calls show to be no tensors once `test` has failed."""
     match test:
         case ast.BoolOp(ast.Or(), parts):
-            return {
-                path: kind for part in parts for path, kind in no_tensors_if_false(part).items()
-            }
+            ruled_out = map(no_tensors_if_false, parts)
+            return {path: kind for each in ruled_out for path, kind in each.items()}
         case ast.UnaryOp(ast.Not(), operand):
-            return {
-                path: kind for path, kind in kinds_if_true(operand).items() if kind is Kind.STATIC
-            }
+            proven = kinds_if_true(operand)
+            return {path: kind for path, kind in proven.items() if kind is Kind.STATIC}
         case ast.Call(ast.Name("isinstance"), [value, classes]) if path := path_of(value):
             return {path: Kind.UNKNOWN} if path_of(classes) in ("Tensor", "torch.Tensor") else {}
     return {}

@@ -13,11 +13,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from transpile.analysis.python.imports import Imports, dotted_parts
-from transpile.analysis.python.syntax import walk
+from transpile.analysis.python.imports import Imports
+from transpile.analysis.python.syntax import (
+    Definition,
+    Function,
+    arguments_of,
+    parameters_of,
+    path_of,
+)
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
-_Definition = _Function | ast.ClassDef
 _LEAVES = frozenset({ast.Name, ast.Constant, ast.Load, ast.Store, ast.alias})
 
 # Matched at the end of a full name, since libraries re-export `torch` and `triton`.
@@ -45,15 +49,10 @@ LEAST_SIGNS = ("jit", *sorted(_CLASS_HINTS))
 """Text without any of these passes neither `may_hint` nor `may_compile`."""
 
 
-def scripted_names(tree: ast.Module, roots: Collection[str] = ()) -> frozenset[str]:
-    """The qualified names of the functions and classes in `tree` that must stay scriptable.
-
-    `roots` are further qualified names that are known to be scripted.
-    """
-    if not roots and not _has_telltale(tree):
-        return frozenset()
+def scripted_names(tree: ast.Module) -> frozenset[str]:
+    """The qualified names of the functions and classes in `tree` that must stay scriptable."""
     graph = ScriptGraph(tree)
-    return graph.reach([*graph.compiled(), *graph.hinted(), *map(Reference, roots)]).defined
+    return graph.reach(graph.compiled() | graph.hinted()).defined
 
 
 def may_script(source: str) -> bool:
@@ -70,18 +69,6 @@ def may_hint(source: str) -> bool:
 def may_compile(source: str) -> bool:
     """The same for a module that hands something to a compiler."""
     return bool(_COMPILER_WORD.search(source)) or "triton.jit" in source
-
-
-def _has_telltale(tree: ast.Module) -> bool:
-    for node in walk(tree):
-        match node:
-            case ast.Name(id=name) | ast.Attribute(attr=name) | ast.FunctionDef(name=name):
-                if name in _TELLTALES:
-                    return True
-            case ast.alias(name=name) | ast.ImportFrom(module=str(name)):
-                if may_script(name):
-                    return True
-    return False
 
 
 @dataclass(frozen=True)
@@ -111,7 +98,7 @@ class ScriptGraph:
 
     def __init__(self, tree: ast.Module) -> None:
         self._imports = Imports(tree)
-        self._definitions: dict[str, list[_Definition]] = defaultdict(list)
+        self._definitions: dict[str, list[Definition]] = defaultdict(list)
         self._classes: set[str] = set()
         # What each variable is given, with the scope in which to read that.
         self._values: dict[str, list[tuple[ast.expr, str]]] = defaultdict(list)
@@ -129,10 +116,10 @@ class ScriptGraph:
         found: set[Reference] = set()
         wrappers = self._wrappers()
         for node, scope in self._nodes:
-            if isinstance(node, _Definition):
+            if isinstance(node, Definition):
                 found.update(map(Reference, self._declared(node, scope, wrappers)))
             elif isinstance(node, ast.Call) and self._compiles(node.func, scope, wrappers):
-                for argument in _arguments(node):
+                for argument in arguments_of(node):
                     found.update(self._references(argument, scope))
         return found
 
@@ -148,7 +135,7 @@ class ScriptGraph:
                 callee = node.value if isinstance(node, ast.Subscript) else node
                 if self._is(_HINT, callee, scope):
                     found.add(self._class_of(scope) or scope)
-            elif isinstance(node, _Function) and scope in self._classes:
+            elif isinstance(node, Function) and scope in self._classes:
                 found.update(scope for d in node.decorator_list if self._is(_UNCOMPILED, d, scope))
         return set(map(Reference, found))
 
@@ -194,7 +181,7 @@ class ScriptGraph:
                     value=target, attr="append" | "extend" | "insert" | "add_module" | "update"
                 )
             ):
-                for argument in _arguments(node):
+                for argument in arguments_of(node):
                     self._assign(target, argument, scope)
 
     def _assign(self, target: ast.expr, value: ast.expr, scope: str) -> None:
@@ -214,13 +201,16 @@ class ScriptGraph:
         found = set()
         for node, scope in self._nodes:
             if isinstance(node, ast.Call) and self._compiles(node.func, scope, ()):
-                used = {n.id for a in _arguments(node) for n in ast.walk(a) if type(n) is ast.Name}
-                for function in self._definitions.get(scope, ()):
-                    if isinstance(function, _Function) and used & _parameters(function):
-                        found.add(scope)
+                used = {
+                    n.id for a in arguments_of(node) for n in ast.walk(a) if type(n) is ast.Name
+                }
+                functions = (f for f in self._definitions.get(scope, ()) if isinstance(f, Function))
+                given = {arg.arg for function in functions for arg in parameters_of(function)}
+                if used & given - {"self"}:
+                    found.add(scope)
         return found
 
-    def _declared(self, node: _Definition, scope: str, wrappers: Collection[str]) -> Iterator[str]:
+    def _declared(self, node: Definition, scope: str, wrappers: Collection[str]) -> Iterator[str]:
         """The names that the decorators and base classes of `node` mark as compiled."""
         name = _join(scope, node.name)
         for decorator in node.decorator_list:
@@ -238,7 +228,7 @@ class ScriptGraph:
                 for base in node.bases if isinstance(node, ast.ClassDef) else ():
                     if self._is(_SCRIPT_MODULE, base, _parent(ancestor)):
                         return True
-                    local = self._lookup(dotted_parts(base), _parent(ancestor))
+                    local = self._lookup(path_of(base), _parent(ancestor))
                     if local and local not in lineage:
                         lineage.append(local)
         return False
@@ -246,21 +236,20 @@ class ScriptGraph:
     def _compiles(self, callee: ast.expr, scope: str, wrappers: Collection[str]) -> bool:
         if self._is(_COMPILER, callee, scope):
             return True
-        return bool(wrappers) and self._lookup(dotted_parts(callee), scope) in wrappers
+        return bool(wrappers) and self._lookup(path_of(callee), scope) in wrappers
 
     def _is(self, pattern: re.Pattern[str], expr: ast.expr, scope: str) -> bool:
         """Whether `expr`, or what it calls, is a name that `pattern` matches."""
-        parts = dotted_parts(expr.func if isinstance(expr, ast.Call) else expr)
-        if parts is None:
+        if not (path := path_of(getattr(expr, "func", expr))):
             return False
-        head, *rest = parts
+        head, dot, rest = path.partition(".")
         meanings = [self._imports.names.get(head, head)]
         meanings += [prefix + head for prefix in self._imports.starred]
         # An alias such as `script = torch.jit.script if ENABLED else identity`.
-        for value, _ in self._values.get(self._lookup([head], scope) or "", ()):
+        for value, _ in self._values.get(self._lookup(head, scope) or "", ()):
             options = [value.body, value.orelse] if isinstance(value, ast.IfExp) else [value]
             meanings += filter(None, map(self._imports.resolve, options))
-        return any(pattern.search(".".join([meaning, *rest])) for meaning in meanings)
+        return any(pattern.search(meaning + dot + rest) for meaning in meanings)
 
     def _is_compilable(self, name: str) -> bool:
         return any(
@@ -276,14 +265,14 @@ class ScriptGraph:
                 for base in self._bases(owner):
                     yield Reference(f"{base.name}.{member}", base.imported)
             else:
-                yield from self._resolve(name.split("."), "")
+                yield from self._resolve(name, "")
         for value, scope in self._values.get(name, ()):
             yield from self._references(value, scope)
         if not self._is_compilable(name):
             return
         yield from self._bases(name)
         for node in self._definitions[name]:
-            if isinstance(node, _Function):
+            if isinstance(node, Function):
                 yield from self._references(node.args, _parent(name))
             for statement in node.body:
                 yield from self._references(statement, name)
@@ -298,27 +287,28 @@ class ScriptGraph:
         stack = [root]
         while stack:
             node = stack.pop()
-            if isinstance(node, _Definition):
+            if isinstance(node, Definition):
                 yield Reference(_join(scope, node.name))
-            elif isinstance(node, ast.expr) and (parts := dotted_parts(node)):
-                yield from self._resolve(parts, scope)
+            elif isinstance(node, ast.expr) and (path := path_of(node)):
+                yield from self._resolve(path, scope)
             else:
                 stack.extend(ast.iter_child_nodes(node))
 
-    def _resolve(self, parts: list[str], scope: str) -> Iterator[Reference]:
-        if local := self._lookup(parts, scope):
+    def _resolve(self, path: str, scope: str) -> Iterator[Reference]:
+        if local := self._lookup(path, scope):
             yield Reference(local)
-        if parts[0] in self._imports.names:
-            yield Reference(".".join([self._imports.names[parts[0]], *parts[1:]]), imported=True)
+        head, dot, rest = path.partition(".")
+        if head in self._imports.names:
+            yield Reference(self._imports.names[head] + dot + rest, imported=True)
         elif not local:
             for prefix in self._imports.starred:
-                yield Reference(prefix + ".".join(parts), imported=True)
+                yield Reference(prefix + path, imported=True)
 
-    def _lookup(self, parts: list[str] | None, scope: str) -> str | None:
-        """The qualified name that the dotted name `parts` most nearly denotes in `scope`."""
-        if parts is None:
+    def _lookup(self, path: str | None, scope: str) -> str | None:
+        """The qualified name that the dotted name `path` most nearly denotes in `scope`."""
+        if path is None:
             return None
-        head, *rest = parts
+        head, *rest = path.split(".")
         name = self._class_of(scope) if head in ("self", "cls") else ""
         if not name:
             while scope and not self._binds(_join(scope, head)):
@@ -346,18 +336,10 @@ def _scoped_nodes(tree: ast.Module) -> Iterator[tuple[ast.AST, str]]:
     while stack:
         node, scope = stack.pop()
         yield node, scope
-        if isinstance(node, _Definition):
+        if isinstance(node, Definition):
             scope = _join(scope, node.name)
         # Leaves are most of a tree, and say nothing without their parents.
         stack += [(c, scope) for c in ast.iter_child_nodes(node) if type(c) not in _LEAVES]
-
-
-def _arguments(call: ast.Call) -> list[ast.expr]:
-    return [*call.args, *(keyword.value for keyword in call.keywords)]
-
-
-def _parameters(function: _Function) -> set[str]:
-    return {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)} - {"self"}
 
 
 def _join(scope: str, name: str) -> str:
