@@ -98,7 +98,7 @@ def obstacle(site: Site[Any]) -> str | None:
 
 
 def truth_can_stand_in(site: Site[Any]) -> str | None:
-    name = values.written_later(site, conditions.operands_of(site.node))
+    name = values.written_later(site, syntax.operands_of(site.node))
     return name and f"`{name}` is written in place later, and the result may be that tensor"
 
 

@@ -13,11 +13,11 @@ from transpile.analysis.heuristics import mismatches, remaining_breaks
 from transpile.analysis.python import side_effects
 from transpile.analysis.python.aliasing import has_one_name, later_inspection, later_write
 from transpile.analysis.python.scope import Scope
-from transpile.analysis.python.syntax import path_of, walk
+from transpile.analysis.python.syntax import operands_of, path_of, walk
 from transpile.rule import Condition, Reason, Site
 
 from .arms import inner_arms
-from .conditions import NOT_LIFTED, operands_of, test_can_be_traced
+from .conditions import NOT_LIFTED, test_can_be_traced
 
 ADVICE = (
     "compute both sides as tensors of one shape and pick with `torch.where`, "

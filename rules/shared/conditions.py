@@ -7,17 +7,10 @@ from typing import Any
 
 from transpile.analysis.constructs import scalar_reads
 from transpile.analysis.python.lift_calls import is_lifted
-from transpile.analysis.python.syntax import is_negation, names_read, path_of, walk
+from transpile.analysis.python.syntax import names_read, operands_of, path_of, walk
 from transpile.rule import Code, Kind, MayBeTensor, Reason, Site, truth
 
 NOT_LIFTED = Reason("the condition reads a Python value out of a tensor")
-
-
-def operands_of(test: ast.expr) -> list[ast.expr]:
-    """The expressions whose truth `test` asks for."""
-    if isinstance(test, ast.BoolOp):
-        return [operand for value in test.values for operand in operands_of(value)]
-    return operands_of(test.operand) if is_negation(test) else [test]  # type: ignore[attr-defined]
 
 
 def may_test_a_tensor(node: ast.If | ast.While, may_be_tensor: MayBeTensor) -> bool:

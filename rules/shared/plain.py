@@ -12,10 +12,9 @@ from transpile.analysis.constructs import plain_forms
 from transpile.analysis.marks import Mark
 from transpile.analysis.python import side_effects
 from transpile.analysis.python.aliasing import method_write
-from transpile.analysis.python.syntax import called_name, is_negation, walk
+from transpile.analysis.python.syntax import called_name, is_negation, operands_of, walk
 from transpile.rule import Code, Condition, Site, truth
 
-from .conditions import operands_of
 from .names import hidden_torch
 
 SELECT_CAVEATS = [

@@ -26,9 +26,9 @@ from transpile.analysis.python.syntax import (
     Function,
     called_name,
     indices_of,
-    is_negation,
     is_plain_read,
     is_text,
+    operands_of,
     path_of,
     same_code,
     walk,
@@ -140,7 +140,7 @@ class _Line:
     def _mark_tests(self) -> bool:
         """Whether the statement has a test that could have broken the graph."""
         tests = _preferring(self._covers_line, list(self._tests()))
-        operands = list(dict.fromkeys(part for test in tests for part in _operands(test)))
+        operands = list(dict.fromkeys(part for test in tests for part in operands_of(test)))
         operands = [part for operand in operands for part in self._asked_about(operand)]
         # The runtime breaks the graph where it refuses a site of code that was rewritten before.
         is_explained = any(self._scope.runtime_function(call) in _DECIDE for call in self._calls)
@@ -166,7 +166,7 @@ class _Line:
             if isinstance(node, ast.If | ast.While | ast.Assert | ast.IfExp):
                 if truth_when_compiled(node.test, self._scope) is None:
                     yield node.test
-            elif isinstance(node, ast.BoolOp | ast.UnaryOp) and _operands(node) != [node]:
+            elif isinstance(node, ast.BoolOp | ast.UnaryOp) and operands_of(node) != [node]:
                 yield node
             yield from (test for loop in getattr(node, "generators", ()) for test in loop.ifs)
 
@@ -285,14 +285,6 @@ class _Line:
             is_own = path_of(target.value) == "self" and "self" not in self._seen.tensors
             if makes_buffer(maker) or (is_own and is_module):
                 marks.add(target, Mark.BUFFER)
-
-
-def _operands(test: ast.expr) -> list[ast.expr]:
-    if isinstance(test, ast.BoolOp):
-        return [operand for value in test.values for operand in _operands(value)]
-    return (
-        _operands(test.operand) if isinstance(test, ast.UnaryOp) and is_negation(test) else [test]
-    )
 
 
 def _preferring(is_better: Callable[[ast.expr], bool], options: list[ast.expr]) -> list[ast.expr]:

@@ -80,7 +80,7 @@ def _tested_per_sample(scope: Scope) -> Iterator[str]:
                     if isinstance(term, ast.Subscript) and path_of(term.slice) == index:
                         yield path_of(term.value) or ""
             case ast.Tuple(items), ast.Call(ast.Name("zip"), sequences):
-                names, kinds = list(map(path_of, items)), kinds_by_use(scope)
+                names, kinds = list(map(path_of, items)), scope.once(kinds_by_use)
                 if Kind.TENSOR not in (kinds.get(name or "") for name in names):
                     continue
                 for name, sequence in zip(names, sequences, strict=False):
@@ -166,9 +166,8 @@ def _is_used_as_data(scope: Scope, name: str, is_item: bool = False) -> bool:
         if isinstance(parent, ast.Call):
             callee = callee_of(scope, parent)
             is_builtin = callee.full_name in {*_CONVERTERS, "sum"}
-            if not (
-                is_builtin or callee.name in known.KEEP_SHAPE or scope.runtime_function(parent)
-            ):
+            is_numeric = is_builtin or callee.name in known.KEEP_SHAPE
+            if not (is_numeric or scope.runtime_function(parent)):
                 return False
         elif isinstance(parent, ast.Compare):
             if not _compares_values(parent):
@@ -202,13 +201,8 @@ def _computes(scope: Scope, arms: list[ast.AST], name: str) -> bool:
 def guarded_lookups(node: ast.If | ast.IfExp) -> Iterator[ast.Subscript]:
     """`table[i]`, in `table[i] if i >= 0 else default` and in the same as an `if` statement."""
     match node:
-        case ast.IfExp(test, first, second):
-            pass
-        case ast.If(test, [ast.Assign(_, first)], [ast.Assign(_, second)]):
-            pass
-        case _:
-            return
-    if isinstance(test, ast.Compare) and isinstance(test.ops[0], ORDERINGS):
-        names = {path_of(term) for term in (test.left, *test.comparators)} - {None}
-        lookups = (arm for arm in (first, second) if isinstance(arm, ast.Subscript))
-        yield from (lookup for lookup in lookups if path_of(lookup.slice) in names)
+        case ast.IfExp(test, a, b) | ast.If(test, [ast.Assign(_, a)], [ast.Assign(_, b)]):
+            if isinstance(test, ast.Compare) and isinstance(test.ops[0], ORDERINGS):
+                names = {path_of(term) for term in (test.left, *test.comparators)} - {None}
+                lookups = (arm for arm in (a, b) if isinstance(arm, ast.Subscript))
+                yield from (lookup for lookup in lookups if path_of(lookup.slice) in names)

@@ -18,7 +18,7 @@ from transpile.analysis.python.syntax import (
     names_read,
     parameters_of,
     shared_names,
-    walk_frame,
+    statements_in,
 )
 
 Names = frozenset[str]
@@ -140,22 +140,20 @@ class Bindings:
         if isinstance(node, ast.With | ast.AsyncWith):
             end = self._block(node.body, bound | _with_targets(node))
             return (bound | _with_targets(node)) - _deleted(node) if may_swallow(node) else end
-        if not isinstance(node, (*TRY_STATEMENTS, ast.For, ast.AsyncFor, ast.While, ast.Match)):
-            walrus = bound_by_test(node.value) if isinstance(node, ast.Assign) else NOTHING
-            return (bound | walrus | _surely_binds(node)) - _deleted(node)
-        bound -= _deleted(node)
+        bound -= (deleted := _deleted(node))
         if isinstance(node, TRY_STATEMENTS):
             ends = [self._block([*node.body, *node.orelse], bound)]
             ends += [self._block(handler.body, bound) for handler in node.handlers]
             final, end = self._block(node.finalbody, bound), _common(ends)
-            return None if end is None or final is None else (end - _deleted(node)) | final
+            return None if end is None or final is None else (end - deleted) | final
         if isinstance(node, ast.Match):
             for case in node.cases:
                 self._block(case.body, bound.union(names_bound(case.pattern)))
         elif isinstance(node, Loop):
             self._block(node.body, bound.union(names_bound(getattr(node, "target", []))))
             self._block(node.orelse, bound)
-        return bound
+        walrus = bound_by_test(node.value) if isinstance(node, ast.Assign) else NOTHING
+        return bound | walrus | _surely_binds(node)
 
 
 def _common(ends: list[Names | None]) -> Names | None:
@@ -164,12 +162,11 @@ def _common(ends: list[Names | None]) -> Names | None:
 
 
 def _deleted(statement: ast.stmt) -> Names:
-    found = set()
-    for node in walk_frame(statement):
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Del):
-            found.add(node.id)
-        elif isinstance(node, ast.ExceptHandler) and node.name:
-            found.add(node.name)
+    found: list[str] = []
+    for node in statements_in([statement], Definition):
+        if isinstance(node, ast.Delete):
+            found += names_bound(node.targets)
+        found += [handler.name for handler in getattr(node, "handlers", ()) if handler.name]
     return frozenset(found)
 
 

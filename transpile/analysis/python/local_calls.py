@@ -23,7 +23,7 @@ def helper_run_by(scope: Scope, use: ast.Call | ast.Attribute) -> Scope | None:
         nested = (node for node in home.nodes if isinstance(node, Function) and node.name == name)
         return next((Scope(function, scope.module, outer=home) for function in nested), None)
     function = scope.module.functions.get(name)
-    return function and scope.module.once(_scope_of, function, None)
+    return scope.module.once(_scope_of, function, None) if function else None
 
 
 def callers_of(scope: Scope) -> Iterator[tuple[Scope | None, ast.Call]]:
@@ -31,7 +31,7 @@ def callers_of(scope: Scope) -> Iterator[tuple[Scope | None, ast.Call]]:
     for call, function, owner in scope.module.calls.get(scope.function.name, ()):
         is_method_call = isinstance(call.func, ast.Attribute)
         if function is not scope.function and is_method_call == (scope.owner is not None):
-            yield function and scope.module.once(_scope_of, function, owner), call
+            yield scope.module.once(_scope_of, function, owner) if function else None, call
 
 
 def _scope_of(module: ModuleFacts, function: Function, owner: ast.ClassDef | None) -> Scope:

@@ -66,7 +66,6 @@ class ModuleFacts(Memo):
         self.functions = {n.name: n for n in statements if isinstance(n, Function)}
         self._tree = tree
         self._classes = {n.name: n for n in statements if isinstance(n, ast.ClassDef)}
-        self._class_facts: dict[ast.ClassDef, ClassFacts] = {}
         for node in statements:
             if isinstance(node, Definition):
                 self.globals[node.name] = None
@@ -113,42 +112,36 @@ class ModuleFacts(Memo):
         return called_name(self.globals.get(path_of(expr) or "") or expr) in _LOGGER_FACTORIES
 
     def class_facts(self, node: ast.ClassDef) -> ClassFacts:
-        if node not in self._class_facts:
-            facts = self._class_facts[node] = ClassFacts(nodes=[node])
-            self._inherit(node, facts)
-            self._read_attributes(node, facts)
-            facts.is_nn_module |= facts.defines("forward")
-        return self._class_facts[node]
+        return self.once(ModuleFacts._read_class, node)
 
-    def _inherit(self, node: ast.ClassDef, facts: ClassFacts) -> None:
+    def _read_class(self, node: ast.ClassDef, heir: ClassFacts | None = None) -> ClassFacts:
+        """A base class adds to the facts of its `heir`."""
+        facts = heir or ClassFacts()
+        facts.nodes.append(node)
         for base in node.bases:
             facts.is_nn_module |= (self.imports.resolve(base) or "").startswith("torch.nn.")
-            if local := self._classes.get(path_of(base) or ""):
-                inherited = self.class_facts(local)
-                facts.is_nn_module |= inherited.is_nn_module
-                facts.tensors |= inherited.tensors
-                facts.counters |= inherited.counters
-                facts.layers |= inherited.layers
-                facts.properties |= inherited.properties
-                facts.buffer_objects |= inherited.buffer_objects
-                facts.nodes += [other for other in inherited.nodes if other not in facts.nodes]
+            if (local := self._classes.get(path_of(base) or "")) and local not in facts.nodes:
+                self._read_class(local, facts)
+        self._read_attributes(node, facts)
+        facts.is_nn_module |= facts.defines("forward")
+        return facts
 
     def _read_attributes(self, node: ast.ClassDef, facts: ClassFacts) -> None:
-        statements = walk(node, stop=(ast.expr, ast.arguments))
-        for inner in (n for n in statements if type(n) is ast.Call or type(n) is ast.Assign):
-            if isinstance(inner, ast.Call) and called_name(inner) == "register_buffer":
+        for statement in statements_in(node.body):
+            if not isinstance(value := getattr(statement, "value", None), (ast.Call, ast.BinOp)):
+                continue
+            if isinstance(value, ast.Call) and called_name(value) == "register_buffer":
                 facts.is_nn_module = True
-                if inner.args and isinstance(inner.args[0], ast.Constant):
-                    facts.tensors.add(path := f"self.{inner.args[0].value!s}")
-                    facts.counters.update(path for e in inner.args[1:2] if _has_no_dimensions(e))
-            elif isinstance(inner, ast.Assign) and isinstance(inner.value, ast.Call | ast.BinOp):
-                maker = self.imports.resolve(getattr(inner.value, "func", inner.value)) or ""
-                paths = [path_of(target) or "" for target in inner.targets]
-                attributes = [path for path in paths if path.startswith("self.")]
-                facts.is_nn_module |= bool(attributes) and maker.startswith("torch.nn.")
-                if self._makes_tensor(inner.value):
+                if value.args and isinstance(value.args[0], ast.Constant):
+                    facts.tensors.add(path := f"self.{value.args[0].value!s}")
+                    facts.counters.update(path for e in value.args[1:2] if _has_no_dimensions(e))
+            paths = (path_of(target) or "" for target in getattr(statement, "targets", ()))
+            if attributes := [path for path in paths if path.startswith("self.")]:
+                maker = self.imports.resolve(getattr(value, "func", value)) or ""
+                facts.is_nn_module |= maker.startswith("torch.nn.")
+                if self._makes_tensor(value):
                     facts.tensors.update(attributes)
-                if _has_no_dimensions(inner.value):
+                if _has_no_dimensions(value):
                     facts.counters.update(attributes)
                 if _LAYER.fullmatch(maker):
                     facts.layers.update(attributes)

@@ -16,9 +16,10 @@ Loop = ast.For | ast.AsyncFor | ast.While
 Jump = ast.Break | ast.Continue
 TRY_STATEMENTS: tuple[type[ast.Try], ...] = (ast.Try, getattr(ast, "TryStar", ast.Try))
 Definition = Function | ast.ClassDef
-_CLOSURES = Function | ast.Lambda | Comprehension
+_FUNCTIONS = Function | ast.Lambda
+_CLOSURES = _FUNCTIONS | Comprehension
 _SCOPES = _CLOSURES | ast.ClassDef
-_BLOCKS = "body", "handlers", "cases", "orelse", "finalbody"
+_BLOCKS = "finalbody", "orelse", "handlers", "cases", "body"
 _PLAIN = {"arg", "attr", "ctx", "id", "type_comment"}
 _BIND_NOTHING = {ast.Assign, ast.Attribute, ast.BinOp, ast.Call, ast.Constant, ast.keyword}
 _BIND_THEIR_NAME = Definition | ast.ExceptHandler | ast.MatchAs | ast.MatchStar
@@ -43,22 +44,22 @@ def walk(nodes: ast.AST | Iterable[ast.AST], stop: object = ()) -> Iterator[ast.
 def _fields_to_enter(stop: Any) -> dict[type, list[str]]:
     """Last first, for each type of node. Much of a rewrite is spent in `walk`."""
     kinds = (kind for kind in vars(ast).values() if isinstance(kind, type))
-    fields: dict[type, list[str]] = {
+    return {
         kind: [] if issubclass(kind, stop) else [f for f in kind._fields[::-1] if f not in _PLAIN]
         for kind in kinds
         if issubclass(kind, ast.AST)
-    }
-    return fields | {ast.Constant: []}
+    } | {ast.Constant: []}
 
 
-def statements_in(block: Sequence[ast.AST], stop: Any = ()) -> Iterator[ast.stmt]:
+def statements_in(block: Iterable[ast.AST], stop: Any = ()) -> Iterator[ast.stmt]:
     """Like `walk`, for statements alone. They are a small part of a tree."""
-    for node in block:
-        if isinstance(node, ast.stmt):
+    stack = list(block)[::-1]
+    while stack:
+        if isinstance(node := stack.pop(), ast.stmt):
             yield node
         if (hasattr(node, "body") or type(node) is ast.Match) and not isinstance(node, stop):
             for name in _BLOCKS:
-                yield from statements_in(getattr(node, name, ()), stop)
+                stack += getattr(node, name, ())[::-1]
 
 
 def parents_in(nodes: Iterable[ast.AST]) -> dict[ast.AST, ast.AST]:
@@ -67,7 +68,7 @@ def parents_in(nodes: Iterable[ast.AST]) -> dict[ast.AST, ast.AST]:
     fields = _fields_to_enter(())
     for node in nodes:
         for name in fields[type(node)]:
-            value = getattr(node, name, None)
+            value: Any = getattr(node, name, None)
             for child in value if type(value) is list else (value,):
                 if type(child) in fields:
                     parents[child] = node
@@ -114,6 +115,16 @@ def terms_of(expr: ast.expr) -> list[ast.expr]:
     if isinstance(expr, ast.BinOp):
         return [expr.left, expr.right]
     return [expr.operand] if isinstance(expr, ast.UnaryOp) else []
+
+
+def operands_of(test: ast.expr) -> list[ast.expr]:
+    """The expressions whose truth `test` asks for."""
+    match test:
+        case ast.BoolOp(_, values):
+            return [operand for value in values for operand in operands_of(value)]
+        case ast.UnaryOp(ast.Not(), operand):
+            return operands_of(operand)
+    return [test]
 
 
 def parameters_of(function: Function | ast.Lambda) -> list[ast.arg]:
@@ -264,7 +275,7 @@ def names_read(nodes: ast.AST | Iterable[ast.AST]) -> set[str]:
             inside = names_read(ast.iter_child_nodes(node))
             found |= inside.difference(names_bound(loop.target for loop in loops))
             found |= names_read(loops[0].iter)
-        elif isinstance(node, _CLOSURES):
+        elif isinstance(node, _FUNCTIONS):
             found |= free_names(node) | names_read(evaluated_on_definition(node))
     return found
 
@@ -273,7 +284,7 @@ def free_names(function: Function | ast.Lambda) -> frozenset[str]:
     """The names that the body of `function` shares with the scopes around it."""
     if function not in _free_names:  # every enclosing scope asks
         body = body_of(function)
-        statements = statements_in(body, Function | ast.expr)
+        statements = statements_in(body, Function) if isinstance(function, Function) else ()
         shared = {name for n in statements if isinstance(n, ast.Nonlocal) for name in n.names}
         own = {arg.arg for arg in parameters_of(function)}.union(names_bound(body))
         _free_names[function] = frozenset((names_read(body) - own) | shared)

@@ -95,7 +95,7 @@ class KindInference:
 
     @cached_property
     def _by_use(self) -> Variables:
-        return usage.kinds_by_use(self._scope)
+        return self._scope.once(usage.kinds_by_use)
 
     @cached_property
     def _followed(self) -> KindInference:
@@ -383,6 +383,8 @@ class KindInference:
         if name in ("where", "repeat"):
             return self._one_of(call, options, varies or name == "repeat")
         return Kind.TENSOR if varies and name in ("both", "either", "negate") else Kind.STATIC
+
+    # Helpers
 
     def _returned_by_helper(self, use: ast.Call | ast.Attribute, guess: Kind) -> Kind:
         helper = helper_run_by(self._scope, use)
