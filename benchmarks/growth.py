@@ -72,11 +72,11 @@ def _fix(source: str) -> int:
     job = Job(Path("model.py"), plain=False, line_length=88, ignore=(), keep=())
     with rare_collections():
         outcome = job.run_on(source.encode())
-        if outcome.failure:
-            raise SystemExit(outcome.failure.cause)
+        if outcome.failed:
+            raise SystemExit(outcome.notes[0].message)
         if outcome.changed:
             unified_diff(job.path, outcome.old, outcome.new, colour=False)
-    return len(outcome.findings)
+    return len(outcome.notes)
 
 
 def _peak_megabytes() -> float:

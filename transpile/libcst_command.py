@@ -40,17 +40,14 @@ class FixCommand(CodemodCommand):
         settings, source = discover([path]).files.get(path), tree.code
         if settings is None:
             raise SkipFile("transpile excludes it")
-        rules = load_rules()
-        settings.check_rules([rule.name for rule in rules], [r.name for r in rules if r.cost])
+        settings.check_rules(load_rules())
         scriptable = scriptable_in(source, path) if settings.scriptable else ()
         plain = settings.plain if self._plain is None else self._plain
         job = Job.under(replace(settings, plain=plain), path, scriptable, RuffSettings())
-        code, findings, _ = job.rewrite(source)
-        for finding in findings:
+        code, notes = job.rewrite(source)
+        for note in notes:
             # The tool has no other way to show what a repair assumes, or what it costs.
-            if not finding.fixed or plain or finding.rule in settings.enable:
-                verdict = "" if finding.fixed else "refused: "
-                self.warn(
-                    f"{finding.line}:{finding.column} {finding.rule} {verdict}{finding.message}"
-                )
+            if not note.is_repair or plain or note.rule in settings.enable:
+                verdict = "" if note.is_repair else "refused: "
+                self.warn(f"{note.line}:{note.column} {note.rule} {verdict}{note.message}")
         return tree if code == source else libcst.parse_module(code, tree.config_for_parsing)

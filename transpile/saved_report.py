@@ -9,11 +9,13 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
+from transpile.errors import UsageError
 from transpile.observations import BreakKind, Observation
 
 FORMAT = "transpile-explain"
@@ -21,10 +23,6 @@ VERSION = 1
 
 _T = TypeVar("_T")
 _NOUNS = {str: "text", int: "a whole number", bool: "true or false", list: "a list"}
-
-
-class ReportError(Exception):
-    """A saved report is unreadable, damaged or too new. The message starts with its path."""
 
 
 @dataclass(frozen=True)
@@ -36,22 +34,9 @@ class SavedBreak:
     installed: bool
     function: str
     source: str
+    """The text of the line when it broke, stripped."""
     status: str
     observation: Observation
-
-
-@dataclass(frozen=True)
-class SavedSite:
-    """A break, in the files of this machine."""
-
-    path: Path
-    """Resolved. The file may have changed or gone since."""
-    source: str
-    """The text of the line when it broke, stripped."""
-    function: str
-    observation: Observation
-    installed: bool = False
-    """Whether it lay in an installed package, and not in the project."""
 
 
 def saved_breaks(report: Path) -> list[SavedBreak]:
@@ -59,22 +44,16 @@ def saved_breaks(report: Path) -> list[SavedBreak]:
     return _read(report)[1]
 
 
-def broken_sites(report: Path) -> list[SavedSite]:
-    """The places in source files that broke on every call, each once."""
+def breaks_by_file(report: Path) -> dict[Path, list[SavedBreak]]:
+    """Those that broke on every call, by resolved path. A file may have changed or gone since."""
     saved_root, breaks = _read(report)
     breaks = [b for b in breaks if b.status != "vanished" and not b.file.startswith("<")]
     root = _root(report, saved_root, [b.file for b in breaks if not b.installed])
-    sites = (
-        SavedSite(
-            Path(os.path.realpath((b.installed and _installed(b.file)) or root / b.file)),
-            b.source,
-            b.function,
-            b.observation,
-            b.installed,
-        )
-        for b in breaks
-    )
-    return list(dict.fromkeys(sites))
+    by_file = defaultdict(list)
+    for one in breaks:
+        path = (one.installed and _installed(one.file)) or root / one.file
+        by_file[Path(os.path.realpath(path))].append(one)
+    return by_file
 
 
 def project_of(directory: Path) -> Path | None:
@@ -109,18 +88,19 @@ def _installed(file: str) -> Path | None:
 
 
 def _read(report: Path) -> tuple[str, list[SavedBreak]]:
+    """Raises UsageError for a report that is unreadable, damaged or too new."""
     try:
         data = json.loads(report.read_bytes())
     except OSError as error:
-        raise ReportError(f"{report}: cannot read: {error.strerror}") from error
+        raise UsageError(f"{report}: cannot read: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
-        raise ReportError(f"{report}: not valid JSON: {error}") from error
+        raise UsageError(f"{report}: not valid JSON: {error}") from error
     if not isinstance(data, dict) or data.get("format") != FORMAT:
-        raise ReportError(f"{report}: not a report from `transpile explain --json`")
+        raise UsageError(f"{report}: not a report from `transpile explain --json`")
     try:
         version = _field(data, "", "version", int)
         if version > VERSION:
-            raise ReportError(
+            raise UsageError(
                 f"{report}: its format is version {version}, and this transpile reads up to"
                 f" version {VERSION}; upgrade transpile"
             )
@@ -132,7 +112,7 @@ def _read(report: Path) -> tuple[str, list[SavedBreak]]:
             for b, entry in enumerate(_field(model, f"models[{m}].", "breaks", list))
         ]
     except ValueError as error:
-        raise ReportError(f"{report}: damaged: {error}") from error
+        raise UsageError(f"{report}: damaged: {error}") from error
 
 
 def _break(entry: object, where: str) -> SavedBreak:

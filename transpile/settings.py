@@ -7,12 +7,17 @@ import re
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cache
 from keyword import iskeyword
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from transpile.errors import UsageError
+
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
+
+    from transpile.rule import Rule
 
 _KEYS = ("enable", "exclude", "ignore", "keep", "line-length", "plain", "scriptable", "vendored-in")
 _DEFAULT_LINE_LENGTH = 88
@@ -20,7 +25,7 @@ VENDORED_NAME = "_transpile_runtime"
 """A project's own copy of the runtime. The name is how rewritten code is recognised."""
 
 
-class SettingsError(Exception):
+class SettingsError(UsageError):
     """A settings file is unreadable or wrong. The message starts with its path."""
 
 
@@ -57,11 +62,11 @@ class Settings:
             if files is None or files.match_file(self._relative(path))
         )
 
-    def check_rules(self, known: Collection[str], opt_in: Collection[str] = ()) -> None:
+    def check_rules(self, rules: Collection[Rule]) -> None:
         """Checks `ignore` and `enable`. A step of its own, because loading the rules is slow."""
         for key, names, allowed, noun in (
-            ("ignore", self.ignore, known, "rule"),
-            ("enable", self.enable, opt_in, "opt-in rule"),
+            ("ignore", self.ignore, [rule.name for rule in rules], "rule"),
+            ("enable", self.enable, [rule.name for rule in rules if rule.cost], "opt-in rule"),
         ):
             for name in names:
                 if name not in allowed:
@@ -78,16 +83,11 @@ class SettingsFinder:
     """Finds the settings for files, and reads each pyproject.toml once."""
 
     def __init__(self) -> None:
-        self._by_directory: dict[Path, Settings] = {}
+        self._for_directory = cache(self._find)
 
     def for_path(self, path: Path) -> Settings:
         """The nearest `[tool.transpile]` above `path`, within its repository or environment."""
         return self._for_directory(Path(os.path.abspath(path)).parent)
-
-    def _for_directory(self, directory: Path) -> Settings:
-        if directory not in self._by_directory:
-            self._by_directory[directory] = self._find(directory)
-        return self._by_directory[directory]
 
     def _find(self, directory: Path) -> Settings:
         # An environment often lies inside a project, whose settings are not for its libraries.

@@ -11,9 +11,8 @@ import pytest
 from support.commands import cli as cli
 from support.projects import STEP, rewritten, write
 
-from transpile.codemod.output.json_formats import Sarif
-from transpile.codemod.output.line_formats import Summary
-from transpile.codemod.output.notes import Note
+from transpile.codemod.notes import Note
+from transpile.codemod.output.json_formats import as_sarif
 
 HERE = Path()
 PROJECT = {
@@ -91,11 +90,9 @@ def test_sarif(cli):
     ]
 
 
-def test_source_in_a_sarif_message_is_neither_link_nor_placeholder(capsysbinary):
-    output = Sarif(sys.stdout)
-    output.add(Note("left", Path("a.py"), "`fs[i](1)` and `{0}`", 1))
-    output.finish(Summary("", {}))
-    (result,) = json.loads(capsysbinary.readouterr().out)["runs"][0]["results"]
+def test_source_in_a_sarif_message_is_neither_link_nor_placeholder():
+    document = as_sarif([Note("left", Path("a.py"), "`fs[i](1)` and `{0}`", 1)])
+    (result,) = json.loads(document)["runs"][0]["results"]
     assert result["message"]["text"] == "left: `fs[i] (1)` and `{{0}}`"
 
 

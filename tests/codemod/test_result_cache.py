@@ -39,7 +39,8 @@ def work(cli, monkeypatch):
 
 
 def test_a_warm_run_does_no_work_and_prints_the_same(cli, work, monkeypatch):
-    cold = cli("fix", "--diff"), cli("check", "--no-cache")
+    cold = cli("fix", "--diff", "--no-cache"), cli("check", "--no-cache")
+    cli("fix", "--diff", "--show-refused")
     monkeypatch.delattr(across_files, "scripted_across")
     assert work("fix", "--diff") == work("check") == set()
     assert (cli("fix", "--diff"), cli("check")) == cold
@@ -58,6 +59,19 @@ def test_a_warm_run_loads_no_rewriter(cli, tmp_path):
 def test_fix_after_check_skips_only_the_files_with_nothing_to_fix(work):
     assert work("check") == {"model.py", "other.py"}
     assert work("fix") == {"model.py"} == rewritten(HERE)
+
+
+def test_code_that_seems_never_to_be_compiled_is_listed_only_on_request(cli):
+    write(HERE, {"model.py": STEP.replace("def step", "def beam_search")})
+    cold = cli("fix", "--no-cache"), cli("check", "--no-cache")
+    assert "refused" not in cold[0][1] and "seems never to be compiled" in cold[1][1]
+    assert (cli("fix"), cli("check")) == cold == (cli("fix"), cli("check"))
+
+
+def test_another_spelling_of_a_path_is_cached_and_shown_as_given(cli, work):
+    work("check")
+    assert work("check", os.path.abspath("model.py")) == set()
+    assert cli("check", os.path.abspath("model.py"))[1].startswith(os.path.abspath("model.py"))
 
 
 def test_an_edit_counts_even_if_size_and_date_stay(cli, work):

@@ -13,7 +13,7 @@ import pytest
 from support.projects import STEP, write
 
 import transpile
-import transpile.engine
+import transpile.engine.module
 
 pytestmark = pytest.mark.filterwarnings("error:transpile")
 
@@ -181,10 +181,10 @@ def test_bad_settings_leave_the_module_unchanged(site, line):
 
 @pytest.mark.parametrize("fault", [transpile.RewriteError("too deep", 3, 4), KeyError("too deep")])
 def test_a_module_that_cannot_be_rewritten_loads_with_one_warning(monkeypatch, fault):
-    def rewrite(source, **options):
+    def rewrite(source, *options):
         raise fault
 
-    monkeypatch.setattr(transpile.engine, "rewrite", rewrite)
+    monkeypatch.setattr(transpile.engine.module, "rewrite_module", rewrite)
     transpile.install("demo")
     with pytest.warns(RuntimeWarning, match="demo.model unchanged.*too deep") as caught:
         assert not is_rewritten("demo.model")
@@ -200,14 +200,14 @@ def test_a_syntax_error_is_pythons_own(site):
 
 
 def test_the_rewriters_own_imports_do_not_recurse(site, monkeypatch):
-    real = transpile.engine.rewrite
+    real = transpile.engine.module.rewrite_module
 
-    def rewrite(source, **options):
+    def rewrite(source, *options):
         importlib.import_module("demo.plugin")
-        return real(source, **options)
+        return real(source, *options)
 
     write(site, {"demo/plugin.py": "# A rule about torch."})
-    monkeypatch.setattr(transpile.engine, "rewrite", rewrite)
+    monkeypatch.setattr(transpile.engine.module, "rewrite_module", rewrite)
     transpile.install("demo")
     with pytest.warns(RuntimeWarning, match="demo.plugin unchanged.*rewriter itself"):
         assert is_rewritten("demo.model")

@@ -6,7 +6,7 @@ import pytest
 from support.projects import STEP, python, write
 
 import transpile
-import transpile.engine
+import transpile.engine.module
 from transpile.hook.loader import RewritingLoader
 from transpile.settings import SettingsFinder
 
@@ -31,11 +31,11 @@ def cache(tmp_path, monkeypatch):
 def misses(tmp_path, monkeypatch):
     """Loads a file, and says whether that took the engine."""
     calls = []
-    real = transpile.engine.rewrite
+    real = transpile.engine.module.rewrite_module
 
-    def rewrite(source, **options):
+    def rewrite(source, *options):
         calls.append(source)
-        return real(source, **options)
+        return real(source, *options)
 
     def load(name="model.py"):
         calls.clear()
@@ -45,7 +45,7 @@ def misses(tmp_path, monkeypatch):
         assert ("transpile" in code.co_names) == ("step" in code.co_names)
         return bool(calls)
 
-    monkeypatch.setattr(transpile.engine, "rewrite", rewrite)
+    monkeypatch.setattr(transpile.engine.module, "rewrite_module", rewrite)
     return load
 
 

@@ -9,7 +9,7 @@ import torch
 from support.torch_releases import RELEASE
 
 import transpile
-from transpile.saved_report import broken_sites
+from transpile.saved_report import breaks_by_file
 
 STORED = Path(__file__).with_name("stored")
 INPUTS = torch.ones(3), -torch.ones(3)
@@ -40,8 +40,8 @@ def test_an_exported_program_with_a_guard_a_branch_and_an_operator(model):
 
 
 def test_a_report():
-    sites = broken_sites(STORED / "report.json")
-    assert [(site.path, site.source) for site in sites] == [
+    by_file = breaks_by_file(STORED / "report.json")
+    assert [(path, site.source) for path, sites in by_file.items() for site in sites] == [
         (STORED.resolve() / "stored_model.py", "if x.isnan().any():"),
         (STORED.resolve() / "stored_model.py", "if x.sum() > 0:"),
     ]

@@ -11,8 +11,9 @@ import io
 import sys
 from collections.abc import Callable, Sequence
 
-from transpile.cli.errors import UsageError, cut_short, fail
+from transpile.cli.errors import cut_short, fail
 from transpile.cli.parser import command_parser
+from transpile.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

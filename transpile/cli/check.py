@@ -8,8 +8,9 @@ import gc
 import sys
 from pathlib import Path
 
-from transpile.cli.errors import UsageError, cut_short, fail
+from transpile.cli.errors import cut_short
 from transpile.cli.options import Commands, add_command, add_enable
+from transpile.errors import UsageError
 from transpile.gc_tuning import rare_collections
 
 
@@ -81,14 +82,11 @@ def run(options: argparse.Namespace) -> int:
     paths = _paths(options)
     atexit.register(gc.freeze)  # Spares Python a last collection, of all that the rewriter loaded.
     with rare_collections():
-        from transpile.codemod.runner import OptionError, Options, Run
-        from transpile.settings import SettingsError
+        from transpile.codemod.runner import Options, Run
 
         codemod = Run(paths, Options(*(getattr(options, field) for field in Options._fields)))
         try:
             return codemod.finish()
-        except (OptionError, SettingsError) as error:
-            return fail(str(error))
         except (KeyboardInterrupt, OSError) as error:
             return cut_short(error, f"; {codemod.state_of_files()}", writes=options.mode == "fix")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
 
 from transpile.cli.errors import fail
 from transpile.cli.options import Commands, add_command
@@ -19,6 +18,7 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
         "Save it where the shell looks for completions.",
     )
     parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="the shell to write for")
+    parser.set_defaults(commands=commands.choices)
     return parser
 
 
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
         rules = load_rules()
     except RuleError as error:
         return fail(str(error))
-    for action in _arguments(options.root_parser):
+    for action in (action for one in options.commands.values() for action in one._actions):
         if action.dest == "enable":
             action.choices = [rule.name for rule in rules if rule.cost]
         elif action.dest == "name":
@@ -44,10 +44,3 @@ def run(options: argparse.Namespace) -> int:
             vars(action).update(complete=shtab.FILE, help=action.dest if is_hidden else action.help)
     print(shtab.complete(options.root_parser, options.shell), flush=True)
     return 0
-
-
-def _arguments(parser: argparse.ArgumentParser) -> Iterator[argparse.Action]:
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for command in action.choices.values():
-                yield from command._actions

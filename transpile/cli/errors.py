@@ -13,10 +13,6 @@ ERROR = 2
 _INTERRUPTED = 130
 
 
-class UsageError(Exception):
-    """The command cannot be carried out as given."""
-
-
 def fail(message: str) -> int:
     try:
         print_line(sys.stderr or io.StringIO(), (f"transpile: {message}", None))

@@ -3,9 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import os
+from pathlib import Path
 
-from transpile.cli.errors import fail
-from transpile.cli.options import Commands, add_command, add_enable, add_program, add_stop_after
+from transpile.cli.options import (
+    Commands,
+    add_command,
+    add_enable,
+    add_program,
+    add_stop_after,
+    check_recording,
+    program_of,
+)
+from transpile.errors import UsageError
 
 
 def add_parser(commands: Commands) -> argparse.ArgumentParser:
@@ -41,13 +51,38 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
 
 
 def run(options: argparse.Namespace) -> int:
-    from transpile.cli.explain_arguments import request_from
-    from transpile.hook.program import LaunchError
+    """Checks all arguments first, so that no long run ends in a typing error."""
+    from transpile.hook.loader import checked_opt_ins
+    from transpile.saved_report import saved_breaks
 
-    request = request_from(options)  # Before torch is loaded, which takes seconds.
-    from transpile.cli import explain_report
-
+    check_recording(options)
+    if "" in (options.json, options.html, options.baseline):
+        raise UsageError("a path is empty")
+    json, html = (_output(name, program_of(options)[0]) for name in (options.json, options.html))
+    if json and json == html:
+        raise UsageError("--json and --html name the same file")
     try:
-        return explain_report.run(request)
-    except LaunchError as error:
-        return fail(str(error))
+        checked_opt_ins(options.enable)
+    except ValueError as error:
+        raise UsageError(error) from None
+    baseline = saved_breaks(Path(options.baseline)) if options.baseline else None
+    from transpile.cli.explain_report import ExplainRun
+
+    return ExplainRun(options, json, html, baseline).run()
+
+
+def _output(name: str | None, script: str) -> Path | None:
+    """Absolute, since the script may change the working directory."""
+    if name is None:
+        return None
+    path = Path(os.path.abspath(name))
+    # As in `explain --json train.py config.yaml`, where the file's name was left out.
+    if path.suffix == ".py" or os.path.realpath(path) == os.path.realpath(script):
+        raise UsageError(f"will not write a report over the source file {name}")
+    if name == "-":
+        raise UsageError("name a file, since standard output carries the script's output")
+    if path.is_dir():
+        raise UsageError(f"cannot write {name}: it is a directory")
+    if not path.parent.is_dir():
+        raise UsageError(f"cannot write {name}: its directory does not exist")
+    return path

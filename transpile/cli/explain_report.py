@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
-from transpile.cli.errors import UsageError
-from transpile.cli.explain_arguments import Request
 from transpile.cli.script_recorder import Subject
 from transpile.cli.script_run import ScriptRun
+from transpile.errors import UsageError
 from transpile.live._dynamo import measuring
 from transpile.live.explain import wording
 from transpile.live.explain.baseline import regressions
@@ -17,31 +18,35 @@ from transpile.live.explain.report import Report
 from transpile.live.explain.results import Explanation
 from transpile.live.explain.table import table
 from transpile.progress import Progress
+from transpile.saved_report import SavedBreak
 from transpile.terminal import Style, print_encodable, print_line, wants_colour, width_of
 
-
-def run(request: Request) -> int:
-    """Returns the exit status. Raises LaunchError or UsageError before the script starts."""
-    try:
-        measuring.backend_for(request.backend or "eager", None, None, None)
-    except ValueError as error:
-        raise UsageError(error) from None
-    return _Run(request).run()
+_FLAGS = ("--baseline", "--html", "--json", "--latency")
 
 
-class _Run(ScriptRun):
+class ExplainRun(ScriptRun):
     _IF_NO_MODEL = (
         "so there is nothing to explain;"
         " hand a model to torch.compile and call it, or use transpile.explain(model, *args)"
     )
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        self._request = request
-        self._project = Project(None if request.is_module else request.target)
+    def __init__(
+        self,
+        options: argparse.Namespace,
+        json: Path | None,
+        html: Path | None,
+        baseline: Sequence[SavedBreak] | None,
+    ) -> None:
+        super().__init__(options)
+        try:
+            measuring.backend_for(options.backend or "eager", None, None, None)
+        except ValueError as error:
+            raise UsageError(error) from None
+        self._json, self._html, self._baseline = json, html, baseline
+        self._project = Project(None if options.is_module else self._target)
 
     def _report(self, subjects: list[Subject]) -> int:
-        request, models = self._request, []
+        models = []
         with Progress(self._err) as progress:
             for number, subject in enumerate(subjects, 1):
                 name = name_of(subject.model)
@@ -49,7 +54,7 @@ class _Run(ScriptRun):
                     f"{name} ({number} of {len(subjects)})" if subjects[1:] else name
                 )
                 try:
-                    options = self._options(subject)
+                    options = self._options_for(subject)
                     models.append(
                         explain_calls(subject.model, subject.calls, options, self._project, step)
                     )
@@ -58,21 +63,22 @@ class _Run(ScriptRun):
                     self._show_traceback(error)
                     return self._fail(f"could not explain {name}: {type(error).__name__}: {error}")
                 subject.calls.clear()
-        status = self._deliver(models, request)
-        for flag in request.misplaced:
+        status = self._deliver(models)
+        misplaced = [f for word in self._arguments if (f := word.partition("=")[0]) in _FLAGS]
+        for flag in misplaced:
             self._note(f"{flag} went to the script; explain's own options go before the script")
         return status
 
-    def _options(self, subject: Subject) -> Options:
-        request, compiler = self._request, dict(subject.options)
-        if request.backend and request.backend != Options(True, (), compiler).backend:
+    def _options_for(self, subject: Subject) -> Options:
+        asked, compiler = self._options, dict(subject.options)
+        if asked.backend and asked.backend != Options(True, (), compiler).backend:
             compiler.update(mode=None, options=None)  # They are for the script's own backend.
-        compiler["backend"] = request.backend or compiler.get("backend")
-        return Options(request.latency, (*subject.enable, *request.enable), compiler)
+        compiler["backend"] = asked.backend or compiler.get("backend")
+        return Options(asked.latency, (*subject.enable, *asked.enable), compiler)
 
-    def _deliver(self, models: Sequence[Explanation], request: Request) -> int:
+    def _deliver(self, models: Sequence[Explanation]) -> int:
         report, status = Report(models, self._project.root), 0
-        for path, save in ((request.json, report.to_json), (request.html, report.to_html)):
+        for path, save in ((self._json, report.to_json), (self._html, report.to_html)):
             try:
                 if path:
                     save(path)
@@ -81,9 +87,9 @@ class _Run(ScriptRun):
         print_encodable(self._out, table(models, width_of(self._out), wants_colour(self._out)))
         checks = [check for model in models for check in model.checks.values()]
         is_wrong = any(c.status == "differed" and not c.also_without_repairs for c in checks)
-        if request.baseline is None:
+        if self._baseline is None:
             return status or int(is_wrong)
-        worse = regressions((one for model in models for one in model.breaks), request.baseline)
+        worse = regressions((one for model in models for one in model.breaks), self._baseline)
         print_line(self._out)
         for one, how in worse:
             place = str(one.place), Style.BOLD

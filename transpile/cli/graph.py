@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
 
-from transpile.cli.errors import fail
-from transpile.cli.options import Commands, add_command, add_program, add_stop_after
+from transpile.cli.options import (
+    Commands,
+    add_command,
+    add_program,
+    add_stop_after,
+    check_recording,
+)
 
 
 def add_parser(commands: Commands) -> argparse.ArgumentParser:
@@ -29,15 +33,7 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
 
 
 def run(options: argparse.Namespace) -> int:
-    from transpile.cli.explain_arguments import script_from
-    from transpile.hook.program import LaunchError
-
-    script = script_from(options, "run")
-    if not importlib.util.find_spec("torch"):
-        return fail("graph needs torch, which is not installed")
+    check_recording(options)
     from transpile.cli import graph_report
 
-    try:
-        return graph_report.run(script, options)
-    except LaunchError as error:
-        return fail(str(error))
+    return graph_report.run(options)

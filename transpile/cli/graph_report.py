@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from transpile.cli.errors import UsageError
-from transpile.cli.explain_arguments import Script
+from transpile.cli.options import program_of
 from transpile.cli.script_recorder import Subject
 from transpile.cli.script_run import ScriptRun
+from transpile.errors import UsageError
 from transpile.graph import programs
 from transpile.graph.backends import fx
 from transpile.graph.decompositions.table import DecompositionTable
@@ -31,21 +31,22 @@ from transpile.live.explain.output_capture import captured_output
 from transpile.terminal import print_encodable
 
 
-def run(script: Script, options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> int:
     """Returns the exit status."""
     table = DecompositionTable(options.decompositions or "none")
     job = Job(Pipeline(fast_math=options.fast_math, verify=options.verify, decompositions=table))
-    if script.is_module or not script.target.endswith(".pt2"):
-        return _Run(script, job).run()
-    if script.arguments:
-        raise UsageError(f"a saved program takes no arguments; put {script.arguments[0]} before it")
+    target, *arguments = program_of(options)
+    if options.is_module or not target.endswith(".pt2"):
+        return _Run(options, job).run()
+    if arguments:
+        raise UsageError(f"a saved program takes no arguments; put {arguments[0]} before it")
     shown: list[str] = []
     try:
-        programs.optimised(_load(script.target), job.table, job.goal, _showing(job, shown))
+        programs.optimised(_load(target), job.table, job.goal, _showing(job, shown))
     except PassError as error:
         print(f"transpile: {error}", file=sys.stderr)
         return 1
-    print(f"== {script.target}", *shown, sep="\n\n")
+    print(f"== {target}", *shown, sep="\n\n")
     return 0
 
 
@@ -72,8 +73,8 @@ def _showing(job: Job, shown: list[str]) -> Any:
 class _Run(ScriptRun):
     _IF_NO_MODEL = "so there is no graph to show; hand a model to torch.compile and call it"
 
-    def __init__(self, script: Script, job: Job) -> None:
-        super().__init__(script)
+    def __init__(self, options: argparse.Namespace, job: Job) -> None:
+        super().__init__(options)
         self._job = job
 
     def _report(self, subjects: list[Subject]) -> int:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 
 from transpile.cli.errors import fail
-from transpile.cli.options import Commands, add_command, add_enable, add_program
+from transpile.cli.options import Commands, add_command, add_enable, add_program, program_of
+from transpile.errors import UsageError
 
 
 def add_parser(commands: Commands) -> argparse.ArgumentParser:
@@ -30,19 +31,16 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
 
 
 def run(options: argparse.Namespace) -> int:
-    from transpile.hook.program import LaunchError, run_program
+    from transpile.hook.finder import checked_request
+    from transpile.hook.program import run_program
 
-    words = options.program[1:] if options.program[:1] == ["--"] else options.program
-    if not words:
-        return fail("name a script to run, or a module with -m")
     try:
-        run_program(
-            words[0],
-            words[1:],
-            is_module=options.is_module,
-            packages=options.packages,
-            enable=options.enable,
-        )
-    except LaunchError as error:
+        request = checked_request(options.packages, options.enable)._replace(program=True)
+    except ValueError as error:
+        return fail(str(error))
+    try:
+        target, *arguments = program_of(options)
+        run_program(target, arguments, options.is_module, [request])
+    except UsageError as error:
         return fail(str(error))
     return 0

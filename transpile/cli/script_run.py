@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import argparse
 import contextlib
 import os
 import sys
@@ -10,8 +11,9 @@ import threading
 import traceback
 
 from transpile.cli.errors import ERROR
-from transpile.cli.explain_arguments import Script
+from transpile.cli.options import program_of
 from transpile.cli.script_recorder import MOST_MODELS, Recorder, Subject
+from transpile.errors import UsageError
 from transpile.hook import program
 from transpile.live.explain import wording
 from transpile.live.explain.measurement import name_of
@@ -29,9 +31,10 @@ class ScriptRun(abc.ABC):
     _IF_NO_MODEL: str
     """Ends the sentence that says that the script has no model."""
 
-    def __init__(self, script: Script) -> None:
-        self._script = script
-        self._recorder = Recorder(script.calls, script.stop_after, self._stop)
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self._target, *self._arguments = program_of(options)
+        self._recorder = Recorder(options.calls, options.stop_after, self._stop)
         self._out, self._err = sys.stdout, sys.stderr
         self._stops, self._process = 0, os.getpid()
 
@@ -40,30 +43,30 @@ class ScriptRun(abc.ABC):
         """Returns the exit status."""
 
     def run(self) -> int:
-        script, process = self._script, self._process
+        target, is_module, process = self._target, self._options.is_module, self._process
         threads = set(threading.enumerate())
-        program.set_path(script.target, script.is_module)
+        program.set_path(target, is_module)
         self._recorder.start(self._exit)
         try:
             try:
-                program.start(script.target, script.arguments, script.is_module, None)
+                program.start(target, self._arguments, is_module, None)
             except SystemExit as end:
                 if os.getpid() != process:  # A forked child ends as it wished to.
                     raise
                 if end.code not in (None, 0) and not self._stops:
-                    return self._fail(f"{script.target} exited with {end.code!r}")
+                    return self._fail(f"{target} exited with {end.code!r}")
             for thread in set(threading.enumerate()) - threads:
                 # An executor's threads wait for the interpreter to exit.
                 if not (thread.daemon or thread.name.startswith("ThreadPoolExecutor")):
                     thread.join()
         except KeyboardInterrupt:
             self._note("interrupted the script; press Ctrl-C again to stop the report, too")
-        except program.LaunchError:
+        except UsageError:
             raise
         except Exception as error:
             if not self._stops:  # Else it is the script's answer to being stopped.
                 self._show_traceback(error)
-                return self._fail(f"{script.target} failed, so there is no report")
+                return self._fail(f"{target} failed, so there is no report")
         finally:
             self._recorder.finish()
         return self._finish() if os.getpid() == process else 0
@@ -71,7 +74,7 @@ class ScriptRun(abc.ABC):
     def _stop(self) -> None:
         self._stops += 1
         if self._stops == 1:
-            calls = wording.count(self._script.stop_after, "call")
+            calls = wording.count(self._options.stop_after, "call")
             self._note(f"stopping the script after {calls} with nothing new (--stop-after)")
         if self._stops != _MOST_STOPS:
             raise _Enough(0)
@@ -81,8 +84,8 @@ class ScriptRun(abc.ABC):
         """Ends the process at once, but not without a report."""
         self._recorder.finish()
         if os.getpid() == self._process:
-            target = self._script.target
-            status = self._fail(f"{target} exited with {status}") if status else self._finish()
+            failure = f"{self._target} exited with {status}"
+            status = self._fail(failure) if status else self._finish()
         os._exit(status)
 
     def _finish(self) -> int:
@@ -90,7 +93,7 @@ class ScriptRun(abc.ABC):
             return self._report(subjects)
         compiled = self._recorder.compiled
         what = "calls nothing that it compiles" if compiled else "compiles and calls no model"
-        return self._fail(f"{self._script.target} {what} in its own process, {self._IF_NO_MODEL}")
+        return self._fail(f"{self._target} {what} in its own process, {self._IF_NO_MODEL}")
 
     def _subjects(self) -> list[Subject]:
         recorder = self._recorder

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from keyword import iskeyword
 from pathlib import Path
 
-from transpile.cli.errors import UsageError
 from transpile.cli.options import Commands, add_command
+from transpile.errors import UsageError
 from transpile.settings import VENDORED_NAME
 from transpile.terminal import escape, print_encodable
 

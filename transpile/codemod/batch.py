@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 from transpile.codemod import result_cache
-from transpile.codemod.job import Failure, Job, Outcome
+from transpile.codemod.job import Job, Outcome
 from transpile.gc_tuning import rare_collections
 
 # About what one core rewrites in the time that a worker takes to start.
@@ -75,7 +75,7 @@ def _warm_up(like: Job) -> None:
 
 def _lost(job: Job) -> Outcome:
     cause = "left unchanged: the process that read it died, perhaps for lack of memory"
-    return Outcome(job.path, failure=Failure(cause))
+    return Outcome.of_error(job.path, cause)
 
 
 def _size(job: Job) -> int:

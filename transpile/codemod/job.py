@@ -6,56 +6,42 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from transpile.codemod.files import source_io
 from transpile.codemod.files.ruff_settings import RuffSettings
-from transpile.codemod.from_report.measured import Left, Measured
+from transpile.codemod.notes import Note
 from transpile.findings import Finding, Result, RewriteError
 from transpile.settings import Settings
+
+if TYPE_CHECKING:
+    from transpile.codemod.from_report.measured import Measured
 
 MOVED_IMPORT = "vendored-in", "the runtime can be imported from the project's own copy"
 """The name and message of a finding that comes from a setting, and from no rule."""
 
 
 @dataclass(frozen=True)
-class Failure:
-    """Why a file was left unchanged."""
-
-    cause: str
-    position: tuple[int, int] | None = None
-    cell: int | None = None
-
-
-@dataclass(frozen=True)
 class Outcome:
-    """What became of a file. After a failure `new` equals `old`."""
+    """What became of a file. After an error `new` equals `old`."""
 
     path: Path
     old: bytes = b""
     new: bytes = b""
-    findings: tuple[Finding, ...] = ()
-    left: tuple[Left, ...] = ()
-    failure: Failure | None = None
-    cells: tuple[int, ...] = ()
-    """In a notebook, the cell of each finding. Its line then counts from the top of that cell."""
+    notes: tuple[Note, ...] = ()
+
+    @classmethod
+    def of_error(cls, path: Path, cause: str) -> Outcome:
+        return cls(path, notes=(Note("error", path, cause),))
 
     @property
     def changed(self) -> bool:
         return self.new != self.old
 
-    def without_skipped(self) -> Outcome:
-        kept = [not finding.is_skipped for finding in self.findings]
-        findings, cells = compress(self.findings, kept), compress(self.cells, kept)
-        return replace(self, findings=tuple(findings), cells=tuple(cells))
-
-
-class Rewritten(NamedTuple):
-    code: str
-    findings: tuple[Finding, ...]
-    left: tuple[Left, ...]
+    @property
+    def failed(self) -> bool:
+        return any(note.status == "error" for note in self.notes)
 
 
 @dataclass(frozen=True)
@@ -102,43 +88,36 @@ class Job:
     def run_on(self, old: bytes) -> Outcome:
         """Rewrites `old` as the contents of the file."""
         try:
-            return self._notebook(old) if source_io.is_notebook(self.path) else self._module(old)
+            text, encoding = source_io.decode(old)
+            rewrite = self._rewrite_notebook if source_io.is_notebook(self.path) else self.rewrite
+            code, notes = rewrite(text)
+            new = old if code == text else source_io.encode(code, encoding, text, old)
+            return Outcome(self.path, old, new, tuple(notes))
         except RewriteError as error:
-            failure = Failure(error.cause, (error.line, error.column), getattr(error, "cell", None))
+            place = error.line, error.column, getattr(error, "cell", None)
+            note = Note("error", self.path, error.cause, *place)
         except Exception as error:  # A fault in one rule, on one file, must not end the run.
-            failure = Failure(f"internal error, please report it: {error!r}")
-        return Outcome(self.path, old, old, failure=failure)
+            note = Note("error", self.path, f"internal error, please report it: {error!r}")
+        return Outcome(self.path, old, old, (note,))
 
-    def _module(self, old: bytes) -> Outcome:
-        source, encoding = source_io.decode(old)
-        code, findings, left = self.rewrite(source)
-        new = old if code == source else source_io.encode(code, encoding, source, old)
-        return Outcome(self.path, old, new, findings, left)
-
-    def _notebook(self, old: bytes) -> Outcome:
+    def _rewrite_notebook(self, text: str) -> tuple[str, list[Note]]:
         from transpile.codemod.files.notebook import Notebook
 
-        text, encoding = source_io.decode(old)
         notebook = Notebook(text)
         if not any("torch" in source for source in notebook.sources.values()):
-            return Outcome(self.path, old, old)
+            return text, []
         from transpile.codemod.files.cells import CellError, Joined
 
         joined = Joined(notebook.sources)
         try:
-            job = replace(self, keep=(*self.keep, *joined.kept()))
-            code, found, _ = job.rewrite(joined.source)
+            code, notes = replace(self, keep=(*self.keep, *joined.kept())).rewrite(joined.source)
         except RewriteError as error:
             raise CellError(error, *joined.place(error.line)) from None
-        changed = joined.changed_cells(code)
-        new = old
-        if changed:
-            new = source_io.encode(notebook.with_sources(changed), encoding, text, old)
-        findings = tuple(replace(f, line=joined.place(f.line)[1]) for f in found)
-        cells = tuple(joined.place(finding.line)[0] for finding in found)
-        return Outcome(self.path, old, new, findings, cells=cells)
+        places = ((note, *joined.place(note.line)) for note in notes if note.line)
+        notes = [replace(note, cell=cell, line=line) for note, cell, line in places]
+        return notebook.with_sources(joined.changed_cells(code)), notes
 
-    def rewrite(self, source: str) -> Rewritten:
+    def rewrite(self, source: str) -> tuple[str, list[Note]]:
         # A run that the cache answers makes jobs too, and must not wait for the engine to load.
         from transpile.engine.closures import with_closures_allowed
         from transpile.engine.vendored import check_copy, importing_copy
@@ -151,21 +130,22 @@ class Job:
             code = with_closures_allowed(code)
         if result.code == source != code:  # Or `check` would fail without naming the file.
             findings = tuple(sorted((*findings, _moved_import(source, code))))
-        return Rewritten(code, findings, left)
+        return code, [*(Note.on(self.path, finding) for finding in findings), *left]
 
-    def _result(self, source: str) -> tuple[Result, tuple[Left, ...]]:
+    def _result(self, source: str) -> tuple[Result, list[Note]]:
         from transpile.analysis.evidence import Guessed
         from transpile.engine.module import rewrite_module
         from transpile.engine.registry import select_rules
 
         settings = select_rules(self.ignore, self.enable), self.plain, self.line_length, self.keep
         if self.measured is None:
-            return rewrite_module(source, *settings, Guessed(self.lists_skipped)), ()
+            return rewrite_module(source, *settings, Guessed(self.lists_skipped)), []
         from transpile.codemod.from_report.located import Located
 
-        located = Located(self.path, source, self.measured, self.plain)
+        located = Located(source, self.measured, self.plain)
         result = rewrite_module(source, *settings, located.evidence)
-        return result, located.left(result.findings, self.keep)
+        left = located.left(result.findings, self.keep)
+        return result, [Note("left", self.path, reason, line) for line, reason in left]
 
 
 def _moved_import(old: str, new: str) -> Finding:
@@ -176,4 +156,4 @@ def _moved_import(old: str, new: str) -> Finding:
 
 def unreadable(path: Path, error: OSError) -> Outcome:
     """The outcome for a file or directory that cannot be opened."""
-    return Outcome(path, failure=Failure(f"cannot read: {error.strerror}"))
+    return Outcome.of_error(path, f"cannot read: {error.strerror}")

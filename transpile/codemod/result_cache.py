@@ -22,23 +22,20 @@ def load(job: Job) -> Outcome | None:
     old = contents_of(job.path)
     if old is None or not (payload := _entry(job, old).load()):
         return None
-    outcome, new, line_length, lists_skipped = pickle.loads(payload)
+    notes, new, line_length, lists_skipped = pickle.loads(payload)
     if new is not None and job.line_length not in (None, line_length):
         return None
     if job.lists_skipped and not lists_skipped:
         return None
-    outcome = outcome if job.lists_skipped else outcome.without_skipped()
-    cached: Outcome = replace(outcome, path=job.path, old=old, new=old if new is None else new)
-    return cached
+    notes = (replace(n, path=job.path) for n in notes if job.lists_skipped or not n.is_skipped)
+    return Outcome(job.path, old, old if new is None else new, tuple(notes))
 
 
 def store(job: Job, outcome: Outcome) -> None:
-    if outcome.failure:  # It may have a passing cause, such as a lack of memory.
+    if outcome.failed:  # It may have a passing cause, such as a lack of memory.
         return
     new = None if not outcome.changed else outcome.new if job.line_length else b""
-    payload = pickle.dumps(
-        (replace(outcome, old=b"", new=b""), new, job.line_length, job.lists_skipped)
-    )
+    payload = pickle.dumps((outcome.notes, new, job.line_length, job.lists_skipped))
     _entry(job, outcome.old).store(payload)
 
 

@@ -13,22 +13,17 @@ from transpile.codemod.batch import Batch
 from transpile.codemod.files import source_io
 from transpile.codemod.files.discovery import Tree, discover
 from transpile.codemod.files.ruff_settings import RuffSettings
-from transpile.codemod.from_report.measured import Left, Measured, sort_out
-from transpile.codemod.job import Failure, Job, Outcome, unreadable
-from transpile.codemod.output.line_formats import Format, GitHub, Text
+from transpile.codemod.job import Job, Outcome, unreadable
 from transpile.codemod.output.reporter import Report, counted
 from transpile.codemod.signals import held_signals
 from transpile.codemod.torchscript.search_cache import scripted_in
 from transpile.codemod.torchscript.surroundings import with_surroundings
+from transpile.errors import UsageError
 from transpile.progress import Progress
 from transpile.settings import SettingsFinder
 from transpile.terminal import harmless, wants_colour
 
 _STDIN = Path("<stdin>")
-
-
-class OptionError(Exception):
-    """A rule cannot be loaded, or an option names a wrong rule or an unusable report."""
 
 
 class Options(NamedTuple):
@@ -54,15 +49,19 @@ class Run:
         self._progress = Progress(sys.stderr, only_on_terminal=True)
         self._written = 0
         # Standard output stays clean whenever it carries code.
-        self._prints_code = options.mode == "diff" or (options.mode == "fix" and paths is None)
+        prints_code = options.mode == "diff" or (options.mode == "fix" and paths is None)
         shows = options.show_refused
         is_shown_by_default = options.mode == "check" or options.report is not None
         self._show_refused = is_shown_by_default if shows is None else shows
-        applied = options.mode == "fix"
-        self._report = Report(self._format(), applied=applied, show_refused=self._show_refused)
+        self._report = Report(
+            options.output_format,
+            sys.stderr if prints_code else sys.stdout,
+            applied=options.mode == "fix",
+            show_refused=self._show_refused,
+        )
 
     def finish(self) -> int:
-        """Raises SettingsError or OptionError, and then has written nothing."""
+        """Raises UsageError, and then has written nothing."""
         with self._progress:
             tree = self._standard_input() if self._paths is None else self._files(self._paths)
         is_measured = self._options.report is not None
@@ -79,16 +78,6 @@ class Run:
         if not self._written:
             return "no file was changed"
         return f"{counted(self._written, 'file')} wholly fixed, and the rest untouched"
-
-    def _format(self) -> Format:
-        name = self._options.output_format
-        if name == "text":
-            return Text(sys.stderr if self._prints_code else sys.stdout)
-        if name == "github":
-            return GitHub(sys.stdout)
-        from transpile.codemod.output.json_formats import Json, Sarif
-
-        return Json(sys.stdout) if name == "json" else Sarif(sys.stdout)
 
     def _standard_input(self) -> Tree:
         from transpile.codemod.torchscript.across_files import scriptable_in
@@ -109,7 +98,10 @@ class Run:
         options = self._options
         self._progress.say("Finding files")
         tree = with_surroundings(discover(paths), paths)
-        measured, elsewhere = _measured(Path(options.report), tree) if options.report else ({}, [])
+        if options.report:
+            from transpile.codemod.from_report.measured import sort_out
+
+            measured, elsewhere = sort_out(Path(options.report), tree)
         self._progress.say(f"Following imports between {counted(len(tree.files), 'file')}")
         jobs = self._plan(tree, scripted_in(tree, paths, use_cache=options.use_cache))
         if options.report:
@@ -128,7 +120,8 @@ class Run:
         with closing(batch.outcomes()) as outcomes:
             self._take(outcomes, len(jobs))
         self._progress.clear()
-        self._report.add_left(elsewhere)
+        if options.report:
+            self._report.add_notes(elsewhere)
         return tree
 
     def _check_rules(self, tree: Tree) -> None:
@@ -137,11 +130,9 @@ class Run:
         try:
             check_enable(self._options.enable)
         except (RuleError, ValueError) as error:
-            raise OptionError(error) from error
-        names = [rule.name for rule in load_rules()]
-        opt_in = [rule.name for rule in load_rules() if rule.cost]
+            raise UsageError(error) from error
         for settings in tree.files.values():
-            settings.check_rules(names, opt_in)
+            settings.check_rules(load_rules())
 
     def _plan(self, tree: Tree, scripted: Mapping[Path, frozenset[str]]) -> list[Job]:
         options, ruff = self._options, RuffSettings()
@@ -170,7 +161,7 @@ class Run:
             self._progress.count(done, total)
 
     def _show(self, outcome: Outcome) -> None:
-        if outcome.findings or outcome.left or outcome.failure:
+        if outcome.notes:
             self._progress.clear()
         self._report.add(outcome)
         if self._options.mode == "diff" and outcome.changed:
@@ -180,15 +171,6 @@ class Run:
             _emit(unified_diff(outcome.path, outcome.old, outcome.new, colour=colour, exact=exact))
 
 
-def _measured(report: Path, tree: Tree) -> tuple[dict[Path, Measured], list[Left]]:
-    from transpile.saved_report import ReportError
-
-    try:
-        return sort_out(report, tree)
-    except ReportError as error:
-        raise OptionError(error) from error
-
-
 def _saved(outcome: Outcome) -> Outcome:
     try:
         source_io.replace(outcome.path, outcome.old, outcome.new)
@@ -196,8 +178,8 @@ def _saved(outcome: Outcome) -> Outcome:
         with suppress(OSError):  # A second run may just have made the same repairs.
             if outcome.path.is_file() and outcome.path.read_bytes() == outcome.new:
                 return outcome
-        failure = Failure(f"cannot write: {getattr(error, 'strerror', None) or error}")
-        return Outcome(outcome.path, outcome.old, outcome.old, failure=failure)
+        cause = getattr(error, "strerror", None) or error
+        return Outcome.of_error(outcome.path, f"cannot write: {cause}")
     return outcome
 
 

@@ -7,8 +7,9 @@ import sys
 from multiprocessing import spawn
 from typing import Any
 
+from transpile.errors import UsageError
 from transpile.hook import inheritance, program
-from transpile.hook.finder import Hook, activate, warn_of_missing
+from transpile.hook.finder import Hook, activate
 from transpile.hook.inheritance import Request
 
 
@@ -16,7 +17,7 @@ def prepare(data: dict[str, Any], requests: list[Request]) -> None:
     """Does the work of `multiprocessing.spawn.prepare`, which ends by importing the program."""
     hooks = list(map(activate, requests))
     name, path = data.get("init_main_from_name"), data.get("init_main_from_path")
-    enable = _for_program(requests)
+    enable = program.opt_ins_for_program(requests)
     # A package's __main__.py seldom guards its code, so `multiprocessing` does not run it again.
     if enable is not None and (name or path) and not f".{name}".endswith(".__main__"):
         spawn.prepare({key: data[key] for key in data if not key.startswith("init_main_")})
@@ -35,24 +36,14 @@ def _drop_repeated(hooks: list[Hook], requests: list[Request]) -> None:
             hook.uninstall()
 
 
-def _for_program(requests: list[Request]) -> tuple[str, ...] | None:
-    """The opt-in rules for the main script or module, or None if it is not to be rewritten."""
-    return next((request.enable for request in reversed(requests) if request.program), None)
-
-
 def _work(encoded: str, *words: str) -> None:
     """Runs a worker of torchrun. `words` are what it would have given to Python."""
     requests = [Request(tuple(p), tuple(e), flag) for p, e, flag in json.loads(encoded)]
     is_module = words[0] == "-m"
     target, *arguments = words[is_module:]
-    program.set_path(target, is_module)
-    for request in requests:
-        if request.program:
-            warn_of_missing(request.packages)
-        activate(request)
     try:
-        program.start(target, arguments, is_module, _for_program(requests))
-    except program.LaunchError as error:
+        program.run_program(target, arguments, is_module, requests)
+    except UsageError as error:
         sys.exit(f"transpile: {error}")
 
 

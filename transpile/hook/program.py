@@ -10,39 +10,35 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 
-from transpile.hook.finder import activate, checked_request, warn_of_missing
+from transpile.errors import UsageError
+from transpile.hook.finder import activate, warn_of_missing
+from transpile.hook.inheritance import Request
 from transpile.hook.loader import RewritingLoader
 from transpile.settings import SettingsFinder
 
 _LAUNCHERS = ("torch.distributed.launch", "torch.distributed.run")
 
 
-class LaunchError(Exception):
-    """The program could not be started."""
-
-
 def run_program(
-    target: str,
-    arguments: Sequence[str],
-    *,
-    is_module: bool,
-    packages: Sequence[str],
-    enable: Sequence[str] = (),
+    target: str, arguments: Sequence[str], is_module: bool, requests: Sequence[Request]
 ) -> None:
-    """Runs `target`, itself rewritten, as `__main__`. Whatever it raises passes through.
+    """Runs `target` as `__main__`, under these hooks. Whatever it raises passes through.
 
     `runpy` cannot do this: it compiles a script on its own, and takes `__main__` away while the
     program's threads and exit handlers may still pickle from it.
     """
     set_path(target, is_module)
-    try:
-        request = checked_request(packages, enable)
-    except ValueError as error:
-        raise LaunchError(error) from error
-    if target not in _LAUNCHERS:  # A package may lie beside the script that a launcher starts.
-        warn_of_missing(packages)
-    activate(request._replace(program=True))
-    start(target, arguments, is_module, request.enable)
+    for request in requests:
+        # A package may lie beside the script that a launcher starts.
+        if request.program and target not in _LAUNCHERS:
+            warn_of_missing(request.packages)
+        activate(request)
+    start(target, arguments, is_module, opt_ins_for_program(requests))
+
+
+def opt_ins_for_program(requests: Sequence[Request]) -> tuple[str, ...] | None:
+    """Those for the main script or module, or None if it is not to be rewritten."""
+    return next((request.enable for request in reversed(requests) if request.program), None)
 
 
 def set_path(target: str, is_module: bool) -> None:
@@ -50,7 +46,7 @@ def set_path(target: str, is_module: bool) -> None:
         try:
             sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(target))
         except FileNotFoundError as error:
-            raise LaunchError("the working directory has been deleted") from error
+            raise UsageError("the working directory has been deleted") from error
 
 
 def start(
@@ -91,7 +87,7 @@ def _script(path: str, enable: Sequence[str] | None) -> tuple[ModuleType, CodeTy
         main.__loader__ = RewritingLoader("__main__", main.__file__, SettingsFinder(), enable)
         return main, _code(main.__loader__, "__main__")
     except OSError as error:
-        raise LaunchError(f"cannot run {path}: {error.strerror}") from error
+        raise UsageError(f"cannot run {path}: {error.strerror}") from error
 
 
 def _module(name: str, enable: Sequence[str] | None) -> tuple[ModuleType, CodeType]:
@@ -106,7 +102,7 @@ def _module(name: str, enable: Sequence[str] | None) -> tuple[ModuleType, CodeTy
 
 def _find(name: str) -> ModuleSpec:
     if name == "__main__":  # That is transpile itself by now.
-        raise LaunchError("cannot run the module '__main__'; name its file")
+        raise UsageError("cannot run the module '__main__'; name its file")
     try:
         spec = None if name.startswith(".") else importlib.util.find_spec(name)
     except ModuleNotFoundError as error:
@@ -114,12 +110,12 @@ def _find(name: str) -> ModuleSpec:
             raise  # A parent package exists, but one of its own imports failed.
         spec = None
     if spec is None:
-        raise LaunchError(f"no module named {name!r}")
+        raise UsageError(f"no module named {name!r}")
     return spec
 
 
 def _code(loader: object, name: str) -> CodeType:
     code = loader.get_code(name) if hasattr(loader, "get_code") else None
     if not isinstance(code, CodeType):
-        raise LaunchError(f"{name} has no Python code to run")
+        raise UsageError(f"{name} has no Python code to run")
     return code

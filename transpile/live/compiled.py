@@ -76,7 +76,7 @@ def undo(compiled: Any) -> None:
 
 
 def verdicts_of(compiled: Any) -> list[Verdict]:
-    return _driver_of(compiled).repairer.verdicts()
+    return list(_driver_of(compiled).record.ledger.verdicts.values())
 
 
 def changes_of(compiled: Any) -> list[Change]:

@@ -15,8 +15,8 @@ from transpile.live._dynamo.conversion_watch import LOCK, as_written, watching
 from transpile.live.breaks import Place
 from transpile.live.entry_frames import Entry, Round, entry_for
 from transpile.live.patches import Patches
-from transpile.live.repairer import Frozen, Repairer
-from transpile.live.search import Search
+from transpile.live.repairer import Frozen, retry_frame
+from transpile.live.search import Record, Search
 from transpile.live.verdicts import Verdict
 from transpile.runtime._private.autograd import may_be_recomputed
 from transpile.runtime._private.frames import never_compiled_alone
@@ -29,8 +29,7 @@ _UNHELPFUL = "Dynamo leaves this code uncompiled for another break, so a repair 
 
 class Driver:
     def __init__(self, enable: Collection[str], options: dict[str, Any]) -> None:
-        self.repairer = Repairer(Patches(enable))
-        self.record = self.repairer.record
+        self.record = Record(Patches(enable))
         self._options = {**options, "enable": sorted(enable)}
         self._is_fatal = bool(options.get("fullgraph"))
         self._entries: dict[_Mode, Entry] = {}
@@ -91,7 +90,7 @@ class Driver:
             with watching(Frozen(), ()):
                 return convert()
         search = Search(self.record, as_written(code))
-        converted = self.repairer.convert(search, convert, self._is_fatal)
+        converted = retry_frame(search, convert, self._is_fatal)
         assert converted is not None
         if self._open_round:
             self._open_round.rounds[-1].setdefault(code, set()).update(search.remaining)
@@ -109,7 +108,7 @@ class Driver:
         )
         ledger, kept = self.record.ledger, dict(self.record.ledger.verdicts)
         try:
-            converted = self.repairer.convert(search, convert, self._is_fatal)
+            converted = retry_frame(search, convert, self._is_fatal)
         except conversion.InternalError:  # The model's own frame may not have it.
             converted = None
         if converted and not search.remaining:

@@ -14,16 +14,14 @@ TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 TRANSPILE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 
 _TORCH_INTERNALS = re.compile(r"_|(autograd|export|fx|utils|overrides)\b|nn.modules.module\.py")
-_STANDARD_LIBRARY = re.compile(
-    re.escape(os.path.join(sysconfig.get_path("stdlib"), "")) + r"(?!(site|dist)-packages)|<frozen "
-)
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 def is_internal(file: str) -> bool:
     """Whether it is machinery around a model. torch's layers and functions count as the model."""
     if file.startswith(TORCH):
         return bool(_TORCH_INTERNALS.match(file, len(TORCH)))
-    return file.startswith(TRANSPILE) or bool(_STANDARD_LIBRARY.match(file))
+    return file.startswith((TRANSPILE, "<frozen ")) or installed_in(file) == _STANDARD_LIBRARY
 
 
 def is_installed(file: str) -> bool:
@@ -33,7 +31,7 @@ def is_installed(file: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def installed_in(file: str) -> Path | None:
-    folders = Path(os.path.abspath(file)).parents
-    standard = Path(sysconfig.get_path("stdlib"))
-    homes = (f for f in folders if f.name in ("site-packages", "dist-packages") or f == standard)
-    return next(homes, None)
+    for folder in Path(os.path.abspath(file)).parents:
+        if folder.name in ("site-packages", "dist-packages") or folder == _STANDARD_LIBRARY:
+            return folder
+    return None

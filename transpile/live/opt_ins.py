@@ -12,11 +12,11 @@ import functools
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+from transpile.analysis.python.syntax import Function
 from transpile.live.sources import Span
 
 SWITCH_NAME = "_transpile_opt_ins"
 
-_Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Key = tuple[str, int, int]
 
 
@@ -88,7 +88,7 @@ class _Declarations(ast.NodeTransformer):
         if isinstance(node, ast.Global | ast.Nonlocal):
             self.found.append(node)
             return ast.copy_location(ast.Pass(), node)
-        is_scope = isinstance(node, _Function | ast.ClassDef)
+        is_scope = isinstance(node, Function | ast.ClassDef)
         return node if is_scope else self.generic_visit(node)  # type: ignore[return-value]
 
 
@@ -105,8 +105,8 @@ def _copied(tree: ast.Module, span: Span) -> ast.Module:
     return ast.Module(body, tree.type_ignores)
 
 
-def _functions(tree: ast.Module, span: Span) -> Iterator[tuple[_Key, _Function]]:
+def _functions(tree: ast.Module, span: Span) -> Iterator[tuple[_Key, Function]]:
     """Each comes before those that are nested in it."""
     for node in (node for one in tree.body if _holds(one, span) for node in ast.walk(one)):
-        if isinstance(node, _Function) and span[0] <= node.lineno <= span[1]:
+        if isinstance(node, Function) and span[0] <= node.lineno <= span[1]:
             yield (node.name, node.lineno, node.col_offset), node

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from types import CodeType
 
@@ -34,8 +34,9 @@ class Patches:
         self._blank = Request(enable=frozenset(checked_opt_ins(enable)))
         self.units: list[Unit] = []
         """Those in which this owner has asked for repairs."""
-        self._obstacles: dict[Place, str] = {}
-        self._findings: dict[Place, tuple[Finding, ...]] = {}
+        self.obstacles: dict[Place, str] = {}
+        self.findings: dict[Place, tuple[Finding, ...]] = {}
+        """What the rules said when they were asked to repair a break there."""
 
     def repair(self, found: Break) -> bool:
         """Rewrites the function that holds the break. Returns whether any code changed."""
@@ -43,7 +44,7 @@ class Patches:
             try:
                 return self._repair(found)
             except Unrepairable as error:
-                self._obstacles[found.place] = str(error)
+                self.obstacles[found.place] = str(error)
                 return False
 
     def _repair(self, found: Break) -> bool:
@@ -51,7 +52,7 @@ class Patches:
         old = unit.requests.get(self, self._blank)
         observed = old.observed if found.is_refusal else old.observed | {found.observation}
         request = replace(old, observed=observed, left=old.left - {found.line})
-        findings = self._findings[found.place] = unit.repair(request).at(found.line)
+        findings = self.findings[found.place] = unit.repair(request).at(found.line)
         if not any(finding.fixed for finding in findings):
             return False
         changed = self._ask({unit: request}, is_forced=True)
@@ -102,12 +103,6 @@ class Patches:
     def undo(self) -> None:
         self.drop(self.units)
 
-    def __enter__(self) -> Patches:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.undo()
-
     def unit_at(self, place: Place) -> Unit | None:
         return next((unit for unit in self.units if unit.holds(*place)), None)
 
@@ -118,13 +113,6 @@ class Patches:
         """Whether its repair cures breaks in other functions, which read a tensor that it makes."""
         findings = unit.repair(unit.requests.get(self, self._blank)).findings
         return any(f.fixed and rule_named(f.rule).cures_later_breaks for f in findings)
-
-    def obstacle_at(self, place: Place) -> str:
-        return self._obstacles.get(place, "")
-
-    def findings_at(self, place: Place) -> tuple[Finding, ...]:
-        """What the rules said when they were asked to repair a break there."""
-        return self._findings.get(place, ())
 
     def changes(self) -> list[Change]:
         changes = []
@@ -141,16 +129,3 @@ class Patches:
             unit.requests[self] = request
             self.units += [unit] * (unit not in self.units)
         return swaps.apply(requests, is_forced)
-
-
-@contextlib.contextmanager
-def suspended() -> Iterator[None]:
-    """Meanwhile, every function has its original code."""
-    with contextlib.ExitStack() as stack:
-        with LOCK:
-            stack.enter_context(swaps.suspended())
-        try:
-            yield
-        finally:
-            with LOCK:
-                stack.close()

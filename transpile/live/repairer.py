@@ -12,11 +12,9 @@ import torch
 from transpile.live import capture_checks, swaps
 from transpile.live._dynamo import capture_flags, conversion
 from transpile.live._dynamo.conversion import Convert, Converted
-from transpile.live._dynamo.conversion_watch import BREAKS, Watch, uncounted_if_raised, watching
+from transpile.live._dynamo.conversion_watch import Watch, uncounted_if_raised, watching
 from transpile.live.breaks import Place, breaks_from, headline
-from transpile.live.patches import Patches
 from transpile.live.search import Record, Search
-from transpile.live.verdicts import Verdict
 from transpile.runtime._backend import graph_wrapper, retry, uploads
 from transpile.runtime._devices import half_precision
 from transpile.runtime._private import breaks
@@ -37,69 +35,49 @@ class _Refused(BaseException):
     """Ends an attempt at a graph that may not break, and would be inexact."""
 
 
-class Repairer:
-    def __init__(self, patches: Patches) -> None:
-        self.record = Record(patches)
+def retry_export(record: Record, trace: Callable[[], _T]) -> _T:
+    """Repeats `trace`, which raises at a break and has no effects, until it succeeds."""
+    search = Search(record, None, is_whole_model=True)
+    while True:
+        watch = _SiteWatch()
+        try:
+            with watching(watch, swaps.swapped_functions()):
+                return trace()
+        except Exception as error:
+            chain = breaks_from(error)
+            if not search.try_something(watch, chain):
+                search.give_up(watch, chain)
+                raise
 
-    def verdicts(self) -> list[Verdict]:
-        return list(self.record.ledger.verdicts.values())
 
-    def attempt(self, trace: Callable[[], _T]) -> _T:
-        """Repeats `trace`, which raises at a break and has no effects, until it succeeds."""
-        search = Search(self.record, None, is_whole_model=True)
-        while True:
-            watch = _SiteWatch()
-            try:
-                with watching(watch, swaps.swapped_functions()):
-                    return trace()
-            except Exception as error:
-                chain = breaks_from(error)
-                if not search.try_something(watch, chain):
-                    search.give_up(watch, chain)
-                    raise
-
-    def convert(self, search: Search, convert: Convert, is_fatal: bool) -> Converted | None:
-        """None if a whole model keeps a break. With `is_fatal`, such a break raises."""
-        while True:
-            watch = _Attempt(search, is_fatal)
-            try:
-                converted = watch.run(convert)
-            except _Again:
+def retry_frame(search: Search, convert: Convert, is_fatal: bool) -> Converted | None:
+    """None if a whole model keeps a break. With `is_fatal`, such a break raises."""
+    while True:
+        watch = _Attempt(search, is_fatal)
+        try:
+            converted = watch.run(convert)
+        except _Again:
+            continue
+        except _Refused as refused:
+            capture_flags.refuse_whole_graph(str(refused))
+        except Exception as error:
+            if search.on_error(watch, error):
                 continue
-            except _Refused as refused:
-                capture_flags.refuse_whole_graph(str(refused))
-            except Exception as error:
-                if self._recover(search, watch, error):
-                    continue
-                # The runtime answers for the trace, but Dynamo builds the guards after it.
-                reason = f"compiling fails with the repair: {headline(error)}"
-                if is_fatal or not search.blame_sites(watch, reason):
-                    raise
-                if search.root and swaps.is_outdated(search.root):  # this frame cannot change
-                    return conversion.uncompiled_this_time()
-                continue
-            if converted is None:
-                search.drop_idle(watch)
-            elif search.is_capturing and not conversion.has_code(converted):
-                search.stop_capturing("torch then compiles nothing")
-                continue
-            else:
-                search.note_result(watch, conversion.has_code(converted))
-            return converted
-
-    def _recover(self, search: Search, watch: Watch, error: Exception) -> bool:
-        chain = breaks_from(error) if search.is_capturing or isinstance(error, BREAKS) else []
-        if search.try_something(watch, chain):
-            return True
-        if search.is_capturing:
-            search.stop_capturing(headline(error))
-            return True
-        if chain:
-            search.give_up(watch, chain)
-            verdict = self.record.ledger.verdicts[chain[-1].place]
-            if hasattr(error, "add_note"):
-                error.add_note(f"transpile: {verdict}\nWhat to do: {verdict.advice}.")
-        return False
+            # The runtime answers for the trace, but Dynamo builds the guards after it.
+            reason = f"compiling fails with the repair: {headline(error)}"
+            if is_fatal or not search.blame_sites(watch, reason):
+                raise
+            if search.root and swaps.is_outdated(search.root):  # this frame cannot change
+                return conversion.uncompiled_this_time()
+            continue
+        if converted is None:
+            search.drop_idle(watch)
+        elif search.is_capturing and not conversion.has_code(converted):
+            search.stop_capturing("torch then compiles nothing")
+            continue
+        else:
+            search.note_result(watch, conversion.has_code(converted))
+        return converted
 
 
 class _SiteWatch(Watch):
@@ -184,5 +162,5 @@ class Frozen(Watch):
     """Repairs nothing more, but looks after the repairs that have been made."""
 
     def on_end(self, trace: Trace) -> None:
-        if swaps.units_holding([(code.co_filename, code.co_firstlineno) for code in self.traced]):
+        if swaps.units_of(self.traced):
             retry.watch(trace)

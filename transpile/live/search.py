@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from types import CodeType
 
 from transpile.live import swaps
-from transpile.live._dynamo.conversion_watch import Watch
-from transpile.live.breaks import Break, Place, break_at, breaks_from
+from transpile.live._dynamo.conversion_watch import BREAKS, Watch
+from transpile.live.breaks import Break, Place, break_at, breaks_from, headline
 from transpile.live.files import is_internal
 from transpile.live.patches import Patches
 from transpile.live.sources import Request
@@ -83,6 +83,20 @@ class Search:
         self.remaining |= places
         return False
 
+    def on_error(self, watch: Watch, error: Exception) -> bool:
+        chain = breaks_from(error) if self.is_capturing or isinstance(error, BREAKS) else []
+        if self.try_something(watch, chain):
+            return True
+        if self.is_capturing:
+            self.stop_capturing(headline(error))
+            return True
+        if chain:
+            self.give_up(watch, chain)
+            verdict = self._ledger.verdicts[chain[-1].place]
+            if hasattr(error, "add_note"):
+                error.add_note(f"transpile: {verdict}\nWhat to do: {verdict.advice}.")
+        return False
+
     def try_something(self, watch: Watch, chain: list[Break]) -> bool:
         refusals = [watch.refused[found.place] for found in chain if found.place in watch.refused]
         uses = filter(None, (break_at(refused.stack, refused.reason) for refused in refusals))
@@ -146,9 +160,8 @@ class Search:
 
     def has_joined(self, watch: Watch) -> bool:
         """Whether the graph may hold more than `torch.compile` alone would have put into it."""
-        places = [(code.co_filename, code.co_firstlineno) for code in watch.traced]
         has_broken = self.is_whole_model and bool(self._ledger.verdicts)
-        return bool(watch.served or self.is_capturing or has_broken or swaps.units_holding(places))
+        return bool(watch.served or self.is_capturing or has_broken or swaps.units_of(watch.traced))
 
     def has_met_break(self, watch: Watch) -> bool:
         """Whether the original breaks even with the flags, which do what a served read does."""
@@ -166,8 +179,7 @@ class Search:
             self.stop_capturing(reason)
             return True
         inlined = [code for code in watch.traced if code is not self.root]
-        places = [(code.co_filename, code.co_firstlineno) for code in inlined]
-        units = [unit for unit in swaps.units_holding(places) if not unit.is_in_graph]
+        units = [unit for unit in swaps.units_of(inlined) if not unit.is_in_graph]
         return self._undo([(unit.source.file, unit.span[1]) for unit in units], reason)
 
     def _undo(self, places: Iterable[Place], reason: str) -> bool:
@@ -215,14 +227,14 @@ class Search:
         return True
 
     def _enter(self, found: Break, status: Status, reason: str = "") -> None:
-        self._ledger.enter(found, status, reason, self._patches.findings_at(found.place))
+        self._ledger.enter(found, status, reason, self._patches.findings.get(found.place, ()))
 
     def _reason(self, watch: Watch, found: Break) -> str:
         refused = watch.refused.get(found.place)
-        declined = (f.message for f in self._patches.findings_at(found.place) if not f.fixed)
+        declined = (f.message for f in self._patches.findings.get(found.place, ()) if not f.fixed)
         reason = (
             (refused and refused.reason)
-            or self._patches.obstacle_at(found.place)
+            or self._patches.obstacles.get(found.place)
             or next(declined, f"no rule repairs this. {found.cause}")
         )
         if self._capture_failure:

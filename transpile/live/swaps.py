@@ -13,6 +13,7 @@ from types import CodeType, FunctionType
 import transpile.runtime
 from transpile.engine.observed import Repair
 from transpile.live import opt_ins, sources
+from transpile.live._dynamo.conversion_watch import LOCK
 from transpile.live.sources import Request, SourceFile, Span
 
 
@@ -49,12 +50,11 @@ class Unit:
 
     def is_outdated(self, code: CodeType) -> bool:
         """Whether a frame began with code that its function no longer has."""
-        is_repaired = any(_is_in(code, variant) for variant in self._variants.values())
-        if is_repaired or self._current:
-            return not _is_in(code, self._current) and (
-                is_repaired or _is_in(code, self._originals)
-            )
-        return False
+        is_replaced = bool(self._current) and _is_in(code, self._originals)
+        return (is_replaced or self._is_repaired(code)) and not _is_in(code, self._current)
+
+    def _is_repaired(self, code: CodeType) -> bool:
+        return any(_is_in(code, variant) for variant in self._variants.values())
 
     def wanted(self) -> list[CodeType]:
         """A site is repaired if any owner wants it, and by an opt-in rule for that owner alone."""
@@ -82,7 +82,7 @@ class Unit:
     def swap(self, function: FunctionType) -> bool:
         """Gives `function` the current code. Returns whether that changed it."""
         code = function.__code__
-        if any(_is_in(code, variant) for variant in self._variants.values()):
+        if self._is_repaired(code):
             # A closure that repaired code made has no original of its own.
             original = self._replaced.get(function) or sources.counterpart(code, self._originals)
         elif self.source.is_source_of(code, self.span, function.__globals__):
@@ -147,6 +147,10 @@ def units_holding(places: Collection[tuple[str, int]]) -> list[Unit]:
     return [unit for unit in repaired if any(unit.holds(*place) for place in places)]
 
 
+def units_of(codes: Collection[CodeType]) -> list[Unit]:
+    return units_holding([(code.co_filename, code.co_firstlineno) for code in codes])
+
+
 def as_defined(function: FunctionType) -> CodeType:
     """The code that it had before any repair."""
     originals = (unit._replaced[function] for unit in _units.values() if function in unit.swapped)
@@ -165,13 +169,16 @@ def swapped_functions() -> list[FunctionType]:
 
 @contextlib.contextmanager
 def suspended() -> Iterator[None]:
-    _suspensions.append(object())
+    """Meanwhile, every function has its original code."""
     try:
-        apply(_units.values())
+        with LOCK:
+            _suspensions.append(object())
+            apply(_units.values())
         yield
     finally:
-        _suspensions.pop()
-        apply(_units.values())
+        with LOCK:
+            _suspensions.pop()
+            apply(_units.values())
 
 
 def _live_functions() -> list[FunctionType]:

@@ -6,6 +6,7 @@ import os
 import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ class RuffSettings:
     """Faults in these settings are for ruff to report, and count here as no settings."""
 
     def __init__(self) -> None:
-        self._chains: dict[Path, list[tuple[Path, _Table]]] = {}
+        self._chain = cache(self._find_chain)
 
     def reports_closures(self, path: Path) -> bool:
         """The rule is among ruff's defaults, but a project with no settings may not use ruff."""
@@ -38,14 +39,12 @@ class RuffSettings:
                 is_on = (is_on or selector in chosen) and selector not in ignored
         return is_on and not any(_is_exempt(file, folder, lint) for folder, lint in chain)
 
-    def _chain(self, folder: Path) -> list[tuple[Path, _Table]]:
+    def _find_chain(self, folder: Path) -> list[tuple[Path, _Table]]:
         """The nearest settings come last, after those that they `extend`."""
-        if folder not in self._chains:
-            names = ".ruff.toml", "ruff.toml", "pyproject.toml"
-            chain = next(filter(None, (_extended(folder / name) for name in names)), [])
-            is_top = folder == folder.parent or os.path.exists(folder / ".git")
-            self._chains[folder] = chain if chain or is_top else self._chain(folder.parent)
-        return self._chains[folder]
+        names = ".ruff.toml", "ruff.toml", "pyproject.toml"
+        chain = next(filter(None, (_extended(folder / name) for name in names)), [])
+        is_top = folder == folder.parent or os.path.exists(folder / ".git")
+        return chain if chain or is_top else self._chain(folder.parent)
 
 
 def _extended(file: Path, depth: int = 0) -> list[tuple[Path, _Table]]:

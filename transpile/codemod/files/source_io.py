@@ -1,16 +1,14 @@
-"""Decoding and atomic writes, which keep a file's encoding, newlines and permissions."""
+"""Reads and writes source files, and keeps their encoding and newlines."""
 
 from __future__ import annotations
 
 import codecs
 import os
 import stat
-import sys
-import tempfile
 import tokenize
-from contextlib import suppress
 from pathlib import Path
 
+from transpile.atomic_write import write_atomically
 from transpile.findings import RewriteError
 
 
@@ -28,16 +26,6 @@ def contents_of(path: Path) -> bytes | None:
         return path.read_bytes() if path.is_file() else None
     except OSError:
         return None
-
-
-def python_in(path: Path) -> bytes | str:
-    """A module's source, or a notebook's cells as one module."""
-    if not is_notebook(path):
-        return path.read_bytes()
-    from transpile.codemod.files.cells import Joined
-    from transpile.codemod.files.notebook import Notebook
-
-    return Joined(Notebook(decode(path.read_bytes())[0]).sources).source
 
 
 def decode(data: bytes) -> tuple[str, str]:
@@ -65,41 +53,15 @@ def encode(text: str, encoding: str, old_text: str, old: bytes) -> bytes:
 
 def replace(path: Path, old: bytes, new: bytes) -> None:
     """Swaps the contents `old` for `new` in one step: the file is never half written."""
-    target = Path(os.path.realpath(path))
-    status = target.stat()
+    status = path.stat()
     if not stat.S_ISREG(status.st_mode):
         raise WriteRefused("not a regular file")
     # A rename needs no permission on the file itself.
-    if not status.st_mode & 0o222 or not os.access(target, os.W_OK):
+    if not status.st_mode & 0o222 or not os.access(path, os.W_OK):
         raise WriteRefused("the file is read-only")
-    descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=".transpile-")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(new)
-            file.flush()
-            os.fsync(descriptor)
-        if hasattr(os, "chown"):
-            for owner in (status.st_uid, -1):  # Only root can keep the owner; others, the group.
-                with suppress(OSError):
-                    os.chown(temporary, owner, status.st_gid)
-                    break
-        _copy_attributes(target, temporary)
-        os.chmod(temporary, stat.S_IMODE(status.st_mode))
-        if target.read_bytes() != old:
+
+    def check_unchanged() -> None:
+        if path.read_bytes() != old:
             raise WriteRefused("the file changed during this run")
-        os.replace(temporary, target)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(temporary)
-        raise
 
-
-def _copy_attributes(old: Path, new: str) -> None:
-    """Linux keeps an access list among them. Without it, the group would get the list's mask."""
-    if sys.platform == "linux":
-        with suppress(OSError):  # The list that new files inherit from the directory.
-            os.removexattr(new, "system.posix_acl_access")
-        with suppress(OSError):
-            for name in os.listxattr(old):
-                with suppress(OSError):
-                    os.setxattr(new, name, os.getxattr(old, name))
+    write_atomically(path, new, check_unchanged)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from transpile.analysis import evidence
 from transpile.analysis.python.text import Text
 from transpile.analysis.torchscript.compiled_code import may_script, scripted_names
-from transpile.codemod.from_report.measured import Left, Measured
+from transpile.codemod.from_report.measured import Measured
 from transpile.codemod.from_report.relocation import Relocator, all_functions
 from transpile.engine.focus import findings_at
 from transpile.engine.matcher import is_listed
@@ -17,40 +16,45 @@ from transpile.engine.module import BOM, parse_module
 from transpile.findings import Finding
 from transpile.observations import Observation
 
+_Left = tuple[int, str]
+"""The line of a break that no rule was asked about, and why."""
+
 
 class Located:
     """The breaks of one file, at the lines that they have now. Raises RewriteError."""
 
-    def __init__(self, path: Path, source: str, measured: Measured, plain: bool) -> None:
-        self._path, self._text = path, Text(source.removeprefix(BOM))
+    def __init__(self, source: str, measured: Measured, plain: bool) -> None:
+        self._text = Text(source.removeprefix(BOM))
         self._tree = parse_module(self._text.source)
         self.observed: list[Observation] = []
-        self._lost: list[Left] = []
+        self._lost: list[_Left] = []
+        # Several models may run a line. It counts as kept if any of them kept it.
+        kept = {site.observation for site in measured.sites if site.status == "kept"}
         relocator = Relocator(self._text, self._tree, measured.sites)
         for site in measured.sites:
             found = relocator.find(site, measured.is_newer)
+            is_kept = site.observation in kept
             if isinstance(found, str):
-                self._lost.append(Left(path, site.observation.line, found))
-            elif plain and site in measured.kept:
+                self._lost.append((site.observation.line, found))
+            elif plain and is_kept:
                 reason = "the run found no exact repair, so a plain one would not be safe"
-                self._lost.append(Left(path, found, reason))
+                self._lost.append((found, reason))
             else:
-                is_kept = site in measured.kept
                 self.observed.append(replace(site.observation, line=found, is_unrepaired=is_kept))
         self.evidence = evidence.Measured(self.observed)
 
-    def left(self, findings: Sequence[Finding], keep: Collection[str]) -> tuple[Left, ...]:
+    def left(self, findings: Sequence[Finding], keep: Collection[str]) -> list[_Left]:
         """The breaks that `findings` do not account for."""
-        return tuple(sorted({*self._lost, *self._unanswered(findings, keep)}))
+        return sorted({*self._lost, *self._unanswered(findings, keep)})
 
-    def _unanswered(self, findings: Sequence[Finding], keep: Collection[str]) -> Iterator[Left]:
+    def _unanswered(self, findings: Sequence[Finding], keep: Collection[str]) -> Iterator[_Left]:
         functions = list(all_functions(self._tree.body))
         scripted = scripted_names(self._tree) if may_script(self._text.source) else ()
         for line in {seen.line for seen in self.observed}:
             around = [function for function in functions if line in function.lines]
             if not around:
-                yield Left(self._path, line, "only code inside a `def` is rewritten")
+                yield line, "only code inside a `def` is rewritten"
             elif is_listed(around[-1].name, [*keep, *scripted]):
-                yield Left(self._path, line, "TorchScript, Triton or `keep` reaches the function")
+                yield line, "TorchScript, Triton or `keep` reaches the function"
             elif not findings_at(around[0].node, line, findings):
-                yield Left(self._path, line, "no rule that is on here repairs this break")
+                yield line, "no rule that is on here repairs this break"

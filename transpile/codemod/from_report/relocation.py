@@ -13,7 +13,7 @@ from transpile.analysis.python.imports import Imports
 from transpile.analysis.python.source_lines import header_lines, own_expressions
 from transpile.analysis.python.syntax import Function, walk
 from transpile.analysis.python.text import Text, last_line
-from transpile.saved_report import SavedSite
+from transpile.saved_report import SavedBreak
 
 _FIXED = "it has been rewritten since the report"
 _GONE = "the line has changed since the report; run `transpile explain` again"
@@ -42,12 +42,12 @@ def all_functions(block: list[ast.stmt], prefix: str = "") -> Iterator[Named]:
 
 
 class Relocator:
-    def __init__(self, text: Text, tree: ast.Module, sites: Sequence[SavedSite]) -> None:
+    def __init__(self, text: Text, tree: ast.Module, sites: Sequence[SavedBreak]) -> None:
         self._text, self._imports, self._sites = text, Imports(tree), sites
         self._functions = list(all_functions(tree.body))
         self._all_lines = range(1, max(map(last_line, tree.body), default=0) + 1)
 
-    def find(self, site: SavedSite, is_newer: bool) -> int | str:
+    def find(self, site: SavedBreak, is_newer: bool) -> int | str:
         """The line that `site` has now, or why it has none.
 
         `is_newer` says that the file was written after the report.

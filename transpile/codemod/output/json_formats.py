@@ -9,14 +9,13 @@ from __future__ import annotations
 import json
 import os
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Collection
-from typing import Any, TextIO
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 from urllib.parse import quote
 
 from transpile.codemod.job import MOVED_IMPORT
-from transpile.codemod.output.line_formats import Summary, in_repository, print_error
-from transpile.codemod.output.notes import Note
+from transpile.codemod.notes import Note
+from transpile.codemod.output.line_formats import in_repository
 
 FORMAT = "transpile-findings"
 VERSION = 1
@@ -27,33 +26,14 @@ _SARIF_SCHEMA = (
 _Object = dict[str, Any]
 
 
-class _Document(ABC):
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-        self._notes: list[Note] = []
-
-    def add(self, note: Note) -> None:
-        self._notes.append(note)
-        if note.status == "error":  # The document usually goes to a file.
-            print_error(note)
-
-    def finish(self, summary: Summary) -> None:
-        # In a log, "##[" would start a command. The escape reads back as the same text.
-        text = json.dumps(self._document(summary), indent=2).replace("##", "#\\u0023")
-        print(text, file=self._stream, flush=True)
-
-    @abstractmethod
-    def _document(self, summary: Summary) -> _Object: ...
+def as_json(notes: Sequence[Note], summary: Mapping[str, int]) -> str:
+    findings = list(map(_finding, notes))
+    return _dumped({"format": FORMAT, "version": VERSION, "findings": findings, "summary": summary})
 
 
-class Json(_Document):
-    def _document(self, summary: Summary) -> _Object:
-        return {
-            "format": FORMAT,
-            "version": VERSION,
-            "findings": list(map(_finding, self._notes)),
-            "summary": dict(summary.counts),
-        }
+def _dumped(document: _Object) -> str:
+    """In a log, "##[" would start a command. The escape reads back as the same text."""
+    return json.dumps(document, indent=2).replace("##", "#\\u0023")
 
 
 def _finding(note: Note) -> _Object:
@@ -76,24 +56,19 @@ def _unicode(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
-class Sarif(_Document):
-    def _document(self, summary: Summary) -> _Object:
-        from importlib.metadata import version
+def as_sarif(notes: Sequence[Note]) -> str:
+    from importlib.metadata import version
 
-        results = [_result(note) for note in self._notes if note.status != "error"]
-        errors = [_entry(note, "error") for note in self._notes if note.status == "error"]
-        rules = _rules({result["ruleId"] for result in results})
-        run = {
-            "tool": {
-                "driver": {"name": "transpile", "version": version("transpile"), "rules": rules}
-            },
-            "invocations": [
-                {"executionSuccessful": not errors, "toolExecutionNotifications": errors}
-            ],
-            "columnKind": "unicodeCodePoints",
-            "results": results,
-        }
-        return {"$schema": _SARIF_SCHEMA, "version": "2.1.0", "runs": [run]}
+    results = [_result(note) for note in notes if note.status != "error"]
+    errors = [_entry(note, "error") for note in notes if note.status == "error"]
+    rules = _rules({result["ruleId"] for result in results})
+    run = {
+        "tool": {"driver": {"name": "transpile", "version": version("transpile"), "rules": rules}},
+        "invocations": [{"executionSuccessful": not errors, "toolExecutionNotifications": errors}],
+        "columnKind": "unicodeCodePoints",
+        "results": results,
+    }
+    return _dumped({"$schema": _SARIF_SCHEMA, "version": "2.1.0", "runs": [run]})
 
 
 def _rules(names: Collection[str]) -> list[_Object]:

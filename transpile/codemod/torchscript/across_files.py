@@ -14,12 +14,13 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
+from transpile.analysis.python.text import parse
 from transpile.analysis.torchscript.compiled_code import Reference, ScriptGraph, may_script
 from transpile.codemod.files.discovery import Tree
-from transpile.codemod.files.source_io import contents_of
+from transpile.codemod.files.source_io import contents_of, decode, is_notebook
 from transpile.codemod.torchscript.module_locator import ModuleLocator
-from transpile.codemod.torchscript.parsing import tree_of
 from transpile.codemod.torchscript.scriptable import Scriptable, in_supporting_packages
+from transpile.findings import RewriteError
 
 # A package that re-exports from a module without source would yield ever longer names.
 _LONGEST_NAME = 4
@@ -52,7 +53,7 @@ def scripted_across(
     search.finish()
 
     supporting = in_supporting_packages(everything, search.hinted)
-    scriptable = Scriptable(modules, tree_of)
+    scriptable = Scriptable(modules, _tree)
     for path, settings in tree.files.items():
         file = _real(path)
         is_supported = file in supporting if settings.scriptable is None else settings.scriptable
@@ -64,11 +65,10 @@ def scripted_across(
 def scriptable_in(source: bytes | str, path: Path) -> frozenset[str]:
     """What `scriptable = true` keeps in `source`, which stands in for the file at `path`."""
     file = _real(path)
-
-    def parse(other: Path) -> ast.Module:
-        return tree_of(other, source if other == file else None)
-
-    return frozenset(Scriptable(ModuleLocator([file]), parse).names_in(file))
+    scriptable = Scriptable(
+        ModuleLocator([file]), lambda f: _tree(f, source if f == file else None)
+    )
+    return frozenset(scriptable.names_in(file))
 
 
 def is_hinted(file: Path) -> bool:
@@ -129,7 +129,22 @@ def _may_bind(text: str, name: str) -> bool:
 
 
 def _graph(file: Path) -> ScriptGraph:
-    return ScriptGraph(tree_of(file))
+    return ScriptGraph(_tree(file))
+
+
+def _tree(file: Path, source: str | bytes | None = None) -> ast.Module:
+    """`source` stands in for what the file holds. A faulty file is reported by its job."""
+    try:
+        if not isinstance(source, str):
+            source, _ = decode(file.read_bytes() if source is None else source)
+        if is_notebook(file):
+            from transpile.codemod.files.cells import Joined
+            from transpile.codemod.files.notebook import Notebook
+
+            source = Joined(Notebook(source).sources).source
+        return parse(source)
+    except (OSError, RewriteError, SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.Module(body=[], type_ignores=[])
 
 
 def _text(file: Path) -> str:

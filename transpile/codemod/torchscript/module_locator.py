@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from pathlib import Path
-
-from transpile.codemod.files.source_io import contents_of
 
 
 class ModuleLocator:
@@ -36,23 +35,15 @@ class ModuleLocator:
                     break
 
 
-def _package_of(file: Path) -> Path | None:
-    """The outermost package around a file."""
-    return next((up for up in reversed(file.parents) if os.path.isfile(up / "__init__.py")), None)
-
-
 def packages_of(files: Iterable[Path]) -> dict[Path, Path | None]:
-    """The same for many files, with one look at each folder."""
-    files = list(files)
-    in_folder = {file.parent: file for file in files}
-    packages = {folder: _package_of(file) for folder, file in in_folder.items()}
-    return {file: packages[file.parent] for file in files}
+    """The outermost package around each file."""
 
+    @cache
+    def outermost(folder: Path) -> Path | None:
+        lineage = reversed([folder, *folder.parents])
+        return next((up for up in lineage if os.path.isfile(up / "__init__.py")), None)
 
-def modules_in(package: Path) -> Iterator[tuple[Path, bytes]]:
-    for path in sorted(package.rglob("*.py")):
-        if (contents := contents_of(path)) is not None:
-            yield path, contents
+    return {file: outermost(file.parent) for file in files}
 
 
 def _candidates(root: Path, parts: list[str]) -> Iterator[Path]:

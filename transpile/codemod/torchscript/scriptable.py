@@ -10,6 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from transpile.analysis.facts import functions_in
@@ -88,8 +89,8 @@ def _callees(function: Function, imports: Imports) -> list[str] | None:
 
 class Scriptable:
     def __init__(self, locator: ModuleLocator, parse: Callable[[Path], ast.Module]) -> None:
-        self._locator, self._parse = locator, parse
-        self._outlines: dict[Path, _Outline] = {}
+        self._locator = locator
+        self._outline = cache(lambda file: _outline(parse(file)))
         self._verdicts: dict[tuple[Path, str], bool] = {}
 
     def names_in(self, file: Path) -> Iterator[str]:
@@ -145,8 +146,3 @@ class Scriptable:
                     following += self._locator.locate(target, home)
             places = list(dict.fromkeys(following))
         return found
-
-    def _outline(self, file: Path) -> _Outline:
-        if file not in self._outlines:
-            self._outlines[file] = _outline(self._parse(file))
-        return self._outlines[file]

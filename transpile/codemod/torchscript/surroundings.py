@@ -13,7 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from transpile.codemod.files.discovery import Tree
-from transpile.codemod.torchscript.module_locator import modules_in, packages_of
+from transpile.codemod.files.source_io import contents_of
+from transpile.codemod.torchscript.module_locator import packages_of
 
 
 def with_surroundings(tree: Tree, paths: Iterable[Path]) -> Tree:
@@ -46,14 +47,14 @@ def _survey(package: Path, part: list[Path]) -> tuple[bool, list[Path]]:
     words = "|".join(map(re.escape, sorted(names)))
     mention = re.compile(rf"^[ \t]*(?:(?:from|import)\b[^#\n]*)?\b(?:{words})\b", re.MULTILINE)
     words_of_scripting = [word.encode() for word in LEAST_SIGNS]
-    size, hinting, scripting = 0, [], []
-    for file, contents in modules_in(package):
-        size += 1
+    modules, hinting, scripting = sorted(package.rglob("*.py")), [], []
+    for file in modules:
+        contents = contents_of(file) or b""
         if any(word in contents for word in words_of_scripting):
             text = contents.decode(errors="replace")
             hinting += [file] * may_hint(text)
             scripting += [file] * bool(may_compile(text) and mention.search(text))
-    needed = hints_needed(size)
+    needed = hints_needed(len(modules))
     for index, file in enumerate(hinting):
         if needed <= 0 or len(hinting) - index < needed:
             break

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import re
 from collections.abc import Sequence
 
@@ -11,7 +12,7 @@ from transpile.live.breaks import Break
 from transpile.live.explain.coverage import Coverage, can_follow
 from transpile.live.explain.places import Project
 from transpile.live.explain.results import Branch, GraphBreak
-from transpile.live.explain.statements import Conditional, Sources
+from transpile.live.explain.statements import Conditional, Statements
 from transpile.live.patches import Change
 from transpile.live.verdicts import Status, Verdict
 from transpile.observations import BreakKind
@@ -31,7 +32,7 @@ class Sites:
         project: Project,
     ) -> None:
         self._seen, self._verdicts, self._project = seen, verdicts, project
-        self._sources = Sources()
+        self._in_file = functools.cache(Statements)
         self._rewritten = {
             (change.file, finding.line): finding
             for change in changes
@@ -41,13 +42,15 @@ class Sites:
         self._conditionals: dict[str, dict[Conditional, None]] = collections.defaultdict(dict)
         found = [*seen, *(verdict.found for verdict in verdicts)]
         for file, line in (*(one.place for one in found), *self._rewritten):
-            nodes = filter(can_follow, self._sources.conditionals(file, line))
+            nodes = filter(can_follow, self._in_file(file).conditionals(line))
             self._conditionals[file].update(dict.fromkeys(nodes))
         self.coverage = Coverage({file: list(nodes) for file, nodes in self._conditionals.items()})
         """The caller has this follow the calls before it asks for the results."""
 
     def breaks(self) -> tuple[GraphBreak, ...]:
-        rows = {verdict.found.place: self._judged(verdict) for verdict in self._verdicts}
+        rows = {
+            v.found.place: self._row(v.found, v.status, v.reason, v.advice) for v in self._verdicts
+        }
         judged = {self._statement(*place): place for place in rows}
         exact = {found.place for found in self._seen}
         rewritten = {self._statement(*place) for place in self._rewritten}
@@ -80,15 +83,12 @@ class Sites:
             )
             for file, nodes in self._conditionals.items()
             for node in nodes
-            if any((file, line) in entered for line in self._sources.function(file, node.lineno))
+            if any((file, line) in entered for line in self._in_file(file).function(node.lineno))
         )
         return tuple(sorted(branches, key=lambda branch: branch.place))
 
     def _statement(self, file: str, line: int) -> tuple[str, range]:
-        return file, self._sources.header(file, line)
-
-    def _judged(self, verdict: Verdict) -> GraphBreak:
-        return self._row(verdict.found, verdict.status, verdict.reason, verdict.advice)
+        return file, self._in_file(file).header(line)
 
     def _row(self, found: Break, status: Status, reason: str = "", advice: str = "") -> GraphBreak:
         place, tensors = self._project.place(*found.place), tuple(sorted(found.tensors))
@@ -97,7 +97,7 @@ class Sites:
 
     def _hidden(self, file: str, line: int) -> GraphBreak | None:
         """Dynamo does not look past a break in a loop. The eager run shows what lies there."""
-        places = [(file, number) for number in self._sources.header(file, line)]
+        places = [(file, number) for number in self._in_file(file).header(line)]
         visit = next(filter(None, map(self.coverage.visits.get, places)), None)
         kind = next(filter(None, map(self.coverage.reads.get, places)), None)
         if rule_named(self._rewritten[file, line].rule).breaks is BreakKind.MESSAGE:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from transpile.live._dynamo import measuring
-from transpile.live.state.holders import Parts, slots_of
+from transpile.live.state.holders import named_arguments, slots_of
 from transpile.live.state.scopes import PROGRAM
 from transpile.live.state.snapshot import Snapshot
 from transpile.live.state.tensors import stand_ins
@@ -19,20 +19,13 @@ from transpile.live.state.walk import Walk, dict_of
 
 
 class Arguments(NamedTuple):
-    values: dict[int | str, Any]
-    """By position or keyword."""
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
     leaves: dict[str, torch.Tensor]
     """Where the gradients of the tensors among them end."""
 
     def give_to(self, function: Callable[..., Any]) -> Any:
-        args, kwargs = self.split()
-        return function(*args, **kwargs)
-
-    def split(self) -> tuple[list[Any], dict[str, Any]]:
-        return (
-            [value for key, value in self.values.items() if isinstance(key, int)],
-            {key: value for key, value in self.values.items() if isinstance(key, str)},
-        )
+        return function(*self.args, **self.kwargs)
 
 
 class Modes(NamedTuple):
@@ -70,10 +63,9 @@ class Call:
     ) -> None:
         self.modes = Modes.now()
         self._model = model
-        values: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
-        self._held = {key: value for key, value in values.items() if not _is_data(value)}
+        self._held = [pair for pair in named_arguments(args, kwargs) if not _is_data(pair[1])]
         self.state: Snapshot = self._snapshot(earlier.state if earlier else None)
-        self._values = self._copied(values).values
+        self._given = self._copied(args, kwargs)
 
     def prepare(self) -> Arguments:
         """Rolls back to the state at the call, and gives fresh arguments."""
@@ -84,7 +76,7 @@ class Call:
         return self.arguments()
 
     def arguments(self) -> Arguments:
-        return self._copied(self._values)
+        return self._copied(self._given.args, self._given.kwargs)
 
     def repeated(self) -> Call:
         """The same call, on the model as it is now."""
@@ -93,20 +85,21 @@ class Call:
         return again
 
     def walk(self, arguments: Arguments) -> Walk:
-        return Walk([("model", self._model), *_named(arguments.values)], PROGRAM)
+        given = named_arguments(arguments.args, arguments.kwargs)
+        return Walk([("model", self._model), *given], PROGRAM)
 
     def walk_output(self, output: object) -> Walk:
         return Walk([("output", output)], PROGRAM, known=self.state.objects)
 
     def _snapshot(self, earlier: Snapshot | None) -> Snapshot:
-        state = Snapshot([("model", self._model), *_named(self._held)], PROGRAM)
+        state = Snapshot([("model", self._model), *self._held], PROGRAM)
         state.save_tensors(state.tensors.values(), earlier)
         state.save_global_generators()
         return state
 
-    def _copied(self, values: Mapping[int | str, Any]) -> Arguments:
+    def _copied(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         shared = self.state.objects
-        found = Walk(_named(values), PROGRAM, known=shared)
+        found = Walk(named_arguments(args, kwargs), PROGRAM, known=shared)
         # What is in deepcopy's memo is not copied again.
         memo = {key: value for key, value in found.objects.items() if not _is_container(value)}
         memo.update((id(value), value) for value in found.names.values() if id(value) in shared)
@@ -121,11 +114,7 @@ class Call:
             memo[id(tensor)] = stand_in
             if leaf.requires_grad:
                 leaves[name] = leaf
-        return Arguments({k: copy.deepcopy(v, memo) for k, v in values.items()}, leaves)
-
-
-def _named(values: Mapping[int | str, Any]) -> Parts:
-    return [(f"args[{k}]" if isinstance(k, int) else k, value) for k, value in values.items()]
+        return Arguments(copy.deepcopy(args, memo), copy.deepcopy(dict(kwargs), memo), leaves)
 
 
 def _is_container(value: object) -> bool:

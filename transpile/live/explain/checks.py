@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -29,8 +29,8 @@ class Trial:
     eager: Outcome
     is_given: bool
     """False for a repeat of a given call, on the model as that left it."""
-    before: Compiled | None = None
-    after: Compiled | None = None
+    sides: list[Compiled] = field(default_factory=list)
+    """Under `torch.compile`, and then repaired."""
     nondeterministic: frozenset[str] = frozenset()
     """The parts in which two eager runs differ."""
 
@@ -50,7 +50,7 @@ def _check(part: str, trials: Sequence[Trial]) -> Check:
         return Check("differed", f"{text} (and {others} more)" if others else text, is_shared)
     given = [trial for trial in deterministic if trial.is_given] or deterministic
     if part == "gradients":
-        given = [trial for trial in given if trial.after and trial.after.comparison.has_returned]
+        given = [trial for trial in given if trial.sides[1].comparison.has_returned]
         if not given:
             return Check("skipped", "the repaired model raises")
     compared, otherwise = _compared(part, given)
@@ -59,9 +59,8 @@ def _check(part: str, trials: Sequence[Trial]) -> Check:
 
 def _faults(part: str, trial: Trial) -> Iterator[tuple[bool, str, str]]:
     """Whether plain `torch.compile` gets it wrong too, what is wrong, and a sentence."""
-    assert trial.before and trial.after
     when = "" if trial.is_given else "on a second call, "
-    plain, repaired = trial.before.comparison, trial.after.comparison
+    plain, repaired = (side.comparison for side in trial.sides)
     for subject, how in repaired.faults[part].items():
         yield subject in plain.faults[part], subject, f"{when}{subject} {how}"
     for subject, how in repaired.traces[part].items():

@@ -10,9 +10,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from transpile.live.explain import wording
-from transpile.live.explain.results import Explanation, GraphBreak, RecordedGraph, Rewrite
+from transpile.live.explain.places import Place
+from transpile.live.explain.results import Explanation, GraphBreak, RecordedGraph
 from transpile.live.explain.style import STYLE
 from transpile.live.explain.svg import drawing
+from transpile.live.patches import Change
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _MOST_OPEN, _MOST_DRAWN, _MOST_IN_STRIP = 8, 100, 120
@@ -57,7 +59,7 @@ def _model(model: Explanation) -> Iterator[str]:
     yield from _side("Before", model.before)
     yield from _side("After", model.after)
     yield '<section class="diffs"><h3>The rewrite <span>in memory; no file changed</span></h3>'
-    yield from map(_diff, model.rewrites)
+    yield from (_diff(place, rewrite) for place, rewrite in model.rewrites.items())
     yield "" if model.rewrites else '<p class="none">No function was rewritten.</p>'
     yield "</section></div></article>"
 
@@ -84,14 +86,14 @@ def _cards(model: Explanation) -> Iterator[str]:
 
 
 def _break(one: GraphBreak) -> str:
-    reason = wording.CAPTURED if one.status == "captured" else one.reason
-    notes = [("Why" if one.status == "kept" else "How", reason), ("What to do", one.advice)]
     return (
         f'<tr><td><div class="place">{_text(one.place)} <span>in {_text(one.function)}</span></div>'
         f"<code>{_text(one.place.source)}</code></td>"
         f'<td title="{_text(one.cause)}">{wording.KINDS[one.kind]}</td>'
         f'<td><span class="badge {one.status}">{wording.STATUSES[one.status]}</span>'
-        + "".join(f"<p><b>{label}:</b> {_prose(text)}</p>" for label, text in notes if text)
+        + "".join(
+            f"<p><b>{k.capitalize()}:</b> {_prose(text)}</p>" for k, text in wording.notes(one)
+        )
         + "</td></tr>"
     )
 
@@ -135,18 +137,18 @@ def _side(label: str, fragments: Sequence[RecordedGraph]) -> Iterator[str]:
     yield "</section>"
 
 
-def _diff(rewrite: Rewrite) -> str:
+def _diff(place: Place, rewrite: Change) -> str:
     old, new = (textwrap.dedent(text).split("\n") for text in (rewrite.before, rewrite.after))
     rows: list[str] = []
     for hunk in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes():
         rows += ['<div class="gap"><i></i>&#8943;</div>'] * bool(rows or hunk[0][1])
         for change, start, stop, new_start, new_stop in hunk:
             kind = "same" if change == "equal" else "removed"
-            rows += (_line(kind, rewrite.place.line + n, old[n]) for n in range(start, stop))
+            rows += (_line(kind, place.line + n, old[n]) for n in range(start, stop))
             if change != "equal":
                 rows += (_line("added", "", line) for line in new[new_start:new_stop])
     return (
-        f'<div class="diff"><div class="place">{_text(rewrite.place)} '
+        f'<div class="diff"><div class="place">{_text(place)} '
         f"<span>{_text(rewrite.function)}</span></div>{''.join(rows)}</div>"
     )
 

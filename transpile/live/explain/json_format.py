@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from transpile.live.explain.results import Explanation, Timing
+from transpile.live.explain.results import Branch, Explanation, GraphBreak, Timing
 from transpile.saved_report import FORMAT, VERSION
 
 
@@ -21,21 +21,9 @@ def _model(model: Explanation) -> dict[str, Any]:
         "backend": model.backend,
         "calls": model.calls,
         "graphs": {"before": len(model.before), "after": len(model.after)},
-        "breaks": [
-            {
-                **asdict(one.place),
-                "function": one.function,
-                "kind": one.kind.value,
-                "cause": one.cause,
-                "tensors": list(one.tensors),
-                "status": one.status,
-                "reason": one.reason,
-                "advice": one.advice,
-            }
-            for one in model.breaks
-        ],
+        "breaks": list(map(_with_place_inline, model.breaks)),
         "checks": {part: asdict(check) for part, check in model.checks.items()},
-        "branches": [{**asdict(b.place), "true": b.true, "false": b.false} for b in model.branches],
+        "branches": list(map(_with_place_inline, model.branches)),
         "differences": [],  # version 1 has this field
         "latency": latency
         and {
@@ -45,6 +33,11 @@ def _model(model: Explanation) -> dict[str, Any]:
             "backward": latency.backward,
         },
     }
+
+
+def _with_place_inline(record: GraphBreak | Branch) -> dict[str, Any]:
+    fields = asdict(record)
+    return {**fields.pop("place"), **fields}
 
 
 def _timing(timing: Timing) -> dict[str, float]:

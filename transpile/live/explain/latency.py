@@ -13,7 +13,7 @@ import torch
 from transpile.live.explain import runs
 from transpile.live.explain.calls import Call
 from transpile.live.explain.results import Latency, Timing
-from transpile.live.patches import suspended
+from transpile.live.swaps import suspended
 
 _ROUNDS = 15
 _SECONDS_A_ROUND = 0.05
@@ -39,10 +39,9 @@ def _round(function: Callable[..., Any], call: Call, backward: bool, resets: boo
     deadline = float("inf")
     while len(times) <= _FEWEST_CALLS or (time.monotonic() < deadline and len(times) < _MOST_CALLS):
         arguments = call.prepare() if resets else call.arguments()
-        args, kwargs = arguments.split()
         with call.modes.entered():
             start = _now()
-            result = function(*args, **kwargs)
+            result = function(*arguments.args, **arguments.kwargs)
             seconds = _now() - start
         if backward:
             seconds += _backward(result, call, list({**leaves, **arguments.leaves}.values()))

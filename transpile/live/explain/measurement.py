@@ -19,8 +19,8 @@ from transpile.live.explain.comparison import Comparison
 from transpile.live.explain.graph_recorder import GraphRecorder
 from transpile.live.explain.output_capture import Transcript, captured_output
 from transpile.live.explain.places import Project
-from transpile.live.explain.results import Explanation, Latency, RecordedGraph, Rewrite
-from transpile.live.patches import suspended
+from transpile.live.explain.results import Explanation, Latency
+from transpile.live.swaps import suspended
 
 Model = Callable[..., Any]
 Progress = Callable[[str, str], None]
@@ -64,11 +64,10 @@ def explain_calls(
         recorders = GraphRecorder(backend, project), GraphRecorder(backend, project)
 
         with suspended():
-            trials = bench.run_eagerly(calls)
+            bench.run_eagerly(calls)
             before = live.watched(model, **{**rest, "backend": recorders[0], **measuring.ISOLATED})
             bench.warm_up("torch.compile", before, calls[0])
-            for trial, how in bench.compare("torch.compile", before, recorders[0], trials):
-                trial.before = how
+            bench.compare("torch.compile", before, recorders[0])
         measuring.forget_sizes_and_skips()
         after = live.compile(model, enable=options.enable, **{**rest, "backend": recorders[1]})
         stack.callback(live.undo, after)
@@ -76,8 +75,7 @@ def explain_calls(
         bench.run_consecutively(after)
         # Set-up breaks the graph again whenever the model is rolled back, which no user does.
         vanished = {v.found.place: v for v in live.verdicts_of(after) if v.status == "vanished"}
-        for trial, how in bench.compare("repairing", after, recorders[1], trials):
-            trial.after = how
+        bench.compare("repairing", after, recorders[1])
 
         changes = live.changes_of(after)
         seen = [verdict.found for verdict in live.verdicts_of(before)]
@@ -85,10 +83,12 @@ def explain_calls(
         sites = Sites(seen, verdicts, changes, project)
         timed = bench.time(before, after) if options.latency else None
         with suspended():
-            bench.find_nondeterminism(trials)
-            bench.follow(calls, sites)
+            bench.find_nondeterminism()
+            for call in calls:
+                _attempt(model, call, sites.coverage.following)
 
-    graphs_before, graphs_after = _most_broken(bench.later)
+    pairs = ([side.graphs for side in trial.sides] for trial in bench.later)
+    graphs_before, graphs_after = max(pairs, key=lambda pair: (len(pair[1]), len(pair[0])))
     return Explanation(
         name=name_of(model),
         backend=options.backend if isinstance(options.backend, str) else name_of(options.backend),
@@ -96,17 +96,9 @@ def explain_calls(
         breaks=sites.breaks(),
         before=graphs_before,
         after=graphs_after,
-        checks=checks_of(trials),
+        checks=checks_of(bench.trials),
         branches=sites.branches(),
-        rewrites=tuple(
-            Rewrite(
-                project.place(change.file, change.line),
-                change.function,
-                change.before,
-                change.after,
-            )
-            for change in changes
-        ),
+        rewrites={project.place(change.file, change.line): change for change in changes},
         latency=timed,
     )
 
@@ -114,35 +106,33 @@ def explain_calls(
 class _Bench:
     def __init__(self, model: Model, transcript: Transcript, progress: Progress) -> None:
         self._model, self._transcript, self._progress = model, transcript, progress
+        self.trials: list[Trial] = []
         self.later: list[Trial] = []
         """For each call, its form on a model that has been called before."""
 
-    def run_eagerly(self, calls: Sequence[Call]) -> list[Trial]:
-        trials = []
+    def run_eagerly(self, calls: Sequence[Call]) -> None:
         for number, call in enumerate(calls, 1):
             self._progress("eager", f"call {number} of {len(calls)}")
-            trials.append(later := self._trial(call, is_given=True))
+            self.trials.append(later := self._trial(call, is_given=True))
             # A first call may set things up, and break the graph for that alone.
             if later.eager.error is None:
                 _attempt(self._model, call)
                 if not (again := call.repeated()).state.is_like(call.state):
                     repeat = self._trial(again, is_given=False)
                     if repeat.eager.error is None:
-                        trials.append(later := repeat)
+                        self.trials.append(later := repeat)
             self.later.append(later)
-        if all(trial.eager.error for trial in trials):
-            assert trials[0].eager.error
-            raise trials[0].eager.error
-        return trials
+        if (error := self.trials[0].eager.error) and all(one.eager.error for one in self.trials):
+            raise error
 
     def _trial(self, call: Call, is_given: bool) -> Trial:
         _attempt(self._model, call)  # Some messages come only once in a process.
         return Trial(call, runs.run(self._model, call, self._transcript), is_given)
 
-    def find_nondeterminism(self, trials: Sequence[Trial]) -> None:
+    def find_nondeterminism(self) -> None:
         """A model may read a clock, or other state that cannot be rolled back. That is no fault."""
-        for trial in trials:
-            if trial.after and any(trial.after.comparison.faults.values()):
+        for trial in self.trials:
+            if any(trial.sides[1].comparison.faults.values()):
                 again = runs.run(self._model, trial.call, self._transcript)
                 faults = Comparison(trial.eager, again, trial.call).faults
                 trial.nondeterministic = frozenset(part for part in faults if faults[part])
@@ -161,47 +151,30 @@ class _Bench:
                 _attempt(compiled, call)
                 call = call.repeated()
 
-    def compare(
-        self, label: str, compiled: Model, recorder: GraphRecorder, trials: Sequence[Trial]
-    ) -> list[tuple[Trial, Compiled]]:
+    def compare(self, label: str, compiled: Model, recorder: GraphRecorder) -> None:
         self._progress(label, "comparing")
-        results = []
-        for trial in sorted(trials, key=lambda trial: trial.is_given):
+        for trial in sorted(self.trials, key=lambda trial: trial.is_given):
             recorder.ran.clear()
             outcome = runs.run(compiled, trial.call, self._transcript, like=trial.eager)
             comparison = Comparison(trial.eager, outcome, trial.call)
-            results.append((trial, Compiled(comparison, tuple(recorder.ran))))
-        return results
+            trial.sides.append(Compiled(comparison, tuple(recorder.ran)))
 
     def time(self, before: Model, after: Model) -> Latency | None:
         self._progress("timing", "in alternating rounds")
         for trial in self.later:
-            sides = filter(None, (trial.before, trial.after))
-            if not (trial.eager.error or any(side.comparison.has_raised for side in sides)):
+            if not (trial.eager.error or any(side.comparison.has_raised for side in trial.sides)):
                 backward = bool(trial.eager.tracked and trial.eager.gradients)
                 return latency.measure(before, after, trial.call, backward, not trial.is_given)
         return None
 
-    def follow(self, calls: Sequence[Call], sites: Sites) -> None:
-        for call in calls:
-            arguments = call.prepare()
-            with contextlib.suppress(Exception), call.modes.entered(), sites.coverage.following():
-                arguments.give_to(self._model)
 
-
-def _attempt(function: Model, call: Call) -> None:
+def _attempt(
+    function: Model, call: Call, under: Callable[[], Any] = contextlib.nullcontext
+) -> None:
     """An error shows in the runs that are compared, too."""
     arguments = call.prepare()
-    with contextlib.suppress(Exception), call.modes.entered():
+    with contextlib.suppress(Exception), call.modes.entered(), under():
         arguments.give_to(function)
-
-
-def _most_broken(
-    trials: Sequence[Trial],
-) -> tuple[tuple[RecordedGraph, ...], tuple[RecordedGraph, ...]]:
-    """The graphs of the call that has most left."""
-    pairs = [(t.before.graphs, t.after.graphs) for t in trials if t.before and t.after]
-    return max(pairs, key=lambda pair: (len(pair[1]), len(pair[0])))
 
 
 def name_of(model: object) -> str:

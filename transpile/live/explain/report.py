@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
-import secrets
-import stat
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from transpile.atomic_write import write_atomically
 from transpile.live.explain.html_page import page
 from transpile.live.explain.json_format import document
 from transpile.live.explain.places import relative
@@ -39,28 +37,14 @@ class Report:
 
 
 def _saved(text: str, path: str | os.PathLike[str] | None) -> str:
-    if path is not None:
-        _write(Path(path), text.encode("utf-8", "backslashreplace"))
-    return text
-
-
-def _write(path: Path, data: bytes) -> None:
-    """In one step, so that a baseline is never half written."""
-    if path.exists() and not path.is_file():  # such as a pipe, which must not be replaced
-        path.write_bytes(data)
-        return
-    target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".transpile-{secrets.token_hex(8)}")
+    if path is None:
+        return text
+    file, data = Path(path), text.encode("utf-8", "backslashreplace")
     try:
-        with open(temporary, "xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            temporary.chmod(stat.S_IMODE(target.stat().st_mode))
-        temporary.replace(target)
-    except OSError as error:
+        if file.exists() and not file.is_file():  # such as a pipe, which must not be replaced
+            file.write_bytes(data)
+        else:
+            write_atomically(file, data)
+    except OSError as error:  # It would name the temporary file.
         raise type(error)(error.errno, error.strerror, str(path)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
+    return text

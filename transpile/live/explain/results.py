@@ -1,4 +1,4 @@
-"""What `explain` found out about one model."""
+"""What `explain` found out about one model. The JSON report has these field names."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from transpile.live.explain.places import Place
+from transpile.live.patches import Change
 from transpile.live.verdicts import Status
 from transpile.observations import BreakKind
 
@@ -79,14 +80,6 @@ class RecordedGraph:
 
 
 @dataclass(frozen=True)
-class Rewrite:
-    place: Place
-    function: str
-    before: str
-    after: str
-
-
-@dataclass(frozen=True)
 class Explanation:
     name: str
     backend: str
@@ -98,5 +91,5 @@ class Explanation:
     checks: dict[str, Check]
     """For outputs, gradients, state and messages."""
     branches: tuple[Branch, ...]
-    rewrites: tuple[Rewrite, ...]
+    rewrites: dict[Place, Change]
     latency: Latency | None

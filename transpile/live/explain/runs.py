@@ -14,7 +14,7 @@ from transpile.live._dynamo import measuring
 from transpile.live.explain.calls import Arguments, Call
 from transpile.live.explain.output_capture import Transcript
 from transpile.live.state.holders import ATOMS
-from transpile.live.state.tensors import frozen, is_ordinary, storage_of
+from transpile.live.state.tensors import frozen, storage_of
 from transpile.live.state.walk import Walk
 from transpile.runtime._private import generators
 
@@ -154,7 +154,7 @@ def _value(value: Any, call: Call) -> Any:
     if issubclass(kind, torch.Tensor):
         saved = call.state.saved.get(id(value))
         with measuring.as_plain_tensors():
-            is_saved = saved is not None and is_ordinary(value) and saved.holds(value)
+            is_saved = saved is not None and saved.holds(value)
         return saved.data if saved and is_saved else frozen(value)
     if numpy and issubclass(kind, numpy.ndarray | numpy.generic):
         try:

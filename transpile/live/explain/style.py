@@ -30,7 +30,7 @@ p code { display: inline; font-size: 12px; }
 h3 span, summary span, .place span, .lead span, .none { color: var(--soft); font-weight: 400; }
 .brand { color: var(--blue); font: 600 12px var(--mono); }
 .lead { margin-bottom: 18px; font-size: 16px; }
-.card, table, ul, .fragment, .diff {
+.card, table, .fragment, .diff {
   background: var(--panel); border: 1px solid var(--line); border-radius: 8px;
 }
 .cards { display: flex; flex-wrap: wrap; gap: 12px; }
@@ -51,7 +51,6 @@ tr + tr td { border-top: 1px solid var(--line); }
 .breaks td:nth-child(2) { width: 16%; }
 .breaks p { font-size: 13px; }
 .arms td + td { width: 1%; text-align: right; vertical-align: middle; white-space: nowrap; }
-ul { margin: 0; padding: 10px 14px 10px 32px; }
 .place { font-size: 12.5px; font-weight: 600; }
 .badge {
   padding: 2px 9px; border-radius: 10px; font-size: 12px; font-weight: 600; white-space: nowrap;

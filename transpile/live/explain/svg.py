@@ -40,8 +40,9 @@ def drawing(operations: Sequence[Operation]) -> str:
 
 
 def _rows(operations: Sequence[Operation]) -> list[_Row]:
-    if len(operations) <= MOST_ROWS:
-        return [_Row(one.name, range(i, i + 1)) for i, one in enumerate(operations)]
+    singly = [_Row(one.name, range(i, i + 1)) for i, one in enumerate(operations)]
+    if len(singly) <= MOST_ROWS:
+        return singly
     deepest = max(len(one.modules) for one in operations)
     levels = [_by_module(operations, depth) for depth in range(deepest + 1)]
     fitting = [rows for rows in levels if len(rows) <= MOST_ROWS]
@@ -49,9 +50,7 @@ def _rows(operations: Sequence[Operation]) -> list[_Row]:
     if len(rows) > 3:
         return rows
     # No depth shows both the whole and some detail, so neighbours share a row.
-    finer = next((rows for rows in levels if len(rows) > MOST_ROWS), None) or [
-        _Row(one.name, range(i, i + 1)) for i, one in enumerate(operations)
-    ]
+    finer = next((rows for rows in levels if len(rows) > MOST_ROWS), singly)
     size = -(-len(finer) // MOST_ROWS)
     groups = (finer[start : start + size] for start in range(0, len(finer), size))
     return [_Row(_span(g), range(g[0].members.start, g[-1].members.stop)) for g in groups]

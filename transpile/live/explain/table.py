@@ -75,13 +75,8 @@ class _Layout:
                 )
             for line in self._wrapped(one.place.source, "    ", most=3):
                 yield self._paint(line, Style.CYAN)
-            reason = wording.CAPTURED if one.status == "captured" else one.reason
-            if reason:
-                yield from self._wrapped(
-                    f"{'why' if one.status == 'kept' else 'how'}: {reason}", "    "
-                )
-            if one.advice:
-                yield from self._wrapped(f"what to do: {one.advice}", "    ")
+            for label, text in wording.notes(one):
+                yield from self._wrapped(f"{label}: {text}", "    ")
 
     def _field(self, label: str, *entries: str) -> Iterator[str]:
         lines = [line for entry in entries for line in self._wrapped(entry, " " * _LABEL)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 
-from transpile.live.explain.results import Branch, Check, Explanation, Latency, Timing
+from transpile.live.explain.results import Branch, Check, Explanation, GraphBreak, Latency, Timing
 from transpile.observations import BreakKind
 from transpile.terminal import escape
 
@@ -23,7 +23,7 @@ STATUSES = {
     "kept": "not repaired",
 }
 CHECKS = {"matched": "matched", "differed": "DIFFERED", "skipped": "not compared"}
-CAPTURED = "transpile.compile turns on torch's capture flags for this model"
+_CAPTURED = "transpile.compile turns on torch's capture flags for this model"
 
 
 def count(number: int, noun: str) -> str:
@@ -36,6 +36,13 @@ def summary(model: Explanation) -> str:
     if not model.breaks:
         return "no graph breaks" if model.before else "no graph breaks, but no graph either"
     return f"{count(len(model.breaks), 'graph break')}: {', '.join(parts)}"
+
+
+def notes(one: GraphBreak) -> list[tuple[str, str]]:
+    """The reason and the advice, each with its label, where a break has them."""
+    reason = _CAPTURED if one.status == "captured" else one.reason
+    labelled = ("why" if one.status == "kept" else "how", reason), ("what to do", one.advice)
+    return [(label, text) for label, text in labelled if text]
 
 
 def graphs_note(model: Explanation) -> str:

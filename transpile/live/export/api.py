@@ -24,7 +24,8 @@ try:
         literals,
     )
     from transpile.live.patches import Patches
-    from transpile.live.repairer import Repairer
+    from transpile.live.repairer import retry_export
+    from transpile.live.search import Record
     from transpile.runtime._effects import exporting
 except (ImportError, AttributeError, RuntimeError) as error:
     _UNSUPPORTED: Exception | None = error
@@ -128,16 +129,17 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
         finally:
             state.restore()
 
-    with Patches() as patches:
-        repairer = Repairer(patches)
-        try:
-            program = repairer.attempt(checked)
-        except dropped_state.DroppedState as error:
-            raise errors.for_state(error.found) from None
-        except Exception as error:
-            if explained := errors.for_site(error, repairer.verdicts()):
-                raise explained from error
-            raise
+    record = Record(Patches())
+    try:
+        program = retry_export(record, checked)
+    except dropped_state.DroppedState as error:
+        raise errors.for_state(error.found) from None
+    except Exception as error:
+        if explained := errors.for_site(error, record.ledger.verdicts):
+            raise explained from error
+        raise
+    finally:
+        record.patches.undo()
     literals.spell_out(program)
     blocks.mend(program)
     return program

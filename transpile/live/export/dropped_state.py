@@ -15,7 +15,7 @@ from transpile.live._dynamo import export_patches, stores
 from transpile.live.breaks import Place
 from transpile.live.export.line_tracer import LineTracer, hooked
 from transpile.live.files import is_internal
-from transpile.live.state.holders import Holder, Members
+from transpile.live.state.holders import Holder, Members, named_arguments
 from transpile.live.state.random_generators import RandomState, Seed, outlives_call
 from transpile.live.state.scopes import MODEL
 from transpile.live.state.snapshot import Change, Snapshot
@@ -135,26 +135,28 @@ class NonStrictWatch:
 
     def _before(self, model: torch.nn.Module, args: Any, kwargs: Any) -> None:
         self._state = Snapshot([("self", model)], MODEL)
-        positional = ((f"args[{at}]", arg) for at, arg in enumerate(args))
-        self._inputs = Snapshot([*positional, *kwargs.items()], MODEL)
+        self._inputs = Snapshot(named_arguments(args, kwargs), MODEL)
         self._outside = Snapshot([(_DEFAULT, torch.default_generator)], MODEL, self._state.objects)
         holders = self._state.holders + self._inputs.holders + self._outside.holders
-        self._watched = self._among_suspects(holders)
-        _perturb(holders)
+        self._watched: list[Holder] = []
+        self._watch(holders)
         self._tracer.start()
 
     def _add_globals(self, frame: types.FrameType) -> None:
         known = len(self._outside.holders)
         self._outside.add_globals(frame.f_globals, frame.f_code)
         _save_real_tensors(self._outside)
-        _perturb(self._outside.holders[known:])
-        self._watched += self._among_suspects(self._outside.holders[known:])
+        self._watch(self._outside.holders[known:])
 
     def _note_data_store(self, frame: types.FrameType) -> None:
         self._data_stores.append(Dropped(DATA, (frame.f_code.co_filename, frame.f_lineno)))
 
-    def _among_suspects(self, holders: list[Holder]) -> list[Holder]:
-        return [holder for holder in holders if holder.path in self._suspects]
+    def _watch(self, holders: list[Holder]) -> None:
+        for holder in holders:
+            if isinstance(holder, Seed):
+                holder.perturb()
+            if holder.path in self._suspects:
+                self._watched.append(holder)
 
     def _look(self, place: Place) -> None:
         if recording.is_recording():
@@ -211,12 +213,6 @@ class NonStrictWatch:
         old = self._real.tensors.get(change.name)
         others = [] if old is None else [n for n in _sharing(old, self._real) if n != change.name]
         return [f"which shares its memory with `{name}`" for name in others[:1]]
-
-
-def _perturb(holders: list[Holder]) -> None:
-    for holder in holders:
-        if isinstance(holder, Seed):
-            holder.perturb()
 
 
 def _sharing(tensor: torch.Tensor, state: Walk) -> list[str]:

@@ -54,12 +54,12 @@ def for_sizes(error: Exception, narrowing: list[Place]) -> SiteError | None:
     return _site_error([(place, reason) for place in dict.fromkeys(narrowing)], advice.rstrip("."))
 
 
-def for_site(error: Exception, verdicts: list[Verdict]) -> SiteError | None:
+def for_site(error: Exception, verdicts: dict[Place, Verdict]) -> SiteError | None:
     """None for an error that is not about a line of the model, which torch explains best."""
     if isinstance(error, ExportRefusal):
         return _site_error([((error.file, error.line), error.reason)], error.advice or _BY_HAND)
     places = [found.place for found in breaks_from(error)]
-    kept = [v for place in places for v in verdicts if v.found.place == place and v.reason]
+    kept = [verdict for verdict in map(verdicts.get, places) if verdict and verdict.reason]
     reasons = [(verdict.found.place, verdict.reason) for verdict in kept]
     if isinstance(error, BREAKS) and (alone := _refused_alone(error)) and alone[0] not in places:
         reasons.insert(0, alone)

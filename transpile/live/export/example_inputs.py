@@ -24,23 +24,20 @@ def dealiased(
     One that an earlier argument or the model holds too gets its own memory, so it can be written.
     """
     seen = set(map(id, Walk([("self", model)], MODEL).tensors.values()))
-    leaves, spec = trees.flatten((args, kwargs))
-    own = []
-    for leaf in leaves:
-        own.append(_twin(leaf, id(leaf) in seen) if torch.is_tensor(leaf) else leaf)
-        seen.add(id(leaf))
+
+    def twin(tensor: torch.Tensor) -> torch.Tensor:
+        is_shared = id(tensor) in seen
+        seen.add(id(tensor))
+        with torch.set_grad_enabled(not tensor.is_leaf):
+            new = tensor.clone() if is_shared or not tensor.is_leaf else tensor.detach()
+        if tensor.requires_grad:
+            new.requires_grad_()
+        vars(new).update(vars(tensor) | vars(new))  # such as the marks of dynamic axes
+        return new
+
     shapes: Any = options.get("dynamic_shapes")
     if isinstance(shapes, ShapesCollection):  # it too goes by identity
         resolve: Any = shapes.dynamic_shapes
         options = options | {"dynamic_shapes": resolve(model, args, kwargs)}
-    args, kwargs = trees.rebuilt(spec, iter(own))
+    args, kwargs = trees.map_tensors(twin, (args, kwargs))
     return args, kwargs, options
-
-
-def _twin(tensor: torch.Tensor, is_shared: bool) -> torch.Tensor:
-    with torch.set_grad_enabled(not tensor.is_leaf):
-        twin = tensor.clone() if is_shared or not tensor.is_leaf else tensor.detach()
-    if tensor.requires_grad:
-        twin.requires_grad_()
-    vars(twin).update(vars(tensor) | vars(twin))  # such as the marks of dynamic axes
-    return twin

@@ -10,7 +10,7 @@ import inspect
 import operator
 import types
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -220,6 +220,10 @@ def of_iterator(path: str, iterator: Any) -> Copied:
 
 def indexed(path: str, items: Iterable[object]) -> Parts:
     return [(f"{path}[{index}]", item) for index, item in enumerate(items)]
+
+
+def named_arguments(args: Iterable[object], kwargs: Mapping[str, object]) -> Parts:
+    return [*indexed("args", args), *kwargs.items()]
 
 
 def are_identical(first: Collection[object], second: Collection[object]) -> bool:
