@@ -1,12 +1,12 @@
 """torch's capture flags are on for one model, and only where they keep it the same."""
 
+import logging
 import random
 
 import pytest
 import torch
 from support.living import Counting, assert_whole, compared, reasons, statuses
 from support.programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE
-from support.torch_releases import fails_before
 from torch import nn
 
 import transpile
@@ -51,6 +51,16 @@ def test_a_call_that_belies_torchs_assumption_has_its_effects_once():
     outcome = compared(Broadcasting, [(POSITIVE,), (ONE_POSITIVE,), (POSITIVE,)])
     assert "captured" in statuses(outcome.compiled)
     assert outcome.graphs_in_last_call == 1
+
+
+def test_a_probe_that_fails_logs_no_error(caplog):
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    logger.addHandler(caplog.handler)
+    try:
+        transpile.compile(Broadcasting(), backend="eager")(POSITIVE)
+    finally:
+        logger.removeHandler(caplog.handler)
+    assert [record for record in caplog.records if record.levelno >= logging.ERROR] == []
 
 
 def in_other_modes(x):
@@ -168,7 +178,6 @@ def first_positive(x):
     return x[x > 0][0] + x
 
 
-@fails_before((2, 13), "Dynamo turns an IndexError that it foresees into its own error")
 def test_an_error_of_the_original_keeps_its_class():
     compiled = transpile.compile(first_positive, backend="eager")
     torch.testing.assert_close(compiled(POSITIVE), first_positive(POSITIVE))

@@ -22,7 +22,7 @@ from transpile.runtime._refusal import ExportRefusal, Refusal
 if _traced.IS_SUPPORTED:
     from transpile.runtime._branches import loops
     from transpile.runtime._effects import assertion_text, exporting
-    from transpile.runtime._private import export_capture, exports, recording
+    from transpile.runtime._private import export_capture, exports, nodes, recording
 
 Done = tuple[Any, ...]
 
@@ -42,15 +42,11 @@ def _predicate(condition: Any) -> torch.Tensor | None:
 
 
 def where(condition: object, then: Any, otherwise: Any, operands: Sequence[object]) -> Done:
-    if (predicate := _predicate(condition)) is None:
-        return ()
-    return _capture_arms(_traced.where, predicate, then, otherwise, operands)
+    return _capture_arms(_traced.where, condition, then, otherwise, operands)
 
 
 def connect(first: object, second: Callable[[], object], is_and: bool) -> Done:
-    if (predicate := _predicate(first)) is None:
-        return ()
-    return _capture_arms(_traced.connect, predicate, second, is_and)
+    return _capture_arms(_traced.connect, first, second, is_and)
 
 
 def negate(condition: object) -> Done:
@@ -64,7 +60,7 @@ def guard(condition: object, thunk: Callable[[], object] | None, is_assert: bool
     _check_not_caught()
     scalar, site = predicate.reshape(()), next(_callers())
     message = assertion_text.of_function(thunk, site.f_lineno, site.f_code.co_name)
-    recording.add_assertion(scalar != 0 if is_assert else scalar == 0, message)
+    nodes.ASSERT_ASYNC(scalar != 0 if is_assert else scalar == 0, message)
     return (None,)
 
 
@@ -114,7 +110,9 @@ def late(argument: Callable[[], object]) -> Done:
     return (assertion_text.without_data(argument),) if is_recording() else ()
 
 
-def _capture_arms(function: Callable[..., Done], predicate: torch.Tensor, *args: Any) -> Done:
+def _capture_arms(function: Callable[..., Done], condition: object, *args: Any) -> Done:
+    if (predicate := _predicate(condition)) is None:
+        return ()
     site = next(_callers())
     try:
         with exporting.minding_sizes(predicate, site.f_code.co_filename, site.f_lineno):

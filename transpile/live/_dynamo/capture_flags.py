@@ -41,18 +41,14 @@ def observe_captures(trace: Trace, observe: Callable[[Trace], None]) -> None:
     output = trace.output
 
     def observed(create: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if any(trace.frames()) and not output.should_exit and _is_running_operator():
+        is_stand_in = sys._getframe(1).f_code.co_filename.startswith(RUNTIME_FOLDER)
+        if any(trace.frames()) and not output.should_exit and not is_stand_in:
             observe(Trace(output.current_tx, is_site=False))
         return create(*args, **kwargs)
 
     for patch in patches.NEW_SYMBOLS:
         patch.wrap(output.shape_env, observed)
         output.add_cleanup_hook(functools.partial(patch.remove, output.shape_env))
-
-
-def _is_running_operator() -> bool:
-    """False for the runtime's stand-ins, which are no captures."""
-    return not sys._getframe(2).f_code.co_filename.startswith(RUNTIME_FOLDER)
 
 
 def is_capture(node: torch.fx.Node) -> bool:

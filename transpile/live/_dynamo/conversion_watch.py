@@ -83,7 +83,7 @@ class Watch:
         self.served[self.place_of(place, entry)] = entry
 
     def site_refused(self, place: tuple[str, int], reason: str, output: Any) -> None:
-        entry = _innermost_name(output)
+        entry = output._current_tx[-1].f_code.co_name if output._current_tx else ""
         self.refused[self.place_of(place, entry)] = Refused(reason, _snapshot(output), entry)
 
     def place_of(self, place: tuple[str, int], entry: str) -> tuple[str, int]:
@@ -167,10 +167,6 @@ def uncounted_if_raised() -> Iterator[None]:
 def frames_of(error: BaseException) -> list[Frame]:
     """Where Dynamo was when it raised `error`, outermost first. Empty if nobody watched."""
     return vars(error).get(_FRAMES, [])  # type: ignore[no-any-return]
-
-
-def _innermost_name(output: Any) -> str:
-    return str(output._current_tx[-1].f_code.co_name) if output._current_tx else ""
 
 
 def _note_frames(error: BaseException | None, output: Any) -> None:

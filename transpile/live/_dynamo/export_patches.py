@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols
 
 from transpile.live._dynamo import patches
-from transpile.runtime._private import modes
+from transpile.runtime._private import logs
 from transpile.runtime._private.patches import BUFFER_HOOKS
 
 
@@ -39,7 +39,7 @@ def without_graph_dumps() -> Iterator[None]:
     """At a branch, torch prints the graph so far and a warning. Most are about to be repaired."""
     logger, warning = "torch.fx.experimental.symbolic_shapes", "Unable to find user code"
     with (
-        modes.muting(logger, lambda record: str(record.msg).startswith(warning)),
+        logs.muting(logger, lambda record: str(record.msg).startswith(warning)),
         patches.PRINT.replaced(lambda *_, **__: None),
     ):
         yield

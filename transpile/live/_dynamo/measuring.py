@@ -46,13 +46,9 @@ def uncompiled(model: Any) -> Any:
             return model
 
 
-def has_own_compiled_call(module: torch.nn.Module) -> bool:
-    return vars(module).get("_compiled_call_impl") is not None
-
-
 def drop_own_compiled_call(module: torch.nn.Module) -> None:
-    """Undoes `Module.compile`."""
-    del module._compiled_call_impl
+    """Undoes `Module.compile`, if it has been called."""
+    vars(module).pop("_compiled_call_impl", None)
 
 
 def compiled_look_alike(module: torch.nn.Module, forward: Callable[..., Any]) -> torch.nn.Module:
@@ -94,15 +90,13 @@ def compiling_aside(*, inductor: bool, capture: bool) -> Iterator[None]:
         _forget_sizes()
     counters, reasons = copy.deepcopy(utils.counters), list(utils.graph_break_reasons)
     try:
-        with contextlib.ExitStack() as stack:
+        with (
             # Else a backward pass could not keep a graph that the user still needs.
-            stack.enter_context(torch._functorch.config.patch(donated_buffer=False))
-            if inductor:  # It has random numbers of its own.
-                from torch._inductor import config
-
-                stack.enter_context(config.patch(fallback_random=True))
-            if capture:
-                stack.enter_context(torch._dynamo.config.patch(capture_flags.FLAGS))
+            torch._functorch.config.patch(donated_buffer=False),
+            # Inductor has random numbers of its own.
+            torch._inductor.config.patch({"fallback_random": True} if inductor else {}),
+            torch._dynamo.config.patch(capture_flags.FLAGS if capture else {}),
+        ):
             yield
     finally:
         with convert_frame.compile_lock:
@@ -149,10 +143,6 @@ def version(tensor: torch.Tensor) -> int | None:
 
 def set_version(tensor: torch.Tensor, count: int) -> None:
     torch._C._autograd._unsafe_set_version_counter((tensor,), (count,))
-
-
-def is_view(tensor: torch.Tensor) -> bool:
-    return tensor._is_view()
 
 
 def as_plain_tensors() -> contextlib.AbstractContextManager[object]:

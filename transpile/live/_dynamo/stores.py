@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -15,14 +14,6 @@ from torch.export._trace import _ExportModuleSpecTrackerDict
 from transpile.runtime._private import export_capture, releases, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
-
-_SPELLINGS = {
-    r"L\['self'\](\._modules\['_export_root'\]|\._export_root)": "self",
-    r"\.__dict__\['(\w+)'\]": r".\1",
-    r"\._(buffers|modules|parameters)\['(\w+)'\]": r".\2",
-    r"^G\['__import_\w+'\]\.": "",
-    r"^G\['(\w+)'\]": r"\1",
-}
 
 
 class Store(NamedTuple):
@@ -38,7 +29,7 @@ def hooks_for(report: Callable[[list[Store]], None]) -> tuple[Callable[..., None
 
     def note_inputs(context: ComptimeContext) -> None:
         trace = _trace_of(context)
-        given = [*trace.items(trace.argument("args")), *_values_of(trace.argument("kwargs"))]
+        given = [*trace.items(trace.argument("args")), *trace.argument("kwargs").items.values()]
         trace.shared("inputs", lambda: [(v, _contents(trace, v)) for v in _within(trace, given)])
 
     def note_stores(context: ComptimeContext) -> None:
@@ -67,10 +58,6 @@ def _keep_checks(trace: Trace) -> None:
 
 def _trace_of(context: ComptimeContext) -> Trace:
     return Trace(context._i_will_not_complain_if_bc_breaks_InstructionTranslator(), is_site=False)
-
-
-def _values_of(mapping: Value) -> list[Value]:
-    return list(mapping.items.values())
 
 
 def _within(trace: Trace, roots: list[Value]) -> list[Value]:
@@ -112,17 +99,17 @@ def _to_older_objects(trace: Trace) -> Iterator[Store]:
         path, real, stacks = owner.source.name, values.as_object(owner), _stacks(trace, owner)
         if isinstance(owner, variables.ConstDictVariable):
             for key in _changed_keys(owner):
-                yield Store(_spelled(f"{path}[{key!r}]"), real, key, stacks)
+                yield Store(values.spelled(f"{path}[{key!r}]"), real, key, stacks)
         elif owner not in effects.store_attr_mutations:
-            yield Store(_spelled(path), real, None, stacks)
+            yield Store(values.spelled(path), real, None, stacks)
         for name, new in effects.store_attr_mutations.get(owner, {}).items():
             if isinstance(owner, variables.CellVariable):
                 if not _is_unchanged(owner.pre_existing_contents, new):
                     yield Store("a variable of a closure", None, None, stacks)
             elif isinstance(owner, variables.NewGlobalVariable):
                 yield Store(f"`{name}`", None, name, stacks)
-            elif not _holds(trace, getattr(real, name, ABSENT), new.realize()):
-                yield Store(_spelled(f"{path}.{name}"), real, name, stacks)
+            elif not trace.stands_for(new, getattr(real, name, ABSENT)):
+                yield Store(values.spelled(f"{path}.{name}"), real, name, stacks)
 
 
 def _stacks(trace: Trace, owner: Value) -> list[traceback.StackSummary]:
@@ -130,10 +117,7 @@ def _stacks(trace: Trace, owner: Value) -> list[traceback.StackSummary]:
 
 
 def _changed_keys(mapping: Value) -> list[object]:
-    before, after = (
-        {values.as_immutable(values.wrapped(key)): item for key, item in items.items()}
-        for items in (mapping.original_items, mapping.items)
-    )
+    before, after = values.entries_before_and_after(mapping)
     return [key for key in before | after if not _is_unchanged(before.get(key), after.get(key))]
 
 
@@ -144,17 +128,3 @@ def _is_unchanged(old: Value | None, new: Value | None) -> bool:
     return values.is_same_object(old, new) or (
         constant is not ABSENT and values.is_known_to_be(new, constant)
     )
-
-
-def _holds(trace: Trace, real: object, new: Value) -> bool:
-    """As after `self.total += x`, which stores the tensor that was there."""
-    if not (values.is_tensor(new) and isinstance(real, torch.Tensor)):
-        return real is not ABSENT and values.is_known_to_be(new, real)
-    known = trace.output.fake_mode.fake_tensor_converter._get_memo(real)
-    return known is values.example(new)
-
-
-def _spelled(source: str) -> str:
-    for pattern, replacement in _SPELLINGS.items():
-        source = re.sub(pattern, replacement, source)
-    return f"`{source}`"

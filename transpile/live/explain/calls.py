@@ -71,7 +71,7 @@ class Call:
         """Rolls back to the state at the call, and gives fresh arguments."""
         self.state.restore()
         for value in self.state.objects.values():
-            if issubclass(type(value), torch.nn.Module) and measuring.has_own_compiled_call(value):
+            if issubclass(type(value), torch.nn.Module):
                 measuring.drop_own_compiled_call(value)
         return self.arguments()
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import torch
 
 from transpile.live._dynamo import measuring
+from transpile.runtime._private import nodes
 
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -40,7 +41,7 @@ class SavedTensor:
     def restore(self) -> None:
         tensor, alias = self._tensor, self._alias
         with measuring.as_plain_tensors(), torch.inference_mode(alias.is_inference()):
-            if self.is_leaf and not tensor.is_leaf and not measuring.is_view(tensor):
+            if self.is_leaf and not tensor.is_leaf and not nodes.is_view(tensor):
                 tensor.detach_()  # It was written with a value that has a history.
             if is_ordinary(alias):
                 if _layout(tensor.data) != _layout(alias):  # A lazy parameter has no shape.

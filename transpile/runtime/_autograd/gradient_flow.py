@@ -50,16 +50,10 @@ class Flow:
 
     def saving_tensors(self) -> int:
         """The nodes through which eager mode refuses a second `backward`."""
-        seen: set[object] = {None}
-        found = []
+        seen, found = set[object](), []
         for node in self.sources:
             tensors = nodes.tensors_in(nodes.example(node))
-            steps, own = [tensor.grad_fn for tensor in tensors], []
-            while steps:
-                if (step := steps.pop()) is not None and step not in seen:
-                    seen.add(step)
-                    own.append(step)
-                    steps += [earlier for earlier, _ in step.next_functions]
+            own = list(nodes.autograd_nodes(tensors, seen))
             is_ours = node_tags.is_select(node) or node_tags.original_of(node)
             if not (is_ours or node.op == "placeholder" or any(map(nodes.version, tensors))):
                 found += [node] * any(map(autograd.saves_tensors, own))

@@ -202,12 +202,8 @@ class Call:
 
     def _recompute(self, given: dict[int, Tensor], stops: list[int]) -> dict[int, Any] | None:
         """In eager mode, up to the results in `stops`, whose gradients it returns. None if not."""
-        graph, checkpoint, places = (
-            self._plan.eager_graph,
-            self._checkpoint,
-            self._plan.positions,
-        )
-        if not (graph and checkpoint and checkpoint.is_intact()):
+        graph, places = self._plan.eager_graph, self._plan.positions
+        if not (graph and (checkpoint := self._checkpoint) and checkpoint.is_intact()):
             return None
         indices, creates_graph = self._inputs_reached(given), torch.is_grad_enabled()
         ends = {places[one]: self._watched[one][0]() if creates_graph else None for one in stops}

@@ -109,9 +109,8 @@ class Checkpoint:
 
         Results go by position. A stop's tensor is what a gradient of a gradient is to reach.
         """
-        starts, ends = {index: _entry(self._inputs[index]) for index in indices}, dict[
-            int, Tensor
-        ]()
+        starts = {index: _entry(self._inputs[index]) for index in indices}
+        ends: dict[int, Tensor] = {}
 
         def stop(position: int, value: Tensor) -> Tensor:
             real = stops[position]

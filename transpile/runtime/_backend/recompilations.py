@@ -8,7 +8,6 @@ any other value brings the break back when it keeps changing.
 from __future__ import annotations
 
 import collections
-import re
 import weakref
 from collections.abc import Callable
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from transpile.runtime._private import (
 )
 from transpile.runtime._private.specializations import Specialized
 from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import spelled
 from transpile.runtime._refusal import Refusal
 
 _MOST_VALUES = 2
@@ -132,7 +132,7 @@ def _keeps_changing(trace: Trace, history: _History, key: _Key, pin: Specialized
 def _bring_break_back(trace: Trace, pin: Specialized) -> None:
     """First the nearest break, so that the rest of the network may stay whole."""
     refusal = Refusal(
-        f"`{_readable(pin)}` changes from call to call, "
+        f"{spelled(pin.source)} changes from call to call, "
         "which would recompile the whole repaired graph each time"
     )
     standing = breaks.standing(trace)
@@ -146,11 +146,6 @@ def _bring_break_back(trace: Trace, pin: Specialized) -> None:
 def _sign(pin: Specialized) -> object:
     """What another frame would know the value by, where it has another name."""
     return (pin.module, pin.path) if pin.module is not None else (pin.is_size, pin.value)
-
-
-def _readable(pin: Specialized) -> str:
-    name = re.sub(r"\._(?:modules|buffers|parameters)\['(\w+)'\]", r".\1", pin.source)
-    return re.sub(r"\b[LG]\['(\w+)'\]", r"\1", name)
 
 
 def _keyed(trace: Trace, found: list[Specialized]) -> list[tuple[_Key, Specialized]]:

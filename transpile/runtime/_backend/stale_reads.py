@@ -50,13 +50,9 @@ def prevent(module: GraphModule, written: list[Node], has_gradients: bool) -> No
 def _may_be_dropped(node: Node, calls: list[Call]) -> bool:
     steps = [call for call in calls if not call.is_view and call.namespace == "aten"]
     return bool(steps) and all(
-        call.name in _COPIES or (call.name in _ARITHMETIC and _has_neutral_operand(node))
+        call.name in _COPIES or (call.name in _ARITHMETIC and any(map(_may_be_neutral, node.args)))
         for call in steps
     )
-
-
-def _has_neutral_operand(node: Node) -> bool:
-    return any(map(_may_be_neutral, node.args))
 
 
 def _may_be_neutral(operand: Any) -> bool:

@@ -35,8 +35,17 @@ def _finish(trace: Trace, module: GraphModule) -> None:
     is_captured = backends.uses_cuda_graphs(trace)
     # A backward CUDA graph needs its saved tensors at fixed addresses, as in a forward one.
     is_saved = is_captured and any(map(nodes.needs_gradient, module.graph.nodes))
+    uploaded: dict[tuple[Node, torch.device], Node] = {}
+
+    def upload(source: Node, user: Node) -> Node:
+        key = source, nodes.tensors_in(nodes.example(user))[0].device
+        if key not in uploaded or nodes.version(nodes.example(source)):
+            with user.graph.inserting_before(user):
+                made = nodes.add(user.graph, UPLOAD, *key)
+                uploaded[key] = nodes.add(user.graph, STORED, made) if is_saved else made
+        return uploaded[key]
+
     for part in graphs:
-        upload = _Uploader(is_saved)
         for node in list(filter(nodes.is_call, part.graph.nodes)):
             if _is_inner_move(node):
                 for source in _cpu_scalars(node):
@@ -50,20 +59,6 @@ def _finish(trace: Trace, module: GraphModule) -> None:
         _check_floats(module.graph)
     for part in graphs:
         part.recompile()
-
-
-class _Uploader:
-    def __init__(self, is_saved: bool) -> None:
-        self._is_saved = is_saved
-        self._made: dict[tuple[Node, torch.device], Node] = {}
-
-    def __call__(self, source: Node, user: Node) -> Node:
-        key = source, nodes.tensors_in(nodes.example(user))[0].device
-        if key not in self._made or nodes.version(nodes.example(source)):
-            with user.graph.inserting_before(user):
-                made = nodes.add(user.graph, UPLOAD, *key)
-                self._made[key] = nodes.add(user.graph, STORED, made) if self._is_saved else made
-        return self._made[key]
 
 
 def _cpu_scalars(node: Node) -> list[Node]:

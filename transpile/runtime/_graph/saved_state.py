@@ -103,6 +103,7 @@ def _is_unknown_switch(node: Node) -> bool:
     return (
         node.target not in _KNOWN_SWITCHES
         and not nodes.is_operator(node)
+        and getattr(node.target, "__module__", None) != "_operator"  # as `3 >= 3` in torch 2.11
         and not nodes.tensors_in(values)
         and not any(isinstance(v, torch.SymInt | torch.SymFloat | torch.SymBool) for v in values)
         and audit.calls_of(node) is None

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import logging
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch._dynamo import variables
@@ -16,7 +15,7 @@ from torch._dynamo.current_scope_id import current_scope_id, enter_new_scope
 from torch._dynamo.side_effects import SideEffects, allow_side_effects_in_hop
 from torch.fx import Node
 
-from transpile.runtime._private import hooks, modes, nodes, patches, releases, values
+from transpile.runtime._private import hooks, logs, nodes, patches, releases, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
@@ -29,21 +28,6 @@ _UNDOABLE = {
 _STORE_OWNERS = (variables.UserDefinedObjectVariable, variables.CellVariable)
 
 
-class Slot(Protocol):
-    """A place that an arm stores to."""
-
-    @property
-    def owner(self) -> Value: ...
-
-    @property
-    def label(self) -> str: ...
-
-    def load(self, trace: Trace) -> Value:
-        """The value there now, or ABSENT."""
-
-    def store(self, trace: Trace, value: Value) -> None: ...
-
-
 @dataclass(frozen=True)
 class Attribute:
     owner: Value
@@ -52,9 +36,8 @@ class Attribute:
     """How Dynamo makes the store. None in releases that have one way."""
 
     def load(self, trace: Trace) -> Value:
-        effects = trace.output.side_effects
         if self.is_variable:
-            return effects.load_cell(self.owner).realize()
+            return trace.cell_contents(self.owner)
         found = trace.call(hasattr, self.owner, values.constant(self.label)).as_python_constant()
         return trace.attribute(self.owner, self.label) if found else ABSENT
 
@@ -96,6 +79,10 @@ class Entry:
         self.owner.items[self.key] = value
 
 
+Slot = Attribute | Entry
+"""A place that an arm stores to. `load` gives the value there now, or ABSENT."""
+
+
 @dataclass
 class Arm:
     nodes: list[Node] = field(default_factory=list)
@@ -113,16 +100,16 @@ def tracing_arm(trace: Trace, may_advance: Value | None = None) -> Iterator[Arm]
     arm, journal = Arm(), _Journal(trace.output.side_effects, _iterators_of(may_advance))
     last, state = next(iter(reversed(trace.graph.nodes)), None), _hidden_state(trace)
     entered: list[Any] = []
+    hooks.frame_observers(trace).append(entered.append)
     with (
         enter_new_scope(),
         patches.MAY_BREAK.replaced(lambda: False, trace.tx),
-        _noting_frames(trace, entered),
         allow_side_effects_in_hop(trace.tx),
         journal.recording(),
-        # An arm that the program would not have taken may fail, and torch logs that as an error.
-        modes.muting("torch._subclasses.fake_tensor", lambda log: log.levelno >= logging.ERROR),
+        logs.without_fake_errors(),
     ):
         yield arm
+    hooks.frame_observers(trace).remove(entered.append)
     if trace.output.side_effects is not journal.effects:
         raise Refusal("an arm calls a higher-order operator")
     if _hidden_state(trace) != state:
@@ -155,16 +142,6 @@ def _hidden_state(trace: Trace) -> tuple[object, ...]:
         torch.is_grad_enabled(),
         [torch.is_autocast_enabled(device) for device in ("cpu", "cuda")],
     )
-
-
-@contextlib.contextmanager
-def _noting_frames(trace: Trace, entered: list[Any]) -> Iterator[None]:
-    observers = hooks.frame_observers(trace)
-    observers.append(entered.append)
-    try:
-        yield
-    finally:
-        observers.remove(entered.append)
 
 
 def _descends_from(frame: Any, ancestor: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -65,9 +64,8 @@ def after_backward(function: Callable[[], None]) -> None:
 
 def hooks_of(tensor: torch.Tensor) -> dict[int, Any]:
     """The table that `register_hook` fills, which outlives `tensor`."""
-    tensor._backward_hooks = collections.OrderedDict()
-    tensor.grad_fn._register_hook_dict(tensor)  # type: ignore[union-attr]
-    return tensor._backward_hooks
+    with tensor.register_hook(lambda _: None) as handle:
+        return handle.hooks_dict_ref()  # type: ignore[no-any-return]
 
 
 def saves_tensors(step: object) -> bool:

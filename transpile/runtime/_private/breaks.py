@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 import torch
 from torch._dynamo import exc
 from torch._dynamo.comptime import ComptimeContext
-from torch._dynamo.comptime import comptime as _comptime
+from torch._dynamo.comptime import comptime as comptime
 from torch.utils.weak import WeakIdKeyDictionary
 
 from transpile.runtime._private import cells, hooks, patches, surroundings, values
@@ -23,7 +23,6 @@ from transpile.runtime._private.trace import TRACES_A_FRAME, Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
 
-comptime = _comptime
 RESTART = exc.RestartAnalysis
 ROUTINE = (exc.Unsupported, exc.UserError, exc.SkipFrame, exc.ObservedException)
 """What ends a trace, and yet leaves the frame to run."""

@@ -13,7 +13,7 @@ import torch
 from torch._higher_order_ops.effects import has_effects
 from torch._inductor import config
 from torch._library.simple_registry import singleton as registry
-from torch._ops import OpOverload, OpOverloadPacket
+from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
@@ -36,19 +36,13 @@ def allowing(module: GraphModule) -> AbstractContextManager[object]:
 def _may_have_other_effects(module: GraphModule) -> bool:
     inputs = map(nodes.example, module.graph.find_nodes(op="placeholder"))
     calls = list(filter(nodes.is_call, nodes.of_all_graphs(module)))
-    called = (operator for node in calls for operator in _overloads(node.target))
+    called = (operator for node in calls for operator in nodes.overloads_of(node))
     if any(has_effects(operator) and operator is not operators.EFFECT for operator in called):
         return True
     # Another library's operator, function or tensor class may call one out of sight.
     return _is_any_foreign_effect_registered() and (
         any(map(_is_foreign, calls)) or any(map(is_traceable_wrapper_subclass, inputs))
     )
-
-
-def _overloads(target: object) -> list[object]:
-    if isinstance(target, OpOverloadPacket):
-        return [getattr(target, name) for name in target.overloads()]
-    return [target]
 
 
 def _is_any_foreign_effect_registered() -> bool:
@@ -61,7 +55,7 @@ def _is_any_foreign_effect_registered() -> bool:
 def _is_foreign(node: Node) -> bool:
     if node.op != "call_function":
         return node.op == "call_module"
-    operator = _overloads(node.target)[0]
+    operator = nodes.overloads_of(node)[0]
     if isinstance(operator, OpOverload):
         return operator.namespace not in _KNOWN_NAMESPACES
     package = (getattr(operator, "__module__", None) or torch.__name__).partition(".")[0]

@@ -27,7 +27,7 @@ def names() -> set[str]:
 
 def are_allowed(trace: Trace) -> bool:
     """Not under `dynamic=False`, nor with CUDA graphs, which are recorded for each value."""
-    is_wanted = torch._dynamo.config.automatic_dynamic_shapes
+    is_wanted = torch.compiler.config.automatic_dynamic_shapes
     return bool(is_wanted and not backends.inductor_option(trace, "triton.cudagraphs"))
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -32,14 +32,14 @@ def capture(function: Callable[..., _T], *args: Any) -> _T:
         patches.BUFFER_HOOKS.updated({}, clear=True),
         torch._dynamo.config.patch(_SITE_SETTINGS),
         setup_compilation_env() as backend,
-        _without_export_mode() as modes,
+        _without_export_mode() as mode,
     ):
 
-        def with_modes(module: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        def with_mode(module: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
             detach_for_data(module)
-            return functools.partial(_run_under, modes, backend(module, inputs))
+            return functools.partial(_run_under, mode, backend(module, inputs))
 
-        return torch.compile(fresh, backend=with_modes, fullgraph=True)(function, args)  # type: ignore[no-any-return]
+        return torch.compile(fresh, backend=with_mode, fullgraph=True)(function, args)  # type: ignore[no-any-return]
 
 
 def detach_for_data(module: torch.fx.GraphModule) -> None:
@@ -50,20 +50,15 @@ def detach_for_data(module: torch.fx.GraphModule) -> None:
         part.recompile()
 
 
-@contextlib.contextmanager
-def _without_export_mode() -> Iterator[list[Any]]:
+def _without_export_mode() -> AbstractContextManager[Any]:
     """It does nothing under Dynamo, but makes it lose a float that leaves the graph."""
     if isinstance(torch.overrides._get_current_function_mode(), _NonStrictTorchFunctionHandler):
-        with torch.overrides._pop_mode_temporarily() as mode:
-            yield [mode]
-    else:
-        yield []
+        return torch.overrides._pop_mode_temporarily()
+    return nullcontext(nullcontext())
 
 
-def _run_under(modes: list[Any], function: Callable[..., _T], *args: Any) -> _T:
-    with contextlib.ExitStack() as stack:
-        for mode in modes:
-            stack.enter_context(mode)
+def _run_under(mode: AbstractContextManager[Any], function: Callable[..., _T], *args: Any) -> _T:
+    with mode:
         return function(*args)
 
 

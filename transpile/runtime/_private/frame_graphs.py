@@ -24,7 +24,7 @@ def is_last_compilation(trace: Trace) -> bool:
     """Whether Dynamo would leave the frame uncompiled, rather than compile it once more."""
     compile_id = trace.output.dynamo_compile_id
     earlier = compile_id.frame_compile_id if compile_id else None
-    return bool(earlier == torch._dynamo.config.recompile_limit - 1)
+    return bool(earlier == torch.compiler.config.recompile_limit - 1)
 
 
 def discarder(trace: Trace) -> Callable[[], None]:

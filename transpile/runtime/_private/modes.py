@@ -1,11 +1,9 @@
-"""torch's global switches: restores those that a graph leaves on when it raises, and mutes logs."""
+"""Restores the gradient and autocast modes that a graph leaves on when it raises."""
 
 from __future__ import annotations
 
 import functools
-import logging
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -15,7 +13,7 @@ from transpile.runtime._private import nodes
 from transpile.runtime._private.backend_chain import Compiled
 
 
-def saved_modes(devices: Collection[str]) -> Callable[[], None]:
+def _saved_modes(devices: Collection[str]) -> Callable[[], None]:
     """Returns what restores them. A graph that raises skips the end of its `no_grad` blocks."""
     has_grad, depth = torch.is_grad_enabled(), torch.autocast_increment_nesting()
     casts = [(d, torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in devices]
@@ -35,11 +33,11 @@ def saved_modes(devices: Collection[str]) -> Callable[[], None]:
 
 
 def saver_for(module: GraphModule) -> Callable[[], Callable[[], None]] | None:
-    """`saved_modes` for the devices of this graph. None if it switches nothing."""
+    """`_saved_modes` for the devices of this graph. None if it switches nothing."""
     find = functools.partial(module.graph.find_nodes, op="call_function")
     devices = {str(node.args[0]) for node in find(target=nodes.AUTOCAST_SWITCHES[0])}
     has_switches = devices or find(target=nodes.SET_GRAD_ENABLED)
-    return functools.partial(saved_modes, devices) if has_switches else None
+    return functools.partial(_saved_modes, devices) if has_switches else None
 
 
 def restored_on_failure(module: GraphModule, compiled: Compiled) -> Compiled:
@@ -55,14 +53,3 @@ def restored_on_failure(module: GraphModule, compiled: Compiled) -> Compiled:
             raise
 
     return run
-
-
-@contextmanager
-def muting(name: str, is_unwanted: Callable[[logging.LogRecord], bool]) -> Iterator[None]:
-    """Drops those records of the logger called `name`."""
-    logger, is_wanted = logging.getLogger(name), lambda record: not is_unwanted(record)
-    logger.addFilter(is_wanted)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_wanted)

@@ -27,7 +27,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import SequenceKey, tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
-from transpile.runtime._private import releases
+from transpile.runtime._private import logs, releases
 
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
 LOG_API_USAGE = torch._C._log_api_usage_once
@@ -45,6 +45,7 @@ _REPLAYABLE_MODULES = {
     "torch._refs",
     *("torch._C._special", "torch._tensor", "torch.functional", "torch.nn.functional"),
 }
+with_real_tensors = unset_fake_temporarily
 READ_DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
 _DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -160,16 +161,19 @@ def ancestors(
     return found
 
 
+def autograd_nodes(tensors: list[torch.Tensor], seen: set[object]) -> Iterator[Any]:
+    """Those behind `tensors`, short of any that are `seen`, to which it adds them."""
+    steps = [tensor.grad_fn for tensor in tensors]
+    while steps:
+        if (step := steps.pop()) is not None and step not in seen:
+            seen.add(step)
+            steps += [earlier for earlier, _ in step.next_functions]
+            yield step
+
+
 def backward_obstacle(results: list[torch.Tensor], inputs: list[torch.Tensor]) -> str | None:
     """Why autograd could not get from `results` back to `inputs`."""
-    seen = {None, *(tensor.grad_fn for tensor in inputs)}
-    steps = [tensor.grad_fn for tensor in results]
-    while steps:
-        step = steps.pop()
-        if step is None or step in seen:
-            continue
-        seen.add(step)
-        steps += [earlier for earlier, _ in step.next_functions]
+    for step in autograd_nodes(results, {tensor.grad_fn for tensor in inputs}):
         if type(step).__name__ == "NotImplemented":
             return "has no derivative"
         try:
@@ -226,11 +230,16 @@ def is_higher_order(node: Node) -> bool:
     return isinstance(node.target, HigherOrderOperator)
 
 
+def overloads_of(node: Node) -> list[Any]:
+    """All that `node` may call."""
+    if isinstance(node.target, OpOverloadPacket):
+        return [getattr(node.target, name) for name in node.target.overloads()]
+    return [node.target]
+
+
 def has_foreign_effect(node: Node, own_namespace: str) -> bool:
     """Whether `node` is a collective, or another library's operator that is run for its effect."""
-    target: Any = node.target
-    if isinstance(target, OpOverloadPacket):
-        target = getattr(target, target.overloads()[0])
+    target = overloads_of(node)[0]
     if not isinstance(target, OpOverload):
         return is_higher_order(node) and target.name() in ("print", "call_torchbind")
     if target.namespace in ("aten", "prims", own_namespace):
@@ -265,8 +274,7 @@ def graph_modules(module: torch.fx.GraphModule) -> list[torch.fx.GraphModule]:
 
 def of_subgraphs(module: torch.fx.GraphModule, graph: torch.fx.Graph) -> list[Node]:
     """The nodes in the other graphs of `module`, such as those of checkpointed code."""
-    others = (part.graph for part in graph_modules(module) if part.graph is not graph)
-    return [node for other in others for node in other.nodes]
+    return [node for node in of_all_graphs(module) if node.graph is not graph]
 
 
 def inside(module: torch.fx.GraphModule, node: Node) -> list[Node]:
@@ -278,11 +286,7 @@ def inside(module: torch.fx.GraphModule, node: Node) -> list[Node]:
 
 
 def of_all_graphs(module: torch.fx.GraphModule) -> list[Node]:
-    return [*module.graph.nodes, *of_subgraphs(module, module.graph)]
-
-
-def with_real_tensors() -> contextlib.AbstractContextManager[object]:
-    return unset_fake_temporarily()
+    return [node for part in graph_modules(module) for node in part.graph.nodes]
 
 
 def add(
@@ -361,7 +365,8 @@ def replay(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Replay:
     torch.fx.node.map_aggregate((args, kwargs), lambda value: operands.extend(tensors_in(value)))
     try:
         # The recorder drops a write, but the write has been counted by the time it gets there.
-        with _unsafe_preserve_version_counter(tuple(operands)), faking(), torch.no_grad(), recorder:
+        uncounted = _unsafe_preserve_version_counter(tuple(operands))
+        with uncounted, faking(), torch.no_grad(), logs.without_fake_errors(), recorder:
             result = invoke(target, args, kwargs)
     except _EndOfReplay:
         pass

@@ -8,14 +8,16 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
-from torch._higher_order_ops.wrap import wrap_with_autocast, wrap_with_set_grad_enabled
 from torch.fx import Graph, Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.utils._pytree import tree_map_only
 
 from transpile.runtime._private import nodes, recording
 
-BLOCKS = (wrap_with_autocast, wrap_with_set_grad_enabled)
+BLOCKS = (
+    torch.ops.higher_order.wrap_with_autocast,
+    torch.ops.higher_order.wrap_with_set_grad_enabled,
+)
 # What Dynamo records for a store to `.data`, in older and in newer releases.
 _SET_DATA = ("aten::set_", "aten::shallow_copy_data_")
 _ORIGIN = ("custom", "nn_module_stack", "stack_trace", "torch_fn")

@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, Node
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_mode
 
-from transpile.runtime._private import patches
+from transpile.runtime._private import nodes, patches
 
 _T = TypeVar("_T")
 ASSERTION = torch.ops.aten._assert_async.msg
@@ -30,18 +30,10 @@ def unrecorded() -> Iterator[None]:
         yield
 
 
-def add_assertion(holds: torch.Tensor, message: str) -> None:
-    torch._assert_async(holds, message)
-
-
 def has_assertion_after(start: Node) -> bool:
-    node = start
-    while (node := node.next).op != "root":
-        fetched = getattr(_tracer().root, str(node.target)) if node.op == "get_attr" else None
-        inner: Any = fetched.modules() if isinstance(fetched, torch.fx.GraphModule) else ()
-        if any(n.target is ASSERTION for n in [node, *(n for m in inner for n in m.graph.nodes)]):
-            return True
-    return False
+    added = nodes.after(start)
+    inner = [one for node in added for one in nodes.inside(_tracer().root, node)]
+    return any(node.target is ASSERTION for node in added + inner)
 
 
 def _tracer() -> Any:
@@ -96,7 +88,8 @@ def tensors_of_model() -> Iterator[tuple[str, torch.Tensor, Node]]:
     tracer = _tracer()
     root = getattr(getattr(tracer, "scope_root", None), "_export_root", torch.nn.Module())
     for path, module in root.named_modules(prefix="self"):
-        for name, value in (vars(module) | dict(module._buffers.items())).items():
+        buffers = module.named_buffers(recurse=False, remove_duplicate=False)
+        for name, value in (vars(module) | dict(buffers)).items():
             if isinstance(value, torch.Tensor) and value in tracer.tensor_tracker:
                 yield f"{path}.{name}", value, tracer.tensor_tracker[value].proxy.node
 

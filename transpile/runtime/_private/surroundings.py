@@ -248,21 +248,8 @@ def touched_objects(trace: Trace) -> list[Value]:
 
 def _is_restored(trace: Trace, owner: Value) -> bool:
     """As after `self.total += x`, or when a `finally` has put a flag back."""
-
-    def is_same(new: Value, old: object) -> bool:
-        if values.is_tensor(new):
-            inputs = trace.output.graph.find_nodes(op="placeholder")
-            same = (node for node in inputs if nodes.example(node) is values.example(new))
-            return any(node.meta["grapharg"].example is old for node in same)
-        return values.is_known_to_be(new, old)
-
     if type(owner) in (variables.ConstDictVariable, variables.SetVariable):
-        before = {
-            values.as_immutable(values.wrapped(k)): v for k, v in owner.original_items.items()
-        }
-        after = {
-            values.as_immutable(values.wrapped(key)): item for key, item in owner.items.items()
-        }
+        before, after = values.entries_before_and_after(owner)
         is_set = isinstance(owner, variables.SetVariable)
         return (
             values.ABSENT not in after
@@ -273,7 +260,7 @@ def _is_restored(trace: Trace, owner: Value) -> bool:
     fields = getattr(owner.value, "__dict__", {}) if is_plain else {}
     stores = trace.output.side_effects.store_attr_mutations.get(owner, {})
     return bool(stores) and all(
-        name in fields and is_same(new.realize(), fields[name]) for name, new in stores.items()
+        name in fields and trace.stands_for(new, fields[name]) for name, new in stores.items()
     )
 
 

@@ -68,6 +68,13 @@ class Trace:
     def cell_contents(self, cell: Value) -> Value:
         return self.output.side_effects.load_cell(cell).realize()
 
+    def stands_for(self, value: Value, real: object) -> bool:
+        """Also after a write in place: `self.total += x` stores the tensor that was there."""
+        if isinstance(real, torch.Tensor) and values.is_tensor(value := value.realize()):
+            fake = self.output.fake_mode.fake_tensor_converter._get_memo(real)
+            return fake is values.example(value)
+        return real is not values.ABSENT and values.is_known_to_be(value, real)
+
     def global_variable(self, scope: dict[str, Any], name: str) -> Value:
         frame = next((tx for tx in self.frames() if tx.f_globals is scope), None)
         if frame is None:

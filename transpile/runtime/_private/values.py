@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 import types
 from typing import Any
 
@@ -30,6 +31,13 @@ _PYTHON_FUNCTIONS = (
     variables.UserFunctionVariable,
     variables.UserMethodVariable,
 )
+_SPELLINGS = {
+    r"L\['self'\](\._modules\['_export_root'\]|\._export_root)": "self",
+    r"\.__dict__\['(\w+)'\]": r".\1",
+    r"\._(buffers|modules|parameters)\['(\w+)'\]": r".\2",
+    r"^G\['__import_\w+'\]\.": "",
+    r"\b[GL]\['(\w+)'\]": r"\1",
+}
 
 
 def constant(python_value: object) -> Value:
@@ -123,9 +131,19 @@ def is_same_object(first: Value, second: Value) -> bool:
     )
 
 
-def wrapped(key: Any) -> Value:
-    """The value behind a key of a traced dict."""
-    return getattr(key, "vt", key).realize()
+def entries_before_and_after(mapping: Value) -> list[dict[Any, Value]]:
+    """Of a dict or a set: before the trace, and now. A key that is not a constant is ABSENT."""
+    return [
+        {as_immutable(getattr(key, "vt", key).realize()): item for key, item in items.items()}
+        for items in (mapping.original_items, mapping.items)
+    ]
+
+
+def spelled(source: str) -> str:
+    """Dynamo's name for where a value comes from, as the program writes it, in backticks."""
+    for pattern, replacement in _SPELLINGS.items():
+        source = re.sub(pattern, replacement, source)
+    return f"`{source}`"
 
 
 def pin(value: Value) -> None:
