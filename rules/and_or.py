@@ -71,13 +71,10 @@ def picks_a_number(site: Site[Any]) -> bool:
     """A tensor of no dimensions can stand beside a number, as in `x.max() or 1.0`."""
     operands = split(site, site.node)[1]
     tensors = [value for value in operands if site.kind(value) in (Kind.LIKELY, Kind.TENSOR)]
-    if tensors:
-        others = [value for value in operands if value not in tensors]
-        is_plain = all(map(syntax.is_literal_number, others)) and not any(
-            map(syntax.is_negation, tensors)
-        )
-        return is_plain and all(map(site.has_no_dimensions, tensors))
-    return bool(operands)
+    if not tensors:
+        return bool(operands)
+    numbers = all(syntax.is_literal_number(value) for value in operands if value not in tensors)
+    return numbers and all(site.has_no_dimensions(t) and not syntax.is_negation(t) for t in tensors)
 
 
 def gives_a_bool(site: Site[Any]) -> bool:

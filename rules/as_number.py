@@ -153,7 +153,7 @@ def plain_replacement(site: Site[ast.Call]) -> Fix:
 
 RULE = Rule(
     name="as-number",
-    message="a tensor that stands for a number can stay in the graph",
+    message="this tensor, used as a Python scalar, can stay in the graph",
     breaks=BreakKind.SCALAR,
     pattern=Pattern(
         "{table}[{index}]",

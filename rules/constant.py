@@ -98,7 +98,7 @@ def plain_replacement(site: Site[Any]) -> Fix:
 
 RULE = Rule(
     name="constant",
-    message="numbers that pass through a tensor can stay known",
+    message="these numbers pass through a tensor, and can remain constants",
     cures_later_breaks=True,
     pattern=Pattern(
         "{tensor}.{method}({*args})",

@@ -34,11 +34,8 @@ def is_message(site: Site[Any], node: ast.AST) -> bool:
 
 
 def is_pure(site: Site[Any], node: ast.AST) -> bool:
-    calls = [node.value] if isinstance(node, ast.Expr) else [node]
-    parts = [
-        part for call in calls if isinstance(call, ast.Call) for part in syntax.arguments_of(call)
-    ]
-    return not site.changes_state(parts)
+    call = node.value if isinstance(node, ast.Expr) else node
+    return not (isinstance(call, ast.Call) and site.changes_state(syntax.arguments_of(call)))
 
 
 def leads_to_raise(site: Site[Any]) -> bool:
@@ -95,7 +92,7 @@ def run_from(site: Site[ast.Expr]) -> list[ast.Expr]:
 
 def may_move_into_an_arm(site: Site[Any]) -> bool:
     """There, only a deferred message still names this function as its origin."""
-    statements = syntax.walk(site.function.body, stop=syntax.Function | ast.ClassDef | ast.expr)
+    statements = syntax.statements_in(site.function.body, stop=syntax.Function | ast.ClassDef)
     tests = (node for node in statements if isinstance(node, ast.If | ast.While))
     around = set(site.ancestors())
     leaves = ast.Return | ast.Break | ast.Continue
@@ -143,7 +140,7 @@ def written(site: Site[Any], call: ast.expr, defers: bool) -> Code | ast.expr:
 
 RULE = Rule(
     name="drop-log",
-    message="a message can be left out of compiled code",
+    message="this print or log call can be left out of compiled code",
     breaks=BreakKind.MESSAGE,
     node=(ast.Expr, ast.If, ast.Call),
     pattern=pattern,

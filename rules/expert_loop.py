@@ -27,9 +27,9 @@ def may_pick_rows(loop: ast.For, may_be_tensor: MayBeTensor) -> bool:
 
 
 def loop_at(site: Site[ast.For]) -> ExpertLoop | None:
-    for loop in (loop for loop in experts.loops(site) if loop.node is site.node):
-        return loop if experts.sparse_selections(site, loop) or experts.hits(site, loop) else None
-    return None
+    loop = next((loop for loop in experts.loops(site) if loop.node is site.node), None)
+    is_sparse = loop and (experts.sparse_selections(site, loop) or experts.hits(site, loop))
+    return loop if is_sparse else None
 
 
 def is_sure_to_break(site: Site[ast.For]) -> bool:

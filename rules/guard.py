@@ -123,7 +123,7 @@ def plain_replacement(site: Site[ast.If]) -> Fix:
 
 RULE = Rule(
     name="guard",
-    message="a check on a tensor can run inside the graph",
+    message="this check on a tensor can run inside the graph",
     breaks=BreakKind.BRANCH,
     always_breaks=True,
     node=ast.If,

@@ -84,7 +84,7 @@ def arguments_can_wait(site: Site[Any]) -> str | None:
 
 RULE = Rule(
     name="log",
-    message="a message can be written from inside the graph",
+    message="this print or log call can run without a graph break",
     breaks=BreakKind.MESSAGE,
     pattern=Pattern("{write}({*args})", statement=True, when=[is_break]),
     calls=messages.CALLS,

@@ -29,7 +29,7 @@ from .shared.loops import LoopPlan
 
 
 def may_exit_on_a_tensor(loop: ast.For | ast.While, may_be_tensor: MayBeTensor) -> bool:
-    tests = (node for node in syntax.walk(loop.body, stop=ast.expr) if isinstance(node, ast.If))
+    tests = (node for node in syntax.statements_in(loop.body) if isinstance(node, ast.If))
     return any(may_be_tensor(node.test) for node in tests)
 
 

@@ -63,7 +63,7 @@ def operand_has_fixed_length(site: Site[Any]) -> str | None:
 
 RULE = Rule(
     name="scalar",
-    message="a number read from a tensor can stay in the graph",
+    message="this scalar read from a tensor can stay in the graph",
     breaks=BreakKind.SCALAR,
     always_breaks=True,
     pattern=Pattern(

@@ -13,7 +13,7 @@ from transpile.analysis.heuristics import mismatches, remaining_breaks
 from transpile.analysis.python import side_effects
 from transpile.analysis.python.aliasing import has_one_name, later_inspection, later_write
 from transpile.analysis.python.scope import Scope
-from transpile.analysis.python.syntax import operands_of, path_of, walk
+from transpile.analysis.python.syntax import operands_of, path_of, statements_in, walk
 from transpile.rule import Condition, Reason, Site
 
 from .arms import inner_arms
@@ -143,8 +143,7 @@ def shapes_may_agree(branch: Branch) -> str | None:
 def _length(arm: Arm, branch: Branch) -> int:
     """The statements of the local function that `arm` would be, with those of arms in it."""
     own = arm.statements[len(inner_arms(arm, branch)) :]
-    statements = (node for node in walk(own, stop=ast.expr) if isinstance(node, ast.stmt))
-    return sum(not isinstance(node, ast.FunctionDef) for node in statements)
+    return sum(not isinstance(node, ast.FunctionDef) for node in statements_in(own))
 
 
 def _sure_to_run(arm: Arm, branch: Branch) -> list[ast.AST]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 
-from transpile.cli.errors import fail
 from transpile.cli.options import Commands, add_command
 
 _FILES = {"baseline", "html", "json", "paths", "program", "report"}
@@ -25,12 +24,9 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
 def run(options: argparse.Namespace) -> int:
     import shtab
 
-    from transpile.engine.registry import RuleError, load_rules
+    from transpile.engine.registry import load_rules
 
-    try:
-        rules = load_rules()
-    except RuleError as error:
-        return fail(str(error))
+    rules = load_rules()
     for action in (action for one in options.commands.values() for action in one._actions):
         if action.dest == "enable":
             action.choices = [rule.name for rule in rules if rule.cost]

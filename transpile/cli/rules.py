@@ -17,13 +17,10 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
 
 
 def run(options: argparse.Namespace) -> int:
-    from transpile.engine.registry import RuleError, load_rules
+    from transpile.engine.registry import load_rules
     from transpile.settings import suggestion
 
-    try:
-        rules = {rule.name: rule for rule in load_rules()}
-    except RuleError as error:
-        return fail(str(error))
+    rules = {rule.name: rule for rule in load_rules()}
     if options.name is None:
         width = max(map(len, rules))
         for name in sorted(rules):

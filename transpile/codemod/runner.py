@@ -125,11 +125,11 @@ class Run:
         return tree
 
     def _check_rules(self, tree: Tree) -> None:
-        from transpile.engine.registry import RuleError, check_enable, load_rules
+        from transpile.engine.registry import check_enable, load_rules
 
         try:
             check_enable(self._options.enable)
-        except (RuleError, ValueError) as error:
+        except ValueError as error:
             raise UsageError(error) from error
         for settings in tree.files.values():
             settings.check_rules(load_rules())

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from transpile.analysis.python.syntax import contains_return, end_of, start_of, walk
+from transpile.analysis.python.syntax import contains_return, end_of, start_of, statements_in
 from transpile.analysis.python.text import Located
 from transpile.engine.matcher import Match
 from transpile.rule import Fix
@@ -98,7 +98,3 @@ def moved(fix: Fix, nodes: Mapping[ast.AST, Any]) -> Fix:
         for name, hole in code._holes.items()
     }
     return replace(fix, code=code, through=fix.through and nodes[fix.through])
-
-
-def statements_in(nodes: Iterable[ast.AST]) -> Iterator[ast.stmt]:
-    return (node for node in walk(nodes, stop=ast.expr) if isinstance(node, ast.stmt))

@@ -19,6 +19,7 @@ from transpile.analysis.python.syntax import (
     end_of,
     parents_in,
     start_of,
+    statements_in,
     walk,
     walk_frame,
 )
@@ -58,7 +59,7 @@ def is_in_skipped_frame(
         return False  # Whoever turns such a rule on wants to see it applied.
     refused = (f for f in findings if not (f.fixed or f.is_skipped))
     remaining = [finding for finding in refused if by_name[finding.rule].always_breaks]
-    if not remaining or not any(isinstance(n, Loop) for n in walk(function.body, stop=ast.expr)):
+    if not remaining or not any(isinstance(n, Loop) for n in statements_in(function.body)):
         return False
     places = _Places(function, text, by_name)
     breaks = list(filter(None, map(_break_in_loop, filter(None, map(places.of, remaining)))))

@@ -10,14 +10,11 @@ from collections.abc import Collection
 from importlib.metadata import entry_points
 from types import ModuleType
 
+from transpile.errors import UsageError
 from transpile.rule import Rule
 from transpile.settings import suggestion
 
 ENTRY_POINT_GROUP = "transpile.rules"
-
-
-class RuleError(Exception):
-    """A rule cannot be loaded."""
 
 
 @functools.cache
@@ -32,9 +29,9 @@ def load_rules() -> tuple[Rule, ...]:
         try:
             rule = _rule_of(importlib.import_module(name))
         except Exception as error:
-            raise RuleError(f"cannot load a rule from {name}: {error}") from error
+            raise UsageError(f"cannot load a rule from {name}: {error}") from error
         if rules.setdefault(rule.name, rule) is not rule:
-            raise RuleError(f"cannot load a rule from {name}: the name {rule.name!r} is taken")
+            raise UsageError(f"cannot load a rule from {name}: the name {rule.name!r} is taken")
     return tuple(rules[name] for name in sorted(rules))
 
 

@@ -16,7 +16,7 @@ from typing import Any, cast
 
 from transpile.analysis import marks
 from transpile.analysis.evidence import Measured
-from transpile.analysis.python.syntax import Function, start_of, walk, walk_frame
+from transpile.analysis.python.syntax import Function, start_of, statements_in, walk, walk_frame
 from transpile.analysis.python.text import (
     FILENAME,
     Edit,
@@ -33,7 +33,6 @@ from transpile.engine.desugarings import (
     Unfinished,
     moved,
     stands_alone,
-    statements_in,
 )
 from transpile.engine.focus import Focus, Sieve
 from transpile.engine.layout import fits, layout_edits
@@ -320,7 +319,7 @@ class Rewrite:
         parent = self._parent(first, step.match)
         source_positions.replace(self._twins[parent], old, new)
         if written is not None:
-            written.update(statements_in(new))
+            written.update(statements_in(new if isinstance(first, ast.stmt) else ()))
         is_test = first is getattr(parent, "test", None) and not step.reported
         is_value = isinstance(parent, ast.Return | ast.Assign) and first is parent.value
         is_whole = is_test or (is_value and first.lineno == first.end_lineno)
