@@ -12,6 +12,7 @@ from support.programs import (
     POSITIVE,
     assert_kept,
     assert_one_graph,
+    compare,
     run,
 )
 from support.programs import rewritten as new
@@ -319,3 +320,19 @@ def rejects_overflow(x):
 def test_float16_overflow_is_seen_under_inductor(program):
     calls = [(torch.tensor([1.0, v], dtype=torch.half, requires_grad=True),) for v in (2, -3e4)]
     assert_one_graph(program, calls, backend="inductor")
+
+
+def is_refused_for_good(x):
+    y = x * 2
+    z = rt.unless(x.sum() > 0, lambda y: y + 1, y)
+    y.add_(1)
+    return z
+
+
+def is_innocent(x):
+    return rt.unless(x.sum() > 0, lambda x: x + 1, x * 2).sin()
+
+
+def test_a_refusal_of_one_unless_leaves_the_others_alone():
+    assert compare(is_refused_for_good, is_refused_for_good, BOTH_SIGNS).refusals
+    assert compare(is_innocent, is_innocent, BOTH_SIGNS).refusals == []

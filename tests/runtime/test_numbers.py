@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from support.living import compared
 from support.programs import (
     BOTH_SIGNS,
     BOTH_SIGNS_TRACKED,
@@ -386,6 +387,42 @@ def divides_under_except(x):
 def test_gets_its_break_back(program, reason):
     compiled = compare(program, program, BOTH_SIGNS)
     assert any(reason in refusal for refusal in compiled.refusals), compiled.refusals
+
+
+SCALES = {"n0": 2.0, "n2": 3.0}
+
+
+def becomes_a_key(x):
+    return x * SCALES.get(f"n{x.argmax().item()}", 9.0)
+
+
+def is_searched_as_a_key(x):
+    key = "n{}".format(2 if x.sum() > 0 else 1)  # noqa: UP032
+    return x + 1 if key in SCALES else x
+
+
+def becomes_equal_keys(x):
+    return sum({f"n{count}": x * count for count in (x > 0).long().tolist()}.values())
+
+
+def is_in_a_list_that_changes_after_it_is_shown(x):
+    counts = x.long().tolist()
+    text = f"{counts}"
+    counts.append(3)
+    return x * 2, text
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        becomes_a_key,
+        is_searched_as_a_key,
+        becomes_equal_keys,
+        is_in_a_list_that_changes_after_it_is_shown,
+    ],
+)
+def test_text_that_is_made_from_a_number_is_that_of_eager_mode(program):
+    compared(program, BOTH_SIGNS)
 
 
 def sizes_from_a_table(x: torch.Tensor):

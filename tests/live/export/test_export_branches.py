@@ -182,3 +182,14 @@ def test_a_buffer_that_a_cond_writes_gets_no_history(strict):
     assert "cond" in str(program.graph)
     module = program.module()
     assert module(POSITIVE).requires_grad and not module.total.requires_grad
+
+
+def looks_up_by_a_chosen_number(x):
+    count = 4 if x.sum() > 0 else 1
+    return x * {"n4": 2.0, "n1": 3.0}.get(f"n{count}", 9.0)
+
+
+@both_modes
+def test_a_chosen_number_that_becomes_a_key_is_an_error(strict):
+    with pytest.raises(RuntimeError, match=r"test_export_branches.py:\d+: cannot be exported"):
+        exported(looks_up_by_a_chosen_number, strict)

@@ -46,6 +46,7 @@ def observe_captures(trace: Trace, observe: Callable[[Trace], None]) -> None:
             observe(Trace(output.current_tx, is_site=False))
         return create(*args, **kwargs)
 
+    hooks.watch_formatting(trace)
     for patch in patches.NEW_SYMBOLS:
         patch.wrap(output.shape_env, observed)
         output.add_cleanup_hook(functools.partial(patch.remove, output.shape_env))

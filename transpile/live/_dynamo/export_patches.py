@@ -13,6 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols
 
 from transpile.live._dynamo import patches
+from transpile.runtime import _non_strict_export
 from transpile.runtime._private import logs
 from transpile.runtime._private.patches import BUFFER_HOOKS
 
@@ -76,6 +77,24 @@ def minding_nan() -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         for patch in patches.FLOAT_COMPARISONS:
+            stack.enter_context(patch.replaced(checked(patch.current)))
+        yield
+
+
+@contextlib.contextmanager
+def minding_text() -> Iterator[None]:
+    """To format a number that a branch chose gives `u0`. Only a message may make do with that."""
+
+    def checked(show: Callable[[Any], str]) -> Callable[[Any], str]:
+        def run(number: Any) -> str:
+            if _non_strict_export.is_needed_as_text(number, sys._getframe(1)):
+                raise GuardOnDataDependentSymNode(number.node.expr, "a number becomes text")
+            return show(number)
+
+        return run
+
+    with contextlib.ExitStack() as stack:
+        for patch in patches.NUMBER_TEXT:
             stack.enter_context(patch.replaced(checked(patch.current)))
         yield
 

@@ -33,5 +33,9 @@ FLOAT_COMPARISONS = [
     Patch(torch.SymFloat, name, "export takes a float to equal itself, although it may be NaN")
     for name in ("__eq__", "__ge__", "__le__", "__ne__")
 ]
+NUMBER_TEXT = [
+    Patch(kind, "__repr__", "export formats a number that a branch chose as its symbol's name")
+    for kind in (torch.SymBool, torch.SymFloat, torch.SymInt)
+]
 
 selftest.require_patches(globals())

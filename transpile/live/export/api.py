@@ -115,7 +115,11 @@ def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> Export
     state = dropped_state.snapshot_of(model)
 
     def once() -> ExportedProgram:
-        with export_patches.minding_nan(), export_patches.without_stray_hooks():
+        with (
+            export_patches.minding_nan(),
+            export_patches.minding_text(),
+            export_patches.without_stray_hooks(),
+        ):
             program = plain(strict=is_strict)
         constants.check(program)
         return program

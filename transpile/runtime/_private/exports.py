@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import (
     statically_known_false,
     statically_known_true,
 )
+from torch.utils._pytree import tree_leaves
 
 NEEDS_DATA = (DataDependentOutputException, GuardOnDataDependentSymNode)
 """What export raises where Python asks for a value that only data can give."""
@@ -51,6 +52,12 @@ def is_unknown_number(value: Any) -> bool:
     with disable_proxy_modes_tracing():
         truth: Any = value if isinstance(value, torch.SymBool) else value != 0
         return not (statically_known_true(truth) or statically_known_false(truth))
+
+
+def unknowns_in(values: object) -> set[object]:
+    """The symbols that only data can settle, in the numbers among `values`."""
+    numbers = [leaf for leaf in tree_leaves(values) if isinstance(leaf, SYMBOLS)]
+    return set(free_unbacked_symbols(numbers))
 
 
 class Claims(NamedTuple):

@@ -5,14 +5,16 @@ Each hook sits on an object of one trace, so nothing outlives that trace or reac
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
-from torch._dynamo import variables
+from torch._dynamo import exc, variables
 from torch.fx import Proxy
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_aggregate
 from torch.nn.modules.lazy import LazyModuleMixin
 
@@ -70,7 +72,8 @@ def _for_each_frame(trace: Trace, observe: Callable[[Any], None]) -> None:
 def allow_buffer_assignment(trace: Trace) -> None:
     """Dynamo cannot assign an `nn.Buffer` that has been through a no-op such as `.to()`.
 
-    It has lost track of where that tensor came from. This hands it the original instead.
+    It has lost track of where that tensor came from. This hands it the original instead. Nor can it
+    read `persistent` from a buffer that the graph makes.
     """
 
     def observe(frame: Any) -> None:
@@ -80,6 +83,11 @@ def allow_buffer_assignment(trace: Trace) -> None:
                 inputs = filter(values.is_tensor, trace.output.input_source_to_var.values())
                 same = (known for known in inputs if values.example(known) is values.example(value))
                 frame.symbolic_locals["value"] = next(same, value)
+        elif frame.f_code is torch.nn.Module.register_buffer.__code__:
+            flag = frame.symbolic_locals["persistent"]
+            if type(flag) is variables.GetAttrVariable and values.is_made_tensor(flag.obj):
+                known = getattr(values.example(flag.obj), flag.name)
+                frame.symbolic_locals["persistent"] = values.constant(known)
 
     if trace.is_first("buffer assignment"):
         frame_observers(trace).append(observe)
@@ -185,6 +193,38 @@ def give_out_floats_despite_modes(trace: Trace) -> None:
             return end(*args, **kwargs)
 
     patches.END_GRAPH.wrap(trace.output, end_graph)
+
+
+class _PendingText(variables.StringFormatVariable):
+    def hash_impl(self, tx: Any) -> NoReturn:
+        """Dynamo would hash it by identity, so that no lookup would find an equal key."""
+        _break("text that is made from a value in the graph is used as a key")
+
+
+def watch_formatting(trace: Trace) -> None:
+    """Dynamo formats a number from a tensor only after the graph, which some code could tell."""
+    create = patches.FORMAT.current
+
+    def checked(template: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        text, inside = create(template, args, kwargs), list[Value]()
+        if not isinstance(text, variables.StringFormatVariable):
+            return text
+        parts = [part for part in (*args, *kwargs.values()) if not values.is_made_symbol(part)]
+        variables.VariableTracker.visit(inside.append, parts)
+        if any(values.is_made_symbol(v) and has_free_unbacked_symbols(v.sym_num) for v in inside):
+            _break("a container of numbers from a tensor becomes text, and may change afterwards")
+        return _PendingText(template, text.sym_args, text.sym_kwargs)
+
+    if trace.is_first("formatting"):
+        stack = contextlib.ExitStack()
+        stack.enter_context(patches.FORMAT.replaced(staticmethod(checked)))
+        trace.output.add_cleanup_hook(stack.close)
+
+
+def _break(reason: str) -> NoReturn:
+    exc.unimplemented(
+        gb_type="transpile kept a graph break", context="", explanation=reason, hints=[]
+    )
 
 
 def can_call_after_graph(trace: Trace) -> bool:

@@ -91,6 +91,7 @@ DICT_METHOD = Patch(
 )
 READ = Patch(SideEffects, "has_pending_mutation_of_attr", "sees reads of a deferred store")
 FLOAT_OUTPUT = Patch(variables.SymNodeVariable, "as_tensor", "keeps floats under function modes")
+FORMAT = Patch(variables.StringFormatVariable, "create", "sees text made from a traced number")
 AOT_AUTOGRAD = Patch(common, "aot_module_simplified", "survives a backward that fails to compile")
 DONATED_BUFFERS = Patch(graph_compile, "collect_bw_donated_buffer_idxs", "allows `retain_graph`")
 RECORD_NODE = Patch(torch.fx.Graph, "create_node", "runs passes when export has its whole graph")

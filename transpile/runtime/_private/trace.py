@@ -14,6 +14,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch._dynamo.variables.builder import SourcelessBuilder, wrap_fx_proxy
 
 from transpile.runtime._private import nodes, releases, terms, values
+from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 
@@ -34,8 +35,11 @@ class Trace:
         """When the site was reached."""
         self.loses_frame = self.entry == "repeat"
         """Whether Dynamo gives up on the calling frame at what this site stands for."""
-        arm = tx.symbolic_locals.get("then") if is_site else None
-        self.arm_code = values.code_of(arm) if arm is not None else None
+        arms = [tx.symbolic_locals.get(name) for name in ("then", "otherwise") if is_site]
+        codes = (values.code_of(arm) for arm in arms if arm is not None)
+        own = (code for code in codes if code and not code.co_filename.startswith(RUNTIME_FOLDER))
+        self.arm_code = next(own, None)
+        """Of the first arm that the user wrote. All `when` and `unless` share their empty one."""
 
     @property
     def entry(self) -> str:
