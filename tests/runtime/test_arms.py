@@ -12,7 +12,6 @@ from support.programs import (
     POSITIVE,
     assert_kept,
     assert_one_graph,
-    compare,
     run,
 )
 from support.programs import rewritten as new
@@ -322,17 +321,25 @@ def test_float16_overflow_is_seen_under_inductor(program):
     assert_one_graph(program, calls, backend="inductor")
 
 
-def is_refused_for_good(x):
-    y = x * 2
-    z = rt.unless(x.sum() > 0, lambda y: y + 1, y)
-    y.add_(1)
-    return z
+class RefusedForGood(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(3))
+
+    def forward(self, x):
+        if not x.sum() > 0:
+            self.mean = self.mean * 0.9 + x
+        self.mean.add_(1)
+        return x + self.mean
 
 
-def is_innocent(x):
-    return rt.unless(x.sum() > 0, lambda x: x + 1, x * 2).sin()
+def has_the_same_empty_arm(x):
+    if not x.sum() > 0:
+        x = x + 1
+        x = x * x
+    return x.sin()
 
 
 def test_a_refusal_of_one_unless_leaves_the_others_alone():
-    assert compare(is_refused_for_good, is_refused_for_good, BOTH_SIGNS).refusals
-    assert compare(is_innocent, is_innocent, BOTH_SIGNS).refusals == []
+    assert_kept(RefusedForGood, BOTH_SIGNS, "would be a copy")
+    assert_one_graph(has_the_same_empty_arm, BOTH_SIGNS)
