@@ -339,3 +339,12 @@ def test_a_broken_rule_is_named(tmp_path):
     done = run_with_plugin(tmp_path, "RULE = None", "rules")
     assert done.returncode == 2
     assert "cannot load a rule from extra_rule" in done.stderr
+
+
+def test_long_headers_that_a_rule_writes_are_wrapped():
+    names = [f"a_rather_long_name_{n}" for n in range(4)]
+    static = "".join(f"    {name} is not None and\n" for name in names)
+    arm = "".join(f"    {name} = {name} + x\n" for name in names)
+    body = f"if (\n{static}    x.sum() > 0\n):\n{arm}return (\n" + ",\n".join(names) + ")"
+    code = transpile.rewrite(module(body, ",\n".join(["x", *names]))).code
+    assert "_rt.when(" in code and max(map(len, code.splitlines())) <= 88

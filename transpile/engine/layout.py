@@ -18,24 +18,40 @@ def layout_edits(
 ) -> Iterable[Edit]:
     """`is_off` is whether a comment above `text` has turned formatting off."""
     for statement in statements:
-        if is_compound(statement) or _is_exempt(statement, text, is_off):
+        if _is_exempt(statement, text, is_off):
+            continue
+        if is_compound(statement):
+            yield from _wrapped_header(statement, text, indent_unit, line_length)
             continue
         if not (text.starts_line(statement) and text.ends_line(statement)):
             continue
-        indent, source = text.indent(statement.lineno), text.segment(statement)
-        width = len(indent.expandtabs(4))
+        source, width = text.segment(statement), len(text.indent(statement.lineno).expandtabs(4))
         if statement.lineno == last_line(statement) and width + len(source) <= line_length:
             yield from _comment_above(statement, text, line_length)
             continue
-        lines = _black(source, width, line_length)
-        new = (
-            text.newline_at(statement.lineno)
-            .join(_reindented(line, width // 4, indent, indent_unit) for line in lines)
-            .lstrip()
-        )
+        new = _joined(_black(source, width, line_length), statement, text, indent_unit)
         rest = text.source[text.end(statement) : text.line_end(last_line(statement))]
         if new != source and _is_equivalent(new + rest, source + rest):
             yield Edit(text.start(statement), text.end(statement), new)
+
+
+def _wrapped_header(statement: ast.stmt, text: Text, unit: str, line_length: int) -> Iterable[Edit]:
+    """For a `def` or an `if` that a rule wrote, or moved further in."""
+    number, start = statement.lineno, text.start(statement)
+    header = text.source[start : text.line_end(number)]
+    is_bare = header.endswith(":") and number not in text.comments and not text.is_elif(statement)
+    if is_bare and len(text.line(number)) > line_length:
+        width = len(text.indent(number).expandtabs(4))
+        new = _joined(_black(f"{header} pass", width, line_length)[:-1], statement, text, unit)
+        if _is_equivalent(f"{new} pass", f"{header} pass"):
+            yield Edit(start, text.line_end(number), new)
+
+
+def _joined(lines: list[str], statement: ast.stmt, text: Text, unit: str) -> str:
+    indent = text.indent(statement.lineno)
+    depth = len(indent.expandtabs(4)) // 4
+    reindented = (_reindented(line, depth, indent, unit) for line in lines)
+    return text.newline_at(statement.lineno).join(reindented).lstrip()
 
 
 def _comment_above(statement: ast.stmt, text: Text, line_length: int) -> Iterable[Edit]:
