@@ -84,9 +84,9 @@ def allow_buffer_assignment(trace: Trace) -> None:
                 same = (known for known in inputs if values.example(known) is values.example(value))
                 frame.symbolic_locals["value"] = next(same, value)
         elif frame.f_code is torch.nn.Module.register_buffer.__code__:
-            flag = frame.symbolic_locals["persistent"]
-            if type(flag) is variables.GetAttrVariable and values.is_made_tensor(flag.obj):
-                known = getattr(values.example(flag.obj), flag.name)
+            lookup = releases.lookup_of(frame.symbolic_locals["persistent"])
+            if lookup and values.is_made_tensor(lookup[0]):
+                known = getattr(values.example(lookup[0]), lookup[1])
                 frame.symbolic_locals["persistent"] = values.constant(known)
 
     if trace.is_first("buffer assignment"):
