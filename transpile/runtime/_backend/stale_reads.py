@@ -13,8 +13,8 @@ from torch.fx import GraphModule, Node
 
 from transpile.runtime._operators import audit, mutations
 from transpile.runtime._private import nodes
-from transpile.runtime._private.nodes import Call
 from transpile.runtime._private.operators import FENCE, STORED
+from transpile.runtime._private.replays import Call
 
 _COPIES = audit.names("""
     _to_copy _unsafe_view cat ceil clone constant_pad_nd copy copy_ floor repeat round slice_scatter

@@ -14,7 +14,7 @@ from torch.fx import Graph, GraphModule, Node
 from transpile.runtime._devices import syncs
 from transpile.runtime._graph import random_ops
 from transpile.runtime._operators import audit
-from transpile.runtime._private import backends, breaks, nodes, surroundings
+from transpile.runtime._private import backends, breaks, nodes, replays, surroundings
 from transpile.runtime._private.operators import EFFECT, STORED, UPLOAD
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
@@ -71,7 +71,7 @@ def _cpu_scalars(node: Node) -> list[Node]:
     return [one for one in sources if any(map(_varies, nodes.ancestors([one])))]
 
 
-def _needs_it_on_cpu(call: nodes.Call) -> bool:
+def _needs_it_on_cpu(call: replays.Call) -> bool:
     return call.namespace not in ("aten", "prim") or call.name == "_local_scalar_dense"
 
 

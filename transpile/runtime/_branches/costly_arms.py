@@ -13,7 +13,7 @@ from transpile.runtime._devices import syncs
 from transpile.runtime._export import cond_fallback
 from transpile.runtime._graph import node_tags
 from transpile.runtime._operators import audit, costs, mutations
-from transpile.runtime._private import breaks, nodes, surroundings
+from transpile.runtime._private import breaks, nodes, replays, surroundings
 from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.trace import Trace
@@ -25,7 +25,7 @@ _TOO_HEAVY = "an arm is too heavy to run when not taken, and `torch.cond` cannot
 def watch(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> None:
     if surroundings.is_in_transform(trace) or surroundings.is_exporting(trace):
         return
-    if not any(costs.is_heavy(map(nodes.replay_of, arm.nodes)) for arm in arms):
+    if not any(costs.is_heavy(map(replays.replay_of, arm.nodes)) for arm in arms):
         return
     obstacle = _obstacle([node for arm in arms for node in arm.nodes])
     is_optional = surroundings.break_is_fatal(trace)

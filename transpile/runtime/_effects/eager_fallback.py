@@ -28,6 +28,7 @@ from transpile.runtime._private import (
     modes,
     nodes,
     releases,
+    replays,
     surroundings,
 )
 from transpile.runtime._private.backend_chain import Compiled, Stage
@@ -167,7 +168,7 @@ def _exposed_to_errors(trace: Trace, calls: list[Node], written: list[Node]) -> 
     return [node for node in calls if start and node > start]
 
 
-def _failing_calls(node: Node) -> list[nodes.Call] | None:
+def _failing_calls(node: Node) -> list[replays.Call] | None:
     calls = [] if node.target is EFFECT else audit.calls_of(node)
     return calls and audit.failing_calls(nodes.name_of(node), calls)
 

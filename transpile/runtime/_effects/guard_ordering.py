@@ -6,7 +6,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime._operators import audit, mutations
-from transpile.runtime._private import nodes, surroundings
+from transpile.runtime._private import nodes, replays, surroundings
 from transpile.runtime._private.operators import EFFECT, FENCE
 from transpile.runtime._private.trace import Trace
 
@@ -46,7 +46,7 @@ def _fence(token: Node, source: Node, grad_enabled: bool) -> None:
         nodes.add(token.graph, nodes.SET_GRAD_ENABLED, True)
 
 
-def _wait_for(token: Node, node: Node, calls: list[nodes.Call] | None) -> None:
+def _wait_for(token: Node, node: Node, calls: list[replays.Call] | None) -> None:
     """Feeds `node` copies that depend on `token`: of every index, or else of one operand."""
     if any(call.name == "wait_tensor" for call in calls or ()):
         return  # a copy would read the result of a collective before it has arrived

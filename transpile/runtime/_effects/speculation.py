@@ -8,7 +8,7 @@ from torch.fx import GraphModule, Node
 from transpile.runtime._graph import predication
 from transpile.runtime._operators import audit, safe_operands
 from transpile.runtime._private import nodes
-from transpile.runtime._private.nodes import Call
+from transpile.runtime._private.replays import Call
 
 # Each runs its subgraphs at most once, and does nothing else.
 _WRAPPERS = audit.names("""

@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from transpile.runtime._operators import audit
 from transpile.runtime._private import nodes
-from transpile.runtime._private.nodes import Call
+from transpile.runtime._private.replays import Call
 
 _TAKE_ANY_SIZE = audit.names("""
     _log_softmax _safe_softmax _softmax _to_copy addmm alias all any bmm cat clone copy cumsum

@@ -14,9 +14,9 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_o
 
 from transpile.runtime._operators import safe_operands
 from transpile.runtime._operators.kernel_dtypes import fails_for_its_dtypes
-from transpile.runtime._private import nodes
-from transpile.runtime._private.nodes import Call
+from transpile.runtime._private import nodes, replays
 from transpile.runtime._private.operators import EFFECT, STORED
+from transpile.runtime._private.replays import Call
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import carried_by
 
@@ -156,7 +156,9 @@ def calls_of(node: Node) -> list[Call] | None:
     if carried_by(node):
         return []
     if nodes.tensors_in(nodes.example(node)) or storages_of(node.all_input_nodes):
-        return [] if node.target is STORED or _computes_size(node) else nodes.replay_of(node).calls
+        return (
+            [] if node.target is STORED or _computes_size(node) else replays.replay_of(node).calls
+        )
     is_switch = node.target in (nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES)
     return [] if is_switch or _computes_size(node) else None
 

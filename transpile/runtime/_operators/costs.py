@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from transpile.runtime._private import nodes
-from transpile.runtime._private.nodes import Call, Replay
+from transpile.runtime._private.replays import Call, Replay
 
 # About a millisecond or two, which is ten times what a break costs.
 MOST_WASTED_FLOPS = {"cpu": 10**8}

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from transpile.runtime._private import device_asserts, nodes
-from transpile.runtime._private.nodes import Call
+from transpile.runtime._private.replays import Call
 
 # Their results are as large as their arguments say, whatever the size of their inputs.
 _LARGE = ("arange", "empty", "eye", "linspace", "repeat", "upsample", "_fft", "_unsafe_view")

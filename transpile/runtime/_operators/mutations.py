@@ -12,7 +12,7 @@ import torch
 from torch.fx import Graph, Node
 
 from transpile.runtime._operators import audit
-from transpile.runtime._private import nodes, surroundings
+from transpile.runtime._private import nodes, replays, surroundings
 from transpile.runtime._private.trace import Trace
 
 AUGMENTED = {
@@ -35,7 +35,7 @@ def written_by_any(graph_nodes: Iterable[Node]) -> set[object]:
 def of_operands(node: Node) -> set[object]:
     """The memory that `node` may write: that of all operands, if its writes cannot all be seen."""
     if _may_write(node):
-        replay = nodes.replay_of(node)
+        replay = replays.replay_of(node)
         if replay.calls is None or len(replay.results) < len(replay.calls):  # as in instance norm
             return audit.storages_of(node.all_input_nodes)
     return written_by_any([node])

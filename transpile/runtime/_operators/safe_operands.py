@@ -10,7 +10,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from transpile.runtime._private import nodes
-from transpile.runtime._private.nodes import Call
+from transpile.runtime._private.replays import Call
 from transpile.runtime._private.terms import Term
 
 Harmless = Callable[[Term], Any]

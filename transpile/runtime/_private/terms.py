@@ -11,7 +11,7 @@ from torch.fx import Graph, Node, Proxy
 from torch.fx.node import map_aggregate
 from torch.fx.proxy import GraphAppendingTracer
 
-from transpile.runtime._private import nodes, releases
+from transpile.runtime._private import nodes, releases, replays
 
 Term = Any
 """A node that acts as its value. `.node` is the node, and `.example` its fake value."""
@@ -89,10 +89,10 @@ class Operation:
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
 
-    def replay(self, value_of: Callable[[Term], Any] = lambda term: term.example) -> nodes.Replay:
+    def replay(self, value_of: Callable[[Term], Any] = lambda term: term.example) -> replays.Replay:
         """Tries the call on fake values, and leaves no mark on the trace."""
         faked = self.with_terms(value_of)
-        return nodes.replay(faked.target, faked.args, faked.kwargs)
+        return replays.replay(faked.target, faked.args, faked.kwargs)
 
     def add(self) -> Term:
         return self.add_to(self.terms[0].node.graph)

@@ -9,7 +9,7 @@ import torch
 
 from transpile.runtime._operators import audit
 from transpile.runtime._private import nodes
-from transpile.runtime._private.nodes import Call, Replay
+from transpile.runtime._private.replays import Call, Replay
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._stand_ins import Rows, carried_by, example_of
 

@@ -12,7 +12,7 @@ import torch
 
 from transpile.runtime._graph.traced_numbers import COUNT_BITS
 from transpile.runtime._operators import audit, costs, mutations, safe_operands
-from transpile.runtime._private import nodes, terms
+from transpile.runtime._private import nodes, replays, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
@@ -184,7 +184,7 @@ class _Rewrite:
         return Operation.call(operator.setitem, tensor, ..., padded[:-1])
 
 
-def _gradient_shows_rows(call: nodes.Call) -> bool:
+def _gradient_shows_rows(call: replays.Call) -> bool:
     """Whether a row would leave a mark on a table's gradient, even if its own were zero."""
     table = call.arguments.get("weight", call.arguments.get("self"))
     asks = any(map(call.arguments.get, ("scale_grad_by_freq", "sparse", "sparse_grad")))

@@ -13,7 +13,7 @@ import torch
 
 from transpile.runtime._effects import runtime_checks
 from transpile.runtime._private import nodes
-from transpile.runtime._private.nodes import Replay
+from transpile.runtime._private.replays import Replay
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
