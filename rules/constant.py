@@ -99,7 +99,6 @@ def plain_replacement(site: Site[Any]) -> Fix:
 RULE = Rule(
     name="constant",
     message="these numbers pass through a tensor, and can remain constants",
-    cures_later_breaks=True,
     pattern=Pattern(
         "{tensor}.{method}({*args})",
         "{function}({*args})",

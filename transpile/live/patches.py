@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from types import CodeType
 
-from transpile.engine.registry import rule_named
 from transpile.findings import Finding
 from transpile.hook.loader import checked_opt_ins
 from transpile.live import swaps
@@ -108,11 +107,6 @@ class Patches:
 
     def observed_in(self, unit: Unit) -> frozenset[Observation]:
         return unit.requests.get(self, self._blank).observed
-
-    def follows_constants(self, unit: Unit) -> bool:
-        """Whether its repair cures breaks in other functions, which read a tensor that it makes."""
-        findings = unit.repair(unit.requests.get(self, self._blank)).findings
-        return any(f.fixed and rule_named(f.rule).cures_later_breaks for f in findings)
 
     def changes(self) -> list[Change]:
         changes = []

@@ -118,8 +118,6 @@ class Search:
             # The first reason is the true one.
             if found.place in watch.refused or found.place not in self._ledger.places("kept"):
                 self._enter(found, "kept", self._reason(watch, found))
-        # Their use shows only in the graphs after this break, and they are too late to make then.
-        self._record.useful.update(filter(self._patches.follows_constants, self._widened))
         is_changed = self.drop_idle(watch)
         places = {
             found.place

@@ -67,8 +67,6 @@ class Rule:
     """Whether the sites inside one of its own wait for it. As a rule, inner sites go first."""
     always_breaks: bool = False
     """Whether a site that is not repaired is sure to break the graph."""
-    cures_later_breaks: bool = False
-    """Whether the repair removes breaks elsewhere, where the value that it makes is read."""
     advice: str = ""
     """What to change by hand at a site that is not repaired."""
     cost: str = ""
