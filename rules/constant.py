@@ -9,59 +9,28 @@ Before:
 
 After:
 
-    axes = _rt.lift(torch.arange(2, x.dim())).tolist()
+    axes = _rt.ahead(torch.arange(2, x.dim())).tolist()
     y = x.sum(axes)
-
-A tensor of shapes is marked where it is made, as in `_rt.lift(torch.tensor)(shapes)`.
 """
 
 from __future__ import annotations
 
 import ast
-import re
 from typing import Any
 
-from transpile.rule import Code, Fix, MayBeTensor, Pattern, Rule, Site, Template, syntax
+from transpile.rule import BreakKind, Code, Fix, MayBeTensor, Pattern, Rule, Site, Template
 
 from .shared import lift, names, never_compiled, scalars, values
 
-_SHAPES = re.compile(r"(^|_)(shapes?|sizes|grid)($|_)")
-_MAKERS = "torch.as_tensor", "torch.tensor"
-
 
 def is_break(site: Site[ast.Call]) -> bool:
-    callee = site.callee(site.node)
-    if callee.full_name in _MAKERS:
-        return bool(site.node.args) and holds_sizes(site)
-    return scalars.reads_tensor(site) and values.is_constant_tensor(site, callee.inputs[0])
+    if not scalars.reads_tensor(site):
+        return False
+    return values.is_constant_tensor(site, site.callee(site.node).inputs[0])
 
 
 def may_be_break(call: ast.Call, may_be_tensor: MayBeTensor) -> bool:
-    def may_vary(part: ast.expr) -> bool:
-        return not isinstance(part, ast.Constant) and "config." not in (syntax.path_of(part) or "")
-
-    is_conversion = syntax.called_name(call) == "int"
-    return all(map(may_be_tensor if is_conversion else may_vary, call.args[:1]))
-
-
-def holds_sizes(site: Site[ast.Call]) -> bool:
-    """Whether the tensor is made of sizes, and its elements may be used as sizes again."""
-    dtype = syntax.keyword_of(site.node, "dtype")
-    if dtype and not re.search("int|long", ast.unparse(dtype)):
-        return False
-    if not values.holds_sizes(site, site.node.args[0]):
-        return False
-    is_named_so = any(_SHAPES.search(syntax.path_of(each) or "") for each in values.targets(site))
-    return scalars.is_used_as_size(site) or (is_named_so and is_handed_on(site))
-
-
-def is_handed_on(site: Site[ast.Call]) -> bool:
-    """Whether the variable that gets the tensor is returned, or passed to a submodule."""
-    return any(
-        isinstance(node, ast.Return)
-        or (isinstance(node, ast.Call) and (syntax.path_of(node.func) or "").startswith("self."))
-        for node in values.users(site)
-    )
+    return all(map(may_be_tensor, call.args[:1]))
 
 
 def range_of(site: Site[Any]) -> list[ast.expr]:
@@ -99,16 +68,16 @@ def plain_replacement(site: Site[Any]) -> Fix:
 RULE = Rule(
     name="constant",
     message="these numbers pass through a tensor, and can remain constants",
+    breaks=BreakKind.SCALAR,
     pattern=Pattern(
         "{tensor}.{method}({*args})",
-        "{function}({*args})",
+        "int({tensor})",
         method=["item", "tolist"],
-        function=["int", *_MAKERS],
         when=[is_break, lift.is_pending],
     ),
     screen=may_be_break,
     never_compiled=[never_compiled.in_constructor, never_compiled.in_setup_code],
-    replacement=Template("{rt}.lift({tensor}).{method}({*args})", "{rt}.lift({function})({*args})"),
+    replacement=Template("{rt}.ahead({tensor}).{method}({*args})", "int({rt}.ahead({tensor}))"),
     advice="keep the numbers in a Python list, and make the tensor from that where it is needed",
     plain_conditions=[is_a_range],
     plain_replacement=plain_replacement,

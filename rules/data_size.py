@@ -2,11 +2,12 @@
 
 Not repaired:
 
-    y = x.nonzero()
+    y = torch.nn.functional.linear(x, self.weight).nonzero()
 
-So do `argwhere`, `bincount`, `pack_padded_sequence`, `torch.where` with one argument,
-`repeat_interleave` by a tensor, `one_hot` without `num_classes`, and a comprehension that filters
-by a tensor.
+So do `argwhere`, `bincount`, `torch.where` with one argument, `repeat_interleave` by a tensor,
+`one_hot` without `num_classes`, and a comprehension that filters by a tensor. `ahead` repairs all
+of these unless the values come from a layer or a random draw. It cannot repair
+`pack_padded_sequence`.
 """
 
 from __future__ import annotations

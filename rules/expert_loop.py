@@ -2,11 +2,13 @@
 
 Not repaired:
 
+    choice = torch.nn.functional.linear(x, self.router).argmax(-1)
     for e, expert in enumerate(self.experts):
-        (rows,) = torch.where(x.argmax(-1) == e)
+        (rows,) = torch.where(choice == e)
         x[rows] = expert(x[rows])
 
-Dynamo cannot resume inside a loop, so the whole function runs uncompiled.
+Dynamo cannot resume inside a loop, so the whole function runs uncompiled. `ahead` repairs the loop
+only if the inputs decide the routing, with no layer in between.
 """
 
 from __future__ import annotations

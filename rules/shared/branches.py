@@ -129,7 +129,7 @@ def runtime_may_accept(branch: Branch) -> str | None:
         ):
             return f"an arm {reason}"
     for arm in branch.arms:
-        if reason := remaining_breaks.find(_sure_to_run(arm, branch), branch.facts):
+        if reason := remaining_breaks.find(_sure_to_run(arm, branch), branch.test, branch.facts):
             return f"an arm {reason}"
         if _length(arm, branch) > _MOST_STATEMENTS:
             return _TOO_LONG

@@ -73,11 +73,6 @@ def tests_can_be_repaired(site: Site[Any], what: str = "the number") -> str | No
     return lift.tests_can_be_repaired(site, what, scalar_reads.uses_of(site.facts, site.node))
 
 
-def is_used_as_size(site: Site[Any]) -> bool:
-    uses = scalar_reads.uses_of(site.facts, site.node)
-    return any(use.end in (End.SIZE, End.SLICE, End.LOOP) for use in uses)
-
-
 def _uses(site: Site[Any]) -> tuple[list[Use], list[Use]]:
     """Those in the function and, if it returns the value, those in its callers."""
     uses = scalar_reads.uses_of(site.facts, site.node)

@@ -64,16 +64,19 @@ def assigned_to(site: Site[Any]) -> list[ast.expr]:
     return list(site.facts.def_use.values_of(site.node))
 
 
-def targets(site: Site[Any]) -> list[ast.expr]:
-    """The variables that get the value of the node."""
-    return list(site.facts.def_use.targets_of(site.node))
-
-
-def users(site: Site[Any]) -> list[ast.AST]:
-    """The expressions and statements around each read of those variables."""
+def is_handed_on(site: Site[Any]) -> bool:
+    """Whether the variable that gets the node is returned, or passed to code other than torch's."""
     def_use = site.facts.def_use
-    reads = (read for target in targets(site) for read in def_use.reads_of(target))
-    return [node for read in reads for node in def_use.ancestors(read)]
+    for read in (r for target in def_use.targets_of(site.node) for r in def_use.reads_of(target)):
+        user = def_use.parents[read]
+        user = def_use.parents[user] if isinstance(user, ast.keyword | ast.Tuple) else user
+        if isinstance(user, ast.Call):
+            callee = site.callee(user)
+            if not (callee.is_torch or callee.full_name.isidentifier()):
+                return True
+        elif isinstance(user, ast.Return):
+            return True
+    return False
 
 
 def is_in_arm(site: Site[Any]) -> bool:

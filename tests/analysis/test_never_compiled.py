@@ -12,14 +12,14 @@ PLACING = "if self.table.max() > 1:\n    raise ValueError"
 ALL = {"branch", "log", "scalar"}
 
 
-def findings(source):
-    result = transpile.rewrite("import time, torch\n" + textwrap.dedent(source))
-    assert transpile.rewrite(result.code).code == result.code
+def findings(source, ignore=()):
+    result = transpile.rewrite("import time, torch\n" + textwrap.dedent(source), ignore=ignore)
+    assert transpile.rewrite(result.code, ignore=ignore).code == result.code
     return result.findings
 
 
-def repaired(source):
-    return {finding.rule for finding in findings(source) if finding.fixed}
+def repaired(source, ignore=()):
+    return {finding.rule for finding in findings(source, ignore) if finding.fixed}
 
 
 def function(name, body=BODY, parameters="x: torch.Tensor"):
@@ -173,12 +173,12 @@ def test_work_on_the_host_looks_like_set_up():
 @pytest.mark.parametrize(
     "arm, expected",
     [
-        ("x = x[:, 1:]", set()),
+        ("x = x[:, 1:]", {"ahead"}),
         ("x = x[:, :]", {"branch"}),
         ("x = pad(x)\n    x = x[1:]", {"branch"}),
     ],
 )
-def test_branch_that_cuts_a_tensor_stays(arm, expected):
+def test_branch_that_cuts_a_tensor_is_not_selected(arm, expected):
     assert repaired(function("f", f"if x.max() > 1:\n    {arm}\nreturn x")) == expected
 
 
@@ -203,7 +203,9 @@ def test_branch_that_cuts_a_tensor_stays(arm, expected):
 )
 def test_an_edit_that_would_remove_no_break_is_not_made(body):
     root = "import scipy\n" + function("root", "return torch.tensor(scipy.linalg.sqrtm(x))")
-    assert repaired(root + function("f", body, "x: torch.Tensor, y: bool")) == set()
+    source = root + function("f", body, "x: torch.Tensor, y: bool")
+    assert repaired(source, ignore=["ahead"]) == set()
+    assert repaired(source) == ({"ahead"} if "if x.max() > 1" in body else set())
 
 
 @pytest.mark.parametrize(
@@ -352,11 +354,11 @@ def test_grid_of_positions_is_no_single_index(index):
 def test_branch_stays_around_a_break_that_stays(statement, reason):
     body = f"ids = x.tolist()\nif x.max() > 1:\n    {statement}\nreturn x"
     source = "import scipy\n" + function("f", body)
-    assert repaired(source) == set()
-    assert f"an arm {reason}" in [finding.message for finding in findings(source)]
+    assert repaired(source, ignore=["ahead"]) == set()
+    assert f"an arm {reason}" in [finding.message for finding in findings(source, ["ahead"])]
 
 
-@pytest.mark.parametrize("count, expected", [(20, {"branch"}), (21, set())])
+@pytest.mark.parametrize("count, expected", [(20, {"branch"}), (21, {"ahead"})])
 def test_long_arm_stays_where_it_is(count, expected):
     body = "if x.max() > 1:\n" + "    x = x / 2\n" * count + "return x"
     assert repaired(function("f", body)) == expected
@@ -366,7 +368,7 @@ def test_long_arm_stays_where_it_is(count, expected):
 def test_an_arm_is_as_long_as_the_arms_in_it(count, expected):
     inner = "    if x.min() > 1:\n" + "        x = x / 2\n" * count
     found = findings(function("f", f"if x.max() > 1:\n    x = -x\n{inner}return x"))
-    assert sum(finding.fixed for finding in found) == expected
+    assert sum(finding.fixed and finding.rule == "branch" for finding in found) == expected
 
 
 @pytest.mark.parametrize(

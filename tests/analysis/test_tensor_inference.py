@@ -124,7 +124,9 @@ def test_only_code_that_may_be_compiled_is_lifted(base, name, extra, expected):
     assert repaired(source) == expected
 
 
-@pytest.mark.parametrize("use, expected", [("x / peak(x)", {"scalar"}), ("x[: peak(x)]", set())])
+@pytest.mark.parametrize(
+    "use, expected", [("x / peak(x)", {"scalar"}), ("x[: peak(x)]", {"ahead"})]
+)
 def test_returned_number_is_followed_into_callers(use, expected):
     helper = function("peak(x)", "return x.max().item()")
     assert repaired(helper + function("f(x: torch.Tensor)", f"return {use}")) == expected

@@ -17,7 +17,8 @@ STAYS = """\
 import torch
 
 
-def search(x, y):
+def search(fc, z):
+    x, y = fc(z)
     classes = torch.bincount(x)
     return x.nonzero(), y.nonzero(), classes
 """
@@ -45,11 +46,11 @@ def test_check_says_what_stays_and_gives_each_piece_of_advice_once(cli):
     write(HERE, {"model.py": STAYS})
     status, out, err = cli("check")
     expected = [
-        "model.py:5:15 data-size refused: .*`bincount`.*",
+        "model.py:6:15 data-size refused: .*`bincount`.*",
         "    by hand: .*index_add.*",
-        "model.py:6:12 data-size refused: .*`nonzero`.*",
+        "model.py:7:12 data-size refused: .*`nonzero`.*",
         "    by hand: .*nonzero_static.*",
-        "model.py:6:25 data-size refused: .*`nonzero`.*",
+        "model.py:7:25 data-size refused: .*`nonzero`.*",
         "Nothing to fix in 1 file; 3 sites refused.",
     ]
     assert (status, err) == (0, "")

@@ -59,15 +59,16 @@ def test_fix_imports_the_copy_and_knows_it_again(cli):
     assert (model.read_text().count("import "), model.read_text().count(" _rt.where(")) == (2, 2)
 
 
-def test_fix_writes_no_call_that_an_older_copy_lacks(cli):
+@pytest.mark.parametrize("name, arm", [("when", "x[0] = 1"), ("ahead", "del x")])
+def test_fix_writes_no_call_that_an_older_copy_lacks(cli, name, arm):
     model, copy = adopt(cli, "app", STEP), Path("app", COPY, "__init__.py")
-    copy.write_text(copy.read_text().replace("def when(", "def _when("))
-    model.write_text(source := "import torch\ndef f(x):\n    if x.any():\n        x[0] = 1\n")
+    copy.write_text(copy.read_text().replace(f"def {name}(", f"def _{name}("))
+    model.write_text(source := f"import torch\ndef f(x):\n    if x.any():\n        {arm}\n")
     status, _, err = cli("fix", "app")
     assert (status, model.read_text()) == (2, source)
-    assert "has no `when`; run `transpile vendor` again" in err
+    assert f"has no `{name}`; run `transpile vendor` again" in err
     assert cli("vendor", "app")[0] == cli("fix", "app")[0] == 0
-    assert "_rt.when(" in model.read_text()
+    assert f"_rt.{name}(" in model.read_text()
 
 
 def test_earlier_repairs_move_to_the_copy(cli):

@@ -106,10 +106,10 @@ def test_only_the_site_that_broke_changes_and_only_once(project, run, style, rep
         assert torch.equal(module.forward(x, flag), x + flag)
 
 
-def repaired_lines(body, plain=False, enable=()):
+def repaired_lines(body, plain=False, enable=(), ignore=()):
     source, seen = observed(body)
     result = rewrite_module(
-        source, select_rules((), enable), plain, 88, (), evidence.Measured(seen)
+        source, select_rules(ignore, enable), plain, 88, (), evidence.Measured(seen)
     )
     return sorted({finding.line for finding in result.findings if finding.fixed}), result
 
@@ -202,14 +202,15 @@ def test_an_exit_brings_the_rest_of_its_loop():
 
 
 def test_a_site_that_stays_brings_nothing_and_gives_its_true_reason():
-    lines, result = repaired_lines("""
+    source = """
         import torch
         def f(x, y):
             if y.sum() > 0: #! branch
                 print("a")
                 del y
             return x
-    """)
+    """
+    lines, result = repaired_lines(source, ignore=["ahead"])
     assert (lines, [f.message for f in result.findings]) == ([], ["an arm uses `del`"])
 
 
@@ -359,6 +360,7 @@ def test_every_break_is_accounted_for(project, run):
             return x.nonzero() #! size x
     """
     measure(project, {"m.py": source})
+    write(project, {"pyproject.toml": "[tool.transpile]\nignore = ['ahead']"})
     output = run("fix")
     assert "m.py:2 left: only code inside a `def`" in output
     assert "m.py:4 left: no rule" in output

@@ -7,7 +7,7 @@ import transpile
 from transpile.libcst_command import FixCommand
 from transpile.settings import SettingsError
 
-REFUSED = "import torch\n\n\ndef forward(x: torch.Tensor):\n    return x.nonzero()\n"
+REFUSED = "import torch\n\n\ndef forward(x: torch.Tensor):\n    return x.bernoulli().nonzero()\n"
 
 
 def test_the_tool_writes_what_fix_does(tmp_path):

@@ -18,7 +18,7 @@ HERE = Path()
 PROJECT = {
     "pkg/bad.py": "import torch\ndef broken(:\n",
     "pkg/model.py": STEP,
-    "pkg/stays.py": "import torch\n\n\ndef f(x):\n    é = x.nonzero()\n    return é\n",
+    "pkg/stays.py": "import torch\n\n\ndef f(x):\n    é = x.bernoulli().nonzero()\n    return é\n",
 }
 NAMES = [
     b"a\x1b[2J\x07\r\n::error::b.py",

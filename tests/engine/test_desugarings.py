@@ -167,7 +167,7 @@ def test_a_loop_is_one_finding_at_its_own_line():
 
 def test_a_loop_stays_whole_without_the_rule_that_finishes_it():
     source = source_of(PROGRAMS["iterator is consumed as far"])
-    result = transpile.rewrite(source, ignore=["branch"])
+    result = transpile.rewrite(source, ignore=["ahead", "branch"])
     assert result.code == source
     assert [(finding.rule, finding.fixed) for finding in result.findings] == [("loop-exit", False)]
 

@@ -25,9 +25,14 @@ def source(body):
     return "import torch\n" + under("def step(x, seen, flag: bool = True)", f"{body}return x\n")
 
 
+def rewrite(text):
+    """Without the rule that would repair the breaks which these tests need."""
+    return transpile.rewrite(text, ignore=["ahead"])
+
+
 def is_in_skipped_frame(body):
-    result = transpile.rewrite(source(body))
-    assert transpile.rewrite(result.code).code == result.code
+    result = rewrite(source(body))
+    assert rewrite(result.code).code == result.code
     withdrawn = [f for f in result.findings if "skips the whole frame" in f.message]
     assert bool(withdrawn) == (result.code == source(body))
     assert not any(finding.fixed for finding in withdrawn)
@@ -55,7 +60,7 @@ def test_edits_beside_such_a_break_are_withdrawn(body):
 def test_no_graph_would_have_held_those_edits(body, monkeypatch):
     monkeypatch.setattr("transpile.engine.module.is_in_skipped_frame", lambda *_: None)
     names, compiled = {}, []
-    code = transpile.rewrite(source(body)).code
+    code = rewrite(source(body)).code
     assert code != source(body)
     exec(compile(code, "withdrawn.py", "exec"), names)
 
@@ -99,7 +104,18 @@ def test_edits_that_some_call_can_use_are_made(body):
     assert not is_in_skipped_frame(body)
 
 
+@pytest.mark.parametrize("body", SKIPPED_FRAME)
+def test_a_read_that_is_decided_ahead_is_no_break_that_stays(body):
+    result = transpile.rewrite(source(body))
+    assert result.findings and all(finding.fixed for finding in result.findings)
+
+
+def test_no_read_is_marked_beside_a_break_that_stays():
+    text = source(loop(BRANCH + BRANCH.replace("x.max()", "x.bernoulli().sum()")))
+    assert transpile.rewrite(text).code == text
+
+
 def test_the_break_that_stays_keeps_its_own_reason():
-    repair, stay = transpile.rewrite(source(loop(REPAIR + BRANCH))).findings
+    repair, stay = rewrite(source(loop(REPAIR + BRANCH))).findings
     assert (repair.rule, repair.advice[:23]) == ("ternary", "repair that break first")
     assert stay.message == "an arm appends to `seen`"

@@ -3,6 +3,7 @@
 import ast
 import inspect
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from textwrap import dedent, indent
 
@@ -94,7 +95,7 @@ def test_an_observation_shows_a_site_that_the_source_does_not(body, expected):
     ],
 )
 def test_what_an_observation_does_not_overrule(body):
-    result = repair("import torch\n" + in_method(body))
+    result = repair("import torch\n" + in_method(body), ignore=["ahead"])
     assert (result.tree, result.after) == (None, result.before)
 
 
@@ -132,9 +133,10 @@ def test_an_observed_logger_is_one_in_the_other_arms_too():
 def test_no_heuristic_vetoes_a_break_that_a_run_has_not_failed_to_repair(body):
     source, (seen,) = observed("import torch\n" + in_method(body, "forward"))
     module = ModuleSource(source, "_rt")
-    (guessed,) = module.repair(seen.line).findings
-    (measured,) = module.repair(seen.line, [seen]).findings
-    (borne_out,) = module.repair(seen.line, [replace(seen, is_unrepaired=True)]).findings
+    repair_with = partial(module.repair, seen.line, ignore=["ahead"])
+    (guessed,) = repair_with().findings
+    (measured,) = repair_with([seen]).findings
+    (borne_out,) = repair_with([replace(seen, is_unrepaired=True)]).findings
     assert (guessed.fixed, measured.fixed, borne_out) == (False, True, guessed)
 
 

@@ -7,15 +7,15 @@ import transpile
 HEAD = "import torch\n\n\ndef forward(x, queue):\n"
 
 
-def findings(body):
-    return transpile.rewrite(HEAD + body).findings
+def findings(body, **options):
+    return transpile.rewrite(HEAD + body, **options).findings
 
 
 def test_advice_comes_from_the_reason_or_else_from_the_rule():
     guard = "    if x.min() < 0:\n        raise ValueError({})"
     (fixed,) = findings(guard.format(""))
-    (general,) = findings(guard.format("") + " from queue")
-    (special,) = findings(guard.format("queue.pop()"))
+    (general,) = findings(guard.format("") + " from queue", ignore=["ahead"])
+    (special,) = findings(guard.format("queue.pop()"), ignore=["ahead"])
     assert fixed.advice == ""
     assert "before it reaches compiled code" in general.advice
     assert "from values alone" in special.advice

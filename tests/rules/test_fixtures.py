@@ -27,14 +27,19 @@ def label(case):
 
 
 def rewrite(path, source=None):
-    """An opt-in is on in its own folder. So are explanations, there and in the opt-ins' folders."""
+    """An opt-in is on in its own folder. So are explanations, there and in the opt-ins' folders.
+
+    A last resort would take what the other rules refuse, so it is off for their near misses.
+    """
     rule = rule_named(path.parent.name)
     explanations = [name for name, other in RULES.items() if other.only_explains]
+    resorts = [name for name, other in RULES.items() if other.last_resort and other is not rule]
+    ignore = [] if rule.cost or rule.only_explains or rule.last_resort else explanations
     return transpile.rewrite(
         source or path.read_text(),
         plain=path.name.startswith("plain"),
         line_length=100,
-        ignore=[] if rule.cost or rule.only_explains else explanations,
+        ignore=ignore + resorts * path.name.endswith("refused.py"),
         enable=[rule.name] if rule.cost else [],
     )
 

@@ -11,6 +11,8 @@ _KEY = "marks_of_a_run"
 class Mark(enum.Enum):
     TRACED = enum.auto()
     """A function in which the graph broke."""
+    BROKE = enum.auto()
+    """A statement at which it did."""
     UNREPAIRED = enum.auto()
     """A statement whose break the run could not repair, so that it bears out the heuristics."""
     TENSOR = enum.auto()

@@ -79,6 +79,7 @@ class _Line:
 
     def mark_what_is_certain(self) -> None:
         marks.add(self._scope.function, Mark.TRACED)
+        marks.add(self._statement, Mark.BROKE)
         if self._seen.is_unrepaired:
             marks.add(self._statement, Mark.UNREPAIRED)
         for node in self._nodes:

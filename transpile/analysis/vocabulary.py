@@ -66,6 +66,15 @@ KEEP_SHAPE = _words("""
 """)
 """These give the shape and dtype of their input."""
 
+GIVE_FLOATS = _words("""
+    bfloat16 cos double exp float half linspace log log_softmax logsumexp mean nanmean norm quantile
+    rsqrt sigmoid sin softmax sqrt std tanh var
+""")
+KEEP_FLOATS = _words("""
+    abs amax amin clamp clone cpu cumsum detach flatten max median min prod reshape squeeze sum view
+""")
+"""These give floating-point numbers if they are given them."""
+
 MODE_SWITCHES = _words("""
     autocast enable_grad inference_mode no_grad record_function sdpa_kernel set_grad_enabled
 """)

@@ -55,7 +55,9 @@ def _attempt(
     if matches and focus != Focus():
         matches = Sieve(focus, lambda _: False).sift(matches, {n: n for n in walk(function)})
     failure = ""
-    if any(match.refusal is None for match in matches):
+    if any(m.refusal is None for m in matches) or any(
+        match.refusal is None for match in matcher.last_resorts(text)
+    ):
         try:
             _check_depth(matches)
             declined: dict[Place, str] = {}

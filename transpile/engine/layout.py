@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterable
 
+from transpile.analysis.python.syntax import called_name, walk
 from transpile.analysis.python.text import Edit, Text, is_compound, last_line, parse
 from transpile.engine.pragmas import PRAGMA
 
@@ -26,13 +27,20 @@ def layout_edits(
         if not (text.starts_line(statement) and text.ends_line(statement)):
             continue
         source, width = text.segment(statement), len(text.indent(statement.lineno).expandtabs(4))
-        if statement.lineno == last_line(statement) and width + len(source) <= line_length:
+        is_short = statement.lineno == last_line(statement) and width + len(source) <= line_length
+        if is_short and not _has_marked_bound(statement):
             yield from _comment_above(statement, text, line_length)
             continue
         new = _joined(_black(source, width, line_length), statement, text, indent_unit)
         rest = text.source[text.end(statement) : text.line_end(last_line(statement))]
         if new != source and _is_equivalent(new + rest, source + rest):
             yield Edit(text.start(statement), text.end(statement), new)
+
+
+def _has_marked_bound(statement: ast.stmt) -> bool:
+    """Black puts spaces around the colon of a slice once a bound is a call."""
+    slices = (node for node in walk(statement) if isinstance(node, ast.Slice))
+    return any(called_name(bound) == "ahead" for s in slices for bound in ast.iter_child_nodes(s))
 
 
 def _wrapped_header(statement: ast.stmt, text: Text, unit: str, line_length: int) -> Iterable[Edit]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from transpile.analysis.constructs import reads
 from transpile.analysis.evidence import Evidence, Guessed
 from transpile.analysis.facts import FunctionFacts, functions_in
 from transpile.analysis.heuristics import never_compiled
@@ -18,14 +19,16 @@ from transpile.analysis.python.eager_only import eager_only_parts
 from transpile.analysis.python.module import ModuleFacts
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.source_lines import header_lines
-from transpile.analysis.python.syntax import Function, walk
+from transpile.analysis.python.syntax import Function, Loop, walk
 from transpile.analysis.python.text import Located, Text
 from transpile.engine import limits
 from transpile.engine.nodes import by_type
+from transpile.engine.registry import load_rules
 from transpile.engine.screen import screen_for
 from transpile.findings import NEVER_COMPILED, Finding
 from transpile.rule import BreakKind, Reason, Rule, Site
 
+READS = BreakKind.BRANCH, BreakKind.SCALAR, BreakKind.SIZE
 # These compile the source or the bytecode of a function, and cannot compile the runtime.
 _OTHER_COMPILER = re.compile(r"^(?!torch\.).*(jit|vectorize|\.kernel|\.func|\.function|\.script)$")
 _SUPPRESSION = re.compile(r"#\s*transpile:\s*ignore(?:\[([^\]]*)\])?")
@@ -55,7 +58,14 @@ class Matcher:
     ) -> None:
         """`rules` has the highest priority first."""
         self.module, self.plain, self.evidence = module, plain, evidence
-        self._rules, self._keep, self._screen = rules, keep, screen_for(*rules)
+        self._rules, self._keep = rules, keep
+        self._screen = screen_for(*(rule for rule in rules if not rule.last_resort))
+        self._resorts = screen_for(*(rule for rule in rules if rule.last_resort and not plain))
+        self._any_screen = screen_for(*(rule for rule in rules if not (rule.last_resort and plain)))
+        repairs = (r for r in load_rules() if not (r.cost or r.only_explains or r.last_resort))
+        self._ignored = [rule for rule in repairs if rule.breaks in READS and rule not in rules]
+        self._facts: dict[Function, FunctionFacts] = {}
+        """Those of the latest function that was matched, and of the functions in it."""
         self._lists_skipped = isinstance(evidence, Guessed) and evidence.lists_skipped
         self._has_opt_in = any(rule.cost for rule in rules)
 
@@ -67,7 +77,7 @@ class Matcher:
         if guess(never_compiled.builds_or_tests, function, owner, self.module):
             return False
         nodes, depth = by_type(function)
-        if guess(self._screen.has_no_site, nodes, self.module, owner):
+        if guess(self._any_screen.has_no_site, nodes, self.module, owner):
             return False
         limits.check_nesting(function, name, nodes, depth)
         return True
@@ -77,8 +87,42 @@ class Matcher:
     ) -> list[Match]:
         """The sites in `function` and in the functions nested in it."""
         names_in_use = set(re.findall(r"\w+", text.segment(function))) | {self.module.runtime_name}
-        facts = FunctionFacts(function, self.module, owner)
+        facts, self._facts = FunctionFacts(function, self.module, owner), {}
         return list(self._matches(facts, name, text, names_in_use))
+
+    def last_resorts(self, text: Text) -> list[Match]:
+        """The sites of such rules in the function that `matches` was last asked about."""
+        return [match for facts in self._facts.values() for match in self._resorts_in(facts, text)]
+
+    def _resorts_in(self, facts: FunctionFacts, text: Text) -> Iterator[Match]:
+        scope, hidden = facts.scope, set[ast.AST]()
+        if facts.guess(by_name):
+            return
+        screened = scope.evidence.guess(partial, self._resorts.rules_for, module=self.module)
+        rules_for = screened or self._resorts.unscreened
+        for node in scope.nodes:
+            if node in hidden:
+                continue
+            if isinstance(node, _MAY_HIDE_CODE) and (parts := _hidden_by(node, scope)):
+                hidden.update(walk(parts))
+            elif (rules := rules_for(node)) and isinstance(node, Located):
+                site = Site(node, facts, text, set(), self._branch_refusal)
+                match = self._judge(site, rules, text)
+                if match and not self._is_opted_out(site, text):
+                    yield match
+
+    def _is_opted_out(self, site: Site[Located], text: Text) -> bool:
+        """Whoever keeps a read, or the loop around it, from another rule wants no edit there."""
+        loops = [site.at(node) for node in site.ancestors() if isinstance(node, Loop)]
+        for each in [site, *loops]:
+            if any(rule.match(each) for rule in self._ignored if isinstance(each.node, rule.node)):
+                return True
+        return text.mentions_transpile and any(
+            _is_suppressed(each, rule, text)
+            for rule in self._rules
+            if rule.breaks in READS and not rule.cost
+            for each in [site, *(loop for loop in loops if isinstance(loop.node, rule.node))]
+        )
 
     def _matches(
         self, facts: FunctionFacts, name: str, text: Text, names_in_use: set[str]
@@ -86,6 +130,7 @@ class Matcher:
         scope = facts.scope
         if self._is_kept(scope.function, name):
             return
+        self._facts[scope.function] = facts
         passed_over: set[ast.AST] = set()
         past_repair: set[ast.AST] = set()  # Inside a break that remains, only an opt-in can help.
         screened = scope.evidence.guess(partial, self._screen.rules_for, module=self.module)
@@ -101,7 +146,8 @@ class Matcher:
             rules = [rule for rule in rules if rule.cost] if node in past_repair else rules
             if rules and isinstance(node, Located):
                 site = Site(node, facts, text, names_in_use, self._branch_refusal)
-                if match := self._judge(site, rules, text):
+                match = self._judge(site, rules, text)
+                if match and (match.rule.cost or not reads.is_marked(facts, node)):
                     (past_repair if match.refusal else passed_over).update(walk(_held_back(match)))
                     yield match
         for inner_name, inner, owner in functions_in(scope.function.body, f"{name}."):

@@ -37,6 +37,7 @@ class Repair:
     after: str
     findings: tuple[Finding, ...]
     _function: Function | None = field(default=None, repr=False, compare=False)
+    _lapsed: tuple[Finding, ...] = field(default=(), repr=False, compare=False)
 
     @cached_property
     def site_lines(self) -> dict[int, int]:
@@ -47,8 +48,11 @@ class Repair:
         """The findings of the statement, or the header of one, that covers `line`.
 
         A loop answers for the tests that end its iterations, and a check for its `raise`.
+        Where a last resort took the site, the reasons of the other rules follow. They explain the
+        break if the runtime keeps it.
         """
-        return findings_at(self._function, line, self.findings) if self._function else ()
+        findings = (*self.findings, *self._lapsed)
+        return findings_at(self._function, line, findings) if self._function else ()
 
 
 class ModuleSource:
@@ -94,11 +98,12 @@ class ModuleSource:
         except RecursionError:
             raise limits.too_deep(function.lineno) from None
         findings = tuple(sorted(with_notes(finding, rules) for finding in outcome.findings))
+        lapsed = tuple(sorted(with_notes(finding, rules) for finding in outcome.lapsed))
         if not outcome.edit:
-            return Repair(None, before, before, findings, function)
+            return Repair(None, before, before, findings, function, lapsed)
         tree = copy.copy(self._tree)
         tree.body = _with_body(tree.body, function, outcome.body)
-        return Repair(tree, before, outcome.edit.text, findings, function)
+        return Repair(tree, before, outcome.edit.text, findings, function, lapsed)
 
     def _around(self, line: int) -> tuple[str, Function, ast.ClassDef | None] | None:
         spans = (f for f in self._functions if first_line(f[1]) <= line <= last_line(f[1]))

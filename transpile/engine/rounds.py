@@ -35,6 +35,7 @@ from transpile.engine.desugarings import (
     stands_alone,
 )
 from transpile.engine.focus import Focus, Sieve
+from transpile.engine.last_resorts import settle
 from transpile.engine.layout import fits, layout_edits
 from transpile.engine.matcher import Match, Matcher
 from transpile.engine.nodes import copies
@@ -56,6 +57,8 @@ class Outcome:
     edit: Edit | None = None
     body: list[ast.stmt] = field(default_factory=list)
     """The new body, at the positions of the old one."""
+    lapsed: list[Finding] = field(default_factory=list)
+    """Why the ordinary rules left the sites that a last resort took."""
 
     def withdrawn(self, reason: str) -> Outcome:
         """Without the edit. Each repair becomes a refusal."""
@@ -137,11 +140,14 @@ class Rewrite:
         findings += [
             self._repaired(e.match, e.origin, e.caveats) for e in self._ledger.entries.values()
         ]
-        findings += [
-            m.finding(self._twins[m.site.node], self._file, m.refusal or "", False) for m in matches
-        ]
-        if self._text is self._file:  # Every site was declined.
-            return Outcome(findings)
+        settled = settle(matches, self._sift(self._matcher.last_resorts(self._text)))
+        findings += map(self._refused, settled.standing)
+        lapsed = list(map(self._refused, settled.lapsed))
+        if steps := [self._step(match) for match in settled.edits]:
+            findings += [self._repaired(s.match, self._twins[s.match.site.node], ()) for s in steps]
+            self._edit([self._apply(step) for step in steps])
+        if self._text is self._file:  # Every site was declined, or needs no edit.
+            return Outcome(findings, lapsed=lapsed)
         if not self._matcher.module.has_runtime_at(self._twin.lineno):
             self._import_runtime()
         if line_length is not None:
@@ -161,7 +167,7 @@ class Rewrite:
                 self._edit(edits)
         compile(self._text.source, FILENAME, "exec", dont_inherit=True)
         edit = Edit(*self._span, self._text.source.removeprefix(self._header))
-        return Outcome(findings, edit, self._twin.body)
+        return Outcome(findings, edit, self._twin.body, lapsed)
 
     def _repair(
         self, found: list[Match] | None, findings: list[Finding]
@@ -195,6 +201,9 @@ class Rewrite:
             reason = self._declined.get(start_of(self._twins[match.site.node]))
             if reason and not match.refusal and isinstance(self._trial(match).fix, Desugaring):
                 matches[index] = replace(match, refusal=reason)
+        return self._sift(matches)
+
+    def _sift(self, matches: list[Match]) -> list[Match]:
         return self._sieve.sift(matches, self._twins)
 
     def _desugar(self, steps: list[_Step]) -> None:
@@ -277,7 +286,7 @@ class Rewrite:
 
     def _reach(self, node: Any, fix: Fix, match: Match) -> list[Located]:
         if not (fix.through and isinstance(node, ast.stmt)):
-            return [node]
+            return [fix.part or node]
         fields = (value for _, value in ast.iter_fields(self._parent(node, match)))
         block = next(value for value in fields if isinstance(value, list) and node in value)
         return block[block.index(node) : block.index(fix.through) + 1]
@@ -292,6 +301,9 @@ class Rewrite:
             if isinstance(node, ast.Call) and scope.resolve(node.func) == "super" and not node.args:
                 yield _Step(step.match, Fix(code), [node], reported=False)
 
+    def _refused(self, match: Match) -> Finding:
+        return match.finding(self._twins[match.site.node], self._file, match.refusal or "", False)
+
     def _repaired(self, match: Match, origin: Located, caveats: Sequence[str]) -> Finding:
         notes = "; ".join(dict.fromkeys(caveats))
         message = match.rule.message + (f" ({notes})" if notes else "")
@@ -301,7 +313,7 @@ class Rewrite:
         self, step: _Step, copied: Sequence[str] = (), written: set[ast.AST] | None = None
     ) -> Edit:
         """Changes the twin, and adds the statements that it gains to `written`."""
-        from transpile.engine.splice import edit_for  # libcst is slow to import
+        from transpile.engine.splice import edit_for, without_parentheses  # libcst is slow to load
 
         scope, first = step.match.site.facts.scope, step.replaced[0]
         position = self._twins[step.fix.line_of or first]
@@ -323,6 +335,8 @@ class Rewrite:
         is_test = first is getattr(parent, "test", None) and not step.reported
         is_value = isinstance(parent, ast.Return | ast.Assign) and first is parent.value
         is_whole = is_test or (is_value and first.lineno == first.end_lineno)
-        return edit_for(
+        edit = edit_for(
             step.fix.code, step.replaced, self._text, self._indent_unit, is_whole, copied
         )
+        is_subject = step.fix.part is not None and isinstance(parent, ast.Attribute)
+        return without_parentheses(edit, self._text) if is_subject else edit

@@ -77,6 +77,15 @@ def edit_for(
     return Edit(text.start(first), text.end(last), " " * follows_keyword + source)
 
 
+def without_parentheses(edit: Edit, text: Text) -> Edit:
+    """Where a call replaces the `a > b` of `(a > b).any()`, it needs none around it."""
+    start, end = edit.start - 1, edit.end + 1
+    is_enclosed = text.source[start] + text.source[edit.end] == "()"
+    if not is_enclosed or text.source[start - 1].isalpha():  # as in `return(a > b).any()`
+        return edit
+    return Edit(start, end, edit.text) if edit.text.endswith(")") else edit
+
+
 def _is_atom(code: Code) -> bool:
     return isinstance(ast.parse(code._text, mode="eval").body, _ATOMS)
 

@@ -59,3 +59,5 @@ class Fix:
     """Where tracebacks place the new code under the import hook. By default, at the site."""
     caveats: Sequence[str] = ()
     """What a plain form assumes, since no runtime checks it. The finding names these."""
+    part: ast.expr | None = None
+    """For a last resort: the expression that `code` replaces. None if the site needs no edit."""

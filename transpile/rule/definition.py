@@ -67,6 +67,8 @@ class Rule:
     """Whether the sites inside one of its own wait for it. As a rule, inner sites go first."""
     always_breaks: bool = False
     """Whether a site that is not repaired is sure to break the graph."""
+    last_resort: bool = False
+    """Whether it takes only what the other rules leave, with one edit for all that follows."""
     advice: str = ""
     """What to change by hand at a site that is not repaired."""
     cost: str = ""

@@ -51,6 +51,8 @@ def is_only_tested(
         case ast.Call(args=[first, *_]) if first is value:
             if facts.scope.runtime_function(parent) in _TESTS:
                 return True
+            if facts.scope.runtime_function(parent) == "ahead":
+                return is_only_tested(facts, parent, seen)
     return getattr(parent, "test", None) is value or is_converted(facts, value)
 
 

@@ -83,7 +83,7 @@ def _next(facts: FunctionFacts, value: ast.expr, step: Step) -> Iterator[End | U
     elif isinstance(parent, ast.Return | ast.Yield | ast.Lambda):
         yield End.RETURNED
     elif isinstance(parent, ast.Call) and (name := facts.scope.runtime_function(parent)):
-        if name in ("lift", "both", "either", "negate"):
+        if name in ("ahead", "lift", "both", "either", "negate"):
             yield parent
         elif value is parent.args[0]:
             yield Use(End.TESTED, parent)

@@ -9,9 +9,10 @@ from itertools import takewhile
 
 from transpile.analysis import foreign
 from transpile.analysis.annotations import Kind
-from transpile.analysis.constructs import scalar_reads
+from transpile.analysis.constructs import reads, scalar_reads
 from transpile.analysis.constructs.messages import is_in_message
 from transpile.analysis.facts import FunctionFacts
+from transpile.analysis.heuristics import activations
 from transpile.analysis.python.lift_calls import callee_of, is_lifted
 from transpile.analysis.python.local_calls import helper_run_by
 from transpile.analysis.python.scope import Scope
@@ -21,13 +22,25 @@ _RANDOM = re.compile(r"_?rand(int|n|perm)_")
 _REPORTER = re.compile(r"(^|_)(deprecated?|log|print|raise|warn|warning)(_|$)")
 
 
-def find(nodes: Iterable[ast.AST], facts: FunctionFacts) -> str | None:
+def find(nodes: Iterable[ast.AST], test: ast.expr, facts: FunctionFacts) -> str | None:
     """What one of `nodes` does that ends a graph, if the rules have left it as it was."""
     for node in nodes:
         reason = _break_at(node, facts)
-        if reason and not is_in_message(node, facts.scope, facts.def_use):
+        if not reason or is_in_message(node, facts.scope, facts.def_use):
+            continue
+        # Where the test can be decided ahead too, that is the smaller edit.
+        if not (_is_known_ahead(node, facts) and activations.source_of(facts, test)):
             return reason
     return None
+
+
+def _is_known_ahead(node: ast.AST, facts: FunctionFacts) -> bool:
+    parts = reads.operands(facts, node)
+    is_number = isinstance(node, ast.expr) and scalar_reads.reads_tensor(facts, node)
+    return bool(parts) and not any(
+        activations.source_of(facts, part) or (is_number and reads.is_float(facts, part))
+        for part in parts
+    )
 
 
 def _break_at(node: ast.AST, facts: FunctionFacts) -> str | None:

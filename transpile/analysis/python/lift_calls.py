@@ -1,4 +1,4 @@
-"""Reads an operation the same way whether or not a rule has put `lift` around its subject."""
+"""Reads an operation the same way whether or not a rule has put `lift` or `ahead` around a part."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ from typing import NamedTuple
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import arguments_of
 
+WRAPPERS = "ahead", "lift"
+"""The runtime's functions that give their argument back."""
+
 
 def unlifted(scope: Scope, expr: ast.expr) -> ast.expr:
-    """`x`, for both `x` and `lift(x)`."""
-    if isinstance(expr, ast.Call) and expr.args and scope.runtime_function(expr) == "lift":
-        return expr.args[0]
+    """`x`, for `x`, `lift(x)` and `ahead(x)`."""
+    if isinstance(expr, ast.Call) and expr.args and scope.runtime_function(expr) in WRAPPERS:
+        return unlifted(scope, expr.args[0])
     return expr
 
 
@@ -68,7 +71,8 @@ def _read_callee(scope: Scope, call: ast.Call) -> Callee:
         owner = unlifted(scope, function.value)
         receiver = None if isinstance(owner, ast.Name) and owner.id == "self" else owner
     name = full_name.rpartition(".")[2] or getattr(function, "attr", getattr(function, "id", ""))
-    return Callee(name, full_name, receiver, [*filter(None, [receiver]), *arguments_of(call)])
+    given = (unlifted(scope, argument) for argument in arguments_of(call))
+    return Callee(name, full_name, receiver, [*filter(None, [receiver]), *given])
 
 
 def items_of(sequence: ast.AST) -> list[ast.expr]:

@@ -10,6 +10,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from transpile.analysis.python.lift_calls import WRAPPERS
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import (
     Comprehension,
@@ -86,7 +87,7 @@ class DefUseChains:
         for call in calls:
             name = self._scope.runtime_function(call)
             results = self._results[call] = self._scope.unchanged_by(call)
-            for argument in self._scope.arms_of(call) if name not in ("lift", "defer") else ():
+            for argument in self._scope.arms_of(call) if name not in (*WRAPPERS, "defer") else ():
                 arm = functions.get(argument.id) if isinstance(argument, ast.Name) else argument
                 if isinstance(arm, Function | ast.Lambda):
                     self.arms[arm] = call

@@ -143,6 +143,11 @@ class Scope(Memo):
         namespace, _, name = full_name.rpartition(".")
         return name if namespace == "transpile.runtime" else ""
 
+    @cached_property
+    def runtime_functions(self) -> set[str]:
+        """The same, for all of its calls."""
+        return set(filter(None, map(self.runtime_function, self.calls)))
+
     def arms_of(self, call: ast.Call) -> list[ast.expr]:
         """The arguments of a runtime call that may be functions for it to run."""
         return call.args[:2] if self.called(call) in _ONE_ARMED else call.args

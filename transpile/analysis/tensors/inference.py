@@ -13,7 +13,7 @@ from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.heuristics import argument_names
 from transpile.analysis.heuristics.naming import ENUM_MEMBER, SIZE_NAME, TOKENS_NAME
 from transpile.analysis.heuristics.never_compiled import is_disabled
-from transpile.analysis.python.lift_calls import callee_of, unlifted
+from transpile.analysis.python.lift_calls import WRAPPERS, callee_of, unlifted
 from transpile.analysis.python.local_calls import helper_run_by, passed_to
 from transpile.analysis.python.module import ModuleFacts
 from transpile.analysis.python.reaching_definitions import DefUseChains, results_of
@@ -366,7 +366,7 @@ class KindInference:
     def _runtime_call(self, name: str, call: ast.Call, variables: Variables) -> Kind:
         """Arms are followed where they run. Their parameters are named after what is passed."""
         options = self._scope.unchanged_by(call)
-        arms = self._scope.arms_of(call) if name != "lift" else []
+        arms = self._scope.arms_of(call) if name not in WRAPPERS else []
         for argument in arguments_of(call):
             arm = self._functions.get(argument.id) if isinstance(argument, ast.Name) else argument
             if argument in arms and isinstance(arm, ast.FunctionDef | ast.Lambda):
@@ -375,7 +375,7 @@ class KindInference:
                 options += results_of(arm) if argument is not call.args[0] else []
             else:
                 self._expression(argument, variables)
-        if name == "lift" and call.args:
+        if name in WRAPPERS and call.args:
             return self._so_far(call.args[0])
         # For one caller, a test may be static that was rewritten for the sake of another.
         tests = call.args[:1] + (options if name in ("both", "either") else [])

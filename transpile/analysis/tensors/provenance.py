@@ -66,6 +66,7 @@ class Provenance:
 
     def may_be_mask(self, expr: ast.expr) -> bool:
         """Whether `expr` is an argument of which nothing shows that it holds positions."""
+        expr = unlifted(self._scope, expr)
         if not isinstance(expr, ast.Name) or INDEX_NAME.search(expr.id):
             return False
         bindings = self._def_use.bindings_of(expr) if self._kind_of(expr) is not Kind.STATIC else ()
@@ -166,7 +167,7 @@ class Provenance:
                 is_pure &= callee.name not in known.RANDOM_FUNCTIONS
                 return [part for part in callee.inputs if part is not device] if is_pure else []
             case ast.List(items) | ast.Tuple(items):
-                return [*items, *self._appended_to(expr)]
+                return [*items, *self.appended_to(expr)]
             case ast.Subscript(whole, index) if self._kind_of(expr) is Kind.TENSOR:
                 return [whole] if is_literal_number(index) else []
             case ast.ListComp(item):
@@ -178,9 +179,9 @@ class Provenance:
         if not isinstance(sequence, ast.Name):
             return items_of(sequence)
         made = [expr for expr in self.sources(sequence) if isinstance(expr, _SEQUENCES)]
-        return [item for expr in made for item in (*items_of(expr), *self._appended_to(expr))]
+        return [item for expr in made for item in (*items_of(expr), *self.appended_to(expr))]
 
-    def _appended_to(self, sequence: ast.expr) -> Iterator[ast.expr]:
+    def appended_to(self, sequence: ast.expr) -> Iterator[ast.expr]:
         for target in self._def_use.targets_of(sequence):
             for read in self._def_use.reads_of(target):
                 match self._def_use.parents[self._def_use.parents[read]]:

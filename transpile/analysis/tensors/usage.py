@@ -82,6 +82,7 @@ def kinds_by_use(scope: Scope) -> dict[str, Kind]:
                     arrays.append(callee.receiver)
     # Only a tensor can both hold a number and be compared with one.
     tensors += [e for e in (unlifted(scope, e) for e in searched) if path_of(e) in compared]
+    tensors = [unlifted(scope, expr) for expr in tensors]
     uses = {path_of(expr) or entry_of(expr): Kind.TENSOR for expr in tensors}
     uses.update((path_of(expr) or entry_of(expr), Kind.STATIC) for expr in arrays)
     others.update(path for path in uses if path and MODEL_NAME.search(path))
