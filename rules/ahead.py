@@ -31,7 +31,8 @@ from .shared import explanations, messages, never_compiled, reads, scalars, valu
 _MAKERS = "as_tensor", "tensor"
 _TESTS = ast.Assert, ast.BoolOp, ast.If, ast.IfExp, ast.UnaryOp, ast.While
 _COMPREHENSIONS = ast.DictComp, ast.GeneratorExp, ast.ListComp, ast.SetComp
-_METHODS = {*scalars.METHODS, *reads.SIZED_BY_DATA, *reads.TAKE_SIZES}
+_CALLEES = {*scalars.METHODS, *scalars.FUNCTIONS, *reads.SIZED_BY_DATA, *reads.TAKE_SIZES}
+_CALLEES |= {"range", *_MAKERS}
 
 
 def may_read(node: Any, may_be_tensor: MayBeTensor) -> bool:
@@ -58,6 +59,10 @@ def may_read(node: Any, may_be_tensor: MayBeTensor) -> bool:
 
 def call_may_read(call: ast.Call, may_be_tensor: MayBeTensor) -> bool:
     name, parts = syntax.called_name(call), call.args
+    if name not in _CALLEES:
+        given = (part.elts for part in syntax.arguments_of(call) if isinstance(part, ast.Tuple))
+        is_helper = (syntax.path_of(call.func) or "").removeprefix("self.") == name
+        return is_helper and any(may_be_tensor(item) for items in given for item in items)
     if name in ("one_hot", "where"):
         return len(parts) == 1 and not call.keywords
     if name in scalars.METHODS or (name in reads.SIZED_BY_DATA and name != "repeat_interleave"):
@@ -107,16 +112,14 @@ RULE = Rule(
     message="this read of a tensor can be decided ahead of the graph",
     breaks=BreakKind.SCALAR,
     node=(*_TESTS, *_COMPREHENSIONS, ast.Call, ast.Compare, ast.Subscript),
-    calls=[
-        "range",
-        *scalars.FUNCTIONS,
-        *(f"torch.{name}" for name in _MAKERS),
-        *(glob for name in _METHODS for glob in (f".{name}", f"torch.*{name}")),
-    ],
     screen=may_read,
     pattern=pattern,
     heuristics=[reads.has_graph_around, reads.is_no_float, reads.comes_from_inputs],
-    never_compiled=[never_compiled.in_constructor, never_compiled.in_setup_code],
+    never_compiled=[
+        never_compiled.in_constructor,
+        never_compiled.in_setup_code,
+        never_compiled.around_a_model,
+    ],
     replacement=replacement,
     last_resort=True,
     priority=-50,

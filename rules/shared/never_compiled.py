@@ -16,6 +16,10 @@ def in_driver(site: Site[Any]) -> str | None:
     return site.facts.guess(signs.as_driver)
 
 
+def around_a_model(site: Site[Any]) -> str | None:
+    return site.facts.guess(signs.as_decoding_or_scoring)
+
+
 def in_constructor(site: Site[Any]) -> str | None:
     return "it is a constructor" if site.function.name == "__init__" else None
 

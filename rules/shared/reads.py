@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import ast
+from itertools import chain
 from typing import Any
 
 from transpile.analysis import vocabulary as known
 from transpile.analysis.constructs import reads, scalar_reads
 from transpile.analysis.constructs.uses import End
 from transpile.analysis.heuristics import activations, graph_extent, never_compiled
+from transpile.analysis.heuristics.naming import SIZE_NAME
+from transpile.analysis.python.local_calls import callers_of
+from transpile.analysis.python.syntax import walk
 from transpile.rule import Kind, Site
 
 SIZE_KEYWORDS = reads.SIZE_KEYWORDS
@@ -48,16 +52,13 @@ def _gives_float(site: Site[Any], read: ast.AST) -> bool:
     callee = site.callee(read)
     if callee.name not in ("item", "tolist"):
         return callee.full_name == "float" or callee.full_name.startswith("math.")
-    ends = {use.end for use in scalar_reads.uses_of(site.facts, read)}
-    is_size = not ends.isdisjoint({End.LIST_INDEX, End.LOOP, End.SIZE, End.SLICE})
-    is_converted = site.facts.scope.called(site.facts.def_use.parents[read]) == "int"
-    return not (is_size or is_converted) and reads.is_float(site.facts, callee.inputs[0])
+    return reads.is_float(site.facts, callee.inputs[0])
 
 
 def has_graph_around(site: Site[Any]) -> str | None:
     """A read at the end of a metric, or in code without tensor work, cuts no graph short."""
     facts = site.facts
-    if graph_extent.has_no_graph(facts):
+    if graph_extent.has_no_graph(facts) and not _serves_forward(site):
         return "the function computes nothing with tensors"
     if not (isinstance(site.node, ast.expr) and scalar_reads.reads_tensor(facts, site.node)):
         return None
@@ -66,5 +67,12 @@ def has_graph_around(site: Site[Any]) -> str | None:
         ends.update(use.end for use in scalar_reads.uses_in_callers(facts))
     if not ends.isdisjoint({End.FOREIGN, End.TEXT}):
         return "the number leaves torch"
-    is_used = ends & _HANDED_ON and never_compiled.runs_in_forward(facts.scope)
+    names = (node.id for node in walk(site.node) if isinstance(node, ast.Name))
+    is_used = ends & _HANDED_ON and (any(map(SIZE_NAME.search, names)) or _serves_forward(site))
     return None if is_used or ends & _DECIDES else "the number decides nothing"
+
+
+def _serves_forward(site: Site[Any]) -> bool:
+    scope = site.facts.whole.scope
+    callers = (caller for caller, _ in callers_of(scope) if caller)
+    return any(map(never_compiled.runs_in_forward, chain([scope], callers)))

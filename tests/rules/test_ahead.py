@@ -15,6 +15,8 @@ import torch.nn.functional as F
 class Model(torch.nn.Module):
     def __init__(self):
         self.fc = torch.nn.Linear(2, 2)
+    def pad(self, x, sides: tuple[int, int]):
+        return F.pad(x, sides)
     def forward(self, x: torch.Tensor, a: torch.Tensor, b: torch.Tensor, flag: bool):
 """
 
@@ -61,7 +63,8 @@ def marked(body, **options):
         ("x = torch.ones_like(self.fc(x)).nonzero()", "torch.ones_like(self.fc(x))"),
         ("x = a[: self.fc(x).shape[0]].nonzero()", "a[:self.fc(x).shape[0]]"),
         ("if flag:\n    a = self.fc(a)\nx = a.nonzero()", "a"),
-        ("x = x[: int(a.float().mean().item())]", "a.float().mean()"),
+        ("x = x[: int(a.float().mean())]", "a.float().mean()"),
+        ("x = self.pad(x, (0, a.max()))", "a.max()"),
     ],
 )
 def test_one_expression_is_marked_and_nothing_is_left(body, expected):
@@ -81,6 +84,7 @@ def test_one_expression_is_marked_and_nothing_is_left(body, expected):
         "a += self.fc(x)\nx = a.nonzero()",
         "a[0] = self.fc(x)\nx = a.nonzero()",
         "rows = []\nrows.append(self.fc(x))\nx = torch.stack(rows).nonzero()",
+        "x = self.step(x, n=a.to(torch.float32).sum().item())",
         "x = F.dropout(a).nonzero()",
         "if float(a.max()) > 0:\n    del x",
         "x = x[a > 0][: self.fc(x).argmax()]",
@@ -168,10 +172,25 @@ def test_settings_and_the_plain_style():
     assert marked(body, plain=True) == []
 
 
-@pytest.mark.parametrize("name", ["generate", "preprocess", "load_weights", "__init__"])
+@pytest.mark.parametrize(
+    "name", ["generate", "preprocess", "load_weights", "__init__", "top_accuracy"]
+)
 def test_code_that_is_never_compiled_gets_no_mark(name):
     source = f"import torch\ndef {name}(x: torch.Tensor):\n    return x.nonzero() * 2\n"
     assert rewrite(source).code == source
+
+
+@pytest.mark.parametrize("caller, expected", [("forward", ["grid"]), ("other", [])])
+def test_a_number_that_is_handed_on_matters_if_forward_needs_it(caller, expected):
+    source = f"""
+        import torch
+        def tiles(grid: torch.Tensor):
+            return best_fit(grid.tolist())
+        class Model(torch.nn.Module):
+            def {caller}(self, x, grid):
+                return x.tanh(), tiles(grid)
+    """
+    assert marked_in(rewrite(textwrap.dedent(source)).code) == expected
 
 
 def test_a_run_overrules_the_guesses_and_keeps_the_other_reasons():

@@ -71,7 +71,8 @@ GIVE_FLOATS = _words("""
     rsqrt sigmoid sin softmax sqrt std tanh var
 """)
 KEEP_FLOATS = _words("""
-    abs amax amin clamp clone cpu cumsum detach flatten max median min prod reshape squeeze sum view
+    abs amax amin as_tensor clamp clone cpu cumsum detach flatten max median min prod reshape
+    squeeze sum tensor view
 """)
 """These give floating-point numbers if they are given them."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from transpile.analysis import vocabulary as known
@@ -12,8 +13,10 @@ from transpile.analysis.facts import FunctionFacts
 from transpile.analysis.heuristics.naming import SIZE_NAME
 from transpile.analysis.python.eager_only import truth_when_compiled
 from transpile.analysis.python.lift_calls import Callee, callee_of, is_lifted, items_of, unlifted
+from transpile.analysis.python.local_calls import helper_run_by, passed_to
 from transpile.analysis.python.syntax import (
     Comprehension,
+    arguments_of,
     defaults_of,
     indices_of,
     is_negation,
@@ -25,6 +28,8 @@ from transpile.analysis.python.syntax import (
 
 SIZE_KEYWORDS = {"end", "k", "length", "output_size", "repeats", "shape", "size", "start", "steps"}
 _CONTAINERS = ast.Dict | ast.List | ast.ListComp | ast.Tuple
+_INTS = re.compile(r"^(?!.*Tensor).*\[int\b")
+_FLOATS = re.compile(r"torch\.(b?float\d*|double|half)")
 _ONLY_FUNCTIONS = {"one_hot", "where"}
 
 
@@ -114,11 +119,24 @@ def _in_call(facts: FunctionFacts, call: ast.Call, callee: Callee) -> list[ast.e
         return _tensors(facts, items) or call.args[:1]
     if callee.full_name == "range":
         return _tensors(facts, call.args)
+    if passed := _tensors(facts, list(_declared_as_ints(facts, call))):
+        return passed
     if not callee.is_torch or facts.kinds.of(call) is Kind.STATIC:
         return []
     if sizing := _sizing(facts, call, callee):
         return [sizing]
     return _tensors(facts, list(_sizes(call, callee)))
+
+
+def _declared_as_ints(facts: FunctionFacts, call: ast.Call) -> Iterator[ast.expr]:
+    """The items of a tuple that a helper declares to be ints. It reads them without a sign."""
+    has_tuple = any(isinstance(argument, ast.Tuple) for argument in arguments_of(call))
+    if has_tuple and (helper := helper_run_by(facts.scope, call)):
+        given = passed_to(helper.function, call)
+        for parameter in parameters_of(helper.function):
+            declared = ast.unparse(parameter.annotation or ast.Constant(None))
+            if isinstance(value := given.get(parameter.arg), ast.Tuple) and _INTS.search(declared):
+                yield from value.elts
 
 
 def _sizing(facts: FunctionFacts, call: ast.Call, callee: Callee) -> ast.expr | None:
@@ -187,7 +205,9 @@ def is_float(facts: FunctionFacts, expr: ast.expr) -> bool:
         match part:
             case ast.BinOp(op=ast.Div()) | ast.Constant(float()):
                 return True
-        if callee_of(facts.scope, part).torch_name in known.GIVE_FLOATS:
+        callee = callee_of(facts.scope, part)
+        dtypes = map(facts.scope.resolve, callee.inputs)
+        if callee.torch_name in known.GIVE_FLOATS or any(map(_FLOATS.fullmatch, dtypes)):
             return True
         if "Float" in _declared(facts, part) or "loss" in (path_of(part) or "").split("_"):
             return True

@@ -65,6 +65,10 @@ _SETUP_FUNCTION = re.compile(
     r"|write)(_|$|[A-Z])|^__(?!call|init)\w+__$"
 )
 _SETUP_METHODS = {"astype", "backward", "numpy", "open", "zero_grad"}
+_DECODING_OR_SCORING = re.compile(
+    r"(^|_)(accuracy|evaluate|generation|metrics?)(_|$)"
+    r"|^Generation|(CandidateGenerator|Criteria|Evaluator|Logits(Processor|Warper)|Metric)$"
+)
 _DRIVERS = {"torch.compile", "torch.load", "torch.manual_seed", "torch.save"}
 _LONGEST_CHAIN = 3
 
@@ -121,6 +125,13 @@ def as_setup(scope: Scope) -> str | None:
         return f"it calls `{min(methods)}`"
     is_moving = any(map(_moves_to_cpu, calls)) and not runs_in_forward(scope)
     return "it moves tensors to the CPU" if is_moving else None
+
+
+def as_decoding_or_scoring(scope: Scope) -> str | None:
+    """Such code decides on what a model gave, so nothing that it reads is known ahead."""
+    names = filter(_DECODING_OR_SCORING.search, [scope.function.name, *_class_names(scope)])
+    name = next(names, None)
+    return f"it is part of `{name}`" if name and not runs_in_forward(scope) else None
 
 
 def is_disabled(scope: Scope) -> bool:
