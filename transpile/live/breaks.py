@@ -111,6 +111,12 @@ def break_at(frames: Sequence[Frame], text: str) -> Break | None:
     return Break(file, line, name, kind, cause, frame.tensors, code, is_refusal, caller)
 
 
+def read_at(frames: Sequence[Frame], is_size: bool) -> Break | None:
+    """The break that a read would be, were it not decided ahead. None at a rewritten site."""
+    text = "Dynamic shape operator" if is_size else "Data dependent operator"
+    return None if not frames or frames[-1].calls else break_at(frames, text)
+
+
 def _is_resumed_loop(frames: Sequence[Frame], text: str) -> bool:
     """After another break, Dynamo may start at a loop whose iterator Python has already made."""
     return [frame.opname for frame in frames] == ["FOR_ITER"] and bool(_STALE_ITERATOR.match(text))

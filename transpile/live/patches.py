@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from types import CodeType
 
+from transpile.engine.registry import rule_named
 from transpile.findings import Finding
 from transpile.hook.loader import checked_opt_ins
-from transpile.live import swaps
+from transpile.live import sources, swaps
 from transpile.live._dynamo.conversion_watch import LOCK
 from transpile.live.breaks import Break, Place
 from transpile.live.files import is_internal
@@ -36,23 +38,25 @@ class Patches:
         self.obstacles: dict[Place, str] = {}
         self.findings: dict[Place, tuple[Finding, ...]] = {}
         """What the rules said when they were asked to repair a break there."""
+        self.exclusion_of = functools.cache(sources.exclusion_of)
 
-    def repair(self, found: Break) -> bool:
+    def repair(self, found: Break, but_last_resort: bool = False) -> bool:
         """Rewrites the function that holds the break. Returns whether any code changed."""
         with LOCK, quietly():
             try:
-                return self._repair(found)
+                return self._repair(found, but_last_resort)
             except Unrepairable as error:
                 self.obstacles[found.place] = str(error)
                 return False
 
-    def _repair(self, found: Break) -> bool:
+    def _repair(self, found: Break, but_last_resort: bool) -> bool:
         unit = swaps.unit_at(*found.place)
         old = unit.requests.get(self, self._blank)
         observed = old.observed if found.is_refusal else old.observed | {found.observation}
         request = replace(old, observed=observed, left=old.left - {found.line})
         findings = self.findings[found.place] = unit.repair(request).at(found.line)
-        if not any(finding.fixed for finding in findings):
+        fixes = (rule_named(finding.rule) for finding in findings if finding.fixed)
+        if not any(not (but_last_resort and rule.last_resort) for rule in fixes):
             return False
         changed = self._ask({unit: request}, is_forced=True)
         if unit.has_foreign_code and not unit.swapped:

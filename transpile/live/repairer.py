@@ -12,9 +12,10 @@ import torch
 from transpile.live import capture_checks, swaps
 from transpile.live._dynamo import capture_flags, conversion
 from transpile.live._dynamo.conversion import Convert, Converted
-from transpile.live._dynamo.conversion_watch import Watch, uncounted_if_raised, watching
-from transpile.live.breaks import Place, breaks_from, headline
+from transpile.live._dynamo.conversion_watch import Frame, Watch, uncounted_if_raised, watching
+from transpile.live.breaks import Place, breaks_from, headline, read_at
 from transpile.live.search import Record, Search
+from transpile.runtime._ahead import python_reads
 from transpile.runtime._backend import graph_wrapper, retry, uploads
 from transpile.runtime._devices import half_precision
 from transpile.runtime._private import breaks
@@ -84,7 +85,7 @@ class _SiteWatch(Watch):
     """Files a `where` or a guard under the line of its `if`."""
 
     def place_of(self, place: Place, entry: str) -> Place:
-        return swaps.site_of(*place) if entry in ("where", "guard") else place
+        return swaps.site_of(*place) if entry in ("ahead", "guard", "where") else place
 
 
 class _Attempt(_SiteWatch):
@@ -114,10 +115,16 @@ class _Attempt(_SiteWatch):
     def on_start(self, trace: Trace) -> None:
         self._has_reached_backend = False
         graph_wrapper.prepare(trace)
+        if self._search.decides_ahead:
+            python_reads.begin(trace)
         if self._has_flags:
             capture_flags.note_identities(trace)
         if self._search.is_capturing:
             capture_flags.observe_captures(trace, capture_checks.note_break)
+
+    def on_read(self, stack: list[Frame], is_size: bool) -> None:
+        if (found := read_at(stack, is_size)) and self._search.on_read(found):
+            raise _Again
 
     def on_end(self, trace: Trace) -> None:
         if self._search.has_joined(self):

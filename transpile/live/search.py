@@ -1,7 +1,8 @@
 """The search for a repair of one frame's graph breaks.
 
-The steps are: rewrite the function that broke; rewrite where the runtime's refusal points; rewrite
-all that was traced; turn on torch's capture flags. What does not remove the break is undone.
+The steps are: rewrite the function that broke; rewrite where the runtime's refusal points; decide
+reads ahead of the graph; rewrite all that was traced; turn on torch's capture flags.
+What does not remove the break is undone.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 
 from transpile.live import swaps
-from transpile.live._dynamo.conversion_watch import BREAKS, Watch
+from transpile.live._dynamo.conversion_watch import BREAKS, Read, Watch
 from transpile.live.breaks import Break, Place, break_at, breaks_from, headline
 from transpile.live.files import is_internal
 from transpile.live.patches import Patches
@@ -19,6 +20,7 @@ from transpile.live.sources import Request
 from transpile.live.swaps import Unit
 from transpile.live.verdicts import Ledger, Status, Verdict
 from transpile.observations import BreakKind
+from transpile.runtime._refusal import Refusal
 
 _CAPTURABLE = (BreakKind.SCALAR, BreakKind.SIZE)
 
@@ -34,6 +36,9 @@ class Record:
     useful: set[Unit] = field(default_factory=set)
     served: set[Place] = field(default_factory=set)
     """The sites that are in a graph."""
+    reads: dict[Place, Read] = field(default_factory=dict)
+    decides_ahead: bool = False
+    """False until the model has broken, since such a model is to pay nothing."""
     backend_failure: str = ""
     """With the capture flags on. Meeting it again would cost a whole compilation."""
 
@@ -67,6 +72,23 @@ class Search:
         self._before_capture: tuple[dict[Unit, Request], dict[Place, Verdict]] | None = None
         self._capture_failure = record.backend_failure if is_whole_model else ""
 
+    @property
+    def decides_ahead(self) -> bool:
+        return self._record.decides_ahead
+
+    def on_read(self, found: Break) -> bool:
+        """A select or a lift needs no further graph, so it is tried before deciding ahead."""
+        if found.place in self._record.reads or (found.place, found.kind) in self._tried:
+            is_changed = False
+        else:
+            self._tried.add((found.place, found.kind))
+            is_changed = self._patches.repair(found, but_last_resort=True)
+        if obstacle := self._patches.exclusion_of(found.file):
+            raise Refusal(obstacle)
+        if found.place not in self._ledger.verdicts:
+            self._enter(found, "repaired")
+        return is_changed and found.code is not self.root
+
     def on_break(self, watch: Watch, error: BaseException) -> bool:
         chain = breaks_from(error)
         places = {found.place for found in chain}
@@ -98,6 +120,8 @@ class Search:
         return False
 
     def try_something(self, watch: Watch, chain: list[Break]) -> bool:
+        starts_deciding = bool(chain and self.root and not self._record.decides_ahead)
+        self._record.decides_ahead |= starts_deciding
         refusals = [watch.refused[found.place] for found in chain if found.place in watch.refused]
         uses = filter(None, (break_at(refused.stack, refused.reason) for refused in refusals))
         for found in (*reversed(chain), *uses):
@@ -110,6 +134,8 @@ class Search:
                     return True
         if not chain or any(swaps.is_outdated(found.code) for found in chain):
             return False  # the next call will show
+        if starts_deciding and chain[-1].kind not in (BreakKind.MESSAGE, BreakKind.STORE):
+            return True
         return self._widen(watch, chain[-1].place) or self._start_capturing(chain)
 
     def give_up(self, watch: Watch, chain: list[Break]) -> bool:
@@ -195,6 +221,7 @@ class Search:
         if not has_code:
             return
         record.served.update(watch.served)
+        record.reads.update(watch.reads)
         # With no break left, a repair that calls no runtime has helped too.
         repaired = set() if self.remaining else self._ledger.places("repaired") - set(watch.refused)
         places = {*watch.served, *repaired}

@@ -15,6 +15,7 @@ from types import CodeType
 from typing import Any
 
 from transpile.engine.observed import ModuleSource, Repair
+from transpile.engine.registry import load_rules
 from transpile.findings import RewriteError
 from transpile.hook.loader import RewritingLoader
 from transpile.observations import Observation
@@ -24,6 +25,7 @@ RUNTIME_NAME = "_transpile_runtime"
 """The global through which code that was repaired in memory reaches the runtime."""
 
 Span = tuple[int, int]
+_EXCLUDED = "the settings exclude its file"
 _LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
 
@@ -52,7 +54,7 @@ class SourceFile:
         except SettingsError as error:
             raise Unrepairable(str(error)) from None
         if self._settings.excludes(Path(file)):
-            raise Unrepairable("the settings exclude its file")
+            raise Unrepairable(_EXCLUDED)
         self._compiled: dict[tuple[Span, int], list[CodeType]] = {}
 
     def span_of(self, line: int) -> Span:
@@ -115,6 +117,18 @@ def source_of(file: str) -> SourceFile:
     if file not in _files or _files[file].text != text:
         _files[file] = SourceFile(file, text)
     return _files[file]
+
+
+def exclusion_of(file: str) -> str | None:
+    """Why the settings keep the reads in `file` from being decided ahead, which needs no source."""
+    try:
+        settings = SettingsFinder().for_path(Path(file))
+    except SettingsError as error:
+        return str(error)
+    if settings.excludes(Path(file)):
+        return _EXCLUDED
+    ignored = (rule.name for rule in load_rules() if rule.last_resort)
+    return next((f"the settings ignore `{n}`" for n in ignored if n in settings.ignore), None)
 
 
 @contextlib.contextmanager

@@ -20,8 +20,8 @@ from transpile.runtime._private import frames
 from transpile.runtime._private.frames import is_exporting, is_tracing
 
 __all__ = [
-    *("both", "defer", "either", "guard", "holds", "late", "lift", "negate", "repeat", "surely"),
-    *("unless", "when", "where"),
+    *("ahead", "both", "defer", "either", "guard", "holds", "late", "lift", "negate", "repeat"),
+    *("surely", "unless", "when", "where"),
 ]
 
 _T = TypeVar("_T")
@@ -137,6 +137,16 @@ def lift(value: _T, /, *, dense: bool = False) -> _T:
             return cast(_T, _lifted.Lifted(value, "", dense))
     elif is_exporting() and _non_strict().is_recording() and _lifted.can_gain(value):
         return cast(_T, _lifted.Lifted(value, "", dense))
+    return value
+
+
+@frames.never_compiled_alone
+def ahead(value: _T, /) -> _T:
+    """`value`. From here on, what Python reads from the call's inputs is read ahead of a graph."""
+    if is_tracing():
+        from transpile.runtime import _traced
+
+        _traced.ahead()
     return value
 
 

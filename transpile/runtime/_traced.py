@@ -15,6 +15,8 @@ from transpile.runtime._private import frames, supported
 try:
     supported.check()  # ahead of the imports, which register operators and hooks
 
+    from transpile.runtime._ahead import python_reads
+    from transpile.runtime._ahead.python_reads import instead_of_break, instead_of_lift
     from transpile.runtime._backend import graph_wrapper, retry, uploads
     from transpile.runtime._branches import if_conversion, loops
     from transpile.runtime._devices import half_precision
@@ -30,19 +32,21 @@ except Exception as error:
     IS_SUPPORTED = False
 else:
     IS_SUPPORTED = True
+    breaks.entry_observers.append(python_reads.note_site)
     breaks.site_observers.append(graph_wrapper.note_site)
     breaks.site_observers.append(half_precision.watch)
     breaks.site_observers.append(uploads.watch)
     breaks.site_observers.append(retry.note_site)
-    _trace_where = while_tracing(if_conversion.where)
-    _trace_connect = while_tracing(if_conversion.connect)
-    _trace_negate = while_tracing(if_conversion.negate)
-    _trace_guard = while_tracing(guards.guard)
+    _trace_where = while_tracing(instead_of_break(if_conversion.where, "condition"))
+    _trace_connect = while_tracing(instead_of_break(if_conversion.connect, "first"))
+    _trace_negate = while_tracing(instead_of_break(if_conversion.negate, "condition"))
+    _trace_guard = while_tracing(instead_of_break(guards.guard, "condition"))
     _trace_write = while_tracing(messages.write)
-    _trace_surely = while_tracing(loops.surely)
+    _trace_surely = while_tracing(instead_of_break(loops.surely, "stopped"))
     _trace_repeat = declining(loops.repeat)
     _trace_lift = declining(lifting.prepare)
-    _trace_apply = declining(lifting.apply)
+    _trace_apply = declining(instead_of_lift(lifting.apply))
+    _trace_ahead = while_tracing(lambda _: None)  # as any site does, it turns deciding ahead on
 
 Done = tuple[Any, ...]
 
@@ -127,6 +131,11 @@ def repeat(
     if IS_SUPPORTED:
         comptime(_trace_repeat)
     return done
+
+
+def ahead() -> None:
+    if IS_SUPPORTED:
+        comptime(_trace_ahead)
 
 
 def lift(value: object) -> bool:

@@ -55,6 +55,19 @@ class Refused(NamedTuple):
     """The runtime's entry point, if it refused at the site itself."""
 
 
+class Read(NamedTuple):
+    """What a site reads from a tensor."""
+
+    inputs: tuple[str, ...] = ()
+    """The arguments, buffers and small parameters that determine it, as the program names them."""
+    obstacle: str = ""
+    """Why it cannot be decided ahead of the graph, such as a weight that it depends on."""
+    has_symbols: bool = False
+    """Whether it is passed to the graph as a SymInt, and not guarded as a constant."""
+    variants: int = 0
+    """How many graphs its frame has for different outcomes. 0 if it is not decided ahead."""
+
+
 class Watch:
     """What one attempt at a frame showed. Subclasses may raise from the `on_` methods."""
 
@@ -63,6 +76,7 @@ class Watch:
         self.served: dict[tuple[str, int], str] = {}
         """The sites that the runtime put into the graph, each with its entry point."""
         self.refused: dict[tuple[str, int], Refused] = {}
+        self.reads: dict[tuple[str, int], Read] = {}
 
     def on_break(self, error: Exception) -> None:
         """Dynamo is about to break the graph, or to give up on the frame."""
@@ -86,6 +100,22 @@ class Watch:
         entry = output._current_tx[-1].f_code.co_name if output._current_tx else ""
         self.refused[self.place_of(place, entry)] = Refused(reason, _snapshot(output), entry)
 
+    def on_read(self, stack: list[Frame], is_size: bool) -> None:
+        """A read is about to be decided ahead of the graph. A Refusal leaves its break."""
+
+    def before_deciding(self, place: tuple[str, int], is_size: bool, output: Any) -> None:
+        self.on_read(_snapshot(output), is_size)
+
+    def read_traced(self, place: tuple[str, int], inputs: tuple[str, ...], obstacle: str) -> None:
+        known = self.reads.get(place := self.place_of(place, "ahead"), Read())
+        self.reads[place] = Read(
+            tuple(sorted({*known.inputs, *inputs})), obstacle or known.obstacle
+        )
+
+    def read_decided(self, place: tuple[str, int], has_symbols: bool, variants: int) -> None:
+        known = self.reads.get(place := self.place_of(place, "ahead"), Read())
+        self.reads[place] = known._replace(has_symbols=has_symbols, variants=variants)
+
     def place_of(self, place: tuple[str, int], entry: str) -> tuple[str, int]:
         return place
 
@@ -108,6 +138,7 @@ def watching(watch: Watch, inline: Collection[types.FunctionType]) -> Iterator[N
             if tx is output.root_tx:  # Dynamo starts again
                 watch.traced.clear()
                 watch.served.clear()
+                watch.reads.clear()
                 _follow(watch, Trace(tx, is_site=False))
             if not any(map(breaks.is_memoized, output._current_tx)):
                 watch.traced.add(as_written(tx.f_code))

@@ -1,4 +1,4 @@
-"""Cost check: a heavy arm goes into `torch.cond` where that is sound, or keeps its break."""
+"""Cost check: a heavy arm is decided ahead, goes into `torch.cond`, or keeps its break."""
 
 from __future__ import annotations
 
@@ -20,12 +20,17 @@ from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
 _TOO_HEAVY = "an arm is too heavy to run when not taken, and `torch.cond` cannot hold it: "
+_WORTH_A_GUARD = 0.02
+"""The share of the limit for heavy arms that is about what a prologue costs."""
 
 
 def watch(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> None:
     if surroundings.is_in_transform(trace) or surroundings.is_exporting(trace):
         return
-    if not any(costs.is_heavy(map(replays.replay_of, arm.nodes)) for arm in arms):
+    work = [list(map(replays.replay_of, arm.nodes)) for arm in arms]
+    if trace.has_prologue and any(costs.is_heavy(one, _WORTH_A_GUARD) for one in work):
+        raise Refusal("an arm costs more to run for nothing than to decide ahead")
+    if not any(map(costs.is_heavy, work)):
         return
     obstacle = _obstacle([node for arm in arms for node in arm.nodes])
     is_optional = surroundings.break_is_fatal(trace)

@@ -80,6 +80,11 @@ def require(trace: Trace) -> None:
     _needs(trace).is_required = True
 
 
+def allow_none(trace: Trace) -> None:
+    """For a wrapper that gives None, before the graph has run, for a call that Python must make."""
+    _needs(trace).is_installed = True
+
+
 def run_eagerly_if(trace: Trace, failed: Term) -> None:
     """On a call on which the 0-d `failed` is true, the frame runs as Python."""
     markers.check_surroundings(trace)
@@ -187,7 +192,7 @@ def _raises_on_values(node: Node) -> bool:
 def install(trace: Trace, state: State | None) -> None:
     """Its wrappers give None for a call that Python must make."""
     has_eager_frames = original_graphs.of(trace).has_eager_frames
-    _needs(trace).is_installed = bool(state or has_eager_frames)
+    _needs(trace).is_installed |= bool(state or has_eager_frames)
     if state:
         backend_chain.wrap(
             trace, Stage.EAGER_FALLBACK, functools.partial(_undone_on_failure, state)

@@ -10,10 +10,11 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from transpile.runtime._devices import syncs
-from transpile.runtime._graph import constant_folding, traced_numbers
+from transpile.runtime._graph import traced_numbers
 from transpile.runtime._private import nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
+from transpile.runtime._prologue import slicing
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import Number, carried_in
 
@@ -69,7 +70,7 @@ def is_compound(trace: Trace, condition: Value) -> bool:
 def known_truth(trace: Trace, predicate: Value) -> bool | None:
     """The value of a result of `truth_of`, if it is the same on every call."""
     node = values.node_of(predicate)
-    constant = constant_folding.value_of(trace, node)
+    constant = slicing.constant_value(trace, node)
     return _truth_of_draw(trace, node.all_input_nodes[0]) if constant is None else bool(constant)
 
 
@@ -85,7 +86,7 @@ def _truth_of_draw(trace: Trace, node: Node) -> bool | None:
     if not _is_draw(draw) or nodes.version(nodes.example(node)):
         return None
     if isinstance(rate, Node):
-        constant = constant_folding.value_of(trace, rate)
+        constant = slicing.constant_value(trace, rate)
         rate = nodes.example(rate) if constant is None else constant.item()
     if not isinstance(rate, int | float | torch.SymFloat):
         return None

@@ -17,14 +17,18 @@ MOST_WASTED_FLOPS_ON_ACCELERATOR = 10**11
 _SECOND_FACTOR = {"addmm": "mat2", "baddbmm": "batch2", "bmm": "mat2", "mm": "mat2"}
 
 
-def is_heavy(replays: Iterable[Replay]) -> bool:
+def is_heavy(replays: Iterable[Replay], share_of_limit: float = 1) -> bool:
     share = 0.0
     for replay in replays:
-        for call, result in zip(replay.calls or (), replay.results, strict=False):
-            for tensor in nodes.tensors_in(result)[:1]:
-                limit = MOST_WASTED_FLOPS.get(tensor.device.type, MOST_WASTED_FLOPS_ON_ACCELERATOR)
-                share += _flops(call, tensor) / limit
-    return share > 1
+        for tensor in nodes.tensors_in(list(replay.results))[-1:]:
+            limit = MOST_WASTED_FLOPS.get(tensor.device.type, MOST_WASTED_FLOPS_ON_ACCELERATOR)
+            share += flops(replay) / limit
+    return share > share_of_limit
+
+
+def flops(replay: Replay) -> int:
+    pairs = zip(replay.calls or (), replay.results, strict=False)
+    return sum(_flops(call, one) for call, made in pairs for one in nodes.tensors_in(made)[:1])
 
 
 def _flops(call: Call, result: torch.Tensor) -> int:

@@ -44,9 +44,20 @@ class Listener(Protocol):
 
     def graph_refused(self, reason: str) -> None: ...
 
+    def read_traced(self, place: tuple[str, int], inputs: tuple[str, ...], obstacle: str) -> None:
+        """A read depends on `inputs` alone, or else `obstacle` says why it is not decided ahead."""
+
+    def before_deciding(self, place: tuple[str, int], is_size: bool, output: Any) -> None:
+        """May raise a Refusal, or end the trace to try a rewrite first."""
+
+    def read_decided(self, place: tuple[str, int], has_symbols: bool, variants: int) -> None:
+        """A graph has been compiled that reads this ahead."""
+
 
 listener: Listener | None = None
 """Is told what becomes of each site, while a trace is watched."""
+entry_observers: list[Callable[[Trace], None]] = []
+"""Each is called whenever rewritten code calls the runtime."""
 site_observers: list[Callable[[Trace], None]] = []
 """Each is called for every site that goes into a graph. It may refuse the site."""
 
@@ -66,12 +77,11 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
 
     def run(context: ComptimeContext) -> None:
         tx = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
-        if not _claim(tx.output):
-            return
-        trace = Trace(tx)
-        if any(map(is_memoized, trace.frames())):
+        if not may_repair(trace := Trace(tx)):
             return
         try:
+            for observe in entry_observers:
+                observe(trace)
             for name in _ARMS.intersection(trace.tx.symbolic_locals):
                 cells.note_arm(trace, trace.argument(name))
             result = handler(trace)
@@ -90,6 +100,10 @@ def while_tracing(handler: Callable[[Trace], Value | None]) -> Callable[[Comptim
     return run
 
 
+def may_repair(trace: Trace) -> bool:
+    return _claim(trace.output) and not any(map(is_memoized, trace.frames()))
+
+
 def _claim(output: Any) -> bool:
     """Two copies of the runtime would undo each other's hooks, so the first one has the graph."""
     return bool(vars(output).setdefault("_transpile_copy", RUNTIME_PACKAGE) == RUNTIME_PACKAGE)
@@ -105,7 +119,7 @@ def declining(handler: Callable[[Trace], Value | None]) -> Callable[[ComptimeCon
     """Like `while_tracing`, but a refusal leaves the original operation to Dynamo."""
 
     def run(trace: Trace) -> Value | None:
-        if trace.ordinal in _late_verdicts(trace):
+        if trace.key in _late_verdicts(trace):
             return None
         with refusing(trace, [site_of(trace)]):
             return handler(trace)
@@ -120,11 +134,20 @@ class Site(NamedTuple):
     speculations: int
     place: tuple[str, int]
     logs_itself: bool
+    key: tuple[Any, ...]
+    has_prologue: bool
 
 
 def site_of(trace: Trace) -> Site:
     place = surroundings.site(trace)
-    return Site(trace.ordinal, trace.speculations, place[:2], bool(trace.arm_code))
+    return Site(
+        trace.ordinal,
+        trace.speculations,
+        place[:2],
+        bool(trace.arm_code),
+        trace.key,
+        trace.has_prologue,
+    )
 
 
 def served(trace: Trace) -> list[Site]:
@@ -141,7 +164,7 @@ def serve(trace: Trace) -> None:
 
 def standing(trace: Trace) -> list[Site]:
     """Those that can be taken back. A refused `assert` is in the graph, as it is without us."""
-    return [site for site in served(trace) if site.ordinal not in _late_verdicts(trace)]
+    return [site for site in served(trace) if site.key not in _late_verdicts(trace)]
 
 
 def take_back_all(trace: Trace, error: Exception) -> None:
@@ -171,15 +194,25 @@ def forget_earlier_traces(trace: Trace) -> None:
     """For a next trace that may take another path from its very start."""
     trace.tx.speculation_log.clear()
     _late_verdicts(trace).clear()
+    _refused_places(trace).clear()
+
+
+def trace_afresh(trace: Trace, reason: str) -> NoReturn:
+    """With the verdicts so far."""
+    trace.tx.speculation_log.clear()
+    raise exc.RestartAnalysis(restart_reason=f"transpile: {reason}")
 
 
 def take_back(trace: Trace, sites: Collection[Site], error: Exception) -> NoReturn:
     """Traces the frame afresh, with `sites` refused."""
     reason, first = _reason(error), min(sites)
-    _late_verdicts(trace).update({site.ordinal: (Refusal, reason) for site in sites})
+    _late_verdicts(trace).update({site.key: (Refusal, reason) for site in sites})
+    _refused_places(trace).update({site.place: "" for site in sites})
     # From there on the trace takes another path, and what failed on this one may not.
     del trace.tx.speculation_log.entries[first.speculations :]
-    if not first.logs_itself:
+    if first.has_prologue and not first.logs_itself:
+        _refused_places(trace)[first.place] = reason
+    elif not first.logs_itself:
         _log(trace, first.place, reason)
     raise exc.RestartAnalysis(restart_reason=f"transpile: {reason}") from None
 
@@ -196,7 +229,7 @@ def when_complete(
             raise
         except Exception as error:
             verdict = type(error) if isinstance(error, Refusal) else Refusal, _reason(error)
-            _late_verdicts(trace)[trace.ordinal] = verdict
+            _late_verdicts(trace)[trace.key] = verdict
             if isinstance(error, LastingRefusal) and trace.arm_code:
                 _lasting_verdicts[trace.arm_code] = verdict
             del trace.tx.speculation_log.entries[trace.speculations :]
@@ -223,7 +256,7 @@ def refuse_if_tracing_fails(trace: Trace, reason: str) -> None:
 
     def refuse(error: BaseException) -> None:
         if isinstance(error, exc.TorchRuntimeError):
-            _late_verdicts(trace)[trace.ordinal] = Refusal, reason
+            _late_verdicts(trace)[trace.key] = Refusal, reason
             raise exc.RestartAnalysis(restart_reason=f"transpile: {reason}") from None
 
     when_tracing_fails(trace, refuse)
@@ -264,13 +297,37 @@ def _is_from_tracing(error: Exception) -> bool:
 def recall(trace: Trace) -> None:
     """Raises what an earlier trace found out after it had passed this site."""
     lasting = trace.arm_code and _lasting_verdicts.get(trace.arm_code)
-    if verdict := lasting or _late_verdicts(trace).get(trace.ordinal):
+    if verdict := lasting or _late_verdicts(trace).get(trace.key):
         raise verdict[0](verdict[1])
 
 
-def _late_verdicts(trace: Trace) -> dict[int, Verdict]:
+def is_refused(trace: Trace) -> bool:
+    """Whether an earlier trace has refused this site, here or on another visit to its line."""
+    is_lasting = trace.arm_code is not None and trace.arm_code in _lasting_verdicts
+    is_late = trace.key in _late_verdicts(trace)
+    return is_lasting or is_late or surroundings.site(trace)[:2] in _refused_places(trace)
+
+
+def late_reason(trace: Trace, key: tuple[Any, ...]) -> str | None:
+    return _late_verdicts(trace).get(key, (Refusal, None))[1]
+
+
+def log_withheld(trace: Trace, place: tuple[str, int]) -> None:
+    """For a refused site that was to be decided ahead instead, and is not."""
+    if reason := _refused_places(trace).get(place):
+        _refused_places(trace)[place] = ""
+        _log(trace, place, reason)
+
+
+def _refused_places(trace: Trace) -> dict[tuple[str, int], str]:
+    """Each with the reason, if that has not been logged."""
+    places: dict[Any, str] = vars(trace.tx.speculation_log).setdefault("_transpile_places", {})
+    return places
+
+
+def _late_verdicts(trace: Trace) -> dict[object, Verdict]:
     # Dynamo keeps this log when it traces a frame again.
-    verdicts: dict[int, Verdict] = vars(trace.tx.speculation_log).setdefault("_transpile", {})
+    verdicts: dict[object, Verdict] = vars(trace.tx.speculation_log).setdefault("_transpile", {})
     return verdicts
 
 

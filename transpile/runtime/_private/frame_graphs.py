@@ -13,6 +13,9 @@ from torch._dynamo.guards import DeletedGuardManagerWrapper
 from transpile.runtime._private.frames import RUNTIME_PACKAGE
 from transpile.runtime._private.trace import Trace
 
+UNCOUNTED = {"<uncounted>": weakref.ref(Trace)}
+"""The limit counts the graphs for the frame's own objects, by identity. This is none of them."""
+
 
 def state(trace: Trace) -> dict[str, Any]:
     """Lasts as long as the graphs of the frame do."""
@@ -24,19 +27,31 @@ def is_last_compilation(trace: Trace) -> bool:
     """Whether Dynamo would leave the frame uncompiled, rather than compile it once more."""
     compile_id = trace.output.dynamo_compile_id
     earlier = compile_id.frame_compile_id if compile_id else None
-    return bool(earlier == torch.compiler.config.recompile_limit - 1)
+    return bool(earlier == torch.compiler.config.recompile_limit - 1 + len(uncounted(trace)))
 
 
-def discarder(trace: Trace) -> Callable[[], None]:
-    """Gives a function after which Dynamo no longer uses the graph that is being traced."""
+def uncounted(trace: Trace) -> set[object]:
+    """The ids of the frame's compilations that do not count towards the recompile limit."""
+    return state(trace).setdefault("uncounted", set())  # type: ignore[no-any-return]
+
+
+def discarder(trace: Trace, gives_back: bool = False) -> Callable[[], None]:
+    """Gives a function after which Dynamo no longer uses the graph that is being traced.
+
+    With `gives_back`, it then no longer counts towards the recompile limit either.
+    """
     code, compile_id = weakref.ref(trace.output.root_tx.f_code), trace.output.dynamo_compile_id
+    exempt = uncounted(trace)
 
     def discard() -> None:
         alive = code()
         for entry in eval_frame._debug_get_cache_entry_list(alive) if alive else ():
             cache = getattr(entry.guard_manager, "extra_state", None)
             if cache and entry.compile_id == compile_id:
-                reason = "transpile withdrew its repairs"
-                cache.invalidate(entry, DeletedGuardManagerWrapper(reason))
+                deleted = DeletedGuardManagerWrapper("transpile withdrew its repairs")
+                if gives_back:
+                    deleted.id_matched_objs = dict(UNCOUNTED)
+                    exempt.add(compile_id)
+                cache.invalidate(entry, deleted)
 
     return discard

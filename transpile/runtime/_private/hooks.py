@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
+import re
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
@@ -23,25 +24,44 @@ from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 
+_TEST = re.compile(r"(POP_)?JUMP_(\w+_)?IF_(TRUE|FALSE)(_OR_POP)?|UNARY_NOT|TO_BOOL")
 
-def rewrite_operations(trace: Trace, rewrite: Callable[[Trace, Operation], Operation]) -> None:
-    """Hands `rewrite` each call that Dynamo adds to the main graph from now on."""
-    output, tracer = trace.output, trace.output.tracers[0]
+
+def rewrite_operations(
+    trace: Trace, rewrite: Callable[[Trace, Operation], Operation], in_subgraphs: bool = False
+) -> None:
+    """Hands `rewrite` each call that Dynamo adds from now on, by default to the main graph."""
+    output, watched = trace.output, list[Any]()
 
     def create_proxy(
-        create: Any, kind: str, target: Any, args: Any, kwargs: Any, *more: Any, **named: Any
+        tracer: Any,
+        create: Any,
+        kind: str,
+        target: Any,
+        args: Any,
+        kwargs: Any,
+        *more: Any,
+        **named: Any,
     ) -> Any:
         if kind in ("call_function", "call_method") and output.current_tracer is tracer:
             args, kwargs = map_aggregate((tuple(args), kwargs), _as_term)
             operation = Operation(target, args, dict(kwargs))
             if operation.terms:
                 operation = rewrite(Trace(output.current_tx, is_site=False), operation)
-            operation = operation.with_terms(lambda term: Proxy(term.node, tracer))
+            operation = operation.with_terms(lambda term: trace.proxy(term.node))
             kind, target = operation.kind, operation.target
             args, kwargs = operation.args, operation.kwargs
         return create(kind, target, args, kwargs, *more, **named)
 
-    patches.ADD_NODE.wrap(tracer, create_proxy)
+    def watch(_: object = None) -> None:
+        for tracer in output.tracers if in_subgraphs else output.tracers[:1]:
+            if tracer not in watched:
+                watched.append(tracer)
+                patches.ADD_NODE.wrap(tracer, functools.partial(create_proxy, tracer))
+
+    watch()
+    if in_subgraphs:
+        frame_observers(trace).append(watch)
 
 
 def _as_term(value: Any) -> Any:
@@ -130,12 +150,74 @@ def _before_opcode(trace: Trace, opname: str, run: Callable[[Any, Any], None]) -
         run(frame, instruction)
         handle(frame, instruction)
 
+    _around_opcodes(trace, [opname], first)
+
+
+def _around_opcodes(trace: Trace, opnames: Collection[str], around: Callable[..., None]) -> None:
     def observe(frame: Any) -> None:
-        table, opcode = list(frame.dispatch_table), dis.opmap[opname]
-        table[opcode] = functools.partial(first, table[opcode])
+        table = list(frame.dispatch_table)
+        for opcode in (dis.opmap[name] for name in opnames if dis.opmap[name] < len(table)):
+            table[opcode] = functools.partial(around, table[opcode])
         patches.OPCODES.set(frame, table)
 
     _for_each_frame(trace, observe)
+
+
+def replace_truths(trace: Trace, replace: Callable[[Trace, Value], Value | None]) -> None:
+    """Offers `replace` each value in the graph whose truth a frame asks for. None leaves it."""
+
+    def test(handle: Any, frame: Any, instruction: Any) -> None:
+        value, truth = frame.stack[-1].realize(), None
+        if (values.is_tensor(value) or values.is_symbol(value)) and not _is_plain_assert(frame):
+            at = Trace(frame, is_site=False)
+            at.loses_frame = instruction.opname == "UNARY_NOT"
+            truth = replace(at, value)
+        depth = len(frame.stack)
+        frame.stack[-1] = truth or value
+        handle(frame, instruction)
+        if truth and instruction.opname.endswith("OR_POP") and len(frame.stack) == depth:
+            frame.stack[-1] = value
+
+    _around_opcodes(trace, list(filter(_TEST.fullmatch, dis.opmap)), test)
+
+
+def _is_plain_assert(frame: Any) -> bool:
+    """Dynamo takes one with no message, or a constant one, into the graph."""
+    following = frame.instructions[frame.instruction_pointer :][:4]
+    names = [one.opname for one in following if one.opname not in ("NOT_TAKEN", "PRECALL")]
+    return frame.current_instruction.opname.endswith("IF_TRUE") and (
+        names[:1] in (["LOAD_ASSERTION_ERROR"], ["LOAD_COMMON_CONSTANT"])
+        and (names[1] == "RAISE_VARARGS" or names[1:3] == ["LOAD_CONST", "CALL"])
+    )
+
+
+def replace_methods(trace: Trace, replace: Callable[[Trace, Value, str], Value | None]) -> None:
+    """Offers `replace` each `item` and `tolist`, through which Dynamo makes all conversions."""
+
+    def offering(patch: patches.Patch) -> Callable[..., Value]:
+        method, name = patch.current, patch.attribute.removeprefix("method_")
+
+        def offer(tensor: Value, tx: Any, *args: Any, **kwargs: Any) -> Value:
+            is_ours = tx.output is trace.output and not (args or kwargs or tx.output.should_exit)
+            made = replace(Trace(tx, is_site=False), tensor, name) if is_ours else None
+            return made or method(tensor, tx, *args, **kwargs)
+
+        return offer
+
+    stack = contextlib.ExitStack()
+    for patch in patches.TENSOR_READS:
+        stack.enter_context(patch.replaced(offering(patch)))
+    trace.output.add_cleanup_hook(stack.close)
+
+
+def before_graph_ends(trace: Trace, run: Callable[[], None]) -> None:
+    """Unlike a finalizer, it also runs if the graph is empty."""
+
+    def end_graph(end: Any, *args: Any, **kwargs: Any) -> Any:
+        run()
+        return end(*args, **kwargs)
+
+    patches.END_GRAPH.wrap(trace.output, end_graph)
 
 
 def replace_calls(
@@ -219,6 +301,21 @@ def watch_formatting(trace: Trace) -> None:
         stack = contextlib.ExitStack()
         stack.enter_context(patches.FORMAT.replaced(staticmethod(checked)))
         trace.output.add_cleanup_hook(stack.close)
+
+
+def specialize_for_text(trace: Trace) -> None:
+    """Dynamo breaks at `str` of a SymInt, which `ModuleList` makes of its index."""
+
+    def as_text(at: Trace, function: Value, args: list[Value], _: object) -> Value | None:
+        is_int = (
+            len(args) == 1 and values.is_made_symbol(args[0]) and values.type_of(args[0]) is int
+        )
+        if is_int and values.as_object(function) is str and args[0].sym_num.node.has_hint():
+            return values.constant(str(args[0].evaluate_expr(at.output)))
+        return None
+
+    if trace.is_first("text of symbols"):
+        replace_calls(trace, as_text)
 
 
 def _break(reason: str) -> NoReturn:

@@ -12,7 +12,7 @@ from torch._dynamo.utils import _disable_saved_tensors_hooks_during_tracing
 from torch._guards import TracingContext
 from torch._higher_order_ops.effects import has_effects
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
-from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 from torch.func import debug_unwrap
 from torch.fx import Node
@@ -48,6 +48,28 @@ def example(node: Node) -> Any:
 
 def tensors_in(value: object) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def leaves(value: object) -> list[Any]:
+    return tree_leaves(value)
+
+
+def is_plain_example(tensor: torch.Tensor) -> bool:
+    """Whether a fake tensor stands for a dense one, of no subclass."""
+    is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta)
+    return type(tensor) is FakeTensor and is_dense and not tensor.is_quantized
+
+
+def is_plain_input(node: Node) -> bool:
+    argument = node.meta["grapharg"]
+    is_plain = type(argument.example) in (torch.Tensor, torch.nn.Parameter)
+    return is_plain and is_plain_example(example(node)) and not is_wrapped(example(node))
+
+
+def holds_python_number(node: Node) -> bool:
+    """Dynamo passes a changing Python float as a tensor, and reads it back with `item`."""
+    argument = node.meta.get("grapharg")
+    return bool(argument and argument.pass_arg_as_tensor)
 
 
 def tensors_of(some: Iterable[Node]) -> list[torch.Tensor]:
@@ -221,10 +243,8 @@ def name_of(node: Node) -> str:
 
 
 def reads_python_number(node: Node) -> bool:
-    """Dynamo passes a changing Python float as a tensor, and reads it back with `item`."""
     source = node.args[0] if node.target == "item" else None
-    argument = source.meta.get("grapharg") if isinstance(source, Node) else None
-    return bool(argument and argument.pass_arg_as_tensor)
+    return isinstance(source, Node) and holds_python_number(source)
 
 
 def same_strides(a: torch.Tensor, b: torch.Tensor) -> bool:

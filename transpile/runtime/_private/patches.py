@@ -73,7 +73,7 @@ def listed_in(table: dict[str, Any]) -> list[Patch]:
 
 ENTER_FRAME = Patch(OutputGraph, "push_tx", "sees each frame that Dynamo enters")
 LEAVE_FRAME = Patch(OutputGraph, "pop_tx", "sees a trace fail, in time to start it again")
-END_GRAPH = Patch(OutputGraph, "compile_subgraph", "drops dead cells, and keeps float outputs")
+END_GRAPH = Patch(OutputGraph, "compile_subgraph", "builds the prologue; drops dead cells")
 CALL_GRAPH = Patch(OutputGraph, "compile_and_call_fx_graph", "adds the eager fallback's bytecode")
 BACKEND = Patch(OutputGraph, "call_user_compiler", "runs the backend chain")
 REMOVE_FLOAT_INPUTS = Patch(
@@ -81,7 +81,7 @@ REMOVE_FLOAT_INPUTS = Patch(
 )
 ADD_NODE = Patch(SubgraphTracer, "create_proxy", "rewrites operations on numbers and masked rows")
 CALL = Patch(Translator, "call_function", "sees lazy modules, and `isinstance` on traced numbers")
-OPCODES = Patch(Translator, "dispatch_table", "sees `is`, slice bounds and attribute reads")
+OPCODES = Patch(Translator, "dispatch_table", "sees `is`, tests and attribute reads")
 MAY_BREAK = Patch(Translator, "should_compile_partial_graph", "forbids an unsafe graph break")
 HAS_FAILED = Patch(SpeculationEntry, "failed", "ends the graph ahead of a refused `where`")
 STORE = Patch(SideEffects, "store_attr", "lets an arm's attribute stores be rolled back")
@@ -90,6 +90,10 @@ DICT_METHOD = Patch(
     variables.ConstDictVariable, "call_method", "tells `update` from `popitem`", (OLDEST, (2, 15))
 )
 READ = Patch(SideEffects, "has_pending_mutation_of_attr", "sees reads of a deferred store")
+TENSOR_READS = [
+    Patch(variables.TensorVariable, f"method_{name}", "answers a read from the prologue")
+    for name in ("item", "tolist")
+]
 FLOAT_OUTPUT = Patch(variables.SymNodeVariable, "as_tensor", "keeps floats under function modes")
 FORMAT = Patch(variables.StringFormatVariable, "create", "sees text made from a traced number")
 AOT_AUTOGRAD = Patch(common, "aot_module_simplified", "survives a backward that fails to compile")

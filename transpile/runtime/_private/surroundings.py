@@ -46,7 +46,8 @@ def site(trace: Trace) -> Place:
     # A site that is traced alone has its caller on the real stack, behind Dynamo's own frames.
     running = stack_from(sys._getframe())
     outside = (p for p in running if not str(p.globals.get("__name__")).startswith(_PLUMBING))
-    places = itertools.chain(stack(trace), outside)
+    traced = (place for place in stack(trace) if not is_compiler_file(place.filename))
+    places = itertools.chain(traced, outside)
     return next(place for place in places if not place.filename.startswith(RUNTIME_FOLDER))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator
@@ -25,17 +26,21 @@ TRACES_A_FRAME = InstructionTranslatorBase.run.__code__
 class Trace:
     """Reads the variables of the entry point, traces calls, and adds to the graph."""
 
-    def __init__(self, tx: Any, is_site: bool = True) -> None:
+    def __init__(self, tx: Any, is_site: bool = True, key: tuple[Any, ...] = ()) -> None:
         self.tx, self.output = tx, tx.output
         self.ordinal = next(self.shared("ordinals", itertools.count)) if is_site else -1
-        """Tells this site from the others in the graph. The same each time the frame is traced."""
+        """Orders the sites of a graph."""
+        self.key = key or (self._new_key() if is_site else ())
+        """Tells this site from the others, also in a next trace that goes another way before it."""
+        self.has_prologue = False
+        """Whether the site's condition could be decided ahead of the graph."""
         self.speculations: int = tx.speculation_log.index
         """How far Dynamo's log of choices went when the site was reached."""
         self.last_node = self.newest_node()
         """When the site was reached."""
         self.loses_frame = self.entry == "repeat"
         """Whether Dynamo gives up on the calling frame at what this site stands for."""
-        arms = [tx.symbolic_locals.get(name) for name in ("then", "otherwise") if is_site]
+        arms = [tx.symbolic_locals.get(name) for name in ("then", "otherwise") if self.entry]
         codes = (values.code_of(arm) for arm in arms if arm is not None)
         own = (code for code in codes if code and not code.co_filename.startswith(RUNTIME_FOLDER))
         self.arm_code = next(own, None)
@@ -43,8 +48,16 @@ class Trace:
 
     @property
     def entry(self) -> str:
-        """The name of the site's entry point."""
-        return self.tx.f_code.co_name  # type: ignore[no-any-return]
+        """The name of the site's entry point. Empty for a read that no rule has rewritten."""
+        code = self.tx.f_code
+        is_entry = code.co_filename.startswith(RUNTIME_FOLDER) and "done" in code.co_varnames
+        return code.co_name if is_entry else ""  # type: ignore[no-any-return]
+
+    def _new_key(self) -> tuple[Any, ...]:
+        stack = tuple((id(tx.f_code), tx.instruction_pointer) for tx in self.frames())
+        met = self.shared("keys", collections.Counter[object])
+        met[stack] += 1
+        return stack, met[stack]
 
     def newest_node(self) -> torch.fx.Node | None:
         """Of the main graph."""
@@ -98,10 +111,15 @@ class Trace:
         )
 
     def value(self, tensor: terms.Term) -> Value:
-        proxy = torch.fx.Proxy(tensor.node, self.output.current_tracer)
+        proxy = self.proxy(tensor.node)
         properties = variables.TensorVariable.specialize(tensor.example)
         properties["class_type"] = torch.Tensor
         return variables.TensorVariable(proxy, **properties)
+
+    def proxy(self, node: torch.fx.Node) -> torch.fx.Proxy:
+        """With the tracer of its own graph, from which Dynamo lifts it into a subgraph."""
+        owners = (tracer for tracer in self.output.tracers if tracer.graph is node.graph)
+        return torch.fx.Proxy(node, next(owners, self.output.current_tracer))
 
     def run(self, operation: terms.Operation) -> Value:
         return self.emit(operation.target, *operation.args, **operation.kwargs)
@@ -111,7 +129,7 @@ class Trace:
 
         def as_proxy(argument: Any) -> Any:
             if terms.is_term(argument):
-                return torch.fx.Proxy(argument.node, self.output.current_tracer)
+                return self.proxy(argument.node)
             is_traced = isinstance(argument, variables.VariableTracker)
             return argument.as_proxy() if is_traced else argument
 

@@ -15,7 +15,7 @@ from torch.fx import GraphModule, Node
 
 from transpile.runtime._devices import gpu_floats, no_float64
 from transpile.runtime._effects import eager_fallback, guards
-from transpile.runtime._graph import constant_folding, node_tags, traced_numbers
+from transpile.runtime._graph import node_tags, traced_numbers
 from transpile.runtime._private import (
     backend_chain,
     breaks,
@@ -26,9 +26,10 @@ from transpile.runtime._private import (
     values,
 )
 from transpile.runtime._private.backend_chain import Compiled, Stage
-from transpile.runtime._private.terms import Operation, Term
+from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
+from transpile.runtime._prologue import slicing
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import (
     DTYPES,
@@ -36,13 +37,13 @@ from transpile.runtime._stand_ins import (
     Sites,
     carried_by,
     carried_in,
-    example_of,
     sites_of,
 )
 from transpile.runtime._symbolic import (
     arithmetic,
     mask_indexing,
     metadata_queries,
+    operand_reads,
     row_operations,
     type_promotion,
 )
@@ -84,29 +85,12 @@ def reading_operands(trace: Trace) -> Iterator[None]:
         readers.pop()
 
 
-def follow_constants(trace: Trace) -> None:
-    """From now on, a tensor made from constants may be passed where a number is expected."""
-
-    def as_number(bound: Value) -> Value:
-        bound = bound.realize()
-        is_scalar = values.is_tensor(bound) and values.example(bound).dim() == 0
-        constant = constant_folding.value_of(trace, values.node_of(bound)) if is_scalar else None
-        return bound if constant is None else values.constant(constant.item())
-
-    begin(trace)
-    if not (marks := trace.shared("follows constants", list[bool])):
-        marks.append(True)
-        hooks.rewrite_operands(trace, "BUILD_SLICE", lambda bounds: list(map(as_number, bounds)))
-
-
 def _rewrite(trace: Trace, operation: Operation) -> Operation:
     sites = frozenset(trace.shared("readers", list[breaks.Site])[-1:])
     try:
         if mask_indexing.is_fill_by_flag(operation):
             return mask_indexing.fill_if(operation)
-        if follows_constants := trace.shared("follows constants", list[bool]):
-            constant_folding.note_write(trace, operation)
-        if follows_constants or sites:
+        if sites:
             operation = _with_operands_read(trace, operation, sites)
         carried = list(filter(None, map(carried_by, operation.terms)))
         sites = sites_of(operation)
@@ -159,35 +143,14 @@ def _replace_call(
 
 
 def _with_operands_read(trace: Trace, operation: Operation, sites: Sites) -> Operation:
-    while (operand := _first_read(operation)) is not None:
-        constant = constant_folding.value_of(trace, operand.node)
+    while (operand := operand_reads.first_in(operation)) is not None:
+        constant = slicing.constant_value(trace, operand.node)
         if constant is not None:
             number = constant.item()
-        elif sites:
-            number = traced_numbers.read(trace, operand, sites).stand_in().add()
         else:
-            break
-        operation = _substituted(operation, operand, number)
+            number = traced_numbers.read(trace, operand, sites).stand_in().add()
+        operation = operand_reads.substituted(operation, operand, number)
     return operation
-
-
-def _substituted(operation: Operation, operand: Term, number: Any) -> Operation:
-    receiver = operation.args[:1] if operation.kind == "call_method" else ()
-    rest = Operation(operation.target, operation.args[len(receiver) :], operation.kwargs)
-    rest = rest.with_terms(lambda term: number if term.node is operand.node else term)
-    return Operation(operation.target, (*receiver, *rest.args), rest.kwargs)
-
-
-def _first_read(operation: Operation) -> Term | None:
-    """The first operand whose value the operation would read as a Python number."""
-    operands = operation.terms[operation.kind == "call_method" :]
-    small = [t for t in operands if terms.is_tensor(t) and t.example.dim() == 0]
-    is_index = operation.name in {"getitem", "setitem"}
-    if not small or (is_index and mask_indexing.is_masked_index(operation.args[1])):
-        return None
-    calls = operation.replay(functools.partial(example_of, number=0)).calls or []
-    read = [call.arguments["self"] for call in calls if call.name == "_local_scalar_dense"]
-    return next((term for term in small if any(term.example is tensor for tensor in read)), None)
 
 
 def _give_up(trace: Trace, _: BaseException) -> None:

@@ -11,12 +11,13 @@ import torch
 
 from transpile.runtime._devices import syncs
 from transpile.runtime._effects import guards, markers
-from transpile.runtime._graph import constant_folding, traced_numbers, truth_values
+from transpile.runtime._graph import traced_numbers, truth_values
 from transpile.runtime._private import breaks, hooks, terms, values
 from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
+from transpile.runtime._prologue import slicing
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import Number, Rows, carried_by, carried_in
 from transpile.runtime._symbolic import arithmetic, dispatch, mask_indexing
@@ -63,8 +64,6 @@ class _Call:
     def run(self) -> Value | None:
         trace, target, given = self._trace, self._target, [*self._args, *self._kwargs.values()]
         if self._name in {"as_tensor", "tensor"}:
-            dispatch.follow_constants(trace)
-            breaks.serve(trace)
             return None
         is_quantifier = target in (any, all) and len(given) == 1
         if not (is_quantifier or any(map(values.holds_node, given))):
@@ -99,7 +98,7 @@ class _Call:
         """A Python constant, or the term of a traced number."""
         if carried_by(tensor) or tensor.example.numel() != 1:
             raise Refusal("a tensor that is read as a number may not have exactly one element")
-        constant = constant_folding.value_of(self._trace, tensor.node)
+        constant = slicing.constant_value(self._trace, tensor.node)
         if constant is not None:
             return constant.item()
         return traced_numbers.read(self._trace, tensor, self._sites).stand_in().add()
@@ -139,7 +138,7 @@ class _Call:
         return rows and trace.run(rows.stand_in())
 
     def _listed(self, tensor: Term) -> Any:
-        if (constant := constant_folding.value_of(self._trace, tensor.node)) is not None:
+        if (constant := slicing.constant_value(self._trace, tensor.node)) is not None:
             return constant.tolist()
         count = tensor.example.numel()
         if type(count) is not int or count > MOST_LISTED:

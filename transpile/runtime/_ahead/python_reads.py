@@ -1,0 +1,96 @@
+"""Decides ahead where Python asks a tensor for its truth, its number or its items."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from transpile.runtime._ahead import decisions, sized_operators
+from transpile.runtime._graph import traced_numbers
+from transpile.runtime._private import breaks, hooks, nodes, surroundings, values
+from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import Value
+from transpile.runtime._prologue.program import Step
+from transpile.runtime._prologue.slicing import Slicer
+from transpile.runtime._refusal import Refusal
+from transpile.runtime._stand_ins import Number, carried_in
+
+Handler = Callable[[Trace], Value | None]
+
+
+def begin(trace: Trace) -> None:
+    """From here to the end of the trace, a read that the inputs determine is no graph break."""
+    if trace.is_first("deciding ahead"):
+        hooks.replace_truths(trace, _truth)
+        hooks.replace_methods(trace, _read)
+        sized_operators.begin(trace)
+
+
+def note_site(trace: Trace) -> None:
+    decisions.note_site(trace)
+    begin(trace)
+
+
+def instead_of_break(handler: Handler, parameter: str) -> Handler:
+    """For a site that tests `parameter`. Once it is refused, Python makes that test itself."""
+
+    def run(trace: Trace) -> Value | None:
+        condition = trace.argument(parameter)
+        if not _is_tested(condition) or surroundings.is_exporting(trace):
+            return handler(trace)
+        trace.has_prologue = decisions.can_decide(trace, functools.partial(_truth_of, condition))
+        if not trace.has_prologue:
+            return handler(trace)
+        if breaks.is_refused(trace):
+            return None
+        with breaks.refusing(trace, [breaks.site_of(trace)]):
+            return handler(trace)
+
+    return run
+
+
+def instead_of_lift(handler: Handler) -> Handler:
+    """Where one lifted call was refused, the others at that place are not tried again."""
+
+    def run(trace: Trace) -> Value | None:
+        operands = [trace.argument("function"), *trace.items(trace.argument("args"))]
+        tensors = [one for one in operands if values.is_tensor(one)]
+        trace.has_prologue = bool(tensors) and decisions.can_decide(
+            trace, lambda slicer: slicer.step_of(values.node_of(tensors[-1]))
+        )
+        trace.has_prologue = trace.has_prologue and not nodes.is_inexact(
+            values.example(tensors[-1])
+        )
+        return None if trace.has_prologue and breaks.is_refused(trace) else handler(trace)
+
+    return run
+
+
+def _is_tested(value: Value) -> bool:
+    return values.is_tensor(value) or isinstance(carried_in(value), Number)
+
+
+def _truth_of(value: Value, slicer: Slicer) -> Step:
+    if isinstance(number := carried_in(value), Number):
+        return slicer.call(bool, [traced_numbers.truth(number).node], {}, 1)
+    return _method(value, "__bool__", slicer)
+
+
+def _method(tensor: Value, name: str, slicer: Slicer) -> Step:
+    if not values.is_plain_tensor(tensor):
+        raise Refusal("it is read from a tensor subclass")
+    node = values.node_of(tensor)
+    count = nodes.likely_size(nodes.example(node).numel())
+    return slicer.call(name, [node], {}, count)
+
+
+def _truth(trace: Trace, value: Value) -> Value | None:
+    if not _is_tested(value):
+        return None
+    return decisions.decide(trace, functools.partial(_truth_of, value))
+
+
+def _read(trace: Trace, tensor: Value, method: str) -> Value | None:
+    if nodes.holds_python_number(values.node_of(tensor)):
+        return None
+    return decisions.decide(trace, functools.partial(_method, tensor, method))
