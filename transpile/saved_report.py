@@ -37,6 +37,8 @@ class SavedBreak:
     """The text of the line when it broke, stripped."""
     status: str
     observation: Observation
+    repair: str | None = None
+    """Older reports lack it."""
 
 
 def saved_breaks(report: Path) -> list[SavedBreak]:
@@ -123,6 +125,7 @@ def _break(entry: object, where: str) -> SavedBreak:
         raise ValueError(f"{where}tensors must be a list of names")
     kinds = {kind.value: kind for kind in BreakKind}
     kind = kinds.get(_field(entry, where, "kind", str), BreakKind.OTHER)
+    assert isinstance(entry, dict)
     return SavedBreak(
         file=_path(entry, where, "file"),
         installed=_field(entry, where, "installed", bool),
@@ -130,6 +133,7 @@ def _break(entry: object, where: str) -> SavedBreak:
         source=_field(entry, where, "source", str),
         status=_field(entry, where, "status", str),
         observation=Observation(line, kind, frozenset(tensors)),
+        repair=None if entry.get("repair") is None else _field(entry, where, "repair", str),
     )
 
 

@@ -15,13 +15,15 @@ from transpile.live import opt_ins
 from transpile.runtime._private import frames
 
 if TYPE_CHECKING:
+    from transpile.live.breaks import Place
     from transpile.live.patches import Change
-    from transpile.live.verdicts import Verdict
+    from transpile.live.verdicts import Handling, Verdict
 
 try:
     from transpile.live._dynamo import conversion, conversion_watch
     from transpile.live.breaks import breaks_from
     from transpile.live.driver import Driver
+    from transpile.live.input_names import InputNames
 except (ImportError, AttributeError, RuntimeError) as error:
     _UNSUPPORTED: Exception | None = error
 else:
@@ -49,6 +51,7 @@ def compile(model: Any = None, *, enable: Collection[str] = (), **options: Any) 
     wrap = conversion.intercepted(driver.convert, options, opt_ins.switching_to(enable))
     if wrap is None:
         return model
+    driver.record.ledger.names = InputNames(model)
     compiled = wrap(model)
     if inspect.isclass(model):
         setattr(compiled, _DRIVER, driver)
@@ -77,6 +80,10 @@ def undo(compiled: Any) -> None:
 
 def verdicts_of(compiled: Any) -> list[Verdict]:
     return list(_driver_of(compiled).record.ledger.verdicts.values())
+
+
+def handlings_of(compiled: Any) -> dict[Place, Handling]:
+    return _driver_of(compiled).record.ledger.handlings()
 
 
 def changes_of(compiled: Any) -> list[Change]:

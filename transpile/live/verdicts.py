@@ -5,16 +5,31 @@ from __future__ import annotations
 import logging
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from types import CodeType
 from typing import Literal
 
 from transpile.engine.registry import rule_named
 from transpile.findings import Finding
+from transpile.live._dynamo.conversion_watch import Read
 from transpile.live.breaks import Break, Place
+from transpile.live.input_names import InputNames
 from transpile.observations import BreakKind
 
 Status = Literal["repaired", "captured", "vanished", "kept"]
+Repair = Literal["select", "loop", "number", "check", "message", "constant", "ahead"]
 
+_REPAIRS: dict[str, Repair] = {
+    **dict.fromkeys(("where", "connect", "negate", "surely"), "select"),
+    **dict.fromkeys(("lift", "apply"), "number"),
+    "repeat": "loop",
+    "guard": "check",
+    "write": "message",
+    "ahead": "constant",  # unless the read has variants
+}
+"""By the runtime's entry point."""
+_READS = BreakKind.BRANCH, BreakKind.SCALAR, BreakKind.SIZE
 _logger = logging.getLogger("transpile.compile")
 _OUTCOMES = {
     "repaired": "is repaired",
@@ -52,6 +67,8 @@ class Verdict:
     status: Status
     reason: str = ""
     findings: tuple[Finding, ...] = ()
+    obstacle: str = ""
+    """Why the read at a kept break is not decided ahead of the graph."""
 
     @property
     def advice(self) -> str:
@@ -62,12 +79,25 @@ class Verdict:
         for pattern, advice in _ADVICE_BY_REASON.items():
             if self.found.kind is not BreakKind.MESSAGE and re.search(pattern, reason):
                 return advice
-        given = (finding.advice or rule_named(finding.rule).advice for finding in self.findings)
+        rules = ((finding, rule_named(finding.rule)) for finding in self.findings)
+        # A last resort takes any read, so its advice says nothing about this one.
+        given = (finding.advice or rule.advice for finding, rule in rules if not rule.last_resort)
         return next(filter(None, given), _ADVICE[self.found.kind])
 
     def __str__(self) -> str:
         text = f"{self.found.file}:{self.found.line} {_OUTCOMES[self.status]}"
-        return f"{text}: {self.reason}" if self.reason else text
+        text = f"{text}: {self.reason}" if self.reason else text
+        if self.obstacle in self.reason:
+            return text
+        return f"{text.rstrip('.')}. It is not decided ahead of the graph, since {self.obstacle}"
+
+
+@dataclass(frozen=True)
+class Handling:
+    """What the latest graph that holds a site does with it, and what it reads there."""
+
+    repair: Repair | None = None
+    read: Read = Read()
 
 
 class Ledger:
@@ -75,14 +105,23 @@ class Ledger:
 
     def __init__(self) -> None:
         self.verdicts: dict[Place, Verdict] = {}
+        self.names = InputNames()
         self._logged: dict[Place, str] = {}
+        self._handlings: dict[Place, Handling] = {}
+        self._decided: dict[CodeType | None, set[Place]] = {}
+        """For each frame, the reads that its graphs have decided ahead."""
 
     def enter(
-        self, found: Break, status: Status, reason: str = "", findings: tuple[Finding, ...] = ()
+        self,
+        found: Break,
+        status: Status,
+        reason: str = "",
+        findings: tuple[Finding, ...] = (),
+        obstacle: str = "",
     ) -> None:
         """A line is described by its first break, which is that of the code as written."""
         old = self.verdicts.get(found.place)
-        new = Verdict(found, status, reason, findings)
+        new = Verdict(found, status, reason, findings, obstacle if found.kind in _READS else "")
         if old:
             new = replace(new, found=old.found, findings=findings or old.findings)
         if status == "kept" and (caller := new.found.caller or found.caller):
@@ -93,6 +132,35 @@ class Ledger:
     def change(self, place: Place, status: Status, reason: str = "") -> None:
         if old := self.verdicts.get(place):
             self.enter(old.found, status, reason)
+
+    def note_graph(
+        self, frame: CodeType | None, served: Mapping[Place, str], reads: Mapping[Place, Read]
+    ) -> None:
+        """`served` gives the entry point of each site in a new graph of `frame`."""
+        decided = self._decided.setdefault(frame, set())
+        for place, entry in served.items():
+            read = self.named(reads.get(place, Read()), frame)
+            repair = "ahead" if read.variants else _REPAIRS.get(entry)
+            self._handlings[place] = Handling(repair, read)
+            (decided.add if read.variants else decided.discard)(place)
+        # Variants belong to the frame, and this one may not reach every site.
+        count = max((read.variants for read in reads.values()), default=0)
+        for place in decided:
+            if 0 < (read := self._handlings[place].read).variants < count:
+                self._handlings[place] = Handling("ahead", read._replace(variants=count))
+
+    def named(self, read: Read, frame: CodeType | None) -> Read:
+        inputs = (self.names.within(f"`{name}`", frame).strip("`") for name in read.inputs)
+        obstacle = self.names.within(read.obstacle, frame)
+        return read._replace(inputs=tuple(sorted(inputs)), obstacle=obstacle)
+
+    def handlings(self) -> dict[Place, Handling]:
+        """A break that is not repaired has none, whatever an earlier graph did there."""
+        return self._handlings | {
+            place: Handling(read=Read(obstacle=verdict.obstacle))
+            for place, verdict in self.verdicts.items()
+            if verdict.status in ("kept", "captured")
+        }
 
     def log_news(self) -> None:
         """For the end of a call. Until then, a verdict may be only what is being tried."""

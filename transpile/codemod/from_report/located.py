@@ -30,6 +30,7 @@ class Located:
         self._lost: list[_Left] = []
         # Several models may run a line. It counts as kept if any of them kept it.
         kept = {site.observation for site in measured.sites if site.status == "kept"}
+        ahead = {site.observation for site in measured.sites if site.repair == "ahead"}
         relocator = Relocator(self._text, self._tree, measured.sites)
         for site in measured.sites:
             found = relocator.find(site, measured.is_newer)
@@ -38,6 +39,9 @@ class Located:
                 self._lost.append((site.observation.line, found))
             elif plain and is_kept:
                 reason = "the run found no exact repair, so a plain one would not be safe"
+                self._lost.append((found, reason))
+            elif plain and site.observation in ahead:
+                reason = "the run decided it ahead of the graph, which plain torch cannot do"
                 self._lost.append((found, reason))
             else:
                 self.observed.append(replace(site.observation, line=found, is_unrepaired=is_kept))

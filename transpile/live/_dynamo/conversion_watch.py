@@ -94,7 +94,8 @@ class Watch:
         """The finished graph is about to go to the backend."""
 
     def site_served(self, place: tuple[str, int], entry: str) -> None:
-        self.served[self.place_of(place, entry)] = entry
+        if self.served.get(place := self.place_of(place, entry)) != "ahead":
+            self.served[place] = entry
 
     def site_refused(self, place: tuple[str, int], reason: str, output: Any) -> None:
         entry = output._current_tx[-1].f_code.co_name if output._current_tx else ""

@@ -5,16 +5,17 @@ from __future__ import annotations
 import collections
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from transpile.engine.registry import rule_named
-from transpile.live.breaks import Break
+from transpile.live.breaks import Break, Place
 from transpile.live.explain.coverage import Coverage, can_follow
 from transpile.live.explain.places import Project
 from transpile.live.explain.results import Branch, GraphBreak
 from transpile.live.explain.statements import Conditional, Statements
 from transpile.live.patches import Change
-from transpile.live.verdicts import Status, Verdict
+from transpile.live.verdicts import Handling, Status, Verdict
 from transpile.observations import BreakKind
 
 _HIDDEN = "an earlier break hides this one from torch.compile"
@@ -28,10 +29,12 @@ class Sites:
         self,
         seen: Sequence[Break],
         verdicts: Sequence[Verdict],
+        handlings: Mapping[Place, Handling],
         changes: Sequence[Change],
         project: Project,
     ) -> None:
         self._seen, self._verdicts, self._project = seen, verdicts, project
+        self._handlings = handlings
         self._in_file = functools.cache(Statements)
         self._rewritten = {
             (change.file, finding.line): finding
@@ -72,7 +75,8 @@ class Sites:
         for place in self._rewritten:
             if self._statement(*place) not in listed and (hidden := self._hidden(*place)):
                 rows[place] = hidden
-        return tuple(sorted(rows.values(), key=lambda row: row.place))
+        handled = (self._with_handling(row, place) for place, row in rows.items())
+        return tuple(sorted(handled, key=lambda row: row.place))
 
     def branches(self) -> tuple[Branch, ...]:
         """A repair may cover functions that never ran. Those are left out."""
@@ -86,6 +90,16 @@ class Sites:
             if any((file, line) in entered for line in self._in_file(file).function(node.lineno))
         )
         return tuple(sorted(branches, key=lambda branch: branch.place))
+
+    def _with_handling(self, row: GraphBreak, place: Place) -> GraphBreak:
+        """The runtime may file a site under another line of its statement."""
+        file, lines = self._statement(*place)
+        places = place, *((file, line) for line in lines)
+        found = next(filter(None, map(self._handlings.get, places)), Handling())
+        if (row.status == "repaired") != (found.repair is not None):
+            return row
+        reason = "" if row.reason == _CONSEQUENCE else row.reason
+        return replace(row, reason=reason, repair=found.repair, **found.read._asdict())
 
     def _statement(self, file: str, line: int) -> tuple[str, range]:
         return file, self._in_file(file).header(line)

@@ -80,7 +80,7 @@ def explain_calls(
         changes = live.changes_of(after)
         seen = [verdict.found for verdict in live.verdicts_of(before)]
         verdicts = [vanished.get(one.found.place, one) for one in live.verdicts_of(after)]
-        sites = Sites(seen, verdicts, changes, project)
+        sites = Sites(seen, verdicts, live.handlings_of(after), changes, project)
         timed = bench.time(before, after) if options.latency else None
         with suspended():
             bench.find_nondeterminism()

@@ -7,7 +7,7 @@ from typing import Literal
 
 from transpile.live.explain.places import Place
 from transpile.live.patches import Change
-from transpile.live.verdicts import Status
+from transpile.live.verdicts import Repair, Status
 from transpile.observations import BreakKind
 
 
@@ -22,6 +22,16 @@ class GraphBreak:
     status: Status
     reason: str = ""
     advice: str = ""
+    repair: Repair | None = None
+    """None if the break stays, or if the runtime has no part in removing it."""
+    inputs: tuple[str, ...] = ()
+    """The arguments, buffers and small parameters that determine what it reads."""
+    obstacle: str = ""
+    """Why what it reads cannot be decided ahead of the graph."""
+    has_symbols: bool = False
+    """Whether the graph takes it as a SymInt."""
+    variants: int = 0
+    """How many graphs its frame has compiled for different outcomes, if it is decided ahead."""
 
 
 @dataclass(frozen=True)

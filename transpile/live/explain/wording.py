@@ -23,6 +23,17 @@ STATUSES = {
     "kept": "not repaired",
 }
 CHECKS = {"matched": "matched", "differed": "DIFFERED", "skipped": "not compared"}
+_REPAIRS = {
+    "select": "both arms run, and a select picks the result",
+    "loop": "the loop is in the graph",
+    "number": "the value stays in the graph",
+    "check": "the check is deferred",
+    "message": "the message is deferred",
+    "constant": "it is the same on every call, and is folded",
+    "ahead": "decided ahead of the graph",
+}
+_DEPENDS = "it depends on "
+_MOST_NAMED = 4
 _CAPTURED = "transpile.compile turns on torch's capture flags for this model"
 
 
@@ -39,10 +50,32 @@ def summary(model: Explanation) -> str:
 
 
 def notes(one: GraphBreak) -> list[tuple[str, str]]:
-    """The reason and the advice, each with its label, where a break has them."""
-    reason = _CAPTURED if one.status == "captured" else one.reason
-    labelled = ("why" if one.status == "kept" else "how", reason), ("what to do", one.advice)
+    """The repair or the reason, what is read, and the advice. Each has its label."""
+    reason = _CAPTURED if one.status == "captured" else one.reason or _how(one)
+    obstacle = "" if one.obstacle in reason else one.obstacle
+    source = "" if one.obstacle else _names(one.inputs)
+    if one.repair and obstacle.startswith(_DEPENDS):
+        source, obstacle = obstacle.removeprefix(_DEPENDS), ""
+    labelled = (
+        ("why" if one.status == "kept" else "how", reason),
+        ("depends on", source),
+        ("not decided ahead", obstacle),
+        ("what to do", one.advice),
+    )
     return [(label, text) for label, text in labelled if text]
+
+
+def _how(one: GraphBreak) -> str:
+    text = _REPAIRS.get(one.repair or "", "")
+    if not one.variants:
+        return text
+    form = "passed in as a SymInt" if one.has_symbols else "guarded as a constant"
+    return f"{text} and {form}; {count(one.variants, 'graph variant')}"
+
+
+def _names(names: tuple[str, ...]) -> str:
+    text = ", ".join(f"`{name}`" for name in names[:_MOST_NAMED])
+    return f"{text} and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else text
 
 
 def graphs_note(model: Explanation) -> str:
