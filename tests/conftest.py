@@ -33,6 +33,18 @@ def _frozen_heap():
         frozen_heap.freeze()
 
 
+@pytest.fixture
+def without_prologue(monkeypatch):
+    """As if each tensor that is read came from a layer, so that a refused site keeps its break."""
+    from transpile.runtime._prologue import slicing
+    from transpile.runtime._refusal import Refusal
+
+    def refuse(*_):
+        raise Refusal("it depends on a layer")
+
+    monkeypatch.setattr(slicing.Slicer, "_input", refuse)
+
+
 def pytest_collection_finish():
     if "torch._dynamo" in sys.modules:  # Tests of the codemod alone need not wait for torch.
         from support.shortcuts import take_shortcuts

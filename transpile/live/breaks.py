@@ -67,6 +67,10 @@ class Break:
         return self.file, self.line
 
     @property
+    def is_recurrent_layer(self) -> bool:
+        return "RNN, GRU, or LSTM" in self.cause
+
+    @property
     def observation(self) -> Observation:
         return Observation(self.line, self.kind, self.tensors)
 
@@ -120,6 +124,11 @@ def read_at(frames: Sequence[Frame], is_size: bool) -> Break | None:
 def _is_resumed_loop(frames: Sequence[Frame], text: str) -> bool:
     """After another break, Dynamo may start at a loop whose iterator Python has already made."""
     return [frame.opname for frame in frames] == ["FOR_ITER"] and bool(_STALE_ITERATOR.match(text))
+
+
+def names_unknown_number(error: BaseException) -> bool:
+    """Whether Dynamo has needed the value of a symbol that has none."""
+    return bool(re.search(r"data-dependent expression|SymNodeVariable|\bu\d+\b", str(error)))
 
 
 def headline(error: BaseException) -> str:

@@ -10,10 +10,10 @@ from typing import NoReturn, TypeVar
 import torch
 
 from transpile.live import capture_checks, swaps
-from transpile.live._dynamo import capture_flags, conversion
+from transpile.live._dynamo import capture_flags, conversion, recurrent
 from transpile.live._dynamo.conversion import Convert, Converted
 from transpile.live._dynamo.conversion_watch import Frame, Watch, uncounted_if_raised, watching
-from transpile.live.breaks import Place, breaks_from, headline, read_at
+from transpile.live.breaks import Place, breaks_from, headline, names_unknown_number, read_at
 from transpile.live.search import Record, Search
 from transpile.runtime._ahead import python_reads
 from transpile.runtime._backend import graph_wrapper, retry, uploads
@@ -93,6 +93,7 @@ class _Attempt(_SiteWatch):
         super().__init__()
         self._search, self._is_fatal = search, is_fatal
         self._has_reached_backend = False
+        self._trace: Trace | None = None
         self._has_flags = search.is_capturing or is_fatal  # as `fullgraph=True` sets them too
 
     def run(self, convert: Convert) -> Converted | None:
@@ -107,13 +108,15 @@ class _Attempt(_SiteWatch):
         return None
 
     def on_break(self, error: Exception) -> None:
+        if self._trace and names_unknown_number(error):
+            python_reads.give_way(self._trace)
         if self._search.on_break(self, error):
             raise _Again
         if self._search.is_whole_model:
             raise _Broken
 
     def on_start(self, trace: Trace) -> None:
-        self._has_reached_backend = False
+        self._has_reached_backend, self._trace = False, trace
         graph_wrapper.prepare(trace)
         if self._search.decides_ahead:
             python_reads.begin(trace)
@@ -121,6 +124,7 @@ class _Attempt(_SiteWatch):
             capture_flags.note_identities(trace)
         if self._search.is_capturing:
             capture_flags.observe_captures(trace, capture_checks.note_break)
+            recurrent.keep_whole(trace, capture_checks.note_break)
 
     def on_read(self, stack: list[Frame], is_size: bool) -> None:
         if (found := read_at(stack, is_size)) and self._search.on_read(found):

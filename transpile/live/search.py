@@ -11,6 +11,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import CodeType
 
+import torch
+
 from transpile.live import swaps
 from transpile.live._dynamo.conversion_watch import BREAKS, Read, Watch
 from transpile.live.breaks import Break, Place, break_at, breaks_from, headline
@@ -21,8 +23,6 @@ from transpile.live.swaps import Unit
 from transpile.live.verdicts import Ledger, Status, Verdict
 from transpile.observations import BreakKind
 from transpile.runtime._refusal import Refusal
-
-_CAPTURABLE = (BreakKind.SCALAR, BreakKind.SIZE)
 
 
 @dataclass
@@ -143,7 +143,8 @@ class Search:
         for found in chain:
             # The first reason is the true one.
             if found.place in watch.refused or found.place not in self._ledger.places("kept"):
-                self._enter(found, "kept", self._reason(watch, found))
+                read = self._ledger.named(watch.reads.get(found.place, Read()), self.root)
+                self._enter(found, "kept", self._reason(watch, found), read.obstacle)
         is_changed = self.drop_idle(watch)
         places = {
             found.place
@@ -222,6 +223,7 @@ class Search:
             return
         record.served.update(watch.served)
         record.reads.update(watch.reads)
+        self._ledger.note_graph(self.root, watch.served, watch.reads)
         # With no break left, a repair that calls no runtime has helped too.
         repaired = set() if self.remaining else self._ledger.places("repaired") - set(watch.refused)
         places = {*watch.served, *repaired}
@@ -245,14 +247,15 @@ class Search:
         return bool(new)
 
     def _start_capturing(self, chain: list[Break]) -> bool:
-        if not (self._may_capture and any(found.kind in _CAPTURABLE for found in chain)):
+        if not (self._may_capture and any(map(_is_capturable, chain))):
             return False
         self._may_capture, self.is_capturing, self._captured = False, True, chain
         self._before_capture = self._patches.snapshot(), dict(self._ledger.verdicts)
         return True
 
-    def _enter(self, found: Break, status: Status, reason: str = "") -> None:
-        self._ledger.enter(found, status, reason, self._patches.findings.get(found.place, ()))
+    def _enter(self, found: Break, status: Status, reason: str = "", obstacle: str = "") -> None:
+        findings = self._patches.findings.get(found.place, ())
+        self._ledger.enter(found, status, reason, findings, obstacle)
 
     def _reason(self, watch: Watch, found: Break) -> str:
         refused = watch.refused.get(found.place)
@@ -265,6 +268,11 @@ class Search:
         if self._capture_failure:
             return f"{reason} (torch's capture flags do not help: {self._capture_failure})"
         return reason
+
+
+def _is_capturable(found: Break) -> bool:
+    is_recurrent = found.is_recurrent_layer and not torch.is_grad_enabled()
+    return is_recurrent or found.kind in (BreakKind.SCALAR, BreakKind.SIZE)
 
 
 def _depends_on_callers(watch: Watch, found: Break) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from transpile.runtime._ahead import variants
+from transpile.runtime._ahead import self_contained, variants
 from transpile.runtime._ahead.variants import Key, Place, Read
 from transpile.runtime._devices import syncs
 from transpile.runtime._effects import eager_fallback
@@ -39,6 +39,8 @@ from transpile.runtime._refusal import Refusal
 MOST_LISTED = 64
 """How many numbers one read may give."""
 Build = Callable[[Slicer], Step]
+_MOST_SIZES = 8
+"""A longer list is taken to hold a pattern, such as the kinds of some tokens."""
 _MOST_STEPS = 4096
 _KEEPS_CHANGING = "what it reads keeps changing, and each outcome would need another graph"
 _logger = logging.getLogger("transpile.runtime")
@@ -65,8 +67,13 @@ def is_known(trace: Trace, build: Build) -> bool:
         return False
 
 
-def decide(trace: Trace, build: Build, device: torch.device | None = None) -> Value | None:
-    """The value of the step that `build` makes, with tensors on `device`. None leaves the break."""
+def decide(
+    trace: Trace, build: Build, devices: Callable[[Step], Any] = lambda _: None
+) -> Value | None:
+    """The value of the step that `build` makes. None leaves the break.
+
+    `devices` gives the device for its tensors, or one for each of its items.
+    """
     if (step := _step_or_none(trace, build)) is None:
         return None
     place = surroundings.site(trace)[:2]
@@ -80,7 +87,7 @@ def decide(trace: Trace, build: Build, device: torch.device | None = None) -> Va
     site = Trace(trace.tx, key=("ahead", *place))
     site.loses_frame = trace.loses_frame
     with breaks.refusing(site, [breaks.site_of(site)]):
-        value = _decisions(site).value_of(site, step, real, device)
+        value = _decisions(site).value_of(site, step, real, devices(step))
         eager_fallback.keep_handlers(site)
         breaks.serve(site)
     hooks.keep_writes_to_scalars(site)
@@ -145,9 +152,25 @@ def _check_value(trace: Trace, step: Step, real: Any) -> None:
     if any(isinstance(leaf, complex) for leaf in leaves):
         raise Refusal("it is a complex number")
     if step.sources and len(leaves) > MOST_LISTED:
+        _call_whole(trace, _callers(trace))
         raise Refusal(f"it gives more than {MOST_LISTED} numbers")
     if any(type(leaf) is float for leaf in leaves) and _depends_on_floats_given(trace, step):
         raise Refusal("it is a float that each call may change")
+
+
+def _callers(trace: Trace) -> set[Place]:
+    """The functions around a read that a prologue could call."""
+    functions = filter(self_contained.holds_for, surroundings.inlined_functions(trace))
+    return {variants.place_of(function.__code__) for function in functions}
+
+
+def _call_whole(trace: Trace, callers: set[Place]) -> None:
+    """Returns if that has been tried."""
+    history = variants.history_of(trace)
+    if callers - history.whole_calls:
+        history.whole_calls |= callers
+        history.start_over()
+        breaks.trace_afresh(trace, "a function loops over what it reads from a tensor")
 
 
 def _depends_on_floats_given(trace: Trace, step: Step) -> bool:
@@ -173,6 +196,7 @@ class _Decisions:
         self._is_missed = self._history.is_missed()
         self._reads: list[Read] = []
         self._sites: dict[Place, breaks.Site] = {}
+        self._callers: dict[Place, set[Place]] = {}
         self._known: dict[object, Value] = {}
         self._met = collections.Counter[object]()
         self._written: set[torch.fx.Node] = set()
@@ -185,6 +209,7 @@ class _Decisions:
         if not self._sites:
             self._begin(trace)
         self._sites.setdefault(place, breaks.site_of(trace))
+        self._callers.setdefault(place, set()).update(_callers(trace))
         remote = [one for one in needed_for([step]) if one.is_remote and one in self._slicer.inputs]
         syncs.note_read(trace, *(self._slicer.inputs[one] for one in remote))
         inputs = trace.output.graph.find_nodes(op="placeholder")
@@ -195,11 +220,9 @@ class _Decisions:
 
     def _value(self, trace: Trace, step: Step, key: Key, device: Any) -> Value:
         real = self._program.evaluate(step)
+        self._program.require(step, f"type({step}) is {self._program.text(type(real))}")
         if isinstance(real, list | tuple):
-            self._pin(trace, self._program.add(f"len({step})"), (*key, "len"))
-            steps = (self._program.add(f"{step}[{at}]") for at in range(len(real)))
-            items = [self._value(trace, one, (*key, at), device) for at, one in enumerate(steps)]
-            return trace.call(type(real) if type(real) is list else tuple, values.tuple_of(items))
+            return self._items(trace, step, key, device)
         if (step, device) not in self._known:
             if torch.is_tensor(real):
                 self._known[step, device] = self._tensor(trace, step, key, device)
@@ -208,6 +231,19 @@ class _Decisions:
             else:
                 self._known[step, device] = self._pin(trace, step, key)
         return self._known[step, device]
+
+    def _items(self, trace: Trace, step: Step, key: Key, device: Any) -> Value:
+        real, has_changed = self._program.evaluate(step), self._history.has_changed
+        changes = (has_changed((*key, at), x) for at, x in enumerate(real) if type(x) is int)
+        if has_changed((*key, "len"), len(real)) or (len(real) > _MOST_SIZES and any(changes)):
+            _call_whole(trace, _callers(trace))
+        self._pin(trace, self._program.add(f"len({step})"), (*key, "len"))
+        devices = device if isinstance(device, list | tuple) else [device] * len(real)
+        items = [
+            self._value(trace, self._program.add(f"{step}[{at}]"), (*key, at), own)
+            for at, own in enumerate(devices)
+        ]
+        return trace.call(type(real) if type(real) is list else tuple, values.tuple_of(items))
 
     def _pin(self, trace: Trace, step: Step, key: Key) -> Value:
         real, text = self._program.evaluate(step), self._program.text
@@ -267,6 +303,7 @@ class _Decisions:
 
     def _finish(self, trace: Trace) -> None:
         if place := self._history.excess(trace, self._reads, self._is_missed):
+            _call_whole(trace, self._callers[place])
             self._history.give_up(place, _KEEPS_CHANGING)
             breaks.take_back(trace, [self._sites[place]], Refusal(_KEEPS_CHANGING))
         with breaks.refusing(trace, list(self._sites.values())):

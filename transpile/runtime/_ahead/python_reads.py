@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from transpile.runtime._ahead import decisions, sized_operators
+from transpile.runtime._ahead import decisions, sized_operators, whole_calls
 from transpile.runtime._graph import traced_numbers
 from transpile.runtime._private import breaks, hooks, nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
@@ -13,7 +13,7 @@ from transpile.runtime._private.values import Value
 from transpile.runtime._prologue.program import Step
 from transpile.runtime._prologue.slicing import Slicer
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import Number, carried_in
+from transpile.runtime._stand_ins import Number, carried_by, carried_in
 
 Handler = Callable[[Trace], Value | None]
 
@@ -23,7 +23,9 @@ def begin(trace: Trace) -> None:
     if trace.is_first("deciding ahead"):
         hooks.replace_truths(trace, _truth)
         hooks.replace_methods(trace, _read)
+        hooks.replace_items(trace, _compared)
         sized_operators.begin(trace)
+        whole_calls.begin(trace)
 
 
 def note_site(trace: Trace) -> None:
@@ -66,8 +68,17 @@ def instead_of_lift(handler: Handler) -> Handler:
     return run
 
 
+def give_way(trace: Trace) -> None:
+    """For a graph break that a lifted read has caused. Retraces if that can be decided ahead."""
+    carried = filter(None, map(carried_by, trace.output.graph.nodes))
+    if sites := {site for one in carried for site in one.sites if site.has_prologue}:
+        breaks.take_back(trace, sites, Refusal("Python code needs the value that it reads"))
+
+
 def _is_tested(value: Value) -> bool:
-    return values.is_tensor(value) or isinstance(carried_in(value), Number)
+    return (
+        values.is_tensor(value) or values.is_array(value) or isinstance(carried_in(value), Number)
+    )
 
 
 def _truth_of(value: Value, slicer: Slicer) -> Step:
@@ -77,7 +88,7 @@ def _truth_of(value: Value, slicer: Slicer) -> Step:
 
 
 def _method(tensor: Value, name: str, slicer: Slicer) -> Step:
-    if not values.is_plain_tensor(tensor):
+    if not (values.is_plain_tensor(tensor) or (values.is_array(tensor) and name == "__bool__")):
         raise Refusal("it is read from a tensor subclass")
     node = values.node_of(tensor)
     count = nodes.likely_size(nodes.example(node).numel())
@@ -88,6 +99,11 @@ def _truth(trace: Trace, value: Value) -> Value | None:
     if not _is_tested(value):
         return None
     return decisions.decide(trace, functools.partial(_truth_of, value))
+
+
+def _compared(trace: Trace, item: Value) -> Value | None:
+    example = values.example(item)
+    return _read(trace, item, "item") if nodes.is_integer(example) and not example.dim() else None
 
 
 def _read(trace: Trace, tensor: Value, method: str) -> Value | None:

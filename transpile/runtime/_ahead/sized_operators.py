@@ -62,7 +62,7 @@ def _step(operation: Operation, slicer: Slicer) -> Step:
 
 def _decided(trace: Trace, operation: Operation) -> Value | None:
     device = operation.terms[0].example.device
-    return decisions.decide(trace, functools.partial(_step, operation), device)
+    return decisions.decide(trace, functools.partial(_step, operation), lambda _: device)
 
 
 def _nonzero(tensor: torch.Tensor) -> torch.Tensor:

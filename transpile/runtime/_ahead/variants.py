@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import types
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -44,6 +45,8 @@ class History:
         self.is_dynamic = False
         """Whether an int has changed. Then all are symbols, or each would cost a compilation."""
         self.given_up: dict[Place, str] = {}
+        self.whole_calls: set[Place] = set()
+        """The functions that the prologue is to call, since their reads would keep changing."""
         self.count = 0
         """Of the graphs that differ from another only in what was read, and the first."""
         self._limit = MOST_VARIANTS
@@ -83,6 +86,9 @@ class History:
 
     def give_up(self, place: Place, reason: str) -> None:
         self.given_up[place] = reason
+        self.start_over()
+
+    def start_over(self) -> None:
         self._limit = max(self._limit, self.count + _AFTER_GIVING_UP)
         while self._discarders:
             self._discarders.pop()()
@@ -111,6 +117,11 @@ def history_of(trace: Trace) -> History:
 def why_given_up(place: Place) -> str | None:
     """In any frame. After the break, Dynamo meets the site again in the frames further in."""
     return next(filter(None, (history.given_up.get(place) for history in _histories)), None)
+
+
+def place_of(code: types.CodeType) -> Place:
+    """A rewrite keeps it."""
+    return code.co_filename, code.co_firstlineno
 
 
 def may_be_symbols() -> bool:

@@ -51,12 +51,16 @@ def give_out_unused(outputs: Outputs) -> None:
                 outputs.position_of(draw.detach().node)
 
 
+def is_named_as_draw(name: str) -> bool:
+    return any(word in name for word in _NAMES)
+
+
 def may_draw(node: Node) -> bool:
     """The name spares most nodes a second run, and gives away those that cannot have one."""
     if not nodes.is_call(node) or nodes.is_higher_order(node):
         return False
     if "draws" not in node.meta:
-        is_named = any(word in nodes.name_of(node) for word in _NAMES)
+        is_named = is_named_as_draw(nodes.name_of(node))
         calls = audit.calls_of(node) if is_named or nodes.is_operator(node) else []
         node.meta["draws"] = is_named if calls is None else any(map(audit.is_random, calls))
     return bool(node.meta["draws"])

@@ -102,7 +102,7 @@ def _is_unknown_switch(node: Node) -> bool:
     values = [nodes.example(one) for one in (node, *node.all_input_nodes)]
     return (
         node.target not in _KNOWN_SWITCHES
-        and not nodes.is_operator(node)
+        and not (nodes.is_operator(node) or nodes.switches_vmap(node))
         and getattr(node.target, "__module__", None) != "_operator"  # as `3 >= 3` in torch 2.11
         and not nodes.tensors_in(values)
         and not any(isinstance(v, torch.SymInt | torch.SymFloat | torch.SymBool) for v in values)

@@ -54,6 +54,11 @@ def source_of(placeholder: Node) -> str:
     return placeholder.meta["grapharg"].source.name  # type: ignore[no-any-return]
 
 
+def name_of(value: Value) -> str | None:
+    """The source of an object from before the trace."""
+    return value.source.name if value.source else None
+
+
 def is_state(placeholder: Node) -> bool:
     """Whether an input is held by a module, and is not passed to the call."""
     return bool(placeholder.meta["grapharg"].source.guard_source.is_unspecialized_nn_module())

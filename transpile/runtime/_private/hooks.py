@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
+import operator
 import re
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
@@ -137,10 +138,10 @@ def watch_reads(trace: Trace, names: Collection[str], on_read: Callable[[Value],
 def rewrite_operands(
     trace: Trace, opname: str, rewrite: Callable[[list[Value]], list[Value]]
 ) -> None:
-    """For `BUILD_SLICE` and `IS_OP`, which Dynamo settles without adding an operation."""
+    """For the comparisons that Dynamo settles without adding an operation."""
 
     def run(frame: Any, instruction: Any) -> None:
-        frame.push_many(rewrite(frame.popn(instruction.argval if opname == "BUILD_SLICE" else 2)))
+        frame.push_many(rewrite(frame.popn(2)))
 
     _before_opcode(trace, opname, run)
 
@@ -168,7 +169,9 @@ def replace_truths(trace: Trace, replace: Callable[[Trace, Value], Value | None]
 
     def test(handle: Any, frame: Any, instruction: Any) -> None:
         value, truth = frame.stack[-1].realize(), None
-        if (values.is_tensor(value) or values.is_symbol(value)) and not _is_plain_assert(frame):
+        if isinstance(
+            value, variables.TensorVariable | variables.SymNodeVariable
+        ) and not _is_plain_assert(frame):
             at = Trace(frame, is_site=False)
             at.loses_frame = instruction.opname == "UNARY_NOT"
             truth = replace(at, value)
@@ -179,6 +182,24 @@ def replace_truths(trace: Trace, replace: Callable[[Trace, Value], Value | None]
             frame.stack[-1] = value
 
     _around_opcodes(trace, list(filter(_TEST.fullmatch, dis.opmap)), test)
+
+
+def replace_items(trace: Trace, replace: Callable[[Trace, Value], Value | None]) -> None:
+    """Offers `replace` each tensor in two lists or tuples that are compared."""
+
+    def with_items(value: Value) -> Value:
+        if type(value) not in (variables.ListVariable, variables.TupleVariable):
+            return value
+        at = Trace(trace.output.current_tx, is_site=False)
+        items = [(values.is_made_tensor(one) and replace(at, one)) or one for one in value.items]
+        is_same = all(map(operator.is_, items, value.items))
+        return value if is_same else at.call(values.type_of(value), values.tuple_of(items))
+
+    def compared(pair: list[Value]) -> list[Value]:
+        are_sequences = all(issubclass(type(one), variables.BaseListVariable) for one in pair)
+        return list(map(with_items, pair)) if are_sequences else pair
+
+    rewrite_operands(trace, "COMPARE_OP", compared)
 
 
 def _is_plain_assert(frame: Any) -> bool:
@@ -280,7 +301,7 @@ def give_out_floats_despite_modes(trace: Trace) -> None:
 class _PendingText(variables.StringFormatVariable):
     def hash_impl(self, tx: Any) -> NoReturn:
         """Dynamo would hash it by identity, so that no lookup would find an equal key."""
-        _break("text that is made from a value in the graph is used as a key")
+        break_graph("text that is made from a value in the graph is used as a key")
 
 
 def watch_formatting(trace: Trace) -> None:
@@ -294,7 +315,9 @@ def watch_formatting(trace: Trace) -> None:
         parts = [part for part in (*args, *kwargs.values()) if not values.is_made_symbol(part)]
         variables.VariableTracker.visit(inside.append, parts)
         if any(values.is_made_symbol(v) and has_free_unbacked_symbols(v.sym_num) for v in inside):
-            _break("a container of numbers from a tensor becomes text, and may change afterwards")
+            break_graph(
+                "a container of numbers from a tensor becomes text, and may change afterwards"
+            )
         return _PendingText(template, text.sym_args, text.sym_kwargs)
 
     if trace.is_first("formatting"):
@@ -318,7 +341,7 @@ def specialize_for_text(trace: Trace) -> None:
         replace_calls(trace, as_text)
 
 
-def _break(reason: str) -> NoReturn:
+def break_graph(reason: str) -> NoReturn:
     exc.unimplemented(
         gb_type="transpile kept a graph break", context="", explanation=reason, hints=[]
     )

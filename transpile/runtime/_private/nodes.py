@@ -37,6 +37,7 @@ AUTOCAST_SWITCHES = (
     torch.amp.autocast_mode._exit_autocast,
 )
 
+_VMAP_SWITCHES = "_vmap_decrement_nesting", "_vmap_increment_nesting", "lazy_load_decompositions"
 with_real_tensors = unset_fake_temporarily
 READ_DATA = torch._C._autograd._get_data_attr  # type: ignore[attr-defined]
 
@@ -211,6 +212,11 @@ def is_in_function_transform(node: Node) -> bool:
 def is_wrapped(value: object) -> bool:
     """Whether it holds a tensor of `vmap` or the like, which no operator takes once that ends."""
     return any(debug_unwrap(tensor) is not tensor for tensor in tensors_in(value))
+
+
+def switches_vmap(node: Node) -> bool:
+    """Whether it enters or leaves `vmap`, or prepares for that."""
+    return name_of(node) in _VMAP_SWITCHES
 
 
 def is_higher_order(node: Node) -> bool:

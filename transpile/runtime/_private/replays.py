@@ -7,6 +7,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
+from torch._dynamo.utils import (
+    numpy_method_wrapper,
+    numpy_operator_wrapper,
+    numpy_to_tensor_wrapper,
+)
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 from torch.fx import Node
@@ -21,6 +26,7 @@ _REPLAYABLE_MODULES = {
     "torch._refs",
     *("torch._C._special", "torch._tensor", "torch.functional", "torch.nn.functional"),
 }
+_NUMPY_CALLS = numpy_method_wrapper, numpy_operator_wrapper, numpy_to_tensor_wrapper
 _DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -61,6 +67,7 @@ def replay(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Replay:
         or getattr(target, "__objclass__", None) is torch._C.TensorBase
         or getattr(target, "__module__", None) in _REPLAYABLE_MODULES
         or target is READ_DATA
+        or isinstance(target, _NUMPY_CALLS)
     ):
         return Replay(None)
     recorder, result, operands = _Recorder(), None, []

@@ -61,6 +61,12 @@ def as_written(code: types.CodeType) -> types.CodeType:
     return resumed.code if resumed else code
 
 
+def inlined_functions(trace: Trace) -> list[types.FunctionType]:
+    """Those from before the trace that it is inside."""
+    called = (getattr(tx, "funcvar", None) for tx in trace.frames())
+    return list(filter(None, (values.python_function(one) for one in called if one is not None)))
+
+
 def root_code(trace: Trace) -> types.CodeType:
     return as_written(trace.output.root_tx.f_code)
 
@@ -245,6 +251,12 @@ def touched_objects(trace: Trace) -> list[Value]:
         return not isinstance(value.mutation_type, AttributeMutationNew | ValueMutationNew)
 
     return list(filter(effects.is_modified, filter(is_visible, effects.id_to_variable.values())))
+
+
+def changes_models(trace: Trace) -> bool:
+    """Whether a store waits whose owner the frame reaches by its arguments."""
+    owners = (owner for owner in changed_objects(trace) if owner.source)
+    return any(not owner.source.guard_source.is_global() for owner in owners)
 
 
 def _is_restored(trace: Trace, owner: Value) -> bool:

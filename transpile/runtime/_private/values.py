@@ -59,6 +59,11 @@ def is_tensor(value: Value) -> bool:
     return bool(value.is_tensor())
 
 
+def is_array(value: Value) -> bool:
+    """Of NumPy, which Dynamo traces as a tensor."""
+    return type(value) is variables.NumpyNdarrayVariable
+
+
 def is_plain_tensor(value: Value) -> bool:
     return type_of(value) in (torch.Tensor, torch.nn.Parameter, torch.nn.Buffer)
 
@@ -203,6 +208,13 @@ def exception_arguments(value: Value) -> list[Value] | None:
 def code_of(function: Value) -> types.CodeType | None:
     function = function.realize()
     return function.get_code() if isinstance(function, _PYTHON_FUNCTIONS) else None
+
+
+def python_function(function: Value) -> Any:
+    """What a function or a method from before the trace calls; else None."""
+    function = function.realize()
+    is_older = type(function) in (variables.UserFunctionVariable, variables.UserMethodVariable)
+    return function.fn if is_older else None
 
 
 def closure_of(value: Value) -> tuple[types.CodeType, dict[str, Any], list[Value]] | None:

@@ -53,7 +53,7 @@ class Program:
         self._steps: dict[str, Step] = {}
         self._by_code: dict[str, Step] = {}
         self._constants: dict[object, str] = {}
-        self._checks: dict[Step, list[str]] = {}
+        self._checks: dict[Step, dict[str, None]] = {}
         self.outputs: list[Step] = []
         self.live: set[Step] = set()
         """The steps that a check or an output needs."""
@@ -130,7 +130,7 @@ class Program:
     def require(self, step: Step, test: str) -> None:
         """The graph is only for calls on which `test`, which names `step`, holds."""
         self.live |= needed_for([step])
-        self._checks.setdefault(step, []).append(test)
+        self._checks.setdefault(step, {})[test] = None
 
     def output(self, step: Step) -> int:
         """Its position among the results."""
