@@ -60,6 +60,8 @@ def test_edits_beside_such_a_break_are_withdrawn(body):
 def test_no_graph_would_have_held_those_edits(body, monkeypatch):
     monkeypatch.setattr("transpile.engine.module.is_in_skipped_frame", lambda *_: None)
     names, compiled = {}, []
+    # The runtime would decide a test on the inputs ahead, once a repair has called it.
+    body = body.replace("x.max() > 1", "(x + x.sigmoid().bernoulli()).max() > 1")
     code = rewrite(source(body)).code
     assert code != source(body)
     exec(compile(code, "withdrawn.py", "exec"), names)
