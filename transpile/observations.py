@@ -32,3 +32,5 @@ class Observation:
     """Variables, such as `flag` and `self.step`, that held a tensor there. It may lack some."""
     is_unrepaired: bool = False
     """Whether the run tried to repair it, and could not."""
+    is_decided_ahead: bool = False
+    """Whether the run repaired it by deciding it ahead of the graph."""

@@ -15,6 +15,8 @@ class Mark(enum.Enum):
     """A statement at which it did."""
     UNREPAIRED = enum.auto()
     """A statement whose break the run could not repair, so that it bears out the heuristics."""
+    DECIDED_AHEAD = enum.auto()
+    """A statement whose read the run decided ahead of the graph, as no other repair served."""
     TENSOR = enum.auto()
     """An expression to take for a tensor, though the source does not show that it is one."""
     ONE_OF_SEVERAL = enum.auto()

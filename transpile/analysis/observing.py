@@ -82,6 +82,8 @@ class _Line:
         marks.add(self._statement, Mark.BROKE)
         if self._seen.is_unrepaired:
             marks.add(self._statement, Mark.UNREPAIRED)
+        if self._seen.is_decided_ahead:
+            marks.add(self._statement, Mark.DECIDED_AHEAD)
         for node in self._nodes:
             is_read = isinstance(getattr(node, "ctx", None), ast.Load)
             if is_read and path_of(node) in self._seen.tensors:

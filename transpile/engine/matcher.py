@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from transpile.analysis import marks
 from transpile.analysis.constructs import reads
 from transpile.analysis.evidence import Evidence, Guessed
 from transpile.analysis.facts import FunctionFacts, functions_in
@@ -147,7 +148,7 @@ class Matcher:
             if rules and isinstance(node, Located):
                 site = Site(node, facts, text, names_in_use, self._branch_refusal)
                 match = self._judge(site, rules, text)
-                if match and (match.rule.cost or not reads.is_marked(facts, node)):
+                if match and (match.rule.cost or not _is_read_ahead(match)):
                     (past_repair if match.refusal else passed_over).update(walk(_held_back(match)))
                     yield match
         for inner_name, inner, owner in functions_in(scope.function.body, f"{name}."):
@@ -213,6 +214,14 @@ def is_listed(name: str, patterns: Collection[str]) -> bool:
 def _hidden_by(node: ast.AST, scope: Scope) -> Sequence[ast.AST]:
     # Positions inside f-strings are unreliable before Python 3.12.
     return node.values if isinstance(node, ast.JoinedStr) else eager_only_parts(node, scope)
+
+
+def _is_read_ahead(match: Match) -> bool:
+    """Whether the site has its mark, or a run showed that it needs only that."""
+    site = match.site
+    if reads.is_marked(site.facts, site.node):
+        return True
+    return match.rule.breaks in READS and marks.has(site.statement, marks.Mark.DECIDED_AHEAD)
 
 
 def _held_back(match: Match) -> list[Located]:

@@ -44,7 +44,8 @@ class Located:
                 reason = "the run decided it ahead of the graph, which plain torch cannot do"
                 self._lost.append((found, reason))
             else:
-                self.observed.append(replace(site.observation, line=found, is_unrepaired=is_kept))
+                seen = replace(site.observation, line=found, is_unrepaired=is_kept)
+                self.observed.append(replace(seen, is_decided_ahead=site.observation in ahead))
         self.evidence = evidence.Measured(self.observed)
 
     def left(self, findings: Sequence[Finding], keep: Collection[str]) -> list[_Left]:
