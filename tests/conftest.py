@@ -34,15 +34,11 @@ def _frozen_heap():
 
 
 @pytest.fixture
-def without_prologue(monkeypatch):
-    """As if each tensor that is read came from a layer, so that a refused site keeps its break."""
-    from transpile.runtime._prologue import slicing
-    from transpile.runtime._refusal import Refusal
+def without_prologue():
+    from support.programs import as_if_from_layers
 
-    def refuse(*_):
-        raise Refusal("it depends on a layer")
-
-    monkeypatch.setattr(slicing.Slicer, "_input", refuse)
+    with as_if_from_layers():
+        yield
 
 
 def pytest_collection_finish():

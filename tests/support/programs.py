@@ -17,6 +17,7 @@ import unittest
 import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch._dynamo.utils import counters
@@ -378,8 +379,22 @@ def assert_one_graph(program, calls, **options):
     return compiled
 
 
+def as_if_from_layers():
+    """Inside, no input is read ahead of a graph, so that a refused site keeps its break."""
+    from transpile.runtime._prologue import slicing
+    from transpile.runtime._refusal import Refusal
+
+    refusal = Refusal("it depends on a layer")
+    return mock.patch.object(slicing.Slicer, "_input", side_effect=refusal)
+
+
 def assert_kept(program, calls, reason, **options):
-    """The runtime refuses a site for `reason`, and the program behaves as before."""
-    compiled = compare(program, rewritten(program), calls, **options)
+    """The runtime refuses a site for `reason`, and the program behaves as before.
+
+    It must also do so where that site is decided ahead instead.
+    """
+    with as_if_from_layers():
+        compiled = compare(program, rewritten(program), calls, **options)
+    compare(program, rewritten(program), calls, **options)
     assert any(reason in refusal for refusal in compiled.refusals), compiled.refusals
     return compiled

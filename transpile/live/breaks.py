@@ -43,7 +43,7 @@ _CAUSES = {
     BreakKind.MESSAGE: r"\b[Ll]ogg(er|ing)\b|operator `print`|`_?warnings\.warn",
     BreakKind.SIZE: r"Dynamic shape operator|data-dependent expression|[Dd]ynamic slic",
     BreakKind.SCALAR: r"Tensor\.(item|tolist)|Data.?[dD]ependent ?[oO]|_local_scalar_dense"
-    r"|operator `(any|all|bool|float|int|round|pow)`|\bmath\.",
+    r"|operator `(any|all|bool|float|int|round|pow|range)`|\bmath\.",
 }
 
 

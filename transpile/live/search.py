@@ -76,16 +76,21 @@ class Search:
     def decides_ahead(self) -> bool:
         return self._record.decides_ahead
 
-    def on_read(self, found: Break) -> bool:
-        """A select or a lift needs no further graph, so it is tried before deciding ahead."""
-        if found.place in self._record.reads or (found.place, found.kind) in self._tried:
-            is_changed = False
-        else:
-            self._tried.add((found.place, found.kind))
-            is_changed = self._patches.repair(found, but_last_resort=True)
+    def on_read(self, watch: Watch, found: Break) -> bool:
+        """A select or a lift needs no further graph, so it is tried before deciding ahead.
+
+        A further number or size costs a prologue little, and a rewrite would cost a whole trace.
+        """
+        is_cheap = found.kind is not BreakKind.BRANCH and "ahead" in watch.served.values()
+        is_left = not self.is_whole_model and found.place in self._ledger.places("kept")
+        is_known = found.place in self._record.reads or (found.place, found.kind) in self._tried
+        self._tried.update(() if is_cheap else [(found.place, found.kind)])
+        is_changed = not (is_cheap or is_left or is_known) and self._patches.repair(
+            found, but_last_resort=True
+        )
         if obstacle := self._patches.exclusion_of(found.file):
             raise Refusal(obstacle)
-        if found.place not in self._ledger.verdicts:
+        if is_changed or found.place not in self._ledger.verdicts:
             self._enter(found, "repaired")
         return is_changed and found.code is not self.root
 

@@ -6,16 +6,18 @@ import collections
 import functools
 import linecache
 import logging
+import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx import GraphModule
 
-from transpile.runtime._ahead import self_contained, variants
+from transpile.runtime._ahead import bad_inputs, self_contained, variants
 from transpile.runtime._ahead.variants import Key, Place, Read
 from transpile.runtime._devices import syncs
 from transpile.runtime._effects import eager_fallback
+from transpile.runtime._operators import mutations
 from transpile.runtime._private import (
     autograd,
     backend_chain,
@@ -32,7 +34,7 @@ from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._prologue import slicing
-from transpile.runtime._prologue.program import Step, needed_for
+from transpile.runtime._prologue.program import Raises, Step, needed_for
 from transpile.runtime._prologue.slicing import Slicer
 from transpile.runtime._refusal import Refusal
 
@@ -43,7 +45,7 @@ _MOST_SIZES = 8
 """A longer list is taken to hold a pattern, such as the kinds of some tokens."""
 _MOST_STEPS = 4096
 _KEEPS_CHANGING = "what it reads keeps changing, and each outcome would need another graph"
-_logger = logging.getLogger("transpile.runtime")
+_logger = logging.getLogger("transpile.prologue")
 
 
 def note_site(trace: Trace) -> None:
@@ -59,6 +61,11 @@ def can_decide(trace: Trace, build: Build) -> bool:
     return _step_or_none(trace, build) is not None
 
 
+def has_any(trace: Trace) -> bool:
+    """Whether the graph has a prologue already."""
+    return bool(slicing.of(trace).program.live)
+
+
 def is_known(trace: Trace, build: Build) -> bool:
     """Whether the prologue has this step already."""
     try:
@@ -68,7 +75,10 @@ def is_known(trace: Trace, build: Build) -> bool:
 
 
 def decide(
-    trace: Trace, build: Build, devices: Callable[[Step], Any] = lambda _: None
+    trace: Trace,
+    build: Build,
+    devices: Callable[[Step], Any] = lambda _: None,
+    is_truth: bool = False,
 ) -> Value | None:
     """The value of the step that `build` makes. None leaves the break.
 
@@ -78,11 +88,15 @@ def decide(
         return None
     place = surroundings.site(trace)[:2]
     try:
+        if step.sources and not is_truth:
+            bad_inputs.require_guards(trace)
         real = slicing.of(trace).program.evaluate(step)
         _check_value(trace, step, real)
         if breaks.listener:
             breaks.listener.before_deciding(place, bool(nodes.tensors_in(real)), trace.output)
     except Refusal as refusal:
+        if isinstance(refusal, Raises) and step.sources:
+            bad_inputs.run_eagerly(trace, "an operator's error")
         return _left(trace, refusal)
     site = Trace(trace.tx, key=("ahead", *place))
     site.loses_frame = trace.loses_frame
@@ -199,7 +213,6 @@ class _Decisions:
         self._callers: dict[Place, set[Place]] = {}
         self._known: dict[object, Value] = {}
         self._met = collections.Counter[object]()
-        self._written: set[torch.fx.Node] = set()
         self._prologue: Any = None
 
     def value_of(self, trace: Trace, step: Step, real: Any, device: torch.device | None) -> Value:
@@ -212,8 +225,6 @@ class _Decisions:
         self._callers.setdefault(place, set()).update(_callers(trace))
         remote = [one for one in needed_for([step]) if one.is_remote and one in self._slicer.inputs]
         syncs.note_read(trace, *(self._slicer.inputs[one] for one in remote))
-        inputs = trace.output.graph.find_nodes(op="placeholder")
-        self._written.update(n for n in inputs if any(nodes.versions([nodes.example(n)])))
         own = (f[:2] for f in surroundings.stack(trace) if not f[0].startswith(RUNTIME_FOLDER))
         self._met[stack := tuple(own)] += 1
         return self._value(trace, step, (stack, self._met[stack]), device)
@@ -233,9 +244,8 @@ class _Decisions:
         return self._known[step, device]
 
     def _items(self, trace: Trace, step: Step, key: Key, device: Any) -> Value:
-        real, has_changed = self._program.evaluate(step), self._history.has_changed
-        changes = (has_changed((*key, at), x) for at, x in enumerate(real) if type(x) is int)
-        if has_changed((*key, "len"), len(real)) or (len(real) > _MOST_SIZES and any(changes)):
+        real = self._program.evaluate(step)
+        if len(real) > _MOST_SIZES or self._history.has_changed((*key, "len"), len(real)):
             _call_whole(trace, _callers(trace))
         self._pin(trace, self._program.add(f"len({step})"), (*key, "len"))
         devices = device if isinstance(device, list | tuple) else [device] * len(real)
@@ -267,8 +277,7 @@ class _Decisions:
         position = self._program.output(step)
         symbol = guard_inputs.new_symbol(trace, position, real, is_size)
         self._slicer.by_source[guard_inputs.source_at(trace, position).name] = step
-        hooks.watch_formatting(trace)
-        hooks.specialize_for_text(trace)
+        hooks.watch_text_of_symbols(trace)
         self._reads.append(Read(key, surroundings.site(trace)[:2], real, values.example(symbol)))
         return symbol
 
@@ -298,8 +307,14 @@ class _Decisions:
         hooks.before_graph_ends(trace, functools.partial(self._finish, trace))
         make = functools.partial(self._guard, trace, frame_graphs.discarder(trace, gives_back=True))
         guard_inputs.add_guard(trace, functools.cache(make), is_exempt=self._is_missed)
+        hooks.when_inlining_breaks(trace, functools.partial(self._leave_to_python, trace))
         eager_fallback.allow_none(trace)
         backend_chain.wrap(trace, Stage.EAGER_FALLBACK, self._only_after_guard)
+
+    def _leave_to_python(self, trace: Trace, code: types.CodeType) -> None:
+        """Dynamo cannot trace what a function does with the values that it has read."""
+        place = variants.place_of(code)
+        _call_whole(trace, {place} & set().union(*self._callers.values()))
 
     def _finish(self, trace: Trace) -> None:
         if place := self._history.excess(trace, self._reads, self._is_missed):
@@ -307,23 +322,31 @@ class _Decisions:
             self._history.give_up(place, _KEEPS_CHANGING)
             breaks.take_back(trace, [self._sites[place]], Refusal(_KEEPS_CHANGING))
         with breaks.refusing(trace, list(self._sites.values())):
-            self._require_own_memory()
+            self._require_own_memory(trace)
             syncs.add_syncs(trace, bool(self._program.fetched))
             self._prologue = self._program.build()
             with nodes.with_real_tensors():
                 if self._prologue(dict(guard_inputs.locals_of(trace))) is None:
                     raise Refusal("what it reads is not the same when it is worked out again")
 
-    def _require_own_memory(self) -> None:
-        """On another call, an input that is written first may be a view of one that is read."""
-        program, inputs = self._program, self._slicer.inputs
-        for written in self._written:
-            source, example = guard_inputs.source_of(written), nodes.example(written)
-            for step in program.live.intersection(inputs):
-                other = nodes.example(inputs[step])
-                if other.dtype == example.dtype and nodes.storage(other) != nodes.storage(example):
-                    pair = f"{step}.untyped_storage() is {program.load(source)}.untyped_storage()"
-                    shares = program.add(pair, True)
+    def _require_own_memory(self, trace: Trace) -> None:
+        """Nothing guards that an input that is written shares no memory with another.
+
+        The break kept them apart. A module's own tensors are taken to stay as they are.
+        """
+        program, graph = self._program, trace.output.graph
+        read = {self._slicer.inputs[step] for step in program.live & self._slicer.inputs.keys()}
+        inputs = graph.find_nodes(op="placeholder")
+        tensors = [node for node in inputs if guard_inputs.is_frames_tensor(node)]
+        given = {node for node in tensors if not guard_inputs.is_state(node)}
+        for written in set(mutations.inputs_written(graph)).intersection(tensors):
+            own = program.load(guard_inputs.source_of(written))
+            for other in sorted((read | given if written in given else read) - {written}):
+                if nodes.example(other).dtype == nodes.example(written).dtype:
+                    step = program.load(guard_inputs.source_of(other))
+                    pair = f"{step}.untyped_storage() is {own}.untyped_storage()"
+                    if program.evaluate(shares := program.add(pair, True)):
+                        raise Refusal("an input that is written shares its memory with another")
                     program.require(shares, f"not {shares}")
 
     def _guard(
@@ -331,6 +354,7 @@ class _Decisions:
     ) -> tuple[Callable[[Any], bool], str]:
         history, prologue, latest = self._history, self._prologue, guard_inputs.latest
         history.note_compiled(trace, self._reads, self._is_missed, discard)
+        _logger.debug("%s", self._program.source())
         for place in self._sites:
             _logger.info("%s:%d is decided ahead of the graph", *place)
             if breaks.listener:
@@ -339,6 +363,9 @@ class _Decisions:
 
         def holds(arguments: dict[str, Any]) -> bool:
             latest.owner = history
+            if resume := history.resume:
+                history.resume = None
+                resume()
             try:
                 found = None if autograd.may_be_recomputed() else prologue(arguments)
             except Exception:  # The original may not get that far.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from transpile.runtime._ahead import decisions, sized_operators, whole_calls
+from transpile.runtime._ahead import bad_inputs, decisions, sized_operators, whole_calls
 from transpile.runtime._graph import traced_numbers
 from transpile.runtime._private import breaks, hooks, nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
@@ -21,9 +21,11 @@ Handler = Callable[[Trace], Value | None]
 def begin(trace: Trace) -> None:
     """From here to the end of the trace, a read that the inputs determine is no graph break."""
     if trace.is_first("deciding ahead"):
+        bad_inputs.watch(trace)
+        hooks.replace_calls(trace, _range)
         hooks.replace_truths(trace, _truth)
         hooks.replace_methods(trace, _read)
-        hooks.replace_items(trace, _compared)
+        hooks.replace_items(trace, _as_int)
         sized_operators.begin(trace)
         whole_calls.begin(trace)
 
@@ -45,6 +47,9 @@ def instead_of_break(handler: Handler, parameter: str) -> Handler:
             return handler(trace)
         if breaks.is_refused(trace):
             return None
+        if trace.entry == "guard":
+            is_assert = values.as_immutable(trace.argument("is_assert"))
+            bad_inputs.note_guard(trace, functools.partial(_truth_of, condition), is_assert)
         with breaks.refusing(trace, [breaks.site_of(trace)]):
             return handler(trace)
 
@@ -52,18 +57,27 @@ def instead_of_break(handler: Handler, parameter: str) -> Handler:
 
 
 def instead_of_lift(handler: Handler) -> Handler:
-    """Where one lifted call was refused, the others at that place are not tried again."""
+    """Declines a lifted read that is better decided ahead, which spares the trace a new start.
+
+    That holds where another visit was refused, and for an int once there is a prologue anyway.
+    """
 
     def run(trace: Trace) -> Value | None:
-        operands = [trace.argument("function"), *trace.items(trace.argument("args"))]
-        tensors = [one for one in operands if values.is_tensor(one)]
-        trace.has_prologue = bool(tensors) and decisions.can_decide(
-            trace, lambda slicer: slicer.step_of(values.node_of(tensors[-1]))
+        function = trace.argument("function")
+        tensors = list(filter(values.is_tensor, [function, *trace.items(trace.argument("args"))]))
+        if not tensors:
+            return handler(trace)
+        node = values.node_of(tensors[-1])
+        is_decidable = decisions.can_decide(trace, lambda slicer: slicer.step_of(node))
+        trace.has_prologue = is_decidable and not nodes.is_inexact(nodes.example(node))
+        method = values.as_immutable(trace.argument("method"))
+        is_number = method in ("item", "tolist") or values.as_object(function) is int
+        is_cheap = is_number and nodes.is_integer(nodes.example(node)) and decisions.has_any(trace)
+        return (
+            None
+            if trace.has_prologue and (is_cheap or breaks.is_refused(trace))
+            else handler(trace)
         )
-        trace.has_prologue = trace.has_prologue and not nodes.is_inexact(
-            values.example(tensors[-1])
-        )
-        return None if trace.has_prologue and breaks.is_refused(trace) else handler(trace)
 
     return run
 
@@ -98,12 +112,23 @@ def _method(tensor: Value, name: str, slicer: Slicer) -> Step:
 def _truth(trace: Trace, value: Value) -> Value | None:
     if not _is_tested(value):
         return None
-    return decisions.decide(trace, functools.partial(_truth_of, value))
+    return decisions.decide(trace, functools.partial(_truth_of, value), is_truth=True)
 
 
-def _compared(trace: Trace, item: Value) -> Value | None:
+def _range(trace: Trace, function: Value, args: list[Value], kwargs: object) -> Value | None:
+    """Dynamo does not ask a bound for its `__index__`."""
+    if not values.is_builtin(function, range) or kwargs:
+        return None
+    args = [one.realize() for one in args]
+    bounds = [(values.is_tensor(one) and _as_int(trace, one)) or one for one in args]
+    is_decided = any(map(values.is_tensor, args)) and not any(map(values.is_tensor, bounds))
+    return trace.call(function, *bounds) if is_decided else None
+
+
+def _as_int(trace: Trace, item: Value) -> Value | None:
     example = values.example(item)
-    return _read(trace, item, "item") if nodes.is_integer(example) and not example.dim() else None
+    is_int = nodes.is_integer(example) and nodes.likely_size(example.numel()) == 1
+    return _read(trace, item, "item") if is_int else None
 
 
 def _read(trace: Trace, tensor: Value, method: str) -> Value | None:

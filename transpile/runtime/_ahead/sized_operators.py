@@ -33,6 +33,7 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
     if any(map(carried_by, operation.terms)) or any(map(_is_subclass, operation.terms)):
         return operation
     while (operand := operand_reads.first_in(operation)) is not None:
+        trace.loses_frame = operation.name == "getitem"  # AOTAutograd fails on a 0-d index
         number = _decided(trace, Operation.call("item", operand))
         if number is None:
             return operation
@@ -108,6 +109,7 @@ def _needs_positions(trace: Trace, index: list[Any], stored: Any) -> bool:
     if surroundings.is_inside_arm(trace) or not (terms.is_tensor(stored) and stored.example.dim()):
         return False
     if stored.example.requires_grad and torch.is_grad_enabled():
+        trace.loses_frame = True
         return True
     lookups = (Operation.call(_nonzero, mask) for mask in filter(_is_mask, index))
     return all(decisions.is_known(trace, functools.partial(_step, one)) for one in lookups)

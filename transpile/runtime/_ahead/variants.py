@@ -49,6 +49,9 @@ class History:
         """The functions that the prologue is to call, since their reads would keep changing."""
         self.count = 0
         """Of the graphs that differ from another only in what was read, and the first."""
+        self.eager_calls = 0
+        self.resume: Callable[[], None] | None = None
+        """Has Dynamo compile what the frame calls again, after one of those."""
         self._limit = MOST_VARIANTS
         self._values = collections.defaultdict[Key, set[object]](set)
         self._pinned = collections.defaultdict[Key, set[object]](set)
@@ -61,6 +64,9 @@ class History:
     def is_missed(self) -> bool:
         """Whether this call got as far as a prologue of the frame, and yet found no graph."""
         return guard_inputs.latest.owner is self
+
+    def note_eager_call(self, resume: Callable[[], None]) -> None:
+        self.eager_calls, self.resume = self.eager_calls + 1, resume
 
     def excess(self, trace: Trace, reads: list[Read], is_missed: bool) -> Place | None:
         """The site to give up, if the graph that makes `reads` would be one too many."""

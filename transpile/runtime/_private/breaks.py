@@ -9,7 +9,7 @@ import contextlib
 import logging
 import sys
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import torch
 from torch._dynamo import exc
@@ -23,6 +23,7 @@ from transpile.runtime._private.trace import TRACES_A_FRAME, Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import FrameRefusal, LastingRefusal, Refusal
 
+_T = TypeVar("_T")
 RESTART = exc.RestartAnalysis
 ROUTINE = (exc.Unsupported, exc.UserError, exc.SkipFrame, exc.ObservedException)
 """What ends a trace, and yet leaves the frame to run."""
@@ -136,18 +137,15 @@ class Site(NamedTuple):
     logs_itself: bool
     key: tuple[Any, ...]
     has_prologue: bool
+    call: tuple[int, int]
+    """The instruction that calls the runtime, which a trace may come to many times."""
 
 
 def site_of(trace: Trace) -> Site:
-    place = surroundings.site(trace)
-    return Site(
-        trace.ordinal,
-        trace.speculations,
-        place[:2],
-        bool(trace.arm_code),
-        trace.key,
-        trace.has_prologue,
-    )
+    place, caller = surroundings.site(trace)[:2], surroundings.caller(trace)
+    call = id(caller.f_code), caller.instruction_pointer
+    facts = bool(trace.arm_code), trace.key, trace.has_prologue, call
+    return Site(trace.ordinal, trace.speculations, place, *facts)
 
 
 def served(trace: Trace) -> list[Site]:
@@ -194,7 +192,7 @@ def forget_earlier_traces(trace: Trace) -> None:
     """For a next trace that may take another path from its very start."""
     trace.tx.speculation_log.clear()
     _late_verdicts(trace).clear()
-    _refused_places(trace).clear()
+    _refused_calls(trace).clear()
 
 
 def trace_afresh(trace: Trace, reason: str) -> NoReturn:
@@ -207,11 +205,12 @@ def take_back(trace: Trace, sites: Collection[Site], error: Exception) -> NoRetu
     """Traces the frame afresh, with `sites` refused."""
     reason, first = _reason(error), min(sites)
     _late_verdicts(trace).update({site.key: (Refusal, reason) for site in sites})
-    _refused_places(trace).update({site.place: "" for site in sites})
+    (calls := _refused_calls(trace)).update(site.call for site in sites)
     # From there on the trace takes another path, and what failed on this one may not.
-    del trace.tx.speculation_log.entries[first.speculations :]
+    alike = [site for site in served(trace) if site.call in calls or site.key == first.key]
+    del trace.tx.speculation_log.entries[min(site.speculations for site in [first, *alike]) :]
     if first.has_prologue and not first.logs_itself:
-        _refused_places(trace)[first.place] = reason
+        _withheld(trace)[first.place] = reason
     elif not first.logs_itself:
         _log(trace, first.place, reason)
     raise exc.RestartAnalysis(restart_reason=f"transpile: {reason}") from None
@@ -302,10 +301,10 @@ def recall(trace: Trace) -> None:
 
 
 def is_refused(trace: Trace) -> bool:
-    """Whether an earlier trace has refused this site, here or on another visit to its line."""
+    """Whether an earlier trace has refused this site, here or on another visit to it."""
     is_lasting = trace.arm_code is not None and trace.arm_code in _lasting_verdicts
     is_late = trace.key in _late_verdicts(trace)
-    return is_lasting or is_late or surroundings.site(trace)[:2] in _refused_places(trace)
+    return is_lasting or is_late or site_of(trace).call in _refused_calls(trace)
 
 
 def late_reason(trace: Trace, key: tuple[Any, ...]) -> str | None:
@@ -314,21 +313,25 @@ def late_reason(trace: Trace, key: tuple[Any, ...]) -> str | None:
 
 def log_withheld(trace: Trace, place: tuple[str, int]) -> None:
     """For a refused site that was to be decided ahead instead, and is not."""
-    if reason := _refused_places(trace).get(place):
-        _refused_places(trace)[place] = ""
+    if reason := _withheld(trace).pop(place, None):
         _log(trace, place, reason)
 
 
-def _refused_places(trace: Trace) -> dict[tuple[str, int], str]:
-    """Each with the reason, if that has not been logged."""
-    places: dict[Any, str] = vars(trace.tx.speculation_log).setdefault("_transpile_places", {})
-    return places
+def _withheld(trace: Trace) -> dict[tuple[str, int], str]:
+    return _across_traces(trace, "withheld", dict[tuple[str, int], str])
+
+
+def _refused_calls(trace: Trace) -> set[tuple[int, int]]:
+    return _across_traces(trace, "calls", set[tuple[int, int]])
 
 
 def _late_verdicts(trace: Trace) -> dict[object, Verdict]:
+    return _across_traces(trace, "verdicts", dict[object, Verdict])
+
+
+def _across_traces(trace: Trace, name: str, make: Callable[[], _T]) -> _T:
     # Dynamo keeps this log when it traces a frame again.
-    verdicts: dict[object, Verdict] = vars(trace.tx.speculation_log).setdefault("_transpile", {})
-    return verdicts
+    return vars(trace.tx.speculation_log).setdefault(f"_transpile {name}", make())  # type: ignore[no-any-return]
 
 
 def _break_graph(trace: Trace, error: Exception) -> NoReturn:

@@ -59,6 +59,13 @@ def name_of(value: Value) -> str | None:
     return value.source.name if value.source else None
 
 
+def is_frames_tensor(placeholder: Node) -> bool:
+    """Whether an input is a plain tensor that was there before the call."""
+    if not torch.is_tensor(nodes.example(placeholder)) or nodes.holds_python_number(placeholder):
+        return False
+    return nodes.is_plain_input(placeholder) and ".latest.values[" not in source_of(placeholder)
+
+
 def is_state(placeholder: Node) -> bool:
     """Whether an input is held by a module, and is not passed to the call."""
     return bool(placeholder.meta["grapharg"].source.guard_source.is_unspecialized_nn_module())

@@ -10,11 +10,14 @@ import dis
 import functools
 import operator
 import re
+import sys
+import types
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 import torch
 from torch._dynamo import exc, variables
+from torch._dynamo.variables.lazy import LazySymNodeFormatString
 from torch.fx import Proxy
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_aggregate
@@ -231,6 +234,18 @@ def replace_methods(trace: Trace, replace: Callable[[Trace, Value, str], Value |
     trace.output.add_cleanup_hook(stack.close)
 
 
+def when_inlining_breaks(trace: Trace, react: Callable[[types.CodeType], None]) -> None:
+    """Shows `react` each function that a graph break ends. It may start the trace again."""
+
+    def leave_frame(pop: Callable[[], Any]) -> Any:
+        frame, error = pop(), sys.exc_info()[1]
+        if frame.parent is not None and isinstance(error, exc.Unsupported | exc.UserError):
+            react(frame.f_code)
+        return frame
+
+    patches.LEAVE_FRAME.wrap(trace.output, leave_frame)
+
+
 def before_graph_ends(trace: Trace, run: Callable[[], None]) -> None:
     """Unlike a finalizer, it also runs if the graph is empty."""
 
@@ -326,19 +341,38 @@ def watch_formatting(trace: Trace) -> None:
         trace.output.add_cleanup_hook(stack.close)
 
 
-def specialize_for_text(trace: Trace) -> None:
-    """Dynamo breaks at `str` of a SymInt, which `ModuleList` makes of its index."""
+def watch_text_of_symbols(trace: Trace) -> None:
+    """Dynamo breaks at `str` of a SymInt, and specializes on one in an f-string.
 
-    def as_text(at: Trace, function: Value, args: list[Value], _: object) -> Value | None:
-        is_int = (
-            len(args) == 1 and values.is_made_symbol(args[0]) and values.type_of(args[0]) is int
-        )
-        if is_int and values.as_object(function) is str and args[0].sym_num.node.has_hint():
+    The first is a key, as of a `ModuleList`, and is worth a guard. A sentence can wait.
+    """
+
+    def as_key(at: Trace, function: Value, args: list[Value], _: object) -> Value | None:
+        is_int = len(args) == 1 and values.is_made_symbol(args[0]) and _is_backed_int(args[0])
+        if is_int and values.is_builtin(function, str):
             return values.constant(str(args[0].evaluate_expr(at.output)))
         return None
 
+    def delayed(part: Value) -> Value:
+        is_waiting = type(part) is variables.LazyVariableTracker and not part.is_realized()
+        text = part.peek_value() if is_waiting else None
+        if isinstance(text, LazySymNodeFormatString) and _is_backed_int(text.sym_node_var):
+            return _PendingText(text.fmt_var.value, [text.sym_node_var], {})
+        return part
+
+    def build_string(frame: Any, instruction: Any) -> None:
+        parts = frame.popn(instruction.arg)
+        words = (part.value for part in parts if type(part) is variables.ConstantVariable)
+        frame.push_many(list(map(delayed, parts)) if any(" " in w for w in words) else parts)
+
     if trace.is_first("text of symbols"):
-        replace_calls(trace, as_text)
+        watch_formatting(trace)
+        replace_calls(trace, as_key)
+        _before_opcode(trace, "BUILD_STRING", build_string)
+
+
+def _is_backed_int(symbol: Value) -> bool:
+    return isinstance(symbol.sym_num, torch.SymInt) and symbol.sym_num.node.has_hint()
 
 
 def break_graph(reason: str) -> NoReturn:

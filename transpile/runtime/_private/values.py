@@ -59,6 +59,10 @@ def is_tensor(value: Value) -> bool:
     return bool(value.is_tensor())
 
 
+def is_builtin(value: Value, builtin: object) -> bool:
+    return type(value) is variables.BuiltinVariable and value.fn is builtin
+
+
 def is_array(value: Value) -> bool:
     """Of NumPy, which Dynamo traces as a tensor."""
     return type(value) is variables.NumpyNdarrayVariable

@@ -119,7 +119,7 @@ class Program:
         try:
             exec(step.code, self._scope, known)
         except Exception as error:
-            raise Refusal(f"working it out raises {type(error).__name__}") from None
+            raise Raises(f"working it out raises {type(error).__name__}") from None
         tensors = nodes.tensors_in(known[step.name])
         if step.dtypes is not None and [tensor.dtype for tensor in tensors] != step.dtypes:
             raise Refusal("it is computed under autocast")
@@ -173,6 +173,10 @@ class Program:
 
     def _ordered(self, steps: Iterable[Step]) -> list[Step]:
         return sorted(steps, key=lambda step: int(step.name[2:]))
+
+
+class Raises(Refusal):
+    """A step fails on the values of the call that is being traced."""
 
 
 class Code(str):

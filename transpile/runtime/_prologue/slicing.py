@@ -155,10 +155,11 @@ class Slicer:
             elements = 1 if calls else 0
         else:
             elements = 1 + flops + sum(map(_count, tensors + nodes.tensors_of(operands)))
-        for count in (t.numel() for t in tensors if isinstance(t.numel(), torch.SymInt)):
+        given_counts = {str(tensor.numel()) for tensor in nodes.tensors_of(operands)}
+        for count in (t.numel() for t in tensors if elements > 1):
             # The original may not get this far with such a size.
-            if not (size := self._number(count)).is_early:
-                code = f"{code} if {size} <= {MOST_ELEMENTS} else 1 // 0"
+            if str(count) not in given_counts and not (size := self._number(count)).is_early:
+                code = f"{self.program.text(_check_size)}({size}) or {code}"
         dtypes = [tensor.dtype for tensor in tensors]
         return self.program.add(
             code, is_remote, is_remote=is_remote, elements=elements, dtypes=dtypes
@@ -293,6 +294,11 @@ def _check_purity(node: Node, replay: replays.Replay) -> None:
             raise Refusal(f"it depends on the custom operator `{name}`")
         if call.written and torch.Tag.inplace_view in call.tags and name.endswith("_"):
             raise Refusal(f"`{name}` changes its shape in place")
+
+
+def _check_size(elements: int) -> None:
+    if elements > MOST_ELEMENTS:
+        raise OverflowError
 
 
 def _are_early(steps: Iterable[Step]) -> bool:
