@@ -94,8 +94,7 @@ def test_behaviour(path, name):
         when_compiled=at_its_cost,
         zeros_for_none=path.parent.name == "dense-experts",
     )
-    refusals = [line for line in compiled.refusals if "is decided ahead" not in line]
-    assert (refusals, compiled.breaks, compiled.most_graphs_in_a_call) == ([], 0, 1)
+    assert (compiled.refusals, compiled.breaks, compiled.most_graphs_in_a_call) == ([], 0, 1)
     assert run(original, calls, "eager").breaks, "the original has no break to repair"
 
 
