@@ -6,6 +6,7 @@
 | `scale i`     | Doubles it in place, where autograd sees it                          |
 | `write i`     | Adds to it in place, where autograd does not                         |
 | `step name`   | Takes a step of the optimiser `name`, which lives over all the calls |
+| `refill ...`  | Keeps the arguments, and writes the next call's values into them     |
 """
 
 import functools
@@ -36,6 +37,7 @@ class Caller:
         self._use, self._leader = use, leader
         self._optimiser: torch.optim.Optimizer | None = None
         self._starts: list[Snapshot] = []
+        self._kept: tuple[torch.Tensor, ...] = ()
 
     def __call__(self, call, subject, args, places) -> tuple[dict, set[str]]:
         if not self._starts and (names := re.findall(r"step (\w+)", " ".join(self._use))):
@@ -44,6 +46,9 @@ class Caller:
             self._leader._starts[len(self._starts)].restore(subject, self._optimiser)
         self._starts.append(Snapshot(subject, self._optimiser))
         torch.default_generator.manual_seed(len(self._starts))
+        args = _as_views(args)
+        if self._kept:
+            args = tuple(map(_refilled, self._kept, args))
         self._subject, self._args = subject, args
         self._result, observed, footprint = programs.watch(call, subject, args, places)
         self._leaves = programs.leaves_of(subject, args)
@@ -100,6 +105,25 @@ class Caller:
             tensor.add_(1)
         return self._values()
 
+    def _refill(self, _: str) -> dict:
+        self._kept = self._args
+        return {}
+
     def _step(self, _: str) -> dict:
         self._optimiser.step()
         return {"weights": dict(self._subject.named_parameters())}
+
+
+def _as_views(args: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    """A deep copy of two views keeps their memory in common, but makes neither a view."""
+    first: dict[object, torch.Tensor] = {}
+    owners = [first.setdefault((t.data_ptr(), t.shape), t) for t in args]
+    return tuple(t if t is one else one.view_as(t) for t, one in zip(args, owners, strict=True))
+
+
+def _refilled(kept: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+    """Through `data`, so that not even the version counter shows it."""
+    if kept.shape != new.shape or not kept.is_leaf:
+        return new
+    kept.data.copy_(new.detach())
+    return kept

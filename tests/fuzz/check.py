@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import torch._inductor.config
@@ -95,14 +96,17 @@ def _on_disk(source: str, name: str) -> Iterator[types.ModuleType]:
 
 def _verdict(original: "_Original", compiled: programs.Run, left: list[str]) -> Verdict:
     breaks = [*counters["graph_break"], *counters["unimplemented"]]
+    is_at_limit = _is_at_limit()
     actual, tolerance = facts(compiled), rounding(original.module.CALLS)
-    found = blame(original.eager, actual, lambda: facts(original.alone()[0]), tolerance)
+    found = blame(original.eager, actual, lambda: facts(original.alone().run), tolerance)
     if found.ours:
         detail = describe(found.ours, original.eager, actual)
         raise _Failure(f"compiled {aspect_at(found.ours)}", detail)
     graphs = compiled.most_graphs_in_a_call
     if graphs > 1 and (before := original.most_graphs(enough=graphs)) < graphs:
         raise _Failure("more graphs", f"a call runs {graphs} graphs, up from {before}")
+    if is_at_limit and not original.alone().is_at_limit:
+        raise _Failure("recompile limit", f"Dynamo gives up after {len(compiled.graphs)} graphs")
 
     one_graph = graphs <= 1 and not compiled.breaks
     refused = [f"runtime: {text.split('graph break: ')[-1]}" for text in compiled.refusals]
@@ -116,9 +120,21 @@ def _verdict(original: "_Original", compiled: programs.Run, left: list[str]) -> 
     )
 
 
+def _is_at_limit() -> bool:
+    """Whether the last compiled run reached Dynamo's limit on the graphs of one frame."""
+    return any("recompile limit" in text for text in counters["unimplemented"])
+
+
 def _kinds(reasons: list[str]) -> tuple[str, ...]:
     """Drops the names that a reason quotes, so that the tally can group them."""
     return tuple(sorted({re.sub("`.*?`", "`_`", text.splitlines()[0])[:120] for text in reasons}))
+
+
+class _Alone(NamedTuple):
+    run: programs.Run
+    is_skipped: bool
+    """Dynamo left a frame, or the rest of one, to Python."""
+    is_at_limit: bool
 
 
 class _Original:
@@ -128,7 +144,7 @@ class _Original:
         self.module, self._backend = module, backend
         self._use = getattr(module, "USE", DEFAULT_USE)
         self._leader = Caller(self._use)
-        self._alone: dict[str, tuple[programs.Run, bool]] = {}
+        self._alone: dict[str, _Alone] = {}
         self.eager = facts(programs.run(module.program, module.CALLS, caller=self._leader))
 
     def follow(
@@ -137,22 +153,23 @@ class _Original:
         caller = Caller(self._use, self._leader)
         return programs.run(program, self.module.CALLS, backend, compiler=compiler, caller=caller)
 
-    def alone(self, backend: str | None = None) -> tuple[programs.Run, bool]:
-        """Its run under torch.compile, which is slow, and whether Dynamo skipped a frame."""
+    def alone(self, backend: str | None = None) -> _Alone:
+        """Its run under torch.compile, which is slow."""
         backend = backend or self._backend
         if backend not in self._alone:
             run = self.follow(self.module.program, backend)
             # Where it cannot resume, Dynamo compiles up to there and skips the rest of the frame.
             ends = [graph.compile_subgraph_reason.reason for graph in run.graphs]
             is_skipped = counters["frames"]["ok"] < counters["frames"]["total"]
-            self._alone[backend] = run, is_skipped or "step_unsupported" in ends
+            is_skipped = is_skipped or "step_unsupported" in ends
+            self._alone[backend] = _Alone(run, is_skipped, _is_at_limit())
         return self._alone[backend]
 
     def most_graphs(self, enough: int) -> float:
         """Unbounded if Dynamo skipped a frame, since compiling that frame must add graphs."""
         # Dynamo alone is quicker, and finds the same breaks unless the backend fails.
         for backend in [*(self._alone or ["eager"]), self._backend]:
-            run, is_skipped = self.alone(backend)
+            run, is_skipped, _ = self.alone(backend)
             most = float("inf") if is_skipped else run.most_graphs_in_a_call
             if most >= enough:
                 break

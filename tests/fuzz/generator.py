@@ -23,6 +23,8 @@ _POOLS = [
     [0.0],
 ]
 _CANDIDATES = 12
+# Of a program that reads ahead. With the most, a graph for each call would pass Dynamo's limit.
+_CALL_COUNTS = {4: 8, 6: 3, _CANDIDATES: 1}
 _REST = ", ..."
 _MAIN = """\
 if __name__ == "__main__":
@@ -42,26 +44,34 @@ class _Setting:
     nonfinite: bool
     ragged: bool  # the number of rows differs between calls
     habit: str  # the caller's, and a trait in the grammar
+    ahead: bool  # its reads are those of grammar/ahead.txt
+
+
+def reads_ahead(seed: int) -> bool:
+    return seed % 3 == 2
 
 
 def generate(seed: int) -> str:
     rng = random.Random(seed)
     (habit,) = rng.choices(list(_HABITS), list(_HABITS.values()))
     while True:
-        setting = _setting(rng, habit)
+        setting = _setting(rng, habit, reads_ahead(seed))
         definitions, parameters = _definitions(rng, setting)
         if habit == "trains" and not re.search(r"nn\.(Parameter|Linear)", definitions):
             continue
         use = _expander(rng, setting).expand("use").split(", ")
         candidates = [_call(rng, setting, parameters) for _ in range(_CANDIDATES)]
         count = rng.choice([3, 4]) + (habit == "trains")
+        if setting.ahead:
+            (count,) = rng.choices(list(_CALL_COUNTS), list(_CALL_COUNTS.values()))
+            use += ["refill arguments"] * (rng.random() < 0.3)
         chosen = telling_calls(_file(definitions, candidates, use), count)
         source = _file(definitions, [candidates[index] for index in chosen], use)
         if chosen and is_sound(source):
             return source
 
 
-def _setting(rng: random.Random, habit: str) -> _Setting:
+def _setting(rng: random.Random, habit: str, ahead: bool) -> _Setting:
     (dtype,) = rng.choices(list(_DTYPES), list(_DTYPES.values()))
     (shape,) = rng.choices(list(_SHAPES), list(_SHAPES.values()))
     differentiates = habit in ("trains", "picks", "repeats")
@@ -76,8 +86,9 @@ def _setting(rng: random.Random, habit: str) -> _Setting:
         annotated=rng.random() < 0.8,
         tracked=rng.choice(tracked) if real else "",
         nonfinite=real and rng.random() < 0.4,
-        ragged=len(shape) == 2 and not module and rng.random() < 0.1,
+        ragged=len(shape) == 2 and not module and rng.random() < (0.4 if ahead else 0.1),
         habit=habit,
+        ahead=ahead,
     )
 
 
@@ -106,8 +117,8 @@ def _definitions(rng: random.Random, setting: _Setting) -> tuple[str, list[str]]
         symbols = sorted({f"{prefix}.{name}" for name in names} & grammar().keys())
         return [expander.expand(symbol) for symbol in symbols]
 
-    body = f"{expander.expand('body')}\nreturn a{_REST}"
-    results = sorted(set(re.findall(r"\b([bns])\b(?:\[\w+\])?(?: \+?= |\.\w+_\()", body)))
+    body = f"{expander.expand('plan' if setting.ahead else 'body')}\nreturn a{_REST}"
+    results = sorted(set(re.findall(r"\b([bnps])\b(?:\[\w+\])?(?: \+?= |\.\w+_\()", body)))
     body = body.replace(_REST, "".join(f", {name}" for name in results) + expander.expand("extras"))
     # A declaration may use `a`, which every body declares and which sorts first.
     body = "\n".join([*declarations("local", body), body])
@@ -143,7 +154,7 @@ def _call(rng: random.Random, setting: _Setting, parameters: list[str]) -> str:
 
     data = {"x": numbers()}
     data["y"] = data["x"] if rng.random() < 0.25 else numbers()
-    data["k"] = rng.choice([-1, 0, 0, 1, 2, 2, 5])
+    data["k"] = rng.choice([-1, 0, 0, 1, 2, 2, 5] + [3, 4] * setting.ahead)
     data["m"] = values(rng.choice([[True, False], [True, False], [True], [False]]), shape)
 
     def argument(name: str) -> str:
@@ -152,7 +163,11 @@ def _call(rng: random.Random, setting: _Setting, parameters: list[str]) -> str:
             text += f", dtype=torch.{setting.dtype}"
         return f"torch.tensor({text}{', requires_grad=True' * (name in setting.tracked)})"
 
-    return f"({', '.join(map(argument, parameters))}{',' * (len(parameters) == 1)})"
+    arguments = list(map(argument, parameters))
+    may_share = setting.ahead and not setting.tracked and parameters[:2] == ["x", "y"]
+    if may_share and rng.random() < 0.15:
+        arguments[:2] = f"(shared := {arguments[0]})", "shared.view_as(shared)"
+    return f"({', '.join(arguments)}{',' * (len(parameters) == 1)})"
 
 
 def _file(definitions: str, calls: list[str], use: list[str]) -> str:

@@ -12,6 +12,7 @@ _MOST_TESTS = 1000  # Deleting a statement can make a loop endless.
 _INTENDED = re.compile(
     r"(Value|Assertion|ZeroDivision|Overflow)Error|IndexError: index"
     r"|RuntimeError: (too large|index)|_LinAlgError"
+    r"|IndexError: tuple index|RuntimeError: (ZeroDivision|Class values|.*negative)"
 )
 
 

@@ -2,6 +2,7 @@
 
     python tests/fuzz/sweep.py --start 0 --count 5000
     python tests/fuzz/sweep.py --count 300 --backend inductor --via compile
+    python tests/fuzz/sweep.py --count 900 --ahead
     python tests/fuzz/sweep.py --seed 17
     python tests/fuzz/sweep.py --file failures/seed_17.py
 
@@ -14,6 +15,7 @@ import sys
 import textwrap
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -22,7 +24,7 @@ import black
 
 import transpile
 from fuzz.check import Verdict, check
-from fuzz.generator import generate
+from fuzz.generator import generate, reads_ahead
 from fuzz.shrink import shrink
 from fuzz.start_up import prepare
 from fuzz.worker import Worker
@@ -36,8 +38,9 @@ def main(arguments: list[str] | None = None) -> int:
 
     prepare(options.backend, options.via)
     worker = Worker(functools.partial(check, backend=options.backend, via=options.via))
+    seeds = range(options.start, options.start + options.count)
     try:
-        return sweep(range(options.start, options.start + options.count), worker, options)
+        return sweep(list(filter(reads_ahead, seeds)) if options.ahead else seeds, worker, options)
     finally:
         worker.close()
 
@@ -48,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--start", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100, help="how many seeds")
+    parser.add_argument("--ahead", action="store_true", help="only those that read ahead: a third")
     parser.add_argument("--backend", default="aot_eager")
     parser.add_argument("--via", choices=["fix", "compile"], default="fix", help="what repairs")
     parser.add_argument("--out", type=Path, default=Path("failures"), help="for failing programs")
@@ -66,7 +70,7 @@ def _show(source: str, options: argparse.Namespace) -> int:
     return int(bool(verdict.failure))
 
 
-def sweep(seeds: range, worker: Worker, options: argparse.Namespace) -> int:
+def sweep(seeds: Sequence[int], worker: Worker, options: argparse.Namespace) -> int:
     totals: Counter[str] = Counter()
     reasons: Counter[str] = Counter()
     failures: dict[str, list[int]] = {}

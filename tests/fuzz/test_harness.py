@@ -4,6 +4,7 @@ import argparse
 import os
 import runpy
 import textwrap
+import types
 
 import pytest
 import torch
@@ -134,78 +135,68 @@ def test_equal_values_are_not_enough(right, wrong, aspect):
 
 JOINED = "return torch.stack([self.weight.sin(), {}]).unbind()"
 APART = "return self.weight.sin(), {}"
+# By use: a second result, and what differs if it shares an autograd node with the first.
+SECOND_RESULTS = {
+    "backward 0": ("(self.weight * 0).sqrt()", "gradients after backward"),
+    "retain 0": ("self.head.sin()", "gradients after retain"),
+    "backward 0, backward 1": ("self.head.sin()", "error after backward"),
+}
+SQUARE, FLAT_SQUARE = "return self.weight.square()", "return self.weight * self.weight.data * 2 - 1"
+COUNT, LOOKUP = "self.count += 1", "a = x[k] * 1"
+BY_IDENTITY = "return vars(x).setdefault('doubled', x * 2) * 1"
+SHOWN_BY_USE = [
+    (PLAIN, UNUSED_HEAD, "backward 0, step AdamW", "weights after step"),
+    (PLAIN, UNUSED_HEAD, "backward 0, step SGD", "weights after step"),
+    *(
+        (APART.format(other), JOINED.format(other), use, aspect)
+        for use, (other, aspect) in SECOND_RESULTS.items()
+    ),
+    (SQUARE, FLAT_SQUARE, "penalty 0", "gradients after penalty"),
+    ("return x", "return x.clone()", "write 0", "arguments after write"),
+    ("return self.mean", "return self.mean.clone()", "scale 0", "state after scale"),
+    (f"{COUNT}; {LOOKUP}; return a", f"{LOOKUP}; {COUNT}; return a", "write 0", "state"),
+    ("return x * 2", BY_IDENTITY, "refill arguments", "result"),
+]
 
 
-@pytest.mark.parametrize(
-    ("right", "wrong", "use", "aspect"),
-    [
-        (PLAIN, UNUSED_HEAD, "backward 0, step AdamW", "weights after step"),
-        (PLAIN, UNUSED_HEAD, "backward 0, step SGD", "weights after step"),
-        *(
-            (APART.format(other), JOINED.format(other), use, aspect)
-            for other, use, aspect in [
-                ("(self.weight * 0).sqrt()", "backward 0", "gradients after backward"),
-                ("self.head.sin()", "retain 0", "gradients after retain"),
-                ("self.head.sin()", "backward 0, backward 1", "error after backward"),
-            ]
-        ),
-        (
-            "return self.weight.square()",
-            "return self.weight * self.weight.detach() * 2 - 1",
-            "penalty 0",
-            "gradients after penalty",
-        ),
-        ("return x", "return x.clone()", "write 0", "arguments after write"),
-        ("return self.mean", "return self.mean.clone()", "scale 0", "state after scale"),
-        (
-            "self.count += 1; return x[k] * 1",
-            "a = x[k] * 1; self.count += 1; return a",
-            "write 0",
-            "state",
-        ),
-    ],
-)
+@pytest.mark.parametrize(("right", "wrong", "use", "aspect"), SHOWN_BY_USE)
 def test_each_use_shows_its_fault(right, wrong, use, aspect):
     right_facts, wrong_facts = (eager_facts(body, use)[0] for body in (right, wrong))
     assert aspect in map(aspect_at, differences(right_facts, wrong_facts, 1e-4))
 
 
-@pytest.mark.parametrize(
-    ("body", "use", "failure"),
-    [
-        ("a = x * 2 if k > 0 else x; return a", "write 0", "compiled footprint: _ is _"),
-        (
-            "a = x * self.head if k > 0 else x * self.weight; return a",
-            "backward 0, step AdamW",
-            "compiled gradients after backward",
-        ),
-        (
-            "a = self.head.sin(); b = x * 2 if k > 0 else x * 3; return a, b * self.weight",
-            "retain 1",
-            "compiled gradients after retain",
-        ),
-        (
-            "self.count += 1; a = x * 2 if k > 0 else x * 3; return a.gather(0, k.view(1))",
-            "backward 0",
-            "compiled state",
-        ),
-        # The break in the loop makes torch.compile leave the whole frame to Python.
-        (
-            "for _ in range(1):;     x = x * 2 if k > 0 else x * 3; "
-            "try:;     return x.gather(0, k.view(1)); except RuntimeError:;     return x",
-            "backward 0",
-            "compiled error",
-        ),
-        (
-            "for _ in range(1):;     x = x * 2 if k > 0 else x * 3; return (x * self.weight).sin()",
-            "penalty 0",
-            "compiled error after penalty",
-        ),
-    ],
-)
-def test_a_bare_select_fails_where_torch_alone_is_right(monkeypatch, body, use, failure):
+SELECT = "x = x * 2 if k > 0 else x * 3"
+# The break in the loop makes torch.compile leave the whole frame to Python.
+LOOPED = f"for _ in range(1):;     {SELECT}"
+GATHER = "return x.gather(0, k.view(1))"
+ROUTED = "a = x * self.head if k > 0 else x * self.weight; return a"
+TWO_HEADS = f"a = self.head.sin(); {SELECT}; return a, x * self.weight"
+SPOILT_BY_SELECT = [
+    ("a = x * 2 if k > 0 else x; return a", "write 0", "footprint: _ is _"),
+    (ROUTED, "backward 0, step AdamW", "gradients after backward"),
+    (TWO_HEADS, "retain 1", "gradients after retain"),
+    (f"{COUNT}; {SELECT}; {GATHER}", "backward 0", "state"),
+    (f"{LOOPED}; try:;     {GATHER}; except RuntimeError:;     return x", "backward 0", "error"),
+    (f"{LOOPED}; return (x * self.weight).sin()", "penalty 0", "error after penalty"),
+]
+
+
+@pytest.mark.parametrize(("body", "use", "aspect"), SPOILT_BY_SELECT)
+def test_a_bare_select_fails_where_torch_alone_is_right(monkeypatch, body, use, aspect):
     monkeypatch.setattr(transpile.runtime, "where", ungated)
-    assert check(module(body, use)).failure == failure
+    assert check(module(body, use)).failure == f"compiled {aspect}"
+
+
+def test_a_repair_that_reaches_the_recompile_limit_fails(monkeypatch):
+    counter = types.SimpleNamespace(calls="")
+
+    def restless(*arguments):
+        counter.calls += "."
+        return ungated(*arguments)
+
+    monkeypatch.setattr(transpile.runtime, "where", restless)
+    with torch._dynamo.config.patch(recompile_limit=2):
+        assert check(module(f"{SELECT}; return x"), "eager").failure == "recompile limit"
 
 
 def test_the_fixed_comparison_excuses_only_what_torch_alone_does():
