@@ -99,9 +99,12 @@ def watched(model: Any, **options: Any) -> Any:
             for found in breaks_from(error):
                 driver.record.ledger.enter(found, "kept", found.cause)
 
-    def convert(_: CodeType, attempt: conversion.Convert) -> conversion.Converted:
-        with conversion_watch.watching(Recorder(), ()):
-            return attempt()
+    def convert(code: CodeType, attempt: conversion.Convert) -> conversion.Converted:
+        with conversion_watch.watching(recorder := Recorder(), ()):
+            converted = attempt()
+        if conversion.has_code(converted):
+            driver.record.ledger.note_graph(code, recorder.served, recorder.reads)
+        return converted
 
     wrap = conversion.intercepted(convert, options)
     if wrap is None:

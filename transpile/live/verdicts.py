@@ -29,6 +29,8 @@ _REPAIRS: dict[str, Repair] = {
     "ahead": "constant",  # unless the read has variants
 }
 """By the runtime's entry point."""
+_NAMELESS = "___stack"
+"""Dynamo's name for an operand that was pending at a break."""
 _READS = BreakKind.BRANCH, BreakKind.SCALAR, BreakKind.SIZE
 _logger = logging.getLogger("transpile.compile")
 _OUTCOMES = {
@@ -150,7 +152,9 @@ class Ledger:
                 self._handlings[place] = Handling("ahead", read._replace(variants=count))
 
     def named(self, read: Read, frame: CodeType | None) -> Read:
-        inputs = (self.names.within(f"`{name}`", frame).strip("`") for name in read.inputs)
+        inputs = [self.names.within(f"`{name}`", frame).strip("`") for name in read.inputs]
+        if any(name.startswith(_NAMELESS) for name in inputs):
+            inputs = []
         obstacle = self.names.within(read.obstacle, frame)
         return read._replace(inputs=tuple(sorted(inputs)), obstacle=obstacle)
 

@@ -41,7 +41,7 @@ class Mixed(nn.Module):
         print("saw", x * self.up.bias)
         h = self.up(x) if x.sum() > 0 else self.down(x)
         h = h * x.max().item()
-        if x.mean() > 5:
+        if h.mean() > 50:
             h = h[:2]
         return h + 1
 
@@ -53,7 +53,7 @@ def test_lists_each_break_with_its_verdict_and_arms():
         ('print("saw", x * self.up.bias)', "message", "repaired"),
         ("h = self.up(x) if x.sum() > 0 else self.down(x)", "branch", "repaired"),
         ("h = h * x.max().item()", "scalar", "repaired"),
-        ("if x.mean() > 5:", "branch", "kept"),
+        ("if h.mean() > 50:", "branch", "kept"),
     ]
     first, *_, kept = found["breaks"]
     assert __file__.endswith(first["file"]) and not first["installed"]
@@ -129,6 +129,7 @@ def test_equal_values_are_not_enough(monkeypatch, change, part, detail):
 
     for name in ("undo", "verdicts_of", "changes_of"):
         monkeypatch.setattr(live, name, lambda _: [])
+    monkeypatch.setattr(live, "handlings_of", lambda _: {})
     check = checked(model, faulty)
     assert (check["status"], check["also_without_repairs"]) == ("differed", False)
     assert detail in check["detail"]

@@ -28,19 +28,27 @@ class Sites:
     def __init__(
         self,
         seen: Sequence[Break],
+        served: Sequence[Place],
         verdicts: Sequence[Verdict],
         handlings: Mapping[Place, Handling],
         changes: Sequence[Change],
         project: Project,
     ) -> None:
-        self._seen, self._verdicts, self._project = seen, verdicts, project
-        self._handlings = handlings
+        """`seen` broke under plain `torch.compile`. At `served`, the source is repaired already."""
+        self._seen, self._handlings, self._project = seen, handlings, project
         self._in_file = functools.cache(Statements)
+        whole = {self._statement(*place) for place in served}
+        whole -= {self._statement(*found.place) for found in seen}
+        self._verdicts = verdicts = [
+            verdict
+            for verdict in verdicts
+            if verdict.status != "repaired" or self._statement(*verdict.found.place) not in whole
+        ]
         self._rewritten = {
             (change.file, finding.line): finding
             for change in changes
             for finding in change.findings
-            if finding.fixed
+            if finding.fixed and self._statement(change.file, finding.line) not in whole
         }
         self._conditionals: dict[str, dict[Conditional, None]] = collections.defaultdict(dict)
         found = [*seen, *(verdict.found for verdict in verdicts)]

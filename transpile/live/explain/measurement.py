@@ -80,7 +80,8 @@ def explain_calls(
         changes = live.changes_of(after)
         seen = [verdict.found for verdict in live.verdicts_of(before)]
         verdicts = [vanished.get(one.found.place, one) for one in live.verdicts_of(after)]
-        sites = Sites(seen, verdicts, live.handlings_of(after), changes, project)
+        served = [place for place, one in live.handlings_of(before).items() if one.repair]
+        sites = Sites(seen, served, verdicts, live.handlings_of(after), changes, project)
         timed = bench.time(before, after) if options.latency else None
         with suspended():
             bench.find_nondeterminism()
