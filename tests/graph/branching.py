@@ -16,7 +16,7 @@ class SharedProduct(nn.Module):
         if x.max() > 100:
             raise ValueError("the input is too large")
         self.calls += 1
-        if x.mean() > 0:
+        if x.mean() > self.layer.bias.mean():  # With a weight in it, it is not decided ahead.
             return self.layer(x.relu()).tanh()
         return self.layer((-x).sqrt()).sin() * 1
 

@@ -179,6 +179,16 @@ def guarded(x, large):
 
 
 @pytest.mark.parametrize("pure", [True, False])
+def test_an_arm_that_calls_an_operator_runs_only_when_it_is_taken(tmp_path, monkeypatch, pure):
+    torch.compiler.reset()
+    program = imported(tmp_path / "arms.py", REWRITTEN.format(pure=pure), monkeypatch)
+    compiled = transpile.compile(program.branch, backend="aot_eager")
+    assert [compiled(torch.tensor([v])).item() for v in (4.0, -4.0, 9.0)] == [3, -3, 4]
+    assert (program.log, statuses(compiled)) == ([4, 9], ["repaired"])
+
+
+@pytest.mark.usefixtures("without_prologue")
+@pytest.mark.parametrize("pure", [True, False])
 def test_an_arm_that_calls_an_operator_keeps_its_break(tmp_path, monkeypatch, pure):
     torch.compiler.reset()
     program = imported(tmp_path / "arms.py", REWRITTEN.format(pure=pure), monkeypatch)

@@ -16,6 +16,7 @@ from support.torch_releases import fails_before
 from torch import nn
 
 import transpile
+from transpile.live.compiled import handlings_of
 
 
 class Net(nn.Module):
@@ -53,7 +54,7 @@ def test_inductor_is_the_default():
     assert torch._dynamo.utils.counters["inductor"]
 
 
-def test_fullgraph_says_why_a_break_stays():
+def test_fullgraph_says_why_a_break_stays(without_prologue):
     code = reshaped.__code__
     compiled = transpile.compile(reshaped, backend="eager", fullgraph=True)
     with pytest.raises(torch._dynamo.exc.Unsupported) as raised:
@@ -174,12 +175,19 @@ def test_a_function_that_is_disabled_stays_so():
     assert backend.runs_in(compiled, POSITIVE) == 1
 
 
-def test_a_backend_that_rejects_the_repair_gets_the_original():
-    def without_selects(graph, inputs):
-        if "where" in graph.code:
-            raise NotImplementedError("no selects here")
-        return graph
+def without_selects(graph, inputs):
+    if "where" in graph.code:
+        raise NotImplementedError("no selects here")
+    return graph
 
+
+def test_a_backend_that_rejects_a_select_gets_the_read_decided_ahead():
+    compiled = transpile.compile(branch, backend=without_selects)
+    assert_equal_on(BOTH_SIGNS, compiled, branch)
+    assert [one.repair for one in handlings_of(compiled).values()] == ["ahead"]
+
+
+def test_a_backend_that_rejects_the_repair_gets_the_original(without_prologue):
     code, compiled = branch.__code__, transpile.compile(branch, backend=without_selects)
     assert_equal_on(BOTH_SIGNS, compiled, branch)
     assert statuses(compiled) == ["kept"] and "no selects here" in reasons(compiled)
@@ -195,13 +203,21 @@ def test_bad_input_on_the_first_calls_costs_nothing_later():
     assert backend.runs_in(compiled, POSITIVE) == 1
 
 
+class Reshaping(nn.Linear):
+    def forward(self, x):
+        return reshaped(super().forward(x))
+
+
 def test_what_became_of_each_break_is_logged(caplog):
     with caplog.at_level(logging.INFO, "transpile.compile"):
-        for function in (branch, reshaped):
+        for function in (branch, Reshaping(3, 3, bias=False)):
             transpile.compile(function, backend="eager")(POSITIVE)
     repaired, kept = (r.message for r in caplog.records if r.name == "transpile.compile")
     assert repaired == f"{__file__}:{branch.__code__.co_firstlineno + 1} is repaired"
-    assert "keeps its graph break: the arms differ" in kept
+    assert kept.endswith(
+        "keeps its graph break: the arms differ in the shape of the result. It is not decided"
+        " ahead of the graph, since it depends on the weight `self.weight`"
+    )
 
 
 def test_a_model_is_freed_with_its_compiled_form(monkeypatch):

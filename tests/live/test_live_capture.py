@@ -12,6 +12,8 @@ from torch import nn
 import transpile
 from transpile.runtime._private import releases
 
+pytestmark = pytest.mark.usefixtures("without_prologue")
+
 ONE_POSITIVE = torch.tensor([-1.0, 2.0, -3.0])
 
 

@@ -148,7 +148,7 @@ def reshaped(x):
     return x * 2
 
 
-def test_a_repair_that_the_runtime_refuses_is_undone():
+def test_a_repair_that_the_runtime_refuses_is_undone(without_prologue):
     code = reshaped.__code__
     outcome = compared(reshaped, BOTH_SIGNS)
     assert statuses(outcome.compiled) == ["kept"] and "shape" in reasons(outcome.compiled)

@@ -21,6 +21,8 @@ SCENARIOS = [
     ("Branching", "hook", "outside"),
     ("Branching", "compile", "inside"),
     ("Branching", "compile", "outside"),
+    ("DecidedAhead", "hook", "outside"),
+    ("DecidedAhead", "compile", "inside"),
     ("Collective", "hook", "outside"),
     ("Collective", "compile", "inside"),
 ]

@@ -22,7 +22,7 @@ class Branching(nn.Module):
             raise ValueError(f"too large: {x.abs().max().item():.0f}")
         centre = x.mean(0)
         dist.all_reduce(centre)
-        if x.sum() > 0:
+        if x.sum() > self.threshold():
             print(f"up by {x.mean().item():.1f}")
             h = self.up(h + centre).tanh()
         else:
@@ -30,6 +30,17 @@ class Branching(nn.Module):
         self.finished.add_(1)
         print("end")
         return self.last(h)
+
+    def threshold(self):
+        """With a weight in it, the branch is a select."""
+        return self.first.bias.sum()
+
+
+class DecidedAhead(Branching):
+    """Each rank runs a graph of its own arm."""
+
+    def threshold(self):
+        return 0
 
 
 class Collective(nn.Module):
@@ -41,7 +52,7 @@ class Collective(nn.Module):
 
     def forward(self, x):
         centre = x.mean(0)
-        if x.sum() > 0:
+        if x.sum() > self.layer.bias.sum():
             dist.all_reduce(centre)
         else:
             centre = centre * 3

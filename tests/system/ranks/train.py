@@ -82,7 +82,7 @@ def compare(name, via, order):
     torch.compiler.reset()
     model, backend = build(hooked if via == "hook" else plain, name), Backend()
     compile = torch.compile if via == "hook" else transpile.compile
-    options = {"bucket_cap_mb": 1, "find_unused_parameters": name == "Branching"}
+    options = {"bucket_cap_mb": 1, "find_unused_parameters": name != "Collective"}
     if order == "inside":
         compiled = compile(model, backend=backend)
         wrapped = DistributedDataParallel(compiled, **options)
