@@ -155,7 +155,7 @@ def _check_surroundings(trace: Trace, place: Place) -> None:
         raise Refusal("it is read inside `vmap`, `cond` or the like")
     if autograd.may_be_recomputed():
         raise Refusal("the call may be recomputed, and must then find the same graph")
-    if reason := variants.why_given_up(place):
+    if reason := variants.why_given_up(trace, place):
         raise Refusal(reason)
 
 

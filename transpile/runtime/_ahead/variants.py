@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import collections
 import types
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
-from transpile.runtime._private import frame_graphs, guard_inputs
+from transpile.runtime._private import backends, frame_graphs, guard_inputs
 from transpile.runtime._private.trace import Trace
 
 MOST_VARIANTS = 5
@@ -44,6 +44,7 @@ class History:
     def __init__(self) -> None:
         self.is_dynamic = False
         """Whether an int has changed. Then all are symbols, or each would cost a compilation."""
+        self.compiler: Callable[[], object] = lambda: None
         self.given_up: dict[Place, str] = {}
         self.whole_calls: set[Place] = set()
         """The functions that the prologue is to call, since their reads would keep changing."""
@@ -111,18 +112,26 @@ class History:
                 self._pinned[read.key].add(read.value)
 
 
-_histories = weakref.WeakSet[History]()
+_histories = WeakIdKeyDictionary()
+"""By the frame's code."""
 
 
 def history_of(trace: Trace) -> History:
     history: History = frame_graphs.state(trace).setdefault("variants", History())
-    _histories.add(history)
+    history.compiler = backends.identity(trace)
+    _histories[frame_graphs.code_of(trace)] = history
     return history
 
 
-def why_given_up(place: Place) -> str | None:
-    """In any frame. After the break, Dynamo meets the site again in the frames further in."""
-    return next(filter(None, (history.given_up.get(place) for history in _histories)), None)
+def why_given_up(trace: Trace, place: Place) -> str | None:
+    """In any frame of this compiled callable. After the break, the frames further in meet it."""
+    own = history_of(trace)
+    related = (
+        history
+        for code, history in _histories.items()
+        if history.compiler() is own.compiler() and frame_graphs.is_known(code)
+    )
+    return next(filter(None, (one.given_up.get(place) for one in (own, *related))), None)
 
 
 def place_of(code: types.CodeType) -> Place:

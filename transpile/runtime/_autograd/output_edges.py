@@ -81,6 +81,13 @@ class EdgePlan:
         self.allows_two_passes = is_joined and any(not a & b & self._reach.saving for a, b in pairs)
         self.optional_inputs = self._optional_inputs() if is_joined else []
         """Those that get no gradient for some arms or some results."""
+        # AOTAutograd gives an edge to an input that is written, though no result reaches it.
+        reached, inputs = union(self._reach.given(None)), zip(
+            self.inputs, self._input_bits, strict=True
+        )
+        self.optional_inputs += [
+            at for at, bit in inputs if at in state.written and not bit & reached
+        ]
         self.gates = Gates(outputs, flow, results if is_joined else [])
 
         obstacle = _obstacle(outputs.module, flow)

@@ -41,8 +41,10 @@ class Gates:
         for node, results in sorted(served.items()):
             for source in node.all_input_nodes:
                 memory = flow.memory[source]
+                # A tensor may get its gradients only from a write.
+                own = served.get(memory, served.get(flow.writers.get(memory, memory), results))
                 if (
-                    served.get(memory, results) != results
+                    own != results
                     and memory is not flow.memory[node]  # the gradient of a view is harmless
                     and source in flow.sources[node]
                     and source not in flow.written.get(node, ())

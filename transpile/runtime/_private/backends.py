@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -66,6 +68,12 @@ def forbid_donated_buffers(trace: Trace) -> None:
     """
     cache_apart(trace, "without donated buffers")
     compile_under(trace, lambda: patches.DONATED_BUFFERS.replaced(lambda *_, **__: []))
+
+
+def identity(trace: Trace) -> Callable[[], object]:
+    """A weak reference to what each call of `torch.compile` makes for all of its frames."""
+    own = trace.output.compiler_fn
+    return weakref.ref(getattr(getattr(own, "__self__", None), "backend_compile_fn", own))
 
 
 def _backend(trace: Trace) -> Any:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import types
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._C._dynamo import eval_frame
+from torch._dynamo import convert_frame
 from torch._dynamo.guards import DeletedGuardManagerWrapper
 
 from transpile.runtime._private.frames import RUNTIME_PACKAGE
@@ -21,6 +23,15 @@ def state(trace: Trace) -> dict[str, Any]:
     """Lasts as long as the graphs of the frame do."""
     kept = trace.output.frame_state
     return {} if kept is None else kept.setdefault(RUNTIME_PACKAGE, {})
+
+
+def code_of(trace: Trace) -> types.CodeType:
+    return trace.output.root_tx.f_code  # type: ignore[no-any-return]
+
+
+def is_known(code: types.CodeType) -> bool:
+    """Whether Dynamo has met a frame since it was last reset."""
+    return code in convert_frame.input_codes
 
 
 def is_last_compilation(trace: Trace) -> bool:
@@ -40,7 +51,7 @@ def discarder(trace: Trace, gives_back: bool = False) -> Callable[[], None]:
 
     With `gives_back`, it then no longer counts towards the recompile limit either.
     """
-    code, compile_id = weakref.ref(trace.output.root_tx.f_code), trace.output.dynamo_compile_id
+    code, compile_id = weakref.ref(code_of(trace)), trace.output.dynamo_compile_id
     exempt = uncounted(trace)
 
     def discard() -> None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,10 +16,11 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_aggregate
 
-from transpile.runtime._operators import audit, costs, mutations
+from transpile.runtime._operators import audit, costs
 from transpile.runtime._private import guard_inputs, nodes, replays, surroundings
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import spelled
+from transpile.runtime._prologue.memory import Memory
 from transpile.runtime._prologue.program import Code, Program, Step, needed_for
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import carried_by
@@ -29,6 +31,7 @@ MOST_ELEMENTS = 2**19
 MOST_REMOTE_ELEMENTS = 2**26
 MOST_PARAMETER_ELEMENTS = 64
 _MOST_DEPTH = 96
+_SMALL = 4096
 _SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 _COSTLY = "working it out ahead would cost more than the break"
 
@@ -104,8 +107,12 @@ class Slicer:
     def _as_made(self, node: Node) -> Step:
         if node not in self._made:
             try:
-                is_input = node.op == "placeholder"
-                self._made[node] = self._input(node) if is_input else self._computed(node)
+                if node.op == "placeholder":
+                    self._made[node] = self._input(node)
+                elif _takes_little(node):
+                    self._made[node] = self._narrowed(node.all_input_nodes[0], node, node)
+                else:
+                    self._made[node] = self._computed(node)
             except _TooDeep:
                 raise
             except Refusal as refusal:
@@ -134,15 +141,18 @@ class Slicer:
             return self.program.add(f"{step}.detach()", True, is_remote=step.is_remote)
         return step
 
-    def _computed(self, node: Node, given: dict[Node, Step] | None = None) -> Step:
+    def _computed(
+        self, node: Node, given: dict[Node, Step] | None = None, like: Node | None = None
+    ) -> Step:
+        """With the operands that are `given`. `like` then has the shape of the result."""
         name, replay = nodes.name_of(node), replays.replay_of(node)
         operands = self._operands(node, given or {})
         _check_purity(node, replay)
         if audit.written_by(replay.calls) & audit.storages_of(node.all_input_nodes):
             raise Refusal(f"it depends on `{name}`, which writes to a tensor")
-        if flops := costs.flops(replay):
-            for source in self.parameters & _sources(operands.values()):
-                raise Refusal(f"it depends on the weight {spelled(source)}")
+        flops, weights = costs.flops(replay), self.parameters & _sources(operands.values())
+        if flops and weights:
+            raise Refusal(f"it depends on the weight {spelled(max(weights))}")
         tensors, calls = nodes.tensors_in(nodes.example(node)), replay.calls or []
         is_remote = (
             _are_remote(operands)
@@ -153,10 +163,12 @@ class Slicer:
         code = self._call(node, operands, not is_remote)
         if not is_remote and all(call.is_view for call in calls) and not _is_fetching(operands):
             elements = 1 if calls else 0
+        elif like:
+            elements = (1 + len(operands)) * _count(nodes.example(like))
         else:
             elements = 1 + flops + sum(map(_count, tensors + nodes.tensors_of(operands)))
         given_counts = {str(tensor.numel()) for tensor in nodes.tensors_of(operands)}
-        for count in (t.numel() for t in tensors if elements > 1):
+        for count in (t.numel() for t in tensors if elements > 1 and not like):
             # The original may not get this far with such a size.
             if str(count) not in given_counts and not (size := self._number(count)).is_early:
                 code = f"{self.program.text(_check_size)}({size}) or {code}"
@@ -197,84 +209,74 @@ class Slicer:
         return self.program.add(self.program.call(target, args, kwargs, True), elements=1 + cost)
 
     def _current(self, node: Node, reader: Node | None) -> Step:
-        memory = _Memory(self._trace, node)
-        writers = [one for one in memory.writers() if reader is None or one < reader]
-        if not writers:
+        memory = Memory(self._trace, node)
+        if not (writers := memory.writers_before(reader)):
             return self._as_made(node)
-        root = memory.only_root()
         if surroundings.is_inside_arm(self._trace):  # the other arm's writes are in the graph too
             raise Refusal("it is read in an arm, after a write in place")
-        state = self._as_made(root)
+        part = memory.smallest_part([node, *(_target_of(memory, one) for one in writers)])
+        state = self._as_made(part)
         for writer in writers:
-            state = self._written(memory, writer, state)
-        for view in memory.path_to(node):
-            state = self._computed(view, {memory.parent(view): state})  # type: ignore[dict-item]
+            state = self._written(memory, part, writer, state)
+        for view in memory.path_from(part, node):
+            state = self._computed(view, dict.fromkeys(memory.aliases_in(view), state))
         return state
 
-    def _written(self, memory: _Memory, writer: Node, state: Step) -> Step:
-        replay = replays.replay_of(writer)
-        _check_purity(writer, replay)
-        target = writer.args[0] if writer.args else None
-        if target not in memory.aliases or audit.written_by(replay.calls) != {memory.storage}:
-            raise Refusal(f"`{nodes.name_of(writer)}` writes to it, and cannot be repeated")
-        assert isinstance(target, Node)
+    def _written(self, memory: Memory, part: Node, writer: Node, state: Step) -> Step:
         code: str = Code("_new")
-        for view in memory.path_to(target):
-            code = self._call(view, self._operands(view, {memory.parent(view): code}), True)  # type: ignore[dict-item]
-        operands = self._operands(writer, {})
+        for view in memory.path_from(part, _target_of(memory, writer)):
+            given = dict.fromkeys(memory.aliases_in(view), code)
+            code = self._call(view, self._operands(view, given), True)
+        used = set[Node]()
+        torch.fx.map_arg((writer.args[1:], writer.kwargs), used.add)
+        operands = {one: self.step_of(one, writer) for one in sorted(used)}
         args, kwargs = torch.fx.map_arg((writer.args[1:], writer.kwargs), operands.__getitem__)
         write = self.program.call(writer.target, (code, *args), kwargs, True)
-        elements = 2 * _count(nodes.example(memory.only_root()))
+        elements = 2 * _count(nodes.example(part))
         return self.program.add(f"_new = {state}.clone()\n{write}", elements=elements)
 
+    def _narrowed(self, node: Node, reader: Node, lookup: Node) -> Step:
+        """What `lookup` takes of `node`, broadcast. A large mask is seldom needed whole."""
+        example, (whole, index) = nodes.example(node), lookup.args
+        if not (torch.is_tensor(example) and example.dim()):
+            return self.step_of(node, reader)
+        is_large = _count(example) > _SMALL and not Memory(self._trace, node).writers_before(reader)
+        if is_large and nodes.name_of(node) == "expand":
+            return self._narrowed(node.all_input_nodes[0], node, lookup)
+        if is_large and _is_pointwise(node):
+            parts = {one: self._narrowed(one, node, lookup) for one in node.all_input_nodes}
+            return self._computed(node, parts, like=lookup)
+        step, shape = self.step_of(node, reader), self._number(nodes.example(whole).shape)  # type: ignore[arg-type]
+        is_remote = step.is_remote and shape.is_early
+        code = f"{step}.expand({shape})[{self.program.text(index)}]"
+        return self.program.add(code, is_remote, is_remote=is_remote, elements=1)
 
-class _Memory:
-    """The nodes of one graph that share a tensor's storage."""
 
-    def __init__(self, trace: Trace, node: Node) -> None:
-        self._trace, self.storage = trace, nodes.storage(nodes.example(node))
-        self._is_written = bool(nodes.version(nodes.example(node)))
-        while parent := self.parent(node):
-            node = parent
-        others = node.graph.find_nodes(op="placeholder") if node.op == "placeholder" else [node]
-        self._roots = list(filter(self._holds, others))
-        self.aliases = nodes.ancestors(self._roots, sources=lambda n: filter(self._holds, n.users))
+def _target_of(memory: Memory, writer: Node) -> Node:
+    _check_purity(writer, replay := replays.replay_of(writer))
+    target = writer.args[0] if writer.args else None
+    is_alias = isinstance(target, Node) and target in memory.aliases
+    if not is_alias or audit.written_by(replay.calls) != {memory.storage}:
+        raise Refusal(f"`{nodes.name_of(writer)}` writes to it, and cannot be repeated")
+    return target  # type: ignore[return-value]
 
-    def _holds(self, node: Node) -> bool:
-        return self.storage in nodes.storages_in(nodes.example(node))
 
-    def parent(self, node: Node) -> Node | None:
-        return next(filter(self._holds, node.all_input_nodes), None)
+def _takes_little(node: Node) -> bool:
+    """Whether it is a small slice, by constants, of a large tensor."""
+    if node.target is not operator.getitem or len(node.all_input_nodes) != 1:
+        return False
+    whole, part = nodes.example(node.all_input_nodes[0]), nodes.example(node)
+    is_view = torch.is_tensor(whole) and nodes.storage(whole) == nodes.storage(part)
+    return is_view and part.dim() > 0 and _count(whole) > max(_SMALL, 8 * _count(part))
 
-    def writers(self) -> list[Node]:
-        users = {user for alias in self.aliases for user in alias.users if nodes.is_call(user)}
-        return sorted(filter(self._writes, users))
 
-    def _writes(self, user: Node) -> bool:
-        bodies = (surroundings.nodes_of_subgraph(self._trace, one) for one in user.all_input_nodes)
-        if self.storage in mutations.written_by_any([user, *(n for body in bodies for n in body)]):
-            return True
-        return self._is_written and audit.calls_of(user) is None
-
-    def only_root(self) -> Node:
-        root, example = self._roots[0], nodes.example(self._roots[0])
-        is_outer = root.op == "placeholder" and "grapharg" not in root.meta
-        if (
-            self._roots[1:]
-            or is_outer
-            or not (torch.is_tensor(example) and nodes.is_dense(example))
-        ):
-            raise Refusal("it is written in place through memory that the prologue cannot copy")
-        return root
-
-    def path_to(self, node: Node) -> list[Node]:
-        """The views that lead from the root to `node`."""
-        path = []
-        while parent := self.parent(node):
-            if nodes.example(node) is not nodes.example(parent):
-                path.append(node)
-            node = parent
-        return path[::-1]
+def _is_pointwise(node: Node) -> bool:
+    calls = audit.calls_of(node) if nodes.is_call(node) else None
+    return bool(calls) and all(
+        torch.Tag.pointwise in call.tags or call.name in ("_to_copy", "scalar_tensor")
+        for call in calls or ()
+        if call.namespace != "prim"
+    )
 
 
 def _check_purity(node: Node, replay: replays.Replay) -> None:
