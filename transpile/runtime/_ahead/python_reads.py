@@ -5,11 +5,18 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from transpile.runtime._ahead import bad_inputs, decisions, sized_operators, whole_calls
+from transpile.runtime._ahead import (
+    bad_inputs,
+    decisions,
+    eligibility,
+    sized_operators,
+    whole_calls,
+)
 from transpile.runtime._graph import traced_numbers
 from transpile.runtime._private import breaks, hooks, nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
+from transpile.runtime._prologue import slicing
 from transpile.runtime._prologue.program import Step
 from transpile.runtime._prologue.slicing import Slicer
 from transpile.runtime._refusal import Refusal
@@ -31,7 +38,7 @@ def begin(trace: Trace) -> None:
 
 
 def note_site(trace: Trace) -> None:
-    decisions.note_site(trace)
+    eligibility.note_site(trace)
     begin(trace)
 
 
@@ -42,7 +49,9 @@ def instead_of_break(handler: Handler, parameter: str) -> Handler:
         condition = trace.argument(parameter)
         if not _is_tested(condition) or surroundings.is_exporting(trace):
             return handler(trace)
-        trace.has_prologue = decisions.can_decide(trace, functools.partial(_truth_of, condition))
+        trace.has_prologue = bool(
+            eligibility.step_for(trace, functools.partial(_truth_of, condition))
+        )
         if not trace.has_prologue:
             return handler(trace)
         if breaks.is_refused(trace):
@@ -68,11 +77,15 @@ def instead_of_lift(handler: Handler) -> Handler:
         if not tensors:
             return handler(trace)
         node = values.node_of(tensors[-1])
-        is_decidable = decisions.can_decide(trace, lambda slicer: slicer.step_of(node))
+        is_decidable = bool(eligibility.step_for(trace, lambda slicer: slicer.step_of(node)))
         trace.has_prologue = is_decidable and not nodes.is_inexact(nodes.example(node))
         method = values.as_immutable(trace.argument("method"))
         is_number = method in ("item", "tolist") or values.as_object(function) is int
-        is_cheap = is_number and nodes.is_integer(nodes.example(node)) and decisions.has_any(trace)
+        is_cheap = (
+            is_number
+            and nodes.is_integer(nodes.example(node))
+            and bool(slicing.of(trace).program.live)
+        )
         return (
             None
             if trace.has_prologue and (is_cheap or breaks.is_refused(trace))

@@ -21,6 +21,7 @@ import torch
 from transpile.runtime._graph import random_ops
 from transpile.runtime._operators.audit import names
 from transpile.runtime._private.frames import RUNTIME_PACKAGE
+from transpile.runtime._refusal import Refusal
 
 _BUILTINS = names("""
     abs all any bool dict divmod enumerate filter float frozenset int isinstance iter len list map
@@ -38,8 +39,9 @@ _IMMUTABLE = (type(None), bool, int, float, str, range, enum.Enum, torch.dtype, 
 _verdicts = weakref.WeakKeyDictionary[types.CodeType, bool]()
 
 
-class Unfit(Exception):
-    """The call needs more than a prologue may give it."""
+class Unfit(Refusal):
+    def __init__(self) -> None:
+        super().__init__("the function needs more than copies and read-only views")
 
 
 def holds_for(function: object) -> bool:
@@ -133,7 +135,7 @@ def _unfit(*_: object) -> NoReturn:
 
 class _ReadOnlyList(list[Any]):
     append = clear = extend = insert = pop = remove = reverse = sort = _unfit  # type: ignore[assignment]
-    __delitem__ = __iadd__ = __imul__ = __setitem__ = _unfit  # type: ignore[assignment]
+    __delitem__ = __iadd__ = __imul__ = __setitem__ = _unfit
 
 
 class _ReadOnly:
@@ -145,5 +147,5 @@ class _ReadOnly:
     def __getattr__(self, name: str) -> Any:
         return shown(getattr(self._owner, name))
 
-    __bool__ = __eq__ = __format__ = __hash__ = __repr__ = _unfit  # type: ignore[assignment]
-    __class__ = property(lambda self: type(self._owner))  # type: ignore[assignment]
+    __bool__ = __eq__ = __format__ = __hash__ = __repr__ = _unfit
+    __class__ = property(lambda self: type(self._owner))

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from transpile.runtime._ahead import decisions
+from transpile.runtime._ahead import decisions, eligibility
 from transpile.runtime._private import hooks, nodes, surroundings, terms, values
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
@@ -112,7 +112,7 @@ def _needs_positions(trace: Trace, index: list[Any], stored: Any) -> bool:
         trace.loses_frame = True
         return True
     lookups = (Operation.call(_nonzero, mask) for mask in filter(_is_mask, index))
-    return all(decisions.is_known(trace, functools.partial(_step, one)) for one in lookups)
+    return all(eligibility.is_known(trace, functools.partial(_step, one)) for one in lookups)
 
 
 def _is_mask(part: Any) -> bool:

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from transpile.runtime._private import backends, frame_graphs, guard_inputs
+from transpile.runtime._ahead import self_contained
+from transpile.runtime._private import backends, breaks, frame_graphs, guard_inputs, surroundings
 from transpile.runtime._private.trace import Trace
 
 MOST_VARIANTS = 5
@@ -137,6 +138,21 @@ def why_given_up(trace: Trace, place: Place) -> str | None:
 def place_of(code: types.CodeType) -> Place:
     """A rewrite keeps it."""
     return code.co_filename, code.co_firstlineno
+
+
+def callers(trace: Trace) -> set[Place]:
+    """The functions around a read that a prologue could call."""
+    functions = filter(self_contained.holds_for, surroundings.inlined_functions(trace))
+    return {place_of(function.__code__) for function in functions}
+
+
+def call_whole(trace: Trace, functions: set[Place]) -> None:
+    """Traces the frame again, with these left to its prologue. Returns if that has been tried."""
+    history = history_of(trace)
+    if functions - history.whole_calls:
+        history.whole_calls |= functions
+        history.start_over()
+        breaks.trace_afresh(trace, "a function loops over what it reads from a tensor")
 
 
 def may_be_symbols() -> bool:

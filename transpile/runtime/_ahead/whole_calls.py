@@ -48,6 +48,7 @@ def _step(
     given = [_argument(trace, slicer, one) for one in args]
     named = {name: _argument(trace, slicer, one) for name, one in kwargs.items()}
     step = slicer.call(_call, [function, *given], named, 0)
+    step.sources |= {function.__qualname__}  # It may read globals, so it is never a constant.
     trace.shared("whole calls", dict[Step, Any])[step] = function, given, named
     return step
 
@@ -116,8 +117,9 @@ def _devices(trace: Trace, step: Step) -> Any:
         if not isinstance(value, torch.fx.Node | Step):
             return value
         known = slicer.program.evaluate(value if isinstance(value, Step) else slicer.step_of(value))
-        is_tensor = torch.is_tensor(known) and isinstance(value, torch.fx.Node)
-        return known.to(nodes.example(value).device) if is_tensor else known
+        if torch.is_tensor(known) and isinstance(value, torch.fx.Node):
+            return known.to(nodes.example(value).device)
+        return known
 
     with nodes.with_real_tensors():
         args, kwargs = map_aggregate((tuple(args), kwargs), real)

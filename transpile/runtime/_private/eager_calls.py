@@ -41,7 +41,10 @@ def allow(trace: Trace, observe: Callable[[Callable[[], None]], None]) -> None:
         observe(functools.partial(eval_frame.set_code_exec_strategy, code, as_before))
         try:
             exc.unimplemented(
-                gb_type="transpile runs this call eagerly", context="", explanation=reason, hints=[]
+                gb_type="transpile runs this call eagerly",
+                context="",
+                explanation=str(reason),
+                hints=[],
             )
         except exc.Unsupported as skip:
             skip.frame_exec_strategy = eval_frame._FrameExecStrategy(_ACTION.DEFAULT, _ACTION.SKIP)

@@ -15,7 +15,7 @@ from torch._dynamo.guards import DeletedGuardManagerWrapper
 from transpile.runtime._private.frames import RUNTIME_PACKAGE
 from transpile.runtime._private.trace import Trace
 
-UNCOUNTED = {"<uncounted>": weakref.ref(Trace)}
+UNCOUNTED: dict[str, Any] = {"<uncounted>": weakref.ref(Trace)}
 """The limit counts the graphs for the frame's own objects, by identity. This is none of them."""
 
 

@@ -113,7 +113,7 @@ def new_tensor(trace: Trace, position: int, real: torch.Tensor, sizes: list[Any]
     """A contiguous input. It has no guard but those on its sizes."""
     source, root = source_at(trace, position), trace.output.root_tracer
     with nodes.faking():
-        fake = torch.empty(sizes, dtype=real.dtype, device=real.device)
+        fake: Any = torch.empty(sizes, dtype=real.dtype, device=real.device)
     proxy = root.create_graph_input(f"ahead_{position}", torch.Tensor, fake, source=source)
     proxy.node.meta["grapharg"] = GraphArg(source, real, False, fake, True, real)
     return trace.value(terms.of(proxy.node))

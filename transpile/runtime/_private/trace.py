@@ -51,7 +51,7 @@ class Trace:
         """The name of the site's entry point. Empty for a read that no rule has rewritten."""
         code = self.tx.f_code
         is_entry = code.co_filename.startswith(RUNTIME_FOLDER) and "done" in code.co_varnames
-        return code.co_name if is_entry else ""  # type: ignore[no-any-return]
+        return code.co_name if is_entry else ""
 
     def _new_key(self) -> tuple[Any, ...]:
         stack = tuple((id(tx.f_code), tx.instruction_pointer) for tx in self.frames())

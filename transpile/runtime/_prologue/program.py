@@ -7,6 +7,7 @@ All other steps run there, so a later read may depend on an earlier one at no fu
 from __future__ import annotations
 
 import itertools
+import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,10 @@ from transpile.runtime._refusal import Refusal
 _NAME = re.compile(r"\b_v\d+\b")
 _FETCHED = "<fetched>"
 _UNKNOWN: Any = object()
+_logger = logging.getLogger("transpile.prologue")
+
+Prologue = Callable[[dict[str, Any]], list[Any] | None]
+"""A function of the frame's locals. It gives the outputs, or None if a check fails."""
 
 
 @dataclass(eq=False)
@@ -71,6 +76,10 @@ class Program:
             return repr(value)
         if on_host and isinstance(value, torch.device):
             value = torch.device("cpu")
+        return self.constant(value)
+
+    def constant(self, value: Any) -> str:
+        """A name for this very object."""
         is_plain = isinstance(value, float | str | torch.device)
         key = (type(value), repr(value)) if is_plain else id(value)
         name = self._constants.setdefault(key, f"_c{len(self._constants)}")
@@ -118,6 +127,8 @@ class Program:
             known[operand.name] = operand.value.cpu() if is_fetched else operand.value
         try:
             exec(step.code, self._scope, known)
+        except Refusal:
+            raise
         except Exception as error:
             raise Raises(f"working it out raises {type(error).__name__}") from None
         tensors = nodes.tensors_in(known[step.name])
@@ -139,28 +150,58 @@ class Program:
         return len(self.outputs) - 1
 
     @property
-    def fetched(self) -> list[Step]:
-        late = (step for step in self.live if not step.is_early)
-        return self._ordered({one for step in late for one in step.operands if one.is_remote})
+    def has_transfer(self) -> bool:
+        return any(
+            one.is_remote for step in self.live if not step.is_early for one in step.operands
+        )
 
-    def source(self) -> str:
-        """A function of the frame's locals. It gives the outputs, or None if a check fails."""
-        lines, steps, fetched = [], self._ordered(self.live), self.fetched
-        early = [step for step in steps if step.is_early]
-        for step in [*early, None, *(step for step in steps if not step.is_early)]:
-            if step:
-                lines += step.code.splitlines()
-                lines += [f"if not ({test}): return None" for test in self._checks.get(step, ())]
-            elif fetched:
-                keys = self.text([self._identity(one) for one in fetched])
-                lines.append(f"{self.text(fetched)} = _fetch(L, {keys}, {self.text(fetched)})")
+    def build(self, settings: list[Step]) -> Prologue:
+        """`settings` are inputs that seldom change. What they determine lasts as they do."""
+        lasting = {source for step in settings for source in step.sources}
+        fixed = {
+            step
+            for step in self.live
+            if step.sources <= lasting and step not in settings and step not in self.outputs
+        }
+        saved = sum(bool(step.elements) for step in fixed)
+        if saved <= len(settings):
+            return self._compiled(self._lines(self.live))
+        slow = self.text(self._compiled(self._lines(self.live)))
+        guards = [
+            f"if {step}.tolist() != {self.text(self.evaluate(step).tolist())}: return {slow}(L)"
+            for step in settings
+        ]
+        return self._compiled(self._lines(self.live - fixed, settings, guards))
+
+    def _lines(
+        self, steps: set[Step], wanted: Sequence[Step] = (), guards: Sequence[str] = ()
+    ) -> list[str]:
+        """Other steps keep the values that they have now. `guards` read `wanted` on the host."""
+        early = self._ordered(step for step in steps if step.is_early)
+        late = self._ordered(steps.difference(early))
+        used = {*wanted, *(one for step in late for one in step.operands)}
+        fetched = self._ordered(one for one in used & steps if one.is_remote)
+        known = self._ordered({one for step in steps for one in step.operands} - steps)
+        lines = [f"{one} = {self.constant(self.evaluate(one))}" for one in known]
+        lines += [line for step in early for line in self._statements(step)]
+        if fetched:
+            keys, names = self.text(list(map(self._identity, fetched))), self.text(fetched)
+            lines.append(f"{names} = _fetch(L, {keys}, {names})")
+        moved = (one for one in known if one.is_remote and one in used)
+        lines += [f"{one} = {self.constant(one.value.cpu())}" for one in moved]
+        lines += [*guards, *(line for step in late for line in self._statements(step))]
+        return [*lines, f"return {self.text(self.outputs)}"]
+
+    def _statements(self, step: Step) -> list[str]:
+        checks = (f"if not ({test}): return None" for test in self._checks.get(step, ()))
+        return [*step.code.splitlines(), *checks]
+
+    def _compiled(self, lines: list[str]) -> Prologue:
         modes = ", ".join(f"{self.text(mode)}()" for mode in guard_inputs.PLAIN_MODE)
-        body = [*lines, f"return {self.text(self.outputs)}"]
-        return f"def prologue(L):\n    with {modes}:\n" + "".join(f"        {x}\n" for x in body)
-
-    def build(self) -> Callable[[dict[str, Any]], list[Any] | None]:
-        code, scope = compile(self.source(), "<prologue>", "exec"), dict(self._scope)
-        exec(code, scope)
+        body = "".join(f"        {line}\n" for line in lines)
+        source, scope = f"def prologue(L):\n    with {modes}:\n{body}", dict(self._scope)
+        _logger.debug("%s", source)
+        exec(compile(source, "<prologue>", "exec"), scope)
         return scope["prologue"]  # type: ignore[no-any-return]
 
     def _identity(self, step: Step) -> str:
@@ -207,4 +248,6 @@ def _fetch(arguments: dict[str, Any], keys: list[str], tensors: list[torch.Tenso
 
 
 def _as_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
+    flat = tensor.reshape(-1)
+    dense = flat if flat.stride(0) == 1 else flat.clone(memory_format=torch.contiguous_format)
+    return dense.view(torch.uint8)

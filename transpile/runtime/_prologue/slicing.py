@@ -72,6 +72,17 @@ class Slicer:
         if share > 1 or len(new) > most_operators:
             raise Refusal(_COSTLY)
 
+    def settings(self) -> list[Step]:
+        """The small integer buffers that the prologue reads, such as strides."""
+        used = ((step, node) for step, node in self.inputs.items() if step in self.program.live)
+        return [
+            step
+            for step, node in used
+            if guard_inputs.is_state(node)
+            and nodes.is_integer(example := nodes.example(node))
+            and _count(example) <= MOST_PARAMETER_ELEMENTS
+        ]
+
     def step_of(self, node: Node, reader: Node | None = None) -> Step:
         """The value of `node` when `reader` runs, or else now."""
         example = nodes.example(node)
@@ -229,7 +240,7 @@ class Slicer:
             code = self._call(view, self._operands(view, given), True)
         used = set[Node]()
         torch.fx.map_arg((writer.args[1:], writer.kwargs), used.add)
-        operands = {one: self.step_of(one, writer) for one in sorted(used)}
+        operands: dict[Node, Any] = {one: self.step_of(one, writer) for one in sorted(used)}
         args, kwargs = torch.fx.map_arg((writer.args[1:], writer.kwargs), operands.__getitem__)
         write = self.program.call(writer.target, (code, *args), kwargs, True)
         elements = 2 * _count(nodes.example(part))
