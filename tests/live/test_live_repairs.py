@@ -7,7 +7,7 @@ import random
 import pytest
 import torch
 from support.living import assert_whole, compared, reasons, statuses
-from support.programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE
+from support.programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE, load
 from torch import nn
 
 import transpile
@@ -28,7 +28,7 @@ def bare_flag(x, flag):
     return x * 2
 
 
-def test_a_name_that_only_the_run_shows_to_be_a_tensor():
+def test_a_name_that_only_the_run_shows_to_be_a_tensor(without_prologue):
     assert_whole(bare_flag, [(POSITIVE, torch.tensor(flag)) for flag in (True, False)])
 
 
@@ -94,11 +94,11 @@ def breaks_in_a_loop(x):
 
 
 @pytest.mark.parametrize("program", [branch, closures, Derived, breaks_in_a_loop])
-def test_functions_of_every_form(program):
+def test_functions_of_every_form(program, without_prologue):
     assert_whole(program, BOTH_SIGNS_TRACKED)
 
 
-def test_a_guard_raises_the_original_error():
+def test_a_guard_raises_the_original_error(without_prologue):
     outcome = assert_whole(chatty, [(POSITIVE,), (POSITIVE * torch.nan,), (NEGATIVE,)])
     assert outcome.calls[1]["error"] == ("ValueError", "not a number")
 
@@ -107,7 +107,7 @@ def likelihood(mean, variance):
     return nn.functional.gaussian_nll_loss(mean, mean * 2, variance)
 
 
-def test_torchs_own_python_code():
+def test_torchs_own_python_code(without_prologue):
     outcome = assert_whole(likelihood, [(POSITIVE, POSITIVE), (POSITIVE, NEGATIVE)])
     assert outcome.calls[1]["error"][0] == "ValueError"
     assert [change.function for change in changes_of(outcome.compiled)] == ["gaussian_nll_loss"]
@@ -153,6 +153,14 @@ def test_a_repair_that_the_runtime_refuses_is_undone(without_prologue):
     outcome = compared(reshaped, BOTH_SIGNS)
     assert statuses(outcome.compiled) == ["kept"] and "shape" in reasons(outcome.compiled)
     assert reshaped.__code__ is code
+
+
+def test_deciding_ahead_needs_no_source():
+    source = "def f(x):\n    return x + 1 if x.sum() > 0 else x - 1\n"
+    outcome = assert_whole(
+        load("live_no_source", compile(source, "<string>", "exec")).f, BOTH_SIGNS
+    )
+    assert statuses(outcome.compiled) == ["repaired"] and not changes_of(outcome.compiled)
 
 
 def partly_repairable(x):

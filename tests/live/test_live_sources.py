@@ -14,6 +14,9 @@ from support.programs import BOTH_SIGNS, NEGATIVE, POSITIVE, load
 
 import transpile
 
+# Deciding ahead needs no source, and would hide a rewrite that failed.
+pytestmark = pytest.mark.usefixtures("without_prologue")
+
 SOURCE = """
     def f(x, flag):
         x = x * 2
@@ -44,23 +47,14 @@ def test_no_file_changes(tmp_path, monkeypatch):
     assert (tmp_path / "m.py").read_bytes() == before
 
 
-EDITS = [
-    (lambda path: path.write_text(path.read_text().replace("+ 1", "+ 50")), "source file now"),
-    (lambda path: path.write_text("def f(:\n" * 9), "cannot be read"),
-    (lambda path: path.unlink(), "not available"),
-]
-
-
-@pytest.mark.parametrize("edit", [edit for edit, _ in EDITS])
-def test_deciding_ahead_needs_no_source(tmp_path, monkeypatch, edit):
-    module = imported(tmp_path / "m.py", SOURCE, monkeypatch)
-    code = module.f.__code__
-    edit(tmp_path / "m.py")
-    assert graphs_per_call(module.f)[0] == 1 and module.f.__code__ is code
-
-
-@pytest.mark.usefixtures("without_prologue")
-@pytest.mark.parametrize(("edit", "reason"), EDITS)
+@pytest.mark.parametrize(
+    ("edit", "reason"),
+    [
+        (lambda path: path.write_text(path.read_text().replace("+ 1", "+ 50")), "source file now"),
+        (lambda path: path.write_text("def f(:\n" * 9), "cannot be read"),
+        (lambda path: path.unlink(), "not available"),
+    ],
+)
 def test_a_file_that_changed_after_the_import(tmp_path, monkeypatch, edit, reason):
     module = imported(tmp_path / "m.py", SOURCE, monkeypatch)
     edit(tmp_path / "m.py")
