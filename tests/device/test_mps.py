@@ -62,7 +62,7 @@ def test_is_repaired_without_float64(program):
 
 
 @pytest.mark.parametrize("program", [chosen_numbers, read_numbers, compared_numbers])
-def test_float32_carriers_give_the_results_of_python(program, monkeypatch):
+def test_float32_carriers_give_the_results_of_python(program, monkeypatch, without_prologue):
     monkeypatch.setattr("transpile.runtime._devices.no_float64._WITH_FLOAT64", ())
     firsts = 0.1, 0.7, 0.0, -3.0, 2.0**24, math.inf, math.nan
     assert_one_graph(program, [(torch.tensor([first, 0.5]),) for first in firsts])

@@ -52,7 +52,7 @@ def test_fullgraph():
     assert_one_graph(Model, BOTH_SIGNS, fullgraph=True)
 
 
-def test_fullgraph_error_gives_the_reason():
+def test_fullgraph_error_gives_the_reason(without_prologue):
     torch._dynamo.reset()
     with pytest.raises(torch._dynamo.exc.Unsupported, match="differ in the shape"):
         torch.compile(new(mismatched), backend="eager", fullgraph=True)(POSITIVE)
@@ -193,7 +193,8 @@ def test_eager_code_does_not_load_dynamo():
 
 
 def test_the_folders_import_one_way():
-    order = "private devices operators graph export effects autograd symbolic branches backend"
+    order = "private devices operators prologue graph export effects autograd symbolic"
+    order += " ahead branches backend"
     layers = [f"_{name}" for name in order.split()]
     for path in Path(transpile.runtime.__file__).parent.glob("*/*.py"):
         imported = re.findall(r"from transpile\.runtime\.(\w+)", path.read_text())

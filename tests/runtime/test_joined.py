@@ -25,7 +25,7 @@ def without_selects(graph, inputs):
     return graph
 
 
-def test_a_backend_that_fails_gets_the_breaks(caplog):
+def test_a_backend_that_fails_gets_the_breaks(caplog, without_prologue):
     caplog.set_level("INFO", "transpile.runtime")
     compiled = torch.compile(rewritten(branch), backend=without_selects)
     for (x,) in BOTH_SIGNS:

@@ -10,7 +10,6 @@ from support.programs import (
     POSITIVE,
     assert_kept,
     assert_one_graph,
-    compare,
 )
 from torch import nn
 
@@ -86,8 +85,7 @@ def stops_early(items):
 )
 def test_further_iterations_must_not_show(items, reason):
     program = stops_early(items)
-    compiled = compare(program, program, [(POSITIVE,)])
-    assert any(reason in refusal for refusal in compiled.refusals), compiled.refusals
+    assert_kept(program, [(POSITIVE,)], reason, new=program)
 
 
 def walks_pairs(x: torch.Tensor):

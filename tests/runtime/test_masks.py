@@ -288,5 +288,4 @@ def store_through_changed_mask(rows, x, mask):
 def test_gets_its_break_back(function, reason):
     program = through(function)
     calls = [(x.detach(), mask) for x, mask in calls_with(shape=(4, 3))]
-    compiled = compare(program, program, calls)
-    assert any(reason in refusal for refusal in compiled.refusals), compiled.refusals
+    assert_kept(program, calls, reason, new=program)

@@ -385,8 +385,7 @@ def divides_under_except(x):
     ],
 )
 def test_gets_its_break_back(program, reason):
-    compiled = compare(program, program, BOTH_SIGNS)
-    assert any(reason in refusal for refusal in compiled.refusals), compiled.refusals
+    assert_kept(program, BOTH_SIGNS, reason, new=program)
 
 
 SCALES = {"n0": 2.0, "n2": 3.0}

@@ -183,7 +183,7 @@ class HeavyWithoutGradients(Heavy):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_a_heavy_arm_runs_only_when_taken(backend):
+def test_a_heavy_arm_runs_only_when_taken(backend, without_prologue):
     (graph,) = assert_one_graph(HeavyWithoutGradients, BOTH_SIGNS, backend=backend).graphs
     targets = [node.target for node in graph.graph.nodes]
     assert torch.ops.higher_order.cond in targets and F.linear not in targets

@@ -388,13 +388,14 @@ def as_if_from_layers():
     return mock.patch.object(slicing.Slicer, "_input", side_effect=refusal)
 
 
-def assert_kept(program, calls, reason, **options):
+def assert_kept(program, calls, reason, new=None, **options):
     """The runtime refuses a site for `reason`, and the program behaves as before.
 
     It must also do so where that site is decided ahead instead.
     """
+    new = new or rewritten(program)
     with as_if_from_layers():
-        compiled = compare(program, rewritten(program), calls, **options)
-    compare(program, rewritten(program), calls, **options)
+        compiled = compare(program, new, calls, **options)
+    compare(program, new, calls, **options)
     assert any(reason in refusal for refusal in compiled.refusals), compiled.refusals
     return compiled

@@ -126,11 +126,11 @@ class _Answers:
     def _int(self, trace: Trace, step: Step, key: Key, is_size: bool, may_vary: bool) -> Value:
         real, history = self._program.evaluate(step), self._history
         has_changed = history.has_changed(key, real) and variants.may_be_symbols()
-        if has_changed and not history.is_dynamic:
-            history.is_dynamic = True
+        if has_changed and not history.has_symbols:
+            history.has_symbols = True
             if any(type(read.value) is int and read.value > 1 for read in self._reads):
                 breaks.trace_afresh(trace, "an int that is read ahead has changed")
-        is_expected = history.is_dynamic or variants.are_symbols_at_once()
+        is_expected = history.has_symbols or variants.are_symbols_at_once()
         is_wanted = has_changed or (is_expected and may_vary and self._depends_on_call(step))
         if not is_wanted or (is_size and real < 2):
             return self._pin(trace, step, key)

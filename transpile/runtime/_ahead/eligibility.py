@@ -72,6 +72,8 @@ def check_value(trace: Trace, step: Step, real: Any) -> None:
     leaves = nodes.leaves(real)
     if any(map(torch.is_tensor, leaves)):
         _check_surroundings(trace)
+        if surroundings.has_entered_inference_mode(trace):
+            raise Refusal("torch fails on views of an input under `inference_mode` inside a graph")
     if any(isinstance(leaf, complex) for leaf in leaves):
         raise Refusal("it is a complex number")
     if step.sources and len(leaves) > MOST_LISTED:

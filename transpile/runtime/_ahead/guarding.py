@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from transpile.runtime._ahead import variants
 from transpile.runtime._ahead.variants import Place, Read
@@ -68,6 +68,10 @@ class Guard:
             self._history.give_up(place, _KEEPS_CHANGING)
             breaks.take_back(trace, [self._sites[place]], Refusal(_KEEPS_CHANGING))
         with breaks.refusing(trace, list(self._sites.values())):
+            if any(map(_assigns_weight, trace.output.graph.nodes)):
+                raise Refusal(
+                    "the graph assigns to the `.data` of a weight, and would lose its gradient"
+                )
             self._require_own_memory(trace)
             syncs.add_syncs(trace, self._program.has_transfer)
             with nodes.with_real_tensors():
@@ -133,3 +137,7 @@ class Guard:
             return None
 
         return run
+
+
+def _assigns_weight(node: Node) -> bool:
+    return nodes.name_of(node) == "set_" and nodes.needs_gradient(node.all_input_nodes[0])

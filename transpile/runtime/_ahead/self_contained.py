@@ -34,7 +34,12 @@ _EFFECTS = names("""
 _BARRED = names("""
     backward data defer from_file grad late register_hook set_ share_memory_ storage untyped_storage
 """)
-_OPERATORS = ("torch", "torch._C._nn", "torch.functional", "torch.nn.functional")
+_OPERATORS = (
+    "torch",
+    torch.nn.functional.one_hot.__module__,
+    "torch.functional",
+    "torch.nn.functional",
+)
 _IMMUTABLE = (type(None), bool, int, float, str, range, enum.Enum, torch.dtype, torch.device)
 _verdicts = weakref.WeakKeyDictionary[types.CodeType, bool]()
 

@@ -43,7 +43,7 @@ class History:
     """What the graphs of one frame have read."""
 
     def __init__(self) -> None:
-        self.is_dynamic = False
+        self.has_symbols = False
         """Whether an int has changed. Then all are symbols, or each would cost a compilation."""
         self.compiler: Callable[[], object] = lambda: None
         self.given_up: dict[Place, str] = {}

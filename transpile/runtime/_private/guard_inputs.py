@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 from torch._dynamo import guards, variables
-from torch._dynamo.source import AttrSource, GetItemSource
+from torch._dynamo.source import AttrSource, GetItemSource, TensorProperty, TensorPropertySource
 from torch._dynamo.variables.builder import GraphArg, TrackedFake
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import DimDynamic
+from torch.fx.experimental.symbolic_shapes import DimDynamic, StatefulSymbolicContext
 from torch.utils._sympy.printers import PythonPrinter
 
 from transpile.runtime._private import frame_graphs, nodes, terms
@@ -114,6 +114,21 @@ def new_tensor(trace: Trace, position: int, real: torch.Tensor, sizes: list[Any]
     source, root = source_at(trace, position), trace.output.root_tracer
     with nodes.faking():
         fake: Any = torch.empty(sizes, dtype=real.dtype, device=real.device)
+    # A backend makes its own fake of the real tensor, and must give it the same symbols.
+    with nodes.with_real_tensors():
+        real = real.clone(memory_format=torch.contiguous_format)
+    symbols = {
+        TensorPropertySource(source, TensorProperty.SIZE, dim).name: size.node.expr
+        for dim, size in enumerate(sizes)
+        if isinstance(size, torch.SymInt)
+    }
+    trace.output.tracing_context.tensor_to_context[real] = StatefulSymbolicContext(
+        dynamic_sizes=[
+            DimDynamic.STATIC if type(size) is int else DimDynamic.DYNAMIC for size in sizes
+        ],
+        tensor_source=source,
+        shape_env_to_source_to_symbol_cache={id(trace.output.shape_env): symbols},
+    )
     proxy = root.create_graph_input(f"ahead_{position}", torch.Tensor, fake, source=source)
     proxy.node.meta["grapharg"] = GraphArg(source, real, False, fake, True, real)
     return trace.value(terms.of(proxy.node))

@@ -28,6 +28,7 @@ from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 
+_MUTABLE = variables.ListVariable, variables.ConstDictVariable, variables.SetVariable
 _TEST = re.compile(r"(POP_)?JUMP_(\w+_)?IF_(TRUE|FALSE)(_OR_POP)?|UNARY_NOT|TO_BOOL")
 
 
@@ -48,13 +49,13 @@ def rewrite_operations(
         **named: Any,
     ) -> Any:
         if kind in ("call_function", "call_method") and output.current_tracer is tracer:
-            args, kwargs = map_aggregate((tuple(args), kwargs), _as_term)
-            operation = Operation(target, args, dict(kwargs))
-            if operation.terms:
-                operation = rewrite(Trace(output.current_tx, is_site=False), operation)
-            operation = operation.with_terms(lambda term: trace.proxy(term.node))
-            kind, target = operation.kind, operation.target
-            args, kwargs = operation.args, operation.kwargs
+            operands, options = map_aggregate((tuple(args), kwargs), _as_term)
+            given = Operation(target, operands, dict(options))
+            at = Trace(output.current_tx, is_site=False)
+            if given.terms and (operation := rewrite(at, given)) is not given:
+                operation = operation.with_terms(lambda term: trace.proxy(term.node))
+                kind, target = operation.kind, operation.target
+                args, kwargs = operation.args, operation.kwargs
         return create(kind, target, args, kwargs, *more, **named)
 
     def watch(_: object = None) -> None:
@@ -329,7 +330,9 @@ def watch_formatting(trace: Trace) -> None:
             return text
         parts = [part for part in (*args, *kwargs.values()) if not values.is_made_symbol(part)]
         variables.VariableTracker.visit(inside.append, parts)
-        if any(values.is_made_symbol(v) and has_free_unbacked_symbols(v.sym_num) for v in inside):
+        symbols = [value.sym_num for value in inside if values.is_made_symbol(value)]
+        may_change = any(type(value) in _MUTABLE for value in inside)
+        if has_free_unbacked_symbols(symbols) or (symbols and may_change):
             break_graph(
                 "a container of numbers from a tensor becomes text, and may change afterwards"
             )

@@ -118,6 +118,9 @@ class Trace:
 
     def proxy(self, node: torch.fx.Node) -> torch.fx.Proxy:
         """With the tracer of its own graph, from which Dynamo lifts it into a subgraph."""
+        lifted = (proxy for tracer in self.output.tracers for proxy in tracer.lifted_freevars)
+        if (known := next((proxy for proxy in lifted if proxy.node is node), None)) is not None:
+            return known  # type: ignore[no-any-return]
         owners = (tracer for tracer in self.output.tracers if tracer.graph is node.graph)
         return torch.fx.Proxy(node, next(owners, self.output.current_tracer))
 

@@ -12,6 +12,9 @@ from transpile.runtime._private import nodes, surroundings
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
+_COPIES = torch.clone, torch.where
+"""The runtime gives its own calls of these the fake value of an operand."""
+
 
 class Memory:
     """The nodes of one graph that share a tensor's storage."""
@@ -23,7 +26,7 @@ class Memory:
             node = parent
         others = node.graph.find_nodes(op="placeholder") if node.op == "placeholder" else [node]
         self._roots = list(filter(self._holds, others))
-        self.aliases = nodes.ancestors(self._roots, sources=lambda n: filter(self._holds, n.users))
+        self.aliases = nodes.ancestors(self._roots, sources=self._views_of)
 
     def _holds(self, node: Node) -> bool:
         return self.storage in nodes.storages_in(nodes.example(node))
@@ -32,7 +35,10 @@ class Memory:
         return next(iter(self.aliases_in(node)), None)
 
     def aliases_in(self, view: Node) -> list[Node]:
-        return list(filter(self._holds, view.all_input_nodes))
+        return [] if view.target in _COPIES else list(filter(self._holds, view.all_input_nodes))
+
+    def _views_of(self, node: Node) -> list[Node]:
+        return [user for user in node.users if self._holds(user) and user.target not in _COPIES]
 
     def writers_before(self, reader: Node | None) -> list[Node]:
         """Without a reader, all so far."""

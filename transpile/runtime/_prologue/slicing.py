@@ -266,7 +266,7 @@ class Slicer:
 def _target_of(memory: Memory, writer: Node) -> Node:
     _check_purity(writer, replay := replays.replay_of(writer))
     target = writer.args[0] if writer.args else None
-    is_alias = isinstance(target, Node) and target in memory.aliases
+    is_alias = isinstance(target, Node) and target in memory.aliases and "out" not in writer.kwargs
     if not is_alias or audit.written_by(replay.calls) != {memory.storage}:
         raise Refusal(f"`{nodes.name_of(writer)}` writes to it, and cannot be repeated")
     return target  # type: ignore[return-value]
