@@ -172,5 +172,8 @@ class _Original:
             run, is_skipped, _ = self.alone(backend)
             most = float("inf") if is_skipped else run.most_graphs_in_a_call
             if most >= enough:
-                break
-        return most
+                return most
+        # Dynamo skips for good a frame that had no operator when first met. If a variant served
+        # that call, the repaired program first meets the frame on another.
+        firsts = (programs.run(self.module.program, [call], "eager") for call in self.module.CALLS)
+        return max(most, *(run.most_graphs_in_a_call for run in firsts))
