@@ -127,7 +127,7 @@ class _Attempt(_SiteWatch):
             recurrent.keep_whole(trace, capture_checks.note_break)
 
     def on_read(self, stack: list[Frame], is_size: bool) -> None:
-        if (found := read_at(stack, is_size)) and self._search.on_read(found):
+        if (found := read_at(stack, is_size)) and self._search.on_read(self, found):
             raise _Again
 
     def on_end(self, trace: Trace) -> None:
