@@ -35,6 +35,13 @@ class Power(nn.Module):
         return (x - 0.5) ** self.exponent if x.min() > 0 else x * 2
 
 
+def inside_vmap(x):
+    def scaled(item, size: torch.Tensor):
+        return (item - 9).sqrt() if size > 99 else item * 2
+
+    return torch.vmap(scaled, (0, None))(x, x.sum().detach())
+
+
 def producer(x):
     length = x.square().sum().sqrt()
     return x / length if length > 0 else x * 1
@@ -119,7 +126,7 @@ def inside_checkpoint(x):
         *(keyword_operand, in_list, Power, producer, producer_as_result, producer_used_later),
         *(producer_gives_tuple, producer_of_inner_arm, producer_of_another_result),
         *(producer_lends_only_its_dtype, producer_written_into_result, skips_bad_loss),
-        *(inside_checkpoint, producer_lends_only_its_shape),
+        *(inside_checkpoint, inside_vmap, producer_lends_only_its_shape),
     ],
 )
 def test_no_nan(program):

@@ -66,6 +66,7 @@ class Guard:
         if place := self._history.excess(trace, self.reads, self._is_missed):
             variants.call_whole(trace, self._callers[place])
             self._history.give_up(place, _KEEPS_CHANGING)
+            breaks.forget_earlier_traces(trace)  # A select may have been refused in its favour.
             breaks.take_back(trace, [self._sites[place]], Refusal(_KEEPS_CHANGING))
         with breaks.refusing(trace, list(self._sites.values())):
             if any(map(_assigns_weight, trace.output.graph.nodes)):

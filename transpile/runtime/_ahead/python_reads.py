@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
 
 from transpile.runtime._ahead import (
     bad_inputs,
@@ -23,13 +27,14 @@ from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import Number, carried_by, carried_in
 
 Handler = Callable[[Trace], Value | None]
+_CALLS = bool, int, range, F.one_hot
 
 
 def begin(trace: Trace) -> None:
     """From here to the end of the trace, a read that the inputs determine is no graph break."""
     if trace.is_first("deciding ahead"):
         bad_inputs.watch(trace)
-        hooks.replace_calls(trace, _range)
+        hooks.replace_calls(trace, _call)
         hooks.replace_truths(trace, _truth)
         hooks.replace_methods(trace, _read)
         hooks.replace_items(trace, _as_int)
@@ -78,9 +83,10 @@ def instead_of_lift(handler: Handler) -> Handler:
             return handler(trace)
         node = values.node_of(tensors[-1])
         is_decidable = bool(eligibility.step_for(trace, lambda slicer: slicer.step_of(node)))
-        trace.has_prologue = is_decidable and not nodes.is_inexact(nodes.example(node))
+        is_int = values.as_object(function) is int
+        trace.has_prologue = is_decidable and (is_int or not nodes.is_inexact(nodes.example(node)))
         method = values.as_immutable(trace.argument("method"))
-        is_number = method in ("item", "tolist") or values.as_object(function) is int
+        is_number = method in ("item", "tolist") or is_int
         is_cheap = (
             is_number
             and nodes.is_integer(nodes.example(node))
@@ -114,7 +120,7 @@ def _truth_of(value: Value, slicer: Slicer) -> Step:
     return _method(value, "__bool__", slicer)
 
 
-def _method(tensor: Value, name: str, slicer: Slicer) -> Step:
+def _method(tensor: Value, name: Any, slicer: Slicer) -> Step:
     if not (values.is_plain_tensor(tensor) or (values.is_array(tensor) and name == "__bool__")):
         raise Refusal("it is read from a tensor subclass")
     node = values.node_of(tensor)
@@ -128,14 +134,26 @@ def _truth(trace: Trace, value: Value) -> Value | None:
     return decisions.decide(trace, functools.partial(_truth_of, value), is_truth=True)
 
 
-def _range(trace: Trace, function: Value, args: list[Value], kwargs: object) -> Value | None:
-    """Dynamo does not ask a bound for its `__index__`."""
-    if not values.is_builtin(function, range) or kwargs:
+def _call(trace: Trace, function: Value, args: list[Value], kwargs: object) -> Value | None:
+    """For the calls that Dynamo gives up on, or reads a float for, without asking for an int."""
+    if kwargs or not args or not (callee := values.builtin_among(function, _CALLS)):
         return None
     args = [one.realize() for one in args]
-    bounds = [(values.is_tensor(one) and _as_int(trace, one)) or one for one in args]
-    is_decided = any(map(values.is_tensor, args)) and not any(map(values.is_tensor, bounds))
-    return trace.call(function, *bounds) if is_decided else None
+    if callee is range:
+        bounds = [(values.is_tensor(one) and _as_int(trace, one)) or one for one in args]
+        is_decided = any(map(values.is_tensor, args)) and not any(map(values.is_tensor, bounds))
+        return trace.call(function, *bounds) if is_decided else None
+    if args[1:] or not values.is_tensor(args[0]):
+        return None
+    if callee is F.one_hot:
+        count = decisions.decide(trace, functools.partial(_method, args[0], _count_classes))
+        return count and trace.call(function, args[0], count)
+    is_float = values.example(args[0]).is_floating_point()
+    return _read(trace, args[0], f"__{callee.__name__}__") if is_float else None
+
+
+def _count_classes(labels: torch.Tensor) -> int:
+    return int(labels.max()) + 1
 
 
 def _as_int(trace: Trace, item: Value) -> Value | None:

@@ -32,17 +32,34 @@ def begin(trace: Trace) -> None:
 def _rewrite(trace: Trace, operation: Operation) -> Operation:
     if any(map(carried_by, operation.terms)) or any(map(_is_subclass, operation.terms)):
         return operation
+    given, is_index = operation, operation.name in ("getitem", "setitem")
     while (operand := operand_reads.first_in(operation)) is not None:
         trace.loses_frame = operation.name == "getitem"  # AOTAutograd fails on a 0-d index
         number = _decided(trace, Operation.call("item", operand))
         if number is None:
             return operation
         operation = operand_reads.substituted(operation, operand, trace.term(number))
+    if is_index and operation is not given:
+        operation = _selected(trace, operation)
     rewrite = _REWRITES.get(operation.name.removeprefix("_"))
     is_known = rewrite and operation.args and terms.is_tensor(operation.args[0])
     if not (is_known and "out" not in operation.kwargs and _is_torchs(operation)):
         return operation
     return rewrite(trace, operation) or operation  # type: ignore[misc]
+
+
+def _selected(trace: Trace, lookup: Operation) -> Operation:
+    """torch specializes on a SymInt in an index, but not in `select`."""
+    tensor, index, *stored = lookup.args
+    parts = list(index) if isinstance(index, tuple) else [index]
+    symbols = [
+        at for at, one in enumerate(parts) if terms.is_term(one) and not terms.is_tensor(one)
+    ]
+    if not symbols or len(symbols) + sum(type(one) in (int, slice) for one in parts) < len(parts):
+        return lookup
+    for dim in reversed(symbols):
+        tensor = trace.term(trace.emit("select", tensor, dim, parts.pop(dim)))
+    return Operation.call(lookup.target, tensor, (*parts, ...), *stored)
 
 
 def _is_subclass(term: Term) -> bool:
@@ -189,8 +206,6 @@ def _split(trace: Trace, operation: Operation) -> Operation | None:
 
 def _whole(trace: Trace, operation: Operation) -> Operation | None:
     """For an operator without a gradient, which the prologue runs itself."""
-    if operation.name == "one_hot" and operation.argument(1, "num_classes", -1) != -1:
-        return None
     if any(nodes.needs_gradient(term.node) for term in operation.terms):
         return None
     if "unique" not in operation.name:
@@ -207,7 +222,7 @@ def _whole(trace: Trace, operation: Operation) -> Operation | None:
 
 _REWRITES: dict[str, Callable[[Trace, Operation], Operation | None]] = {
     **dict.fromkeys(("argwhere", "nonzero", "where"), _places),
-    **dict.fromkeys(("bincount", "one_hot", "unique", "unique_consecutive"), _whole),
+    **dict.fromkeys(("bincount", "unique", "unique_consecutive"), _whole),
     **dict.fromkeys(("getitem", "setitem"), _lookup),
     "masked_select": _masked_select,
     "repeat_interleave": _repeated,

@@ -51,6 +51,7 @@ class History:
         """The functions that the prologue is to call, since their reads would keep changing."""
         self.count = 0
         """Of the graphs that differ from another only in what was read, and the first."""
+        self.is_near_limit = False
         self.eager_calls = 0
         self.resume: Callable[[], None] | None = None
         """Has Dynamo compile what the frame calls again, after one of those."""
@@ -97,6 +98,7 @@ class History:
         self.start_over()
 
     def start_over(self) -> None:
+        guard_inputs.latest.owner = None
         self._limit = max(self._limit, self.count + _AFTER_GIVING_UP)
         while self._discarders:
             self._discarders.pop()()
@@ -127,6 +129,12 @@ def history_of(trace: Trace) -> History:
 def why_given_up(trace: Trace, place: Place) -> str | None:
     """In any frame of this compiled callable. After the break, the frames further in meet it."""
     own = history_of(trace)
+    is_last = frame_graphs.is_last_compilation(trace) and not surroundings.break_is_fatal(trace)
+    if is_last and not own.is_missed():  # No graph could get a further variant after this one.
+        own.is_near_limit = True
+        own.start_over()
+    if own.is_near_limit:
+        return "the frame is at Dynamo's recompile limit"
     related = (
         history
         for code, history in _histories.items()

@@ -39,7 +39,16 @@ def _replace(
     receiver = values.bound_method(function)
     args = [receiver[0], *args] if receiver else args
     build = functools.partial(_step, trace, real, args, kwargs)
-    return decisions.decide(trace, build, functools.partial(_devices, trace))
+    found = decisions.decide(trace, build, functools.partial(_devices, trace))
+    return found and _copied(trace, found)
+
+
+def _copied(trace: Trace, value: Value) -> Value:
+    """Equal calls have one result in the prologue, and the caller may write to its own."""
+    if (kind := values.type_of(value)) in (list, tuple):
+        items = [_copied(trace, item) for item in trace.items(value)]
+        return trace.call(kind, values.tuple_of(items))
+    return trace.emit("clone", value) if values.is_tensor(value) else value
 
 
 def _step(
@@ -68,7 +77,7 @@ def _argument(trace: Trace, slicer: Slicer, value: Value) -> Any:
     if values.type_of(value) in (list, tuple, torch.Size) and not value.source:
         items = [_argument(trace, slicer, item) for item in trace.items(value)]
         return items if values.type_of(value) is list else tuple(items)
-    if not (source := guard_inputs.name_of(value)) or surroundings.changes_models(trace):
+    if not (source := guard_inputs.name_of(value)) or surroundings.changed_objects(trace):
         raise Refusal("the function is given an object that the trace may have changed")
     return slicer.program.load(source)
 

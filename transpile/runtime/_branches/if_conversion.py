@@ -114,7 +114,7 @@ def _branch(
         exporting.gate_when_recorded(trace, taken, selects)
     if first.is_unsafe or second.is_unsafe or merger.has_unequal_sizes:
         cond_fallback.enclose(trace, (first, second), taken[0])
-    tracked = [select for select in selects if nodes.example(select).requires_grad]
+    tracked = list(filter(nodes.needs_gradient, selects))
     if tracked and torch.is_grad_enabled():
         try:
             if arm_gradients.gate_arms((first.nodes, second.nodes), taken, tracked):

@@ -59,11 +59,16 @@ def name_of(value: Value) -> str | None:
     return value.source.name if value.source else None
 
 
+def is_own(source: str) -> bool:
+    """Whether it names a value from a guard."""
+    return ".latest.values[" in source
+
+
 def is_frames_tensor(placeholder: Node) -> bool:
     """Whether an input is a plain tensor that was there before the call."""
     if not torch.is_tensor(nodes.example(placeholder)) or nodes.holds_python_number(placeholder):
         return False
-    return nodes.is_plain_input(placeholder) and ".latest.values[" not in source_of(placeholder)
+    return nodes.is_plain_input(placeholder) and not is_own(source_of(placeholder))
 
 
 def is_state(placeholder: Node) -> bool:

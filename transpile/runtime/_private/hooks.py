@@ -352,7 +352,7 @@ def watch_text_of_symbols(trace: Trace) -> None:
 
     def as_key(at: Trace, function: Value, args: list[Value], _: object) -> Value | None:
         is_int = len(args) == 1 and values.is_made_symbol(args[0]) and _is_backed_int(args[0])
-        if is_int and values.is_builtin(function, str):
+        if is_int and values.builtin_among(function, (str,)):
             return values.constant(str(args[0].evaluate_expr(at.output)))
         return None
 

@@ -196,7 +196,9 @@ def forbid_recomputation(node: Node) -> None:
 
 
 def needs_gradient(node: Node | None) -> bool:
-    return node is not None and any(tensor.requires_grad for tensor in tensors_in(example(node)))
+    """Under `vmap`, only the tensor inside the wrapper says so."""
+    tensors = tensors_in(example(node)) if node else []
+    return any(tensor.requires_grad or debug_unwrap(tensor).requires_grad for tensor in tensors)
 
 
 def came_with_gradients(node: Node) -> bool:

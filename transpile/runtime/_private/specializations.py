@@ -12,6 +12,7 @@ from torch._dynamo import guards
 from torch._dynamo.source import AttrSource, ChainedSource, TensorPropertySource
 from torch.utils.weak import WeakIdKeyDictionary
 
+from transpile.runtime._private import guard_inputs
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.trace import Trace
 
@@ -103,7 +104,8 @@ class _Reader:
                 (symbol,) = test.free_symbols
                 formula = "" if test.lhs is symbol else str(test.lhs).replace(str(symbol), "n")
                 value = int(test.rhs) if test.rhs.is_Integer else float(test.rhs)
-                for source in shape_env.var_to_sources.get(symbol, ())[:1]:
+                sources = shape_env.var_to_sources.get(symbol, ())[:1]
+                for source in (one for one in sources if not guard_inputs.is_own(one.name)):
                     with contextlib.suppress(Exception):
                         pin = self._describe(source, repr(value))
                         yield pin._replace(

@@ -253,12 +253,6 @@ def touched_objects(trace: Trace) -> list[Value]:
     return list(filter(effects.is_modified, filter(is_visible, effects.id_to_variable.values())))
 
 
-def changes_models(trace: Trace) -> bool:
-    """Whether a store waits whose owner the frame reaches by its arguments."""
-    owners = (owner for owner in changed_objects(trace) if owner.source)
-    return any(not owner.source.guard_source.is_global() for owner in owners)
-
-
 def _is_restored(trace: Trace, owner: Value) -> bool:
     """As after `self.total += x`, or when a `finally` has put a flag back."""
     if type(owner) in (variables.ConstDictVariable, variables.SetVariable):

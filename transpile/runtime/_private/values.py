@@ -59,8 +59,11 @@ def is_tensor(value: Value) -> bool:
     return bool(value.is_tensor())
 
 
-def is_builtin(value: Value, builtin: object) -> bool:
-    return type(value) is variables.BuiltinVariable and value.fn is builtin
+def builtin_among(value: Value, functions: tuple[Any, ...]) -> Any:
+    """The one of Python's or torch's own `functions` that `value` is; else None."""
+    value = value.realize()
+    real = vars(value).get("fn" if type(value) is variables.BuiltinVariable else "value")
+    return next((function for function in functions if function is real), None)
 
 
 def is_array(value: Value) -> bool:

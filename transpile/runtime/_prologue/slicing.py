@@ -133,7 +133,7 @@ class Slicer:
         return step
 
     def _input(self, node: Node) -> Step:
-        if node.graph is not self._trace.output.graph or "grapharg" not in node.meta:
+        if "grapharg" not in node.meta:
             if outer := guard_inputs.outer_node(self._trace, node):
                 return self.step_of(outer)
             raise Refusal("it depends on an operand of a higher-order operator")
