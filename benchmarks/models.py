@@ -79,6 +79,27 @@ def _switch(layers: int) -> dict[str, Any]:
     return _TOKEN_IDS | sizes | experts
 
 
+def _longformer(layers: int) -> dict[str, Any]:
+    window = {"attention_window": TOKENS // 2, "max_position_embeddings": CONTEXT}
+    return _transformer(layers) | _TOKEN_IDS | window
+
+
+def _encodec(layers: int) -> dict[str, Any]:
+    sizes = {"hidden_size": WIDTH, "num_filters": 8, "upsampling_ratios": [4] * layers}
+    return sizes | {"codebook_size": 16, "target_bandwidths": [12.0]}
+
+
+def _qwen2_vl(layers: int) -> dict[str, Any]:
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]}
+    text = {"num_key_value_heads": HEADS, "rope_parameters": rope}
+    tower = {"depth": layers, "embed_dim": WIDTH, "hidden_size": WIDTH, "patch_size": 4}
+    return {
+        "vision_config": tower | {"num_heads": HEADS},
+        "text_config": _transformer(layers) | _TOKEN_IDS | text,
+        "image_token_id": IMAGE,
+    }
+
+
 def _text(batch: int) -> Inputs:
     """Each row ends in EOS, and every other row is padded."""
     ids = torch.randint(IMAGE + 1, VOCABULARY, (batch, TOKENS))
@@ -109,6 +130,19 @@ def _chat(batch: int) -> Inputs:
 def _video(batch: int) -> Inputs:
     masked = torch.rand(batch, PATCHES).argsort(1) >= VISIBLE_PATCHES
     return {"pixel_values": torch.randn(batch, 4, 3, 16, 16), "bool_masked_pos": masked}
+
+
+def _audio(batch: int) -> Inputs:
+    return {"input_values": torch.randn(batch, 1, 16 * TOKENS)}
+
+
+def _gridded(batch: int) -> Inputs:
+    chat = _chat(batch)
+    return chat | {
+        "pixel_values": torch.randn(16 * batch, 3 * 2 * 4 * 4),
+        "image_grid_thw": torch.tensor([[1, 4, 4]] * batch),
+        "mm_token_type_ids": (chat["input_ids"] == IMAGE).long(),
+    }
 
 
 def _beyond_context(inputs: Inputs) -> None:
@@ -142,6 +176,9 @@ MODELS = {
     "BART classifier": Model("BartForSequenceClassification", _seq2seq, _text, _stray_token(EOS)),
     "VideoMAE": Model("VideoMAEModel", _videomae, _video),
     "Switch": Model("SwitchTransformersEncoderModel", _switch, _text),
+    "Longformer": Model("LongformerForSequenceClassification", _longformer, _text),
+    "EnCodec": Model("EncodecModel", _encodec, _audio),
+    "Qwen2-VL": Model("Qwen2VLForConditionalGeneration", _qwen2_vl, _gridded),
     "OPT": Model("OPTForCausalLM", _opt, _text),
     "BART": Model("BartForConditionalGeneration", _seq2seq, _text),
 }
