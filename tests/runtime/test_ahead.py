@@ -1,5 +1,6 @@
 """What the inputs determine is read ahead of the graph, which is then the original program."""
 
+import enum
 import itertools
 import math
 import threading
@@ -102,6 +103,34 @@ def test_an_int_that_changes_is_a_symbol(read):
 
     compiled = compare(program, program, counts(3, 4, 5, 4, 3))
     assert (compiled.breaks, compiled.most_graphs_in_a_call, len(compiled.graphs)) == (0, 1, 2)
+
+
+class Kind(enum.IntEnum):
+    FOUR = 4
+
+
+AS_IN_PYTHON = {
+    "in": lambda n: 4 in torch.stack([n, n + 9]).tolist(),
+    "nested": lambda n: [4, 13] in torch.stack([n, n + 9])[None].tolist(),
+    "enum": lambda n: int(n) == Kind.FOUR,
+    "is": lambda n: (int(n) > 3) is True,
+    "max": lambda n: max(int(n), 3.5),
+    "members": lambda n: int(n) in [Kind.FOUR],
+    "sign": lambda n: (-1) ** int(n),
+    "round": lambda n: round(int(n) * 3, -1),
+    "key": lambda n: {"n4": 1}.get(f"n{int(n)}"),
+    "full": lambda n: torch.full((n,), n),
+}
+
+
+@pytest.mark.parametrize("use", AS_IN_PYTHON.values(), ids=AS_IN_PYTHON)
+def test_a_symbol_acts_as_an_int(use):
+    def program(x, n):
+        for _ in range(1):  # torch alone leaves this frame to Python.
+            found = use(rt.ahead(n))
+        return x * 2, found
+
+    compare(program, program, counts(3, 4, 5, 4))
 
 
 def stores_rows(x, mask):
@@ -456,6 +485,38 @@ def test_a_function_with_an_effect_on_another_path_does_not(function):
         return x * 2, function(rt.ahead(kinds)), len(SEEN)
 
     compare(program, program, patterns(12, 30, 12))
+
+
+LIMIT = 0
+
+
+def up_to_limit(kinds):
+    return torch.tensor(kinds.tolist()[:LIMIT])
+
+
+def stores_first(x, kinds):
+    global LIMIT
+    LIMIT = len(kinds)
+    return x * 2, up_to_limit(rt.ahead(kinds))
+
+
+def calls_twice(x, kinds):
+    first, second = positions(rt.ahead(kinds))[0], positions(kinds)[0]
+    return x * 2, first.add_(1), second
+
+
+class Counting(Positions):
+    count = 0
+
+    @property
+    def step(self):
+        self.count += 1
+        return self.count
+
+
+@pytest.mark.parametrize("program", [stores_first, calls_twice, Counting])
+def test_a_whole_call_is_the_call_that_the_program_makes(program):
+    compare(program, program, patterns(70, 75, 70))
 
 
 def test_a_parameter_that_is_only_written_and_tested_gets_no_gradient():

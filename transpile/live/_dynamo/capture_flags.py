@@ -13,7 +13,7 @@ from torch._dynamo import exc
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, has_free_unbacked_symbols
 
 from transpile.live._dynamo import patches
-from transpile.runtime._private import backend_chain, backends, hooks, selftest, values
+from transpile.runtime._private import backend_chain, backends, hooks, selftest, symbols, values
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.trace import Trace
 
@@ -46,7 +46,7 @@ def observe_captures(trace: Trace, observe: Callable[[Trace], None]) -> None:
             observe(Trace(output.current_tx, is_site=False))
         return create(*args, **kwargs)
 
-    hooks.watch_formatting(trace)
+    symbols.watch_formatting(trace)
     for patch in patches.NEW_SYMBOLS:
         patch.wrap(output.shape_env, observed)
         output.add_cleanup_hook(functools.partial(patch.remove, output.shape_env))

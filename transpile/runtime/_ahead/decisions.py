@@ -12,7 +12,15 @@ from transpile.runtime._ahead import bad_inputs, eligibility, guarding, variants
 from transpile.runtime._ahead.variants import Key, Read
 from transpile.runtime._devices import syncs
 from transpile.runtime._effects import eager_fallback
-from transpile.runtime._private import breaks, guard_inputs, hooks, nodes, surroundings, values
+from transpile.runtime._private import (
+    breaks,
+    guard_inputs,
+    hooks,
+    nodes,
+    surroundings,
+    symbols,
+    values,
+)
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -137,7 +145,7 @@ class _Answers:
         position = self._program.output(step)
         symbol = guard_inputs.new_symbol(trace, position, real, is_size)
         self._slicer.by_source[guard_inputs.source_at(trace, position).name] = step
-        hooks.watch_text_of_symbols(trace)
+        symbols.watch_backed(trace)
         self._reads.append(Read(key, surroundings.site(trace)[:2], real, values.example(symbol)))
         return symbol
 

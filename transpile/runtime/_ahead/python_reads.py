@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ from transpile.runtime._ahead import (
     whole_calls,
 )
 from transpile.runtime._graph import traced_numbers
-from transpile.runtime._private import breaks, hooks, nodes, surroundings, values
+from transpile.runtime._private import breaks, hooks, nodes, read_hooks, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._prologue import slicing
@@ -27,7 +28,9 @@ from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import Number, carried_by, carried_in
 
 Handler = Callable[[Trace], Value | None]
-_CALLS = bool, int, range, F.one_hot
+_MOST_TESTS = 2
+"""Of the numbers from one lifted read. Each is worked out by itself, and the read only once."""
+_CALLS = bool, int, range, F.one_hot, torch.full
 
 
 def begin(trace: Trace) -> None:
@@ -35,9 +38,9 @@ def begin(trace: Trace) -> None:
     if trace.is_first("deciding ahead"):
         bad_inputs.watch(trace)
         hooks.replace_calls(trace, _call)
-        hooks.replace_truths(trace, _truth)
-        hooks.replace_methods(trace, _read)
-        hooks.replace_items(trace, _as_int)
+        read_hooks.replace_truths(trace, _truth)
+        read_hooks.replace_methods(trace, _read)
+        read_hooks.replace_items(trace, _as_int)
         sized_operators.begin(trace)
         whole_calls.begin(trace)
 
@@ -131,14 +134,27 @@ def _method(tensor: Value, name: Any, slicer: Slicer) -> Step:
 def _truth(trace: Trace, value: Value) -> Value | None:
     if not _is_tested(value):
         return None
+    sites = [site for site in getattr(carried_in(value), "sites", ()) if site.has_prologue]
+    tested = trace.shared("tested", collections.Counter[breaks.Site])
+    tested.update(sites)
+    if again := [site for site in sites if tested[site] > _MOST_TESTS]:
+        breaks.take_back(
+            trace, again, Refusal("Python code tests many of the numbers that it reads")
+        )
     return decisions.decide(trace, functools.partial(_truth_of, value), is_truth=True)
 
 
-def _call(trace: Trace, function: Value, args: list[Value], kwargs: object) -> Value | None:
+def _call(
+    trace: Trace, function: Value, args: list[Value], kwargs: dict[str, Value]
+) -> Value | None:
     """For the calls that Dynamo gives up on, or reads a float for, without asking for an int."""
-    if kwargs or not args or not (callee := values.builtin_among(function, _CALLS)):
+    if not args or not (callee := values.builtin_among(function, _CALLS)):
         return None
     args = [one.realize() for one in args]
+    if callee is torch.full:
+        return _full(trace, function, args, kwargs)
+    if kwargs:
+        return None
     if callee is range:
         bounds = [(values.is_tensor(one) and _as_int(trace, one)) or one for one in args]
         is_decided = any(map(values.is_tensor, args)) and not any(map(values.is_tensor, bounds))
@@ -150,6 +166,15 @@ def _call(trace: Trace, function: Value, args: list[Value], kwargs: object) -> V
         return count and trace.call(function, args[0], count)
     is_float = values.example(args[0]).is_floating_point()
     return _read(trace, args[0], f"__{callee.__name__}__") if is_float else None
+
+
+def _full(trace: Trace, full: Value, args: list[Value], kwargs: dict[str, Value]) -> Value | None:
+    """Dynamo gives floats whatever a tensor that is the fill value holds."""
+    fill = [*args, kwargs.get("fill_value") or args[0]][1].realize()
+    if "dtype" in kwargs or not values.is_tensor(fill) or nodes.is_inexact(values.example(fill)):
+        return None
+    dtype = torch.int64 if nodes.is_integer(values.example(fill)) else torch.bool
+    return trace.call(full, *args, **kwargs, dtype=values.constant(dtype))
 
 
 def _count_classes(labels: torch.Tensor) -> int:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import builtins
 import dis
 import enum
+import inspect
 import itertools
 import math
 import types
@@ -41,6 +42,7 @@ _OPERATORS = (
     "torch.nn.functional",
 )
 _IMMUTABLE = (type(None), bool, int, float, str, range, enum.Enum, torch.dtype, torch.device)
+_PLAIN_MEMBERS = staticmethod, types.FunctionType, types.MemberDescriptorType
 _verdicts = weakref.WeakKeyDictionary[types.CodeType, bool]()
 
 
@@ -150,6 +152,11 @@ class _ReadOnly:
         vars(self)["_owner"] = owner
 
     def __getattr__(self, name: str) -> Any:
+        member = inspect.getattr_static(type(self._owner), name, None)
+        if isinstance(member, property) and member.fget and holds_for(member.fget):
+            return member.fget(self)
+        if hasattr(member, "__get__") and not isinstance(member, _PLAIN_MEMBERS):
+            raise Unfit
         return shown(getattr(self._owner, name))
 
     __bool__ = __eq__ = __format__ = __hash__ = __repr__ = _unfit

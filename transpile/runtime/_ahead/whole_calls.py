@@ -18,7 +18,7 @@ from transpile.runtime._private import guard_inputs, hooks, nodes, surroundings,
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._prologue import slicing
-from transpile.runtime._prologue.program import Step
+from transpile.runtime._prologue.program import SHARED_ELEMENTS, Step
 from transpile.runtime._prologue.slicing import Slicer
 from transpile.runtime._refusal import Refusal
 
@@ -54,9 +54,13 @@ def _copied(trace: Trace, value: Value) -> Value:
 def _step(
     trace: Trace, function: Any, args: list[Value], kwargs: dict[str, Value], slicer: Slicer
 ) -> Step:
+    if surroundings.changed_objects(trace):
+        raise Refusal("the function may read what the trace has stored")
+    if surroundings.changes_operators(trace):
+        raise Refusal("the function is called under autocast, or a default device")
     given = [_argument(trace, slicer, one) for one in args]
     named = {name: _argument(trace, slicer, one) for name, one in kwargs.items()}
-    step = slicer.call(_call, [function, *given], named, 0)
+    step = slicer.call(_call, [function, *given], named, SHARED_ELEMENTS)
     step.sources |= {function.__qualname__}  # It may read globals, so it is never a constant.
     trace.shared("whole calls", dict[Step, Any])[step] = function, given, named
     return step
@@ -74,11 +78,11 @@ def _argument(trace: Trace, slicer: Slicer, value: Value) -> Any:
         return values.node_of(value)
     if (constant := values.as_immutable(value)) is not values.ABSENT:
         return constant
-    if values.type_of(value) in (list, tuple, torch.Size) and not value.source:
+    if values.type_of(value) in (list, tuple) and not value.source:
         items = [_argument(trace, slicer, item) for item in trace.items(value)]
         return items if values.type_of(value) is list else tuple(items)
-    if not (source := guard_inputs.name_of(value)) or surroundings.changed_objects(trace):
-        raise Refusal("the function is given an object that the trace may have changed")
+    if not (source := guard_inputs.name_of(value)):
+        raise Refusal("the function is given an object that the trace has made")
     return slicer.program.load(source)
 
 
@@ -93,7 +97,7 @@ def _call(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     with torch.inference_mode(False):  # for the version counters
         given = [_shown_within(one, shown) for one in args]
         result = function(*given, **{k: _shown_within(one, shown) for k, one in kwargs.items()})
-    tensors = [*copies.values(), *_tensors_of(result)]
+    tensors = [*copies.values(), *_tensors_of(result, set())]
     storages = {tensor.untyped_storage().data_ptr() or id(tensor) for tensor in tensors}
     # The caller would have seen that write, or that alias.
     if any(nodes.versions(copies.values())) or len(storages) < len(tensors):
@@ -107,9 +111,10 @@ def _shown_within(value: Any, shown: Any) -> Any:
     return shown(value)
 
 
-def _tensors_of(result: Any) -> list[torch.Tensor]:
-    if type(result) in (list, tuple):
-        return [tensor for item in result for tensor in _tensors_of(item)]
+def _tensors_of(result: Any, lists: set[int]) -> list[torch.Tensor]:
+    if type(result) in (list, tuple) and id(result) not in lists:
+        lists.update([id(result)] if type(result) is list else [])
+        return [tensor for item in result for tensor in _tensors_of(item, lists)]
     if type(result) is torch.Tensor and not result.requires_grad:
         return [result]
     if isinstance(result, tuple) or not self_contained.is_immutable(result):

@@ -5,11 +5,8 @@ Each hook sits on an object of one trace, so nothing outlives that trace or reac
 
 from __future__ import annotations
 
-import contextlib
 import dis
 import functools
-import operator
-import re
 import sys
 import types
 from collections.abc import Callable, Collection
@@ -17,9 +14,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch._dynamo import exc, variables
-from torch._dynamo.variables.lazy import LazySymNodeFormatString
 from torch.fx import Proxy
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_aggregate
 from torch.nn.modules.lazy import LazyModuleMixin
 
@@ -27,9 +22,6 @@ from transpile.runtime._private import patches, releases, surroundings, terms, v
 from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
-
-_MUTABLE = variables.ListVariable, variables.ConstDictVariable, variables.SetVariable
-_TEST = re.compile(r"(POP_)?JUMP_(\w+_)?IF_(TRUE|FALSE)(_OR_POP)?|UNARY_NOT|TO_BOOL")
 
 
 def rewrite_operations(
@@ -136,7 +128,7 @@ def watch_reads(trace: Trace, names: Collection[str], on_read: Callable[[Value],
         if instruction.argval in names:
             on_read(frame.stack[-1].realize())
 
-    _before_opcode(trace, "LOAD_ATTR", look)
+    before_opcode(trace, "LOAD_ATTR", look)
 
 
 def rewrite_operands(
@@ -147,18 +139,18 @@ def rewrite_operands(
     def run(frame: Any, instruction: Any) -> None:
         frame.push_many(rewrite(frame.popn(2)))
 
-    _before_opcode(trace, opname, run)
+    before_opcode(trace, opname, run)
 
 
-def _before_opcode(trace: Trace, opname: str, run: Callable[[Any, Any], None]) -> None:
+def before_opcode(trace: Trace, opname: str, run: Callable[[Any, Any], None]) -> None:
     def first(handle: Any, frame: Any, instruction: Any) -> None:
         run(frame, instruction)
         handle(frame, instruction)
 
-    _around_opcodes(trace, [opname], first)
+    around_opcodes(trace, [opname], first)
 
 
-def _around_opcodes(trace: Trace, opnames: Collection[str], around: Callable[..., None]) -> None:
+def around_opcodes(trace: Trace, opnames: Collection[str], around: Callable[..., None]) -> None:
     def observe(frame: Any) -> None:
         table = list(frame.dispatch_table)
         for opcode in (dis.opmap[name] for name in opnames if dis.opmap[name] < len(table)):
@@ -166,73 +158,6 @@ def _around_opcodes(trace: Trace, opnames: Collection[str], around: Callable[...
         patches.OPCODES.set(frame, table)
 
     _for_each_frame(trace, observe)
-
-
-def replace_truths(trace: Trace, replace: Callable[[Trace, Value], Value | None]) -> None:
-    """Offers `replace` each value in the graph whose truth a frame asks for. None leaves it."""
-
-    def test(handle: Any, frame: Any, instruction: Any) -> None:
-        value, truth = frame.stack[-1].realize(), None
-        if isinstance(
-            value, variables.TensorVariable | variables.SymNodeVariable
-        ) and not _is_plain_assert(frame):
-            at = Trace(frame, is_site=False)
-            at.loses_frame = instruction.opname == "UNARY_NOT"
-            truth = replace(at, value)
-        depth = len(frame.stack)
-        frame.stack[-1] = truth or value
-        handle(frame, instruction)
-        if truth and instruction.opname.endswith("OR_POP") and len(frame.stack) == depth:
-            frame.stack[-1] = value
-
-    _around_opcodes(trace, list(filter(_TEST.fullmatch, dis.opmap)), test)
-
-
-def replace_items(trace: Trace, replace: Callable[[Trace, Value], Value | None]) -> None:
-    """Offers `replace` each tensor in two lists or tuples that are compared."""
-
-    def with_items(value: Value) -> Value:
-        if type(value) not in (variables.ListVariable, variables.TupleVariable):
-            return value
-        at = Trace(trace.output.current_tx, is_site=False)
-        items = [(values.is_made_tensor(one) and replace(at, one)) or one for one in value.items]
-        is_same = all(map(operator.is_, items, value.items))
-        return value if is_same else at.call(values.type_of(value), values.tuple_of(items))
-
-    def compared(pair: list[Value]) -> list[Value]:
-        are_sequences = all(issubclass(type(one), variables.BaseListVariable) for one in pair)
-        return list(map(with_items, pair)) if are_sequences else pair
-
-    rewrite_operands(trace, "COMPARE_OP", compared)
-
-
-def _is_plain_assert(frame: Any) -> bool:
-    """Dynamo takes one with no message, or a constant one, into the graph."""
-    following = frame.instructions[frame.instruction_pointer :][:4]
-    names = [one.opname for one in following if one.opname not in ("NOT_TAKEN", "PRECALL")]
-    return frame.current_instruction.opname.endswith("IF_TRUE") and (
-        names[:1] in (["LOAD_ASSERTION_ERROR"], ["LOAD_COMMON_CONSTANT"])
-        and (names[1] == "RAISE_VARARGS" or names[1:3] == ["LOAD_CONST", "CALL"])
-    )
-
-
-def replace_methods(trace: Trace, replace: Callable[[Trace, Value, str], Value | None]) -> None:
-    """Offers `replace` each `item` and `tolist`, through which Dynamo makes all conversions."""
-
-    def offering(patch: patches.Patch) -> Callable[..., Value]:
-        method, name = patch.current, patch.attribute.removeprefix("method_")
-
-        def offer(tensor: Value, tx: Any, *args: Any, **kwargs: Any) -> Value:
-            is_ours = tx.output is trace.output and not (args or kwargs or tx.output.should_exit)
-            made = replace(Trace(tx, is_site=False), tensor, name) if is_ours else None
-            return made or method(tensor, tx, *args, **kwargs)
-
-        return offer
-
-    stack = contextlib.ExitStack()
-    for patch in patches.TENSOR_READS:
-        stack.enter_context(patch.replaced(offering(patch)))
-    trace.output.add_cleanup_hook(stack.close)
 
 
 def when_inlining_breaks(trace: Trace, react: Callable[[types.CodeType], None]) -> None:
@@ -312,70 +237,6 @@ def give_out_floats_despite_modes(trace: Trace) -> None:
             return end(*args, **kwargs)
 
     patches.END_GRAPH.wrap(trace.output, end_graph)
-
-
-class _PendingText(variables.StringFormatVariable):
-    def hash_impl(self, tx: Any) -> NoReturn:
-        """Dynamo would hash it by identity, so that no lookup would find an equal key."""
-        break_graph("text that is made from a value in the graph is used as a key")
-
-
-def watch_formatting(trace: Trace) -> None:
-    """Dynamo formats a number from a tensor only after the graph, which some code could tell."""
-    create = patches.FORMAT.current
-
-    def checked(template: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
-        text, inside = create(template, args, kwargs), list[Value]()
-        if not isinstance(text, variables.StringFormatVariable):
-            return text
-        parts = [part for part in (*args, *kwargs.values()) if not values.is_made_symbol(part)]
-        variables.VariableTracker.visit(inside.append, parts)
-        symbols = [value.sym_num for value in inside if values.is_made_symbol(value)]
-        may_change = any(type(value) in _MUTABLE for value in inside)
-        if has_free_unbacked_symbols(symbols) or (symbols and may_change):
-            break_graph(
-                "a container of numbers from a tensor becomes text, and may change afterwards"
-            )
-        return _PendingText(template, text.sym_args, text.sym_kwargs)
-
-    if trace.is_first("formatting"):
-        stack = contextlib.ExitStack()
-        stack.enter_context(patches.FORMAT.replaced(staticmethod(checked)))
-        trace.output.add_cleanup_hook(stack.close)
-
-
-def watch_text_of_symbols(trace: Trace) -> None:
-    """Dynamo breaks at `str` of a SymInt, and specializes on one in an f-string.
-
-    The first is a key, as of a `ModuleList`, and is worth a guard. A sentence can wait.
-    """
-
-    def as_key(at: Trace, function: Value, args: list[Value], _: object) -> Value | None:
-        is_int = len(args) == 1 and values.is_made_symbol(args[0]) and _is_backed_int(args[0])
-        if is_int and values.builtin_among(function, (str,)):
-            return values.constant(str(args[0].evaluate_expr(at.output)))
-        return None
-
-    def delayed(part: Value) -> Value:
-        is_waiting = type(part) is variables.LazyVariableTracker and not part.is_realized()
-        text = part.peek_value() if is_waiting else None
-        if isinstance(text, LazySymNodeFormatString) and _is_backed_int(text.sym_node_var):
-            return _PendingText(text.fmt_var.value, [text.sym_node_var], {})
-        return part
-
-    def build_string(frame: Any, instruction: Any) -> None:
-        parts = frame.popn(instruction.arg)
-        words = (part.value for part in parts if type(part) is variables.ConstantVariable)
-        frame.push_many(list(map(delayed, parts)) if any(" " in w for w in words) else parts)
-
-    if trace.is_first("text of symbols"):
-        watch_formatting(trace)
-        replace_calls(trace, as_key)
-        _before_opcode(trace, "BUILD_STRING", build_string)
-
-
-def _is_backed_int(symbol: Value) -> bool:
-    return isinstance(symbol.sym_num, torch.SymInt) and symbol.sym_num.node.has_hint()
 
 
 def break_graph(reason: str) -> NoReturn:

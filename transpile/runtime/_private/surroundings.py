@@ -204,6 +204,12 @@ def draws_in_python(trace: Trace) -> bool:
     return bool(trace.output.random_calls)
 
 
+def changes_operators(trace: Trace) -> bool:
+    """Whether autocast or a torch function mode is on."""
+    has_mode = trace.tx.symbolic_torch_function_state.mode_stack
+    return bool(has_mode) or torch._C._is_any_autocast_enabled()
+
+
 def autocast_at_entry(trace: Trace) -> dict[str, torch.dtype]:
     state = trace.output.tracing_context.global_context.global_state
     names = {"cpu": ("autocast_cpu_enabled", "autocast_cpu_dtype")}

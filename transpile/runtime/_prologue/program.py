@@ -19,6 +19,7 @@ from transpile.runtime._private import guard_inputs, nodes
 from transpile.runtime._refusal import Refusal
 
 _NAME = re.compile(r"\b_v\d+\b")
+SHARED_ELEMENTS = 4096
 _FETCHED = "<fetched>"
 _UNKNOWN: Any = object()
 _logger = logging.getLogger("transpile.prologue")
@@ -194,7 +195,12 @@ class Program:
 
     def _statements(self, step: Step) -> list[str]:
         checks = (f"if not ({test}): return None" for test in self._checks.get(step, ()))
-        return [*step.code.splitlines(), *checks]
+        lines = step.code.splitlines()
+        if step.elements > SHARED_ELEMENTS:  # The guards of the other variants need it too.
+            key = self.text(f"<{self._identity(step)}>")
+            lines = [f"if ({step} := L.get({key})) is None:", *(f"    {line}" for line in lines)]
+            lines.append(f"    L[{key}] = {step}")
+        return [*lines, *checks]
 
     def _compiled(self, lines: list[str]) -> Prologue:
         modes = ", ".join(f"{self.text(mode)}()" for mode in guard_inputs.PLAIN_MODE)
@@ -210,7 +216,7 @@ class Program:
         names = {one.name: f"v{at}" for at, one in enumerate(steps)}
         text = "\n".join(one.code for one in steps)
         text = _NAME.sub(lambda name: names.get(name[0], name[0]), text)
-        return re.sub(r"\b_c\d+\b", lambda name: repr(self._scope.get(name[0], name[0])), text)
+        return re.sub(r"\b_c\d+\b", lambda name: _label(self._scope.get(name[0], name[0])), text)
 
     def _ordered(self, steps: Iterable[Step]) -> list[Step]:
         return sorted(steps, key=lambda step: int(step.name[2:]))
@@ -231,6 +237,11 @@ def needed_for(steps: Iterable[Step]) -> set[Step]:
             found.add(step)
             waiting += step.operands
     return found
+
+
+def _label(constant: object) -> str:
+    is_plain = isinstance(constant, float | str | torch.device | torch.dtype)
+    return repr(constant) if is_plain else f"#{id(constant)}"
 
 
 def _fetch(arguments: dict[str, Any], keys: list[str], tensors: list[torch.Tensor]) -> list[Any]:

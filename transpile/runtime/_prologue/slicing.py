@@ -6,6 +6,7 @@ Only cheap, pure operators are taken. A write in place is made on a copy.
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -202,9 +203,8 @@ class Slicer:
 
     def _alike(self, example: torch.Tensor) -> Step:
         """For an operand that gives only its shape, dtype and device."""
-        with nodes.with_real_tensors():
-            blank = self._trace.shared(f"a {example.dtype}", lambda: _blank(example.dtype))
-        return self.program.add(f"{self.program.text(blank)}.expand({self._number(example.shape)})")
+        blank = self.program.text(_blank(example.dtype))
+        return self.program.add(f"{blank}.expand({self._number(example.shape)})")
 
     def _call(self, node: Node, operands: dict[Node, Any], on_host: bool) -> str:
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), operands.__getitem__)
@@ -336,5 +336,7 @@ def _count(tensor: torch.Tensor) -> int:
     return math.prod(map(nodes.likely_size, tensor.shape))
 
 
+@functools.cache
 def _blank(dtype: torch.dtype) -> torch.Tensor:
-    return torch.zeros((), dtype=dtype, device="cpu")
+    with nodes.with_real_tensors(), torch.inference_mode(False):
+        return torch.zeros((), dtype=dtype, device="cpu")

@@ -22,6 +22,7 @@ from transpile.runtime._private import (
     hooks,
     nodes,
     surroundings,
+    symbols,
     terms,
     values,
 )
@@ -60,7 +61,7 @@ def begin(trace: Trace) -> None:
         hooks.rewrite_operations(trace, _rewrite)
         hooks.replace_calls(trace, _replace_call)
         hooks.rewrite_operands(trace, "IS_OP", functools.partial(_refuse_identity, trace))
-        hooks.watch_formatting(trace)
+        symbols.watch_formatting(trace)
         breaks.when_complete(trace, functools.partial(_finish, trace), is_first=True)
         breaks.when_tracing_fails(trace, functools.partial(_give_up, trace))
         hooks.give_out_floats_despite_modes(trace)
