@@ -180,6 +180,14 @@ def test_a_range_a_list_index_and_a_count_of_classes_are_constants():
     assert (compiled.breaks, len(compiled.graphs)) == (0, 2)
 
 
+@pytest.mark.parametrize("bounds", [{}, {"min": 4, "max": 64}])
+def test_a_size_that_is_marked_as_dynamic(bounds):
+    compiled, _, _ = compiled_with_count(lambda x, n: (x * 2).split(rt.ahead(n).tolist())[1] + 1)
+    x = X.clone()
+    torch._dynamo.mark_dynamic(x, 0, **bounds)
+    assert torch.equal(compiled(x, T([3, 5])), X[3:] * 2 + 1)
+
+
 def test_a_mask_of_the_wrong_shape_still_raises():
     def program(x, mask):
         return x[rt.ahead(mask)].flip(0)

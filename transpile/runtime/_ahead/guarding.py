@@ -69,6 +69,7 @@ class Guard:
             breaks.forget_earlier_traces(trace)  # A select may have been refused in its favour.
             breaks.take_back(trace, [self._sites[place]], Refusal(_KEEPS_CHANGING))
         with breaks.refusing(trace, list(self._sites.values())):
+            self._keep_marked_sizes(trace)
             if any(map(_assigns_weight, trace.output.graph.nodes)):
                 raise Refusal(
                     "the graph assigns to the `.data` of a weight, and would lose its gradient"
@@ -79,6 +80,13 @@ class Guard:
                 self._prologue = self._program.build(self._slicer.settings())
                 if self._prologue(dict(guard_inputs.locals_of(trace))) is None:
                     raise Refusal("what it reads is not the same when it is worked out again")
+
+    def _keep_marked_sizes(self, trace: Trace) -> None:
+        if guard_inputs.breaks_marked_size(trace):
+            if self._history.has_symbols:
+                raise Refusal("it would constrain a size that `mark_dynamic` has marked")
+            self._history.has_symbols = True
+            breaks.trace_afresh(trace, "a size that is marked as dynamic has become a constant")
 
     def _require_own_memory(self, trace: Trace) -> None:
         """Nothing guards that an input that is written shares no memory with another.

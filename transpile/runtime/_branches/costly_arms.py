@@ -13,7 +13,7 @@ from transpile.runtime._devices import syncs
 from transpile.runtime._export import cond_fallback
 from transpile.runtime._graph import node_tags
 from transpile.runtime._operators import audit, costs, mutations
-from transpile.runtime._private import breaks, nodes, replays, surroundings
+from transpile.runtime._private import autograd, breaks, nodes, replays, surroundings
 from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.operators import EFFECT
 from transpile.runtime._private.trace import Trace
@@ -28,7 +28,11 @@ def watch(trace: Trace, arms: tuple[Arm, Arm], predicate: Node) -> None:
     if surroundings.is_in_transform(trace) or surroundings.is_exporting(trace):
         return
     work = [list(map(replays.replay_of, arm.nodes)) for arm in arms]
-    if trace.has_prologue and any(costs.is_heavy(one, _WORTH_A_GUARD) for one in work):
+    # Such a DDP raises if a parameter gets no gradient, and a select gives it zeros.
+    may_skip_arm = trace.has_prologue and not (
+        torch.is_grad_enabled() and autograd.expects_all_gradients()
+    )
+    if may_skip_arm and any(costs.is_heavy(one, _WORTH_A_GUARD) for one in work):
         raise Refusal("an arm costs more to run for nothing than to decide ahead")
     if not any(map(costs.is_heavy, work)):
         return

@@ -151,6 +151,17 @@ def is_specialized(number: Any) -> bool:
     return bool(number.node.expr.is_number)
 
 
+def breaks_marked_size(trace: Trace) -> bool:
+    """Whether Dynamo may raise, since the graph does not keep to what `mark_dynamic` asked for."""
+    for tracked in trace.output.tracked_fakes:
+        constraints = getattr(tracked.symbolic_context, "constraint_sizes", None) or ()
+        for size, constraint in zip(getattr(tracked.fake, "shape", ()), constraints, strict=False):
+            is_static = isinstance(size, int) or is_specialized(size)
+            if constraint and not constraint.warn_only and (is_static or hasattr(constraint, "vr")):
+                return True
+    return False
+
+
 def add_guard(
     trace: Trace, make: Callable[[], tuple[Callable[[Any], bool], str]], is_exempt: bool
 ) -> None:
