@@ -418,6 +418,12 @@ def test_a_costly_arm_is_decided_ahead_and_past_the_bound_selected():
     assert "where" in compiled.graphs[-1].code
 
 
+def test_it_remains_a_select_under_a_ddp_that_needs_every_gradient(monkeypatch):
+    monkeypatch.setattr("transpile.runtime._private.autograd.expects_all_gradients", lambda: True)
+    compiled = run(rewritten(Costly), [(T([0, 0]),), (T([1, 0]),)], "aot_eager")
+    assert len(compiled.graphs) == 1 and None not in compiled.calls[0]["gradients"]
+
+
 def test_variants_use_up_none_of_the_recompile_limit():
     def program(x, flag):
         return x.sin()[:2] if rt.ahead(flag) else x.cos()

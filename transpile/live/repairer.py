@@ -15,7 +15,7 @@ from transpile.live._dynamo.conversion import Convert, Converted
 from transpile.live._dynamo.conversion_watch import Frame, Watch, uncounted_if_raised, watching
 from transpile.live.breaks import Place, breaks_from, headline, names_unknown_number, read_at
 from transpile.live.search import Record, Search
-from transpile.runtime._ahead import python_reads
+from transpile.runtime._ahead import alternatives, python_reads
 from transpile.runtime._backend import graph_wrapper, retry, uploads
 from transpile.runtime._devices import half_precision
 from transpile.runtime._private import breaks
@@ -109,7 +109,7 @@ class _Attempt(_SiteWatch):
 
     def on_break(self, error: Exception) -> None:
         if self._trace and names_unknown_number(error):
-            python_reads.give_way(self._trace)
+            alternatives.give_way(self._trace)
         if self._search.on_break(self, error):
             raise _Again
         if self._search.is_whole_model:

@@ -16,7 +16,7 @@ try:
     supported.check()  # ahead of the imports, which register operators and hooks
 
     from transpile.runtime._ahead import python_reads
-    from transpile.runtime._ahead.python_reads import instead_of_break, instead_of_lift
+    from transpile.runtime._ahead.alternatives import instead_of_break, instead_of_lift
     from transpile.runtime._backend import graph_wrapper, retry, uploads
     from transpile.runtime._branches import if_conversion, loops
     from transpile.runtime._devices import half_precision

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,16 +17,14 @@ from transpile.runtime._ahead import (
     whole_calls,
 )
 from transpile.runtime._graph import traced_numbers
-from transpile.runtime._private import breaks, hooks, nodes, read_hooks, surroundings, values
+from transpile.runtime._private import breaks, hooks, nodes, read_hooks, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
-from transpile.runtime._prologue import slicing
 from transpile.runtime._prologue.program import Step
 from transpile.runtime._prologue.slicing import Slicer
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import Number, carried_by, carried_in
+from transpile.runtime._stand_ins import Number, carried_in
 
-Handler = Callable[[Trace], Value | None]
 _MOST_TESTS = 2
 """Of the numbers from one lifted read. Each is worked out by itself, and the read only once."""
 _CALLS = bool, int, range, F.one_hot, torch.full
@@ -50,74 +47,13 @@ def note_site(trace: Trace) -> None:
     begin(trace)
 
 
-def instead_of_break(handler: Handler, parameter: str) -> Handler:
-    """For a site that tests `parameter`. Once it is refused, Python makes that test itself."""
-
-    def run(trace: Trace) -> Value | None:
-        condition = trace.argument(parameter)
-        if not _is_tested(condition) or surroundings.is_exporting(trace):
-            return handler(trace)
-        trace.has_prologue = bool(
-            eligibility.step_for(trace, functools.partial(_truth_of, condition))
-        )
-        if not trace.has_prologue:
-            return handler(trace)
-        if breaks.is_refused(trace):
-            return None
-        if trace.entry == "guard":
-            is_assert = values.as_immutable(trace.argument("is_assert"))
-            bad_inputs.note_guard(trace, functools.partial(_truth_of, condition), is_assert)
-        with breaks.refusing(trace, [breaks.site_of(trace)]):
-            return handler(trace)
-
-    return run
+def is_tested(value: Value) -> bool:
+    """Whether to ask for its truth is to read from the graph."""
+    is_number = isinstance(carried_in(value), Number)
+    return is_number or values.is_tensor(value) or values.is_array(value)
 
 
-def instead_of_lift(handler: Handler) -> Handler:
-    """Declines a lifted read that is better decided ahead, which spares the trace a new start.
-
-    That holds where another visit was refused, and for an int once there is a prologue anyway.
-    """
-
-    def run(trace: Trace) -> Value | None:
-        function = trace.argument("function")
-        tensors = list(filter(values.is_tensor, [function, *trace.items(trace.argument("args"))]))
-        if not tensors:
-            return handler(trace)
-        node = values.node_of(tensors[-1])
-        is_decidable = bool(eligibility.step_for(trace, lambda slicer: slicer.step_of(node)))
-        is_int = values.as_object(function) is int
-        trace.has_prologue = is_decidable and (is_int or not nodes.is_inexact(nodes.example(node)))
-        method = values.as_immutable(trace.argument("method"))
-        is_number = method in ("item", "tolist") or is_int
-        is_cheap = (
-            is_number
-            and nodes.is_integer(nodes.example(node))
-            and bool(slicing.of(trace).program.live)
-        )
-        return (
-            None
-            if trace.has_prologue and (is_cheap or breaks.is_refused(trace))
-            else handler(trace)
-        )
-
-    return run
-
-
-def give_way(trace: Trace) -> None:
-    """For a graph break that a lifted read has caused. Retraces if that can be decided ahead."""
-    carried = filter(None, map(carried_by, trace.output.graph.nodes))
-    if sites := {site for one in carried for site in one.sites if site.has_prologue}:
-        breaks.take_back(trace, sites, Refusal("Python code needs the value that it reads"))
-
-
-def _is_tested(value: Value) -> bool:
-    return (
-        values.is_tensor(value) or values.is_array(value) or isinstance(carried_in(value), Number)
-    )
-
-
-def _truth_of(value: Value, slicer: Slicer) -> Step:
+def truth_step(value: Value, slicer: Slicer) -> Step:
     if isinstance(number := carried_in(value), Number):
         return slicer.call(bool, [traced_numbers.truth(number).node], {}, 1)
     return _method(value, "__bool__", slicer)
@@ -132,16 +68,14 @@ def _method(tensor: Value, name: Any, slicer: Slicer) -> Step:
 
 
 def _truth(trace: Trace, value: Value) -> Value | None:
-    if not _is_tested(value):
+    if not is_tested(value):
         return None
     sites = [site for site in getattr(carried_in(value), "sites", ()) if site.has_prologue]
     tested = trace.shared("tested", collections.Counter[breaks.Site])
     tested.update(sites)
     if again := [site for site in sites if tested[site] > _MOST_TESTS]:
-        breaks.take_back(
-            trace, again, Refusal("Python code tests many of the numbers that it reads")
-        )
-    return decisions.decide(trace, functools.partial(_truth_of, value), is_truth=True)
+        breaks.take_back(trace, again, Refusal("Python code tests many numbers from it"))
+    return decisions.decide(trace, functools.partial(truth_step, value), is_truth=True)
 
 
 def _call(

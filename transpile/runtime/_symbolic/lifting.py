@@ -63,8 +63,6 @@ class _Call:
 
     def run(self) -> Value | None:
         trace, target, given = self._trace, self._target, [*self._args, *self._kwargs.values()]
-        if self._name in {"as_tensor", "tensor"}:
-            return None
         is_quantifier = target in (any, all) and len(given) == 1
         if not (is_quantifier or any(map(values.holds_node, given))):
             return None
