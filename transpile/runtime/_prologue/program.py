@@ -183,13 +183,13 @@ class Program:
         used = {*wanted, *(one for step in late for one in step.operands)}
         fetched = self._ordered(one for one in used & steps if one.is_remote)
         known = self._ordered({one for step in steps for one in step.operands} - steps)
-        lines = [f"{one} = {self.constant(self.evaluate(one))}" for one in known]
+        lines = [f"{one} = {self.constant(_own(self.evaluate(one)))}" for one in known]
         lines += [line for step in early for line in self._statements(step)]
         if fetched:
             keys, names = self.text(list(map(self._identity, fetched))), self.text(fetched)
             lines.append(f"{names} = _fetch(L, {keys}, {names})")
         moved = (one for one in known if one.is_remote and one in used)
-        lines += [f"{one} = {self.constant(one.value.cpu())}" for one in moved]
+        lines += [f"{one} = {self.constant(_own(one.value).cpu())}" for one in moved]
         lines += [*guards, *(line for step in late for line in self._statements(step))]
         return [*lines, f"return {self.text(self.outputs)}"]
 
@@ -237,6 +237,11 @@ def needed_for(steps: Iterable[Step]) -> set[Step]:
             found.add(step)
             waiting += step.operands
     return found
+
+
+def _own(value: Any) -> Any:
+    """A tensor may be a view of an input, which can change."""
+    return value.clone() if torch.is_tensor(value) else value
 
 
 def _label(constant: object) -> str:
