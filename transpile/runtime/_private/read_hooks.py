@@ -39,7 +39,7 @@ def replace_truths(trace: Trace, replace: Callable[[Trace, Value], Value | None]
 
 
 def replace_items(trace: Trace, replace: Callable[[Trace, Value], Value | None]) -> None:
-    """Offers `replace` each tensor in two lists or tuples that are compared."""
+    """Offers `replace` each tensor in two lists or tuples that are compared for equality."""
 
     def with_items(value: Value) -> Value:
         if type(value) not in (variables.ListVariable, variables.TupleVariable):
@@ -49,11 +49,13 @@ def replace_items(trace: Trace, replace: Callable[[Trace, Value], Value | None])
         is_same = all(map(operator.is_, items, value.items))
         return value if is_same else at.call(values.type_of(value), values.tuple_of(items))
 
-    def compared(pair: list[Value]) -> list[Value]:
+    def compare(frame: Any, instruction: Any) -> None:
+        pair = frame.stack[-2:]
         are_sequences = all(issubclass(type(one), variables.BaseListVariable) for one in pair)
-        return list(map(with_items, pair)) if are_sequences else pair
+        if are_sequences and instruction.argval in ("==", "!="):  # `<` gives an item's own answer
+            frame.stack[-2:] = map(with_items, pair)
 
-    hooks.rewrite_operands(trace, "COMPARE_OP", compared)
+    hooks.before_opcode(trace, "COMPARE_OP", compare)
 
 
 def _is_plain_assert(frame: Any) -> bool:
