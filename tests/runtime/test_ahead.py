@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from transpile import runtime as rt
 from transpile.runtime._ahead import variants
+from transpile.runtime._private.supported import RELEASE
 
 T = torch.tensor
 X = torch.linspace(1, 2, 24).view(8, 3)
@@ -170,6 +171,7 @@ def test_inductor_takes_the_symbols():
         assert compare(program, program, masks(7, 5, 4), backend="inductor").breaks == 0
 
 
+@pytest.mark.skipif(RELEASE < (2, 13), reason="Dynamo may not ask such an index for its value")
 def test_a_range_a_list_index_and_a_count_of_classes_are_constants():
     def program(x, n):
         for _ in range(rt.ahead(n)):

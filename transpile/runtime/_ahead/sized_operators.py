@@ -57,6 +57,11 @@ def _selected(trace: Trace, lookup: Operation) -> Operation:
     ]
     if not symbols or len(symbols) + sum(type(one) in (int, slice) for one in parts) < len(parts):
         return lookup
+    shape = tensor.example.shape  # Not every release guards on the bounds.
+    if len(parts) > len(shape) or not all(
+        -shape[d] <= parts[d].example < shape[d] for d in symbols
+    ):
+        return lookup
     for dim in reversed(symbols):
         tensor = trace.term(trace.emit("select", tensor, dim, parts.pop(dim)))
     return Operation.call(lookup.target, tensor, (*parts, ...), *stored)

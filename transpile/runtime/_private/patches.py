@@ -90,10 +90,7 @@ DICT_METHOD = Patch(
     variables.ConstDictVariable, "call_method", "tells `update` from `popitem`", (OLDEST, (2, 15))
 )
 READ = Patch(SideEffects, "has_pending_mutation_of_attr", "sees reads of a deferred store")
-TENSOR_READS = [
-    Patch(variables.TensorVariable, f"method_{name}", "answers a read from the prologue")
-    for name in ("item", "tolist")
-]
+TENSOR_METHOD = Patch(variables.TensorVariable, "call_method", "answers reads from the prologue")
 FLOAT_OUTPUT = Patch(variables.SymNodeVariable, "as_tensor", "keeps floats under function modes")
 FORMAT = Patch(variables.StringFormatVariable, "create", "sees text made from a traced number")
 AOT_AUTOGRAD = Patch(common, "aot_module_simplified", "survives a backward that fails to compile")

@@ -71,17 +71,14 @@ def _is_plain_assert(frame: Any) -> bool:
 def replace_methods(trace: Trace, replace: Callable[[Trace, Value, str], Value | None]) -> None:
     """Offers `replace` each `item` and `tolist`, through which Dynamo makes all conversions."""
 
-    def offering(patch: patches.Patch) -> Callable[..., Value]:
-        method, name = patch.current, patch.attribute.removeprefix("method_")
+    call = patches.TENSOR_METHOD.current
 
-        def offer(tensor: Value, tx: Any, *args: Any, **kwargs: Any) -> Value:
-            is_ours = tx.output is trace.output and not (args or kwargs or tx.output.should_exit)
-            made = replace(Trace(tx, is_site=False), tensor, name) if is_ours else None
-            return made or method(tensor, tx, *args, **kwargs)
-
-        return offer
+    def call_method(tensor: Value, tx: Any, name: str, args: Any, kwargs: Any) -> Value:
+        is_read = name in ("item", "tolist") and not (args or kwargs)
+        is_ours = is_read and tx.output is trace.output and not tx.output.should_exit
+        made = replace(Trace(tx, is_site=False), tensor, name) if is_ours else None
+        return made or call(tensor, tx, name, args, kwargs)
 
     stack = contextlib.ExitStack()
-    for patch in patches.TENSOR_READS:
-        stack.enter_context(patch.replaced(offering(patch)))
+    stack.enter_context(patches.TENSOR_METHOD.replaced(call_method))
     trace.output.add_cleanup_hook(stack.close)

@@ -33,8 +33,9 @@ def watch_formatting(trace: Trace) -> None:
     """Dynamo formats a number from a tensor only after the graph, which some code could tell."""
     create = patches.FORMAT.current
 
-    def checked(template: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
-        text, inside = create(template, args, kwargs), list[Value]()
+    def checked(*given: Any) -> Value:
+        template, args, kwargs = given[-3:]  # Newer releases pass the frame first.
+        text, inside = create(*given), list[Value]()
         if not isinstance(text, variables.StringFormatVariable):
             return text
         parts = [part for part in (*args, *kwargs.values()) if not values.is_made_symbol(part)]

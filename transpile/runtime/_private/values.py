@@ -62,7 +62,8 @@ def is_tensor(value: Value) -> bool:
 def builtin_among(value: Value, functions: tuple[Any, ...]) -> Any:
     """The one of Python's or torch's own `functions` that `value` is; else None."""
     value = value.realize()
-    real = vars(value).get("fn" if type(value) is variables.BuiltinVariable else "value")
+    is_builtin = type(value).__name__.endswith("BuiltinVariable")  # newer releases have several
+    real = value.as_python_constant() if is_builtin else vars(value).get("value")
     return next((function for function in functions if function is real), None)
 
 
