@@ -181,3 +181,15 @@ def test_a_failed_factorisation_in_an_eager_frame_raises_under_inductor():
     run = compare(program, rewritten(program), BOTH_SIGNS, backend="inductor")
     assert run.calls[1]["error"][0] == "_LinAlgError"
     assert bool(run.breaks) != releases.KEEPS_LINALG_ERRORS
+
+
+def samples_twice_after_a_loop(x):
+    for _ in range(2):
+        if x.max() > 4:
+            break
+        x = x * 2
+    return torch.multinomial(x.exp(), 2), torch.multinomial(x.abs() + 1, 2)
+
+
+def test_two_samples_in_an_eager_frame_compile_under_inductor():
+    assert_one_graph(samples_twice_after_a_loop, BOTH_SIGNS, backend="inductor")

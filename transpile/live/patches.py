@@ -56,7 +56,7 @@ class Patches:
         request = replace(old, observed=observed, left=old.left - {found.line})
         findings = self.findings[found.place] = unit.repair(request).at(found.line)
         fixes = (rule_named(finding.rule) for finding in findings if finding.fixed)
-        if not any(not (but_last_resort and rule.last_resort) for rule in fixes):
+        if all(but_last_resort and rule.last_resort for rule in fixes):
             return False
         changed = self._ask({unit: request}, is_forced=True)
         if unit.has_foreign_code and not unit.swapped:

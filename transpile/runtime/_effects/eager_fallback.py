@@ -7,6 +7,7 @@ break, the earlier ones had been made. So the graph is undone, and Python leaves
 from __future__ import annotations
 
 import functools
+import itertools
 import logging
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +17,7 @@ from torch.fx import GraphModule, Node
 
 from transpile.runtime._effects import markers, message_buffer
 from transpile.runtime._effects.message_values import Snapshot
-from transpile.runtime._graph import original_graphs
+from transpile.runtime._graph import original_graphs, random_ops
 from transpile.runtime._graph.saved_state import State
 from transpile.runtime._operators import audit, mutations, safe_operands
 from transpile.runtime._private import (
@@ -141,9 +142,10 @@ def _keep_eager_errors(trace: Trace, calls: list[Node]) -> None:
     """Inductor's own check of an index ends the process, if it fails in a parallel loop.
 
     A factorisation has torch's kernel anyway, and Inductor would drop its check if it were marked.
+    So has a draw, and under `fallback_random` Inductor fails on a second one that is marked.
     """
     lookups = []
-    for node in filter(_raises_on_values, calls):
+    for node in filter(_raises_on_values, itertools.filterfalse(random_ops.may_draw, calls)):
         if not any(map(safe_operands.is_factorisation, _failing_calls(node) or ())):
             lookups.append(node)
         elif not releases.KEEPS_LINALG_ERRORS:
