@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 import torch
+from support.programs import as_if_from_layers
 
 import transpile
 
@@ -60,8 +61,6 @@ def test_edits_beside_such_a_break_are_withdrawn(body):
 def test_no_graph_would_have_held_those_edits(body, monkeypatch):
     monkeypatch.setattr("transpile.engine.module.is_in_skipped_frame", lambda *_: None)
     names, compiled = {}, []
-    # The runtime would decide a test on the inputs ahead, once a repair has called it.
-    body = body.replace("x.max() > 1", "(x + x.sigmoid().bernoulli()).max() > 1")
     code = rewrite(source(body)).code
     assert code != source(body)
     exec(compile(code, "withdrawn.py", "exec"), names)
@@ -71,7 +70,8 @@ def test_no_graph_would_have_held_those_edits(body, monkeypatch):
         return graph
 
     torch.compiler.reset()
-    torch.compile(names["step"], backend=backend)(torch.full((3,), 8.0), [])
+    with as_if_from_layers():
+        torch.compile(names["step"], backend=backend)(torch.full((3,), 8.0), [])
     numbers = [n for n, line in enumerate(code.splitlines(), 1) if "_rt." in line]
     assert not any(f"line {n}, in step" in stack for stack in compiled for n in numbers)
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 from scipy.optimize import linear_sum_assignment
 from support.living import imported
+from support.programs import as_if_from_layers
 
 import transpile
 from transpile.live.compiled import verdicts_of
@@ -105,7 +106,8 @@ def test_a_break_in_torch_names_the_line_that_called_it(verdicts):
     counts = torch.distributions.Binomial(x, torch.ones(3) / 2, validate_args=False)
     return counts.enumerate_support()
 """
-    verdict = verdicts(body)[0]
+    with as_if_from_layers():
+        verdict = verdicts(body)[0]
     assert Path(verdict.found.file).name == "binomial.py"
     assert verdict.reason.endswith(f"(called from model.py:{FIRST_LINE + 1})")
 

@@ -18,7 +18,9 @@ from transpile.runtime._private import hooks, patches, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 
-_POWER = next((one.arg for one in dis.get_instructions("a ** b") if one.argrepr == "**"), None)
+_POWER = next(
+    (one.arg for one in dis.get_instructions(lambda a, b: a**b) if one.argrepr == "**"), None
+)
 """The argument of `BINARY_OP`, in the releases of Python that have it."""
 _MUTABLE = variables.ListVariable, variables.ConstDictVariable, variables.SetVariable
 
