@@ -20,6 +20,7 @@ from transpile.runtime._backend import graph_wrapper, retry, uploads
 from transpile.runtime._devices import half_precision
 from transpile.runtime._private import breaks
 from transpile.runtime._private.trace import Trace
+from transpile.runtime._unsupported import plain_code
 
 _T = TypeVar("_T")
 
@@ -120,6 +121,7 @@ class _Attempt(_SiteWatch):
         graph_wrapper.prepare(trace)
         if self._search.decides_ahead:
             python_reads.begin(trace)
+            plain_code.begin(trace)
         if self._has_flags:
             capture_flags.note_identities(trace)
         if self._search.is_capturing:

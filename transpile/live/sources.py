@@ -15,7 +15,6 @@ from types import CodeType
 from typing import Any
 
 from transpile.engine.observed import ModuleSource, Repair
-from transpile.engine.registry import load_rules
 from transpile.findings import RewriteError
 from transpile.hook.loader import RewritingLoader
 from transpile.observations import Observation
@@ -127,8 +126,7 @@ def exclusion_of(file: str) -> str | None:
         return str(error)
     if settings.excludes(Path(file)):
         return _EXCLUDED
-    ignored = (rule.name for rule in load_rules() if rule.last_resort)
-    return next((f"the settings ignore `{n}`" for n in ignored if n in settings.ignore), None)
+    return "the settings ignore `ahead`" if "ahead" in settings.ignore else None
 
 
 @contextlib.contextmanager

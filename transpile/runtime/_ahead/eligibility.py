@@ -40,7 +40,7 @@ def key_of(place: Place) -> tuple[object, ...]:
 def step_for(trace: Trace, build: Build) -> Step | None:
     """The step that `build` makes, if a prologue may have it. Nothing is run for that."""
     place, slicer = surroundings.site(trace)[:2], slicing.of(trace)
-    if not breaks.may_repair(trace) or (place not in _marked(trace) and _is_ignored(trace)):
+    if not breaks.may_repair(trace) or is_ignored(trace):
         return None
     try:
         if reason := breaks.late_reason(trace, key_of(place)):
@@ -91,7 +91,9 @@ def leave(trace: Trace, refusal: Refusal) -> None:
         breaks.listener.read_traced(place, (), str(refusal))
 
 
-def _is_ignored(trace: Trace) -> bool:
+def is_ignored(trace: Trace) -> bool:
+    if surroundings.site(trace)[:2] in _marked(trace):
+        return False
     code = surroundings.caller(trace).f_code
     last = max(line or 0 for _, _, line in code.co_lines())
     lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last]

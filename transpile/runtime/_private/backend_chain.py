@@ -34,6 +34,7 @@ class Stage(enum.IntEnum):
     SYSTEM_ERRORS = enum.auto()
     GRAPH_WRAPPER = enum.auto()
     ROLLBACK = enum.auto()
+    GRADIENT_FLAGS = enum.auto()
     EAGER_FALLBACK = enum.auto()  # gives None for results, which the stages inside cannot take
     GRAD_FN_NAMES = enum.auto()  # must see the inputs before any stage detaches them
 

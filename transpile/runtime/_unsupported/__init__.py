@@ -1,0 +1,1 @@
+"""Plain PyTorch that Dynamo does not support, traced in an equivalent form."""
