@@ -25,6 +25,7 @@ try:
     from transpile.runtime._private import breaks, selftest
     from transpile.runtime._private.breaks import comptime, declining, while_tracing
     from transpile.runtime._symbolic import lifting
+    from transpile.runtime._unsupported import plain_code
 
     selftest.run()
 except Exception as error:
@@ -33,6 +34,7 @@ except Exception as error:
 else:
     IS_SUPPORTED = True
     breaks.entry_observers.append(python_reads.note_site)
+    breaks.entry_observers.append(plain_code.begin)
     breaks.site_observers.append(graph_wrapper.note_site)
     breaks.site_observers.append(half_precision.watch)
     breaks.site_observers.append(uploads.watch)
