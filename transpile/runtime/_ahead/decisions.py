@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from transpile.runtime._ahead import bad_inputs, eligibility, guarding, variants
+from transpile.runtime._ahead import bad_inputs, drawing, eligibility, guarding, variants
 from transpile.runtime._ahead.variants import Key, Read
 from transpile.runtime._devices import syncs
 from transpile.runtime._effects import eager_fallback
@@ -37,10 +37,12 @@ def decide(
     build: eligibility.Build,
     devices: Callable[[Step], Any] = lambda _: None,
     is_truth: bool = False,
+    finish: Callable[[Trace, Step, Value], Value] = lambda site, step, value: value,
 ) -> Value | None:
     """The value of the step that `build` makes. None leaves the break.
 
-    `devices` gives the device for its tensors, or one for each of its items.
+    `devices` gives the device for its tensors, or one for each of its items. `finish` is called at
+    the site, and may refuse it.
     """
     if (step := eligibility.step_for(trace, build)) is None:
         return None
@@ -64,6 +66,7 @@ def decide(
             value = site.shared("answers", lambda: _Answers(site)).to(site, step, devices(step))
         else:
             value = _constant(site, real)
+        value = finish(site, step, value)
         eager_fallback.keep_handlers(site)
         breaks.serve(site)
     hooks.keep_writes_to_scalars(site)
@@ -140,6 +143,7 @@ class _Answers:
                 breaks.trace_afresh(trace, "an int that is read ahead has changed")
         is_expected = history.has_symbols or variants.are_symbols_at_once()
         is_wanted = has_changed or (is_expected and may_vary and self._depends_on_call(step))
+        is_wanted |= drawing.is_drawn(step) and not is_size and variants.may_be_symbols()
         if not is_wanted or (is_size and real < 2):
             return self._pin(trace, step, key)
         position = self._program.output(step)

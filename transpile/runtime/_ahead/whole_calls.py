@@ -1,141 +1,253 @@
-"""Runs a whole call in the prologue, where its Python code loops over what it reads.
+"""Runs a whole call in the prologue: host code, and Python that loops over what it reads.
 
-Traced, such a function needs a graph for each pattern of its input. Its results do not.
+Traced, such a function needs a graph for each pattern of its input, if Dynamo can trace it at all.
+Its results do not.
 """
 
 from __future__ import annotations
 
 import functools
+import random
 import types
 from typing import Any
 
 import torch
 from torch.fx.node import map_aggregate
 
-from transpile.runtime._ahead import decisions, self_contained, variants
-from transpile.runtime._ahead.self_contained import Unfit
-from transpile.runtime._private import guard_inputs, hooks, nodes, surroundings, values
+from transpile.runtime._ahead import (
+    decisions,
+    drawing,
+    eligibility,
+    host_libraries,
+    host_values,
+    self_contained,
+    variants,
+)
+from transpile.runtime._graph import traced_numbers
+from transpile.runtime._private import (
+    breaks,
+    guard_inputs,
+    hooks,
+    host_variables,
+    nodes,
+    surroundings,
+    values,
+)
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
-from transpile.runtime._prologue import slicing
+from transpile.runtime._prologue import draws, slicing
 from transpile.runtime._prologue.program import SHARED_ELEMENTS, Step
 from transpile.runtime._prologue.slicing import Slicer
 from transpile.runtime._refusal import Refusal
+from transpile.runtime._stand_ins import Number, carried_in
+from transpile.runtime._symbolic import dispatch
 
 
 def begin(trace: Trace) -> None:
-    if variants.history_of(trace).whole_calls:
-        hooks.replace_calls(trace, _replace)
+    hooks.replace_calls(trace, _replace)
+    hooks.when_inlining_breaks(trace, functools.partial(_after_break, trace))
 
 
 def _replace(
     trace: Trace, function: Value, args: list[Value], kwargs: dict[str, Value]
 ) -> Value | None:
+    if (real := _library_function(trace, function)) is not None:
+        return _library_call(trace, function, real, args, kwargs)
     code = values.code_of(function)
-    if not code or variants.place_of(code) not in variants.history_of(trace).whole_calls:
+    if not code or not (real := values.python_function(function)):
         return None
-    if not self_contained.holds_for(real := values.python_function(function)):
+    _entered(trace)[code] = real
+    is_wanted = variants.place_of(code) in variants.history_of(trace).whole_calls
+    if not (is_wanted and self_contained.holds_for(real)):
         return None
     receiver = values.bound_method(function)
-    args = [receiver[0], *args] if receiver else args
-    build = functools.partial(_step, trace, real, args, kwargs)
-    found = decisions.decide(trace, build, functools.partial(_devices, trace))
-    return found and _copied(trace, found)
+    return _Call(trace, real, real, [receiver[0], *args] if receiver else args, kwargs).decide()
 
 
-def _copied(trace: Trace, value: Value) -> Value:
-    """Equal calls have one result in the prologue, and the caller may write to its own."""
-    if (kind := values.type_of(value)) in (list, tuple):
-        items = [_copied(trace, item) for item in trace.items(value)]
-        return trace.call(kind, values.tuple_of(items))
-    return trace.emit("clone", value) if values.is_tensor(value) else value
+def _entered(trace: Trace) -> dict[types.CodeType, Any]:
+    return trace.shared("entered", dict[types.CodeType, Any])
 
 
-def _step(
-    trace: Trace, function: Any, args: list[Value], kwargs: dict[str, Value], slicer: Slicer
-) -> Step:
-    if surroundings.changed_objects(trace):
-        raise Refusal("the function may read what the trace has stored")
-    if surroundings.changes_operators(trace):
-        raise Refusal("the function is called under autocast, or a default device")
-    given = [_argument(trace, slicer, one) for one in args]
-    named = {name: _argument(trace, slicer, one) for name, one in kwargs.items()}
-    step = slicer.call(_call, [function, *given], named, SHARED_ELEMENTS)
-    step.sources |= {function.__qualname__}  # It may read globals, so it is never a constant.
-    trace.shared("whole calls", dict[Step, Any])[step] = function, given, named
-    return step
+def _library_function(trace: Trace, function: Value) -> Any:
+    """A draw, or a function of SciPy. Dynamo traces the rest of NumPy itself."""
+    real = host_variables.callee(trace, function, draws.is_generator_type)
+    return real if host_libraries.drawn_from(real) or host_libraries.is_scipys(real) else None
 
 
-def _argument(trace: Trace, slicer: Slicer, value: Value) -> Any:
-    value = value.realize()
-    if values.is_tensor(value):
-        example = values.example(value)
-        if not values.is_plain_tensor(value) or nodes.is_inexact(example):
+def _library_call(
+    trace: Trace, function: Value, real: Any, args: list[Value], kwargs: dict[str, Value]
+) -> Value | None:
+    if not breaks.may_repair(trace) or eligibility.is_ignored(trace):
+        return None
+    if surroundings.is_exporting(trace):
+        return None
+    _call_callers_whole(trace)
+    is_from_clock = getattr(real, "__name__", "") == "seed" and not _is_seeded(args, kwargs)
+    if not is_from_clock and (found := _Call(trace, function, real, args, kwargs).decide()):
+        return found
+    generator = host_libraries.drawn_from(real)
+    if (
+        generator
+        and type(generator) is not random.Random
+        and not surroundings.break_is_fatal(trace)
+    ):
+        hooks.break_graph("Dynamo would draw from torch's generator in place of NumPy's")
+    return None
+
+
+def _is_seeded(args: list[Value], kwargs: dict[str, Value]) -> bool:
+    return any(values.as_immutable(one.realize()) is not None for one in [*args, *kwargs.values()])
+
+
+def _call_callers_whole(trace: Trace) -> None:
+    """Not those that work on an accelerator, whose arguments would cost a sync."""
+    on_host = {
+        variants.place_of(code)
+        for code, tensors in host_variables.tensor_arguments(trace)
+        if all(tensor.is_cpu and not nodes.is_inexact(tensor) for tensor in tensors)
+    }
+    variants.call_whole(trace, variants.callers(trace) & on_host)
+
+
+def _after_break(trace: Trace, code: types.CodeType) -> None:
+    is_fit = self_contained.holds_for(_entered(trace).get(code))
+    if is_fit and self_contained.names_library(code) and not surroundings.is_exporting(trace):
+        variants.call_whole(trace, {variants.place_of(code)})
+
+
+class _Call:
+    def __init__(
+        self, trace: Trace, callee: Any, real: Any, args: list[Value], kwargs: dict[str, Value]
+    ) -> None:
+        """`callee` is `real`, or else the variable of a library's function."""
+        self._trace, self._callee, self._real = trace, callee, real
+        self._args, self._kwargs = args, kwargs
+        self._program = slicing.of(trace).program
+        self._before = self._program.draws.copy()
+        self._objects: list[Any] = []
+        self._is_host_code = callee is not real or self_contained.names_library(real.__code__)
+
+    def decide(self) -> Value | None:
+        found = decisions.decide(self._trace, self._step, self._devices, finish=self._finish)
+        if found is None:
+            self._program.draws = self._before
+        return found
+
+    def _step(self, slicer: Slicer) -> Step:
+        trace, real = self._trace, self._real
+        if self._callee is real and surroundings.changes_operators(trace):
+            raise Refusal("the function is called under autocast, or a default device")
+        callee = real if self._callee is real else self._load(self._callee)
+        args = [self._argument(one) for one in self._args]
+        kwargs = {name: self._argument(one) for name, one in self._kwargs.items()}
+        changed = surroundings.changed_objects(trace)
+        reads_objects = not all(map(draws.is_generator, self._objects))
+        reads_globals = self._callee is real and any(map(host_variables.is_global, changed))
+        if (changed and reads_objects) or reads_globals:
+            raise Refusal("the function may read what the trace has stored")
+        self._given, self._may_draw = (callee, tuple(args), kwargs), self._reaches_generator()
+        chain = drawing.of(trace).next_operand() if self._may_draw else None
+        # The prologue of another graph may share the result, unless the call draws.
+        cost = 0 if self._may_draw else SHARED_ELEMENTS
+        self._result = slicer.call(host_values.call, [chain, callee, *args], kwargs, cost)
+        # It may read globals, so it is never a constant.
+        name = draws.SOURCE if self._may_draw else getattr(real, "__name__", "SciPy")
+        self._result.sources |= {name}
+        self._is_host_code |= self._may_draw
+        return slicer.call(host_values.as_tensors, [self._result, self._is_host_code], {}, 0)
+
+    def _reaches_generator(self) -> bool:
+        """By its names, its arguments or their members. Any other way is refused as it runs."""
+        members = [
+            member
+            for one in self._objects
+            for space in (getattr(one, "__dict__", {}), *map(vars, type(one).__mro__))
+            for name, member in space.items()
+            if name in getattr(getattr(self._real, "__code__", None), "co_names", ())
+        ]
+        found = (getattr(one, "__func__", one) for one in (*self._objects, *members))
+        return any(any(self_contained.generators_of(one)) for one in (self._real, *found))
+
+    def _load(self, value: Value) -> Step:
+        if not (source := guard_inputs.name_of(value)):
+            raise Refusal("the function is given an object that the trace has made")
+        return self._program.load(source)
+
+    def _argument(self, value: Value) -> Any:
+        value = value.realize()
+        if values.is_array(value):
+            return slicing.of(self._trace).call(
+                host_values.as_array, [values.node_of(value)], {}, 0
+            )
+        if isinstance(number := carried_in(value), Number):
+            if not number.has_one_type or number.estimate is not None:
+                raise Refusal("the function is given a number that no tensor holds")
+            return slicing.of(self._trace).call("item", [number.carrier.node], {}, 0)
+        if values.is_tensor(value):
+            self._check(value)
+        if values.is_tensor(value) or values.is_symbol(value):
+            return values.node_of(value)
+        if (constant := values.as_immutable(value)) is not values.ABSENT:
+            return constant
+        kind = values.type_of(value)
+        if kind in (list, tuple, torch.Size) and not value.source:
+            items = [self._argument(item) for item in self._trace.items(value)]
+            if kind is torch.Size:
+                return slicing.of(self._trace).call(torch.Size, [items], {}, 0)
+            return items if kind is list else tuple(items)
+        if self_contained.is_type(real := values.as_object(value)):
+            return real
+        self._objects.append(self._program.evaluate(step := self._load(value)))
+        return step
+
+    def _check(self, tensor: Value) -> None:
+        example, is_library = values.example(tensor), self._callee is not self._real
+        if is_library and (example.requires_grad or not example.is_cpu):
+            raise Refusal("NumPy cannot read this tensor")
+        if not values.is_plain_tensor(tensor) or (nodes.is_inexact(example) and not is_library):
             raise Refusal("the function is given a tensor of floats")
         if nodes.likely_size(example.numel()) > slicing.MOST_ELEMENTS:
             raise Refusal("the function is given a large tensor")
-    if values.is_tensor(value) or values.is_symbol(value):
-        return values.node_of(value)
-    if (constant := values.as_immutable(value)) is not values.ABSENT:
-        return constant
-    if values.type_of(value) in (list, tuple) and not value.source:
-        items = [_argument(trace, slicer, item) for item in trace.items(value)]
-        return items if values.type_of(value) is list else tuple(items)
-    if not (source := guard_inputs.name_of(value)):
-        raise Refusal("the function is given an object that the trace has made")
-    return slicer.program.load(source)
 
+    def _devices(self, _: Step) -> Any:
+        """Where each result belongs. Only a run on the devices of the arguments shows that."""
+        slicer = slicing.of(self._trace)
+        if not nodes.tensors_in(self._program.evaluate(self._result)):
+            return None
 
-def _call(function: types.FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-    copies: dict[int, torch.Tensor] = {}
+        def real(value: Any) -> Any:
+            if not isinstance(value, torch.fx.Node | Step):
+                return value
+            known = self._program.evaluate(
+                value if isinstance(value, Step) else slicer.step_of(value)
+            )
+            if torch.is_tensor(known) and isinstance(value, torch.fx.Node):
+                return known.to(nodes.example(value).device)
+            return known
 
-    def shown(value: Any) -> Any:
-        if torch.is_tensor(value):
-            return copies.setdefault(id(value), value.clone())
-        return self_contained.shown(value)
+        with nodes.with_real_tensors(), self._before.copy() as again:
+            callee, args, kwargs = map_aggregate(self._given, real)
+            result = host_values.call(again, callee, *args, **kwargs)
+        return map_aggregate(result, lambda leaf: leaf.device if torch.is_tensor(leaf) else None)
 
-    with torch.inference_mode(False):  # for the version counters
-        given = [_shown_within(one, shown) for one in args]
-        result = function(*given, **{k: _shown_within(one, shown) for k, one in kwargs.items()})
-    tensors = [*copies.values(), *_tensors_of(result, set())]
-    storages = {tensor.untyped_storage().data_ptr() or id(tensor) for tensor in tensors}
-    # The caller would have seen that write, or that alias.
-    if any(nodes.versions(copies.values())) or len(storages) < len(tensors):
-        raise Unfit
-    return result
+    def _finish(self, site: Trace, step: Step, value: Value) -> Value:
+        if self._may_draw:
+            drawing.of(site).append(site, self._result)
+        return self._restored(site, self._result, value)
 
-
-def _shown_within(value: Any, shown: Any) -> Any:
-    if type(value) is tuple:
-        return tuple(_shown_within(item, shown) for item in value)
-    return shown(value)
-
-
-def _tensors_of(result: Any, lists: set[int]) -> list[torch.Tensor]:
-    if type(result) in (list, tuple) and id(result) not in lists:
-        lists.update([id(result)] if type(result) is list else [])
-        return [tensor for item in result for tensor in _tensors_of(item, lists)]
-    if type(result) is torch.Tensor and not result.requires_grad:
-        return [result]
-    if isinstance(result, tuple) or not self_contained.is_immutable(result):
-        raise Unfit
-    return []
-
-
-def _devices(trace: Trace, step: Step) -> Any:
-    """Where each result belongs. Only a run on the devices of the arguments shows that."""
-    function, args, kwargs = trace.shared("whole calls", dict[Step, Any])[step]
-    slicer = slicing.of(trace)
-
-    def real(value: Any) -> Any:
-        if not isinstance(value, torch.fx.Node | Step):
+    def _restored(self, site: Trace, step: Step, value: Value) -> Value:
+        """With copies: equal calls have one result, and the caller may write to its own."""
+        program, real = self._program, self._program.evaluate(step)
+        program.require(step, f"type({step}) is {program.text(type(real))}")
+        if type(real) in (list, tuple):
+            items = enumerate(site.items(value))
+            made = [self._restored(site, program.add(f"{step}[{at}]"), one) for at, one in items]
+            return site.call(type(real), values.tuple_of(made))
+        if not values.is_tensor(value):
             return value
-        known = slicer.program.evaluate(value if isinstance(value, Step) else slicer.step_of(value))
-        if torch.is_tensor(known) and isinstance(value, torch.fx.Node):
-            return known.to(nodes.example(value).device)
-        return known
-
-    with nodes.with_real_tensors():
-        args, kwargs = map_aggregate((tuple(args), kwargs), real)
-        result = _call(function, *args, **kwargs)
-    return map_aggregate(result, lambda leaf: getattr(leaf, "device", None))
+        if type(real) is float:
+            dispatch.begin(site)
+            number = traced_numbers.read(site, site.term(value), frozenset([breaks.site_of(site)]))
+            return site.run(number.stand_in())
+        is_tensor = torch.is_tensor(real)
+        return site.emit("clone", value) if is_tensor else host_variables.array_of(site, value)

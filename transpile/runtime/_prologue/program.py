@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from transpile.runtime._private import guard_inputs, nodes
+from transpile.runtime._prologue.draws import Draws
 from transpile.runtime._refusal import Refusal
 
 _NAME = re.compile(r"\b_v\d+\b")
@@ -63,11 +64,13 @@ class Program:
         self.outputs: list[Step] = []
         self.live: set[Step] = set()
         """The steps that a check or an output needs."""
+        self.draws = Draws()
+        """Those of the call that is being traced. A step's code names them `_draws`."""
 
     def text(self, value: Any, on_host: bool = False) -> str:
         """An expression for an argument, which may hold steps."""
-        if isinstance(value, Step):
-            return value.name
+        if isinstance(value, Step | Code):
+            return str(value)
         if isinstance(value, slice):
             return f"slice{self.text((value.start, value.stop, value.step))}"
         if isinstance(value, tuple | list):
@@ -89,7 +92,7 @@ class Program:
 
     def call(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any], on_host: bool) -> str:
         """An expression for a call. An argument that is `Code` stands as it is."""
-        spell = [one if isinstance(one, Code) else self.text(one, on_host) for one in args]
+        spell = [self.text(one, on_host) for one in args]
         spell += [f"{name}={self.text(one, on_host)}" for name, one in kwargs.items()]
         callee = f"{spell.pop(0)}.{target}" if isinstance(target, str) else self.text(target)
         return Code(f"{callee}({', '.join(spell)})")
@@ -122,12 +125,13 @@ class Program:
         return step.value
 
     def _run(self, step: Step) -> Any:
-        known = {"L": self._arguments}
+        known: dict[str, Any] = {"L": self._arguments, "_draws": self.draws}
         for operand in step.operands:
             is_fetched = operand.is_remote and not step.is_early
             known[operand.name] = operand.value.cpu() if is_fetched else operand.value
         try:
-            exec(step.code, self._scope, known)
+            with self.draws:
+                exec(step.code, self._scope, known)
         except Refusal:
             raise
         except Exception as error:
@@ -204,6 +208,8 @@ class Program:
 
     def _compiled(self, lines: list[str]) -> Prologue:
         modes = ", ".join(f"{self.text(mode)}()" for mode in guard_inputs.PLAIN_MODE)
+        if any("_draws" in line for line in lines):
+            modes += f", {self.text(Draws)}() as _draws"
         body = "".join(f"        {line}\n" for line in lines)
         source, scope = f"def prologue(L):\n    with {modes}:\n{body}", dict(self._scope)
         _logger.debug("%s", source)

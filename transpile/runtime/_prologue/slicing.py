@@ -21,6 +21,7 @@ from transpile.runtime._operators import audit, costs
 from transpile.runtime._private import guard_inputs, nodes, replays, surroundings
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import spelled
+from transpile.runtime._prologue import draws
 from transpile.runtime._prologue.memory import Memory
 from transpile.runtime._prologue.program import Code, Program, Step, needed_for
 from transpile.runtime._refusal import Refusal
@@ -31,6 +32,8 @@ MOST_OPERATORS = 64
 MOST_ELEMENTS = 2**19
 MOST_REMOTE_ELEMENTS = 2**26
 MOST_PARAMETER_ELEMENTS = 64
+_DRAW_ALLOWANCE = 32
+"""What host code draws from is worth more, such as the lengths from a mask of a whole waveform."""
 _MOST_DEPTH = 96
 _SMALL = 4096
 _SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
@@ -70,7 +73,10 @@ class Slicer:
         new = [one for one in needed_for([step]) - self.program.live if one.elements]
         limits = MOST_ELEMENTS, MOST_REMOTE_ELEMENTS
         share = sum(one.elements / limits[one.is_remote] for one in new)
-        if share > 1 or len(new) > most_operators:
+        if (
+            share > (_DRAW_ALLOWANCE if draws.SOURCE in step.sources else 1)
+            or len(new) > most_operators
+        ):
             raise Refusal(_COSTLY)
 
     def settings(self) -> list[Step]:

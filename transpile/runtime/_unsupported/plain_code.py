@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 from transpile.runtime._private.trace import Trace
-from transpile.runtime._unsupported import gradient_flags, legacy_tensors
+from transpile.runtime._unsupported import (
+    array_copies,
+    ctc_losses,
+    cudnn_flags,
+    gradient_flags,
+    legacy_tensors,
+    masked_stores,
+)
 
 
 def begin(trace: Trace) -> None:
     if trace.is_first("plain code"):
         gradient_flags.begin(trace)
         legacy_tensors.begin(trace)
+        masked_stores.begin(trace)
+        array_copies.begin(trace)
+        ctc_losses.begin(trace)
+        cudnn_flags.begin(trace)
