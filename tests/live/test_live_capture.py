@@ -106,8 +106,12 @@ def test_a_call_that_is_made_again_prints_once():
     compared(printed_then_broadcast, [(POSITIVE,), (ONE_POSITIVE,)])
 
 
+def drawn_by_dynamo():
+    return random.uniform(1, 1)  # transpile: ignore
+
+
 def drawn_then_broadcast(x):
-    return x * random.uniform(1, 1) + x[x > 0]
+    return x * drawn_by_dynamo() + x[x > 0]
 
 
 def written_view(x):
