@@ -100,12 +100,6 @@ class UpdatesBufferBefore(Counter):
         return checked(x)
 
 
-class StoresBefore(Counter):
-    def forward(self, x):
-        self.last = x * 2
-        return checked(x)
-
-
 class UpdatesDataBefore(Counter):
     def forward(self, x):
         self.total.data.add_(1)
@@ -139,13 +133,6 @@ def caught_from_generator(x):
         return x * 0
 
 
-def cleans_up(x):
-    try:
-        return checked(x)
-    finally:
-        x.add_(1)
-
-
 def suppressed(x):
     with contextlib.suppress(ValueError):
         x = checked(x)
@@ -155,11 +142,9 @@ def suppressed(x):
 @pytest.mark.parametrize(
     "program, reason",
     [
-        (StoresBefore, "changed earlier"),
         (caught, "`try`"),
         (caught_around_with, "`try`"),
         (caught_from_generator, "`try`"),
-        (cleans_up, "`finally`"),
         (suppressed, "context manager"),
     ],
 )

@@ -21,6 +21,10 @@ from transpile.runtime._private.backend_chain import Compiled
 _ROLLBACK = "_transpile_rollback"
 
 
+class Inexact(Exception):
+    """The graph has met a value for which it is not what Python computes."""
+
+
 class Rollback(NamedTuple):
     """The state at an effect. A graph's inputs go by their index."""
 
@@ -73,7 +77,9 @@ def run_in_graph(
 
 
 def restores(error: BaseException, index: int) -> bool:
-    """For an error out of `run`: whether it brings the contents of an input."""
+    """For an error out of `run`: whether the contents of an input are restored without a write."""
+    if isinstance(error, Inexact):
+        return True
     return _ROLLBACK in vars(error) and index in vars(error)[_ROLLBACK].contents
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime._effects import markers, message_buffer
+from transpile.runtime._effects import batching, markers, message_buffer
 from transpile.runtime._effects.message_values import Snapshot
 from transpile.runtime._graph import original_graphs, random_ops
 from transpile.runtime._graph.saved_state import State
@@ -31,6 +31,7 @@ from transpile.runtime._private import (
     releases,
     replays,
     surroundings,
+    values,
 )
 from transpile.runtime._private.backend_chain import Compiled, Stage
 from transpile.runtime._private.operators import EFFECT, FENCE, STORED
@@ -50,10 +51,6 @@ class _Needs:
     is_required: bool = False
     is_installed: bool = False
     may_give_up: bool = False
-
-
-class _Inexact(Exception):
-    """The graph has met a value for which it is not what Python computes."""
 
 
 def _needs(trace: Trace) -> _Needs:
@@ -89,11 +86,19 @@ def allow_none(trace: Trace) -> None:
 def run_eagerly_if(trace: Trace, failed: Term) -> None:
     """On a call on which the 0-d `failed` is true, the frame runs as Python."""
     markers.check_surroundings(trace)
+    snapshot = Snapshot(trace, may_run_any_code=False)
+    marker = markers.emit(trace, trace.value(failed), snapshot, _give_up)
+    replace_effect(trace, values.node_of(marker))
+
+
+def replace_effect(trace: Trace, marker: Node) -> None:
+    """On a call that would run this effect, the frame runs as Python instead."""
     require(trace)
     _needs(trace).may_give_up = True
-    snapshot = Snapshot(trace, may_run_any_code=False)
-    snapshot.description.append("fall back")
-    markers.emit(trace, trace.value(failed), snapshot, _give_up)
+    effect = markers.of(trace)[marker]
+    markers.of(trace)[marker] = effect._replace(
+        action=_give_up, description=f"fall back at {effect.description}", falls_back=True
+    )
 
 
 def may_give_up(trace: Trace) -> bool:
@@ -102,7 +107,7 @@ def may_give_up(trace: Trace) -> bool:
 
 
 def _give_up(_: object) -> None:
-    raise _Inexact
+    raise batching.Inexact
 
 
 def plan(trace: Trace, module: GraphModule, written: list[Node], state: State) -> State | None:

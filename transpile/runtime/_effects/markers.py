@@ -36,6 +36,8 @@ class Effect(NamedTuple):
     """The inputs whose contents come ahead of those. An arm has written only its copy of them."""
     assertion: str | None
     """The text of an `assert` that torch alone takes into the graph, without a sync."""
+    falls_back: bool = False
+    """Whether it has the whole graph rolled back, and the frame run as Python."""
 
 
 def of(trace: Trace) -> dict[Node, Effect]:

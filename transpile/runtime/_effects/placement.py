@@ -81,7 +81,7 @@ def _step(
 ) -> Step:
     """`inputs` is None for a graph that has nothing to roll back."""
     rollback = None
-    if inputs is not None:
+    if inputs is not None and not one.effect.falls_back:
         places = {inputs.index(target): place_of(copy) for target, copy in contents.items()}
         rollback = Rollback(places, frozenset(map(inputs.index, one.written)), one.has_drawn)
     return Step(
@@ -148,7 +148,7 @@ def _despite_warnings(_: GraphModule, compiled: Compiled) -> Compiled:
 
 
 def _rolling_back(state: State, batches: list[Batch]) -> backend_chain.Wrapper | None:
-    raising = [one for batch in batches for one in batch.raising]
+    raising = [one for batch in batches for one in batch.rolled_back_to]
     rewinds = raising and not raising[0].has_drawn and state.devices
     if not (rewinds or (raising and state.written)):
         return None

@@ -59,6 +59,11 @@ class Batch:
     raising: list[Scheduled] = field(default_factory=list)
     """The effects that may raise, after which no write or draw may show."""
 
+    @property
+    def rolled_back_to(self) -> list[Scheduled]:
+        """Those whose own state is restored. After the others, that of the graph's start is."""
+        return [one for one in self.raising if not one.effect.falls_back]
+
 
 class Schedule(NamedTuple):
     leading: list[Scheduled]
@@ -201,9 +206,9 @@ class _Scheduler:
     def _obstacle_to_rollback(
         self, node: Node, targets: frozenset[Node], draws: bool
     ) -> str | None:
-        if not (raising := self._open.raising):
+        if not self._open.raising:
             return None
-        if draws and self._keeps_stream and raising[-1].has_drawn:
+        if draws and self._keeps_stream and any(e.has_drawn for e in self._open.rolled_back_to):
             return "its random numbers could not be rolled back"
         if targets and not speculation.writes_values_only(node):
             return "its write could not be rolled back"
@@ -221,7 +226,7 @@ class _Scheduler:
         return None
 
     def _unsaved(self, targets: frozenset[Node]) -> list[Node]:
-        raising = self._open.raising
+        raising = self._open.rolled_back_to
         return sorted(one for one in targets if any(one not in each.copies for each in raising))
 
     def _save(self, targets: list[Node]) -> None:
