@@ -13,7 +13,7 @@ from typing import Any
 
 from torch.fx import Graph, Node
 
-from transpile.runtime._autograd import arm_gradients
+from transpile.runtime._autograd import arm_gradients, conditional_edges
 from transpile.runtime._graph import aliasing, node_tags
 from transpile.runtime._operators import audit, mutations
 from transpile.runtime._private import autograd, nodes
@@ -44,6 +44,15 @@ class Flow:
             return []
         ends = result, self.writers.get(self.memory[result])
         return [node for node in ends if node in self.sources]
+
+    def sources_through(self, node: Node, operand: Any) -> list[Node]:
+        """Those of a node's sources that are `operand`, or a write to it."""
+        memory = self.memory[operand] if isinstance(operand, Node) else None
+        return [
+            end
+            for end in self.sources[node]
+            if end is operand or memory in map(self.memory.get, self.written.get(end, ()))
+        ]
 
     def set_of(self, some: Iterable[Node]) -> int:
         return sum({self.bits.get(node, 0) for node in some})
@@ -110,13 +119,12 @@ class Reach:
         """With the selects that have such a node in both arms."""
         reach: dict[Node, int] = {}
         arms: dict[Node, list[int]] = {}
+        conditions: dict[Node, Node] = {}
         for node, sources in flow.sources.items():
             own = flow.bits[node]
-            if node_tags.is_select(node) and not nodes.is_in_function_transform(node):
-                first, second = (
-                    union(reach[end] for end in sources if _leads_to(flow, end, arm))
-                    for arm in node.args[1:]
-                )
+            if choice := _choice_of(flow, node):
+                conditions[node], *sides = choice
+                first, second = (union(map(reach.__getitem__, side)) for side in sides)
                 reach[node] = own | (first & second)
                 self.saving |= own if first & self.saving and second & self.saving else 0
                 if (first ^ second) & watched:
@@ -130,7 +138,7 @@ class Reach:
         for node in reversed(arms):
             if reached & flow.bits[node]:
                 reached |= union(arms[node])
-                self._selects.append((flow.bits[node], flag_of(node.args[0]), arms[node]))  # type: ignore[arg-type]
+                self._selects.append((flow.bits[node], flag_of(conditions[node]), arms[node]))
 
     @property
     def depends_on_arms(self) -> bool:
@@ -145,10 +153,14 @@ class Reach:
             yield reached
 
 
-def _leads_to(flow: Flow, end: Node, operand: Any) -> bool:
-    """Whether `end` is `operand`, or a write to it."""
-    written = (flow.memory[node] for node in flow.written.get(end, ()))
-    return end is operand or (isinstance(operand, Node) and flow.memory[operand] in written)
+def _choice_of(flow: Flow, node: Node) -> tuple[Any, list[Node], list[Node]] | None:
+    """A flag, and the node's sources if it is true and if it is false."""
+    if condition := conditional_edges.condition_of_write(node):
+        return condition, flow.sources[node], flow.sources_through(node, node.args[0])
+    if not node_tags.is_select(node) or nodes.is_in_function_transform(node):
+        return None
+    condition, first, second = node.args
+    return condition, flow.sources_through(node, first), flow.sources_through(node, second)
 
 
 def union(sets: Iterable[int]) -> int:

@@ -53,8 +53,9 @@ class Call:
         self._waiting: dict[int, Tensor] = {}
         self._ready: dict[int, Tensor] = {}
 
-    def connect(self, results: list[Any], flags: Flags | None) -> None:
-        plan, self._edges = self._plan, self._plan.edges(flags)
+    def connect(self, results: list[Any], flags: Flags, wants_all: bool) -> None:
+        plan, self._flags = self._plan, flags
+        self._edges = plan.edges(None if wants_all else flags)
         tracked = [at for at in plan.positions if results[at].requires_grad]
         if not tracked:
             return
@@ -138,7 +139,7 @@ class Call:
         if not self._inner:
             self._run_forward()
         given = {plan.positions[result]: gradient for result, gradient in waiting.items()}
-        switches = plan.gates.switches(sum(1 << result for result in waiting))
+        switches = plan.gates.switches(sum(1 << result for result in waiting), self._flags)
         if switches is not None and plan.gates.position in self._inner:
             given[plan.gates.position] = switches
         retain = autograd.retains_graph() or any(map(self._may_come_later, self._nodes))

@@ -129,9 +129,9 @@ class _Steps:
         if self.effects.last:
             self._run_effects(inputs, results, flags, numbers)
         if call:
-            call.connect(results, None if wants_all else flags)
+            call.connect(results, flags, wants_all)
         elif plan:
-            gradient_masking.attach(plan, results, None if wants_all else flags)
+            gradient_masking.attach(plan, results, flags, wants_all)
         for write in self.writes:
             write.make(inputs, results, flags)
         if self.copied:

@@ -90,7 +90,7 @@ def _sites(trace: Trace) -> Sites:
 
 
 def _leave_to_python(trace: Trace, module: GraphModule) -> None:
-    """If such a check fails, the graph is rolled back, and Python runs the frame up to its error."""
+    """If such a check fails, the graph is rolled back, and Python runs the frame again."""
     effects = markers.of(trace)
     is_even = not (surroundings.ends_in_break(trace) or mutations.has_changed_state(trace))
     messages = [node for node, effect in effects.items() if effect.is_message]
