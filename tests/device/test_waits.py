@@ -112,4 +112,4 @@ def heavy(x, limit):
 def test_a_heavy_arm_under_a_cpu_condition_runs_only_when_taken():
     run = simulate(heavy, lambda: inputs(8192), transpile.compile)
     (graph,) = run.graphs
-    assert "cond" in graph.code and "@" not in graph.code and not run.waits
+    assert "run_if" in graph.code and "@" not in graph.code and not run.waits

@@ -65,11 +65,6 @@ def empty_reduction(x):
     return x[:0].max() if x.sum() > 99 else x.sum()
 
 
-def dropout(x):
-    y = F.dropout(x, 0.5) if x.sum() > 0 else x * 2
-    return y + torch.rand(3)
-
-
 def jitter():
     return random.uniform(1, 1)
 
@@ -186,7 +181,6 @@ class Statistics(nn.Module):
         (python_error, "raises"),
         (factorisation, "strides"),
         (empty_reduction, "max"),
-        (dropout, "random numbers"),
         (python_random, "an arm changes"),
         (changes_property, ON_A_TENSOR),
         (advances_generator, "generator"),

@@ -53,7 +53,8 @@ def test_an_unused_draw_still_moves_the_generator(calls):
     assert_one_graph(draws_for_nothing, calls)
 
 
-def test_a_layer_that_draws_cannot_be_skipped():
+def test_under_cuda_graphs_a_light_layer_that_draws_keeps_its_break(monkeypatch):
+    monkeypatch.setattr("transpile.runtime._private.backends.uses_cuda_graphs", lambda _: True)
     with mock.patch.object(torch._dynamo.utils.log, "warning") as warn:
         assert_kept(DroppingStack, BOTH_SIGNS, "draws random numbers")
     assert not warn.called, "the restart left one of Dynamo's timers running"

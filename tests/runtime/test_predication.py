@@ -17,6 +17,8 @@ from support.programs import (
 )
 from torch import nn
 
+from transpile.runtime._private.conditional import RUN_IF
+
 
 def writes_in_one_arm(x: torch.Tensor):
     y = x * 2
@@ -166,12 +168,6 @@ class Heavy(nn.Module):
         super().__init__()
         self.layer = nn.Linear(512, 512)
 
-    def forward(self, x):
-        rows = x.sum().expand(256, 512) / 10
-        if x.sum() > 0:
-            rows = self.layer(rows).relu()
-        return rows.mean(0)
-
 
 class HeavyWithoutGradients(Heavy):
     @torch.no_grad()
@@ -186,7 +182,7 @@ class HeavyWithoutGradients(Heavy):
 def test_a_heavy_arm_runs_only_when_taken(backend, without_prologue):
     (graph,) = assert_one_graph(HeavyWithoutGradients, BOTH_SIGNS, backend=backend).graphs
     targets = [node.target for node in graph.graph.nodes]
-    assert torch.ops.higher_order.cond in targets and F.linear not in targets
+    assert RUN_IF in targets and F.linear not in targets
 
 
 class HeavyWithStatistics(Heavy):
@@ -205,8 +201,8 @@ class HeavyWithStatistics(Heavy):
         return rows.mean(0)
 
 
-def test_a_heavy_arm_keeps_its_own_writes():
-    assert_kept(HeavyWithStatistics, BOTH_SIGNS, "writes in place")
+def test_a_heavy_arm_keeps_its_own_writes(without_prologue):
+    assert_one_graph(HeavyWithStatistics, BOTH_SIGNS)
 
 
 class InitialisesOnce(nn.Module):
@@ -226,10 +222,6 @@ def test_two_calls_may_share_one_backward():
     )
     (compiled(x) + compiled(x)).sum().backward()
     assert x.grad.tolist() == [4.0, 8.0, 12.0]
-
-
-def test_a_heavy_arm_with_gradients_keeps_its_break():
-    assert_kept(Heavy, BOTH_SIGNS, "too heavy")
 
 
 def long_arms_of_different_shapes(x: torch.Tensor):

@@ -16,6 +16,7 @@ from transpile.analysis.heuristics import activations
 from transpile.analysis.python.lift_calls import callee_of, is_lifted
 from transpile.analysis.python.local_calls import helper_run_by
 from transpile.analysis.python.scope import Scope
+from transpile.analysis.python.side_effects import draws_random_numbers
 from transpile.analysis.python.syntax import called_name, is_text, keyword_of, path_of, walk
 
 _RANDOM = re.compile(r"_?rand(int|n|perm)_")
@@ -25,6 +26,8 @@ _REPORTER = re.compile(r"(^|_)(deprecated?|log|print|raise|warn|warning)(_|$)")
 def find(nodes: Iterable[ast.AST], test: ast.expr, facts: FunctionFacts) -> str | None:
     """What one of `nodes` does that ends a graph, if the rules have left it as it was."""
     for node in nodes:
+        if draws_random_numbers(node, facts.scope) and not activations.source_of(facts, test):
+            return "draws random numbers"  # it would need a conditional, where a prologue may do
         reason = _break_at(node, facts)
         if not reason or is_in_message(node, facts.scope, facts.def_use):
             continue

@@ -55,14 +55,17 @@ def is_in_place_call(call: ast.Call) -> bool:
 
 
 def draws_random_numbers(node: ast.AST, scope: Scope) -> bool:
-    is_library = scope.called(node).startswith(("random.", "numpy.random."))
-    return is_library or called_name(node) in known.RANDOM_FUNCTIONS
+    return _draws_on_host(node, scope) or called_name(node) in known.RANDOM_FUNCTIONS
+
+
+def _draws_on_host(node: ast.AST, scope: Scope) -> bool:
+    return scope.called(node).startswith(("random.", "numpy.random."))
 
 
 def unrepeatable(nodes: Iterable[ast.AST], own: Collection[str], scope: Scope) -> str | None:
     """What `nodes` do that a graph cannot take back. They make the variables in `own`."""
     for node in nodes:
-        if draws_random_numbers(node, scope):
+        if _draws_on_host(node, scope):
             return "draws random numbers"
         match node:
             case ast.Call(ast.Attribute(_, "backward" | "numpy" as name)):

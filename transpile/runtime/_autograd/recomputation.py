@@ -15,8 +15,10 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Interpreter, Node
 
 from transpile.runtime._effects.markers import Modes
+from transpile.runtime._graph import outlining
 from transpile.runtime._graph.saved_state import State
 from transpile.runtime._private import nodes, operators
+from transpile.runtime._refusal import Refusal
 
 Replace = Callable[[Tensor], Tensor]
 
@@ -27,14 +29,19 @@ class EagerGraph:
     def __init__(self, module: GraphModule, final_at: Mapping[int, Node]) -> None:
         """`final_at` has, by position of a result, the last node that makes or writes it."""
         graph, copies = Graph(), dict[Node, Node]()
-        self._results: Any = graph.graph_copy(module.graph, copies)
-        graph.output(self._results)
+        graph.output(graph.graph_copy(module.graph, copies))
+        self._module = GraphModule(module, graph)
+        ends = {position: copies[node] for position, node in final_at.items()}
+        with contextlib.suppress(
+            Refusal
+        ):  # then so is the graph itself, or it needs no conditional
+            replaced = outlining.outline_all(self._module)
+            ends = {position: replaced.get(node, node) for position, node in ends.items()}
         for node in graph.nodes:
             node.meta = {}
             if node.target is operators.EFFECT:
                 node.target = operators.new_token
-        self._module = GraphModule(module, graph)
-        self._final_at = {position: copies[node] for position, node in final_at.items()}
+        self._final_at, self._results = ends, nodes.results_of(graph)
 
     def run(self, inputs: Sequence[Any], replaced: Mapping[int, Replace]) -> Any:
         """`replaced` gives, by position of a result, what the rest is to use in its place."""

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import torch
 
 from transpile.runtime._autograd import arm_gradients
-from transpile.runtime._branches import alias_checks, costly_arms, lazy_modules
+from transpile.runtime._branches import alias_checks, conditional_arms, lazy_modules
 from transpile.runtime._branches.merging import Merger
 from transpile.runtime._effects import eager_fallback, exporting
 from transpile.runtime._export import cond_fallback, dynamic_sizes
-from transpile.runtime._graph import deferred_stores, predication, traced_numbers
+from transpile.runtime._graph import deferred_stores, outlining, predication, traced_numbers
 from transpile.runtime._graph.truth_values import (
     as_compound,
     depends_on_tensor,
@@ -100,7 +101,7 @@ def _branch(
     second, second_result = _trace_arm(trace, otherwise, conditions[1])
     if surroundings.is_exporting(trace):
         exporting.fetch_ahead_of(taken[0])
-    costly_arms.watch(trace, (first, second), taken[0])
+    starts = list(map(functools.partial(conditional_arms.begin, trace), (first, second), taken))
     written = predication.redirect_writes(trace, (first, second), taken)
     merger = Merger(trace, conditions, list(written))
     result = merger.merge(first_result, second_result, "the result")
@@ -123,6 +124,9 @@ def _branch(
             if not surroundings.is_exporting(trace):  # there the recorded graph gets the rest
                 raise
             arm_gradients.gate_inputs((first.nodes, second.nodes), taken, tracked)
+    for start, arm in zip(starts, (first, second), strict=True):
+        if start:
+            outlining.mark(start, arm.nodes[-1])
     return result
 
 
@@ -136,7 +140,7 @@ def _trace_arm(trace: Trace, run: Callable[[], Value], condition: Value) -> tupl
     ):
         result = run()
     try:
-        partial = audit.check_arm(arm.nodes)
+        partial = audit.check_arm(arm.nodes, conditional_arms.is_possible(trace))
         if surroundings.is_exporting(trace) and dynamic_sizes.may_fail(arm.nodes):
             raise Refusal("an arm may fail on a dynamic size of 0 or 1")
     except Refusal:

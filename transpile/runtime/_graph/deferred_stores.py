@@ -43,7 +43,9 @@ def _watched(trace: Trace) -> _Watched:
 
 
 def is_possible(trace: Trace, slot: Slot, stored: list[Value]) -> bool:
-    if not (isinstance(slot, Attribute) and slot.is_of_older_object):
+    if not isinstance(slot, Attribute) or slot.is_variable:
+        return False
+    if not (slot.is_of_older_object or values.is_new_object(slot.owner)):
         return False
     if (earlier := hooks.waiting_store(trace, slot.owner, slot.label)) is not None:
         if surroundings.is_inside_arm(trace):
@@ -58,7 +60,7 @@ def is_possible(trace: Trace, slot: Slot, stored: list[Value]) -> bool:
 
 def _can_wait(trace: Trace, value: Value) -> bool:
     if values.is_tensor(value):
-        return not (values.example(value).requires_grad or isinstance(carried_in(value), Rows))
+        return not isinstance(carried_in(value), Rows)
     if values.type_of(value) is tuple:
         return all(_can_wait(trace, item) for item in trace.items(value))
     is_plain = values.is_symbol(value) or values.as_immutable(value) is not ABSENT
@@ -94,7 +96,7 @@ def schedule(trace: Trace) -> None:
         if values.is_tensor(when):
             when = trace.emit(torch.clone, when)  # its own output, which becomes a bool
             node_tags.mark_as_read(values.node_of(when))
-        hooks.call_after_graph(trace, function, when, slot.owner, *place, value)
+        hooks.call_after_graph(trace, function, slot.owner, when, *place, value)
         trace.shared("stored late", list[Node]).extend(_tensors_in(trace, value))
     waiting(trace).clear()
 
@@ -110,7 +112,7 @@ def _tensors_in(trace: Trace, value: Value) -> list[Node]:
 
 
 @frames.never_compiled_alone
-def store_if(when: object, owner: object, name: str, is_in_dict: bool, value: object) -> None:
+def store_if(owner: object, when: object, name: str, is_in_dict: bool, value: object) -> None:
     if when and is_in_dict:
         vars(owner)[name] = value
     elif when:

@@ -29,6 +29,7 @@ def mark_as_copy(node: Node, position: int = 0) -> Node:
 
 def mark_as_recomputed(node: Node, original: Node) -> Node:
     node.meta["copy of"] = lambda _: original
+    node.meta.pop("in arms", None)
     return node
 
 
@@ -58,3 +59,16 @@ def condition_of_write(node: Node) -> Node | None:
 
 def mark_as_written_if(node: Node, condition: Node) -> None:
     node.meta["written if"] = condition
+
+
+def arms_of(node: Node) -> tuple[str, ...]:
+    """The names of the nodes that begin the arms around it which will get a conditional."""
+    return node.meta.get("in arms", ())  # type: ignore[no-any-return]
+
+
+def mark_as_part_of(node: Node, start: Node) -> None:
+    node.meta["in arms"] = (*arms_of(node), start.name)
+
+
+def copy_arms(source: Node, node: Node) -> None:
+    node.meta["in arms"] = arms_of(source)

@@ -58,17 +58,21 @@ _FIRST_ARGUMENT_ONLY = names("expand_as reshape_as to type_as view_as")
 _PYTHON_DIVISIONS = {operator.floordiv, operator.mod, operator.truediv}
 
 
-def check_arm(arm: list[Node]) -> dict[Node, safe_operands.Harmless]:
+def check_arm(arm: list[Node], may_draw: bool = False) -> dict[Node, safe_operands.Harmless]:
     """Refuses unless running `arm` for nothing can be made harmless.
 
-    Returns the nodes that need harmless operands for that. Writes are left to the caller.
+    Returns the nodes that need harmless operands for that. Writes are left to the caller, and
+    with `may_draw` so are torch's random operators.
     """
     partial = {}
     for node in arm:
         if node.target in (EFFECT, nodes.ASSERT_ASYNC):
             continue
         calls, name = calls_of(node), nodes.name_of(node)
-        if not any(map(is_random, calls or ())) and (harmless := remedy_for(node, calls or [])):
+        draws = any(map(is_random, calls or ()))
+        if draws and may_draw and all(call.namespace in ("aten", "prim") for call in calls or ()):
+            continue
+        if not draws and (harmless := remedy_for(node, calls or [])):
             partial[node] = harmless
         elif hazard := hazard_of(node, calls):
             raise Refusal(f"an arm runs {hazard}")

@@ -249,9 +249,24 @@ def can_call_after_graph(trace: Trace) -> bool:
     return not (surroundings.is_exporting(trace) or torch._dynamo.config.nested_graph_breaks)
 
 
-def call_after_graph(trace: Trace, function: Value, *args: Value) -> None:
-    """The call comes before the stores that Dynamo itself makes after the graph."""
-    trace.output.root_tx.debug_locals.append((function, list(args)))
+def call_after_graph(trace: Trace, function: Value, owner: Value, *args: Value) -> None:
+    """The call comes before the stores that Dynamo itself makes after the graph.
+
+    It is dropped if `owner` was made in this trace, and does not outlive it.
+    """
+    output, calls = trace.output, trace.output.root_tx.debug_locals
+    calls.append((function, [owner, *args]))
+    owners = trace.shared("new owners", list[Value])
+    owners += [owner] * values.is_new_object(owner)
+
+    def end_suffix(generate: Any, *given: Any, **named: Any) -> Any:
+        live = set(output.side_effects.id_to_variable.values())
+        dead = {one for one in owners if one not in live}
+        calls[:] = [call for call in calls if dead.isdisjoint(call[1][:1])]
+        return generate(*given, **named)
+
+    if trace.is_first("calls after the graph"):
+        patches.AFTER_GRAPH.wrap(output, end_suffix)
 
 
 def watch_attributes(trace: Trace, on_read: Callable[[Value, str], None]) -> None:
@@ -262,7 +277,12 @@ def watch_attributes(trace: Trace, on_read: Callable[[Value, str], None]) -> Non
             on_read(owner, name)
         return ask(owner, name, *args, **kwargs)  # type: ignore[no-any-return]
 
-    patches.READ.wrap(trace.output.side_effects, has_pending)
+    def watched(effects: Any) -> Any:
+        patches.READ.wrap(effects, has_pending)
+        patches.COPY_EFFECTS.wrap(effects, lambda clone: watched(clone()))
+        return effects
+
+    watched(trace.output.side_effects)
 
 
 def waiting_store(trace: Trace, owner: Value, name: str) -> Value | None:

@@ -73,10 +73,14 @@ def _nothing(*_: object) -> None:
 
 
 def _define(
-    name: str, schema: str, kernel: Callable[..., object], fake: Callable[..., object]
+    name: str,
+    schema: str,
+    kernel: Callable[..., object],
+    fake: Callable[..., object],
+    *tags: torch.Tag,
 ) -> None:
     on_host = [torch.Tag.cudagraph_unsafe] if kernel is not torch.clone else []
-    _library.define(name + schema, tags=(*on_host, torch.Tag.pt2_compliant_tag))
+    _library.define(name + schema, tags=(*tags, *on_host, torch.Tag.pt2_compliant_tag))
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"{NAMESPACE}::{name}", fake, lib=_library)
 
@@ -91,6 +95,13 @@ _define(
 _define("fence", "(Tensor token, Tensor(a!) tensor) -> ()", _nothing, _nothing)
 _define("upload", "(Tensor scalar, Device device) -> Tensor", _upload, _empty_on)
 _define("stored", "(Tensor tensor) -> Tensor", torch.clone, torch.clone)
+_define(
+    "in_order",
+    "(Tensor flag) -> Tensor",
+    torch.clone,
+    torch.clone,
+    torch.Tag.nondeterministic_seeded,
+)
 torch.library.register_autograd(f"{NAMESPACE}::stored", lambda _, gradient: gradient, lib=_library)
 torch.library.register_autograd(
     f"{NAMESPACE}::upload", lambda _, gradient: (gradient.cpu(), None), lib=_library
@@ -110,3 +121,5 @@ UPLOAD = _operators.upload.default
 """Moves a 0-d tensor from the CPU as the argument of a kernel, which needs no sync."""
 STORED = _operators.stored.default
 """A copy that a compiler cannot see through, and so neither drops nor makes again in `backward`."""
+IN_ORDER = _operators.in_order.default
+"""A copy that claims to draw, so that a compiler keeps its place among the random operators."""

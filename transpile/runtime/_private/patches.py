@@ -75,6 +75,7 @@ ENTER_FRAME = Patch(OutputGraph, "push_tx", "sees each frame that Dynamo enters"
 LEAVE_FRAME = Patch(OutputGraph, "pop_tx", "sees a trace fail, in time to start it again")
 END_GRAPH = Patch(OutputGraph, "compile_subgraph", "builds the prologue; drops dead cells")
 CALL_GRAPH = Patch(OutputGraph, "compile_and_call_fx_graph", "adds the eager fallback's bytecode")
+AFTER_GRAPH = Patch(OutputGraph, "codegen_suffix", "drops deferred stores to dead objects")
 BACKEND = Patch(OutputGraph, "call_user_compiler", "runs the backend chain")
 REMOVE_FLOAT_INPUTS = Patch(
     OutputGraph, "remove_tensorify_specialized_graphargs", "keeps writes to a 0-d float64 input"
@@ -90,6 +91,7 @@ DICT_METHOD = Patch(
     variables.ConstDictVariable, "call_method", "tells `update` from `popitem`", (OLDEST, (2, 15))
 )
 READ = Patch(SideEffects, "has_pending_mutation_of_attr", "sees reads of a deferred store")
+COPY_EFFECTS = Patch(SideEffects, "clone", "goes on seeing them after a higher-order operator")
 TENSOR_METHOD = Patch(variables.TensorVariable, "call_method", "answers reads from the prologue")
 FLOAT_OUTPUT = Patch(variables.SymNodeVariable, "as_tensor", "keeps floats under function modes")
 FORMAT = Patch(variables.StringFormatVariable, "create", "sees text made from a traced number")

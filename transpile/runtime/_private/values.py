@@ -119,13 +119,17 @@ def as_immutable(value: Value) -> Any:
 def as_object(value: Value) -> Any:
     """The object from before the trace that `value` stands for; else ABSENT."""
     value = value.realize()
-    if isinstance(value.mutation_type, AttributeMutationNew) or bound_method(value):
+    if is_new_object(value) or bound_method(value):
         return ABSENT
     real = releases.real_object(value) if value.source else NO_OBJECT
     if real is NO_OBJECT and value.is_python_constant():
         real = value.as_python_constant()
         return real if callable(real) or isinstance(real, types.ModuleType) else ABSENT
     return ABSENT if real is NO_OBJECT else real
+
+
+def is_new_object(value: Value) -> bool:
+    return isinstance(value.mutation_type, AttributeMutationNew)
 
 
 def is_known_to_be(value: Value, real: object) -> bool:
