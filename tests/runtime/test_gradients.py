@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from support.programs import (
     BOTH_SIGNS,
     BOTH_SIGNS_TRACKED,
+    as_if_from_layers,
     assert_kept,
     assert_one_graph,
     compare,
@@ -192,18 +193,23 @@ def producer_with_hook(x):
 
 
 @pytest.mark.parametrize(
-    "program, reason",
+    "program",
     [
-        (random_producer, "cannot be computed again"),
-        (overwritten_producer, "cannot be computed again"),
-        (ProducerReadsStatistics, "cannot be computed again"),
-        (long_producer, "long computation"),
-        (producer_under_autocast, "autocast"),
-        (producer_with_hook, "cannot be computed again"),
+        random_producer,
+        overwritten_producer,
+        ProducerReadsStatistics,
+        long_producer,
+        producer_under_autocast,
     ],
 )
-def test_producer_that_cannot_be_repeated(program, reason):
-    assert_kept(program, AT_ZERO, reason, zeros_from_torch=program is ProducerReadsStatistics)
+def test_producer_that_cannot_be_repeated(program):
+    with as_if_from_layers():
+        compiled = compare(program, new(program), AT_ZERO)
+    assert (compiled.refusals, compiled.most_graphs_in_a_call) == ([], 1)
+
+
+def test_producer_with_a_hook():
+    assert_kept(producer_with_hook, AT_ZERO, "cannot be computed again")
 
 
 def takes_root(x, root):

@@ -118,7 +118,7 @@ def _branch(
     tracked = list(filter(nodes.needs_gradient, selects))
     if tracked and torch.is_grad_enabled():
         try:
-            if arm_gradients.gate_arms((first.nodes, second.nodes), taken, tracked):
+            if arm_gradients.gate_arms((first.nodes, second.nodes), taken, tracked, trace):
                 breaks.when_complete(trace, _refuse_gradient_observers)
         except Refusal:
             if not surroundings.is_exporting(trace):  # there the recorded graph gets the rest

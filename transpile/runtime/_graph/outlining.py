@@ -130,7 +130,7 @@ def _check(
 def _subgraph(
     module: GraphModule, taken: Node, inside: list[Node], results: list[Node]
 ) -> tuple[GraphModule, list[Node]]:
-    gates = {n for n in inside if n.target is torch.where and _is_from(n.args[0], taken)}
+    gates = {n for n in inside if _is_gate(n, taken)}
     idle = {source for gate in gates for source in gate.all_input_nodes if source in inside}
     idle = {n for n in idle if all(u in gates and u.args[1] is not n for u in n.users)}
     calls = [node for node in inside if node not in idle]
@@ -156,8 +156,10 @@ def _subgraph(
     return GraphModule(module, graph), operands
 
 
-def _is_from(condition: Any, taken: Node) -> bool:
-    return isinstance(condition, Node) and syncs.origin_of(condition) is syncs.origin_of(taken)
+def _is_gate(node: Node, taken: Node) -> bool:
+    """One for gradients, which is always open inside the subgraph."""
+    is_gate = node.target is torch.where and node_tags.original_of(node)
+    return bool(is_gate) and syncs.origin_of(node.all_input_nodes[0]) is syncs.origin_of(taken)
 
 
 def _symbols(module: GraphModule, some: list[Node]) -> list[Node]:
