@@ -51,8 +51,8 @@ def begin(trace: Trace) -> None:
 def _replace(
     trace: Trace, function: Value, args: list[Value], kwargs: dict[str, Value]
 ) -> Value | None:
-    if (real := _library_function(trace, function)) is not None:
-        return _library_call(trace, function, real, args, kwargs)
+    if (real := library_function(trace, function)) is not None:
+        return library_call(trace, function, real, args, kwargs)
     code = values.code_of(function)
     if not code or not (real := values.python_function(function)):
         return None
@@ -68,13 +68,13 @@ def _entered(trace: Trace) -> dict[types.CodeType, Any]:
     return trace.shared("entered", dict[types.CodeType, Any])
 
 
-def _library_function(trace: Trace, function: Value) -> Any:
+def library_function(trace: Trace, function: Value) -> Any:
     """A draw, or a function of SciPy. Dynamo traces the rest of NumPy itself."""
     real = host_variables.callee(trace, function, draws.is_generator_type)
     return real if host_libraries.drawn_from(real) or host_libraries.is_scipys(real) else None
 
 
-def _library_call(
+def library_call(
     trace: Trace, function: Value, real: Any, args: list[Value], kwargs: dict[str, Value]
 ) -> Value | None:
     if not breaks.may_repair(trace) or eligibility.is_ignored(trace):

@@ -10,6 +10,7 @@ from transpile.runtime._unsupported import (
     gradient_flags,
     legacy_tensors,
     masked_stores,
+    scipy_calls,
 )
 
 
@@ -20,4 +21,5 @@ def begin(trace: Trace) -> None:
         masked_stores.begin(trace)
         array_copies.begin(trace)
         ctc_losses.begin(trace)
+        scipy_calls.begin(trace)
         cudnn_flags.begin(trace)
