@@ -10,6 +10,7 @@ from transpile.runtime._unsupported import (
     gradient_flags,
     legacy_tensors,
     masked_stores,
+    new_modules,
     scipy_calls,
 )
 
@@ -20,6 +21,7 @@ def begin(trace: Trace) -> None:
         legacy_tensors.begin(trace)
         masked_stores.begin(trace)
         array_copies.begin(trace)
+        new_modules.begin(trace)
         ctc_losses.begin(trace)
         scipy_calls.begin(trace)
         cudnn_flags.begin(trace)
