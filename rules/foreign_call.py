@@ -1,18 +1,19 @@
-"""Tensors go to a library that Dynamo cannot trace, such as SciPy, OpenCV or a C library.
+"""Tensors go to a library that Dynamo cannot trace, such as OpenCV or a C library.
 
 Not repaired:
 
-    from scipy.optimize import linear_sum_assignment
+    import cv2
 
-    y, z = linear_sum_assignment(x.numpy())
+    y = cv2.medianBlur(x.numpy(), 3)
 
-NumPy is not among them: Dynamo traces most of it.
+NumPy is not among them: Dynamo traces most of it. `host-call` repairs most of SciPy.
 """
 
 from __future__ import annotations
 
 import ast
 
+from transpile.analysis.foreign import SCIPY_FUNCTION
 from transpile.rule import Kind, Rule, Site, syntax
 
 from .shared import explanations, never_compiled
@@ -24,8 +25,11 @@ def library_of(site: Site[ast.Call], call: ast.Call) -> str:
     """Empty unless Dynamo cannot trace it."""
     if explanations.calls_c_library(site, call):
         return "a C library"
-    package = site.resolve(call.func).partition(".")[0]
-    return package if package in explanations.LIBRARIES else ""
+    name = site.resolve(call.func)
+    package = name.partition(".")[0]
+    return (
+        package if package in explanations.LIBRARIES and not SCIPY_FUNCTION.fullmatch(name) else ""
+    )
 
 
 def takes_tensor_values(site: Site[ast.Call]) -> bool:

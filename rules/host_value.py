@@ -1,12 +1,12 @@
-"""`forward` reads the clock or a generator of Python or NumPy, which a graph cannot do.
+"""`forward` reads the clock or shuffles in place, which a graph cannot do.
 
 Not repaired:
 
-    import random
+    import time
 
-    y = x * random.random()
+    y = x * time.time()
 
-Torch's generator would give other numbers, so no rewrite keeps the results.
+`host-call` repairs the other draws from the generators of Python and NumPy.
 """
 
 from __future__ import annotations
@@ -21,23 +21,16 @@ from .shared.never_compiled import runs_in_forward
 _CLOCK = re.compile(
     r"time\.(time|monotonic|perf_counter|process_time)(_ns)?|datetime\.datetime\.(now|utcnow)"
 )
-_DRAW = re.compile(
-    r"random\.(random|choices?|gauss|getrandbits|sample|shuffle|\w+variate)|numpy\.random\.[a-z_]+"
-)
-# Dynamo passes these into the graph as inputs, so only a decision on one breaks it.
-_TRACED_DRAW = re.compile(r"random\.(randint|randrange|uniform)")
-_DECISIONS = ast.BoolOp | ast.If | ast.IfExp | ast.While
 
 
 def reason(site: Site[ast.Call]) -> str | None:
-    name, parent = site.resolve(site.node.func), site.parent
+    name = site.resolve(site.node.func)
     if _CLOCK.fullmatch(name):
         return Reason("a graph cannot read the clock", "time the call from outside the model")
-    decides = isinstance(parent, ast.Compare) and isinstance(site.at(parent).parent, _DECISIONS)
-    if _DRAW.fullmatch(name) or (_TRACED_DRAW.fullmatch(name) and decides):
+    if name in ("numpy.random.shuffle", "random.shuffle"):
         return Reason(
-            "a graph cannot draw from this generator",
-            "draw with torch, as in `torch.rand(())`, which gives other numbers for the same seed",
+            "a graph cannot shuffle a list or an array in place",
+            "use `numpy.random.permutation` or `random.sample`, which return their result",
         )
     return None
 
@@ -51,7 +44,7 @@ RULE = Rule(
     message="a graph cannot read this value",
     always_breaks=True,
     node=ast.Call,
-    calls=["datetime.*", "numpy.random.*", "random.*", "time.*"],
+    calls=["datetime.*", "numpy.random.shuffle", "random.shuffle", "time.*"],
     pattern=pattern,
     conditions=[reason],
     priority=-100,

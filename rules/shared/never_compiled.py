@@ -26,3 +26,7 @@ def in_constructor(site: Site[Any]) -> str | None:
 
 def runs_in_forward(site: Site[Any]) -> bool:
     return not site.guess(lambda site: not signs.runs_in_forward(site.facts.scope))
+
+
+def is_reached_from_forward(site: Site[Any]) -> bool:
+    return not site.guess(lambda site: not signs.is_reached_from_forward(site.facts.whole.scope))

@@ -202,7 +202,7 @@ def test_branch_that_cuts_a_tensor_is_not_selected(arm, expected):
     ],
 )
 def test_an_edit_that_would_remove_no_break_is_not_made(body):
-    root = "import scipy\n" + function("root", "return torch.tensor(scipy.linalg.sqrtm(x))")
+    root = "import cv2\n" + function("root", "return torch.tensor(cv2.sqrt(x))")
     source = root + function("f", body, "x: torch.Tensor, y: bool")
     assert repaired(source, ignore=["ahead"]) == set()
     assert repaired(source) == ({"ahead"} if "if x.max() > 1" in body else set())
@@ -223,7 +223,7 @@ def test_an_edit_that_would_remove_no_break_is_not_made(body):
     ],
 )
 def test_a_similar_edit_that_removes_one_is_made(body, rule):
-    root = "import scipy\n" + function("root", "return scipy.linalg.sqrtm(x) if SLOW else x")
+    root = "import cv2\n" + function("root", "return cv2.sqrt(x) if SLOW else x")
     assert repaired(root + function("f", body, "x: torch.Tensor, y: bool")) == {rule}
 
 
@@ -347,13 +347,13 @@ def test_grid_of_positions_is_no_single_index(index):
         ("x = x.nonzero()", "makes a tensor whose size depends on the data"),
         ("x = x[: x.argmax().item()]", "reads a number that leaves the graph"),
         ("x = x + ids.index(1)", "searches a list that was read from a tensor"),
-        ("x = scipy.special.erf(x)", "calls `scipy`"),
+        ("x = cv2.exp(x)", "calls `cv2`"),
         ("warn_on_first_rank('large')", "writes a message through another function"),
     ],
 )
 def test_branch_stays_around_a_break_that_stays(statement, reason):
     body = f"ids = x.tolist()\nif x.max() > 1:\n    {statement}\nreturn x"
-    source = "import scipy\n" + function("f", body)
+    source = "import cv2\n" + function("f", body)
     assert repaired(source, ignore=["ahead"]) == set()
     assert f"an arm {reason}" in [finding.message for finding in findings(source, ["ahead"])]
 

@@ -18,7 +18,6 @@ DOCS = Path(__file__).parents[2] / "docs"
 REGISTRY = "`transpile.graph.OperatorModule`"
 HEAD = """
 import ctypes, ctypes.util, zlib
-import scipy.special
 
 libm = ctypes.CDLL(ctypes.util.find_library("m"))
 libm.j0.restype, libm.j0.argtypes = ctypes.c_double, [ctypes.c_double]
@@ -47,8 +46,6 @@ def verdicts(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "call",
     [
-        "torch.from_numpy(scipy.special.i0(x.numpy()))",
-        "torch.as_tensor(scipy.special.logsumexp(x.numpy()))",
         "libm.j0(x.sum().item())",
         "zlib.crc32(x.numpy())",
     ],
@@ -63,7 +60,7 @@ def test_a_foreign_call_is_one_break_that_points_to_the_registry(verdicts, call)
 
 
 def test_explain_points_to_the_registry(tmp_path, monkeypatch):
-    body = "    return x * torch.from_numpy(scipy.special.i0(x.numpy()))"
+    body = "    return x * zlib.crc32(x.numpy())"
     program = imported(tmp_path / "explained.py", HEAD + body, monkeypatch)
     assert REGISTRY in str(transpile.explain(program.forward, torch.ones(3)))
 

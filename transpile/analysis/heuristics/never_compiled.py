@@ -49,8 +49,8 @@ _EAGER_PARAMETER = re.compile(
 _EAGER_CALL = re.compile(
     r"open|(json|os\.path|pathlib|pickle|requests|shutil|subprocess|tqdm|urllib)\..*"
     r"|time\.(perf_counter|sleep|time)|collections\.Counter|numpy\.ndindex"
-    r"|(numpy\.)?random\.(choices?|randint|randrange|RandomState|sample|shuffle)"
 )
+_SAMPLING = re.compile(r"(numpy\.)?random\.(choices?|randint|randrange|RandomState|sample|shuffle)")
 _EAGER_METHODS = {
     *("batch_decode", "eval", "from_pretrained", "load_state_dict", "named_modules", "state_dict"),
     *("tokenizer", "tqdm", "trange"),
@@ -210,6 +210,8 @@ def _outside_work(scope: Scope) -> str | None:
         name, full_name = called_name(call), scope.resolve(call.func)
         if _EAGER_CALL.fullmatch(full_name) or full_name.partition(".")[0] in foreign.FOR_PEOPLE:
             return f"it calls `{full_name}`"
+        if _SAMPLING.fullmatch(full_name) and not is_reached_from_forward(scope):
+            return f"it calls `{full_name}`"
         is_generating = name == "generate" and any(not word.arg for word in call.keywords)
         if is_generating or (name in _EAGER_METHODS and full_name != "eval"):
             return f"it calls `{name}`"
@@ -266,6 +268,12 @@ def runs_in_forward(scope: Scope) -> bool:
     if scope.outer and not scope.owner:
         return runs_in_forward(scope.outer)
     return f"self.{scope.function.name}" in scope.once(_reached_from_forward)
+
+
+def is_reached_from_forward(scope: Scope, depth: int = 0) -> bool:
+    """Like `runs_in_forward`, and also by way of the module's plain functions."""
+    callers = (caller for caller, _ in callers_of(scope) if caller and depth < _LONGEST_CHAIN)
+    return runs_in_forward(scope) or any(is_reached_from_forward(c, depth + 1) for c in callers)
 
 
 def _reached_from_forward(scope: Scope) -> set[str]:

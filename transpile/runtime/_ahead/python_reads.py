@@ -39,7 +39,7 @@ def begin(trace: Trace) -> None:
         read_hooks.replace_methods(trace, _read)
         read_hooks.replace_items(trace, _as_int)
         sized_operators.begin(trace)
-        whole_calls.begin(trace)
+        whole_calls.begin(trace, begin)
 
 
 def note_site(trace: Trace) -> None:

@@ -209,7 +209,7 @@ class _ReadOnly:
     """Shows an object's attributes. Any other use raises, where the object's own might differ."""
 
     def __init__(self, draws: Draws | None, owner: object) -> None:
-        vars(self).update(_draws=draws, _owner=owner)
+        self._draws, self._owner = draws, owner
 
     def __getattr__(self, name: str) -> Any:
         member = inspect.getattr_static(type(self._owner), name, None)

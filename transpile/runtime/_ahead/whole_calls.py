@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import random
 import types
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ from transpile.runtime._ahead import (
 from transpile.runtime._graph import traced_numbers
 from transpile.runtime._private import (
     breaks,
+    early_start,
     guard_inputs,
     hooks,
     host_variables,
@@ -43,7 +45,12 @@ from transpile.runtime._stand_ins import Number, carried_in
 from transpile.runtime._symbolic import dispatch
 
 
-def begin(trace: Trace) -> None:
+def begin(trace: Trace, begin_all: Callable[[Trace], None]) -> None:
+    """`begin_all` turns deciding ahead on, and this with it."""
+    # Rewritten source may first call the runtime inside a function that is to be called whole.
+    wanted = variants.history_of(trace).whole_calls
+    if wanted and wanted & variants.callers(trace) and early_start.arrange(trace, begin_all):
+        breaks.trace_afresh(trace, "a function that has begun is to be called ahead of the graph")
     hooks.replace_calls(trace, _replace)
     hooks.when_inlining_breaks(trace, functools.partial(_after_break, trace))
 
@@ -71,7 +78,9 @@ def _entered(trace: Trace) -> dict[types.CodeType, Any]:
 def library_function(trace: Trace, function: Value) -> Any:
     """A draw, or a function of SciPy. Dynamo traces the rest of NumPy itself."""
     real = host_variables.callee(trace, function, draws.is_generator_type)
-    return real if host_libraries.drawn_from(real) or host_libraries.is_scipys(real) else None
+    is_inside = str(trace.tx.f_globals.get("__name__")).startswith("scipy.")
+    is_scipys = not is_inside and host_libraries.is_scipys(real)
+    return real if is_scipys or host_libraries.drawn_from(real) else None
 
 
 def library_call(
@@ -231,6 +240,8 @@ class _Call:
         return map_aggregate(result, lambda leaf: leaf.device if torch.is_tensor(leaf) else None)
 
     def _finish(self, site: Trace, step: Step, value: Value) -> Value:
+        for observe in breaks.entry_observers:  # The function may have held the runtime's calls.
+            observe(site)
         if self._may_draw:
             drawing.of(site).append(site, self._result)
         return self._restored(site, self._result, value)

@@ -47,10 +47,17 @@ def array_of(trace: Trace, tensor: Value) -> Value:
 
 def idle_context(on_exit: Callable[[], None]) -> Value:
     """A context manager that leaves nothing in the graph."""
-    context: Any = NullContextVariable()
-    leave = context.exit
-    context.exit = lambda *args: on_exit() or leave(*args)
-    return context
+    return _IdleContext(on_exit)
+
+
+class _IdleContext(NullContextVariable):
+    def __init__(self, on_exit: Callable[[], None]) -> None:
+        super().__init__()
+        self._on_exit = on_exit
+
+    def exit(self, tx: Any, *args: Value) -> Value:
+        self._on_exit()
+        return super().exit(tx, *args)
 
 
 def is_global(owner: Value) -> bool:
