@@ -60,7 +60,7 @@ def _break_at(node: ast.AST, facts: FunctionFacts) -> str | None:
         return f"calls `{package}`"
     if (helper := helper_run_by(scope, node)) and (package := helper.once(_surely_calls)):
         return f"calls `{package}` through `{helper.function.name}`"
-    if _RANDOM.match(callee.name) or keyword_of(node, "generator"):
+    if (_RANDOM.match(callee.name) and not callee.is_torch) or keyword_of(node, "generator"):
         return f"draws random numbers through `{callee.name}`"
     if scalar_reads.reads_tensor(facts, node):
         return "reads a number that leaves the graph"

@@ -18,7 +18,7 @@ from torch._dynamo.backends import common
 from torch._dynamo.output_graph import OutputGraph, SubgraphTracer
 from torch._dynamo.side_effects import SideEffects
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase as Translator
-from torch._dynamo.symbolic_convert import SpeculationEntry
+from torch._dynamo.symbolic_convert import SpeculationEntry, SpeculationLog
 from torch._functorch._aot_autograd import graph_compile
 
 from transpile.runtime._private.supported import OLDEST, RELEASE
@@ -85,6 +85,7 @@ CALL = Patch(Translator, "call_function", "sees lazy modules, and `isinstance` o
 OPCODES = Patch(Translator, "dispatch_table", "sees `is`, tests and attribute reads")
 MAY_BREAK = Patch(Translator, "should_compile_partial_graph", "forbids an unsafe graph break")
 HAS_FAILED = Patch(SpeculationEntry, "failed", "ends the graph ahead of a refused `where`")
+SPECULATE = Patch(SpeculationLog, "next", "hooks the next trace ahead of its first call")
 STORE = Patch(SideEffects, "store_attr", "lets an arm's attribute stores be rolled back")
 MUTATION = Patch(SideEffects, "mutation", "lets an arm's dict and set updates be rolled back")
 DICT_METHOD = Patch(
