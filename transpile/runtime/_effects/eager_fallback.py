@@ -162,6 +162,8 @@ def _keep_eager_errors(trace: Trace, calls: list[Node]) -> None:
         nodes.leave_to_eager_kernel(node)
     if tag := " ".join(node.name for node in lookups):
         backends.cache_apart(trace, tag)
+        # It loses the alias that such an `index_put_` gives, and would reuse that memory.
+        backends.set_inductor_options(trace, allow_buffer_reuse=False)
 
 
 def _exposed_to_errors(trace: Trace, calls: list[Node], written: list[Node]) -> list[Node]:
