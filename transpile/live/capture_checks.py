@@ -6,14 +6,17 @@ the graph runs. Where the original would have gone on, the frame runs again as P
 
 from __future__ import annotations
 
+import operator
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from transpile.live._dynamo import capture_flags
+from transpile.live._dynamo import capture_flags, unbacked
+from transpile.live.sizes import assumptions, hit_loops, row_branches
 from transpile.runtime._effects import eager_fallback
 from transpile.runtime._graph import original_graphs, saved_state
 from transpile.runtime._operators import mutations
@@ -21,11 +24,20 @@ from transpile.runtime._private import nodes, releases
 from transpile.runtime._private.trace import Trace
 
 _COPY_IF_NEEDED = {"contiguous", "flatten", "ravel", "reshape", "reshape_as"}
+_SOUND_ON_COUNTS = {"add", "iadd", "mul", "neg", "sub", "sym_float", "sym_max", "sym_min"}
 _CHECKED_LINALG = re.compile(r"(cholesky|inv|inverse|_factor|matrix_power|solve)$")
 
 
 class Inexact(Exception):
     """The graph could differ from the original. The message says how."""
+
+
+def begin(trace: Trace, give_up: Callable[[str], None]) -> None:
+    """`give_up` is told, on some later call, why the graph is not worth keeping."""
+    capture_flags.drop_idle_assignments(trace)
+    assumptions.begin(trace, give_up)
+    hit_loops.begin(trace)
+    row_branches.begin(trace)
 
 
 def note_break(trace: Trace) -> None:
@@ -41,7 +53,7 @@ def make_exact(trace: Trace, module: GraphModule) -> None:
     if not any(map(capture_flags.is_capture, every_node)):
         return
     for node in every_node:
-        if isinstance(value := nodes.example(node), torch.SymFloat) and _is_from_data(value):
+        if _is_unsound_float(node):
             raise Inexact("torch's algebra on a float from a tensor ignores NaN and zero divisors")
         if not releases.KEEPS_LINALG_ERRORS and _CHECKED_LINALG.search(nodes.name_of(node)):
             raise Inexact("this torch would drop the error of a failed factorization")
@@ -69,14 +81,22 @@ def _is_from_data(value: Any) -> bool:
     return bool(has_free_unbacked_symbols(value))
 
 
+def _is_unsound_float(node: Node) -> bool:
+    """Sums and products of counts are sound, as in `count + 1e-6`."""
+    if not (isinstance(value := nodes.example(node), torch.SymFloat) and _is_from_data(value)):
+        return False
+    if node.target is operator.truediv:
+        return not unbacked.is_known(torch.fx.map_arg(node.args[1], nodes.example) > 0)
+    return nodes.name_of(node) not in _SOUND_ON_COUNTS
+
+
 def _squeezes_unknown_size(node: Node) -> bool:
     if not nodes.name_of(node).startswith("squeeze") or not node.all_input_nodes:
         return False
     shape = getattr(nodes.example(node.all_input_nodes[0]), "shape", ())
     named: Any = torch.fx.node.map_arg([*node.args[1:], *node.kwargs.values()], lambda _: None)
-    axes = [axis for one in named for axis in (one if isinstance(one, tuple | list) else [one])]
-    is_known = shape and axes and all(isinstance(axis, int) for axis in axes)
-    return any(map(_is_from_data, [shape[axis] for axis in axes] if is_known else shape))
+    sizes = filter(_is_from_data, assumptions.squeezed_sizes(shape, named))
+    return not all(unbacked.is_known(size != 1) for size in sizes)
 
 
 def _writes_possible_alias(every_node: list[Node]) -> bool:

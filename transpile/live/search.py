@@ -13,6 +13,7 @@ from types import CodeType
 
 import torch
 
+from transpile.engine.registry import rule_named
 from transpile.live import swaps
 from transpile.live._dynamo.conversion_watch import BREAKS, Read, Watch
 from transpile.live.breaks import Break, Place, break_at, breaks_from, headline
@@ -58,7 +59,7 @@ class Search:
         self._record, self._patches, self._ledger = record, record.patches, record.ledger
         self.root, self.is_whole_model = root, is_whole_model
         self._may_capture = may_capture and not record.backend_failure
-        self.is_capturing = is_capturing
+        self.is_capturing = is_capturing and not record.backend_failure
         self.remaining: set[Place] = set()
         """The breaks of the latest attempt."""
         self.is_bare = False
@@ -141,7 +142,10 @@ class Search:
             return False  # the next call will show
         if starts_deciding and chain[-1].kind not in (BreakKind.MESSAGE, BreakKind.STORE):
             return True
-        return self._widen(watch, chain[-1].place) or self._start_capturing(chain)
+        if self._widen(watch, chain[-1].place) or self._start_capturing(chain):
+            return True
+        # With the flags, a test for an empty selection is converted as it was written.
+        return self.is_capturing and self._patches.leave(f.place for f in chain if f.is_refusal)
 
     def give_up(self, watch: Watch, chain: list[Break]) -> bool:
         """Records these breaks as kept, and undoes what was tried for them."""
@@ -164,6 +168,10 @@ class Search:
         if self._before_capture:
             requests, self._ledger.verdicts = self._before_capture
             self._patches.restore(requests)
+
+    def forbid_capture(self, why: str) -> None:
+        """For all later searches."""
+        self._record.backend_failure = why
 
     def drop_idle(self, watch: Watch) -> bool:
         """Undoes the rewrites that were made on a guess, and that this trace did not use."""
@@ -252,11 +260,20 @@ class Search:
         return bool(new)
 
     def _start_capturing(self, chain: list[Break]) -> bool:
-        if not (self._may_capture and any(map(_is_capturable, chain))):
+        if not (self._may_capture and any(map(self._is_capturable, chain))):
             return False
         self._may_capture, self.is_capturing, self._captured = False, True, chain
         self._before_capture = self._patches.snapshot(), dict(self._ledger.verdicts)
         return True
+
+    def _is_capturable(self, found: Break) -> bool:
+        """A branch is, if it may be a test for an empty selection."""
+        if found.kind is BreakKind.BRANCH:
+            rules = (rule_named(one.rule) for one in self._patches.findings.get(found.place, ()))
+            near = {kind for (file, _), kind in self._tried if file == found.file}
+            return BreakKind.SIZE in near.union(rule.breaks for rule in rules)
+        is_recurrent = found.is_recurrent_layer and not torch.is_grad_enabled()
+        return is_recurrent or found.kind in (BreakKind.SCALAR, BreakKind.SIZE)
 
     def _enter(self, found: Break, status: Status, reason: str = "", obstacle: str = "") -> None:
         findings = self._patches.findings.get(found.place, ())
@@ -273,11 +290,6 @@ class Search:
         if self._capture_failure:
             return f"{reason} (torch's capture flags do not help: {self._capture_failure})"
         return reason
-
-
-def _is_capturable(found: Break) -> bool:
-    is_recurrent = found.is_recurrent_layer and not torch.is_grad_enabled()
-    return is_recurrent or found.kind in (BreakKind.SCALAR, BreakKind.SIZE)
 
 
 def _depends_on_callers(watch: Watch, found: Break) -> bool:

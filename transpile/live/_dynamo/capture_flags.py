@@ -52,6 +52,19 @@ def observe_captures(trace: Trace, observe: Callable[[Trace], None]) -> None:
         output.add_cleanup_hook(functools.partial(patch.remove, output.shape_env))
 
 
+def drop_idle_assignments(trace: Trace) -> None:
+    """`Module.to` sets each weight's `.data` to that weight, which would bar an eager fallback."""
+
+    def store(handle: Any, frame: Any, instruction: Any) -> None:
+        is_data = instruction.argval == "data" and values.is_tensor(frame.stack[-1].realize())
+        if is_data and values.is_same_object(*frame.stack[-2:]):
+            frame.popn(2)
+        else:
+            handle(frame, instruction)
+
+    hooks.around_opcodes(trace, ["STORE_ATTR"], store)
+
+
 def is_capture(node: torch.fx.Node) -> bool:
     """Also if torch has since assumed a value for what it reads."""
     return bool(node.meta.get("unbacked_bindings"))

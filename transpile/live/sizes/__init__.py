@@ -1,0 +1,1 @@
+"""Keeps sizes that depend on activations in the graph, while torch's capture flags are on."""

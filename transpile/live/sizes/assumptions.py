@@ -1,0 +1,71 @@
+"""Where code must know whether a size is 0 or 1, the graph is for the larger sizes.
+
+It asserts that, and a call with fewer rows runs in eager mode. Too many of those end the graph.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torch.fx import GraphModule
+
+from transpile.live._dynamo import unbacked
+from transpile.runtime._effects import eager_fallback
+from transpile.runtime._private import backend_chain, frame_graphs, hooks, terms
+from transpile.runtime._private.backend_chain import Compiled, Stage
+from transpile.runtime._private.terms import Operation
+from transpile.runtime._private.trace import Trace
+
+_COST_OF_A_MISS = 16
+"""In calls that the graph completes. A miss wastes part of a call, and is not compiled."""
+_MOST_MISSES = 8
+"""Beyond those that other calls have made up for."""
+TOO_MANY_MISSES = "too many calls have sizes that the graph is not for, and run in eager mode"
+
+
+def begin(trace: Trace, give_up: Callable[[str], None]) -> None:
+    unbacked.assume_several(trace, functools.partial(eager_fallback.require, trace))
+    hooks.rewrite_operations(trace, _keep_rank)
+    watch = functools.partial(_counting_misses, give_up, frame_graphs.discarder(trace))
+    backend_chain.wrap(trace, Stage.GRAD_FN_NAMES, watch)
+
+
+def squeezed_sizes(shape: Any, named: list[Any]) -> list[Any]:
+    """The sizes that `squeeze` looks at, given its further arguments."""
+    axes = [axis for one in named for axis in (one if isinstance(one, tuple | list) else [one])]
+    is_known = (
+        shape and axes and all(type(a) is int and -len(shape) <= a < len(shape) for a in axes)
+    )
+    return [shape[axis] for axis in axes] if is_known else list(shape)
+
+
+def _keep_rank(trace: Trace, operation: Operation) -> Operation:
+    """torch takes it for granted that `squeeze` finds no unknown size to be 1."""
+    if (
+        operation.name.startswith("squeeze")
+        and operation.args
+        and terms.is_tensor(operation.args[0])
+    ):
+        tensor, *named = *operation.args, *operation.kwargs.values()
+        for size in filter(unbacked.symbols_in, squeezed_sizes(tensor.example.shape, named)):
+            unbacked.assume(size != 1)
+    return operation
+
+
+def _counting_misses(
+    give_up: Callable[[str], None], discard: Callable[[], None], _: GraphModule, compiled: Compiled
+) -> Compiled:
+    debt = 0
+
+    def run(*inputs: Any) -> Any:
+        nonlocal debt
+        results = compiled(*inputs)
+        debt = max(debt - 1, 0) if results is not None else debt + _COST_OF_A_MISS
+        if debt > _MOST_MISSES * _COST_OF_A_MISS:
+            give_up(TOO_MANY_MISSES)
+            discard()
+        return results
+
+    return run
