@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 import torch
 
 from transpile.live import capture_checks, swaps
-from transpile.live._dynamo import capture_flags, conversion, recurrent
+from transpile.live._dynamo import capture_flags, conversion
 from transpile.live._dynamo.conversion import Convert, Converted
 from transpile.live._dynamo.conversion_watch import Frame, Watch, uncounted_if_raised, watching
 from transpile.live.breaks import Place, breaks_from, headline, names_unknown_number, read_at
@@ -126,7 +126,6 @@ class _Attempt(_SiteWatch):
             capture_flags.note_identities(trace)
         if self._search.is_capturing:
             capture_flags.observe_captures(trace, capture_checks.note_break)
-            recurrent.keep_whole(trace, capture_checks.note_break)
 
     def on_read(self, stack: list[Frame], is_size: bool) -> None:
         if (found := read_at(stack, is_size)) and self._search.on_read(self, found):

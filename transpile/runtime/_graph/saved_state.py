@@ -92,6 +92,8 @@ def _lasting_effect(trace: Trace, module: GraphModule) -> str | None:
             return f"`{nodes.name_of(node)}` has an effect that cannot be rolled back"
         if nodes.name_of(node) == "set_":
             return "it assigns to `.data`"
+        if node.target is torch.autograd.grad:  # A second run detaches inputs and results.
+            return "it calls `autograd.grad`"
         if _is_unknown_switch(node):
             return f"`{nodes.name_of(node)}` changes a mode"
     return None

@@ -1,4 +1,4 @@
-"""Sees the calls and stores that make leaf tensors, and changes their flags in a trace."""
+"""Sees the stores that make leaf tensors, and changes their flags in a trace."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._dynamo import variables
 
 from transpile.runtime._private import hooks, patches, releases, values
 from transpile.runtime._private.trace import Trace
@@ -29,16 +28,6 @@ def replace_stores(
             handle(frame, instruction)
 
     hooks.around_opcodes(trace, ["STORE_ATTR"], store)
-
-
-def tensor_method(function: Value) -> tuple[Value, str]:
-    """The receiver and the method's name, which is empty if `function` is no tensor's method."""
-    owner, name = releases.lookup_of(function.realize()) or (None, "")
-    return (owner.realize(), name) if name and values.is_tensor(owner.realize()) else (None, "")
-
-
-def is_operator(function: Value) -> bool:
-    return isinstance(function.realize(), variables.TorchInGraphFunctionVariable)
 
 
 def set_flag(trace: Trace, tensor: Value, flag: bool) -> None:

@@ -24,6 +24,7 @@ from transpile.runtime._private import (
     leaves,
     nodes,
     surroundings,
+    unsupported_calls,
     values,
 )
 from transpile.runtime._private.backend_chain import Compiled, Stage
@@ -41,6 +42,8 @@ class _Changes:
     inputs: dict[Node, bool] = field(default_factory=dict)
     made: list[Node] = field(default_factory=list)
     """The new leaves."""
+    unflagged: list[tuple[Node, Node | None]] = field(default_factory=list)
+    """Those whose flag the graph does not set, each with the node after which it would."""
     sites: list[breaks.Site] = field(default_factory=list)
 
 
@@ -66,12 +69,14 @@ def _call(
         return (
             values.constant(None) if is_flag and _store(trace, args[0].realize(), args[2]) else None
         )
-    tensor, method = leaves.tensor_method(function)
+    tensor, method = unsupported_calls.tensor_method(function)
     if method == "requires_grad_" and len(given := [*args, *kwargs.values()]) < 2:
         flag = given[0].realize() if given else values.constant(True)
         is_idle = values.as_immutable(flag) is values.example(tensor).requires_grad
         return None if is_idle else _store(trace, tensor, flag)
-    is_factory = _FLAG in kwargs and (method.startswith("new_") or leaves.is_operator(function))
+    is_factory = _FLAG in kwargs and (
+        method.startswith("new_") or unsupported_calls.is_operator(function)
+    )
     if is_factory and values.as_immutable(kwargs[_FLAG].realize()) is True:
         options = {name: value for name, value in kwargs.items() if name != _FLAG}
         return substitution.attempt(
@@ -87,9 +92,9 @@ def change(trace: Trace, tensor: Value, flag: bool) -> Value:
     source = next((node for node in held if nodes.example(node) is fake), None)
     # Nothing guards that an input is a leaf, so the store must have its chance to raise.
     may_raise = source is not None and flag and values.type_of(tensor) is torch.Tensor
-    if fake.requires_grad == flag and not (may_raise and _is_plain_place(trace)):
+    if fake.requires_grad == flag and not (may_raise and substitution.is_in_main_graph(trace)):
         return tensor
-    if not _is_plain_place(trace):
+    if not substitution.is_in_main_graph(trace):
         raise Refusal("`requires_grad` changes in an arm, an export, `vmap` or the like")
     node = values.node_of(tensor)
     if carried_in(tensor) or node_tags.is_select(node) or not nodes.is_plain_example(fake):
@@ -103,15 +108,20 @@ def change(trace: Trace, tensor: Value, flag: bool) -> Value:
         trace.emit("detach", tensor)  # keeps it among the inputs
     elif flag and nodes.is_call(node):
         changes.made.append(node)
+        changes.unflagged.append((node, trace.newest_node()))
     else:
         raise Refusal("`requires_grad` changes on a constant, or is turned on and off again")
     leaves.set_flag(trace, tensor, flag)
     return tensor
 
 
-def _is_plain_place(trace: Trace) -> bool:
-    tests = surroundings.is_inside_arm, surroundings.is_in_transform, surroundings.is_exporting
-    return not any(test(trace) for test in tests)
+def make_leaves_real(trace: Trace) -> None:
+    """For a graph that differentiates with respect to them."""
+    changes = trace.shared("gradient flags", _Changes)
+    while changes.unflagged:
+        leaf, place = changes.unflagged.pop()
+        with trace.graph.inserting_after(place):
+            nodes.add(trace.graph, torch.Tensor.requires_grad_, leaf, like=leaf)
 
 
 def _check_is_unused(trace: Trace, source: Node, changes: _Changes) -> None:

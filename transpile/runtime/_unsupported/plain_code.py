@@ -8,9 +8,13 @@ from transpile.runtime._unsupported import (
     ctc_losses,
     cudnn_flags,
     gradient_flags,
+    inner_gradients,
     legacy_tensors,
     masked_stores,
     new_modules,
+    packed_sequences,
+    recurrent_layers,
+    repeated_arguments,
     scipy_calls,
 )
 
@@ -25,3 +29,7 @@ def begin(trace: Trace) -> None:
         ctc_losses.begin(trace)
         scipy_calls.begin(trace)
         cudnn_flags.begin(trace)
+        packed_sequences.begin(trace)
+        recurrent_layers.begin(trace)
+        repeated_arguments.begin(trace)
+        inner_gradients.begin(trace)
