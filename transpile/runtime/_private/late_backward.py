@@ -25,6 +25,7 @@ def surviving(on_failure: Callable[[Exception], None]) -> Iterator[None]:
     build = patches.AOT_AUTOGRAD.current
 
     def compile_backward(compiler: Any, module: GraphModule, inputs: Any) -> Any:
+        _drop_eager_kernels(module)
         if is_ahead:
             return compiler(module, inputs)
         plain = copy.deepcopy(module)  # a compiler changes the graph that it is given
@@ -46,3 +47,13 @@ def surviving(on_failure: Callable[[Exception], None]) -> Iterator[None]:
             yield
     finally:
         is_ahead = False
+
+
+def _drop_eager_kernels(module: GraphModule) -> None:
+    """A gradient inherits the mark of its lookup, whose indices the forward graph has checked.
+
+    Inductor would reuse the memory of a marked `index_put_` while its result is still needed.
+    """
+    for node in module.graph.nodes:
+        if "fallback_to_eager" in (custom := node.meta.get("custom", {})):
+            node.meta["custom"] = {k: v for k, v in custom.items() if k != "fallback_to_eager"}

@@ -1,0 +1,18 @@
+"""Lookups in a frame that torch leaves eager keep torch's kernels, also for their writes."""
+
+import torch
+from support.programs import assert_one_graph
+
+
+def scattered_and_gathered(x: torch.Tensor, rows: torch.Tensor):
+    for _ in range(1):
+        if x.sum() > 0:
+            x = x + 1
+    out = torch.zeros(12, 4)
+    out[rows] = x.view(3, 3, 4).transpose(0, 1).reshape(9, 4)[rows % 9]
+    return out.view(4, 3, 4).transpose(0, 1).contiguous() @ torch.arange(8.0).view(4, 2)
+
+
+def test_inductor_does_not_reuse_the_memory_of_such_a_write():
+    calls = [(torch.rand(9, 4, requires_grad=True), torch.tensor([11, 3, 5, 0, 8, 1, 10, 6, 4]))]
+    assert_one_graph(scattered_and_gathered, calls, backend="inductor")
