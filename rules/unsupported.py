@@ -30,6 +30,7 @@ _FLAG = "requires_grad"
 _FUNCTIONS = {
     *("torch.autograd.Variable", "torch.autograd.variable.Variable", "torch.autograd.grad"),
     *("torch.nn.utils.rnn.pack_padded_sequence", "torch.nn.utils.rnn.pad_packed_sequence"),
+    *("torch.nn.Parameter", "torch.nn.parameter.Parameter"),
 }
 _CALLEES = {"requires_grad_", *(name.rpartition(".")[2] for name in _FUNCTIONS)}
 _LAYERS = {"torch.nn.GRU", "torch.nn.LSTM", "torch.nn.RNN"}

@@ -43,6 +43,17 @@ def set_flag(trace: Trace, tensor: Value, flag: bool) -> None:
     releases.visit(update, held, trace.output.side_effects)
 
 
+def mark_as_parameter(tensor: Value) -> None:
+    tensor.class_type = torch.nn.Parameter
+
+
+def rebind(old: Value, new: Value) -> Value:
+    """Makes each name of the tensor `old` stand for `new`."""
+    own = {name: getattr(old, name) for name in ("mutation_type", "source")}
+    vars(old).update(vars(new) | own)
+    return old
+
+
 def real_input(node: torch.fx.Node) -> torch.Tensor:
     return node.meta["grapharg"].example  # type: ignore[no-any-return]
 

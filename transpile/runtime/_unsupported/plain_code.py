@@ -7,6 +7,7 @@ from transpile.runtime._unsupported import (
     array_copies,
     ctc_losses,
     cudnn_flags,
+    empty_tensors,
     gradient_flags,
     inner_gradients,
     legacy_tensors,
@@ -23,6 +24,7 @@ def begin(trace: Trace) -> None:
     if trace.is_first("plain code"):
         gradient_flags.begin(trace)
         legacy_tensors.begin(trace)
+        empty_tensors.begin(trace)
         masked_stores.begin(trace)
         array_copies.begin(trace)
         new_modules.begin(trace)
