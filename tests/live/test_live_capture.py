@@ -93,10 +93,6 @@ def test_a_write_enters_the_history_of_gradients_once():
         torch.testing.assert_close(torch.autograd.grad(compiled(x * 1).sum(), x), expected)
 
 
-def squeezed(x):
-    return (x > 0).nonzero().squeeze() + 1
-
-
 def printed_then_broadcast(x):
     print("once")
     return x + x[x > 0]
@@ -134,7 +130,6 @@ def still_broken(x):
 @pytest.mark.parametrize(
     ("program", "reason"),
     [
-        (squeezed, "squeeze"),
         (drawn_then_broadcast, "repeated"),
         (still_broken, "graph_break"),
         (written_view, "would be a view"),

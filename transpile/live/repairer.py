@@ -119,6 +119,8 @@ class _Attempt(_SiteWatch):
     def on_start(self, trace: Trace) -> None:
         self._has_reached_backend, self._trace = False, trace
         graph_wrapper.prepare(trace)
+        if self._search.is_capturing:  # Hooks that come later go first.
+            capture_checks.begin(trace, self._search.forbid_capture)
         if self._search.decides_ahead:
             python_reads.begin(trace)
             plain_code.begin(trace)

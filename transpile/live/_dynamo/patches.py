@@ -27,6 +27,7 @@ NEW_SYMBOLS = [
     for kind in ("bool", "float", "int")
 ]
 ASSUMPTION = Patch(ShapeEnv, "guard_or_defer_runtime_assert", "sees unchecked claims about sizes")
+EVALUATION = Patch(ShapeEnv, "_evaluate_expr", "answers a test of a size that is seldom 0 or 1")
 DATA = Patch(FakeTensor, "data", "export loses track of `.data`")
 PRINT = Patch(_trace, "print", "export dumps its graph at a branch that is about to be repaired")
 FLOAT_COMPARISONS = [
