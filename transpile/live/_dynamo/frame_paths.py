@@ -39,19 +39,16 @@ class Fork:
         frame.symbolic_locals.update(self._locals)
         frame.instruction_pointer = self._at
         start()
-        while frame.instruction_pointer != self._join:
-            instruction = frame.instructions[frame.instruction_pointer]
-            if instruction.opname in _RETURNS and self._join == _EXIT:
-                if instruction.opname == "RETURN_CONST":
-                    frame.push(values.constant(instruction.argval))
-                break
-            if instruction.opname in (*_RETURNS, "YIELD_VALUE") or len(frame.stack) < depth:
+        while frame.instruction_pointer != self._join and len(frame.stack) >= depth:
+            if frame.next_instruction.opname in (*_RETURNS, "YIELD_VALUE"):
                 break
             frame.step()
-        if self._join not in (_EXIT, frame.instruction_pointer) or len(frame.stack) < depth + (
-            self._join == _EXIT
-        ):
+        end = _EXIT if frame.next_instruction.opname in _RETURNS else None
+        has_left = len(frame.stack) < depth or (self._join == _EXIT and depth)
+        if has_left or self._join not in (end, frame.instruction_pointer):
             raise Refusal("an arm leaves the loop or the `with` block around it")
+        if self._join == _EXIT and frame.next_instruction.opname == "RETURN_CONST":
+            frame.push(values.constant(frame.next_instruction.argval))
         self._ends.append((frame.stack[depth:], dict(frame.symbolic_locals)))
 
     def join(self, merge: Merge) -> None:
@@ -71,11 +68,18 @@ class Fork:
                 raise Refusal(f"only one arm binds `{name}`")
             else:
                 frame.symbolic_locals[name] = merge(first.realize(), second.realize(), f"`{name}`")
+        if self._join == _EXIT and frame.next_instruction.opname == "RETURN_CONST":
+            self._return_top()
 
-    def go_on(self) -> None:
-        """After `join`. If both paths have returned, so does the frame."""
-        if self._join == _EXIT:
-            self._frame.RETURN_VALUE(self._frame.instructions[self._frame.instruction_pointer])
+    def _return_top(self) -> None:
+        frame = self._frame
+        opnames = [instruction.opname for instruction in frame.instructions]
+        if values.is_known_to_be(frame.stack[-1], frame.next_instruction.argval):
+            frame.pop()
+        elif "RETURN_VALUE" in opnames:
+            frame.instruction_pointer = opnames.index("RETURN_VALUE")
+        else:
+            raise Refusal("the arms return different constants")
 
     def _successors(self, at: int) -> list[int]:
         instruction = self._frame.instructions[at]

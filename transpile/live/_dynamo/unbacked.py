@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import sympy
@@ -28,9 +28,11 @@ def symbols_in(value: object) -> set[Symbol]:
 
 def given(zeros: Collection[Symbol], number: Any) -> Any:
     """A size or a test, as a sympy expression, once `zeros` are 0."""
+    if isinstance(number, int | float):
+        return number
     expr = number.node.expr if isinstance(number, torch.SymInt | torch.SymBool) else number
     try:
-        return sympy.sympify(expr).xreplace(dict.fromkeys(zeros, sympy.S.Zero))
+        return expr.xreplace(dict.fromkeys(zeros, sympy.S.Zero))
     except ZeroDivisionError:
         return sympy.nan
 
@@ -38,10 +40,14 @@ def given(zeros: Collection[Symbol], number: Any) -> Any:
 def zero_unless(trace: Trace, test: torch.SymBool | torch.SymInt, outcome: bool) -> set[Symbol]:
     """The sizes that are 0 whenever the truth of `test` is not `outcome`."""
     truth = (test if isinstance(test, torch.SymBool) else test != 0).node.expr
+    sizes = _sizes_in(trace, truth)
     return {
-        size
-        for size in _sizes_in(trace, truth)
-        if truth.xreplace({size: _positive()}) is sympy.sympify(outcome)
+        one
+        for one in free_unbacked_symbols(truth)
+        if all(
+            truth.xreplace({one: sign * _positive()}) is sympy.sympify(outcome)
+            for sign in ([1] if one in sizes else [1, -1])
+        )
     }
 
 
@@ -96,7 +102,7 @@ def assume_several(trace: Trace, before_assuming: Callable[[], None]) -> None:
     trace.output.add_cleanup_hook(functools.partial(patches.EVALUATION.remove, shape_env))
 
 
-def _sizes_in(trace: Trace, expr: Any) -> Iterable[Symbol]:
+def _sizes_in(trace: Trace, expr: Any) -> list[Symbol]:
     ranges = trace.output.shape_env.var_to_range
     return [one for one in free_unbacked_symbols(expr) if one.is_integer and ranges[one].lower >= 0]
 

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.fx import GraphModule
 
 from transpile.live._dynamo import unbacked
@@ -18,6 +19,7 @@ from transpile.runtime._private.backend_chain import Compiled, Stage
 from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 
+_BINCOUNTS = "bincount", torch.bincount
 _COST_OF_A_MISS = 16
 """In calls that the graph completes. A miss wastes part of a call, and is not compiled."""
 _MOST_MISSES = 8
@@ -28,6 +30,7 @@ TOO_MANY_MISSES = "too many calls have sizes that the graph is not for, and run 
 def begin(trace: Trace, give_up: Callable[[str], None]) -> None:
     unbacked.assume_several(trace, functools.partial(eager_fallback.require, trace))
     hooks.rewrite_operations(trace, _keep_rank)
+    hooks.rewrite_operations(trace, _keep_bins)
     watch = functools.partial(_counting_misses, give_up, frame_graphs.discarder(trace))
     backend_chain.wrap(trace, Stage.GRAD_FN_NAMES, watch)
 
@@ -52,6 +55,17 @@ def _keep_rank(trace: Trace, operation: Operation) -> Operation:
         for size in filter(unbacked.symbols_in, squeezed_sizes(tensor.example.shape, named)):
             unbacked.assume(size != 1)
     return operation
+
+
+def _keep_bins(trace: Trace, operation: Operation) -> Operation:
+    """Code that gives `bincount` a `minlength` counts known classes, and may go on to list them."""
+    count = operation.argument(2, "minlength") if operation.target in _BINCOUNTS else None
+    if type(count) is not int or count < 2:
+        return operation
+    bins = trace.term(trace.emit(torch.ops.aten.bincount, *operation.args, **operation.kwargs))
+    eager_fallback.require(trace)
+    unbacked.assume(bins.example.shape[0] == count)
+    return Operation.call("narrow", bins, 0, 0, count)
 
 
 def _counting_misses(

@@ -54,7 +54,7 @@ class EmptyWork:
         operands = nodes.tensors_of(node.all_input_nodes)
         if capture_flags.is_capture(node) and operands and self.is_empty(operands[0]):
             self.zeros |= unbacked.symbols_in(results)  # a part of nothing
-        if self._computes_size(node):
+        if self._computes_size(node) or node.target is torch.scalar_tensor:
             return
         is_empty = bool(results) and all(map(self.is_empty, results))
         if not (is_empty or any(map(self.is_empty, operands))):

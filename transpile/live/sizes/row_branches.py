@@ -27,15 +27,17 @@ from transpile.runtime._graph.truth_values import truth_of
 from transpile.runtime._operators import audit
 from transpile.runtime._private import breaks, hooks, nodes, surroundings, values
 from transpile.runtime._private.arms import Arm, tracing_arm
+from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import carried_in
-from transpile.runtime._symbolic import mask_indexing, metadata_queries
+from transpile.runtime._symbolic import dispatch, mask_indexing, metadata_queries
 
 Start = Callable[[], object]
 _MOST_IDLE = 4
 """How many more iterations than rows a loop may have."""
+_SELECTS = "unless", "when", "where"
 _COUNTS = "any", "count_nonzero", "sum"
 _COMPARISONS = audit.names("eq ge gt le logical_not lt ne invert")
 
@@ -55,6 +57,8 @@ def _test(trace: Trace, jump: Callable[[], None]) -> None:
     condition = frame.stack[-1].realize()
     if not _may_ask_for_rows(condition) or not may_convert(site := Trace(frame)):
         return jump()
+    if frame.f_code.co_filename.startswith(RUNTIME_FOLDER) and frame.f_code.co_name not in _SELECTS:
+        hooks.break_graph("a test of a size is converted as it was written")
 
     def start(outcome: bool) -> None:
         frame.push(values.constant(outcome))
@@ -97,7 +101,6 @@ def convert(site: Trace, fork: frame_paths.Fork, condition: Value, starts: Seque
         # A test of a size need not break yet: the graph may assume its outcome.
         own = breaks.site_of(site)._replace(logs_itself=values.is_symbol(condition))
         breaks.take_back(site, [own], error)
-    fork.go_on()
 
 
 def _convert(
@@ -105,6 +108,7 @@ def _convert(
 ) -> None:
     hooks.allow_buffer_assignment(site)
     lazy_modules.watch(site)
+    dispatch.begin(site)  # A merged number is a traced one.
     eager_fallback.require(site)  # An operator may raise for lack of rows.
     breaks.serve(site)
     predicate = truth_of(site, condition)
