@@ -11,8 +11,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import CodeType
 
-import torch
-
 from transpile.engine.registry import rule_named
 from transpile.live import swaps
 from transpile.live._dynamo.conversion_watch import BREAKS, Read, Watch
@@ -98,6 +96,9 @@ class Search:
     def on_break(self, watch: Watch, error: BaseException) -> bool:
         chain = breaks_from(error)
         places = {found.place for found in chain}
+        if not (chain or self.decides_ahead) and "RNN, GRU, or LSTM" in str(error):
+            self._record.decides_ahead = True  # The model is such a layer, so no line is to blame.
+            return True
         if chain and (self.is_whole_model or not places <= self._ledger.places("kept")):
             if self.try_something(watch, chain):
                 return True
@@ -272,8 +273,7 @@ class Search:
             rules = (rule_named(one.rule) for one in self._patches.findings.get(found.place, ()))
             near = {kind for (file, _), kind in self._tried if file == found.file}
             return BreakKind.SIZE in near.union(rule.breaks for rule in rules)
-        is_recurrent = found.is_recurrent_layer and not torch.is_grad_enabled()
-        return is_recurrent or found.kind in (BreakKind.SCALAR, BreakKind.SIZE)
+        return found.kind in (BreakKind.SCALAR, BreakKind.SIZE)
 
     def _enter(self, found: Break, status: Status, reason: str = "", obstacle: str = "") -> None:
         findings = self._patches.findings.get(found.place, ())

@@ -28,9 +28,9 @@ selftest.require(
 
 
 def turned_on() -> contextlib.AbstractContextManager[object]:
-    """Turns on torch's capture of scalars, sizes and recurrent layers, for this thread."""
+    """Turns on torch's capture of scalars and sizes, for this thread."""
     stack = contextlib.ExitStack()
-    stack.enter_context(torch._dynamo.config.patch({**FLAGS, "allow_rnn": True}))
+    stack.enter_context(torch._dynamo.config.patch(FLAGS))
     # Otherwise a backward graph that cannot be compiled shows too late to go back.
     stack.enter_context(torch._functorch.config.patch(force_non_lazy_backward_lowering=True))
     return stack
