@@ -113,3 +113,29 @@ def test_a_heavy_arm_under_a_cpu_condition_runs_only_when_taken():
     run = simulate(heavy, lambda: inputs(8192), transpile.compile)
     (graph,) = run.graphs
     assert "run_if" in graph.code and "@" not in graph.code and not run.waits
+
+
+class Layer(nn.Linear):
+    def forward(self, x):
+        return nn.functional.dropout(x @ self.weight)
+
+
+class Layerdrop(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(Layer(8, 8) for _ in range(3))
+
+    def forward(self, x, limit):
+        for layer in self.layers:
+            if torch.rand([], device="cpu") < 0.1:
+                continue
+            x = layer(x)
+        return x
+
+
+def test_layerdrop_with_dropout_decides_on_the_host_and_compiles_one_layer():
+    with torch.no_grad():
+        run = simulate(Layerdrop(), inputs, transpile.compile, calls=1)
+    assert (len(run.graphs), run.waits) == (1, [])
+    assert run.host_code.count("= torch.ops.transpile.rand.default(") == 3
+    assert sum("rand" in kernel for kernel in run.kernels) == 1

@@ -93,6 +93,8 @@ def restore(trace: Trace, module: GraphModule) -> None:
 
     if random_ops.are_all_eager(trace, module):
         backends.set_inductor_options(trace, fallback_random=True)
+    else:
+        random_ops.keep_cpu_stream(trace, module)
     if has_gradients:
         backends.forbid_donated_buffers(trace)
     if has_gradients and written:

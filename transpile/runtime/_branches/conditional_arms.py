@@ -14,6 +14,7 @@ from transpile.runtime._private import (
     autograd,
     backends,
     breaks,
+    nodes,
     replays,
     surroundings,
 )
@@ -46,7 +47,8 @@ def begin(trace: Trace, arm: Arm, taken: Node) -> Node | None:
     if not (draws or is_heavy):
         return None
     cause, is_last_chance = _DRAWS if draws else _IS_HEAVY, surroundings.break_is_fatal(trace)
-    if not (is_heavy or is_last_chance) and backends.uses_cuda_graphs(trace):
+    is_saved = torch.is_grad_enabled() and any(map(nodes.needs_gradient, arm.nodes))
+    if (draws or is_saved) and not is_last_chance and backends.uses_cuda_graphs(trace):
         raise Refusal(f"{cause}, and no CUDA graph would hold the conditional around it")
     start = outlining.begin(arm.nodes[0], taken)
     finish = functools.partial(_outline, trace, start, cause, is_last_chance and not draws)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime._graph import original_graphs
+from transpile.runtime._devices import syncs
+from transpile.runtime._graph import node_tags, original_graphs
 from transpile.runtime._graph.extra_outputs import Outputs
 from transpile.runtime._operators import audit, mutations
 from transpile.runtime._private import backends, nodes, terms
-from transpile.runtime._private.operators import EFFECT
+from transpile.runtime._private.operators import EFFECT, RAND
 from transpile.runtime._private.trace import Trace
 
 _NAMES = (
@@ -32,6 +34,24 @@ def keep_eager_stream(trace: Trace, module: GraphModule) -> bool:
     """Inductor has a stream of its own, unless it is told otherwise."""
     is_own = backends.inductor_option(trace, "fallback_random") is False
     return not is_own or are_all_eager(trace, module)
+
+
+def keep_cpu_stream(trace: Trace, module: GraphModule) -> None:
+    """With its dropout on a GPU, torch alone skips the layers that eager mode skips."""
+    if not any(map(node_tags.arms_of, module.graph.nodes)):
+        return
+    on_cpu = [node for node in of(module) if not syncs.is_on_accelerator(node)]
+    is_eager, last = original_graphs.of(trace).is_eager, None
+    if all(is_eager(node) and _is_plain_rand(node, module) for node in on_cpu):
+        for node in on_cpu:
+            like = nodes.example(node)
+            node.target, node.args, node.kwargs = RAND, (last, list(like.shape), like.dtype), {}
+            last = node
+
+
+def _is_plain_rand(node: Node, module: GraphModule) -> bool:
+    is_plain = not (node.all_input_nodes or nodes.needs_gradient(node))
+    return node.target is torch.rand and node.graph is module.graph and is_plain
 
 
 def give_out_unused(outputs: Outputs) -> None:

@@ -14,17 +14,23 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._higher_order_ops.utils import reenter_make_fx
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import (
     PythonFunctionalizeAPI,
     disable_functional_mode,
 )
-from torch.fx import Graph, GraphModule, Interpreter, Node, Proxy
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx import Graph, GraphModule, Node, Proxy
+from torch.fx.experimental.proxy_tensor import (
+    disable_proxy_modes_tracing,
+    get_proxy_mode,
+    track_tensor_tree,
+)
 from torch.fx.node import map_aggregate
 from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._python_dispatch import _detect_infra_mode
+from torch.utils._pytree import tree_map
 
 from transpile.runtime._private import joint_graphs, nodes
 from transpile.runtime._private.joint_graphs import JointGraph, Symbols, value_of
@@ -40,12 +46,12 @@ class _RunIf(HigherOrderOperator):
             return (arm if taken else zeros)(*operands)  # type: ignore[no-any-return]
         if get_proxy_mode() is None:
             return tuple(map(torch.clone, arm(*operands)))
-        joint = JointGraph(Interpreter(arm).run, operands)
+        joint = joint_graphs.of(arm, operands)
         # Inductor keeps tagged operators in order, but does not look for draws inside a `cond`.
         taken = IN_ORDER(taken) if draws else taken
-        was_taken, *results = _Arm.apply(joint, taken, *operands)
-        was_taken = IN_ORDER(was_taken) if draws else was_taken
-        return tuple(torch.where(was_taken, one, one.new_zeros(())) for one in results)
+        given, count = _Arm.apply(joint, taken, *operands), len(joint.results)
+        flags = {flag.device: IN_ORDER(flag) if draws else flag for flag in given[count:]}
+        return tuple(torch.where(flags[t.device], t, t.new_zeros(())) for t in given[:count])
 
 
 RUN_IF = _RunIf(f"{NAMESPACE}_run_if")
@@ -75,6 +81,8 @@ def zeros_for(arm: Graph) -> Graph:
 
 
 class _Arm(torch.autograd.Function):
+    """Gives the results, uninitialised unless the arm ran, and on each device whether it did."""
+
     @staticmethod
     def forward(ctx: Any, joint: JointGraph, taken: Tensor, *operands: Any) -> Any:
         # Below functionalization a value never changes, whatever the graph writes later.
@@ -86,23 +94,23 @@ class _Arm(torch.autograd.Function):
         with _below_functionalization():
             flat = {n: _flat(n, one, symbols) for n, one in pairs if torch.is_tensor(one)}
             made = [n for n in dict.fromkeys([*joint.saved, *joint.results]) if n not in flat]
-            was_taken, found = ctx.cond(flat, made, torch.empty)
+            found, flags = ctx.cond(flat, made, torch.empty)
             flat |= found
             results = [_shaped(node, flat[node], symbols) for node in joint.results]
         ctx.symbols, ctx.saved = symbols, {node: flat[node] for node in joint.saved}
-        outputs = functional.wrap_tensors((was_taken, *results))
-        tracked = [at + 1 for at in joint.tracked_results]
+        outputs = functional.wrap_tensors((*results, *flags))
+        tracked = joint.tracked_results
         ctx.mark_non_differentiable(*(t for at, t in enumerate(outputs) if at not in tracked))
         return outputs
 
     @staticmethod
-    def backward(ctx: Any, _: object, *gradients: Tensor) -> Any:
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
         functional, joint, symbols = _functional(), ctx.joint, ctx.symbols
         tangents = functional.unwrap_tensors(tuple(gradients[at] for at in joint.tracked_results))
         pairs = zip(joint.tangents, tangents, strict=True)
         with _below_functionalization():
             given = ctx.saved | {node: _flat(node, one, symbols) for node, one in pairs}
-            _, flat = ctx.cond(given, list(dict.fromkeys(joint.gradients.values())), torch.zeros)
+            flat, _ = ctx.cond(given, list(dict.fromkeys(joint.gradients.values())), torch.zeros)
             found = {at: _shaped(n, flat[n], symbols) for at, n in joint.gradients.items()}
         return None, None, *functional.wrap_tensors(tuple(map(found.get, range(len(joint.inputs)))))
 
@@ -114,8 +122,9 @@ def _cond(
     given: dict[Node, Tensor],
     wanted: list[Node],
     make: Callable[..., Tensor],
-) -> tuple[Tensor, dict[Node, Tensor]]:
-    """Whether the arm ran, and the values of `wanted`. If it did not, `make` gave them."""
+) -> tuple[dict[Node, Tensor], list[Tensor]]:
+    """The values of `wanted`, which `make` gives if the arm is not taken, and the flags."""
+    devices = dict.fromkeys(value_of(node).device for node in joint.results)
 
     def then(own: Symbols, tensors: Sequence[Tensor]) -> list[Tensor]:
         values = {node: _shaped(node, one, own) for node, one in zip(given, tensors, strict=True)}
@@ -130,11 +139,22 @@ def _cond(
 
     def branch(run: Callable[..., list[Tensor]], *operands: Any) -> tuple[Tensor, ...]:
         found = run(dict(zip(symbols, operands, strict=False)), operands[len(symbols) :])
-        return torch.full((), run is then, device="cpu"), *found
+        return *found, *(torch.full((), run is then, device=device) for device in devices)
 
-    branches = functools.partial(branch, then), functools.partial(branch, otherwise)
-    was_taken, *found = nodes.COND(taken, *branches, (*symbols.values(), *given.values()))
-    return was_taken, dict(zip(wanted, found, strict=True))
+    operands, tracer = (*symbols.values(), *given.values()), get_proxy_mode().tracer  # type: ignore[union-attr]
+    if make not in joint.branches:
+        joint.branches[make] = [
+            reenter_make_fx(functools.partial(branch, run))(*operands) for run in (then, otherwise)
+        ]
+        for graph in joint.branches[make]:
+            tracer.root.register_module(tracer.get_fresh_qualname("branch"), graph)
+    # torch's own `cond` would make new subgraphs, and Inductor would compile each layer anew.
+    args = tree_map(tracer.unwrap_proxy, (taken, *joint.branches[make], operands))
+    call = tracer.create_proxy("call_function", nodes.COND, args, {})
+    with disable_proxy_modes_tracing():
+        examples = branch(otherwise, *operands)
+    found = track_tensor_tree(examples, call, constant=None, tracer=tracer)
+    return dict(zip(wanted, found, strict=False)), list(found[len(wanted) :])
 
 
 def _flat(node: Node, tensor: Tensor, symbols: Symbols) -> Tensor:

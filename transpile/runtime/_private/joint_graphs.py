@@ -13,6 +13,8 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._higher_order_ops.utils import materialize_as_graph
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.fx import GraphModule, Interpreter, Node
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.node import map_arg
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
@@ -22,12 +24,43 @@ Symbols = Mapping[Any, Any]
 """The value that stands for each sympy symbol in the graph that is being traced."""
 
 
+def of(module: GraphModule, operands: Sequence[Any]) -> JointGraph:
+    """Within one trace, layers that differ only in their weights get the same one."""
+    positions = {node: at for at, node in enumerate(module.graph.nodes)}
+    steps = [
+        (
+            getattr(module, str(node.target)) if node.op == "get_attr" else node.target,
+            repr(map_arg((node.args, node.kwargs), lambda source: f"%{positions[source]}")),
+            repr([node.meta.get("custom"), node.meta.get("recompute")]),
+        )
+        for node in positions
+        if node.op != "placeholder"
+    ]
+    kinds = [
+        (
+            (one.shape, one.stride(), one.dtype, one.device, _is_tracked(one))
+            if torch.is_tensor(one)
+            else one
+        )
+        for one in operands
+    ]
+    devices = sorted({"cpu", *(one.device.type for one in nodes.tensors_in(operands))})
+    modes = [torch.is_autocast_enabled(one) and torch.get_autocast_dtype(one) for one in devices]
+    key = *steps, repr(kinds), *modes
+    known: dict[object, JointGraph] = vars(get_proxy_mode().tracer).setdefault(__name__, {})  # type: ignore[union-attr]
+    if key not in known:
+        known[key] = JointGraph(Interpreter(module).run, operands)
+    return known[key]
+
+
 class JointGraph:
     """Made while AOTAutograd traces, so it has that trace's decompositions and autocast."""
 
     def __init__(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
         self.tracked_inputs = [at for at, one in enumerate(operands) if _is_tracked(one)]
         self.tracked_results: list[int] = []
+        self.branches: dict[object, list[GraphModule]] = {}
+        """For the graphs that its user traces from it."""
         joint = dispatch_functionalize(
             lambda *own: self._joint(function, own), FunctionalTensorMode()
         )

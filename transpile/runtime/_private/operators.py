@@ -68,6 +68,10 @@ def _empty_on(scalar: torch.Tensor, device: torch.device) -> torch.Tensor:
     return torch.empty((), dtype=scalar.dtype, device=device)
 
 
+def _rand(after: torch.Tensor | None, size: list[int], dtype: torch.dtype) -> torch.Tensor:
+    return torch.rand(size, dtype=dtype, device="cpu")
+
+
 def _nothing(*_: object) -> None:
     pass
 
@@ -102,6 +106,13 @@ _define(
     torch.clone,
     torch.Tag.nondeterministic_seeded,
 )
+_define(
+    "rand",
+    "(Tensor? after, SymInt[] size, ScalarType dtype) -> Tensor",
+    _rand,
+    _rand,
+    torch.Tag.nondeterministic_seeded,
+)
 torch.library.register_autograd(f"{NAMESPACE}::stored", lambda _, gradient: gradient, lib=_library)
 torch.library.register_autograd(
     f"{NAMESPACE}::upload", lambda _, gradient: (gradient.cpu(), None), lib=_library
@@ -123,3 +134,5 @@ STORED = _operators.stored.default
 """A copy that a compiler cannot see through, and so neither drops nor makes again in `backward`."""
 IN_ORDER = _operators.in_order.default
 """A copy that claims to draw, so that a compiler keeps its place among the random operators."""
+RAND = _operators.rand.default
+"""`torch.rand` on the CPU, with eager mode's numbers. `after` is the draw before it."""
