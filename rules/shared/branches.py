@@ -10,14 +10,14 @@ from transpile.analysis.annotations import Kind
 from transpile.analysis.constructs.branches import Arm, Branch
 from transpile.analysis.constructs.messages import writes_message
 from transpile.analysis.heuristics import mismatches, remaining_breaks
-from transpile.analysis.python import side_effects
+from transpile.analysis.python import side_effects, uneven_values
 from transpile.analysis.python.aliasing import has_one_name, later_inspection, later_write
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import operands_of, path_of, statements_in, walk
 from transpile.rule import Condition, Reason, Site
 
 from .arms import inner_arms
-from .conditions import NOT_LIFTED, test_can_be_traced
+from .conditions import test_can_be_traced
 
 ADVICE = (
     "compute both sides as tensors of one shape and pick with `torch.where`, "
@@ -39,7 +39,7 @@ def can_be_selected(branch_of: BranchOf) -> list[Condition]:
             return None
         return arms_can_move(branch) or no_arm_raises(branch) or _is_same_later(branch)
 
-    return [test_can_be_selected, arms_allow_it]
+    return [test_can_be_traced, arms_allow_it]
 
 
 def is_worth_selecting(branch_of: BranchOf) -> Condition:
@@ -51,20 +51,6 @@ def arms_can_both_run(site: Site[Any], branch: Branch) -> str | None:
     """For arms that a desugaring or a loop makes."""
     evidence = site.facts.scope.evidence.within(site.statement)
     return no_arm_raises(branch) or evidence.guess(runtime_may_accept, branch)
-
-
-def test_can_be_selected(site: Site[Any]) -> str | None:
-    """A flag that comes out of a `where` is in the graph, whatever the arms gave it."""
-    if (reason := test_can_be_traced(site)) is not NOT_LIFTED:
-        return reason
-    selected = site.facts.scope.once(_selected)
-    varying = filter(site.depends_on_tensor, operands_of(site.node.test))
-    return None if all(path_of(part) in selected for part in varying) else reason
-
-
-def _selected(scope: Scope) -> set[str]:
-    stores = side_effects.assigned_values(scope.nodes)
-    return {path for path, value in stores if scope.runtime_function(value) == "where"}
 
 
 def arms_can_move(branch: Branch) -> str | None:
@@ -124,9 +110,8 @@ def runtime_may_accept(branch: Branch) -> str | None:
     if _is_drawn(branch.test, branch.facts.scope):
         return None  # with a rate of 0, the runtime traces one arm only
     for arm in branch.arms:
-        if reason := side_effects.unrepeatable(
-            _sure_to_run(arm, branch), arm.assigned, branch.facts.scope
-        ):
+        own = {*arm.assigned, *uneven_values.reduced_lists(branch.facts.scope)}
+        if reason := side_effects.unrepeatable(_sure_to_run(arm, branch), own, branch.facts.scope):
             return f"an arm {reason}"
     for arm in branch.arms:
         if reason := remaining_breaks.find(_sure_to_run(arm, branch), branch.test, branch.facts):

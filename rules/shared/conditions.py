@@ -6,6 +6,7 @@ import ast
 from typing import Any
 
 from transpile.analysis.constructs import scalar_reads
+from transpile.analysis.python import uneven_values
 from transpile.analysis.python.lift_calls import is_lifted
 from transpile.analysis.python.syntax import names_read, operands_of, path_of, walk
 from transpile.rule import Code, Kind, MayBeTensor, Reason, Site, truth
@@ -48,7 +49,19 @@ def _numbers_are_traced(site: Site[Any], operands: list[ast.expr]) -> str | None
     if any(not is_lifted(facts.scope, read) for read in reads):
         return NOT_LIFTED
     is_traced = (site.is_tensor(part) or scalar_reads.is_traced(facts, part) for part in varying)
-    return None if not varying or any(is_traced) else NOT_LIFTED
+    if not varying or any(is_traced):
+        return None
+    # What comes out of a `where` is in the graph, whatever the arms gave it.
+    scope = facts.whole.scope
+    selected = scope.once(uneven_values.selected) | uneven_values.grown_lists(scope)
+    selected |= facts.scope.once(uneven_values.selected)
+    return (
+        None if all(selected.intersection(map(path_of, _parts(v))) for v in varying) else NOT_LIFTED
+    )
+
+
+def _parts(test: ast.expr) -> list[ast.expr]:
+    return [node for node in walk(test) if isinstance(node, ast.Name | ast.Attribute)]
 
 
 def can_be_delayed(site: Site[Any], parts: list[ast.expr], what: str) -> str | None:

@@ -114,6 +114,37 @@ class Shape(_Chosen):
         return _stand_in(self, lambda carrier: torch.Size(self.sizes(carrier, self.mask.size)))
 
 
+@dataclass(frozen=True, eq=False)
+class OptionalTensor:
+    """A tensor on the calls where `is_tensor`. On the others `default`, which `carrier` holds."""
+
+    carrier: Term
+    is_tensor: Term
+    default: Any
+    """A number, or None for which the carrier holds 0."""
+    sites: Sites = frozenset()
+
+    def stand_in(self) -> Operation:
+        """One that torch can run, and that gives the carrier itself."""
+        alias = _Alias("to")
+        alias.optional = self
+        return Operation.call(alias, self.carrier, self.carrier.example.dtype)
+
+
+class _Alias(str):
+    optional: OptionalTensor
+
+
+def optional_at(source: Any) -> Any:
+    """The optional tensor that a node or a term stands in for; else None."""
+    target = getattr(source.node if is_term(source) else source, "target", None)
+    return target.optional if isinstance(target, _Alias) else None
+
+
+def optional_in(value: Value) -> Any:
+    return optional_at(values.node_of(value)) if values.is_made_tensor(value) else None
+
+
 Carried = Number | Rows | Shape
 
 

@@ -10,7 +10,7 @@ from transpile.analysis.constructs import scalar_reads
 from transpile.analysis.constructs.branches import Arm, Branch
 from transpile.analysis.constructs.uses import End
 from transpile.analysis.facts import FunctionFacts
-from transpile.analysis.python import side_effects
+from transpile.analysis.python import side_effects, uneven_values
 from transpile.analysis.python.syntax import (
     called_name,
     indices_of,
@@ -72,7 +72,8 @@ def _grown_in_one_arm(branch: Branch, arm: Arm, other: Arm) -> str | None:
     for statement in arm.statements:
         match statement:
             case ast.AugAssign(ast.Name(name), ast.Add(), ast.List([_, *_]) | ast.Tuple([_, *_])):
-                if name in branch.outputs and name not in other.assigned:
+                is_reduced = name in uneven_values.reduced_lists(branch.facts.scope)
+                if name in branch.outputs and name not in other.assigned and not is_reduced:
                     return name
     return None
 

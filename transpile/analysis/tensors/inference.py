@@ -13,6 +13,7 @@ from transpile.analysis.annotations import Kind, annotated
 from transpile.analysis.heuristics import argument_names
 from transpile.analysis.heuristics.naming import ENUM_MEMBER, SIZE_NAME, TOKENS_NAME
 from transpile.analysis.heuristics.never_compiled import is_disabled
+from transpile.analysis.python import uneven_values
 from transpile.analysis.python.lift_calls import WRAPPERS, callee_of, unlifted
 from transpile.analysis.python.local_calls import helper_run_by, passed_to
 from transpile.analysis.python.module import ModuleFacts
@@ -31,6 +32,7 @@ from transpile.analysis.python.syntax import (
     indices_of,
     is_literal_number,
     is_text,
+    operands_of,
     parameters_of,
     path_of,
     walk,
@@ -244,6 +246,10 @@ class KindInference:
         An argument that indexes a tensor is often one itself, whatever its annotation says.
         """
         kind = self._expression(node.test, variables)
+        for operand in operands_of(node.test):
+            if path_of(operand) in uneven_values.grown_lists(self._scope):
+                self._expressions[operand] = Kind.SCALAR
+                kind = self._expressions[node.test] = max(kind, Kind.SCALAR)
         for lookup in argument_names.guarded_lookups(node) if kind < Kind.SCALAR else ():
             is_table = self._expression(lookup.value, variables) is Kind.TENSOR
             if is_table and self._provenance.is_from_argument(lookup.slice):
@@ -269,6 +275,8 @@ class KindInference:
                 self._ever[path] = kind
         may_count = kind is Kind.STATIC and self._may_select_rows and isinstance(expr, _COUNTS)
         if may_count and (rows := counted_by(expr)) and self._provenance.selections_in(rows):
+            kind = Kind.SCALAR
+        if kind is Kind.STATIC and uneven_values.is_uneven_test(self._scope, expr):
             kind = Kind.SCALAR
         self._expressions[expr] = kind
         return kind

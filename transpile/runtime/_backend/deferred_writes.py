@@ -13,7 +13,7 @@ import torch
 from torch.fx import Graph, Node
 
 from transpile.runtime._devices.host_reads import Flags
-from transpile.runtime._graph import aliasing, node_tags
+from transpile.runtime._graph import aliasing, data_assignments, node_tags
 from transpile.runtime._graph.extra_outputs import Outputs
 from transpile.runtime._operators import audit, mutations
 from transpile.runtime._private import autograd, nodes
@@ -31,9 +31,13 @@ class Write(NamedTuple):
     flags: list[int] | None
     """It is made if any of these is true. None if it is always made."""
     is_tracked: bool
+    is_assignment: bool
+    """Whether the input gets new memory, as its `.data`."""
 
     def make(self, inputs: Sequence[Any], results: Sequence[Any], flags: Flags) -> None:
-        if self.flags is None or any(flags[flag] for flag in self.flags):
+        if self.is_assignment:  # The result's own memory may be that of a CUDA graph.
+            inputs[self.target].data = results[self.position].detach().clone()
+        elif self.flags is None or any(flags[flag] for flag in self.flags):
             with torch.set_grad_enabled(self.is_tracked):
                 inputs[self.target].copy_(results[self.position])
 
@@ -46,11 +50,13 @@ def defer(outputs: Outputs, written: list[Node], has_gradients: bool) -> list[Wr
         conditions = list(map(node_tags.condition_of_write, writers))
         is_conditional = bool(writers) and all(conditions)
         is_tracked = has_gradients and not nodes.example(node).is_leaf
-        if is_conditional or is_tracked:
+        is_assignment = data_assignments.is_assigned(node)
+        if is_conditional or is_tracked or is_assignment:
             _check_can_be_copied(outputs, node, writers, has_gradients)
             flags = [outputs.flag_of(one) for one in conditions if one] if is_conditional else None
             position = outputs.position_of(_copy_of(outputs, node, has_gradients))
-            deferred.append(Write(outputs.inputs.index(node), position, flags, is_tracked))
+            target = outputs.inputs.index(node)
+            deferred.append(Write(target, position, flags, is_tracked, is_assignment))
     return deferred
 
 

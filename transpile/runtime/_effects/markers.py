@@ -64,7 +64,7 @@ def harmlessly(
     if len(deferred_stores.waiting(trace)) > earlier_stores:
         raise Refusal("code that the program may not reach stores an attribute")
     audit.check_harmless(arm.nodes)
-    if arm.stores:
+    if arm.stores or arm.appended:
         raise Refusal(reason)
 
 

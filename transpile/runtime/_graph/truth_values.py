@@ -16,7 +16,7 @@ from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._prologue import slicing
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import Number, carried_in
+from transpile.runtime._stand_ins import Number, carried_in, optional_in
 
 _SAME_VALUE = {"clone", "detach", "reshape", "squeeze"}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -34,6 +34,8 @@ def truth_of(trace: Trace, condition: Value, is_read: bool = True) -> Value:
     """
     if isinstance(number := carried_in(condition), Number):
         return trace.emit(torch.ne, trace.value(traced_numbers.truth(number)), 0)
+    if optional := optional_in(condition):  # its carrier has the truth of its default
+        condition = trace.value(optional.carrier)
     if values.is_symbol(condition):
         is_flag = isinstance(values.example(condition), torch.SymBool)
         truth = condition if is_flag else trace.emit(operator.ne, condition, 0)

@@ -15,7 +15,7 @@ from torch._dynamo.current_scope_id import current_scope_id, enter_new_scope
 from torch._dynamo.side_effects import SideEffects, allow_side_effects_in_hop
 from torch.fx import Node
 
-from transpile.runtime._private import hooks, logs, nodes, patches, releases, values
+from transpile.runtime._private import hooks, list_items, logs, nodes, patches, releases, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
@@ -87,6 +87,8 @@ Slot = Attribute | Entry
 class Arm:
     nodes: list[Node] = field(default_factory=list)
     stores: dict[Slot, Value] = field(default_factory=dict)
+    appended: dict[Value, list[list_items.Item]] = field(default_factory=dict)
+    """By the list from outside it."""
     is_unsafe: bool = False
     """Whether it may run only when it is taken."""
 
@@ -117,7 +119,7 @@ def tracing_arm(trace: Trace, may_advance: Value | None = None) -> Iterator[Arm]
     roots = [trace.tx, getattr(may_advance, "inline_tracer", trace.tx)]
     if not all(any(_descends_from(frame, root) for root in roots) for frame in entered):
         raise Refusal("an arm advances a generator from outside it")
-    arm.stores = journal.undo()
+    arm.stores, arm.appended = journal.undo(), journal.undo_appends()
     added = itertools.takewhile(lambda node: node is not last, reversed(trace.graph.nodes))
     arm.nodes += filter(nodes.is_call, added)
     arm.nodes.reverse()
@@ -159,6 +161,7 @@ class _Journal:
         self._scope = current_scope_id()
         self._attributes: dict[Value, tuple[dict[str, Value] | None, dict[str, Any]]] = {}
         self._containers: dict[Value, tuple[dict[Any, Value], bool]] = {}
+        self._lists: dict[Value, tuple[Any, int]] = {}
         self._methods: list[str] = []
         """The methods of dicts that are being traced."""
 
@@ -196,8 +199,10 @@ class _Journal:
         SideEffects.store_attr(self.effects, owner, name, *args, **kwargs)
 
     def _mutation(self, owner: Value) -> None:
-        if self._is_older(owner):
-            caller = sys._getframe(1).f_code
+        caller = sys._getframe(1).f_code
+        if self._is_older(owner) and caller is list_items.extend.__code__:
+            self._lists.setdefault(owner, (owner.items, len(list_items.of(owner))))
+        elif self._is_older(owner):
             method = caller.co_name
             if method == "call_method" and isinstance(owner, variables.SetVariable):
                 method = "update"  # a set announces all in time, and `undo` sees what it removed
@@ -210,6 +215,12 @@ class _Journal:
             was_modified = getattr(owner.mutation_type, "is_modified", True)
             self._containers.setdefault(owner, (dict(owner.items), was_modified))
         SideEffects.mutation(self.effects, owner)
+
+    def undo_appends(self) -> dict[Value, list[list_items.Item]]:
+        appended = {}
+        for owner, (items, length) in self._lists.items():
+            appended[owner], owner.items = list_items.of(owner)[length:], items
+        return appended
 
     def undo(self) -> dict[Slot, Value]:
         """Returns the stores that were undone."""

@@ -29,6 +29,8 @@ _ARITHMETIC = {
 _ROUNDED_ON_CPU = {"add", "fmod", "mod", "remainder", "sub", "subtract"}
 _COMPARISONS = {"eq", "ge", "greater", "gt", "le", "less", "lt", "ne", "not_equal"}
 _BOUNDS = {"clamp", "clamp_max", "clamp_min", "clip"}
+TAKE_NUMBERS_AS_TENSORS = _ARITHMETIC | _BOUNDS | _COMPARISONS | {"abs", "neg", "pos"}
+"""With a tensor that holds the number in its place, these give the same values."""
 _FILLS = {"fill", "index_fill", "masked_fill", "setitem", "where"}
 _CONVERSIONS = {"as_tensor", "new_tensor", "scalar_tensor", "tensor"}
 _FILL_VALUE_AT = {"full": 1, "full_like": 1, "new_full": 2}
