@@ -16,7 +16,7 @@ from transpile.runtime._ahead import (
     sized_operators,
     whole_calls,
 )
-from transpile.runtime._graph import traced_numbers
+from transpile.runtime._graph import data_assignments, traced_numbers
 from transpile.runtime._private import breaks, hooks, nodes, read_hooks, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -34,6 +34,7 @@ def begin(trace: Trace) -> None:
     """From here to the end of the trace, a read that the inputs determine is no graph break."""
     if trace.is_first("deciding ahead"):
         bad_inputs.watch(trace)
+        data_assignments.begin(trace)
         hooks.replace_calls(trace, _call)
         read_hooks.replace_truths(trace, _truth)
         read_hooks.replace_methods(trace, _read)

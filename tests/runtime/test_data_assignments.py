@@ -1,0 +1,56 @@
+"""Set-up from the first batch, through a weight's `.data`."""
+
+import pytest
+import torch
+from support.programs import BOTH_SIGNS, assert_kept, assert_one_graph, rewritten
+from torch import Tensor, nn
+
+
+class Normalises(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift, self.scale = nn.Parameter(torch.zeros(3)), nn.Parameter(torch.ones(3))
+        self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, x: Tensor):
+        if self.steps.sum() == 0:
+            self.set_up(x)
+        self.steps += 1
+        return (x + self.shift) * self.scale
+
+    def set_up(self, x: Tensor):
+        self.shift.data = -x
+        self.scale.data = self.scale.data * x.std()
+
+
+class AssignsAndWrites(Normalises):
+    def set_up(self, x: Tensor):
+        self.shift.data = x * 2
+        self.shift.data[1:] = x[:2]
+
+
+class SharesMemoryWithTheBatch(Normalises):
+    def forward(self, x: Tensor):
+        h = x * 2 if x.sum() > 0 else x * 3
+        self.shift.data = h
+        h.add_(1)
+        return h * 2 if x.max() > 0 else h * self.shift
+
+
+@pytest.mark.parametrize(
+    "program, backend", [(Normalises, "inductor"), (AssignsAndWrites, "aot_eager")]
+)
+def test_the_weight_keeps_its_gradient(program, backend):
+    assert_one_graph(program, BOTH_SIGNS, backend=backend)
+
+
+def test_the_old_memory_stays_as_it_was():
+    model = rewritten(Normalises)()
+    before = model.state_dict()
+    torch.compile(model, backend="aot_eager")(*BOTH_SIGNS[0])
+    assert before["shift"].tolist() == [0, 0, 0]
+    assert model.shift.tolist() == [-1, -2, -3]
+
+
+def test_memory_that_is_in_use_keeps_the_breaks():
+    assert_kept(SharesMemoryWithTheBatch, BOTH_SIGNS, "`.data`", backend="eager")
