@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import ast
 
-from transpile.analysis.foreign import SCIPY_FUNCTION
 from transpile.rule import Kind, Rule, Site, syntax
 
 from .shared import explanations, never_compiled
@@ -27,9 +26,7 @@ def library_of(site: Site[ast.Call], call: ast.Call) -> str:
         return "a C library"
     name = site.resolve(call.func)
     package = name.partition(".")[0]
-    return (
-        package if package in explanations.LIBRARIES and not SCIPY_FUNCTION.fullmatch(name) else ""
-    )
+    return package if package in explanations.LIBRARIES and not explanations.is_scipys(name) else ""
 
 
 def takes_tensor_values(site: Site[ast.Call]) -> bool:

@@ -23,7 +23,6 @@ import ast
 import re
 from typing import Any
 
-from transpile.analysis.foreign import SCIPY_FUNCTION
 from transpile.rule import Code, Fix, Rule, Site, syntax
 
 from .shared import explanations, never_compiled
@@ -54,7 +53,7 @@ def is_left_to_dynamo(site: Site[Any], call: ast.Call) -> bool:
 
 
 def pattern(site: Site[ast.Call]) -> bool:
-    if SCIPY_FUNCTION.fullmatch(site.resolve(site.node.func)):
+    if explanations.is_scipys(site.resolve(site.node.func)):
         is_setup = site.guess(never_compiled.in_setup_code)
         is_wanted = not is_setup or never_compiled.is_reached_from_forward(site)
         return is_wanted and explanations.is_traced(site)

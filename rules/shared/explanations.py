@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.analysis.foreign import C_MODULES, PACKAGES
+from transpile.analysis.foreign import C_MODULES, PACKAGES, SCIPY_FUNCTION
 from transpile.analysis.python.side_effects import assigned_values
 from transpile.rule import Site
 
@@ -22,6 +22,11 @@ def is_traced(site: Site[Any]) -> bool:
         if isinstance(node, ast.Lambda) and site.runtime_function(parent) in _MESSAGE_TAKERS:
             return False
     return site.facts.handles_tensors
+
+
+def is_scipys(full_name: str) -> bool:
+    """Whether it names a function of SciPy that the runtime can call itself."""
+    return bool(SCIPY_FUNCTION.fullmatch(full_name))
 
 
 def values_of(site: Site[Any], names: set[str]) -> list[ast.expr]:

@@ -99,3 +99,15 @@ def written_later(site: Site[Any], exprs: list[ast.expr]) -> str | None:
     """A variable that may share memory with one of `exprs`, and that later code writes in place."""
     shared = {name for expr in exprs for name in side_effects.may_alias(expr)}
     return later_write(shared, site.node, site.facts.scope) if shared else None
+
+
+def makers_of(site: Site[Any], attribute: ast.expr) -> set[str]:
+    """The full names of the calls whose results the class assigns to `self.name`."""
+    path = path_of(attribute) or ""
+    nodes = walk(classes(site)) if path.startswith("self.") else ()
+    return {
+        site.resolve(node.value.func)
+        for node in nodes
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call)
+        if path in map(path_of, node.targets)
+    }

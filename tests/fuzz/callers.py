@@ -10,8 +10,10 @@
 """
 
 import functools
+import random
 import re
 
+import numpy
 import torch
 from support import programs
 from support.footprints import tensors_in
@@ -45,18 +47,20 @@ class Caller:
         if self._leader:
             self._leader._starts[len(self._starts)].restore(subject, self._optimiser)
         self._starts.append(Snapshot(subject, self._optimiser))
-        torch.default_generator.manual_seed(len(self._starts))
+        for seed in (torch.default_generator.manual_seed, random.seed, numpy.random.seed):
+            seed(len(self._starts))
         args = _as_views(args)
         if self._kept:
             args = tuple(map(_refilled, self._kept, args))
         self._subject, self._args = subject, args
         self._result, observed, footprint = programs.watch(call, subject, args, places)
+        draws = random.random(), numpy.random.rand()
         self._leaves = programs.leaves_of(subject, args)
         for leaf in self._leaves.values():
             leaf.grad = None
         actions = [] if observed["error"] else self._use
         uses = [(action, self._act(*action.split())) for action in actions]
-        return observed | {"uses": uses}, footprint
+        return observed | {"uses": uses, "next draws": draws}, footprint
 
     def _act(self, verb: str, operand: str) -> dict:
         try:

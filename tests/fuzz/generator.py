@@ -173,5 +173,6 @@ def _call(rng: random.Random, setting: _Setting, parameters: list[str]) -> str:
 def _file(definitions: str, calls: list[str], use: list[str]) -> str:
     rows = "".join(f"    {call},\n" for call in calls)
     text = f"{definitions}\n\n\nCALLS = [\n{rows}]\nUSE = {use}\n\n{_MAIN}"
-    imports = [f"import {name}\n" for name in ("logging", "math", "warnings") if f"{name}." in text]
+    modules = "logging", "math", "numpy", "random", "warnings"
+    imports = [f"import {name}\n" for name in modules if f"{name}." in text]
     return f"{''.join(imports)}\nimport torch\n\n\n{text}".lstrip()

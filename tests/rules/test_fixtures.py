@@ -95,7 +95,8 @@ def test_behaviour(path, name):
         zeros_for_none=path.parent.name == "dense-experts",
     )
     assert (compiled.refusals, compiled.breaks, compiled.most_graphs_in_a_call) == ([], 0, 1)
-    assert run(original, calls, "eager").breaks, "the original has no break to repair"
+    breaks = (run(original, calls, backend).breaks for backend in ("eager", "aot_eager"))
+    assert any(breaks), "the original has no break to repair"
 
 
 @pytest.mark.parametrize("path", REFUSED, ids=label)

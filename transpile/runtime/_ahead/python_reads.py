@@ -61,7 +61,7 @@ def truth_step(value: Value, slicer: Slicer) -> Step:
 
 
 def _method(tensor: Value, name: Any, slicer: Slicer) -> Step:
-    if not (values.is_plain_tensor(tensor) or (values.is_array(tensor) and name == "__bool__")):
+    if not (values.is_plain_tensor(tensor) or values.is_array(tensor)):
         raise Refusal("it is read from a tensor subclass")
     node = values.node_of(tensor)
     count = nodes.likely_size(nodes.example(node).numel())
@@ -99,8 +99,8 @@ def _call(
     if callee is F.one_hot:
         count = decisions.decide(trace, functools.partial(_method, args[0], _count_classes))
         return count and trace.call(function, args[0], count)
-    is_float = values.example(args[0]).is_floating_point()
-    return _read(trace, args[0], f"__{callee.__name__}__") if is_float else None
+    is_read = values.example(args[0]).is_floating_point() or values.is_array(args[0])
+    return _read(trace, args[0], f"__{callee.__name__}__") if is_read else None
 
 
 def _full(trace: Trace, full: Value, args: list[Value], kwargs: dict[str, Value]) -> Value | None:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate
 
 from transpile.runtime._ahead import (
@@ -95,11 +96,8 @@ def library_call(
     if not is_from_clock and (found := _Call(trace, function, real, args, kwargs).decide()):
         return found
     generator = host_libraries.drawn_from(real)
-    if (
-        generator
-        and type(generator) is not random.Random
-        and not surroundings.break_is_fatal(trace)
-    ):
+    may_break = guard_inputs.runs_once(trace) and not surroundings.break_is_fatal(trace)
+    if generator and type(generator) is not random.Random and may_break:
         hooks.break_graph("Dynamo would draw from torch's generator in place of NumPy's")
     return None
 
@@ -260,5 +258,17 @@ class _Call:
             dispatch.begin(site)
             number = traced_numbers.read(site, site.term(value), frozenset([breaks.site_of(site)]))
             return site.run(number.stand_in())
-        is_tensor = torch.is_tensor(real)
-        return site.emit("clone", value) if is_tensor else host_variables.array_of(site, value)
+        if torch.is_tensor(real):
+            return site.emit("clone", value)
+        array = host_variables.array_of(site, value)
+        if not real.ndim:
+            keep = functools.partial(
+                _keep_inside, site, breaks.site_of(site), values.node_of(array)
+            )
+            breaks.when_complete(site, keep)
+        return array
+
+
+def _keep_inside(trace: Trace, site: breaks.Site, scalar: Node, module: GraphModule) -> None:
+    if scalar in nodes.results_of(module.graph):
+        breaks.take_back(trace, [site], Refusal("a scalar of NumPy would leave as a 0-d array"))
