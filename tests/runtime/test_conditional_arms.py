@@ -44,14 +44,13 @@ def test_layerdrop_with_dropout_is_one_graph_with_eager_modes_draws(backend):
 class Attends(nn.Module):
     def __init__(self):
         super().__init__()
-        self.shorten, self.norm = nn.Conv1d(4, 4, 3, stride=2), nn.BatchNorm1d(4)
+        self.shorten = nn.Conv1d(4, 4, 3, stride=2)
 
     def forward(self, x):
         x = self.shorten(x).mT.contiguous()
         bias = x.new_ones(1, x.shape[1]).expand(x.shape[1], -1)
         if torch.rand([]) < 0.7:
             x = F.scaled_dot_product_attention(x, x, x, bias, dropout_p=0.2)
-            x = self.norm(x.flatten(0, 1)).view_as(x)
         return x
 
 
@@ -82,9 +81,14 @@ class Nested(Layerdrop):
 
 
 class Checks(Layerdrop):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(4))
+
     def forward(self, x):
         if torch.rand([]) < 0.6:
             x = self.layers[0](x)
+            self.total += x.detach().sum(0)
             print("took", x.shape[0], (x == 0).sum().item())
             x = x * 2
         return x
@@ -109,6 +113,24 @@ def test_what_is_around_and_inside_the_arm(program):
 @pytest.mark.parametrize("program", [samples_where_it_can, draws_for_nothing])
 def test_a_draw_is_made_exactly_when_its_arm_is_taken(program):
     assert_whole(program, BOTH_SIGNS * 2)
+
+
+def factorises(x):
+    if torch.rand(()) < 0.9:
+        x = torch.linalg.cholesky(x.diag()).sum(0) * torch.rand(3)
+    return x
+
+
+def looks_up(x):
+    if torch.rand(()) < 0.9:
+        x = x * F.one_hot(x.long(), 4).sum(1) * torch.rand(3)
+    return x
+
+
+@pytest.mark.parametrize("program", [factorises, looks_up])
+def test_an_arm_that_is_taken_still_raises(program):
+    compiled = run(program, BOTH_SIGNS, "aot_eager", compiler=transpile.compile)
+    assert compiled.calls[1]["error"][0] == run(program, BOTH_SIGNS).calls[1]["error"][0]
 
 
 class Cache:

@@ -94,7 +94,7 @@ class _Arm(torch.autograd.Function):
         with _below_functionalization():
             flat = {n: _flat(n, one, symbols) for n, one in pairs if torch.is_tensor(one)}
             made = [n for n in dict.fromkeys([*joint.saved, *joint.results]) if n not in flat]
-            found, flags = ctx.cond(flat, made, torch.empty)
+            found, flags = ctx.cond(flat, made, False)
             flat |= found
             results = [_shaped(node, flat[node], symbols) for node in joint.results]
         ctx.symbols, ctx.saved = symbols, {node: flat[node] for node in joint.saved}
@@ -110,7 +110,7 @@ class _Arm(torch.autograd.Function):
         pairs = zip(joint.tangents, tangents, strict=True)
         with _below_functionalization():
             given = ctx.saved | {node: _flat(node, one, symbols) for node, one in pairs}
-            flat, _ = ctx.cond(given, list(dict.fromkeys(joint.gradients.values())), torch.zeros)
+            flat, _ = ctx.cond(given, list(dict.fromkeys(joint.gradients.values())), True)
             found = {at: _shaped(n, flat[n], symbols) for at, n in joint.gradients.items()}
         return None, None, *functional.wrap_tensors(tuple(map(found.get, range(len(joint.inputs)))))
 
@@ -121,14 +121,15 @@ def _cond(
     symbols: Symbols,
     given: dict[Node, Tensor],
     wanted: list[Node],
-    make: Callable[..., Tensor],
+    is_backward: bool,
 ) -> tuple[dict[Node, Tensor], list[Tensor]]:
-    """The values of `wanted`, which `make` gives if the arm is not taken, and the flags."""
+    """The values of `wanted`, and the flags. An arm that is not taken gives zero gradients."""
+    make, effects = (torch.zeros, []) if is_backward else (torch.empty, joint.effects)
     devices = dict.fromkeys(value_of(node).device for node in joint.results)
 
     def then(own: Symbols, tensors: Sequence[Tensor]) -> list[Tensor]:
         values = {node: _shaped(node, one, own) for node, one in zip(given, tensors, strict=True)}
-        found = zip(wanted, joint.run(values, wanted, own), strict=True)
+        found = zip(wanted, joint.run(values, [*wanted, *effects], own), strict=False)
         return [_flat(node, one, own) for node, one in found]
 
     def otherwise(own: Symbols, _: Sequence[Tensor]) -> list[Tensor]:
@@ -142,14 +143,14 @@ def _cond(
         return *found, *(torch.full((), run is then, device=device) for device in devices)
 
     operands, tracer = (*symbols.values(), *given.values()), get_proxy_mode().tracer  # type: ignore[union-attr]
-    if make not in joint.branches:
-        joint.branches[make] = [
+    if is_backward not in joint.branches:
+        joint.branches[is_backward] = [
             reenter_make_fx(functools.partial(branch, run))(*operands) for run in (then, otherwise)
         ]
-        for graph in joint.branches[make]:
+        for graph in joint.branches[is_backward]:
             tracer.root.register_module(tracer.get_fresh_qualname("branch"), graph)
     # torch's own `cond` would make new subgraphs, and Inductor would compile each layer anew.
-    args = tree_map(tracer.unwrap_proxy, (taken, *joint.branches[make], operands))
+    args = tree_map(tracer.unwrap_proxy, (taken, *joint.branches[is_backward], operands))
     call = tracer.create_proxy("call_function", nodes.COND, args, {})
     with disable_proxy_modes_tracing():
         examples = branch(otherwise, *operands)

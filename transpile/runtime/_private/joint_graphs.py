@@ -59,8 +59,8 @@ class JointGraph:
     def __init__(self, function: Callable[..., Any], operands: Sequence[Any]) -> None:
         self.tracked_inputs = [at for at, one in enumerate(operands) if _is_tracked(one)]
         self.tracked_results: list[int] = []
-        self.branches: dict[object, list[GraphModule]] = {}
-        """For the graphs that its user traces from it."""
+        self.branches: dict[bool, list[GraphModule]] = {}
+        """The subgraphs of `cond` that were traced from it, by whether they are for backward."""
         joint = dispatch_functionalize(
             lambda *own: self._joint(function, own), FunctionalTensorMode()
         )
@@ -73,6 +73,14 @@ class JointGraph:
         self.gradients = {at: self._current(one, empty) for at, one in pairs if one is not None}
         """By the position of the input."""
         output.args = ([*self.results, *self.gradients.values()],)
+        self._module.graph.eliminate_dead_code()
+        later = set(self.tangents)
+        for node in self._module.graph.nodes:
+            if later.intersection(node.all_input_nodes):
+                later.add(node)
+        self._forward = [n for n in self._module.graph.nodes if nodes.is_call(n) and n not in later]
+        self.effects = [node for node in self._forward if node.is_impure()]
+        """Forward's checks and draws, which it must run whether or not anything uses them."""
         self.saved = self._choose_saved() if self.gradients else []
         """What backward takes from forward, inputs included. None is a view."""
 
@@ -102,25 +110,20 @@ class JointGraph:
     def _choose_saved(self) -> list[Node]:
         for at, node in enumerate(self.inputs):
             node.name = node.target = f"primals_{at}"
-        self._module.graph.eliminate_dead_code()
-        named = {node.name: node for node in self._module.graph.nodes}
         spare = GraphModule(self._module, copy.deepcopy(self._module.graph))
         _, backward = min_cut_rematerialization_partition(
             spare, None, num_fwd_outputs=len(self.results)
         )
         # Its CSE may have merged nodes, so its choice only says what need not be saved.
         redone = {node.name for node in backward.graph.nodes if node.op != "placeholder"}
-        later = set(self.tangents)
-        for node in self._module.graph.nodes:
-            if later.intersection(node.all_input_nodes):
-                later.add(node)
-
-        def is_saved(node: Node) -> bool:
-            is_redone = node in later or node.name in redone or _is_view(node)
-            return torch.is_tensor(value_of(node)) and not is_redone and node.op != "get_attr"
-
-        needed = _needed_for(self.gradients.values(), is_saved)
-        return [node for node in named.values() if node in needed and is_saved(node)]
+        kept = [
+            node
+            for node in self._forward
+            if _maker_of(node) in self.effects or not (node.name in redone or _is_view(node))
+        ]
+        tensors = [node for node in (*self.inputs, *kept) if torch.is_tensor(value_of(node))]
+        needed = _needed_for(self.gradients.values(), set(tensors).__contains__)
+        return [node for node in tensors if node in needed]
 
     def run(self, given: dict[Node, Any], wanted: Sequence[Node], symbols: Symbols) -> list[Any]:
         interpreter = Interpreter(self._module)
@@ -143,11 +146,13 @@ def evaluated(size: int | torch.SymInt, symbols: Symbols) -> Any:
     return sympy_interp(PythonReferenceAnalysis, dict(symbols), size.node.expr)
 
 
+def _maker_of(node: Node) -> Node:
+    return node.all_input_nodes[0] if node.target is operator.getitem else node
+
+
 def _is_view(node: Node) -> bool:
-    maker = node.all_input_nodes[0] if node.target is operator.getitem else node
-    return maker.target is torch.ops.aten._unsafe_view.default or getattr(
-        maker.target, "is_view", False
-    )
+    target = _maker_of(node).target
+    return target is torch.ops.aten._unsafe_view.default or getattr(target, "is_view", False)
 
 
 def _needed_for(wanted: Iterable[Node], is_given: Callable[[Node], bool]) -> set[Node]:
