@@ -132,7 +132,7 @@ def right_side_can_fail(x):
     return x + 1 if index.max() < 3 and x[index].sum() < 0 else x - 1
 
 
-def tensor_or_none(x, default=None):
+def tensor_or_text(x, default="none"):
     return x + 1 if x.sum() > 0 else default
 
 
@@ -185,7 +185,7 @@ class Statistics(nn.Module):
         (changes_property, ON_A_TENSOR),
         (advances_generator, "generator"),
         (advances_iterator, "an arm changes"),
-        (tensor_or_none, "not a tensor"),
+        (tensor_or_text, "not a tensor"),
         (recursive, "recursive"),
         (overflows_half, "dtypes"),
         (mixes_dtypes, "dtypes"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from dataclasses import replace
 
@@ -18,8 +19,8 @@ from transpile.runtime._private.arms import Arm, Attribute, Slot
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
-from transpile.runtime._stand_ins import DTYPES, Number, carried_by, carried_in
-from transpile.runtime._symbolic import dispatch
+from transpile.runtime._stand_ins import DTYPES, Number, carried_by, carried_in, optional_in
+from transpile.runtime._symbolic import dispatch, growing_lists, optional_tensors
 
 
 class Merger:
@@ -39,6 +40,10 @@ class Merger:
         return self._merged[first, second]
 
     def merge_stores(self, then: Arm, otherwise: Arm) -> None:
+        for owner in then.appended | otherwise.appended:
+            added = [arm.appended.get(owner, []) for arm in (then, otherwise)]
+            merge = functools.partial(self.merge, what="an item of a list")
+            growing_lists.merge(self._trace, owner, added, merge)
         orders = [
             [slot for slot in arm.stores if self._is_new_key(slot)] for arm in (then, otherwise)
         ]
@@ -97,6 +102,12 @@ class Merger:
         trace, kind = self._trace, values.type_of(first) or object
         if values.have_one_source(first, second):
             return first
+        if not self._is_storing and optional_tensors.can_merge(trace, (first, second)):
+            select = functools.partial(self._merge_tensors, what=what)
+            pair = first, second
+            return optional_tensors.merge(trace, self._taken, pair, select, self._written)
+        if optional_in(first) or optional_in(second):
+            raise Refusal(f"the arms differ in {what}, which is not a tensor in both")
         if values.is_tensor(first) and values.is_tensor(second):
             return self._merge_tensors(first, second, what)
         if _is_same(first, second):
@@ -209,7 +220,7 @@ class Merger:
 
 
 def _name(slot: Slot) -> str:
-    return f"`{slot.label}`"
+    return "a variable" if isinstance(slot, Attribute) and slot.is_variable else f"`{slot.label}`"
 
 
 def _is_same(first: Value, second: Value) -> bool:

@@ -42,6 +42,7 @@ from transpile.runtime._stand_ins import (
 )
 from transpile.runtime._symbolic import (
     arithmetic,
+    growing_lists,
     mask_indexing,
     metadata_queries,
     operand_reads,
@@ -66,6 +67,7 @@ def begin(trace: Trace) -> None:
         breaks.when_tracing_fails(trace, functools.partial(_give_up, trace))
         hooks.give_out_floats_despite_modes(trace)
         gpu_floats.watch(trace)
+    growing_lists.begin(trace)
 
 
 def check_surroundings(trace: Trace) -> None:
