@@ -18,6 +18,7 @@ from transpile.live.patches import Patches
 from transpile.live.repairer import Frozen, retry_frame
 from transpile.live.search import Record, Search
 from transpile.live.verdicts import Verdict
+from transpile.runtime import _traced  # noqa: F401 - it registers what each site needs
 from transpile.runtime._private.autograd import may_be_recomputed
 from transpile.runtime._private.frames import never_compiled_alone
 
@@ -103,7 +104,7 @@ class Driver:
             self.record,
             entry.code,
             is_whole_model=True,
-            may_capture=not self._is_fatal and not entry.captures,
+            may_capture=not entry.captures,
             is_capturing=entry.captures,
         )
         ledger, kept = self.record.ledger, dict(self.record.ledger.verdicts)

@@ -145,8 +145,7 @@ class Search:
             return True
         if self._widen(watch, chain[-1].place) or self._start_capturing(chain):
             return True
-        # With the flags, a test for an empty selection is converted as it was written.
-        return self.is_capturing and self._patches.leave(f.place for f in chain if f.is_refusal)
+        return self.is_capturing and self._unrepair(watch, chain)
 
     def give_up(self, watch: Watch, chain: list[Break]) -> bool:
         """Records these breaks as kept, and undoes what was tried for them."""
@@ -266,6 +265,15 @@ class Search:
         self._may_capture, self.is_capturing, self._captured = False, True, chain
         self._before_capture = self._patches.snapshot(), dict(self._ledger.verdicts)
         return True
+
+    def _unrepair(self, watch: Watch, chain: list[Break]) -> bool:
+        """The flags take a test for an empty selection, and the selection, as they were written."""
+        unit = self._patches.unit_at(chain[-1].place)
+        lifts = (p for p, entry in watch.served.items() if entry == "apply")
+        refused = (found.place for found in chain if found.is_refusal)
+        return self._patches.leave(refused) or self._patches.leave(
+            place for place in lifts if unit and unit.holds(*place)
+        )
 
     def _is_capturable(self, found: Break) -> bool:
         """A branch is, if it may be a test for an empty selection."""

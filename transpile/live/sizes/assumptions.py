@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 
 from transpile.live._dynamo import unbacked
 from transpile.runtime._effects import eager_fallback
-from transpile.runtime._private import backend_chain, frame_graphs, hooks, terms
+from transpile.runtime._private import backend_chain, frame_graphs, hooks, surroundings, terms
 from transpile.runtime._private.backend_chain import Compiled, Stage
 from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
@@ -31,8 +31,9 @@ def begin(trace: Trace, give_up: Callable[[str], None]) -> None:
     unbacked.assume_several(trace, functools.partial(eager_fallback.require, trace))
     hooks.rewrite_operations(trace, _keep_rank)
     hooks.rewrite_operations(trace, _keep_bins)
-    watch = functools.partial(_counting_misses, give_up, frame_graphs.discarder(trace))
-    backend_chain.wrap(trace, Stage.GRAD_FN_NAMES, watch)
+    if not surroundings.break_is_fatal(trace):
+        watch = functools.partial(_counting_misses, give_up, frame_graphs.discarder(trace))
+        backend_chain.wrap(trace, Stage.GRAD_FN_NAMES, watch)
 
 
 def squeezed_sizes(shape: Any, named: list[Any]) -> list[Any]:

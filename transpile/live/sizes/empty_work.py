@@ -13,6 +13,7 @@ import torch
 from torch.fx import Node
 
 from transpile.live._dynamo import capture_flags, unbacked
+from transpile.live.sizes.selections import POSITIONS_IF
 from transpile.runtime._operators import audit, costs
 from transpile.runtime._private import nodes, replays
 from transpile.runtime._private.replays import Call
@@ -43,8 +44,6 @@ class EmptyWork:
         """Those that have nothing to do with rows, and run in vain."""
         for node in arm:
             self._add(node)
-        if costs.is_heavy(map(replays.replay_of, self.others)):
-            raise Refusal("an arm is too heavy to run when not taken")
 
     def is_empty(self, tensor: torch.Tensor) -> bool:
         return any(unbacked.given(self.zeros, size) == 0 for size in tensor.shape)
@@ -52,6 +51,9 @@ class EmptyWork:
     def _add(self, node: Node) -> None:
         results, name = nodes.tensors_in(nodes.example(node)), nodes.name_of(node)
         operands = nodes.tensors_of(node.all_input_nodes)
+        if node.target is POSITIONS_IF:
+            self.zeros |= unbacked.symbols_in(results)
+            return
         if capture_flags.is_capture(node) and operands and self.is_empty(operands[0]):
             self.zeros |= unbacked.symbols_in(results)  # a part of nothing
         if self._computes_size(node) or node.target is torch.scalar_tensor:

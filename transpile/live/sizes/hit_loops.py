@@ -118,7 +118,7 @@ def _limit(hit: Value) -> int | None:
         limit = shape[0] if len(shape) == 1 else None
     elif "unique" in nodes.name_of(node) and _is_sorted(node):
         limit = _classes(_origin(node.all_input_nodes[0]))
-    if limit is None or unbacked.symbols_in(limit) or nodes.version(example):
+    if limit is None or unbacked.symbols_in(limit) or _is_written(node):
         return None
     return int(limit) if nodes.likely_size(limit) <= MOST_ITERATIONS else None
 

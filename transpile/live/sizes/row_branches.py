@@ -22,10 +22,10 @@ from transpile.runtime._branches import alias_checks, lazy_modules
 from transpile.runtime._branches.loops import MOST_ITERATIONS, TOO_LONG
 from transpile.runtime._branches.merging import Merger
 from transpile.runtime._effects import eager_fallback
-from transpile.runtime._graph import deferred_stores, predication
+from transpile.runtime._graph import aliasing, deferred_stores, node_tags, predication
 from transpile.runtime._graph.truth_values import truth_of
-from transpile.runtime._operators import audit
-from transpile.runtime._private import breaks, hooks, nodes, surroundings, values
+from transpile.runtime._operators import audit, costs
+from transpile.runtime._private import breaks, hooks, nodes, replays, surroundings, values
 from transpile.runtime._private.arms import Arm, tracing_arm
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.trace import Trace
@@ -35,6 +35,7 @@ from transpile.runtime._stand_ins import carried_in
 from transpile.runtime._symbolic import dispatch, mask_indexing, metadata_queries
 
 Start = Callable[[], object]
+_MOST_COPIED_ELEMENTS = 1 << 20
 _MOST_IDLE = 4
 """How many more iterations than rows a loop may have."""
 _SELECTS = "unless", "when", "where"
@@ -44,12 +45,6 @@ _COMPARISONS = audit.names("eq ge gt le logical_not lt ne invert")
 
 def begin(trace: Trace) -> None:
     frame_paths.around(trace, frame_paths.TESTS, _test)
-
-
-def is_count(node: Node) -> bool:
-    """Whether it counts the true elements of a mask."""
-    operands = nodes.tensors_of(node.all_input_nodes[:1])
-    return nodes.name_of(node) in _COUNTS and [one.dtype for one in operands] == [torch.bool]
 
 
 def _test(trace: Trace, jump: Callable[[], None]) -> None:
@@ -83,7 +78,8 @@ def _may_ask_for_rows(condition: Value) -> bool:
     node = values.node_of(condition)
     while nodes.name_of(node) in _COMPARISONS and len(node.all_input_nodes) == 1:
         (node,) = node.all_input_nodes
-    return is_count(node)
+    counted = nodes.tensors_of(node.all_input_nodes[:1])
+    return nodes.name_of(node) in _COUNTS and [one.dtype for one in counted] == [torch.bool]
 
 
 def may_convert(site: Trace) -> bool:
@@ -118,13 +114,16 @@ def _convert(
         _Side(site, functools.partial(fork.follow, start), flag, condition, flag is predicate)
         for start, flag in zip(starts, flags, strict=True)
     )
-    _check_idle_iterations(site, first.work.zeros | second.work.zeros)
+    _check_cost(site, first.work, second.work)
+    earlier = map(nodes.tensors_of, (first.arm.nodes, audit.inputs_of(first.arm.nodes)))
+    if second.work.writes and (obstacle := nodes.backward_obstacle(*earlier)):
+        raise Refusal(f"an arm {obstacle}")
     arms, written = (first.arm, second.arm), dict[Node, Node]()
     if first.writes_in_vain or second.writes_in_vain:
         written = predication.redirect_writes(site, arms, taken)
     for side in () if written else (first, second):
         for node in side.work.writes:
-            conditional_edges.mark_write(node, side.reached)
+            _mark_write(node, side.reached)
     merger = _RowMerger(site, flags, list(written), (first.work, second.work))
     merger.merge_stores(*arms)
     deferred_stores.schedule(site)
@@ -136,19 +135,29 @@ def _convert(
         conditional_edges.mark_select(select, taken)
 
 
-def _check_idle_iterations(site: Trace, sizes: set[unbacked.Symbol]) -> None:
-    """With fewer rows than experts, as in decoding, the original skips most of its loop."""
+def _mark_write(node: Node, taken: Node) -> None:
+    conditional_edges.mark_write(node, taken)
+    if (target := aliasing.owner_of(node.all_input_nodes[0])).op == "placeholder":
+        if nodes.likely_size(nodes.example(target).numel()) > _MOST_COPIED_ELEMENTS:
+            raise Refusal("an arm writes rows of a large input, of which the graph needs a copy")
+        node_tags.mark_as_written_if(node, node_tags.condition_of_write(node) or taken)
+
+
+def _check_cost(site: Trace, first: EmptyWork, second: EmptyWork) -> None:
     iterations = site.shared("iterations on rows", collections.Counter[object])
     iterations[loop := surroundings.loop_of(site)] += 1
-    if iterations[loop] <= _MOST_IDLE:
-        return
-    searches = filter(capture_flags.is_capture, reversed(site.graph.nodes))
-    own = (node for node in searches if unbacked.symbols_in(nodes.example(node)) & sizes)
-    for mask in nodes.tensors_of(node.all_input_nodes[0] for node in itertools.islice(own, 1)):
-        if not unbacked.symbols_in(mask) and mask.numel() < iterations[loop] - _MOST_IDLE:
-            hooks.break_graph("most iterations of a loop would have no rows, and run in vain")
+    in_vain = map(replays.replay_of, [*first.others, *second.others])
+    if costs.is_heavy(in_vain, 1 / iterations[loop] ** 2):  # so that a loop's total is bounded too
+        raise Refusal("an arm is too heavy to run when not taken")
     if iterations[loop] > MOST_ITERATIONS:
         hooks.break_graph(TOO_LONG)
+    # With fewer rows than experts, as in decoding, the original skips most of its loop.
+    sizes, least = first.zeros | second.zeros, iterations[loop] - _MOST_IDLE
+    searches = filter(capture_flags.is_capture, reversed(site.graph.nodes)) if sizes else ()
+    own = (node for node in searches if unbacked.symbols_in(nodes.example(node)) & sizes)
+    for mask in nodes.tensors_of(node.all_input_nodes[0] for node in itertools.islice(own, 1)):
+        if least > 0 and mask.dim() and not unbacked.symbols_in(mask) and mask.numel() < least:
+            hooks.break_graph("most iterations of a loop would have no rows, and run in vain")
 
 
 class _Side:
@@ -166,9 +175,9 @@ class _Side:
         ):
             run()
         unbacked.count_assertions(site)
-        zeros = selected.sizes()
+        zeros = set()
         if values.is_symbol(condition):
-            zeros |= unbacked.zero_unless(site, values.example(condition), outcome)
+            zeros = unbacked.zero_unless(site, values.example(condition), outcome)
         self.arm: Arm = arm
         self.reached: Node = selected.taken.node
         self.work = work = EmptyWork(arm.nodes, zeros)

@@ -5,17 +5,41 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from transpile.live._dynamo import unbacked
 from transpile.runtime._private import hooks, nodes, terms
+from transpile.runtime._private.operators import NAMESPACE
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._stand_ins import carried_by
+
+
+def _positions_if(mask: torch.Tensor, taken: torch.Tensor) -> torch.Tensor:
+    if not taken.is_cpu:
+        mask = mask.logical_and(taken.to(mask.device))
+    elif not taken:  # A search would wait for the device.
+        return mask.new_empty(mask.dim(), 0, dtype=torch.int64)
+    return mask.nonzero().t().contiguous()
+
+
+def _fake_positions(mask: torch.Tensor, _: torch.Tensor) -> torch.Tensor:
+    return mask.new_empty(mask.dim(), torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+
+_library = torch.library.Library(NAMESPACE, "FRAGMENT")
+_library.define(
+    "positions_if(Tensor mask, Tensor taken) -> Tensor",
+    tags=(torch.Tag.cudagraph_unsafe, torch.Tag.dynamic_output_shape, torch.Tag.pt2_compliant_tag),
+)
+_library.impl("positions_if", _positions_if, "CompositeExplicitAutograd")
+torch.library.register_fake(f"{NAMESPACE}::positions_if", _fake_positions, lib=_library)
+
+POSITIONS_IF = getattr(torch.ops, NAMESPACE).positions_if.default
+"""The transpose of `mask.nonzero()`, or no positions unless `taken`."""
 
 
 @dataclass
@@ -24,14 +48,8 @@ class Selections:
 
     taken: Term
     """Also false if an arm around it is not taken."""
-    masks: set[Node] = field(default_factory=set)
-    positions: dict[tuple[Node, int], list[Term]] = field(default_factory=dict)
+    positions: dict[tuple[Node, int], Term] = field(default_factory=dict)
     """By a mask and its version."""
-
-    def sizes(self) -> set[unbacked.Symbol]:
-        return unbacked.symbols_in(
-            [nodes.example(one) for mask in self.masks for one in mask.users]
-        )
 
 
 @contextlib.contextmanager
@@ -39,13 +57,11 @@ def only_if(trace: Trace, taken: Term) -> Iterator[Selections]:
     arms = _arms(trace)
     if trace.is_first("selections"):
         hooks.rewrite_operations(trace, _rewrite)
-    arms.append(Selections(taken & _moved(trace, arms[-1].taken, taken) if arms else taken))
+    arms.append(Selections(torch.logical_and(taken, arms[-1].taken) if arms else taken))
     try:
         yield arms[-1]
     finally:
-        inner = arms.pop()
-    if arms:
-        arms[-1].masks |= inner.masks
+        arms.pop()
 
 
 def _arms(trace: Trace) -> list[Selections]:
@@ -54,18 +70,20 @@ def _arms(trace: Trace) -> list[Selections]:
 
 def _rewrite(trace: Trace, operation: Operation) -> Operation:
     args, name = operation.args, operation.name
-    if not (_arms(trace) and args and terms.is_tensor(args[0])) or any(
-        map(carried_by, operation.terms)
-    ):
+    if not (_arms(trace) and args and _is_plain(args[0])) or any(map(carried_by, operation.terms)):
         return operation
     if name in ("argwhere", "nonzero", "where") and len(operation.terms) == len(args) == 1:
-        is_restricted = args[0].node in _arms(trace)[-1].masks
+        if operation.kwargs.keys() - {"as_tuple"}:
+            return operation
+        is_tuple = name == "where" or operation.kwargs.get("as_tuple")
+        return Operation.call("unbind" if is_tuple else "t", _search(trace, args[0]))
+    if name == "masked_select" and len(args) == 2 and _is_mask(args[1]):
+        is_alike = all(map(nodes.is_same_size, args[0].example.shape, args[1].example.shape))
+        is_alike = is_alike and args[0].example.dim() == args[1].example.dim()
         return (
-            operation if is_restricted else replace(operation, args=(_restricted(trace, args[0]),))
+            _by_positions(trace, Operation(operator.getitem, args, {})) if is_alike else operation
         )
-    if name == "masked_select" and len(args) == 2:
-        return replace(operation, args=(args[0], _restricted(trace, args[1])))
-    is_fill = name == "setitem" and not (terms.is_tensor(args[2]) and args[2].example.dim())
+    is_fill = name == "setitem" and not _is_plain(args[2])
     if operation.target in (operator.getitem, operator.setitem) and not is_fill:
         return _by_positions(trace, operation)
     return operation
@@ -82,23 +100,20 @@ def _by_positions(trace: Trace, lookup: Operation) -> Operation:
         return lookup  # It raises.
     known, key = _arms(trace)[-1].positions, (mask.node, nodes.version(mask.example))
     if key not in known:
-        found = trace.emit("unbind", trace.emit("nonzero", _restricted(trace, mask)), 1)
-        known[key] = list(map(trace.term, trace.items(found)))
-    parts[at : at + 1] = known[key]
+        known[key] = _search(trace, mask)
+    parts[at : at + 1] = map(trace.term, trace.items(trace.emit("unbind", known[key])))
     return Operation.call(lookup.target, tensor, tuple(parts), *stored)
 
 
+def _is_plain(part: Any) -> bool:
+    """Whether it is a dense tensor with a dimension."""
+    return terms.is_tensor(part) and nodes.is_plain_example(part.example) and part.example.dim() > 0
+
+
 def _is_mask(part: Any) -> bool:
-    return terms.is_tensor(part) and part.example.dtype == torch.bool and part.example.dim() > 0
+    return _is_plain(part) and part.example.dtype == torch.bool
 
 
-def _restricted(trace: Trace, mask: Term) -> Term:
-    arm = _arms(trace)[-1]
-    restricted = torch.logical_and(mask, _moved(trace, arm.taken, mask))
-    arm.masks.add(restricted.node)
-    return restricted
-
-
-def _moved(trace: Trace, flag: Term, like: Term) -> Term:
-    device = like.example.device
-    return flag if flag.example.device == device else trace.term(trace.emit("to", flag, device))
+def _search(trace: Trace, mask: Term) -> Term:
+    source = mask.detach() if mask.example.requires_grad else mask
+    return trace.term(trace.emit(POSITIONS_IF, source, _arms(trace)[-1].taken))

@@ -1,0 +1,176 @@
+"""Expert loops and tests for an empty selection, where a layer decides the sizes."""
+
+import logging
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.living import Counting, assert_whole, compared, reasons
+from torch import nn
+
+import transpile
+from transpile.live.sizes import assumptions
+
+
+def routed(*choices):
+    return [((torch.eye(3)[choice] + 0.1).requires_grad_(),) for choice in choices]
+
+
+ROUTES = routed([0, 1, 2, 0], [0, 0, 2, 2], [1, 1, 1, 1], [2, 1, 1, 1])
+COUNTS = routed([0, 0, 1, 0], [1, 2, 1, 1], [1, 0, 2, 2], [0, 0, 0, 0])
+"""Of the rows that go to expert 0: three, none, one and all."""
+
+
+@pytest.fixture
+def eager_calls(caplog):
+    caplog.set_level(logging.INFO, "transpile.fallback")
+    return lambda: sum(record.name == "transpile.fallback" for record in caplog.records)
+
+
+class Routed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.router = nn.Linear(3, 3)
+        nn.init.eye_(self.router.weight)
+        nn.init.zeros_(self.router.bias)
+        self.experts = nn.ModuleList(nn.Linear(3, 3) for _ in range(3))
+        self.register_buffer("last", torch.zeros(4))
+
+    def first(self, x):
+        return (self.router(x)[:, 0] > 0.5).nonzero().flatten()
+
+
+class HitExperts(Routed):
+    def forward(self, x):
+        self.router.to(torch.float32)
+        share, choice = self.router(x).softmax(1).topk(1)
+        masks, y = F.one_hot(choice, 3).permute(2, 1, 0), torch.zeros_like(x)
+        for e in masks.sum((1, 2)).nonzero():
+            slot, rows = torch.where(masks[e].squeeze(0))
+            expert = getattr(self.experts, f"{e[0]}")
+            y.index_add_(0, rows, F.dropout(expert(x[rows])) * share[rows, slot, None])
+        return y
+
+
+class PopularExperts(Routed):
+    """An expert with one row is not in the list, and must not get that row."""
+
+    def forward(self, x):
+        choice, y = self.router(x).argmax(1), x.clone()
+        for e in torch.where(choice.bincount(minlength=3) > 1)[0].tolist():
+            y[choice == e] = self.experts[e](x[choice == e])
+        return y
+
+
+class SkippedExperts(Routed):
+    def forward(self, x):
+        choice, y = self.router(x).argmax(1), x.clone()
+        for e, expert in enumerate(self.experts):
+            mask = choice == e
+            if not mask.any():
+                continue
+            y[mask] += F.dropout(expert(x[mask]))
+        return y
+
+
+class EarlyLoss(Routed):
+    """With no rows, the gradient of `scaled` would be NaN, and that of the expert zero."""
+
+    def forward(self, x):
+        rows = self.first(x)
+        scaled = self.experts[0](x) / (self.router(x)[:, 0] > 0.5).sum()
+        if len(rows) == 0:
+            return x.sum() * 0
+        return scaled[rows].mean() * x.sum()
+
+
+class Detections(Routed):
+    def forward(self, x):
+        boxes = x[self.first(x)]
+        if not boxes.shape[0]:
+            return x.new_zeros(0, 6), 0
+        best = boxes[boxes[:, 1].argsort(stable=True)[:2]]
+        return torch.cat([best, self.experts[0](best)], 1), len(boxes)
+
+
+class Restart(Routed):
+    def forward(self, x):
+        if len(rows := self.first(x)) > 0:
+            self.last[rows] = torch.rand(len(rows))
+        return x * self.last[:, None] + torch.rand(())
+
+
+class HardNegatives(Routed):
+    def forward(self, x):
+        positives = int((self.router(x)[:, 0] > 0.5).sum())
+        worst = self.experts[0](x).flatten().topk(min(2 * positives, 5)).values
+        return worst.sum() / (positives + 1e-3)
+
+
+@pytest.mark.parametrize("program", [PopularExperts, SkippedExperts])
+def test_one_graph_serves_every_routing(program, eager_calls):
+    assert len(assert_whole(program, ROUTES).graphs) == 1 and not eager_calls()
+
+
+def test_experts_keep_the_random_stream_under_inductor(eager_calls):
+    """torch leaves this frame in eager mode, and so draws as eager mode does."""
+    expected, compiled = (model() for model in [HitExperts, HitExperts])
+    compiled.load_state_dict(expected.state_dict())
+    calls = expected, transpile.compile(compiled, fullgraph=True)
+    for (x,) in ROUTES:
+        found = []
+        for model, call in zip((expected, compiled), calls, strict=True):
+            torch.manual_seed(0)
+            y, weights = call(x), list(model.parameters())
+            found.append((y, torch.autograd.grad(y.sum(), weights, allow_unused=True)))
+        torch.testing.assert_close(*found)
+    assert not eager_calls()
+
+
+@pytest.mark.parametrize("program", [EarlyLoss, Detections, Restart, HardNegatives])
+def test_one_graph_serves_no_rows_and_one_row(program, eager_calls):
+    assert len(assert_whole(program, COUNTS).graphs) == 1 and not eager_calls()
+
+
+class Squeezed(Routed):
+    def forward(self, x):
+        rows = self.first(x)
+        if rows.numel() == 0:
+            return None
+        return x[rows.squeeze()] / x[rows].max()
+
+
+def test_sizes_that_need_other_code_run_in_eager_mode(eager_calls):
+    assert len(assert_whole(Squeezed, COUNTS, backend="eager").graphs) == 1
+    assert eager_calls() == 2
+
+
+def test_a_graph_that_misses_too_often_gets_its_breaks_back(eager_calls):
+    compiled = transpile.compile(Squeezed(), backend=Counting())
+    for _ in range(12):
+        assert compiled(*COUNTS[1]) is None
+    assert eager_calls() == 9 and assumptions.TOO_MANY_MISSES in reasons(compiled)
+
+
+class Normalised(Routed):
+    def forward(self, x):
+        choice, y = self.router(x).argmax(1), x.clone()
+        for e in choice.unique():
+            (rows,) = torch.where(choice == e)
+            y[rows] = x[rows] / x[rows].max()
+        return y
+
+
+class Decoding(Routed):
+    def forward(self, x):
+        choice, y = self.router(x[:1]).repeat(1, 4).argmax(1), x[:1].clone()
+        for e in choice.unique():
+            y[torch.where(choice == e)] *= 2
+        return y
+
+
+@pytest.mark.parametrize(
+    ("program", "reason"), [(Normalised, "with no rows"), (Decoding, "run in vain")]
+)
+def test_a_loop_that_cannot_go_over_all_experts_keeps_its_break(program, reason):
+    assert reason in reasons(compared(program, ROUTES[:1], "eager").compiled)
