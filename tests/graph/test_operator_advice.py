@@ -95,7 +95,7 @@ def test_an_iterator_that_a_break_left_behind_is_no_break(verdicts):
 
 def test_a_reason_is_made_of_sentences(verdicts):
     (verdict,) = verdicts("    return x * len(numpy.asanyarray([1]))\nimport numpy")
-    assert verdict.reason.startswith("no rule repairs this. Attempted to trace numpy")
+    assert verdict.reason.startswith("no rule repairs this. Dynamo cannot trace NumPy's `asany")
 
 
 def test_a_break_in_torch_names_the_line_that_called_it(verdicts):

@@ -95,8 +95,9 @@ class _Line:
                 # Dynamo files `bool(t)` and `any(...)` under either kind.
                 steps = [self._mark_tests, self._mark_reads]
                 first, second = steps if self._seen.kind is BreakKind.BRANCH else steps[::-1]
-                if not (first() or self._mark_positions()):
-                    second()
+                is_found = first() or self._mark_positions() or second()
+                if not is_found and self._seen.kind is BreakKind.BRANCH:
+                    self._mark_only_test()
             case BreakKind.SIZE:
                 self._mark_masks()
             case BreakKind.MESSAGE:
@@ -150,6 +151,12 @@ class _Line:
         is_explained |= any(self._kind_of(operand) >= Kind.SCALAR for operand in operands)
         self._mark_suspects(operands, is_explained)
         return bool(operands)
+
+    def _mark_only_test(self) -> None:
+        """What looks like a test of Python's own may ask about a value that an arm has chosen."""
+        match list({part for test in self._tests() for part in operands_of(test)}):
+            case [ast.Call() | ast.Compare() as only] if not self._scope.runtime_function(only):
+                self._mark_tensor(only)
 
     def _asked_about(self, operand: ast.expr) -> list[ast.expr]:
         """`any` and the like give a `bool`, so the tensors are among what they are given."""

@@ -7,7 +7,7 @@ import re
 import traceback
 import types
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -16,6 +16,8 @@ from transpile.live import swaps
 from transpile.live._dynamo.conversion_watch import BREAKS, Frame, frames_of
 from transpile.live.files import TORCH, is_internal
 from transpile.observations import BreakKind, Observation
+from transpile.runtime._graph import original_graphs
+from transpile.runtime._private import error_texts, nodes
 
 Place = tuple[str, int]
 
@@ -29,7 +31,7 @@ _STALE_ITERATOR = re.compile(
 """As the releases of torch word it, from the oldest to the newest."""
 _TEST = re.compile(r"JUMP_(\w+_)?IF_(TRUE|FALSE)|UNARY_NOT|TO_BOOL")
 _ADVICE_BEFORE = re.compile(r"Consider annotating your code using \S+\s")
-_REFUSAL = "transpile kept a graph break"
+_FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)')
 _IN_TORCHS_CODE = (BreakKind.BRANCH, BreakKind.SCALAR)
 """The kinds that a rewrite can cure in a function that Dynamo runs without opening it."""
 _ENTRIES = {
@@ -54,13 +56,17 @@ class Break:
     function: str
     kind: BreakKind
     cause: str = field(compare=False)
-    """In torch's words, or the runtime's if it refused a repair."""
+    """As a plain sentence."""
+    original: str = field(compare=False, repr=False)
+    """The same in torch's words, or the runtime's if it refused a repair."""
     tensors: frozenset[str] = field(compare=False)
     code: types.CodeType = field(compare=False, repr=False)
     is_refusal: bool = field(default=False, compare=False)
     """Whether the site was rewritten, and the runtime declined it."""
     caller: Place | None = field(default=None, compare=False)
     """For a break in torch's own code, the model's line that led there."""
+    inner: Place | None = field(default=None, compare=False)
+    """The break inside it, if this one only follows from that."""
 
     @property
     def place(self) -> Place:
@@ -68,7 +74,7 @@ class Break:
 
     @property
     def is_recurrent_layer(self) -> bool:
-        return "RNN, GRU, or LSTM" in self.cause
+        return "RNN, GRU, or LSTM" in self.original
 
     @property
     def observation(self) -> Observation:
@@ -82,13 +88,41 @@ def breaks_from(error: BaseException) -> list[Break]:
         if found and not isinstance(cause, BREAKS) and _is_in_backend(cause):
             break
         if one := break_at(_frames(cause), _text(cause)):
+            one = _at_failing_node(one, cause) if one.original.startswith("Backend") else one
             if found and not isinstance(cause, BREAKS) and one.kind not in _IN_TORCHS_CODE:
                 continue
             # The deepest cause says it best, but a refusal knows more than Dynamo does.
             known = found.get(one.place)
             if not known or (not known.is_refusal and one.kind is not BreakKind.OTHER):
                 found[one.place] = one
-    return list(found.values())
+    *outer, last = found.values() or [None]
+    return [*(replace(one, inner=last.place) for one in outer if one), last] if last else []
+
+
+def _at_failing_node(found: Break, error: BaseException) -> Break:
+    """The backend runs once the trace is over, so Dynamo gives the frame's last line."""
+    *_, cause = _causes(error)
+    given = (v for f, _ in traceback.walk_tb(cause.__traceback__) for v in f.f_locals.values())
+    module = next((one for one in given if type(one).__name__.startswith("GraphModule")), None)
+    suspects = filter(_needs_data_in_backend, module.graph.nodes if module else ())
+    named = str(cause).partition("Original traceback:")[2]  # It has none in the backward pass.
+    frames = _FRAME.findall(named or next((node.stack_trace or "" for node in suspects), ""))
+    own = [one for one in frames if not (is_internal(one[0]) or one[0].startswith(TORCH))]
+    if not own:
+        return found
+    file, line, function = own[-1]
+    is_here = (file, function) == (found.file, found.code.co_name)
+    name, tensors = (found.function, found.tensors) if is_here else (function, frozenset())
+    return replace(found, file=file, line=int(line), function=name, tensors=tensors)
+
+
+def _needs_data_in_backend(node: torch.fx.Node) -> bool:
+    """Whether it writes a tensor through a mask, or indexes by a 0-d tensor."""
+    if nodes.name_of(node) not in ("index_put", "index_put_", "setitem"):
+        return original_graphs.may_fail_backend(node)
+    indices = nodes.tensors_in(torch.fx.map_arg(node.args[1], nodes.example))
+    written = nodes.tensors_in(torch.fx.map_arg(node.args[2:], nodes.example))
+    return any(t.dtype == torch.bool for t in indices) and any(t.dim() for t in written)
 
 
 def break_at(frames: Sequence[Frame], text: str) -> Break | None:
@@ -103,16 +137,18 @@ def break_at(frames: Sequence[Frame], text: str) -> Break | None:
     if not shown or _is_resumed_loop(frames, text):
         return None
     frame = shown[-1]
-    code, is_refusal = frame.code, text.startswith(_REFUSAL) and not library
-    kind, cause = _kind(frame, text), _summary(text, is_refusal)
+    code, is_refusal = frame.code, text.startswith(error_texts.REFUSAL) and not library
+    kind, original = _kind(frame, text), _summary(text, is_refusal)
+    cause = _capitalised(error_texts.clause(text))
     if library:
         kind, cause = BreakKind.OTHER, f"Dynamo cannot trace {library}"
+        original = cause
     name = getattr(code, "co_qualname", code.co_name)
     place = code.co_filename, frame.line
     file, line = swaps.site_of(*place) if is_refusal else place
     own = next((f for f in reversed(shown) if not f.code.co_filename.startswith(TORCH)), frame)
     caller = None if own is frame else (own.code.co_filename, own.line)
-    return Break(file, line, name, kind, cause, frame.tensors, code, is_refusal, caller)
+    return Break(file, line, name, kind, cause, original, frame.tensors, code, is_refusal, caller)
 
 
 def read_at(frames: Sequence[Frame], is_size: bool) -> Break | None:
@@ -133,9 +169,11 @@ def names_unknown_number(error: BaseException) -> bool:
 
 def headline(error: BaseException) -> str:
     """The first sentence of an error that says anything."""
+    if type(error).__module__.startswith("torch.") and error_texts.is_known(error):
+        return error_texts.of(error)
     lines = (line.strip() for line in str(error).splitlines())
     first = next((line for line in lines if line and not line.endswith(":")), type(error).__name__)
-    return _first_sentence(first)
+    return error_texts.without_reprs(_first_sentence(first))
 
 
 def _first_sentence(text: str) -> str:

@@ -71,6 +71,8 @@ class Verdict:
     findings: tuple[Finding, ...] = ()
     obstacle: str = ""
     """Why the read at a kept break is not decided ahead of the graph."""
+    inner: Place | None = None
+    """For a kept break that only follows from one inside it: where that is."""
 
     @property
     def advice(self) -> str:
@@ -78,6 +80,7 @@ class Verdict:
         if self.status != "kept":
             return ""
         reason = self.reason.partition(" (torch's capture flags")[0]
+        reason += self.found.original if self.found.cause in reason else ""
         for pattern, advice in _ADVICE_BY_REASON.items():
             if self.found.kind is not BreakKind.MESSAGE and re.search(pattern, reason):
                 return advice
@@ -92,6 +95,10 @@ class Verdict:
         if self.obstacle in self.reason:
             return text
         return f"{text.rstrip('.')}. It is not decided ahead of the graph, since {self.obstacle}"
+
+
+def _short(place: Place) -> str:
+    return f"{os.path.basename(place[0])}:{place[1]}"
 
 
 @dataclass(frozen=True)
@@ -126,9 +133,11 @@ class Ledger:
         new = Verdict(found, status, reason, findings, obstacle if found.kind in _READS else "")
         if old:
             new = replace(new, found=old.found, findings=findings or old.findings)
-        if status == "kept" and (caller := new.found.caller or found.caller):
-            called_from = f"called from {os.path.basename(caller[0])}:{caller[1]}"
-            new = replace(new, reason=f"{reason} ({called_from})")
+        if status == "kept" and found.inner:
+            reason = f"it follows from the graph break at {_short(found.inner)}"
+            new = replace(new, reason=reason, obstacle="", inner=found.inner)
+        elif status == "kept" and (caller := new.found.caller or found.caller):
+            new = replace(new, reason=f"{reason} (called from {_short(caller)})")
         self.verdicts[found.place] = new
 
     def change(self, place: Place, status: Status, reason: str = "") -> None:

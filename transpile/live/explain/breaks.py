@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from transpile.engine.registry import rule_named
@@ -20,8 +20,16 @@ from transpile.observations import BreakKind
 
 _HIDDEN = "an earlier break hides this one from torch.compile"
 _CONSEQUENCE = "it goes away without a rewrite of its own"
+_OF_ANOTHER = re.compile(r"another (graph )?break")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 """It would make two reports of the same code differ."""
+
+
+def _nearest(row: GraphBreak, causes: list[GraphBreak]) -> GraphBreak | None:
+    """The next one in its function, or the last there, or else the only one."""
+    beside = [c for c in causes if (c.place.file, c.function) == (row.place.file, row.function)]
+    later = [one for one in beside if one.place > row.place]
+    return next(iter(later or beside[-1:] or (causes if len(causes) == 1 else ())), None)
 
 
 class Sites:
@@ -83,8 +91,24 @@ class Sites:
         for place in self._rewritten:
             if self._statement(*place) not in listed and (hidden := self._hidden(*place)):
                 rows[place] = hidden
-        handled = (self._with_handling(row, place) for place, row in rows.items())
-        return tuple(sorted(handled, key=lambda row: row.place))
+        handled = {place: self._with_handling(row, place) for place, row in rows.items()}
+        return tuple(sorted(self._with_causes(handled), key=lambda row: row.place))
+
+    def _with_causes(self, rows: dict[Place, GraphBreak]) -> Iterator[GraphBreak]:
+        inner = {self._statement(*v.found.place): v.inner for v in self._verdicts if v.inner}
+        kept = {place: row for place, row in rows.items() if row.status == "kept"}
+        causes = {
+            self._statement(*place): row
+            for place, row in kept.items()
+            if self._statement(*place) not in inner and not _OF_ANOTHER.search(row.reason)
+        }
+        for place, row in rows.items():
+            statement, cause = self._statement(*place), None
+            if place in kept and (held := inner.get(statement)):
+                cause = causes.get(self._statement(*held))
+            elif place in kept and statement not in causes:
+                cause = _nearest(row, sorted(causes.values(), key=lambda one: one.place))
+            yield replace(row, caused_by=cause.place) if cause else row
 
     def branches(self) -> tuple[Branch, ...]:
         """A repair may cover functions that never ran. Those are left out."""
@@ -114,7 +138,7 @@ class Sites:
 
     def _row(self, found: Break, status: Status, reason: str = "", advice: str = "") -> GraphBreak:
         place, tensors = self._project.place(*found.place), tuple(sorted(found.tensors))
-        cause, reason = (_ADDRESS.sub("", text) for text in (found.cause, reason))
+        cause, reason = (_ADDRESS.sub("", text) for text in (found.original, reason))
         return GraphBreak(place, found.function, found.kind, cause, tensors, status, reason, advice)
 
     def _hidden(self, file: str, line: int) -> GraphBreak | None:

@@ -52,7 +52,7 @@ def _model(model: Explanation) -> Iterator[str]:
     if model.breaks:
         yield '<h2>Breaks</h2><table class="breaks">'
         yield "<tr><th>Where</th><th>Kind</th><th>Result</th></tr>"
-        yield from (*map(_break, model.breaks), "</table>")
+        yield from (*(_break(one, model) for one in wording.rows(model)), "</table>")
     yield "<h2>Arms that the inputs took</h2>"
     yield from _arms(model)
     yield '<h2>Graphs and changes</h2><div class="sides">'
@@ -85,14 +85,15 @@ def _cards(model: Explanation) -> Iterator[str]:
         yield card(part.capitalize(), value, wording.check_detail(check), check.status)
 
 
-def _break(one: GraphBreak) -> str:
+def _break(one: GraphBreak, model: Explanation) -> str:
     return (
         f'<tr><td><div class="place">{_text(one.place)} <span>in {_text(one.function)}</span></div>'
         f"<code>{_text(one.place.source)}</code></td>"
         f'<td title="{_text(one.cause)}">{wording.KINDS[one.kind]}</td>'
         f'<td><span class="badge {one.status}">{wording.STATUSES[one.status]}</span>'
         + "".join(
-            f"<p><b>{k.capitalize()}:</b> {_prose(text)}</p>" for k, text in wording.notes(one)
+            f"<p><b>{k.capitalize()}:</b> {_prose(text)}</p>"
+            for k, text in wording.notes(one, model)
         )
         + "</td></tr>"
     )

@@ -32,6 +32,8 @@ class GraphBreak:
     """Whether the graph takes it as a SymInt."""
     variants: int = 0
     """How many graphs its frame has compiled for different outcomes, if it is decided ahead."""
+    caused_by: Place | None = None
+    """For a kept break that only follows from another: where that is."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from transpile.live.explain import wording
-from transpile.live.explain.results import Explanation, GraphBreak
+from transpile.live.explain.results import Explanation
 from transpile.terminal import Style, paint
 
 _STYLES = {
@@ -33,7 +33,7 @@ class _Layout:
             yield self._paint(line, Style.BOLD)
         yield ""
         if model.breaks:
-            yield from self._breaks(model.breaks)
+            yield from self._breaks(model)
             yield ""
         graphs = f"{len(model.before)} before, {len(model.after)} after, per call"
         note = wording.graphs_note(model)
@@ -54,7 +54,8 @@ class _Layout:
             "Measured", f"on {wording.count(model.calls, 'call')}, with backend {model.backend}"
         )
 
-    def _breaks(self, breaks: Sequence[GraphBreak]) -> Iterator[str]:
+    def _breaks(self, model: Explanation) -> Iterator[str]:
+        breaks = wording.rows(model)
         places = [wording.printable(str(one.place)) for one in breaks]
         kinds = [wording.KINDS[one.kind] for one in breaks]
         widths = max(map(len, [*places, "WHERE"])) + 2, max(map(len, kinds)) + 2
@@ -75,7 +76,7 @@ class _Layout:
                 )
             for line in self._wrapped(one.place.source, "    ", most=3):
                 yield self._paint(line, Style.CYAN)
-            for label, text in wording.notes(one):
+            for label, text in wording.notes(one, model):
                 yield from self._wrapped(f"{label}: {text}", "    ")
 
     def _field(self, label: str, *entries: str) -> Iterator[str]:

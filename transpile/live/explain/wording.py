@@ -49,7 +49,12 @@ def summary(model: Explanation) -> str:
     return f"{count(len(model.breaks), 'graph break')}: {', '.join(parts)}"
 
 
-def notes(one: GraphBreak) -> list[tuple[str, str]]:
+def rows(model: Explanation) -> list[GraphBreak]:
+    """A break that follows from another is named under that one."""
+    return [one for one in model.breaks if not one.caused_by]
+
+
+def notes(one: GraphBreak, model: Explanation) -> list[tuple[str, str]]:
     """The repair or the reason, what is read, and the advice. Each has its label."""
     reason = _CAPTURED if one.status == "captured" else one.reason or _how(one)
     obstacle = "" if one.obstacle in reason else one.obstacle
@@ -61,6 +66,7 @@ def notes(one: GraphBreak) -> list[tuple[str, str]]:
         ("depends on", source),
         ("not decided ahead", obstacle),
         ("what to do", one.advice),
+        ("also breaks", ", ".join(str(b.place) for b in model.breaks if b.caused_by == one.place)),
     )
     return [(label, text) for label, text in labelled if text]
 

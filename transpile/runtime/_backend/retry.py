@@ -17,6 +17,7 @@ from transpile.runtime._backend import recompilations
 from transpile.runtime._private import (
     backend_chain,
     breaks,
+    error_texts,
     frame_graphs,
     hook_guards,
     late_backward,
@@ -44,7 +45,7 @@ def watch(trace: Trace) -> None:
 
 def _after_tracing_failed(trace: Trace, error: BaseException) -> None:
     if not isinstance(error, breaks.ROUTINE):
-        _try_with_breaks(trace, f"tracing fails with the repair: {_headline(error)}")
+        _try_with_breaks(trace, f"tracing fails with the repair: {error_texts.of(error)}")
 
 
 def _check(trace: Trace, module: GraphModule) -> None:
@@ -61,7 +62,7 @@ def _compiling(trace: Trace) -> Iterator[None]:
     has_choice = not surroundings.break_is_fatal(trace)
 
     def after_backward_failed(error: Exception) -> None:
-        reason = f"compiling the backward graph fails with the repair: {_headline(error)}"
+        reason = f"compiling the backward graph fails with the repair: {error_texts.of(error)}"
         _logger.warning("%s; it runs uncompiled", reason)
         if has_choice and state.setdefault("backward failure", reason) is reason:
             discard()
@@ -72,7 +73,7 @@ def _compiling(trace: Trace) -> Iterator[None]:
     except breaks.RESTART:
         raise
     except Exception as error:
-        _try_with_breaks(trace, f"compiling fails with the repair: {_headline(error)}")
+        _try_with_breaks(trace, f"compiling fails with the repair: {error_texts.of(error)}")
         raise
     recompilations.note_compiled(trace)
 
@@ -82,8 +83,3 @@ def _try_with_breaks(trace: Trace, reason: str) -> None:
     recompilations.retry_with_static_ints(trace)
     if not surroundings.break_is_fatal(trace):
         breaks.take_back_all(trace, Refusal(reason))
-
-
-def _headline(error: BaseException) -> str:
-    error = getattr(error, "inner_exception", error)
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

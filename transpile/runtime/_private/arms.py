@@ -68,7 +68,8 @@ class Entry:
 
     @property
     def label(self) -> str:
-        return f"[{self.key.vt.debug_repr()}]"
+        key = values.as_immutable(self.key.vt)
+        return "[...]" if key is ABSENT else f"[{key!r}]"
 
     def load(self, trace: Trace) -> Value:
         value = self.owner.items.get(self.key, ABSENT)

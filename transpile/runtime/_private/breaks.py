@@ -17,7 +17,7 @@ from torch._dynamo.comptime import ComptimeContext
 from torch._dynamo.comptime import comptime as comptime
 from torch.utils.weak import WeakIdKeyDictionary
 
-from transpile.runtime._private import cells, hooks, patches, surroundings, values
+from transpile.runtime._private import cells, error_texts, hooks, patches, surroundings, values
 from transpile.runtime._private.frames import RUNTIME_PACKAGE
 from transpile.runtime._private.trace import TRACES_A_FRAME, Trace
 from transpile.runtime._private.values import Value
@@ -27,6 +27,7 @@ _T = TypeVar("_T")
 RESTART = exc.RestartAnalysis
 ROUTINE = (exc.Unsupported, exc.UserError, exc.SkipFrame, exc.ObservedException)
 """What ends a trace, and yet leaves the frame to run."""
+HOLDS_A_BREAK = "it holds another graph break: "
 
 # Not the exception itself, whose traceback would keep the whole trace alive.
 Verdict = tuple[type[Refusal], str]
@@ -342,7 +343,7 @@ def _break_graph(trace: Trace, error: Exception) -> NoReturn:
     reason, place = _reason(error), surroundings.site(trace)
     _log(trace, place[:2], reason)
     exc.unimplemented(
-        gb_type="transpile kept a graph break",
+        gb_type=error_texts.REFUSAL,
         context=f"{place.filename}:{place.line}",
         explanation=reason,
         hints=[],
@@ -359,8 +360,9 @@ def _reason(error: Exception) -> str:
     if isinstance(error, Refusal):
         return str(error)
     if isinstance(error, exc.Unsupported):
-        detail = error.msg.partition("Explanation: ")[2] or error.msg
-        return "it holds another graph break: " + detail.partition("\n")[0]
-    if isinstance(error, exc.ObservedException | exc.TorchRuntimeError | IndexError):
-        return "tracing it raises: " + (str(error).partition("\n")[0] or type(error).__name__)
-    return f"it could not be traced ({type(error).__name__}: {error})"
+        return HOLDS_A_BREAK + error_texts.of(error).removeprefix(HOLDS_A_BREAK)
+    if isinstance(error, exc.ObservedException):
+        return f"tracing it raises `{type(error).__name__.removeprefix('Observed')}`"
+    if isinstance(error, exc.TorchRuntimeError | IndexError):
+        return f"tracing it raises {error_texts.of(error)}"
+    return f"it could not be traced: {error_texts.of(error)}"

@@ -12,7 +12,7 @@ _CLAUSES = {
     r"Tensor\.(item|tolist)\(\)": r"`\1` reads a tensor's values",
     r"_local_scalar_dense": "a tensor is read as a number",
     r"(Data dependent operator|DataDependentOutput).*?aten\.(\w+)": r"`\2` reads a tensor's values",
-    r"Backend compiler exception.*?aten\.nonzero": "it goes through a mask, and the backend fails",
+    r"Backend compiler exception.*?aten\.nonzero": "the backend needs the size of a mask's rows",
     r"(Dynamic shape operator|DynamicOutputShape).*?\b(?:aten\.)?(\w+)\.(default|Tensor)": (
         r"the size of what `\2` gives depends on the data"
     ),
@@ -20,8 +20,10 @@ _CLAUSES = {
     r"data-dependent expression|SymNodeVariable\(\) is not a constant": (
         "Python needs a number or a size that depends on the data"
     ),
-    r"torch\._dynamo\.graph_break\(\)": "it asks for a graph break",
+    r"torch\._dynamo\.graph_break\(\)": "it calls `graph_break`",
     r"torch\.compiler\.disable": "it calls a function under `torch.compiler.disable`",
+    r"numpy function.*?<(?:built-in )?function (\w+)": r"Dynamo cannot trace NumPy's `\1`",
+    r"inplace view on a graph input": "it changes the shape of an argument or a buffer in place",
     r"RNN, GRU, or LSTM": "Dynamo does not trace recurrent layers",
     r"marked as skipped.*?(?:builtin|function) `([\w.<>]*\w)\.?`": r"Dynamo does not trace `\1`",
     r"trace builtin operator `(\w+)`": r"Dynamo cannot trace this call of `\1`",
@@ -52,6 +54,10 @@ def of(error: BaseException) -> str:
     error = getattr(error, "inner_exception", error)
     text = str(getattr(error, "msg", error)).strip()
     return clause(text if "Explanation: " in text else f"{type(error).__name__}: {text}")
+
+
+def is_known(error: BaseException) -> bool:
+    return any(re.search(pattern, str(error), re.DOTALL) for pattern in _CLAUSES)
 
 
 def without_reprs(text: str) -> str:
