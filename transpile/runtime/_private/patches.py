@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
-from torch._dynamo import variables
+from torch._dynamo import trace_rules, variables
 from torch._dynamo.backends import common
 from torch._dynamo.output_graph import OutputGraph, SubgraphTracer
 from torch._dynamo.side_effects import SideEffects
@@ -94,6 +94,7 @@ DICT_METHOD = Patch(
 READ = Patch(SideEffects, "has_pending_mutation_of_attr", "sees reads of a deferred store")
 COPY_EFFECTS = Patch(SideEffects, "clone", "goes on seeing them after a higher-order operator")
 TENSOR_METHOD = Patch(variables.TensorVariable, "call_method", "answers reads from the prologue")
+SKIPPED_FILE = Patch(trace_rules, "check_file", "traces the observers of `torch.ao`")
 FLOAT_OUTPUT = Patch(variables.SymNodeVariable, "as_tensor", "keeps floats under function modes")
 FORMAT = Patch(variables.StringFormatVariable, "create", "sees text made from a traced number")
 AOT_AUTOGRAD = Patch(common, "aot_module_simplified", "survives a backward that fails to compile")
