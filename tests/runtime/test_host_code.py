@@ -109,6 +109,7 @@ class Tosses(Seeded):
 
 class DrawsUnused(Seeded):
     def forward(self, x, lengths):
+        x = x * random.uniform(1, 2)  # Dynamo draws this as it traces, until the first break.
         self.rng.random(3)
         return self.layer(x) * (self.rng.random() - self.rng.random())
 

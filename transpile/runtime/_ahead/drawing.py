@@ -127,12 +127,18 @@ def _marking_errors(action: Callable[[Any], None], mark: int, inputs: Any) -> No
 
 
 def _committing(history: object, position: int, _: GraphModule, compiled: Compiled) -> Compiled:
-    latest = guard_inputs.latest
+    latest, is_first = guard_inputs.latest, True
 
     def run(*inputs: Any) -> Any:
+        nonlocal is_first
         draws = latest.values[position] if latest.owner is history else None
         if draws is None:
             return compiled(*inputs)
+        # An earlier trace may have drawn, which Dynamo undoes only after it has run the guard.
+        was_first, is_first = is_first, False
+        if was_first and draws.are_stale():
+            latest.owner = None
+            return None
         draws.commit()
         try:
             results = compiled(*inputs)

@@ -17,7 +17,7 @@ from transpile.runtime._ahead import (
     whole_calls,
 )
 from transpile.runtime._graph import data_assignments, traced_numbers
-from transpile.runtime._private import breaks, hooks, nodes, read_hooks, values
+from transpile.runtime._private import breaks, hooks, host_variables, nodes, read_hooks, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._prologue.program import Step
@@ -83,6 +83,9 @@ def _call(
     trace: Trace, function: Value, args: list[Value], kwargs: dict[str, Value]
 ) -> Value | None:
     """For the calls that Dynamo gives up on, or reads a float for, without asking for an int."""
+    array, method = host_variables.array_method(function)
+    if method in ("item", "tolist") and not (args or kwargs):
+        return _read(trace, array, method)
     if not args or not (callee := values.builtin_among(function, _CALLS)):
         return None
     args = [one.realize() for one in args]

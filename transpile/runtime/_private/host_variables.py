@@ -45,6 +45,12 @@ def array_of(trace: Trace, tensor: Value) -> Value:
     return variables.NumpyNdarrayVariable.create(trace.tx, proxy)
 
 
+def array_method(function: Value) -> tuple[Value, str]:
+    """The array and the name, if it is a method of one. Else the name is empty."""
+    owner, name = releases.lookup_of(function.realize()) or (None, "")
+    return owner, name if owner and values.is_array(owner.realize()) else ""
+
+
 def idle_context(on_exit: Callable[[], None]) -> Value:
     """A context manager that leaves nothing in the graph."""
     return _IdleContext(on_exit)

@@ -64,6 +64,11 @@ class Draws:
         """Outside a block. Later draws in either leave the other as it is."""
         return copy.copy(self)
 
+    def are_stale(self) -> bool:
+        """Whether one of Python's generators is no longer where they began."""
+        own = (holder for holder in self._before if type(holder) is random.Random)
+        return any(holder.getstate() != self._before[holder] for holder in own)
+
     def commit(self) -> None:
         for holder, state in self._after.items():
             _set(holder, state)
