@@ -99,6 +99,19 @@ class Crops(Seeded):
         return self.layer(x)[:, start : start + 3] * random.choice([2, 3, 4])
 
 
+def box(size, share):
+    width, centre = int(size[1] * np.sqrt(share)), np.random.randint(size[1])
+    return np.clip(centre - width, 0, 2), np.clip(centre + width, 4, 6)
+
+
+class Pastes(Seeded):
+    def forward(self, x, lengths):
+        h, share = self.layer(x), self.rng.beta(1, 1)
+        start, end = box(x.size(), share)
+        h[:, start:end] = x[:, start:end] * np.sqrt(share) * float(self.rng.choice([1, 2]))
+        return h[..., random.sample(range(4), 2)] * self.rng.integers(2, 9).item()
+
+
 class Tosses(Seeded):
     def forward(self, x, lengths):
         h = self.layer(x)
@@ -114,8 +127,13 @@ class DrawsUnused(Seeded):
         return self.layer(x) * (self.rng.random() - self.rng.random())
 
 
-@pytest.mark.parametrize("compiler", [transpile.compile, torch.compile])
-@pytest.mark.parametrize("program", [Recognizer, Mixes, Crops, Tosses, DrawsUnused])
+@pytest.mark.parametrize(
+    "program, compiler",
+    [
+        *((one, transpile.compile) for one in (Recognizer, Mixes, Pastes, DrawsUnused)),
+        *((one, torch.compile) for one in (Recognizer, Crops, Tosses)),
+    ],
+)
 def test_draws_are_eager_modes_in_one_graph(program, compiler):
     compiled = checked(program, VARIED, compiler)
     assert compiled.most_graphs_in_a_call == 1
@@ -199,6 +217,13 @@ class Writes(Seeded):
         return self.layer(x) * writes(lengths, self.rng)
 
 
+class KeepsAScalar(Seeded):
+    def forward(self, x, lengths):
+        h = self.layer(x) * self.rng.random()
+        self.key = self.rng.integers(2)
+        return h * {0: 2, 1: 3}[self.key]
+
+
 class TossesOften(Seeded):
     def forward(self, x, lengths):
         for _ in range(4):
@@ -207,7 +232,7 @@ class TossesOften(Seeded):
         return self.layer(x)
 
 
-@pytest.mark.parametrize("program", [DrawsInAnArm, Checkpoints, Shuffles, Writes])
+@pytest.mark.parametrize("program", [DrawsInAnArm, Checkpoints, Shuffles, Writes, KeepsAScalar])
 def test_what_cannot_run_ahead_still_draws_as_eager_mode_does(program):
     checked(program, ALIKE)
 

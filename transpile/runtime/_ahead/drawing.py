@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from transpile.runtime._ahead import variants
 from transpile.runtime._effects import eager_fallback, markers
+from transpile.runtime._graph import traced_numbers
 from transpile.runtime._graph.saved_state import State
 from transpile.runtime._operators import mutations
 from transpile.runtime._private import (
@@ -25,10 +26,12 @@ from transpile.runtime._private import (
 )
 from transpile.runtime._private.backend_chain import Compiled, Stage
 from transpile.runtime._private.trace import Trace
+from transpile.runtime._private.values import Value
 from transpile.runtime._prologue import slicing
 from transpile.runtime._prologue.draws import SOURCE, Draws
 from transpile.runtime._prologue.program import Code, Step
 from transpile.runtime._refusal import Refusal
+from transpile.runtime._symbolic import dispatch
 
 _MARK = "_transpile_draws"
 
@@ -110,6 +113,13 @@ class Chain:
 
 def is_drawn(step: Step) -> bool:
     return SOURCE in step.sources
+
+
+def number_of(site: Trace, _: Step, scalar: Value) -> Value:
+    """A float is another on each call, so it stays in the tensor that the prologue gives."""
+    dispatch.begin(site)
+    number = traced_numbers.read(site, site.term(scalar), frozenset([breaks.site_of(site)]))
+    return site.run(number.stand_in())
 
 
 def _continued(draws: Draws, earlier: object, ordinal: int, is_marked: bool) -> Draws:

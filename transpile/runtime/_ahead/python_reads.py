@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from transpile.runtime._ahead import (
     bad_inputs,
     decisions,
+    drawing,
     eligibility,
     sized_operators,
     whole_calls,
@@ -20,6 +21,7 @@ from transpile.runtime._graph import data_assignments, traced_numbers
 from transpile.runtime._private import breaks, hooks, host_variables, nodes, read_hooks, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
+from transpile.runtime._prologue import slicing
 from transpile.runtime._prologue.program import Step
 from transpile.runtime._prologue.slicing import Slicer
 from transpile.runtime._refusal import Refusal
@@ -27,7 +29,7 @@ from transpile.runtime._stand_ins import Number, carried_in
 
 _MOST_TESTS = 2
 """Of the numbers from one lifted read. Each is worked out by itself, and the read only once."""
-_CALLS = bool, int, range, F.one_hot, torch.full
+_CALLS = bool, float, int, range, F.one_hot, torch.full
 
 
 def begin(trace: Trace) -> None:
@@ -39,6 +41,7 @@ def begin(trace: Trace) -> None:
         read_hooks.replace_truths(trace, _truth)
         read_hooks.replace_methods(trace, _read)
         read_hooks.replace_items(trace, _as_int)
+        read_hooks.replace_bounds(trace, _as_int)
         sized_operators.begin(trace)
         whole_calls.begin(trace, begin)
 
@@ -94,16 +97,20 @@ def _call(
     if kwargs:
         return None
     if callee is range:
-        bounds = [(values.is_tensor(one) and _as_int(trace, one)) or one for one in args]
-        is_decided = any(map(values.is_tensor, args)) and not any(map(values.is_tensor, bounds))
+        bounds = [(_has_elements(one) and _as_int(trace, one)) or one for one in args]
+        is_decided = any(map(_has_elements, args)) and not any(map(_has_elements, bounds))
         return trace.call(function, *bounds) if is_decided else None
-    if args[1:] or not values.is_tensor(args[0]):
+    if args[1:] or not (values.is_array if callee is float else _has_elements)(args[0]):
         return None
     if callee is F.one_hot:
         count = decisions.decide(trace, functools.partial(_method, args[0], _count_classes))
         return count and trace.call(function, args[0], count)
     is_read = values.example(args[0]).is_floating_point() or values.is_array(args[0])
     return _read(trace, args[0], f"__{callee.__name__}__") if is_read else None
+
+
+def _has_elements(value: Value) -> bool:
+    return values.is_tensor(value) or values.is_array(value)
 
 
 def _full(trace: Trace, full: Value, args: list[Value], kwargs: dict[str, Value]) -> Value | None:
@@ -128,4 +135,19 @@ def _as_int(trace: Trace, item: Value) -> Value | None:
 def _read(trace: Trace, tensor: Value, method: str) -> Value | None:
     if nodes.holds_python_number(values.node_of(tensor)):
         return None
+    is_item = method == "item" and values.example(tensor).is_floating_point()
+    if (is_item or method == "__float__") and values.is_array(tensor) and _is_drawn(trace, tensor):
+        build = functools.partial(_method, tensor, _as_float64)
+        return decisions.decide(trace, build, finish=drawing.number_of)
     return decisions.decide(trace, functools.partial(_method, tensor, method))
+
+
+def _is_drawn(trace: Trace, array: Value) -> bool:
+    try:
+        return drawing.is_drawn(slicing.of(trace).step_of(values.node_of(array)))
+    except Refusal:
+        return False
+
+
+def _as_float64(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.reshape(()).double()

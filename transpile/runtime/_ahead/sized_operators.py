@@ -32,6 +32,8 @@ def begin(trace: Trace) -> None:
 def _rewrite(trace: Trace, operation: Operation) -> Operation:
     if any(map(carried_by, operation.terms)) or any(map(_is_subclass, operation.terms)):
         return operation
+    if operation.name == "wrapped_item":  # an array's, which has no form for a number
+        return operation
     given, is_index = operation, operation.name in ("getitem", "setitem")
     while (operand := operand_reads.first_in(operation)) is not None:
         trace.loses_frame = operation.name == "getitem"  # AOTAutograd fails on a 0-d index
@@ -39,6 +41,8 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
         if number is None:
             return operation
         operation = operand_reads.substituted(operation, operand, trace.term(number))
+    if is_index:
+        operation = _with_lists_as_tensors(trace, operation)
     if is_index and operation is not given:
         operation = _selected(trace, operation)
     rewrite = _REWRITES.get(operation.name.removeprefix("_"))
@@ -46,6 +50,27 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
     if not (is_known and "out" not in operation.kwargs and _is_torchs(operation)):
         return operation
     return rewrite(trace, operation) or operation  # type: ignore[misc]
+
+
+def _with_lists_as_tensors(trace: Trace, lookup: Operation) -> Operation:
+    """torch specializes on each SymInt in a list of positions."""
+
+    def converted(part: Any) -> Any:
+        items = part if isinstance(part, list) else []
+        symbols = [one.example for one in items if terms.is_term(one)]
+        is_ints = all(terms.is_term(one) or type(one) is int for one in items)
+        if not (symbols and is_ints and all(isinstance(one, torch.SymInt) for one in symbols)):
+            return part
+        fills = [trace.emit(torch.full, (), one, dtype=torch.int64, device=device) for one in items]
+        return trace.term(trace.emit(torch.stack, fills))
+
+    tensor, index, *stored = lookup.args
+    if not (terms.is_tensor(tensor) and slicing.of(trace).program.draws.are_made):
+        return lookup
+    device, parts = tensor.example.device, index if isinstance(index, tuple) else (index,)
+    new = tuple(map(converted, parts))
+    is_same = all(map(operator.is_, new, parts))
+    return lookup if is_same else Operation.call(lookup.target, tensor, new, *stored)
 
 
 def _selected(trace: Trace, lookup: Operation) -> Operation:

@@ -25,7 +25,6 @@ from transpile.runtime._ahead import (
     self_contained,
     variants,
 )
-from transpile.runtime._graph import traced_numbers
 from transpile.runtime._private import (
     breaks,
     early_start,
@@ -43,7 +42,6 @@ from transpile.runtime._prologue.program import SHARED_ELEMENTS, Step
 from transpile.runtime._prologue.slicing import Slicer
 from transpile.runtime._refusal import Refusal
 from transpile.runtime._stand_ins import Number, carried_in
-from transpile.runtime._symbolic import dispatch
 
 
 def begin(trace: Trace, begin_all: Callable[[Trace], None]) -> None:
@@ -66,7 +64,11 @@ def _replace(
         return None
     _entered(trace)[code] = real
     is_wanted = variants.place_of(code) in variants.history_of(trace).whole_calls
-    if not (is_wanted and self_contained.holds_for(real)):
+    # NumPy code cannot be traced on a number that stays in the graph.
+    has_number = any(map(carried_in, filter(values.is_made_symbol, [*args, *kwargs.values()])))
+    if not ((is_wanted or has_number) and self_contained.holds_for(real)):
+        return None
+    if not (is_wanted or self_contained.names_library(code)):
         return None
     receiver = values.bound_method(function)
     return _Call(trace, real, real, [receiver[0], *args] if receiver else args, kwargs).decide()
@@ -255,9 +257,7 @@ class _Call:
         if not values.is_tensor(value):
             return value
         if type(real) is float:
-            dispatch.begin(site)
-            number = traced_numbers.read(site, site.term(value), frozenset([breaks.site_of(site)]))
-            return site.run(number.stand_in())
+            return drawing.number_of(site, step, value)
         if torch.is_tensor(real):
             return site.emit("clone", value)
         array = host_variables.array_of(site, value)

@@ -39,6 +39,12 @@ def callee(trace: Trace, function: Value, is_owner: Callable[[type | None], bool
     )
 
 
+def is_numpys(function: Value) -> bool:
+    """Whether it is one of NumPy's elementwise functions."""
+    function = function.realize()
+    return type(function) is variables.NumpyVariable and type(function.value).__name__ == "ufunc"
+
+
 def array_of(trace: Trace, tensor: Value) -> Value:
     """A copy."""
     proxy = trace.output.create_proxy("call_method", "clone", (tensor.as_proxy(),), {})

@@ -58,6 +58,19 @@ def replace_items(trace: Trace, replace: Callable[[Trace, Value], Value | None])
     hooks.before_opcode(trace, "COMPARE_OP", compare)
 
 
+def replace_bounds(trace: Trace, replace: Callable[[Trace, Value], Value | None]) -> None:
+    """Offers `replace` each scalar of NumPy that becomes a bound of a slice."""
+
+    def build(frame: Any, instruction: Any) -> None:
+        count = instruction.argval if instruction.opname == "BUILD_SLICE" else 2
+        for at in range(-count, 0):
+            if values.is_array(bound := frame.stack[at]) and not values.example(bound).dim():
+                frame.stack[at] = replace(Trace(frame, is_site=False), bound) or bound
+
+    for opname in dis.opmap.keys() & {"BINARY_SLICE", "BUILD_SLICE", "STORE_SLICE"}:
+        hooks.before_opcode(trace, opname, build)
+
+
 def _is_plain_assert(frame: Any) -> bool:
     """Dynamo takes one with no message, or a constant one, into the graph."""
     following = frame.instructions[frame.instruction_pointer :][:4]

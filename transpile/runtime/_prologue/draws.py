@@ -43,6 +43,10 @@ class Draws:
             _set(holder, self._before[holder])
 
     @property
+    def are_made(self) -> bool:
+        return bool(self._before)
+
+    @property
     def has_used_python(self) -> bool:
         return any(type(holder) is random.Random for holder in self._before)
 
