@@ -47,7 +47,7 @@ def first_operand(site: Site[ast.Call]) -> ast.expr | None:
 
 def replacement(site: Site[ast.Call]) -> Fix:
     part = first_operand(site)
-    if site.runtime_function(part) == "ahead":
+    if part is None or site.runtime_function(part) == "ahead":
         return Fix(Code(""))
     return Fix(Code("{rt}.ahead({part})", rt=site.runtime, part=part), part=part)
 

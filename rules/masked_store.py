@@ -50,7 +50,7 @@ def pattern(site: Site[Any]) -> bool:
 
 
 def replacement(site: Site[ast.Assign]) -> Fix:
-    part = stored_attribute(site.node)
+    part = stored_attribute(site.node) or site.node.value
     return Fix(Code("{rt}.ahead({part})", rt=site.runtime, part=part), part=part)
 
 

@@ -134,6 +134,8 @@ class _Call:
         self._program = slicing.of(trace).program
         self._before = self._program.draws.copy()
         self._objects: list[Any] = []
+        """The arguments that the prologue loads, as they are in this call."""
+        self._given: Any = None
         self._is_host_code = callee is not real or self_contained.names_library(real.__code__)
 
     def decide(self) -> Value | None:

@@ -90,7 +90,7 @@ class Program:
         self._scope[name] = value
         return name
 
-    def call(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any], on_host: bool) -> str:
+    def call(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any], on_host: bool) -> Code:
         """An expression for a call. An argument that is `Code` stands as it is."""
         spell = [self.text(one, on_host) for one in args]
         spell += [f"{name}={self.text(one, on_host)}" for name, one in kwargs.items()]
