@@ -91,14 +91,14 @@ def _may_freeze_weights(site: Site[Any], owner: ast.expr) -> bool:
 
 
 def _is_layer(site: Site[Any], name: str) -> bool:
-    """Going by its constructor or, if a setting chooses that, by its own name."""
+    """Or holds one. That goes by a constructor or, if a setting chooses that, by its own name."""
     for node in syntax.walk(values.classes(site)):
         match node:
-            case ast.Assign([ast.Attribute(ast.Name("self"), attr)], ast.Call(maker)) if (
-                attr == name
-            ):
-                is_chosen = isinstance(maker, ast.Call | ast.Subscript) and _LAYER_NAME.search(name)
-                if is_chosen or site.resolve(maker) in _LAYERS:
+            case ast.Assign([ast.Attribute(ast.Name("self"), attr)], ast.Call(maker) as value):
+                parts = syntax.walk(value) if attr == name else ()
+                makers = (site.resolve(part.func) for part in parts if isinstance(part, ast.Call))
+                is_chosen = attr == name and isinstance(maker, ast.Call | ast.Subscript)
+                if _LAYERS.intersection(makers) or (is_chosen and _LAYER_NAME.search(name)):
                     return never_compiled.runs_in_forward(site)
     return False
 

@@ -61,8 +61,15 @@ def in_a_loop(x: torch.Tensor):
     return x
 
 
+def resized(x: torch.Tensor):
+    scale = nn.Parameter(torch.ones(3))
+    noise = x.data.new()
+    noise.resize_as_(x).normal_()
+    return scale * noise + torch.arange(3, out=torch.LongTensor())
+
+
 @pytest.mark.parametrize(
-    "program", [OnAView, Frozen, Freezes, on_an_input, of_factories, in_a_loop]
+    "program", [OnAView, Frozen, Freezes, on_an_input, of_factories, in_a_loop, resized]
 )
 def test_one_graph(program):
     assert_one_graph(program, ROWS)
@@ -120,6 +127,22 @@ def on_an_integer(x: torch.Tensor):
     return Variable(x.long(), requires_grad=True) * 2
 
 
-@pytest.mark.parametrize("program", [used_before, in_an_arm, after_a_guard, on_an_integer])
+def hooked(x: torch.Tensor):
+    h = x.sin().requires_grad_()
+    h.register_hook(lambda gradient: gradient * 2)
+    return h * 3
+
+
+def test_a_hook_on_a_new_leaf():
+    compare(hooked, rewritten(hooked), BOTH_SIGNS, backend="eager")
+
+
+def new_parameter(x: torch.Tensor):
+    return nn.Parameter(x.sin()), x.cos()
+
+
+@pytest.mark.parametrize(
+    "program", [used_before, in_an_arm, after_a_guard, on_an_integer, new_parameter]
+)
 def test_what_cannot_be_exact_behaves_as_before(program):
     compare(program, rewritten(program), BOTH_SIGNS)

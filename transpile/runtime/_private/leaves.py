@@ -50,7 +50,7 @@ def mark_as_parameter(tensor: Value) -> None:
 def rebind(old: Value, new: Value) -> Value:
     """Makes each name of the tensor `old` stand for `new`."""
     own = {name: getattr(old, name) for name in ("mutation_type", "source")}
-    vars(old).update(vars(new) | own)
+    old.__dict__.update(new.__dict__ | own)
     return old
 
 

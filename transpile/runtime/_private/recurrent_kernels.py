@@ -160,7 +160,7 @@ def _recurrent(operands: list[Tensor], batch_sizes: Tensor | None, *options: Any
     if not is_fake(operands[0]):
         return [result.contiguous() for result in _eager(operands, batch_sizes, *options)]
     needs = [torch.is_grad_enabled() and one.requires_grad for one in operands]
-    return list(_Traced.apply(needs, options, batch_sizes, *operands))
+    return list(_Traced.apply(needs, options, batch_sizes, *operands))  # type: ignore[no-untyped-call]
 
 
 def _define(name: str, schema: str, kernel: Any, fake: Any, *tags: torch.Tag) -> None:

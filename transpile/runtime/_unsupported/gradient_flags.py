@@ -162,6 +162,9 @@ def _finish(trace: Trace, changes: _Changes, module: GraphModule) -> None:
         made = {id(nodes.example(node)) for node in changes.made}
         if any(made & _leaves_behind(node) for node in inputs):
             raise Refusal("a tensor that is made to require gradients is written into an input")
+        names = map(nodes.name_of, nodes.of_all_graphs(module))
+        if changes.unflagged and any("register_hook" in name for name in names):
+            raise Refusal("a hook may need the flag of a leaf that the graph makes")
         own, derived = _results_to_flag(trace, module, made)
     if flags or own or derived:
         run = functools.partial(_run, flags, own, derived)
@@ -208,6 +211,9 @@ class _FromLeaf(torch.autograd.Function):
         return None, None
 
 
+_from_leaf: Any = _FromLeaf.apply
+
+
 def _run(
     flags: dict[int, bool], own: list[int], derived: list[int], compiled: Compiled, *inputs: Any
 ) -> list[Any]:
@@ -219,5 +225,5 @@ def _run(
     for at in derived:
         if not results[at].requires_grad:
             with torch.enable_grad():
-                results[at] = _FromLeaf.apply(torch.empty(0, requires_grad=True), [results[at]])
+                results[at] = _from_leaf(torch.empty(0, requires_grad=True), [results[at]])
     return results

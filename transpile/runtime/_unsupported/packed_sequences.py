@@ -41,7 +41,8 @@ def _pack(
 ) -> Value:
     if not values.is_tensor(lengths):
         options = {"dtype": values.constant(torch.int64), "device": values.constant("cpu")}
-        lengths = trace.call(torch.as_tensor, lengths, **options)
+        convert = torch.as_tensor if values.is_array(lengths) else torch.tensor
+        lengths = trace.call(convert, lengths, **options)
     if not values.example(lengths).is_cpu:
         raise Refusal("the lengths of a packed sequence are not on the CPU")
     steps = trace.emit("transpose", input, 0, 1) if unsupported_calls.fixed(batch_first) else input
@@ -52,7 +53,7 @@ def _pack(
     return trace.call(unsupported_calls.imported(trace, PackedSequence), data, *copies)
 
 
-def _packing(lengths: Tensor, is_sorted: bool, steps: int, batch: int) -> list[Tensor]:
+def _packing(lengths: Tensor, is_sorted: bool, steps: int, batch: int) -> list[Any]:
     if lengths.shape != (batch,) or lengths.max() > steps:
         raise ValueError("torch reports these lengths later, if at all")
     rows = torch.arange(steps * batch).view(steps, batch)
