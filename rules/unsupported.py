@@ -122,7 +122,7 @@ def pattern(site: Site[Any]) -> bool:
 
 def replacement(site: Site[Any]) -> Fix:
     part = first_operand(site)
-    if site.runtime_function(part) == "ahead":
+    if part is None or site.runtime_function(part) == "ahead":
         return Fix(Code(""))
     return Fix(Code("{rt}.ahead({part})", rt=site.runtime, part=part), part=part)
 

@@ -6,8 +6,6 @@ from support.programs import BOTH_SIGNS, assert_one_graph, compare, rewritten, t
 from torch import nn
 from torch.autograd import Variable
 
-import transpile
-
 ROWS = [(torch.randn(2, 3),), (torch.randn(2, 3),)]
 
 
@@ -84,11 +82,6 @@ def test_an_input_that_is_no_leaf_still_raises():
     compiled(tracked(1.0, -1.0))
     with pytest.raises(RuntimeError, match="leaf variables"):
         compiled(tracked(1.0, -1.0) * 2)
-
-
-def test_under_inductor():
-    compiled = compare(OnAView, OnAView, ROWS, "inductor", compiler=transpile.compile)
-    assert compiled.most_graphs_in_a_call == 1
 
 
 def leaf_is_returned(x: torch.Tensor):

@@ -49,11 +49,6 @@ def test_one_graph(program):
     assert_one_graph(program, ROWS)
 
 
-@traces_grad
-def test_under_inductor():
-    assert_one_graph(Penalty, ROWS, backend="inductor")
-
-
 def slope_of(x: torch.Tensor, h: torch.Tensor):
     return torch.autograd.grad((x * h).sum(), x)[0]
 

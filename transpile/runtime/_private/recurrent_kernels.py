@@ -26,7 +26,7 @@ _RANDOM_STATE_BYTES = len(torch.default_generator.get_state())
 _Key = torch._C.DispatchKey
 _AUTOGRAD = _Key.AutogradFunctionality, _Key.AutogradOther, _Key.ADInplaceOrView
 
-_recorded = WeakIdKeyDictionary()
+_recorded: Any = WeakIdKeyDictionary()
 """Leaves and results, by the storage of a token. They last while `backward` has that saved."""
 
 

@@ -21,7 +21,7 @@ TRACES_GRAD = RELEASE >= (2, 13)
 
 def tensor_method(function: Value) -> tuple[Value, str]:
     """The receiver and the method's name, which is empty if `function` is no tensor's method."""
-    owner, name = releases.lookup_of(function.realize()) or (None, "")
+    owner, name = releases.lookup_of(function.realize()) or (function, "")
     return (owner.realize(), name) if name and values.is_tensor(owner.realize()) else (None, "")
 
 
@@ -31,7 +31,7 @@ def is_operator(function: Value) -> bool:
 
 def is_apply(function: Value) -> bool:
     """Of an `autograd.Function`."""
-    owner, name = releases.lookup_of(function.realize()) or (None, "")
+    owner, name = releases.lookup_of(function.realize()) or (function, "")
     return name == "apply" and isinstance(owner.realize(), variables.AutogradFunctionVariable)
 
 
