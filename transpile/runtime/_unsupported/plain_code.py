@@ -13,6 +13,7 @@ from transpile.runtime._unsupported import (
     legacy_tensors,
     masked_stores,
     new_modules,
+    observers,
     packed_sequences,
     recurrent_layers,
     repeated_arguments,
@@ -31,6 +32,7 @@ def begin(trace: Trace) -> None:
         ctc_losses.begin(trace)
         scipy_calls.begin(trace)
         cudnn_flags.begin(trace)
+        observers.begin(trace)
         packed_sequences.begin(trace)
         recurrent_layers.begin(trace)
         repeated_arguments.begin(trace)

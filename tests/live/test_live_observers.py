@@ -1,0 +1,30 @@
+"""The observers of `torch.ao`, which Dynamo alone skips."""
+
+import pytest
+import torch
+import torch.ao.quantization as quantization
+from support.programs import assert_same_calls, run
+from torch import nn
+
+import transpile
+
+CALLS = [(torch.linspace(-scale, scale, 6).view(2, 3),) for scale in (1, 3, 2)]
+
+
+@pytest.mark.parametrize(
+    "observer, backend",
+    [
+        (quantization.MovingAverageMinMaxObserver, "inductor"),
+        (quantization.MovingAveragePerChannelMinMaxObserver, "aot_eager"),
+        (quantization.default_fused_per_channel_wt_fake_quant, "eager"),
+    ],
+)
+def test_one_graph_once_the_statistics_have_their_size(observer, backend):
+    class Observed(nn.Sequential):
+        def __init__(self):
+            super().__init__(nn.Linear(3, 3), observer(), nn.Tanh())
+
+    compiled = run(Observed, CALLS, backend, compiler=transpile.compile)
+    assert_same_calls(run(Observed, CALLS), compiled)
+    assert compiled.graphs_in_last_call == 1
+    assert "tanh" in compiled.graphs[-1].code and "linear" in compiled.graphs[-1].code
