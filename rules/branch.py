@@ -21,7 +21,7 @@ from __future__ import annotations
 
 import ast
 
-from transpile.rule import Arm, Branch, BreakKind, Code, Desugaring, Fix, Rule, Site, syntax
+from transpile.rule import Arm, Branch, BreakKind, Code, Desugaring, Fix, Rule, Site, around, syntax
 
 from .shared import arms, branches, conditions, guards, jumps, plain, reductions
 
@@ -40,6 +40,16 @@ def branch_of(site: Site[ast.If]) -> Branch:
 
 def with_reduction(site: Site[ast.If]) -> Desugaring | None:
     return reductions.moved_into_arms(site, branch_of(site))
+
+
+def with_declaration(site: Site[ast.If]) -> Desugaring | None:
+    """A name that only some paths bind is declared, so that the arms can assign it in place."""
+    branch = branch_of(site)
+    if site.guess(lambda _: "type checkers would object") or not (name := branch.undeclared()):
+        return None
+    first = next(one for one in (site.node, *site.ancestors()) if one in site.function.body)
+    assert isinstance(first, ast.stmt)
+    return Desugaring(changes=[around(first, before=[f"{name}: object"])], tests=[site.node.test])
 
 
 def shapes_may_agree(site: Site[ast.If]) -> str | None:
@@ -88,9 +98,11 @@ RULE = Rule(
     node=ast.If,
     screen=conditions.may_test_a_tensor,
     pattern=pattern,
-    conditions=branches.can_be_selected(branch_of),
+    conditions=branches.can_be_selected(
+        lambda site: None if with_declaration(site) else branch_of(site)
+    ),
     heuristics=[branches.is_worth_selecting(branch_of), shapes_may_agree],
-    desugaring=with_reduction,
+    desugaring=lambda site: with_declaration(site) or with_reduction(site),
     replacement=replacement,
     plain_conditions=[
         lambda site: plain.test_is_plain(site, split_test(site)[1]),

@@ -181,8 +181,15 @@ def asks_for_the_type(scores, labels):
     return loss * 2 if isinstance(loss, Tensor) else scores.mean()
 
 
-@pytest.mark.parametrize("program", [starts_from_none, asks_for_the_type])
-def test_later_tests_of_the_type_are_repaired_too(program):
+def binds_on_some_paths(scores, labels):
+    for kind in range(2):
+        if (labels == kind).any():
+            last = scores[:, kind].exp()
+    return last * 2
+
+
+@pytest.mark.parametrize("program", [starts_from_none, asks_for_the_type, binds_on_some_paths])
+def test_a_variable_that_may_hold_no_tensor(program):
     with as_if_from_layers():
         compiled = run(program, CALLS, "aot_eager", compiler=transpile.compile)
     assert_same_calls(run(program, CALLS), compiled)

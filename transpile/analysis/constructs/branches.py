@@ -132,6 +132,12 @@ class Branch:
         needed = self._needs(self.outputs) & self.facts.scope.locals_at(self.node)
         return min((needed - self._bound - self._private) | self._orphans(), default=None)
 
+    def undeclared(self) -> str | None:
+        """A name that later code reads, and that one arm is the first to bind, on some paths."""
+        passed_on = self._needs(self.needed_later) - self._needs([])
+        names = passed_on.intersection(self.needed_later) & self.facts.scope.locals
+        return min((name for name in names if not self.is_declared(name)), default=None)
+
     def _orphans(self) -> set[str]:
         """Names that other code reads in vain. Once the arms move, it would find a global."""
         scope, leaving = self.facts.scope, set(self.assigned).difference(self.needed_later)

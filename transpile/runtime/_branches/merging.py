@@ -85,6 +85,8 @@ class Merger:
         if deferred_stores.is_undecided(self._trace, slot):
             raise Refusal(f"only one arm sets {_name(slot)}, and so did an earlier one")
         old, new = slot.load(self._trace), second if first is ABSENT else first
+        if old is ABSENT and not self._is_storing:
+            old = optional_tensors.unbound(self._trace, new)
         if old is ABSENT:
             raise Refusal(f"only one arm creates {_name(slot)}")
         if _is_same(old, new):

@@ -15,7 +15,16 @@ from torch._dynamo.current_scope_id import current_scope_id, enter_new_scope
 from torch._dynamo.side_effects import SideEffects, allow_side_effects_in_hop
 from torch.fx import Node
 
-from transpile.runtime._private import hooks, list_items, logs, nodes, patches, releases, values
+from transpile.runtime._private import (
+    hooks,
+    list_items,
+    logs,
+    nodes,
+    patches,
+    releases,
+    unbound_cells,
+    values,
+)
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
@@ -37,7 +46,8 @@ class Attribute:
 
     def load(self, trace: Trace) -> Value:
         if self.is_variable:
-            return trace.cell_contents(self.owner)
+            is_empty = unbound_cells.is_empty(trace, self.owner)
+            return ABSENT if is_empty else trace.cell_contents(self.owner)
         found = trace.call(hasattr, self.owner, values.constant(self.label)).as_python_constant()
         return trace.attribute(self.owner, self.label) if found else ABSENT
 
@@ -100,6 +110,12 @@ def tracing_arm(trace: Trace, may_advance: Value | None = None) -> Iterator[Arm]
 
     `may_advance` is a generator that the arm may run although it is older.
     """
+    with unbound_cells.filled(trace), _tracing(trace, may_advance) as arm:
+        yield arm
+
+
+@contextlib.contextmanager
+def _tracing(trace: Trace, may_advance: Value | None) -> Iterator[Arm]:
     arm, journal = Arm(), _Journal(trace.output.side_effects, _iterators_of(may_advance))
     last, state = next(iter(reversed(trace.graph.nodes)), None), _hidden_state(trace)
     entered: list[Any] = []

@@ -42,7 +42,7 @@ def is_own(value: Value) -> bool:
 
 
 def is_uncertain(value: Value) -> bool:
-    return type(value) is variables.ListVariable and type(value.items) is _Hidden
+    return type(value) is variables.ListVariable and type(vars(value)["items"]) is _Hidden
 
 
 def of(owner: Value) -> list[Item]:

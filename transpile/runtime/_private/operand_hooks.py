@@ -51,6 +51,16 @@ def replace_owners(trace: Trace, replace: Replace) -> None:
     _replace_top(trace, _opnames("LOAD_(ATTR|METHOD)|STORE_ATTR|GET_ITER"), replace)
 
 
+def replace_variables(trace: Trace, replace: Replace) -> None:
+    """Offers `replace` each value that is loaded from a closure's cell."""
+
+    def run(handle: Any, frame: Any, instruction: Any) -> None:
+        handle(frame, instruction)
+        frame.stack[-1] = replace(Trace(frame, is_site=False), frame.stack[-1]) or frame.stack[-1]
+
+    hooks.around_opcodes(trace, ["LOAD_DEREF"], run)
+
+
 def replace_tested(trace: Trace, replace: Replace) -> None:
     """Offers `replace` each object of which a frame needs only the truth."""
     _replace_top(trace, _opnames(_TEST), replace)
@@ -92,5 +102,7 @@ def replace_additions(trace: Trace, add: Callable[[Trace, Value, Value], bool]) 
 
 
 _INPLACE_ADD = next(
-    one.arg for one in dis.get_instructions("a += b") if re.match("BINARY|INPLACE", one.opname)
+    one.arg
+    for one in dis.get_instructions(compile("a += b", "", "exec"))
+    if re.match("BINARY|INPLACE", one.opname)
 )

@@ -29,5 +29,6 @@ def traced(files: tuple[str, ...]) -> contextlib.AbstractContextManager[object]:
 def resized_by(trace: Trace, function: Value) -> Value | None:
     """The input of the graph whose `resize_` this is. Dynamo would break the graph at its call."""
     source = function.source if isinstance(function, DelayGraphBreakVariable) else None
-    is_resize = isinstance(source, AttrSource) and source.member == "resize_"
-    return trace.output.input_source_to_var.get(source.base) if source and is_resize else None
+    if not (isinstance(source, AttrSource) and source.member == "resize_"):
+        return None
+    return trace.output.input_source_to_var.get(source.base)

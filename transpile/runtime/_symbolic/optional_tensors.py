@@ -1,4 +1,4 @@
-"""Optional tensors: values that are a tensor on some calls, and 0 or None on the others.
+"""Optional tensors: values that are a tensor on some calls, and 0, None or unbound on others.
 
 Dynamo is shown an alias of the select, and each operation on that is made on the select itself. So
 an alias that still has a user in the finished graph has gone where nothing has checked it.
@@ -48,6 +48,7 @@ _ASK_FOR_TYPE = (isinstance, torch.is_tensor)
 _TAKE_ANY_OBJECT = (type, id, hasattr, getattr, repr, str, format)
 _CONVERT = (bool, float, int, len, iter, list, tuple)
 _ONE_SIDED = "a value is a tensor on some calls only"
+_UNBOUND = type("Unbound", (), {"__repr__": lambda _: "unbound"})()
 
 
 def is_possible(trace: Trace) -> bool:
@@ -106,11 +107,21 @@ def merge(
     return stand_for(trace, OptionalTensor(trace.term(chosen), is_tensor, default, sites))
 
 
+def unbound(trace: Trace, other: Value) -> Value:
+    """What a variable holds on the path that does not bind it to `other`; else ABSENT."""
+    if not (is_possible(trace) and values.is_plain_tensor(other)) or carried_in(other):
+        return values.ABSENT
+    like = getattr(optional_in(other), "carrier", trace.term(other))
+    never = torch.zeros_like(like).new_zeros((), dtype=torch.bool)
+    return stand_for(trace, OptionalTensor(torch.zeros_like(like), never, _UNBOUND))
+
+
 def stand_for(trace: Trace, optional: OptionalTensor) -> Value:
     if trace.is_first("optional tensors"):
         hooks.rewrite_operations(trace, _rewrite)
         hooks.replace_calls(trace, _replace_call)
         operand_hooks.replace_owners(trace, _as_owner)
+        operand_hooks.replace_variables(trace, _as_bound)
         operand_hooks.replace_tests_for_none(trace, _is_none)
         breaks.when_complete(trace, functools.partial(_finish, trace), is_first=True)
     return trace.value(optional.stand_in().add())
@@ -209,6 +220,11 @@ def _as_owner(trace: Trace, value: Value) -> Value | None:
     return trace.value(optional.carrier)
 
 
+def _as_bound(trace: Trace, value: Value) -> Value | None:
+    is_unbound = getattr(optional_in(value), "default", None) is _UNBOUND
+    return _as_owner(trace, value) if is_unbound else None
+
+
 def _is_none(trace: Trace, value: Value) -> Value | None:
     optional = optional_in(value)
     if not optional or optional.default is not None:
@@ -244,7 +260,8 @@ def _finish(trace: Trace, module: GraphModule) -> None:
     for node in reversed(list(filter(optional_at, graph.nodes))):
         optional, results = optional_at(node), nodes.results_of(graph)
         carrier = optional.carrier.node
-        if node.users and (list(node.users) != [output] or carrier in results):
+        can_leave = carrier not in results and optional.default is not _UNBOUND
+        if node.users and not (can_leave and list(node.users) == [output]):
             breaks.take_back(trace, optional.sites, Refusal(f"{_ONE_SIDED}, and is passed on"))
         if node.users:
             with graph.inserting_before(output):
