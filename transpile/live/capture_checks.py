@@ -86,7 +86,8 @@ def _is_unsound_float(node: Node) -> bool:
     if not (isinstance(value := nodes.example(node), torch.SymFloat) and _is_from_data(value)):
         return False
     if node.target is operator.truediv:
-        return not unbacked.is_known(torch.fx.map_arg(node.args[1], nodes.example) > 0)
+        divisor: Any = torch.fx.map_arg(node.args[1], nodes.example)
+        return not unbacked.is_known(divisor > 0)
     return nodes.name_of(node) not in _SOUND_ON_COUNTS
 
 

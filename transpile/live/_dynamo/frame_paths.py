@@ -15,7 +15,7 @@ from transpile.runtime._private.values import ABSENT, Value
 from transpile.runtime._refusal import Refusal
 
 TESTS = list(filter(re.compile(r"POP_JUMP_(\w+_)?IF_(TRUE|FALSE)").fullmatch, dis.opmap))
-FORMATS = [name for name in ("FORMAT_VALUE", "FORMAT_SIMPLE") if name in dis.opmap]
+FORMATS: list[str] = [name for name in ("FORMAT_VALUE", "FORMAT_SIMPLE") if name in dis.opmap]
 _EXIT = -1
 _RETURNS = "RETURN_CONST", "RETURN_VALUE"
 _GOES_ELSEWHERE = re.compile(r"JUMP_(FORWARD|BACKWARD\w*|ABSOLUTE)|RAISE_VARARGS|RERAISE")

@@ -125,9 +125,9 @@ def _convert(
         for node in side.work.writes:
             _mark_write(node, side.reached)
     merger = _RowMerger(site, flags, list(written), (first.work, second.work))
+    fork.join(merger.merge)
     merger.merge_stores(*arms)
     deferred_stores.schedule(site)
-    fork.join(merger.merge)
     selects = [*written.values(), *merger.selects]
     metadata_queries.watch(site, selects)
     alias_checks.watch(site, merger.selects, arms)
