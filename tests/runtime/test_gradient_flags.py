@@ -37,6 +37,7 @@ class Freezes(OnAView):
 def on_an_input(x: torch.Tensor):
     rows = x.shape[0]
     x.float().requires_grad = True
+    x.requires_grad = True
     return x.sin() * rows
 
 

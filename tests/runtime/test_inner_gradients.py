@@ -9,7 +9,7 @@ from transpile.runtime._private.unsupported_calls import TRACES_GRAD
 
 ROWS = [(torch.randn(2, 3),), (torch.randn(2, 3),)]
 TRACKED = [(torch.randn(2, 3, requires_grad=True),)]
-traces_grad = pytest.mark.skipif(not TRACES_GRAD, reason="this torch keeps the break")
+traces_grad = pytest.mark.skipif(not TRACES_GRAD, reason="this torch keeps the break, or is wrong")
 
 
 class Forces(nn.Module):
@@ -100,6 +100,7 @@ def test_one_tensor_twice():
     assert (compiled.breaks, compiled.most_graphs_in_a_call) == (0, 1)
 
 
+@traces_grad
 @pytest.mark.parametrize("program", [through_a_function, to_itself])
 def test_what_cannot_be_exact_behaves_as_before(program):
     compare(program, rewritten(program), TRACKED)

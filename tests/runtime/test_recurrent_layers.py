@@ -10,6 +10,7 @@ from torch.nn.utils import rnn
 
 import transpile
 from transpile.runtime._private import recurrent_kernels
+from transpile.runtime._private.supported import RELEASE
 
 LAYERS = {
     "LSTM": lambda: nn.LSTM(3, 4, 2, dropout=0.5, bidirectional=True, batch_first=True),
@@ -121,6 +122,7 @@ class Sorted(nn.Module):
         return rnn.pad_packed_sequence(output, total_length=x.size(1))[0], output.data
 
 
+@pytest.mark.skipif(RELEASE < (2, 13), reason="this torch cannot take a tensor as a size")
 @pytest.mark.parametrize("program", [Packed, Sorted])
 def test_packed_sequences(program):
     assert len(assert_one_graph(program, BATCHES).graphs) == 2
