@@ -144,6 +144,19 @@ def test_spans_and_the_ctc_loss_under_inductor():
     assert checked(Recognizer, ALIKE[:1] * 2, backend="inductor").most_graphs_in_a_call == 1
 
 
+class Autocasts(Recognizer):
+    def forward(self, x, lengths):
+        self.calls = np.random.choice(self.factors).item()
+        with torch.autocast("cpu"):
+            return self.layer(x).float()[torch.tensor(spans(lengths, x.shape[1], self.rng))].sum()
+
+    factors = [2, 3, 4]
+
+
+def test_host_code_under_autocast_and_after_a_store():
+    assert checked(Autocasts, ALIKE).most_graphs_in_a_call == 1
+
+
 def test_a_tensor_of_an_array_does_not_warn():
     compiled = torch.compile(rewritten(Recognizer)(), backend="eager")
     with warnings.catch_warnings():

@@ -146,8 +146,6 @@ class _Call:
 
     def _step(self, slicer: Slicer) -> Step:
         trace, real = self._trace, self._real
-        if self._callee is real and surroundings.changes_operators(trace):
-            raise Refusal("the function is called under autocast, or a default device")
         callee = real if self._callee is real else self._load(self._callee)
         args = [self._argument(one) for one in self._args]
         kwargs = {name: self._argument(one) for name, one in self._kwargs.items()}
@@ -165,7 +163,13 @@ class _Call:
         name = draws.SOURCE if self._may_draw else getattr(real, "__name__", "SciPy")
         self._result.sources |= {name}
         self._is_host_code |= self._may_draw
+        if not self._is_host_code:
+            self._check_modes()
         return slicer.call(host_values.as_tensors, [self._result, self._is_host_code], {}, 0)
+
+    def _check_modes(self) -> None:
+        if surroundings.changes_operators(self._trace):
+            raise Refusal("the function is called under autocast, or a default device")
 
     def _reaches_generator(self) -> bool:
         """By its names, its arguments or their members. Any other way is refused as it runs."""
@@ -201,7 +205,8 @@ class _Call:
         if (constant := values.as_immutable(value)) is not values.ABSENT:
             return constant
         kind = values.type_of(value)
-        if kind in (list, tuple, torch.Size) and not value.source:
+        is_loaded = value.source and not surroundings.changed_objects(self._trace)
+        if kind in (list, tuple, torch.Size) and not is_loaded:
             items = [self._argument(item) for item in self._trace.items(value)]
             if kind is torch.Size:
                 return slicing.of(self._trace).call(torch.Size, [items], {}, 0)
@@ -225,6 +230,7 @@ class _Call:
         slicer = slicing.of(self._trace)
         if not nodes.tensors_in(self._program.evaluate(self._result)):
             return None
+        self._check_modes()  # They do not reach what NumPy computes.
 
         def real(value: Any) -> Any:
             if not isinstance(value, torch.fx.Node | Step):
