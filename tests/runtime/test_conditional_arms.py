@@ -94,6 +94,19 @@ class Checks(Layerdrop):
         return x
 
 
+class Checkpoints(Layerdrop):
+    def forward(self, x):
+        for layer in self.layers:
+            if torch.rand([]) >= 0.5:
+                x = x + torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False)
+        return x
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_layerdrop_with_checkpointing(backend):
+    assert_whole(Checkpoints, ROWS, backend)
+
+
 def samples_where_it_can(x):
     x = x + torch.rand(()) / 9
     return x[torch.multinomial(x, 3)] if (x > 0.5).all() else x

@@ -1,4 +1,4 @@
-"""Finds the arms that may run only when they are taken: those that draw, and heavy ones."""
+"""Finds the arms that may run only when taken: those that draw or checkpoint, and heavy ones."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from torch.fx import GraphModule, Node
 
 from transpile.runtime._devices import syncs
 from transpile.runtime._graph import outlining, random_ops
-from transpile.runtime._operators import costs
+from transpile.runtime._operators import audit, costs
+from transpile.runtime._operators.safe_operands import Harmless
 from transpile.runtime._private import (
     autograd,
     backends,
     breaks,
+    conditional,
     nodes,
     replays,
     surroundings,
@@ -28,30 +30,57 @@ _DRAWS = "an arm draws random numbers"
 _IS_HEAVY = "an arm is too heavy to run when not taken"
 
 
-def is_possible(trace: Trace) -> bool:
+def _is_possible(trace: Trace) -> bool:
     return not (surroundings.is_in_transform(trace) or surroundings.is_exporting(trace))
+
+
+def _checkpoints(trace: Trace, arm: Arm) -> dict[Node, list[Node]]:
+    """Its calls of `checkpoint`, with their nodes. A conditional can hold them, and no select."""
+    calls = filter(conditional.is_checkpoint, arm.nodes)
+    return {
+        node: list(
+            filter(nodes.is_call, surroundings.nodes_of_subgraph(trace, node.all_input_nodes[0]))
+        )
+        for node in (calls if _is_possible(trace) else ())
+    }
+
+
+def check(trace: Trace, arm: Arm) -> dict[Node, Harmless]:
+    """As `audit.check_arm`, which would also refuse what a conditional makes safe."""
+    enclosed = _checkpoints(trace, arm)
+    for inner in enclosed.values():
+        audit.check_arm(inner, may_draw=True)
+        if audit.outer_writes(inner):
+            raise Refusal("an arm writes in place under `checkpoint`")
+    others = [
+        n for n in arm.nodes if n not in enclosed and enclosed.keys().isdisjoint(n.all_input_nodes)
+    ]
+    return audit.check_arm(others, may_draw=_is_possible(trace))
 
 
 def begin(trace: Trace, arm: Arm, taken: Node) -> Node | None:
     """If the arm needs a conditional, gives the node for `outlining.mark`."""
-    if not is_possible(trace):
+    if not _is_possible(trace):
         return None
     work = list(map(replays.replay_of, arm.nodes))
+    is_checkpointed = bool(_checkpoints(trace, arm))
     draws, is_heavy = any(map(random_ops.may_draw, arm.nodes)), costs.is_heavy(work)
+    is_required = draws or is_checkpointed
     # Such a DDP raises if a parameter gets no gradient, and a select gives it zeros.
     may_skip_arm = trace.has_prologue and not (
         torch.is_grad_enabled() and autograd.expects_all_gradients()
     )
-    if may_skip_arm and (draws or costs.is_heavy(work, _WORTH_A_GUARD)):
+    if may_skip_arm and (is_required or costs.is_heavy(work, _WORTH_A_GUARD)):
         raise Refusal("an arm costs more to run for nothing than to decide ahead")
-    if not (draws or is_heavy):
+    if not (is_required or is_heavy):
         return None
-    cause, is_last_chance = _DRAWS if draws else _IS_HEAVY, surroundings.break_is_fatal(trace)
+    cause = _DRAWS if draws else "an arm calls `checkpoint`" if is_checkpointed else _IS_HEAVY
+    is_last_chance = surroundings.break_is_fatal(trace)
     is_saved = torch.is_grad_enabled() and any(map(nodes.needs_gradient, arm.nodes))
-    if (draws or is_saved) and not is_last_chance and backends.uses_cuda_graphs(trace):
+    if (is_required or is_saved) and not is_last_chance and backends.uses_cuda_graphs(trace):
         raise Refusal(f"{cause}, and no CUDA graph would hold the conditional around it")
     start = outlining.begin(arm.nodes[0], taken)
-    finish = functools.partial(_outline, trace, start, cause, is_last_chance and not draws)
+    finish = functools.partial(_outline, trace, start, cause, is_last_chance and not is_required)
     breaks.after_other_checks(trace, finish)
     return start
 

@@ -20,7 +20,6 @@ from transpile.runtime._graph.truth_values import (
     static_truth,
     truth_of,
 )
-from transpile.runtime._operators import audit
 from transpile.runtime._private import breaks, hooks, nodes, resume, surroundings, values
 from transpile.runtime._private.arms import Arm, tracing_arm
 from transpile.runtime._private.trace import Trace
@@ -140,7 +139,7 @@ def _trace_arm(trace: Trace, run: Callable[[], Value], condition: Value) -> tupl
     ):
         result = run()
     try:
-        partial = audit.check_arm(arm.nodes, conditional_arms.is_possible(trace))
+        partial = conditional_arms.check(trace, arm)
         if surroundings.is_exporting(trace) and dynamic_sizes.may_fail(arm.nodes):
             raise Refusal("an arm may fail on a dynamic size of 0 or 1")
     except Refusal:

@@ -152,6 +152,8 @@ def _subgraph(
             if node in gates
             else graph.node_copy(node, lambda s: copies[s] if s in copies else graph.node_copy(s))
         )
+    for node in filter(conditional.is_checkpoint, graph.nodes):
+        node.target = conditional.checkpointed
     graph.output(tuple(copies[node] for node in results))
     return GraphModule(module, graph), operands
 

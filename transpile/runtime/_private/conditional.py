@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._higher_order_ops.utils import reenter_make_fx
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import (
@@ -31,6 +32,7 @@ from torch.fx.node import map_aggregate
 from torch.fx.proxy import GraphAppendingTracer
 from torch.utils._python_dispatch import _detect_infra_mode
 from torch.utils._pytree import tree_map
+from torch.utils.checkpoint import checkpoint
 
 from transpile.runtime._private import joint_graphs, nodes
 from transpile.runtime._private.joint_graphs import JointGraph, Symbols, value_of
@@ -55,6 +57,17 @@ class _RunIf(HigherOrderOperator):
 
 
 RUN_IF = _RunIf(f"{NAMESPACE}_run_if")
+
+
+def is_checkpoint(node: Node) -> bool:
+    return node.target is tag_activation_checkpoint
+
+
+def checkpointed(body: GraphModule, *operands: Any, **options: Any) -> Any:
+    """Run as Python, torch's operator would draw other numbers when it recomputes."""
+    if any(map(is_fake, nodes.tensors_in(operands))):
+        return tag_activation_checkpoint(body, *operands, **options)
+    return checkpoint(body, *operands, use_reentrant=False)
 
 
 def zeros_for(arm: Graph) -> Graph:

@@ -15,6 +15,7 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_f
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.node import map_arg
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
@@ -26,16 +27,6 @@ Symbols = Mapping[Any, Any]
 
 def of(module: GraphModule, operands: Sequence[Any]) -> JointGraph:
     """Within one trace, layers that differ only in their weights get the same one."""
-    positions = {node: at for at, node in enumerate(module.graph.nodes)}
-    steps = [
-        (
-            getattr(module, str(node.target)) if node.op == "get_attr" else node.target,
-            repr(map_arg((node.args, node.kwargs), lambda source: f"%{positions[source]}")),
-            repr([node.meta.get("custom"), node.meta.get("recompute")]),
-        )
-        for node in positions
-        if node.op != "placeholder"
-    ]
     kinds = [
         (
             (one.shape, one.stride(), one.dtype, one.device, _is_tracked(one))
@@ -46,11 +37,26 @@ def of(module: GraphModule, operands: Sequence[Any]) -> JointGraph:
     ]
     devices = sorted({"cpu", *(one.device.type for one in nodes.tensors_in(operands))})
     modes = [torch.is_autocast_enabled(one) and torch.get_autocast_dtype(one) for one in devices]
-    key = *steps, repr(kinds), *modes
+    key = _structure(module), repr(kinds), *modes
     known: dict[object, JointGraph] = vars(get_proxy_mode().tracer).setdefault(__name__, {})  # type: ignore[union-attr]
     if key not in known:
         known[key] = JointGraph(Interpreter(module).run, operands)
     return known[key]
+
+
+def _structure(module: object) -> object:
+    if not isinstance(module, GraphModule):
+        return id(module)
+    positions = {node: at for at, node in enumerate(module.graph.nodes)}
+    return tuple(
+        (
+            _structure(getattr(module, str(node.target))) if node.op == "get_attr" else node.target,
+            repr(map_arg((node.args, node.kwargs), lambda source: f"%{positions[source]}")),
+            repr([node.meta.get("custom"), node.meta.get("recompute")]),
+        )
+        for node in positions
+        if node.op != "placeholder"
+    ), id(module.meta.get("_checkpoint_context_fn"))
 
 
 class JointGraph:
@@ -110,10 +116,14 @@ class JointGraph:
     def _choose_saved(self) -> list[Node]:
         for at, node in enumerate(self.inputs):
             node.name = node.target = f"primals_{at}"
-        spare = GraphModule(self._module, copy.deepcopy(self._module.graph))
-        _, backward = min_cut_rematerialization_partition(
-            spare, None, num_fwd_outputs=len(self.results)
+        for node in self._forward:
+            if _maker_of(node) in self.effects:  # Even under `checkpoint`, nothing draws twice.
+                node.meta.pop("recompute", None)
+        spare, count = GraphModule(self._module, copy.deepcopy(self._module.graph)), len(
+            self.results
         )
+        with _disable_current_modes():
+            _, backward = min_cut_rematerialization_partition(spare, None, num_fwd_outputs=count)
         # Its CSE may have merged nodes, so its choice only says what need not be saved.
         redone = {node.name for node in backward.graph.nodes if node.op != "placeholder"}
         kept = [
