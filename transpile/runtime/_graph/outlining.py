@@ -134,7 +134,7 @@ def _subgraph(
     idle = {source for gate in gates for source in gate.all_input_nodes if source in inside}
     idle = {n for n in idle if all(u in gates and u.args[1] is not n for u in n.users)}
     calls = [node for node in inside if node not in idle]
-    used = [s for n in calls for s in (n.args[1:2] if n in gates else n.all_input_nodes)]
+    used: list[Any] = [s for n in calls for s in (n.args[1:2] if n in gates else n.all_input_nodes)]
     graph, operands = Graph(), []
     copies: dict[Any, Any] = {}
     for source in dict.fromkeys([*_symbols(module, [*used, *calls]), *used]):

@@ -51,12 +51,12 @@ class _RunIf(HigherOrderOperator):
         joint = joint_graphs.of(arm, operands)
         # Inductor keeps tagged operators in order, but does not look for draws inside a `cond`.
         taken = IN_ORDER(taken) if draws else taken
-        given, count = _Arm.apply(joint, taken, *operands), len(joint.results)
+        given, count = _apply_arm(joint, taken, *operands), len(joint.results)
         flags = {flag.device: IN_ORDER(flag) if draws else flag for flag in given[count:]}
         return tuple(torch.where(flags[t.device], t, t.new_zeros(())) for t in given[:count])
 
 
-RUN_IF = _RunIf(f"{NAMESPACE}_run_if")
+RUN_IF = _RunIf(f"{NAMESPACE}_run_if")  # type: ignore[no-untyped-call]
 
 
 def is_checkpoint(node: Node) -> bool:
@@ -85,7 +85,7 @@ def zeros_for(arm: Graph) -> Graph:
             (_sizes(like.shape, symbols), _sizes(like.stride(), symbols)),
             lambda size: getattr(size, "node", size),
         )
-        kind = {"dtype": like.dtype, "device": like.device}
+        kind: dict[str, Any] = {"dtype": like.dtype, "device": like.device}
         results.append(
             graph.call_method("zero_", (graph.call_function(torch.empty_strided, layout, kind),))
         )
@@ -128,6 +128,9 @@ class _Arm(torch.autograd.Function):
         return None, None, *functional.wrap_tensors(tuple(map(found.get, range(len(joint.inputs)))))
 
 
+_apply_arm: Any = _Arm.apply
+
+
 def _cond(
     joint: JointGraph,
     taken: Tensor,
@@ -155,7 +158,8 @@ def _cond(
         found = run(dict(zip(symbols, operands, strict=False)), operands[len(symbols) :])
         return *found, *(torch.full((), run is then, device=device) for device in devices)
 
-    operands, tracer = (*symbols.values(), *given.values()), get_proxy_mode().tracer  # type: ignore[union-attr]
+    operands = *symbols.values(), *given.values()
+    tracer: Any = get_proxy_mode().tracer  # type: ignore[union-attr]
     if is_backward not in joint.branches:
         joint.branches[is_backward] = [
             reenter_make_fx(functools.partial(branch, run))(*operands) for run in (then, otherwise)
@@ -192,7 +196,7 @@ def _shaped(node: Node, flat: Tensor, symbols: Symbols) -> Tensor:
 
 
 def _order_in_memory(like: Tensor) -> list[int]:
-    return sorted(range(like.dim()), key=lambda dim: -nodes.likely_size(like.stride(dim)))
+    return sorted(range(like.dim()), key=lambda dim: -nodes.likely_size(like.stride()[dim]))
 
 
 def _expanded(like: Tensor) -> list[int]:

@@ -73,7 +73,9 @@ class JointGraph:
         self._module = materialize_as_graph(joint, tuple(operands))
         output = self._module.graph.output_node()
         self.inputs = list(self._module.graph.find_nodes(op="placeholder"))
-        self.results, empty, gradients = map(list, output.args[0])  # type: ignore[arg-type]
+        parts: Any = output.args[0]
+        self.results: list[Node] = list(parts[0])
+        empty, gradients = parts[1:]
         self.tangents = list(map(self._as_input, range(len(empty)), empty))
         pairs = zip(self.tracked_inputs, gradients, strict=False)
         self.gradients = {at: self._current(one, empty) for at, one in pairs if one is not None}
