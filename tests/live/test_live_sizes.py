@@ -89,7 +89,7 @@ class Detections(Routed):
         boxes = x[self.first(x)]
         if not boxes.shape[0]:
             return x.new_zeros(0, 6), 0
-        best = boxes[boxes[:, 1].argsort(stable=True)[:2]]
+        best = boxes[boxes[:, 1].argsort(stable=True)]
         return torch.cat([best, self.experts[0](best)], 1), len(boxes)
 
 
@@ -114,7 +114,7 @@ def test_one_graph_serves_every_routing(program, eager_calls):
 
 def test_experts_keep_the_random_stream_under_inductor(eager_calls):
     """torch leaves this frame in eager mode, and so draws as eager mode does."""
-    expected, compiled = (model() for model in [HitExperts, HitExperts])
+    expected, compiled = HitExperts(), HitExperts()
     compiled.load_state_dict(expected.state_dict())
     calls = expected, transpile.compile(compiled, fullgraph=True)
     for (x,) in ROUTES:
@@ -129,7 +129,8 @@ def test_experts_keep_the_random_stream_under_inductor(eager_calls):
 
 @pytest.mark.parametrize("program", [EarlyLoss, Detections, Restart, HardNegatives])
 def test_one_graph_serves_no_rows_and_one_row(program, eager_calls):
-    assert len(assert_whole(program, COUNTS).graphs) == 1 and not eager_calls()
+    backend = "aot_eager" if program is EarlyLoss else "eager"
+    assert len(assert_whole(program, COUNTS, backend=backend).graphs) == 1 and not eager_calls()
 
 
 class Squeezed(Routed):
