@@ -8,11 +8,13 @@ from support.programs import (
     assert_kept,
     assert_one_graph,
     assert_same_calls,
+    compare,
     run,
 )
 from torch import Tensor, nn
 
 import transpile
+from transpile import runtime
 
 SCORES = torch.linspace(-1, 2, 8).view(4, 2)
 LABELS = [0, 1, 1, 0], [1, 1, 1, 1], [5, 5, 5, 5]
@@ -146,6 +148,15 @@ def gives_the_list(scores: Tensor, labels: Tensor):
     return scores * 2, parts
 
 
+def iterates_while_it_grows(scores: Tensor, labels: Tensor):
+    parts, total = [scores.mean()], scores.sum()
+    for step, part in enumerate(parts):
+        total = total + part
+        if step == 0:
+            runtime.when((labels == 0).any(), lambda: parts.append(scores.sum()))
+    return total
+
+
 def keeps_an_earlier_sum(scores: Tensor, labels: Tensor):
     loss = scores.mean() if labels[0] == 0 else 0
     earlier = loss
@@ -164,6 +175,12 @@ def keeps_an_earlier_sum(scores: Tensor, labels: Tensor):
 )
 def test_refused(program, reason):
     assert_kept(program, CALLS, reason, backend="eager")
+
+
+def test_an_iterator_misses_no_item():
+    with as_if_from_layers():
+        compiled = compare(iterates_while_it_grows, iterates_while_it_grows, CALLS, "eager")
+    assert compiled.breaks
 
 
 def starts_from_none(scores, labels):

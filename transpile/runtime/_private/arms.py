@@ -178,7 +178,7 @@ class _Journal:
         self._scope = current_scope_id()
         self._attributes: dict[Value, tuple[dict[str, Value] | None, dict[str, Any]]] = {}
         self._containers: dict[Value, tuple[dict[Any, Value], bool]] = {}
-        self._lists: dict[Value, tuple[Any, int]] = {}
+        self._lists: dict[Value, Callable[[], list[list_items.Item]]] = {}
         self._methods: list[str] = []
         """The methods of dicts that are being traced."""
 
@@ -218,7 +218,7 @@ class _Journal:
     def _mutation(self, owner: Value) -> None:
         caller = sys._getframe(1).f_code
         if self._is_older(owner) and caller is list_items.extend.__code__:
-            self._lists.setdefault(owner, (owner.items, len(list_items.of(owner))))
+            self._lists.setdefault(owner, list_items.restorer(owner))
         elif self._is_older(owner):
             method = caller.co_name
             if method == "call_method" and isinstance(owner, variables.SetVariable):
@@ -234,10 +234,7 @@ class _Journal:
         SideEffects.mutation(self.effects, owner)
 
     def undo_appends(self) -> dict[Value, list[list_items.Item]]:
-        appended = {}
-        for owner, (items, length) in self._lists.items():
-            appended[owner], owner.items = list_items.of(owner)[length:], items
-        return appended
+        return {owner: restore() for owner, restore in self._lists.items()}
 
     def undo(self) -> dict[Slot, Value]:
         """Returns the stores that were undone."""

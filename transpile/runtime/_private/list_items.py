@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, NoReturn
 
 from torch._dynamo import variables
@@ -26,11 +26,14 @@ class _Hidden:
         self.own, self._refuse = items, refuse
 
     def _used(self, *_: object) -> NoReturn:
-        if sys._getframe(1).f_code.co_name == "as_python_constant":  # It asks of any closure.
-            raise NotImplementedError
         self._refuse()
 
-    __getattr__ = __len__ = __iter__ = __reversed__ = __contains__ = _used
+    def __iter__(self) -> Iterator[Value]:
+        if not sys._getframe(1).f_code.co_name.endswith("s_python_constant"):
+            self._refuse()
+        return iter([variables.VariableTracker()])  # Dynamo asks that of any closure or tuple.
+
+    __getattr__ = __len__ = __reversed__ = __contains__ = _used
     __getitem__ = __setitem__ = __delitem__ = __add__ = __radd__ = __mul__ = __rmul__ = _used
     __eq__ = __ne__ = _used
 
@@ -53,5 +56,22 @@ def extend(trace: Trace, owner: Value, added: list[Item], refuse: Callable[[], N
     """`refuse` is called at any use that Dynamo makes of a list with an uncertain item."""
     trace.output.side_effects.mutation(owner)
     items = of(owner) + added
-    is_certain = all(item.is_present is None for item in items)
-    owner.items = [item.value for item in items] if is_certain else _Hidden(items, refuse)
+    if all(item.is_present is None for item in items):
+        owner.items.extend(item.value for item in added)  # in place, since iterators share it
+        return
+    if not is_uncertain(owner):
+        owner.items.append(variables.VariableTracker())  # An iterator can do nothing with this.
+    owner.items = _Hidden(items, refuse)
+
+
+def restorer(owner: Value) -> Callable[[], list[Item]]:
+    """Gives what undoes the next calls of `extend`, and returns the items that they added."""
+    earlier, length = owner.items, len(of(owner))
+
+    def restore() -> list[Item]:
+        added, owner.items = of(owner)[length:], earlier
+        if not is_uncertain(owner):
+            del earlier[length:]
+        return added
+
+    return restore
