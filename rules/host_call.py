@@ -23,7 +23,7 @@ import ast
 import re
 from typing import Any
 
-from transpile.rule import Code, Fix, Rule, Site, syntax
+from transpile.rule import Pattern, Rule, Site, Template, syntax
 
 from .shared import explanations, never_compiled
 
@@ -52,7 +52,7 @@ def is_left_to_dynamo(site: Site[Any], call: ast.Call) -> bool:
     return bool(_TRACED_DRAW.fullmatch(site.resolve(call.func))) and not decides
 
 
-def pattern(site: Site[ast.Call]) -> bool:
+def is_host_call(site: Site[ast.Call]) -> bool:
     if explanations.is_scipys(site.resolve(site.node.func)):
         is_setup = site.guess(never_compiled.in_setup_code)
         is_wanted = not is_setup or never_compiled.is_reached_from_forward(site)
@@ -66,24 +66,17 @@ def pattern(site: Site[ast.Call]) -> bool:
     return never_compiled.is_reached_from_forward(site)
 
 
-def replacement(site: Site[ast.Call]) -> Fix:
-    return Fix(
-        Code("{rt}.ahead({part})", rt=site.runtime, part=site.node.func), part=site.node.func
-    )
-
-
 RULE = Rule(
     name="host-call",
     message="this call can run on the host without a graph break",
-    node=ast.Call,
     calls=["numpy.random.*", "random.*", "scipy.*", *(f".{name}" for name in _METHODS)],
-    pattern=pattern,
+    pattern=Pattern("{function}({*args})", when=[is_host_call]),
     never_compiled=[
         never_compiled.in_constructor,
         never_compiled.in_driver,
         never_compiled.around_a_model,
     ],
-    replacement=replacement,
+    replacement=Template("{rt}.ahead({function})", part="function"),
     last_resort=True,
     priority=-45,
     advice="make the call outside the compiled code, use torch's own function if it has one, or "

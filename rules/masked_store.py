@@ -18,7 +18,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from transpile.rule import Code, Fix, Rule, Site, syntax
+from transpile.rule import Pattern, Rule, Site, Template, syntax
 
 from .shared import rows, values
 
@@ -37,7 +37,7 @@ def stored_attribute(statement: ast.Assign, _: object = None) -> ast.Attribute |
     return None
 
 
-def pattern(site: Site[Any]) -> bool:
+def stores_parameter(site: Site[Any]) -> bool:
     if (attribute := stored_attribute(site.node)) is None:
         return False
     indices = syntax.indices_of(site.node.targets[0])
@@ -49,18 +49,17 @@ def pattern(site: Site[Any]) -> bool:
     )
 
 
-def replacement(site: Site[ast.Assign]) -> Fix:
-    part = stored_attribute(site.node) or site.node.value
-    return Fix(Code("{rt}.ahead({part})", rt=site.runtime, part=part), part=part)
-
-
 RULE = Rule(
     name="masked-store",
     message="a parameter that is stored under a mask can stay in the graph",
-    node=ast.Assign,
     screen=lambda node, _: stored_attribute(node) is not None,
-    pattern=pattern,
-    replacement=replacement,
+    pattern=Pattern(
+        "{target}[{index}] = {value}.{cast}({*args})",
+        "{target}[{index}] = {value}",
+        cast=_CASTS,
+        when=[stores_parameter],
+    ),
+    replacement=Template("{rt}.ahead({value})", part="value"),
     last_resort=True,
     priority=-42,
     advice="write it as `torch.where(mask[..., None], parameter, h)`",

@@ -68,8 +68,7 @@ def test_no_code_outside_the_rules_holds_the_name_of_one():
 
 
 def test_half_of_the_rules_that_rewrite_are_a_pattern_and_a_template():
-    """A last resort must say which part it passes through the runtime, as no Template can."""
-    rewriting = [rule for rule in load_rules() if not (rule.only_explains or rule.last_resort)]
+    rewriting = [rule for rule in load_rules() if not rule.only_explains]
     declared = [
         r for r in rewriting if (type(r.pattern), type(r.replacement)) == (Pattern, Template)
     ]

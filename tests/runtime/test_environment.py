@@ -194,7 +194,7 @@ def test_eager_code_does_not_load_dynamo():
 
 def test_the_folders_import_one_way():
     order = "private devices operators prologue graph export effects autograd symbolic"
-    order += " ahead branches backend"
+    order += " ahead unsupported branches backend"
     layers = [f"_{name}" for name in order.split()]
     for path in Path(transpile.runtime.__file__).parent.glob("*/*.py"):
         imported = re.findall(r"from transpile\.runtime\.(\w+)", path.read_text())

@@ -43,6 +43,7 @@ DATA = {
     "data",
     "forward",
     "is_modified",
+    "items",
     "kwargs",
     "op",
     "stack_trace",

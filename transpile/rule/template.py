@@ -21,11 +21,14 @@ class Template:
     """Source with the holes of the rule's `Pattern`, and with `{rt}` and `{torch}`.
 
     There is one source for each alternative of the pattern, or one for all. `{test:name}` passes
-    the hole through the function given as `name=`, and `{test:truth}` needs none.
+    the hole through the function given as `name=`, and `{test:truth}` needs none. A last resort
+    names as `part` the one hole that its source replaces.
     """
 
-    def __init__(self, *sources: str, caveats: Sequence[str] = (), **formats: Format) -> None:
-        self.sources, self._caveats = sources, caveats
+    def __init__(
+        self, *sources: str, caveats: Sequence[str] = (), part: str = "", **formats: Format
+    ) -> None:
+        self.sources, self._caveats, self._part = sources, caveats, part
         self._formats: dict[str, Format] = {"truth": truth.of, "": lambda _, hole: hole, **formats}
         for source in sources:
             if unknown := {spec for _, spec in fields_of(source)} - set(self._formats):
@@ -46,7 +49,7 @@ class Template:
                 name = f"hole{len(holes)}"
                 holes[name] = self._filled(site, field, self._formats[spec or ""])
                 text += f"{{{name}}}"
-        return Fix(Code(text, **holes), caveats=self._caveats)
+        return Fix(Code(text, **holes), caveats=self._caveats, part=site.holes.get(self._part))
 
     def _filled(self, site: Site[Any], field: str, format: Format) -> Code | ast.expr | str:
         if field in ("rt", "torch"):

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from transpile.runtime._ahead import decisions, eligibility
+from transpile.runtime._graph import original_graphs
 from transpile.runtime._private import hooks, nodes, surroundings, terms, values
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
@@ -49,7 +50,10 @@ def _rewrite(trace: Trace, operation: Operation) -> Operation:
     is_known = rewrite and operation.args and terms.is_tensor(operation.args[0])
     if not (is_known and "out" not in operation.kwargs and _is_torchs(operation)):
         return operation
-    return rewrite(trace, operation) or operation  # type: ignore[misc]
+    if (rewritten := rewrite(trace, operation)) is None:  # type: ignore[misc]
+        return operation
+    original_graphs.note_operator(trace)
+    return rewritten
 
 
 def _with_lists_as_tensors(trace: Trace, lookup: Operation) -> Operation:

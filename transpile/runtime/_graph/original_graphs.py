@@ -28,6 +28,8 @@ _UNSEEN = (RUNTIME_FOLDER, DEFAULT_DEVICE_FILE)
 class OriginalGraphs:
     ends: list[Node] = field(default_factory=list)
     """The last node before each break, in order."""
+    before_operators: list[Node] = field(default_factory=list)
+    """The node before each operator that would have been a break."""
     frames: dict[CodeType, BrokenFrame] = field(default_factory=dict)
     """Those that were running at a site. The break would have split each of them."""
 
@@ -66,7 +68,8 @@ class OriginalGraphs:
             return node
         places = _stack_of(node)
         running = [any(f.holds(*place) for place in places) for f in self.frames.values()]
-        return bisect.bisect_left(self.ends, node), *running
+        passed = sum(before.next < node for before in self.before_operators)
+        return bisect.bisect_left(self.ends, node), passed, *running
 
 
 def of(trace: Trace) -> OriginalGraphs:
@@ -81,6 +84,11 @@ def note_site(trace: Trace) -> None:
         bisect.insort(segments.ends, end)
     for code, frame in broken_frames.around(trace, segments.frames):
         segments.frames[code] = frame
+
+
+def note_operator(trace: Trace) -> None:
+    """For one that is about to be added, and that would have run by itself between two graphs."""
+    of(trace).before_operators.append(trace.newest_node())
 
 
 def may_fail_backend(node: Node) -> bool:

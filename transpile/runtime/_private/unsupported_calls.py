@@ -53,3 +53,7 @@ def fixed(value: Value) -> Any:
 def tracing_grad() -> contextlib.AbstractContextManager[object]:
     """Inside, Dynamo takes `torch.autograd.grad` into the graph."""
     return torch._dynamo.config.patch(trace_autograd_ops=True)  # type: ignore[no-any-return]
+
+
+def is_in_torchs_own_code(trace: Trace) -> bool:
+    return str(trace.output.current_tx.f_globals.get("__name__")).startswith("torch._")

@@ -37,7 +37,7 @@ def _apply(function: Value, args: list[Value], repeated: list[int], trace: Trace
     versions, compared = nodes.versions(fakes), list[Value]()
 
     def note(pair: list[Value]) -> list[Value]:
-        is_own = not str(trace.output.current_tx.f_globals.get("__name__")).startswith("torch._")
+        is_own = not unsupported_calls.is_in_torchs_own_code(trace)
         compared.extend(pair if is_own and all(map(values.is_made_tensor, pair)) else ())
         return pair
 
