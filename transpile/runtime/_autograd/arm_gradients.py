@@ -21,7 +21,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from transpile.runtime._autograd import conditional_edges
 from transpile.runtime._graph import node_tags
 from transpile.runtime._operators import audit, mutations
-from transpile.runtime._private import nodes, surroundings, values
+from transpile.runtime._private import conditional, nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
@@ -71,10 +71,15 @@ def _can_be_dropped(trace: Trace, producers: list[Node]) -> bool:
     """That takes the graph's wrapper. What cannot be seen may be a hook, which would get zeros."""
     if surroundings.is_exporting(trace) or surroundings.is_in_transform(trace):
         return False
-    seen = {node: audit.calls_of(node) for node in producers}
+    seen = {node: audit.calls_of(node) for node in producers if not _is_checkpoint(node)}
     return not any(
         calls is None or audit.has_sparse_gradient(node, calls) for node, calls in seen.items()
     )
+
+
+def _is_checkpoint(node: Node) -> bool:
+    """Or a result of one. Dynamo allows no hook in there."""
+    return any(map(conditional.is_checkpoint, (node, *node.all_input_nodes)))
 
 
 def gate_inputs(
