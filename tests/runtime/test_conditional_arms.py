@@ -146,6 +146,21 @@ def test_an_arm_that_is_taken_still_raises(program):
     assert compiled.calls[1]["error"][0] == run(program, BOTH_SIGNS).calls[1]["error"][0]
 
 
+class Penalises(Layerdrop):
+    def forward(self, x):
+        h = x = x.detach().requires_grad_()
+        for layer in self.layers[:2]:
+            if torch.rand([]) < 0.9:
+                h = h + layer(h).tanh()
+        (slope,) = torch.autograd.grad(h.sum(), x, create_graph=True)
+        return slope.square()
+
+
+def test_a_gradient_penalty_in_forward_keeps_its_second_derivative():
+    compiled = run(Penalises, ROWS[:2], "aot_eager", compiler=transpile.compile)
+    assert_same_calls(run(Penalises, ROWS[:2]), compiled)
+
+
 class Cache:
     def __init__(self):
         self.keys = None

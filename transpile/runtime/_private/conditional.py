@@ -118,6 +118,8 @@ class _Arm(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            raise RuntimeError("an arm under a conditional has no second derivative in the graph")
         functional, joint, symbols = _functional(), ctx.joint, ctx.symbols
         tangents = functional.unwrap_tensors(tuple(gradients[at] for at in joint.tracked_results))
         pairs = zip(joint.tangents, tangents, strict=True)
