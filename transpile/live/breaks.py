@@ -73,10 +73,6 @@ class Break:
         return self.file, self.line
 
     @property
-    def is_recurrent_layer(self) -> bool:
-        return "RNN, GRU, or LSTM" in self.original
-
-    @property
     def observation(self) -> Observation:
         return Observation(self.line, self.kind, self.tensors)
 

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 from torch.fx.experimental.symbolic_shapes import (
     GuardOnDataDependentSymNode,
@@ -23,7 +23,7 @@ Symbol = Any
 
 
 def symbols_in(value: object) -> set[Symbol]:
-    return set(free_unbacked_symbols(nodes.leaves(value)))  # type: ignore[arg-type]
+    return set(free_unbacked_symbols(nodes.leaves(value)))
 
 
 def given(zeros: Collection[Symbol], number: Any) -> Any:
@@ -39,7 +39,7 @@ def given(zeros: Collection[Symbol], number: Any) -> Any:
 
 def zero_unless(trace: Trace, test: torch.SymBool | torch.SymInt, outcome: bool) -> set[Symbol]:
     """The sizes that are 0 whenever the truth of `test` is not `outcome`."""
-    truth = (test if isinstance(test, torch.SymBool) else test != 0).node.expr
+    truth = (test if isinstance(test, torch.SymBool) else test != 0).node.expr  # type: ignore[union-attr]
     sizes = _sizes_in(trace, truth)
     return {
         one

@@ -16,7 +16,7 @@ from transpile.runtime._private.values import Value
 
 
 def function_of(function: Callable[..., Any]) -> Value:
-    return variables.UserFunctionVariable(function)
+    return variables.UserFunctionVariable(function)  # type: ignore[arg-type]
 
 
 def grad_mode_cells(trace: Trace, callee: Value) -> list[types.CellType]:
