@@ -178,10 +178,10 @@ def test_a_refused_loop_does_not_hold_back_other_sites():
             x = -x if x.min() < 0 else x
             if x.sum() > 2:
                 break
-            x = x + torch.randn_like(x)
+            del items[0]
         return -x if x.max() < 0 else x
     """
-    result = transpile.rewrite(source_of(body))
+    result = transpile.rewrite(source_of(body), ignore=["ahead"])
     verdicts = [(finding.rule, finding.fixed) for finding in result.findings]
     assert verdicts == [("loop-exit", False), ("ternary", True), ("ternary", True)]
     assert "_stop" not in result.code

@@ -129,5 +129,5 @@ def test_libcst_and_black_load_only_for_work(tmp_path):
         "    assert transpile.rewrite(source, line_length=width).findings\n"
         "    print(*sorted({'black', 'libcst'} & set(sys.modules)))"
     )
-    refused = STEP.replace("x + y", "x + torch.rand_like(y)").replace("x.sum", "x.bernoulli().sum")
+    refused = STEP.replace("x + y", "x.shape").replace("x.sum", "x.bernoulli().sum")
     assert python("-c", script, refused, STEP, cwd=tmp_path).stdout == "\nlibcst\nblack libcst\n"

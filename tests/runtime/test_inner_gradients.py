@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.programs import assert_one_graph, compare, rewritten
+from support.programs import assert_kept, assert_one_graph, compare, rewritten
 from torch import nn
 
 from transpile.runtime._private.unsupported_calls import TRACES_GRAD
@@ -86,6 +86,18 @@ def through_a_function(x: torch.Tensor):
     return torch.autograd.grad(Product.apply(x, x.cos()).sum(), x)[0]
 
 
+def through_a_stored_function(x: torch.Tensor):
+    h = x.cos()
+    h[0] = Product.apply(x[0], x[1])
+    return torch.autograd.grad(h.sum(), x)[0]
+
+
+def through_a_function_added_in_place(x: torch.Tensor):
+    h = x.cos()
+    h[0].add_(Product.apply(x[0], x[1]))
+    return torch.autograd.grad(h.sum(), x)[0]
+
+
 def squared(x: torch.Tensor):
     h = x.tanh()
     return Product.apply(h, h) + Product.apply(x, x)
@@ -101,6 +113,13 @@ def test_one_tensor_twice():
 
 
 @traces_grad
-@pytest.mark.parametrize("program", [through_a_function, to_itself])
-def test_what_cannot_be_exact_behaves_as_before(program):
-    compare(program, rewritten(program), TRACKED)
+@pytest.mark.parametrize(
+    "program", [through_a_function, through_a_stored_function, through_a_function_added_in_place]
+)
+def test_a_gradient_through_a_function_keeps_the_break(program):
+    assert_kept(program, TRACKED, "goes through `autograd_function_apply`")
+
+
+@traces_grad
+def test_a_function_that_asks_whether_it_has_one_tensor_twice():
+    compare(to_itself, rewritten(to_itself), TRACKED)

@@ -248,7 +248,7 @@ def bump(tensor):
 
 def gives_a_view_that_is_written_out_of_sight(x: torch.Tensor):
     base = x * 2
-    y = base.view(3) if x.sum() > 0 else F.dropout(base, 0.5)
+    y = base.view(3) if x.sum() > 0 else base[1:].cos()
     bump(base)
     return y * 1
 
@@ -266,4 +266,4 @@ def test_a_refusal_costs_no_extra_graph(program):
     ours, original = assert_kept(program, calls, ""), run(program, calls, "eager")
     assert ours.most_graphs_in_a_call == original.most_graphs_in_a_call == 2
     assert len(ours.graphs) <= len(original.graphs)
-    assert "cos" in ours.graphs[1].code or "dropout" in ours.graphs[1].code
+    assert "cos" in ours.graphs[1].code

@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from support.programs import BOTH_SIGNS, assert_kept, assert_one_graph
+from support.programs import BOTH_SIGNS, assert_kept, assert_one_graph, compare, rewritten
 from torch import nn
 
 
@@ -72,6 +72,17 @@ class DrawsInPython(Observer):
         return checked(x) * random.uniform(1, 1)
 
 
+class WritesMuch(Observer):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("history", torch.zeros(1 << 21, dtype=torch.uint8))
+
+    def forward(self, x: torch.Tensor):
+        self.highest = x.max()
+        self.history.add_(1)
+        return checked(x) * 2
+
+
 @pytest.mark.parametrize(
     "program", [Observer, WritesInAnArm, DividesByARead, CountsInFinally, DrawsAroundTheCheck]
 )
@@ -85,5 +96,9 @@ def test_under_inductor():
     assert_one_graph(WritesInAnArm, BOTH_SIGNS, backend="inductor")
 
 
+def test_a_draw_in_python_after_a_check_that_fails_is_not_made():
+    compare(DrawsInPython, rewritten(DrawsInPython), BOTH_SIGNS)
+
+
 def test_a_graph_that_cannot_be_rolled_back_keeps_the_break():
-    assert_kept(DrawsInPython, BOTH_SIGNS, "changes of state would be lost if it raised")
+    assert_kept(WritesMuch, BOTH_SIGNS, "changes of state would be lost if it raised")

@@ -8,7 +8,8 @@ from transpile.analysis.python import side_effects
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import called_name, parents_in, path_of, walk
 
-_REDUCE = {"bool", "cat", "concat", "concatenate", "len", "stack", "sum"}
+_JOIN = {"cat", "concat", "concatenate", "stack"}
+_REDUCE = {"bool", "len", "sum", *_JOIN}
 _TAKE_CONDITIONS = {"both", "either", "guard", "holds", "negate", "where"}
 
 
@@ -29,7 +30,10 @@ def _reduced_lists(scope: Scope) -> set[str]:
     for node in nodes:
         if isinstance(node, ast.Name) and node.id in names - reduced:
             parent = parents[node]
-            if isinstance(node.ctx, ast.Load) and not _needs_no_items(scope, node, parent):
+            # The number of items would be the size of a result.
+            is_returned = called_name(parent) in _JOIN and isinstance(parents[parent], ast.Return)
+            is_read = isinstance(node.ctx, ast.Load)
+            if is_read and (is_returned or not _needs_no_items(scope, node, parent)):
                 names.remove(node.id)
             elif _is_rebound_to_result(node.id, parent, parents):
                 reduced.add(node.id)

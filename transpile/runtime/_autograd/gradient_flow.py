@@ -159,8 +159,8 @@ def _choice_of(flow: Flow, node: Node) -> tuple[Any, list[Node], list[Node]] | N
         return condition, flow.sources[node], flow.sources_through(node, node.args[0])
     if not node_tags.is_select(node) or nodes.is_in_function_transform(node):
         return None
-    condition, first, second = node.args
-    return condition, flow.sources_through(node, first), flow.sources_through(node, second)
+    flag, first, second = node.args
+    return flag, flow.sources_through(node, first), flow.sources_through(node, second)
 
 
 def union(sets: Iterable[int]) -> int:

@@ -88,7 +88,7 @@ def note_site(trace: Trace) -> None:
 
 def note_operator(trace: Trace) -> None:
     """For one that is about to be added, and that would have run by itself between two graphs."""
-    of(trace).before_operators.append(trace.newest_node())
+    of(trace).before_operators.extend(filter(None, [trace.newest_node()]))
 
 
 def may_fail_backend(node: Node) -> bool:

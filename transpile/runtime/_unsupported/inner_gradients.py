@@ -10,6 +10,7 @@ from torch.fx import GraphModule, Node
 
 from transpile.runtime._effects import eager_fallback
 from transpile.runtime._graph import node_tags
+from transpile.runtime._operators import audit
 from transpile.runtime._private import (
     backend_chain,
     hooks,
@@ -44,7 +45,7 @@ def _grad(function: Value, args: list[Value], kwargs: dict[str, Value], trace: T
     outputs, inputs = options.pop("outputs"), options.pop("inputs")
     may_give_none = bool(unsupported_calls.fixed(options["allow_unused"]))
     ends = _nodes_in(trace, inputs)
-    behind = nodes.ancestors(_nodes_in(trace, outputs), lambda n: not nodes.needs_gradient(n))
+    behind = _differentiated(trace, _nodes_in(trace, outputs))
     for node in behind:
         _check(node, may_give_none)
     gradient_flags.make_leaves_real(trace)
@@ -59,6 +60,23 @@ def _nodes_in(trace: Trace, tensors: Value) -> list[Node]:
     return list(
         map(values.node_of, [tensors] if values.is_tensor(tensors) else trace.items(tensors))
     )
+
+
+def _differentiated(trace: Trace, outputs: list[Node]) -> set[Node]:
+    """The nodes that the gradient goes through. A write in place is no operand of a later read."""
+    written = [
+        node for node in trace.graph.nodes if any(map(nodes.version, nodes.tensors_of([node])))
+    ]
+
+    def sources(node: Node) -> list[Node]:
+        memory = audit.storages_of([node])
+        holders = [one for one in written if memory & audit.storages_of([one])]
+        # A store gives None, so it shows only as a user.
+        stores = [user for one in holders for user in one.users if nodes.example(user) is None]
+        values = [operand for store in stores for operand in store.all_input_nodes]
+        return [*node.all_input_nodes, *holders, *values]
+
+    return nodes.ancestors(outputs, lambda node: not nodes.needs_gradient(node), sources)
 
 
 def _check(node: Node, may_give_none: bool) -> None:
