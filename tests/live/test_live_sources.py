@@ -124,6 +124,25 @@ def test_settings_hold(tmp_path, monkeypatch):
     assert "settings exclude" in reasons(compiled)
 
 
+@pytest.mark.parametrize(
+    "setting, graphs", [("", 1), ('exclude = ["m.py"]', 2), ('ignore = ["unsupported"]', 2)]
+)
+def test_settings_hold_for_unsupported_code(tmp_path, monkeypatch, setting, graphs):
+    (tmp_path / "pyproject.toml").write_text(f"[tool.transpile]\n{setting}\n")
+    source = """
+        def f(x):
+            x = x * 2
+            x.requires_grad = True
+            return x.sin().detach()
+    """
+    backend = Counting()
+    compiled = transpile.compile(
+        imported(tmp_path / "m.py", source, monkeypatch).f, backend=backend
+    )
+    assert torch.equal(compiled(POSITIVE), (POSITIVE * 2).sin())
+    assert backend.runs_in(compiled, POSITIVE) == graphs
+
+
 def test_functions_that_the_collector_has_frozen(tmp_path, monkeypatch):
     module = imported(tmp_path / "m.py", SOURCE, monkeypatch)
     frozen_heap.thaw()

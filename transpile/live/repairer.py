@@ -20,6 +20,7 @@ from transpile.runtime._backend import graph_wrapper, retry, uploads
 from transpile.runtime._devices import half_precision
 from transpile.runtime._private import breaks
 from transpile.runtime._private.trace import Trace
+from transpile.runtime._refusal import Refusal
 from transpile.runtime._unsupported import plain_code
 
 _T = TypeVar("_T")
@@ -132,6 +133,10 @@ class _Attempt(_SiteWatch):
     def on_read(self, stack: list[Frame], is_size: bool) -> None:
         if (found := read_at(stack, is_size)) and self._search.on_read(self, found):
             raise _Again
+
+    def before_substituting(self, place: Place, rule: str) -> None:
+        if obstacle := self._search.exclusion_of(place[0], rule):
+            raise Refusal(obstacle)
 
     def on_end(self, trace: Trace) -> None:
         if self._search.has_joined(self):

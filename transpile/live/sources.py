@@ -118,15 +118,15 @@ def source_of(file: str) -> SourceFile:
     return _files[file]
 
 
-def exclusion_of(file: str) -> str | None:
-    """Why the settings keep the reads in `file` from being decided ahead, which needs no source."""
+def exclusion_of(file: str, rule: str) -> str | None:
+    """Why the settings turn `rule` off in `file`. For the repairs that need no source."""
     try:
         settings = SettingsFinder().for_path(Path(file))
     except SettingsError as error:
         return str(error)
     if settings.excludes(Path(file)):
         return _EXCLUDED
-    return "the settings ignore `ahead`" if "ahead" in settings.ignore else None
+    return f"the settings ignore `{rule}`" if rule in settings.ignore else None
 
 
 @contextlib.contextmanager

@@ -107,6 +107,9 @@ class Watch:
     def before_deciding(self, place: tuple[str, int], is_size: bool, output: Any) -> None:
         self.on_read(_snapshot(output), is_size)
 
+    def before_substituting(self, place: tuple[str, int], rule: str) -> None:
+        """A Refusal leaves the break."""
+
     def read_traced(self, place: tuple[str, int], inputs: tuple[str, ...], obstacle: str) -> None:
         known = self.reads.get(place := self.place_of(place, "ahead"), Read())
         self.reads[place] = Read(

@@ -43,7 +43,8 @@ def _rewrite(trace: Trace, store: Operation) -> Operation:
         return store
     if nodes.storage(tensor) in nodes.storages_in([value, mask]):
         return store
-    return substitution.attempt(trace, functools.partial(_selected, store, after)) or store
+    select = functools.partial(_selected, store, after)
+    return substitution.attempt(trace, select, rule="masked-store") or store
 
 
 def _is_plain(term: Term) -> bool:

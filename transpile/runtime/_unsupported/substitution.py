@@ -14,7 +14,10 @@ from transpile.runtime._private.values import Value
 
 
 def attempt(
-    trace: Trace, substitute: Callable[[Trace], Value], key: tuple[str, ...] = ()
+    trace: Trace,
+    substitute: Callable[[Trace], Value],
+    key: tuple[str, ...] = (),
+    rule: str = "unsupported",
 ) -> Value | None:
     """What `substitute` traces in its place. After a Refusal, the next trace gets None."""
     place = surroundings.site(trace)[:2]
@@ -23,6 +26,8 @@ def attempt(
     if not breaks.may_repair(site) or breaks.is_refused(site) or eligibility.is_ignored(site):
         return None
     with breaks.refusing(site, [breaks.site_of(site)]):
+        if breaks.listener:
+            breaks.listener.before_substituting(place, rule)
         value = substitute(site)
         eager_fallback.keep_handlers(site)
         breaks.serve(site)
