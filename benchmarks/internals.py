@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import time
 from collections.abc import Iterator
 from unittest import mock
 
 import torch
+from torch._C._dynamo.eval_frame import set_guard_complete_hook
 from torch._dynamo.utils import counters
 from torch._inductor.output_code import CompiledFxGraph
 
@@ -33,6 +35,22 @@ def disk_cache() -> dict[str, int]:
         + counters["aot_autograd"][f"autograd_cache_{outcome}"]
         for outcome in ("hit", "miss", "bypass")
     }
+
+
+@contextlib.contextmanager
+def ends_of_guards() -> Iterator[list[float]]:
+    """Collects the moments at which a frame's guards have run, by `time.perf_counter`."""
+    moments: list[float] = []
+
+    def note(is_hit: bool) -> bool:
+        moments.append(time.perf_counter())
+        return is_hit
+
+    earlier = set_guard_complete_hook(note)
+    try:
+        yield moments
+    finally:
+        set_guard_complete_hook(earlier)
 
 
 @contextlib.contextmanager

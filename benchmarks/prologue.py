@@ -44,19 +44,22 @@ def shares(name: str, batch: int, rounds: int) -> str:
             torch.testing.assert_close(compiled(**inputs)[0], expected, rtol=1e-4, atol=1e-4)
     with internals.launches() as launched:
         compiled(**inputs)
-    calls, prologues = [], []
-    for _ in range(rounds):
-        spent.clear()
-        began = time.perf_counter()
-        compiled(**inputs)
-        calls.append(time.perf_counter() - began)
-        prologues.append(sum(spent))
-    low, share, high = statistics.quantiles(
-        100 * p / c for p, c in zip(prologues, calls, strict=True)
-    )
-    cells = [name, launched["graphs"], f"{statistics.median(calls) * 1e3:.2f}"]
-    cells += [f"{statistics.median(prologues) * 1e6:.0f}", f"{share:.1f} ({low:.1f}–{high:.1f})"]
-    return "| " + " | ".join(map(str, cells)) + " |"
+    calls, prologues, guards = [], [], []
+    with internals.ends_of_guards() as moments:
+        for _ in range(rounds):
+            spent.clear()
+            began = time.perf_counter()
+            compiled(**inputs)
+            calls.append(time.perf_counter() - began)
+            prologues.append(sum(spent))
+            guards.append(moments[-1] - began)
+    cells = [name, str(launched["graphs"]), f"{statistics.median(calls) * 1e3:.2f}"]
+    return "| " + " | ".join([*cells, _share(prologues, calls), _share(guards, calls)]) + " |"
+
+
+def _share(parts: list[float], calls: list[float]) -> str:
+    share = statistics.median(part / call for part, call in zip(parts, calls, strict=True))
+    return f"{statistics.median(parts) * 1e6:.0f} ({share:.1%})"
 
 
 def main() -> None:
@@ -67,7 +70,9 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    print("| Model | Graphs | Call, ms | Prologue, µs | Share, % |\n|---|---|---|---|---|")
+    print(
+        "| Model | Graphs | Call, ms | Prologue, µs | With all guards, µs |\n|---|---|---|---|---|"
+    )
     for name in options.models:
         print(shares(name, options.batch, options.rounds), flush=True)
 
