@@ -128,6 +128,32 @@ def test_a_draw_is_made_exactly_when_its_arm_is_taken(program):
     assert_whole(program, BOTH_SIGNS * 2)
 
 
+class Reports(Layerdrop):
+    """The root of 0 has an infinite derivative, and only a report uses it."""
+
+    def forward(self, x):
+        spread = x.sum() * 0
+        for layer in self.layers:
+            if torch.rand([]) < 0.5:
+                continue
+            x = x + layer(x)
+            spread = (x - x).square().sum().sqrt()
+        return x, spread.detach()
+
+
+def drops_for_nothing(x, y):
+    if torch.rand(()) < 0.5:
+        F.dropout(x * 2)
+        y = y * 2
+    return y + 1
+
+
+def test_a_result_of_an_arm_that_nothing_differentiates_gets_no_gradient():
+    assert_whole(Reports, ROWS)
+    tracked = [(x.clone().requires_grad_(), x.clone().requires_grad_()) for (x,) in ROWS]
+    assert_whole(drops_for_nothing, tracked)
+
+
 def factorises(x):
     if torch.rand(()) < 0.9:
         x = torch.linalg.cholesky(x.diag()).sum(0) * torch.rand(3)

@@ -54,3 +54,22 @@ def test_the_old_memory_stays_as_it_was():
 
 def test_memory_that_is_in_use_keeps_the_breaks():
     assert_kept(SharesMemoryWithTheBatch, BOTH_SIGNS, "`.data`", backend="eager")
+
+
+class Counts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("steps", torch.ones((), dtype=torch.int64))
+
+    def forward(self, x: Tensor):
+        first = x[: self.steps]
+        self.steps.data = self.steps + 1
+        return first * 2
+
+
+def test_assigning_a_buffer_does_not_fail_an_earlier_backward():
+    model, weight = rewritten(Counts)(), torch.ones((), requires_grad=True)
+    loss = weight * model.steps
+    torch.compile(model, backend="aot_eager")(*BOTH_SIGNS[0])
+    loss.backward()
+    assert weight.grad == model.steps == 2

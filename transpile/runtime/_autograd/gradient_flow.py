@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch.fx import Graph, Node
 
 from transpile.runtime._autograd import arm_gradients, conditional_edges
@@ -23,6 +24,7 @@ _STOP_TRACKING = {"detach_", "requires_grad_"}
 
 class Flow:
     def __init__(self, graph: Graph) -> None:
+        self._graph = graph
         self.sources: dict[Node, list[Node]] = {}
         """For each node that a gradient may reach: where it goes from there."""
         self.memory: dict[Node, Node] = {}
@@ -56,6 +58,14 @@ class Flow:
 
     def set_of(self, some: Iterable[Node]) -> int:
         return sum({self.bits.get(node, 0) for node in some})
+
+    def mark_unreached(self, results: Iterable[Node | None]) -> None:
+        """Tags the nodes that no gradient reaches: from a result, a write or `autograd.grad`."""
+        calls = self._graph.find_nodes(op="call_function", target=torch.autograd.grad)
+        roots = [*results, *(operand for call in calls for operand in call.all_input_nodes)]
+        ends = [*self.written, *(end for root in roots for end in self.ends_of(root))]
+        for node in self.sources.keys() - nodes.ancestors(ends, sources=self.sources.__getitem__):
+            node_tags.mark_as_getting_no_gradient(node)
 
     def saving_tensors(self) -> int:
         """The nodes through which eager mode refuses a second `backward`."""

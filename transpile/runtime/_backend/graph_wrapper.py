@@ -20,7 +20,7 @@ from transpile.runtime._branches import lazy_modules
 from transpile.runtime._devices import syncs
 from transpile.runtime._devices.host_reads import Flags, Reader
 from transpile.runtime._effects import batching, eager_fallback, message_buffer, placement
-from transpile.runtime._graph import aliasing, original_graphs, random_ops
+from transpile.runtime._graph import aliasing, data_assignments, original_graphs, random_ops
 from transpile.runtime._graph.extra_outputs import Outputs
 from transpile.runtime._graph.saved_state import State
 from transpile.runtime._operators import mutations
@@ -84,7 +84,9 @@ def restore(trace: Trace, module: GraphModule) -> None:
     plan = None
     if has_gradients:
         output_edges.check_subgraphs(module)
-        plan = output_edges.EdgePlan(trace, outputs, Flow(module.graph), state)
+        flow = Flow(module.graph)
+        flow.mark_unreached(outputs.nodes)
+        plan = output_edges.EdgePlan(trace, outputs, flow, state)
         plan = plan if plan.is_needed else None
     else:
         outputs.finish()
@@ -105,6 +107,7 @@ def restore(trace: Trace, module: GraphModule) -> None:
         backend_chain.wrap(trace, Stage.GRAPH_WRAPPER, lambda _, f: functools.partial(steps.run, f))
     if effects.wrap:
         backend_chain.wrap(trace, Stage.ROLLBACK, effects.wrap)
+    data_assignments.keep_versions(trace, outputs.inputs, written)
     eager_fallback.install(trace, fallback)
 
 

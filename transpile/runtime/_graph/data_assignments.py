@@ -13,7 +13,16 @@ import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime._operators import audit, mutations
-from transpile.runtime._private import breaks, nodes, surroundings, terms, values, weight_data
+from transpile.runtime._private import (
+    backend_chain,
+    breaks,
+    nodes,
+    surroundings,
+    terms,
+    values,
+    weight_data,
+)
+from transpile.runtime._private.backend_chain import Compiled, Stage
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 from transpile.runtime._refusal import Refusal
@@ -30,6 +39,34 @@ def begin(trace: Trace) -> None:
 def is_assigned(source: Node) -> bool:
     """For an input: whether the graph must write to a copy, which then becomes its `.data`."""
     return _ASSIGNED in source.meta
+
+
+def keep_versions(trace: Trace, inputs: list[Node], written: list[Node]) -> None:
+    """AOTAutograd counts `buffer.data = ...` as a write, which fails an earlier `backward`."""
+    indices = [inputs.index(node) for node in written if _is_only_assigned(node)]
+
+    def wrap(_: GraphModule, compiled: Compiled) -> Compiled:
+        def run(*inputs: Any) -> Any:
+            put_back = nodes.keeping_versions(inputs[index] for index in indices)
+            results = compiled(*inputs)
+            put_back()
+            return results
+
+        return run
+
+    if indices:
+        backend_chain.wrap(trace, Stage.GRAPH_WRAPPER, wrap)
+
+
+def _is_only_assigned(source: Node) -> bool:
+    """And not saved for the graph's own `backward`, which would remember the higher version."""
+    memory = audit.storages_of([source])
+    users = {
+        node for node in source.graph.nodes if memory & audit.storages_of(node.all_input_nodes)
+    }
+    writers = [node for node in users if memory & mutations.written_by_any([node])]
+    is_assigned = bool(writers) and all(nodes.name_of(node) == "set_" for node in writers)
+    return is_assigned and not any(map(nodes.needs_gradient, users))
 
 
 def _assign(frame: Any, owner: Value, value: Value) -> bool:

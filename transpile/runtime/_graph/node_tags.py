@@ -61,6 +61,15 @@ def mark_as_written_if(node: Node, condition: Node) -> None:
     node.meta["written if"] = condition
 
 
+def gets_no_gradient(node: Node) -> bool:
+    """Whether it requires gradients, and nothing that can be differentiated comes from it."""
+    return "gets no gradient" in node.meta
+
+
+def mark_as_getting_no_gradient(node: Node) -> None:
+    node.meta["gets no gradient"] = True
+
+
 def arms_of(node: Node) -> tuple[str, ...]:
     """The names of the nodes that begin the arms around it which will get a conditional."""
     return node.meta.get("in arms", ())  # type: ignore[no-any-return]

@@ -154,6 +154,9 @@ def _subgraph(
         )
     for node in filter(conditional.is_checkpoint, graph.nodes):
         node.target = conditional.checkpointed
+    # Autograd would give such a result zeros, which the arm's backward may turn into NaN.
+    for node in filter(node_tags.gets_no_gradient, results):
+        copies[node] = nodes.add(graph, torch.detach, copies[node])
     graph.output(tuple(copies[node] for node in results))
     return GraphModule(module, graph), operands
 
