@@ -27,15 +27,25 @@ def watch(trace: Trace) -> None:
     is_allowed = history.eager_calls < MOST_EAGER_CALLS and not surroundings.break_is_fatal(trace)
     if is_allowed and history.is_missed():
         trace.shared("may run eagerly", lambda: True)
-        breaks.when_tracing_fails(trace, lambda error: run_eagerly(trace, type(error).__name__))
+        breaks.when_tracing_fails(
+            trace, lambda error: run_eagerly(trace, f"tracing raised {type(error).__name__}")
+        )
         eager_calls.allow(trace, history.note_eager_call)
+
+
+def check_memory(trace: Trace) -> None:
+    """torch would go on to use a graph for two views of one tensor on separate tensors too."""
+    history = variants.history_of(trace)
+    has_met, history.has_met_shared_memory = history.has_met_shared_memory, False
+    if has_met:
+        run_eagerly(trace, "an input that is written shares its memory with another")
 
 
 def run_eagerly(trace: Trace, cause: str) -> None:
     """Returns if the frame has no graph that was made for other values."""
     if trace.shared("may run eagerly", lambda: False):
-        _logger.info("tracing for new values raised %s, so this call runs in eager mode", cause)
-        raise eager_calls.Wanted(restart_reason=f"tracing for these values raises {cause}")
+        _logger.info("for new values %s, so this call runs in eager mode", cause)
+        raise eager_calls.Wanted(restart_reason=f"for these values {cause}")
 
 
 def note_guard(trace: Trace, truth: Callable[[Slicer], Step], expected: bool) -> None:
@@ -50,7 +60,7 @@ def require_guards(trace: Trace) -> None:
     program = slicing.of(trace).program
     for step, expected in _guards(trace):
         if program.evaluate(step) is not expected:
-            run_eagerly(trace, "a check's error")
+            run_eagerly(trace, "a check fails")
             raise Refusal("a check before it fails")
         program.require(step, f"{step} is {expected}")
 

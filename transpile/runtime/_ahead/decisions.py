@@ -56,7 +56,7 @@ def decide(
             breaks.listener.before_deciding(place, bool(nodes.tensors_in(real)), trace.output)
     except Refusal as refusal:
         if isinstance(refusal, Raises) and step.sources:
-            bad_inputs.run_eagerly(trace, "an operator's error")
+            bad_inputs.run_eagerly(trace, "an operator raises")
         eligibility.leave(trace, refusal)
         return None
     site = Trace(trace.tx, key=eligibility.key_of(place))

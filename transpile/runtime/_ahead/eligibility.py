@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from transpile.runtime._ahead import variants
+from transpile.runtime._ahead import bad_inputs, variants
 from transpile.runtime._ahead.variants import Place
 from transpile.runtime._private import autograd, breaks, guard_inputs, nodes, surroundings, values
 from transpile.runtime._private.trace import Trace
@@ -42,6 +42,7 @@ def step_for(trace: Trace, build: Build) -> Step | None:
     place, slicer = surroundings.site(trace)[:2], slicing.of(trace)
     if not breaks.may_repair(trace) or is_ignored(trace):
         return None
+    bad_inputs.check_memory(trace)
     try:
         if reason := breaks.late_reason(trace, key_of(place)):
             raise Refusal(reason)

@@ -94,6 +94,7 @@ class Guard:
         The break kept them apart. A module's own tensors are taken to stay as they are.
         """
         program, graph = self._program, trace.output.graph
+        note = program.constant(self._history.note_shared_memory)
         read = {self._slicer.inputs[step] for step in program.live & self._slicer.inputs.keys()}
         inputs = graph.find_nodes(op="placeholder")
         tensors = [node for node in inputs if guard_inputs.is_frames_tensor(node)]
@@ -106,7 +107,7 @@ class Guard:
                     pair = f"{step}.untyped_storage() is {own}.untyped_storage()"
                     if program.evaluate(shares := program.add(pair, True)):
                         raise Refusal("an input that is written shares its memory with another")
-                    program.require(shares, f"not {shares}")
+                    program.require(shares, f"not {shares} or {note}()")
 
     def _guard(
         self, trace: Trace, discard: Callable[[], None]
