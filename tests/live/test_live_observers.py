@@ -28,3 +28,21 @@ def test_one_graph_once_the_statistics_have_their_size(observer, backend):
     assert_same_calls(run(Observed, CALLS), compiled)
     assert compiled.graphs_in_last_call == 1
     assert "tanh" in compiled.graphs[-1].code and "linear" in compiled.graphs[-1].code
+
+
+class ChecksInBetween(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = (quantization.FusedMovingAvgObsFakeQuantize() for _ in range(2))
+        self.scale = nn.Parameter(torch.ones(100))
+
+    def forward(self, x):
+        y = self.first(x)
+        if (x * self.scale.mean()).max() > 2.5:
+            raise ValueError("too large")
+        return self.second(y * 2)
+
+
+def test_an_update_before_a_check_that_fails_is_kept():
+    compiled = run(ChecksInBetween, CALLS, "aot_eager", compiler=transpile.compile)
+    assert_same_calls(run(ChecksInBetween, CALLS), compiled)

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from support.living import Counting, assert_whole, compared, reasons
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import transpile
-from transpile.live.sizes import assumptions
+from transpile.live.sizes import assumptions, empty_work
 
 
 def routed(*choices):
@@ -107,6 +108,14 @@ class HardNegatives(Routed):
         return worst.sum() / (positives + 1e-3)
 
 
+class Padded(Routed):
+    def forward(self, x):
+        rows, y = self.experts[0](x)[self.first(x)], x.new_zeros(2, 3)
+        if (count := min(len(rows), 2)) > 0:
+            y[:count] = rows[:count]
+        return self.experts[1](y)
+
+
 @pytest.mark.parametrize("program", [PopularExperts, SkippedExperts])
 def test_one_graph_serves_every_routing(program, eager_calls):
     assert len(assert_whole(program, ROUTES).graphs) == 1 and not eager_calls()
@@ -127,7 +136,7 @@ def test_experts_keep_the_random_stream_under_inductor(eager_calls):
     assert not eager_calls()
 
 
-@pytest.mark.parametrize("program", [EarlyLoss, Detections, Restart, HardNegatives])
+@pytest.mark.parametrize("program", [EarlyLoss, Detections, Restart, HardNegatives, Padded])
 def test_one_graph_serves_no_rows_and_one_row(program, eager_calls):
     backend = "aot_eager" if program is EarlyLoss else "eager"
     assert len(assert_whole(program, COUNTS, backend=backend).graphs) == 1 and not eager_calls()
@@ -175,3 +184,56 @@ class Decoding(Routed):
 )
 def test_a_loop_that_cannot_go_over_all_experts_keeps_its_break(program, reason):
     assert reason in reasons(compared(program, ROUTES[:1], "eager").compiled)
+
+
+class Distances(Routed):
+    def forward(self, x):
+        loss = x.sum()
+        if len(rows := self.first(x)) > 0:
+            loss = loss + torch.pdist(x[rows]).sum()
+        return loss
+
+
+class Spread(Routed):
+    def forward(self, x):
+        return x[self.first(x)].std(0).sum()
+
+
+@pytest.mark.parametrize("program", [Distances, Spread])
+def test_a_backward_that_needs_rows_never_gets_too_few(program):
+    compared(program, COUNTS[:3])
+
+
+def without_rows(x):
+    """Calls each operator that is listed as differentiable with no rows."""
+    flat, rows = x.flatten(1), torch.zeros(0, dtype=torch.int64)
+    names = "celu elu gelu glu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish softplus"
+    yield from (getattr(F, name)(x) for name in names.split())
+    along = "cumprod cumsum flip log_softmax logsumexp roll softmax"
+    yield from (getattr(x, name)(1) for name in along.split())
+    yield from (getattr(x, name)(1)[0] for name in ("max", "min", "sort", "topk"))
+    yield from (pool(x, 2) for pool in (F.adaptive_avg_pool2d, F.avg_pool2d, F.max_pool2d))
+    yield from (F.interpolate(x, 6, mode=mode) for mode in ("bilinear", "nearest"))
+    yield from (x[rows], x.index_select(0, rows), x.gather(1, x.long()), x.masked_select(x > 0))
+    yield from (x.tril(), x.triu(), F.threshold(x, 0, 0), F.prelu(x, torch.ones(1)))
+    yield from (F.group_norm(x, 1), F.layer_norm(x, [4]), F.conv2d(x, torch.ones(1, 3, 1, 1)))
+    yield from (F.grid_sample(x, x[..., :2], align_corners=True), torch.linalg.cross(x, x, dim=1))
+    yield from (torch.cdist(flat, flat, p=1), flat.mv(torch.ones(48)))
+    yield x[:, 0].baddbmm(x[:, 1], x[:, 2])
+
+
+def test_the_listed_operators_are_differentiable_without_rows():
+    seen = set()
+
+    class Names(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            seen.add(operator.overloadpacket.__name__)
+            return operator(*args, **(kwargs or {}))
+
+    x = torch.zeros(0, 3, 4, 4, requires_grad=True)
+    with Names():
+        results = list(without_rows(x))
+    assert empty_work.DIFFERENTIABLE_WITHOUT_ROWS - seen == set()
+    for result in results:
+        assert len(result) == 0
+        assert torch.autograd.grad(result.sum(), x, retain_graph=True)[0].shape == x.shape

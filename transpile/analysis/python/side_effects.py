@@ -6,6 +6,7 @@ import ast
 from collections.abc import Collection, Iterable, Iterator
 
 from transpile.analysis import vocabulary as known
+from transpile.analysis.python.lift_calls import callee_of
 from transpile.analysis.python.scope import Scope
 from transpile.analysis.python.syntax import called_name, items_for, path_of, walk
 
@@ -59,7 +60,7 @@ def draws_random_numbers(node: ast.AST, scope: Scope) -> bool:
 
 
 def _draws_on_host(node: ast.AST, scope: Scope) -> bool:
-    return scope.called(node).startswith(("random.", "numpy.random."))
+    return callee_of(scope, node).full_name.startswith(("random.", "numpy.random."))
 
 
 def unrepeatable(nodes: Iterable[ast.AST], own: Collection[str], scope: Scope) -> str | None:

@@ -6,6 +6,7 @@ It asserts that, and a call with fewer rows runs in eager mode. Too many of thos
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 
 _BINCOUNTS = "bincount", torch.bincount
+_VARIANCES = "std", "std_mean", "var", "var_mean"
 _COST_OF_A_MISS = 16
 """In calls that the graph completes. A miss wastes part of a call, and is not compiled."""
 _MOST_MISSES = 8
@@ -31,6 +33,7 @@ def begin(trace: Trace, give_up: Callable[[str], None]) -> None:
     unbacked.assume_several(trace, functools.partial(eager_fallback.require, trace))
     hooks.rewrite_operations(trace, _keep_rank)
     hooks.rewrite_operations(trace, _keep_bins)
+    hooks.rewrite_operations(trace, _keep_degrees_of_freedom)
     if not surroundings.break_is_fatal(trace):
         watch = functools.partial(_counting_misses, give_up, frame_graphs.discarder(trace))
         backend_chain.wrap(trace, Stage.GRAD_FN_NAMES, watch)
@@ -67,6 +70,18 @@ def _keep_bins(trace: Trace, operation: Operation) -> Operation:
     eager_fallback.require(trace)
     unbacked.assume(bins.example.shape[0] == count)
     return Operation.call("narrow", bins, 0, 0, count)
+
+
+def _keep_degrees_of_freedom(trace: Trace, operation: Operation) -> Operation:
+    """The backward graph of a variance divides by them in Python, where 0 raises."""
+    tensor = operation.argument(0, "input")
+    if operation.name in _VARIANCES and terms.is_tensor(tensor) and tensor.example.requires_grad:
+        axes = operation.argument(1, "dim")
+        count = math.prod(squeezed_sizes(tensor.example.shape, [axes]))
+        if unbacked.symbols_in(count):
+            eager_fallback.require(trace)
+            unbacked.assume(count > max(operation.kwargs.get("correction") or 1, 1))
+    return operation
 
 
 def _counting_misses(

@@ -28,6 +28,14 @@ _REDUCTIONS = audit.names("""
     huber_loss linalg_vector_norm mean mm mse_loss nansum new_empty new_full new_ones new_zeros
     nll_loss_forward prod smooth_l1_loss sum
 """)
+# No eager run can follow a failure in backward, where `pdist` even ends the process.
+DIFFERENTIABLE_WITHOUT_ROWS = audit.names("""
+    _adaptive_avg_pool2d _cdist_forward _log_softmax _prelu_kernel _softmax avg_pool2d baddbmm celu
+    convolution cumprod cumsum elu flip gather gelu glu grid_sampler_2d hardsigmoid hardswish
+    hardtanh index index_select leaky_relu linalg_cross log_sigmoid_forward logsumexp masked_select
+    max max_pool2d_with_indices min mish mv native_group_norm native_layer_norm roll softplus sort
+    threshold topk tril triu upsample_bilinear2d upsample_nearest2d
+""")
 _NUMBERS = torch.SymInt | torch.SymBool | torch.SymFloat | torch.Size
 _DIVISIONS = operator.floordiv, operator.mod, operator.truediv
 
@@ -42,6 +50,7 @@ class EmptyWork:
         """Those that then write nothing to their first argument."""
         self.others: list[Node] = []
         """Those that have nothing to do with rows, and run in vain."""
+        self._outer = audit.storages_of(audit.inputs_of(arm))
         for node in arm:
             self._add(node)
 
@@ -71,10 +80,24 @@ class EmptyWork:
         for at, call in enumerate(replay.calls):
             if not self._does_nothing(call, made.get(at, results)):
                 raise Refusal(f"`{name}` would have an effect, or fail, with no rows")
-        if not all(self.is_empty(tensor) for call in replay.calls for tensor in call.written):
+            if nodes.needs_gradient(node) and not self._has_backward(call):
+                raise Refusal(f"the backward of `{name}` may fail with no rows")
+        written = [tensor for call in replay.calls for tensor in call.written]
+        writes_rows = not all(map(self.is_empty, written))
+        if writes_rows or self._outer & nodes.storages_in(written):
             self.writes.append(node)
-        elif is_empty:
+        if is_empty and not writes_rows:
             self.on_rows.append(node)
+
+    def _has_backward(self, call: Call) -> bool:
+        name = call.name.removesuffix("_")
+        return (
+            not any(self.is_empty(one) and nodes.is_inexact(one) for one in call.operands)
+            or audit.takes_empty_tensors(call)
+            or torch.Tag.reduction in call.tags
+            or audit.is_random(call)
+            or name in DIFFERENTIABLE_WITHOUT_ROWS | _SCATTERS | _REDUCTIONS
+        )
 
     def _computes_size(self, node: Node) -> bool:
         if node.target in _DIVISIONS and isinstance(nodes.example(node), _NUMBERS):

@@ -213,6 +213,12 @@ def is_listed_as_total(name: str) -> bool:
     return name in _TAKE_EMPTY_TENSORS or name in _NEED_ELEMENTS
 
 
+def takes_empty_tensors(call: Call) -> bool:
+    name = call.name if call.name.endswith("__") else call.name.removesuffix("_")
+    is_listed = name in _TAKE_EMPTY_TENSORS or name.startswith("sym_") or call.namespace == "prim"
+    return is_listed or call.is_view or torch.Tag.pointwise in call.tags
+
+
 def _is_attention(call: Call) -> bool:
     return call.name.startswith("_scaled_dot_product")
 
@@ -231,7 +237,7 @@ def _is_total(call: Call) -> bool:
         return not isinstance(exponent, int) or exponent >= 0
     if call.is_view or torch.Tag.inplace_view in call.tags:
         return call.name not in _UNSAFE_VIEWS
-    if torch.Tag.pointwise in call.tags or name in _TAKE_EMPTY_TENSORS or name.startswith("sym_"):
+    if takes_empty_tensors(call):
         return True
     # Fake tensors do not raise where the real operator would, on an empty input.
     is_listed = name in _NEED_ELEMENTS or torch.Tag.reduction in call.tags or _is_attention(call)

@@ -72,6 +72,7 @@ def _may_write(node: Node) -> bool:
         or nodes.is_operator(node)
         or name.endswith("_")
         or any(word in name for word in ("norm", "embedding"))
+        or replays.writes_by_schema(name)
         or any(argument is True for argument in (*node.args, *node.kwargs.values()))
         or "out" in node.kwargs
     )

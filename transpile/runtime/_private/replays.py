@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -54,6 +55,14 @@ class Replay(NamedTuple):
     """None if the replay had to stop early."""
     results: Sequence[Any] = ()
     """Of each call that ran."""
+
+
+@functools.cache
+def writes_by_schema(name: str) -> bool:
+    """Whether the ATen operator of that name writes to an argument other than `out`."""
+    packet = getattr(torch.ops.aten, name, None) if name.isidentifier() else None
+    schemas = packet._schemas.values() if isinstance(packet, OpOverloadPacket) else ()
+    return any(one.is_write and not one.is_out for schema in schemas for one in schema.arguments)
 
 
 def replay_of(node: Node) -> Replay:
