@@ -44,5 +44,9 @@ class ChecksInBetween(nn.Module):
 
 
 def test_an_update_before_a_check_that_fails_is_kept():
-    compiled = run(ChecksInBetween, CALLS, "aot_eager", compiler=transpile.compile)
-    assert_same_calls(run(ChecksInBetween, CALLS), compiled)
+    eager, model = ChecksInBetween(), ChecksInBetween()
+    for call in eager, transpile.compile(model, backend="aot_eager"):
+        call(*CALLS[0])
+        with pytest.raises(ValueError, match="too large"):
+            call(*CALLS[1])
+    torch.testing.assert_close(model.state_dict(), eager.state_dict())
