@@ -108,6 +108,21 @@ class HardNegatives(Routed):
         return worst.sum() / (positives + 1e-3)
 
 
+class SortedExperts(Routed):
+    def forward(self, x):
+        choice, parts, start = self.router(x).argmax(1), [], 0
+        order = choice.argsort(stable=True)
+        for expert, count in zip(self.experts, choice.bincount(minlength=3).tolist(), strict=True):
+            parts.append(expert(x[order][start : start + count]))
+            start += count
+        return torch.cat(parts)[order.argsort()]
+
+
+class LongPrefix(Routed):
+    def forward(self, x):
+        return self.experts[0](x)[: int(self.router(x)[:, 0].sum() * 3 - 2)].sum()
+
+
 class Padded(Routed):
     def forward(self, x):
         rows, y = self.experts[0](x)[self.first(x)], x.new_zeros(2, 3)
@@ -116,7 +131,7 @@ class Padded(Routed):
         return self.experts[1](y)
 
 
-@pytest.mark.parametrize("program", [PopularExperts, SkippedExperts])
+@pytest.mark.parametrize("program", [PopularExperts, SkippedExperts, SortedExperts])
 def test_one_graph_serves_every_routing(program, eager_calls):
     assert len(assert_whole(program, ROUTES).graphs) == 1 and not eager_calls()
 
@@ -153,6 +168,25 @@ class Squeezed(Routed):
 def test_sizes_that_need_other_code_run_in_eager_mode(eager_calls):
     assert len(assert_whole(Squeezed, COUNTS, backend="eager").graphs) == 1
     assert eager_calls() == 2
+
+
+def test_a_slice_that_is_clipped_or_counts_from_the_end_runs_in_eager_mode(eager_calls):
+    assert len(assert_whole(LongPrefix, COUNTS).graphs) == 1
+    assert eager_calls() == 2
+
+
+class BalancedLoss(Routed):
+    def forward(self, x):
+        scores = self.router(x)[:, 0]
+        positives = int((scores > 0.5).float().sum() + scores.sum() * 0)
+        count = min(int((x.numel() - scores.sum()).item()), int(positives * 3.0))
+        return self.experts[0](x).flatten().topk(count).values.sum() / (count + 1e-6)
+
+
+def test_a_count_may_be_read_from_a_float_unless_that_is_nan(eager_calls):
+    calls = [*COUNTS, (torch.full((4, 3), torch.nan, requires_grad=True),)]
+    outcome = assert_whole(BalancedLoss, calls)
+    assert "NaN" in str(outcome.calls[-1]["error"]) and eager_calls() == 1
 
 
 def test_a_graph_that_misses_too_often_gets_its_breaks_back(eager_calls):

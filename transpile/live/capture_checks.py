@@ -85,6 +85,8 @@ def _is_unsound_float(node: Node) -> bool:
     """Sums and products of counts are sound, as in `count + 1e-6`."""
     if not (isinstance(value := nodes.example(node), torch.SymFloat) and _is_from_data(value)):
         return False
+    if not node.users:
+        return False
     if node.target is operator.truediv:
         divisor: Any = torch.fx.map_arg(node.args[1], nodes.example)
         return not unbacked.is_known(divisor > 0)
