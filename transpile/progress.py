@@ -1,4 +1,4 @@
-"""The progress line of `check`, `fix` and `explain`."""
+"""The progress line of `check`, `fix`, `explain` and `compile`."""
 
 from __future__ import annotations
 

@@ -2,8 +2,10 @@
 
 import copy
 import gc
+import io
 import logging
 import pickle
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
@@ -16,6 +18,7 @@ from support.torch_releases import fails_before
 from torch import nn
 
 import transpile
+from transpile.live import search_progress
 from transpile.live.compiled import handlings_of
 
 
@@ -248,3 +251,28 @@ def test_bad_input_raises_the_models_error_and_costs_no_repair():
     assert type(raised.value) is RuntimeError
     assert [backend.runs_in(compiled, torch.ones(6)) for _ in range(2)][-1] == 1
     assert statuses(compiled) == ["repaired"]
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    "streams, seconds, is_shown",
+    [
+        (["stderr", "__stderr__"], 0, True),
+        (["stderr", "__stderr__"], 1e9, False),
+        (["stderr"], 0, False),
+    ],
+)
+def test_a_slow_search_shows_its_progress_on_a_terminal(monkeypatch, streams, seconds, is_shown):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(search_progress, "QUIET_SECONDS", seconds)
+    terminal = Terminal()
+    for name in streams:
+        monkeypatch.setattr(sys, name, terminal)
+    transpile.compile(lambda x: branch(x), backend="eager")(POSITIVE)
+    steps = "repairing graph breaks, trace 2", "compiling the graph"
+    shown = "".join(f"\rtranspile: {step}\x1b[K" for step in steps) + "\r\x1b[K"
+    assert terminal.getvalue() == (shown if is_shown else "")

@@ -15,12 +15,12 @@ from transpile.live._dynamo.conversion import Convert, Converted
 from transpile.live._dynamo.conversion_watch import Frame, Watch, uncounted_if_raised, watching
 from transpile.live.breaks import Place, breaks_from, headline, names_unknown_number, read_at
 from transpile.live.search import Record, Search
+from transpile.live.search_progress import SearchProgress
 from transpile.runtime._ahead import alternatives, python_reads
 from transpile.runtime._backend import graph_wrapper, retry, uploads
 from transpile.runtime._devices import half_precision
 from transpile.runtime._private import breaks
 from transpile.runtime._private.trace import Trace
-from transpile.runtime._refusal import Refusal
 from transpile.runtime._unsupported import plain_code
 
 _T = TypeVar("_T")
@@ -55,8 +55,16 @@ def retry_export(record: Record, trace: Callable[[], _T]) -> _T:
 
 def retry_frame(search: Search, convert: Convert, is_fatal: bool) -> Converted | None:
     """None if a whole model keeps a break. With `is_fatal`, such a break raises."""
+    with (progress := SearchProgress()):
+        return _retry_frame(search, convert, is_fatal, progress)
+
+
+def _retry_frame(
+    search: Search, convert: Convert, is_fatal: bool, progress: SearchProgress
+) -> Converted | None:
     while True:
-        watch = _Attempt(search, is_fatal)
+        progress.note_trace()
+        watch = _Attempt(search, is_fatal, progress)
         try:
             converted = watch.run(convert)
         except _Again:
@@ -91,9 +99,9 @@ class _SiteWatch(Watch):
 
 
 class _Attempt(_SiteWatch):
-    def __init__(self, search: Search, is_fatal: bool) -> None:
+    def __init__(self, search: Search, is_fatal: bool, progress: SearchProgress) -> None:
         super().__init__()
-        self._search, self._is_fatal = search, is_fatal
+        self._search, self._is_fatal, self._progress = search, is_fatal, progress
         self._has_reached_backend = False
         self._trace: Trace | None = None
         self._has_flags = search.is_capturing or is_fatal  # as `fullgraph=True` sets them too
@@ -134,9 +142,8 @@ class _Attempt(_SiteWatch):
         if (found := read_at(stack, is_size)) and self._search.on_read(self, found):
             raise _Again
 
-    def before_substituting(self, place: Place, rule: str) -> None:
-        if obstacle := self._search.exclusion_of(place[0], rule):
-            raise Refusal(obstacle)
+    def before_substituting(self, place: Place) -> None:
+        self._search.on_substitution(place[0])
 
     def on_end(self, trace: Trace) -> None:
         if self._search.has_joined(self):
@@ -175,6 +182,7 @@ class _Attempt(_SiteWatch):
         if self._search.prune(self):
             raise _Again
         self._has_reached_backend = True
+        self._progress.note_graph()
 
 
 class Frozen(Watch):

@@ -75,8 +75,9 @@ class Search:
     def decides_ahead(self) -> bool:
         return self._record.decides_ahead
 
-    def exclusion_of(self, file: str, rule: str) -> str | None:
-        return self._patches.exclusion_of(file, rule)
+    def on_substitution(self, file: str) -> None:
+        if obstacle := self._patches.exclusion_of(file, is_read=False):
+            raise Refusal(obstacle)
 
     def on_read(self, watch: Watch, found: Break) -> bool:
         """A select or a lift needs no further graph, so it is tried before deciding ahead.
@@ -90,7 +91,7 @@ class Search:
         is_changed = not (is_cheap or is_left or is_known) and self._patches.repair(
             found, but_last_resort=True
         )
-        if obstacle := self._patches.exclusion_of(found.file, "ahead"):
+        if obstacle := self._patches.exclusion_of(found.file, is_read=True):
             raise Refusal(obstacle)
         if is_changed or found.place not in self._ledger.verdicts:
             self._enter(found, "repaired")

@@ -15,6 +15,7 @@ from types import CodeType
 from typing import Any
 
 from transpile.engine.observed import ModuleSource, Repair
+from transpile.engine.registry import load_rules
 from transpile.findings import RewriteError
 from transpile.hook.loader import RewritingLoader
 from transpile.observations import Observation
@@ -118,15 +119,16 @@ def source_of(file: str) -> SourceFile:
     return _files[file]
 
 
-def exclusion_of(file: str, rule: str) -> str | None:
-    """Why the settings turn `rule` off in `file`. For the repairs that need no source."""
+def exclusion_of(file: str, is_read: bool) -> str | None:
+    """Why the settings turn off the repairs in `file` that need no source."""
     try:
         settings = SettingsFinder().for_path(Path(file))
     except SettingsError as error:
         return str(error)
     if settings.excludes(Path(file)):
         return _EXCLUDED
-    return f"the settings ignore `{rule}`" if rule in settings.ignore else None
+    names = ["ahead"] if is_read else [rule.name for rule in load_rules() if rule.last_resort]
+    return next((f"the settings ignore `{n}`" for n in names if n in settings.ignore), None)
 
 
 @contextlib.contextmanager

@@ -107,7 +107,7 @@ class Watch:
     def before_deciding(self, place: tuple[str, int], is_size: bool, output: Any) -> None:
         self.on_read(_snapshot(output), is_size)
 
-    def before_substituting(self, place: tuple[str, int], rule: str) -> None:
+    def before_substituting(self, place: tuple[str, int]) -> None:
         """A Refusal leaves the break."""
 
     def read_traced(self, place: tuple[str, int], inputs: tuple[str, ...], obstacle: str) -> None:

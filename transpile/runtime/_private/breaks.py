@@ -52,8 +52,8 @@ class Listener(Protocol):
     def before_deciding(self, place: tuple[str, int], is_size: bool, output: Any) -> None:
         """May raise a Refusal, or end the trace to try a rewrite first."""
 
-    def before_substituting(self, place: tuple[str, int], rule: str) -> None:
-        """May raise a Refusal. `rule` is the one that marks such a site in source."""
+    def before_substituting(self, place: tuple[str, int]) -> None:
+        """For a call or a store that Dynamo does not support. May raise a Refusal."""
 
     def read_decided(self, place: tuple[str, int], has_symbols: bool, variants: int) -> None:
         """A graph has been compiled that reads this ahead."""

@@ -29,7 +29,7 @@ def _call(
 ) -> Value | None:
     if not values.builtin_among(function, (F.ctc_loss,)) or surroundings.is_exporting(trace):
         return None
-    return substitution.attempt(trace, functools.partial(_loss, args, kwargs), rule="ctc-loss")
+    return substitution.attempt(trace, functools.partial(_loss, args, kwargs))
 
 
 def _loss(args: list[Value], kwargs: dict[str, Value], site: Trace) -> Value:

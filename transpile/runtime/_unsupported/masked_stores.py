@@ -44,7 +44,7 @@ def _rewrite(trace: Trace, store: Operation) -> Operation:
     if nodes.storage(tensor) in nodes.storages_in([value, mask]):
         return store
     select = functools.partial(_selected, store, after)
-    return substitution.attempt(trace, select, rule="masked-store") or store
+    return substitution.attempt(trace, select) or store
 
 
 def _is_plain(term: Term) -> bool:

@@ -14,10 +14,7 @@ from transpile.runtime._private.values import Value
 
 
 def attempt(
-    trace: Trace,
-    substitute: Callable[[Trace], Value],
-    key: tuple[str, ...] = (),
-    rule: str = "unsupported",
+    trace: Trace, substitute: Callable[[Trace], Value], key: tuple[str, ...] = ()
 ) -> Value | None:
     """What `substitute` traces in its place. After a Refusal, the next trace gets None."""
     place = surroundings.site(trace)[:2]
@@ -27,7 +24,7 @@ def attempt(
         return None
     with breaks.refusing(site, [breaks.site_of(site)]):
         if breaks.listener:
-            breaks.listener.before_substituting(place, rule)
+            breaks.listener.before_substituting(place)
         value = substitute(site)
         eager_fallback.keep_handlers(site)
         breaks.serve(site)
