@@ -100,12 +100,12 @@ def test_a_reason_is_made_of_sentences(verdicts):
 
 def test_a_break_in_torch_names_the_line_that_called_it(verdicts):
     body = """\
-    angles = torch.distributions.VonMises(x, torch.ones(3), validate_args=False)
-    return angles.sample() * 0
+    counts = torch.distributions.Binomial(x, torch.ones(3) / 2, validate_args=False)
+    return counts.enumerate_support().tolist()
 """
     with as_if_from_layers():
         verdict = verdicts(body)[0]
-    assert Path(verdict.found.file).name == "von_mises.py"
+    assert Path(verdict.found.file).name == "binomial.py"
     assert verdict.reason.endswith(f"(called from model.py:{FIRST_LINE + 1})")
 
 
