@@ -6,8 +6,10 @@ Traced, it would end in Dynamo's own error, or bring the graph breaks back for a
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 from collections.abc import Callable
+from typing import NoReturn
 
 from transpile.runtime._ahead import variants
 from transpile.runtime._private import breaks, eager_calls, surroundings
@@ -25,12 +27,18 @@ _logger = logging.getLogger("transpile.fallback")
 def watch(trace: Trace) -> None:
     history = variants.history_of(trace)
     is_allowed = history.eager_calls < MOST_EAGER_CALLS and not surroundings.break_is_fatal(trace)
-    if is_allowed and history.is_missed():
-        trace.shared("may run eagerly", lambda: True)
-        breaks.when_tracing_fails(
-            trace, lambda error: run_eagerly(trace, f"tracing raised {type(error).__name__}")
-        )
+    if is_allowed and (history.is_missed() or history.count):
+        trace.shared("may run eagerly", history.is_missed)
+        breaks.when_tracing_fails(trace, functools.partial(_after_failure, trace))
         eager_calls.allow(trace, history.note_eager_call)
+
+
+def _after_failure(trace: Trace, error: BaseException) -> None:
+    cause = f"tracing raised {type(error).__name__}"
+    # Also in a trace for another reason. With the breaks, Dynamo would raise it past any `except`.
+    if isinstance(error, IndexError):
+        _end_trace(cause)
+    run_eagerly(trace, cause)
 
 
 def check_memory(trace: Trace) -> None:
@@ -44,8 +52,12 @@ def check_memory(trace: Trace) -> None:
 def run_eagerly(trace: Trace, cause: str) -> None:
     """Returns if the frame has no graph that was made for other values."""
     if trace.shared("may run eagerly", lambda: False):
-        _logger.info("for new values %s, so this call runs in eager mode", cause)
-        raise eager_calls.Wanted(restart_reason=f"for these values {cause}")
+        _end_trace(cause)
+
+
+def _end_trace(cause: str) -> NoReturn:
+    _logger.info("for new values %s, so this call runs in eager mode", cause)
+    raise eager_calls.Wanted(restart_reason=f"for these values {cause}")
 
 
 def note_guard(trace: Trace, truth: Callable[[Slicer], Step], expected: bool) -> None:
