@@ -171,7 +171,8 @@ def _exposed_to_errors(trace: Trace, calls: list[Node], written: list[Node]) -> 
     segments, starts = original_graphs.of(trace), list[Node]()
     is_anywhere = segments.has_eager_frames or segments.are_unknown
     if mutations.has_changed_objects(trace):
-        if is_anywhere or None in _needs(trace).after_stores:
+        may_be_eager = is_anywhere or any(map(original_graphs.may_fail_backend, calls))
+        if may_be_eager or None in _needs(trace).after_stores:
             return calls
         starts += filter(None, _needs(trace).after_stores)
     memory = audit.storages_of(written)
