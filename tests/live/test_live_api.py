@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import io
 import logging
 import pickle
 import sys
@@ -14,6 +13,7 @@ import pytest
 import torch
 from support.living import Counting, assert_equal_on, assert_whole, reasons, statuses
 from support.programs import BOTH_SIGNS, BOTH_SIGNS_TRACKED, NEGATIVE, POSITIVE
+from support.terminals import Terminal
 from support.torch_releases import fails_before
 from torch import nn
 
@@ -251,11 +251,6 @@ def test_bad_input_raises_the_models_error_and_costs_no_repair():
     assert type(raised.value) is RuntimeError
     assert [backend.runs_in(compiled, torch.ones(6)) for _ in range(2)][-1] == 1
     assert statuses(compiled) == ["repaired"]
-
-
-class Terminal(io.StringIO):
-    def isatty(self):
-        return True
 
 
 @pytest.mark.parametrize(

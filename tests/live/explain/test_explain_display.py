@@ -1,12 +1,12 @@
 """The table, the page and the progress line, for source that is hostile to each."""
 
 import importlib
-import io
 import re
 from html.parser import HTMLParser
 
 import pytest
 import torch
+from support.terminals import Terminal
 
 import transpile
 from transpile.live.explain.results import Operation
@@ -88,10 +88,6 @@ def test_a_failed_save_names_the_file_and_leaves_nothing(report, tmp_path):
 
 
 def test_progress_on_a_terminal_stays_on_one_line_and_erases_itself(monkeypatch):
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "30")
     with Progress(stream := Terminal()) as progress:

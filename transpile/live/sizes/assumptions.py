@@ -1,6 +1,6 @@
-"""Where code must know whether a size is 0 or 1, the graph is for the larger sizes.
+"""Assumptions about unbacked sizes: that one is above 1, bounds a slice, or is a whole number.
 
-It asserts that, and a call with fewer rows runs in eager mode. Too many of those end the graph.
+The graph asserts each, and a call that fails one runs in eager mode. Too many end the graph.
 """
 
 from __future__ import annotations

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from transpile.runtime._ahead import variants
-from transpile.runtime._private import breaks, eager_calls, surroundings
+from transpile.runtime._private import breaks, eager_calls, guard_inputs, surroundings
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._prologue import slicing
 from transpile.runtime._prologue.program import Step
@@ -41,11 +41,18 @@ def _after_failure(trace: Trace, error: BaseException) -> None:
     run_eagerly(trace, cause)
 
 
+class SharedMemory(Exception):
+    """From a prologue."""
+
+
+def fail_for_shared_memory() -> NoReturn:
+    raise SharedMemory
+
+
 def check_memory(trace: Trace) -> None:
     """torch would go on to use a graph for two views of one tensor on separate tensors too."""
-    history = variants.history_of(trace)
-    has_met, history.has_met_shared_memory = history.has_met_shared_memory, False
-    if has_met:
+    error, guard_inputs.latest.error = guard_inputs.latest.error, None
+    if error is SharedMemory:
         run_eagerly(trace, "an input that is written shares its memory with another")
 
 

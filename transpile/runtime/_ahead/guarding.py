@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from transpile.runtime._ahead import variants
+from transpile.runtime._ahead import bad_inputs, variants
 from transpile.runtime._ahead.variants import Place, Read
 from transpile.runtime._devices import syncs
 from transpile.runtime._effects import eager_fallback
@@ -94,7 +94,7 @@ class Guard:
         The break kept them apart. A module's own tensors are taken to stay as they are.
         """
         program, graph = self._program, trace.output.graph
-        note = program.constant(self._history.note_shared_memory)
+        fail = program.constant(bad_inputs.fail_for_shared_memory)
         read = {self._slicer.inputs[step] for step in program.live & self._slicer.inputs.keys()}
         inputs = graph.find_nodes(op="placeholder")
         tensors = [node for node in inputs if guard_inputs.is_frames_tensor(node)]
@@ -107,7 +107,7 @@ class Guard:
                     pair = f"{step}.untyped_storage() is {own}.untyped_storage()"
                     if program.evaluate(shares := program.add(pair, True)):
                         raise Refusal("an input that is written shares its memory with another")
-                    program.require(shares, f"not {shares} or {note}()")
+                    program.require(shares, f"not {shares} or {fail}()")
 
     def _guard(
         self, trace: Trace, discard: Callable[[], None]
@@ -127,8 +127,8 @@ class Guard:
                 resume()
             try:
                 found = None if autograd.may_be_recomputed() else prologue(arguments)
-            except Exception:  # The original may not get that far.
-                found = None
+            except Exception as error:  # The original may not get that far.
+                found, latest.error = None, type(error)
             latest.values = found or guard_inputs.ABSENT
             return found is not None
 
@@ -141,6 +141,7 @@ class Guard:
         def run(*inputs: Any) -> Any:
             owner, latest.owner, latest.values = latest.owner, None, guard_inputs.ABSENT
             if owner is history:
+                latest.error = None
                 return compiled(*inputs)
             for place in places:
                 history.give_up(place, "the guard that reads it is filtered out")

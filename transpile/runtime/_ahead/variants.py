@@ -53,7 +53,6 @@ class History:
         """Of the graphs that differ from another only in what was read, and the first."""
         self.is_near_limit = False
         self.eager_calls = 0
-        self.has_met_shared_memory = False
         self.resume: Callable[[], None] | None = None
         """Has Dynamo compile what the frame calls again, after one of those."""
         self._limit = MOST_VARIANTS
@@ -68,11 +67,6 @@ class History:
     def is_missed(self) -> bool:
         """Whether this call got as far as a prologue of the frame, and yet found no graph."""
         return guard_inputs.latest.owner is self
-
-    def note_shared_memory(self) -> bool:
-        """For a prologue that finds a written input sharing its memory. Its check fails."""
-        self.has_met_shared_memory = True
-        return False
 
     def note_eager_call(self, resume: Callable[[], None]) -> None:
         self.eager_calls, self.resume = self.eager_calls + 1, resume

@@ -22,9 +22,13 @@ from transpile.runtime._private import autograd, nodes
 _STOP_TRACKING = {"detach_", "requires_grad_"}
 
 
+def _is_tracked_input(node: Node) -> bool:
+    return not nodes.is_call(node) and nodes.came_with_gradients(node)
+
+
 class Flow:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, is_leaf: Callable[[Node], bool] = _is_tracked_input) -> None:
+        self._graph, self._is_leaf = graph, is_leaf
         self.sources: dict[Node, list[Node]] = {}
         """For each node that a gradient may reach: where it goes from there."""
         self.memory: dict[Node, Node] = {}
@@ -81,9 +85,9 @@ class Flow:
     def _add(self, node: Node) -> None:
         base = aliasing.base_of(node)
         self.memory[node] = self.memory[base] if base else node
-        if not nodes.is_call(node):
-            if nodes.came_with_gradients(node):
-                self.sources[node] = []
+        if self._is_leaf(node):
+            self.sources[node] = []
+        if self._is_leaf(node) or not nodes.is_call(node):
             return
         written = _written_with_gradients(node)
         operands = node.all_input_nodes if written else self._operands_with_gradients(node)

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Node
 
 from transpile.runtime._devices.host_reads import Flags
 from transpile.runtime._graph import aliasing, data_assignments, node_tags
 from transpile.runtime._graph.extra_outputs import Outputs
-from transpile.runtime._operators import audit, mutations
+from transpile.runtime._operators import audit
 from transpile.runtime._private import autograd, nodes
 from transpile.runtime._private.operators import FENCE, STORED
 from transpile.runtime._refusal import Refusal
@@ -44,7 +44,7 @@ class Write(NamedTuple):
 
 def defer(outputs: Outputs, written: list[Node], has_gradients: bool) -> list[Write]:
     """Gives the graph a copy of each input that only arms write, or whose write autograd minds."""
-    deferred, all_writers = [], _writers(outputs.graph) if written else {}
+    deferred, all_writers = [], aliasing.writers_by_owner(outputs.graph) if written else {}
     for node in written:
         writers = all_writers.get(node, [])
         conditions = list(map(node_tags.condition_of_write, writers))
@@ -58,17 +58,6 @@ def defer(outputs: Outputs, written: list[Node], has_gradients: bool) -> list[Wr
             target = outputs.inputs.index(node)
             deferred.append(Write(target, position, flags, is_tracked, is_assignment))
     return deferred
-
-
-def _writers(graph: Graph) -> dict[Node, list[Node]]:
-    """By the node that made the memory. An arm writes to a copy, which is another node."""
-    writers: dict[Node, list[Node]] = {}
-    for node in graph.nodes:
-        if node.target is not FENCE and (written := mutations.written_by_any([node])):
-            operands = (one for one in node.all_input_nodes if written & audit.storages_of([one]))
-            for owner in set(map(aliasing.owner_of, operands)):
-                writers.setdefault(owner, []).append(node)
-    return writers
 
 
 def _check_can_be_copied(

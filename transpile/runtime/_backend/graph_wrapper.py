@@ -28,6 +28,7 @@ from transpile.runtime._private import (
     autograd,
     backend_chain,
     backends,
+    bernoulli_lowering,
     breaks,
     nodes,
     surroundings,
@@ -97,6 +98,8 @@ def restore(trace: Trace, module: GraphModule) -> None:
         backends.set_inductor_options(trace, fallback_random=True)
     else:
         random_ops.keep_cpu_stream(trace, module)
+    if not all(map(syncs.is_on_accelerator, random_ops.of(module))):
+        bernoulli_lowering.make_functional(trace)
     if has_gradients:
         backends.forbid_donated_buffers(trace)
     if has_gradients and written:

@@ -12,14 +12,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate, map_arg
 
 from transpile.runtime._devices.host_reads import Flags
 from transpile.runtime._graph import node_tags
 from transpile.runtime._graph.extra_outputs import Outputs
-from transpile.runtime._operators import audit
+from transpile.runtime._operators import audit, mutations
 from transpile.runtime._private import nodes, terms
+from transpile.runtime._private.operators import FENCE
 
 
 class Call(NamedTuple):
@@ -56,6 +57,20 @@ def owner_of(node: Node) -> Node:
     while base := base_of(node):
         node = base
     return node
+
+
+def writers_by_owner(graph: Graph) -> dict[Node, list[Node]]:
+    """An arm writes to a copy, which is another owner."""
+    writers: dict[Node, list[Node]] = {}
+    for node in graph.nodes:
+        for owner in set(map(owner_of, written_operands(node))):
+            writers.setdefault(owner, []).append(node)
+    return writers
+
+
+def written_operands(node: Node) -> list[Node]:
+    written = node.target is not FENCE and mutations.written_by_any([node])
+    return [one for one in node.all_input_nodes if written and written & audit.storages_of([one])]
 
 
 def numbers(outputs: Outputs) -> dict[int, Recipe]:

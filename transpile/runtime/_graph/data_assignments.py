@@ -1,4 +1,4 @@
-"""Writes to a weight's `.data`, as in set-up from the first batch.
+"""Writes to `.data`, as in set-up from the first batch.
 
 AOTAutograd drops the gradient of a weight that is assigned so, and fails in `backward` if one is
 written so while gradients are on. Where a graph break kept such a write apart, both must work.
@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from transpile.runtime._graph import aliasing
 from transpile.runtime._operators import audit, mutations
 from transpile.runtime._private import (
     backend_chain,
@@ -42,8 +43,9 @@ def is_assigned(source: Node) -> bool:
 
 
 def keep_versions(trace: Trace, inputs: list[Node], written: list[Node]) -> None:
-    """AOTAutograd counts `buffer.data = ...` as a write, which fails an earlier `backward`."""
-    indices = [inputs.index(node) for node in written if _is_only_assigned(node)]
+    """AOTAutograd counts a write to a buffer's `.data`, which fails an earlier `backward`."""
+    writers = aliasing.writers_by_owner(written[0].graph) if written else {}
+    indices = [inputs.index(node) for node in written if _keeps_version(node, writers.get(node))]
 
     def wrap(_: GraphModule, compiled: Compiled) -> Compiled:
         def run(*inputs: Any) -> Any:
@@ -58,15 +60,23 @@ def keep_versions(trace: Trace, inputs: list[Node], written: list[Node]) -> None
         backend_chain.wrap(trace, Stage.GRAPH_WRAPPER, wrap)
 
 
-def _is_only_assigned(source: Node) -> bool:
-    """And not saved for the graph's own `backward`, which would remember the higher version."""
+def _keeps_version(source: Node, writers: list[Node] | None) -> bool:
+    """Not if the graph's own `backward` saves it, which would remember the higher version."""
+    if not (writers and all(map(_writes_data, writers))):
+        return False
     memory = audit.storages_of([source])
-    users = {
-        node for node in source.graph.nodes if memory & audit.storages_of(node.all_input_nodes)
-    }
-    writers = [node for node in users if memory & mutations.written_by_any([node])]
-    is_assigned = bool(writers) and all(nodes.name_of(node) == "set_" for node in writers)
-    return is_assigned and not any(map(nodes.needs_gradient, users))
+    users = (one for one in source.graph.nodes if memory & audit.storages_of(one.all_input_nodes))
+    return not any(map(nodes.needs_gradient, users))
+
+
+def _writes_data(writer: Node) -> bool:
+    return nodes.name_of(writer) == "set_" or all(map(_is_data, aliasing.written_operands(writer)))
+
+
+def _is_data(node: Node | None) -> bool:
+    while node and node.target is not nodes.READ_DATA:
+        node = aliasing.base_of(node)
+    return node is not None
 
 
 def _assign(frame: Any, owner: Value, value: Value) -> bool:

@@ -35,6 +35,7 @@ ABSENT = _Absent()
 class _Latest(threading.local):
     owner: Any = None
     values: Sequence[Any] | _Absent = ABSENT
+    error: type[Exception] | None = None
 
 
 latest = _Latest()

@@ -88,9 +88,12 @@ def replace_methods(trace: Trace, replace: Callable[[Trace, Value, str], Value |
 
     def call_method(tensor: Value, tx: Any, name: str, args: Any, kwargs: Any) -> Value:
         is_read = name in ("item", "tolist") and not (args or kwargs)
-        is_ours = is_read and tx.output is trace.output and not tx.output.should_exit
-        made = replace(Trace(tx, is_site=False), tensor, name) if is_ours else None
-        return made or call(tensor, tx, name, args, kwargs)
+        if is_read and tx.output is trace.output and not tx.output.should_exit:
+            at = Trace(tx, is_site=False)
+            at.loses_frame = tx.current_instruction.opname == "BUILD_SLICE"  # it cannot resume
+            if made := replace(at, tensor, name):
+                return made
+        return call(tensor, tx, name, args, kwargs)
 
     stack = contextlib.ExitStack()
     stack.enter_context(patches.TENSOR_METHOD.replaced(call_method))

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from transpile.runtime._autograd.gradient_flow import Flow
 from transpile.runtime._effects import eager_fallback
 from transpile.runtime._graph import node_tags
-from transpile.runtime._operators import audit
 from transpile.runtime._private import (
     backend_chain,
     hooks,
@@ -63,20 +63,16 @@ def _nodes_in(trace: Trace, tensors: Value) -> list[Node]:
 
 
 def _differentiated(trace: Trace, outputs: list[Node]) -> set[Node]:
-    """The nodes that the gradient goes through. A write in place is no operand of a later read."""
-    written = [
-        node for node in trace.graph.nodes if any(map(nodes.version, nodes.tensors_of([node])))
-    ]
+    """The nodes that the gradient goes through."""
+    flow = Flow(trace.graph, _is_leaf)
+    ends = [end for output in outputs for end in flow.ends_of(output)]
+    return nodes.ancestors(ends, sources=flow.sources.__getitem__)
 
-    def sources(node: Node) -> list[Node]:
-        memory = audit.storages_of([node])
-        holders = [one for one in written if memory & audit.storages_of([one])]
-        # A store gives None, so it shows only as a user.
-        stores = [user for one in holders for user in one.users if nodes.example(user) is None]
-        values = [operand for store in stores for operand in store.all_input_nodes]
-        return [*node.all_input_nodes, *holders, *values]
 
-    return nodes.ancestors(outputs, lambda node: not nodes.needs_gradient(node), sources)
+def _is_leaf(node: Node) -> bool:
+    """Also one that the graph makes."""
+    is_own = any(one.requires_grad and one.is_leaf for one in nodes.tensors_of([node]))
+    return is_own or (not nodes.is_call(node) and nodes.needs_gradient(node))
 
 
 def _check(node: Node, may_give_none: bool) -> None:

@@ -43,8 +43,7 @@ def _rewrite(trace: Trace, store: Operation) -> Operation:
         return store
     if nodes.storage(tensor) in nodes.storages_in([value, mask]):
         return store
-    select = functools.partial(_selected, store, after)
-    return substitution.attempt(trace, select) or store
+    return substitution.attempt(trace, functools.partial(_selected, store, after)) or store
 
 
 def _is_plain(term: Term) -> bool:
