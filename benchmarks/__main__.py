@@ -14,10 +14,11 @@ from benchmarks.figures import Row
 from benchmarks.measure import Bench
 from benchmarks.results import Results
 
-PARTS = ("models", "depth", "sites")
+CASES = {"models": cases.CASES, "depth": cases.DEEP_CASES, "pretrained": cases.PRETRAINED_CASES}
+DEFAULT_PARTS = ("models", "depth", "sites")
 MODES = ("default", "reduce-overhead")
 _TIMED = (*cases.COMPILED, cases.CONTROL, cases.REWRITTEN)
-_DEEP = (cases.TORCH, cases.OURS, cases.NESTED)
+_PAIR = (cases.TORCH, cases.OURS)
 
 
 def main() -> None:
@@ -28,10 +29,13 @@ def main() -> None:
         bench = Bench(options.folder, options.device, mode, options.rounds)
         results = Results(options.folder / f"{options.device}, {mode}", options.resume)
         _show(f"## {options.device}, mode {mode}: medians and quartiles")
-        if "models" in options.parts:
-            _models(bench, results, _chosen(cases.CASES, options))
-        if "depth" in options.parts and (deep := _chosen(cases.DEEP_CASES, options)):
-            _depth(bench, results, deep)
+        if chosen := _chosen("models", options):
+            _models(bench, results, chosen)
+        if chosen := _chosen("depth", options):
+            _against_torch("Deep models", bench, results, chosen)
+        if chosen := _chosen("pretrained", options):
+            brief = bench._replace(rounds=max(2, bench.rounds // 5))
+            _against_torch("Pretrained models", brief, results, chosen)
         if "sites" in options.parts and mode == "default":
             _sites(bench, results)
 
@@ -48,16 +52,21 @@ def _models(bench: Bench, results: Results, chosen: list[Case]) -> None:
     _show(tables.noise(rows), tables.launches(by_size["small"], "graphs", cases.COMPILED))
     if bench.mode == "reduce-overhead":
         _show(tables.launches(rows, "CUDA graphs", cases.COMPILED))
+    _show(tables.memory(rows, (cases.EAGER, *cases.COMPILED)))
     _show(tables.compile_times(cold, by_size["small"], cases.COMPILED))
     _show(tables.disk_cache(by_size["small"], cases.COMPILED))
     _show(tables.eager_overhead(rows), tables.notes(cold, rows))
 
 
-def _depth(bench: Bench, results: Results, chosen: list[Case]) -> None:
-    cold = {case: _cold(bench, results, case, _DEEP) for case in chosen}
-    rows = [_row(bench, results, case, "small", _DEEP) for case in chosen]
-    _show(tables.speeds("Deep models", rows, _DEEP[1:]), tables.launches(rows, "graphs", _DEEP))
-    _show(tables.compile_times(cold, rows, _DEEP), tables.notes(cold, rows))
+def _against_torch(title: str, bench: Bench, results: Results, chosen: list[Case]) -> None:
+    cold, rows = {}, []
+    for case in chosen:
+        cold[case] = _cold(bench, results, case, _PAIR)
+        rows.append(_row(bench, results, case, "small", _PAIR))
+    _show(tables.speeds(title, rows, (cases.EAGER, cases.OURS)))
+    _show(tables.launches(rows, "graphs", _PAIR), tables.memory(rows, (cases.EAGER, *_PAIR)))
+    _show(tables.compile_times(cold, rows, _PAIR), tables.disk_cache(rows, _PAIR))
+    _show(tables.notes(cold, rows))
 
 
 def _sites(bench: Bench, results: Results) -> None:
@@ -75,7 +84,8 @@ def _row(bench: Bench, results: Results, case: Case, size: str, variants: tuple[
     return Row(case, size, results.get(f"{case.name}; {size}", bench.latency, case, size, variants))
 
 
-def _chosen(among: tuple[Case, ...], options: argparse.Namespace) -> list[Case]:
+def _chosen(part: str, options: argparse.Namespace) -> list[Case]:
+    among = CASES[part] if part in options.parts else ()
     named = (case for case in among if not options.models or case.model in options.models)
     return [case for case in named if not options.only or options.only in case.name]
 
@@ -88,19 +98,28 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     add = parser.add_argument
     add("--device", choices=("cpu", "cuda"), default="cpu", help="cuda adds mode reduce-overhead")
-    add("--models", nargs="+", choices=list(dict.fromkeys(case.model for case in cases.CASES)))
+    names = dict.fromkeys(case.model for part in CASES.values() for case in part)
+    add("--models", nargs="+", choices=list(names))
     add("--only", choices=("inference", "training"))
     add("--modes", nargs="+", choices=MODES, help="of torch.compile")
-    add("--parts", nargs="+", choices=PARTS, default=PARTS)
-    add("--rounds", type=int, default=100, help="default: %(default)s")
+    add(
+        "--parts",
+        nargs="+",
+        choices=(*CASES, "sites"),
+        default=DEFAULT_PARTS,
+        help="default: all but pretrained, which downloads 1 GB from Hugging Face",
+    )
+    add("--rounds", type=int, default=100, help="default: %(default)s; pretrained takes a fifth")
     add("--resume", action="store_true", help="keep the results that the folder already has")
     add("--folder", type=Path, default=Path("build/benchmark"), help="for results and caches")
     options = parser.parse_args()
     options.folder = options.folder.resolve()
     if options.rounds < 2:
         parser.error("--rounds must be at least 2")
-    if (version := _version("transformers")) != cases.TRANSFORMERS:
-        parser.error(f"it needs transformers {cases.TRANSFORMERS}, and found {version}")
+    needed = {case.library for part in CASES for case in _chosen(part, options)}
+    for library in sorted({"transformers", *needed}):
+        if (version := _version(library)) != cases.PINS[library]:
+            parser.error(f"it needs {library} {cases.PINS[library]}, and found {version}")
     if options.device == "cuda" and not _has_cuda():
         parser.error("--device cuda: torch finds no CUDA device")
     return options

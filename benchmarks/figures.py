@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from benchmarks import cases
@@ -48,11 +48,17 @@ class Row(NamedTuple):
         return Figure.of(ratios) if ratios else None
 
 
-def mean_speed(rows: Sequence[Row], variant: str) -> float | None:
+def mean_speed(rows: Sequence[Row], variant: str, base: str = cases.TORCH) -> float | None:
     """The geometric mean. None if a row has failed, since leaving it out would flatter."""
-    speeds = [row.speed(variant) for row in rows]
+    speeds = [row.speed(variant, base) for row in rows]
     medians = [speed.median for speed in speeds if speed]
     return statistics.geometric_mean(medians) if rows and len(medians) == len(rows) else None
+
+
+def over_torch(records: Mapping[str, Mapping[str, Any]], key: str) -> float | None:
+    """Our seconds or bytes, over those of torch.compile. None if either is missing."""
+    ours, theirs = (records[variant].get(key) for variant in (cases.OURS, cases.TORCH))
+    return ours / theirs if ours is not None and theirs else None
 
 
 def noise(rows: Sequence[Row]) -> list[float]:

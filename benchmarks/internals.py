@@ -19,6 +19,11 @@ def capture_data_dependent_values() -> None:
     torch._dynamo.config.capture_dynamic_output_shape_ops = True
 
 
+def draw_as_eager_mode(*, numpy_too: bool) -> None:
+    torch._inductor.config.fallback_random = True
+    torch._dynamo.config.use_numpy_random_stream = numpy_too
+
+
 def forget_compilations() -> None:
     torch.compiler.reset()
     counters.clear()
@@ -35,6 +40,16 @@ def disk_cache() -> dict[str, int]:
         + counters["aot_autograd"][f"autograd_cache_{outcome}"]
         for outcome in ("hit", "miss", "bypass")
     }
+
+
+@contextlib.contextmanager
+def cpu_allocations() -> Iterator[list[int]]:
+    """Once it ends, the bytes of each allocation in order, and negative ones for each release."""
+    changes: list[int] = []
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        yield changes
+    events = (event for event in profile.kineto_results.events() if event.name() == "[memory]")
+    changes += (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
 
 
 @contextlib.contextmanager

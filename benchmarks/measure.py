@@ -1,4 +1,4 @@
-"""Cold compile time and latency of one case."""
+"""Cold compile time, latency and memory of one case."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Bench(NamedTuple):
         return self.folder / "cache"
 
     def cold(self, case: Case, variant: str) -> Record:
-        """Compiles with an empty cache, and then adds that cache to the warm one."""
+        """Compiles with Inductor's and transpile's caches empty, and adds them to the warm ones."""
         with (
             tempfile.TemporaryDirectory(dir=self.folder) as cache,
             contextlib.closing(Worker(self.device)) as worker,
@@ -54,6 +54,10 @@ class Bench(NamedTuple):
                 if "error" not in records[variant]:
                     with _noting_failure(records[variant]):
                         records[variant]["times"].append(workers[variant].ask("time"))
+            for variant in apart:  # only now, in case the profiler leaves a cost behind
+                if "error" not in records[variant]:
+                    with _noting_failure(records[variant]):
+                        records[variant]["bytes"] = workers[variant].ask("memory")
             if (record := records.get(cases.REWRITTEN)) and "error" not in record:
                 with _noting_failure(record):
                     record |= workers[cases.REWRITTEN].ask("overhead", self.rounds)
@@ -80,15 +84,27 @@ class Bench(NamedTuple):
             with _noting_failure(records[variant]):
                 if variant != cases.EAGER:
                     records[variant] |= self._start(worker, case, variant, batch, cache)
-                worker.ask("check", expected)
+                if case.draws and variant != cases.EAGER:
+                    worker.ask("check_finite")
+                    self._check_twin(case, variant, batch, expected)
+                else:
+                    worker.ask("check", expected)
                 worker.pin()
                 records[variant]["times"] = []
 
+    def _check_twin(self, case: Case, variant: str, batch: int, expected: bytes) -> None:
+        """Inductor has its own random numbers. So it compiles once more, to draw eager mode's."""
+        with contextlib.closing(Worker(self.device)) as twin:
+            twin.ask("create", case, variant, batch, self.device, self.mode, str(self.warm_cache))
+            twin.ask("draw_as_eager_mode")
+            twin.ask("start")
+            twin.ask("check", expected)
+
 
 def _add(source: str, target: str) -> None:
-    """Writing over a kernel would crash a process that has loaded it."""
-    if not Path(target).exists():
-        shutil.copy2(source, target)
+    """Replaces a stale entry. Writing over a kernel would crash a process that has loaded it."""
+    Path(target).unlink(missing_ok=True)
+    shutil.copy2(source, target)
 
 
 def _check_unusual_inputs(workers: dict[str, Worker], records: dict[str, Record]) -> None:

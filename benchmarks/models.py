@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-Inputs = dict[str, torch.Tensor]
+from benchmarks.cases import Case
+from benchmarks.workload import Inputs, Workload
 
 VOCABULARY, WIDTH, HEADS, TOKENS = 256, 64, 4, 16
 PAD, EOS, IMAGE = 1, 2, 3
@@ -162,7 +163,6 @@ class Model(NamedTuple):
     config: Callable[[int], dict[str, Any]]
     inputs: Callable[[int], Inputs]
     disturb: Callable[[Inputs], object] | None = None
-    """Changes the inputs so that they take the other arm, or fail the check."""
     dtype: torch.dtype = torch.float32
 
 
@@ -206,3 +206,9 @@ def inputs_for(name: str, batch: int, training: bool, device: str) -> Inputs:
     if training:
         inputs["labels"] = inputs["input_ids"].masked_fill(inputs["input_ids"] == PAD, -100)
     return {key: tensor.to(device) for key, tensor in inputs.items()}
+
+
+def workload(case: Case, batch: int, device: str) -> Workload:
+    model = build(case.model, case.layers, case.training, device)
+    inputs = inputs_for(case.model, batch, case.training, device)
+    return Workload(model, inputs, MODELS[case.model].disturb)

@@ -12,22 +12,38 @@ from benchmarks.figures import Figure, Row
 
 Cold = Mapping[Case, Mapping[str, Mapping[str, Any]]]
 _FAILED = "failed"
+_OVER_TORCH = f"{cases.OURS} / {cases.TORCH}"
 
 
 def speeds(title: str, rows: Sequence[Row], variants: Sequence[str]) -> str:
+    columns = {variant: (variant, cases.TORCH) for variant in variants}
+    if cases.HAND in variants:
+        columns[f"{cases.OURS} / {cases.HAND}"] = cases.OURS, cases.HAND
+    pairs = columns.values()
     body = [
-        [row.case.name, _milliseconds(row), *(row.speed(v) or _FAILED for v in variants)]
+        [row.case.name, _milliseconds(row), *(row.speed(*pair) or _FAILED for pair in pairs)]
         for row in rows
     ]
-    means = (figures.mean_speed(rows, variant) for variant in variants)
+    means = (figures.mean_speed(rows, *pair) for pair in pairs)
     body.append(["Geometric mean", "", *(f"{mean:.2f}" if mean else "none" for mean in means)])
-    header = ["Model", f"{cases.TORCH}, ms", *variants]
+    header = ["Model", f"{cases.TORCH}, ms", *columns]
     return table(f"{title}: times as fast as {cases.TORCH}", header, body)
 
 
 def launches(rows: Sequence[Row], kind: str, variants: Sequence[str]) -> str:
-    body = ([row.name, *(row.records[v].get(kind, _FAILED) for v in variants)] for row in rows)
+    body = ([row.name, *(_number(row.records[v].get(kind), "g") for v in variants)] for row in rows)
     return table(f"Launches of {kind}", ["Model", *variants], body)
+
+
+def memory(rows: Sequence[Row], variants: Sequence[str]) -> str:
+    body = (
+        [row.name]
+        + [_number(row.records[v].get("bytes"), ".2f", unit=1e6) for v in variants]
+        + [_over_torch(row.records, "bytes")]
+        for row in rows
+    )
+    title = "Peak MB of a step, besides the weights and the optimizer's state"
+    return table(title, ["Model", *variants, _OVER_TORCH], body)
 
 
 def compile_times(cold: Cold, rows: Sequence[Row], variants: Sequence[str]) -> str:
@@ -35,9 +51,11 @@ def compile_times(cold: Cold, rows: Sequence[Row], variants: Sequence[str]) -> s
     body = [
         [row.case.name]
         + [f"{_seconds(cold[row.case][v])} ({_seconds(row.records[v])})" for v in variants]
+        + [f"{_over_torch(cold[row.case], 'seconds')} ({_over_torch(row.records, 'seconds')})"]
         for row in rows
     ]
-    return table("Seconds to compile: cold (second process)", ["Model", *variants], body)
+    header = ["Model", *variants, _OVER_TORCH]
+    return table("Seconds to compile: cold (second process)", header, body)
 
 
 def disk_cache(rows: Sequence[Row], variants: Sequence[str]) -> str:
@@ -96,7 +114,15 @@ def _milliseconds(row: Row) -> str:
 
 
 def _seconds(record: Mapping[str, Any]) -> str:
-    return f"{record['seconds']:.0f}" if "seconds" in record else _FAILED
+    return _number(record.get("seconds"), ".0f")
+
+
+def _over_torch(records: Mapping[str, Mapping[str, Any]], key: str) -> str:
+    return _number(figures.over_torch(records, key), ".2f")
+
+
+def _number(value: float | None, form: str, unit: float = 1) -> str:
+    return _FAILED if value is None else format(value / unit, form)
 
 
 def table(title: str, header: Sequence[str], body: Iterable[Sequence[object]]) -> str:

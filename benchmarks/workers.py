@@ -24,6 +24,7 @@ def configure(folder: Path) -> None:
         OMP_NUM_THREADS="1",
         TORCHINDUCTOR_COMPILE_THREADS="1",
         TORCHINDUCTOR_CACHE_DIR=str(folder / "startup"),
+        KINETO_LOG_LEVEL="6",  # the profiler would announce each measurement of memory
         # glibc adapts these to a process's history, which would differ between variants.
         MALLOC_MMAP_THRESHOLD_=str(2**25),
         MALLOC_TRIM_THRESHOLD_=str(2**30),

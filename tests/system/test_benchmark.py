@@ -1,14 +1,16 @@
-"""The benchmark's statistics and tables, on made-up times."""
+"""The benchmark's statistics, checks and tables, on made-up times."""
 
+import contextlib
 import itertools
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 sys.path.append(str(Path(__file__).parents[2]))
 
-from benchmarks import cases, figures, measure, tables, timing  # noqa: E402
+from benchmarks import agreement, cases, figures, measure, memory, tables, timing  # noqa: E402
 from benchmarks.results import Results  # noqa: E402
 from benchmarks.workers import Failed  # noqa: E402
 
@@ -108,3 +110,56 @@ def test_a_run_measures_again_unless_it_resumes(tmp_path):
     count = itertools.count()
     runs = [Results(tmp_path, resume).get("a", next, count) for resume in (False, True, False)]
     assert runs == [0, 0, 1]
+
+
+def test_ours_is_shown_against_the_repair_by_hand():
+    speeds = tables.speeds("", [row(ours=0.5, hand=0.4)], [cases.OURS, cases.HAND])
+    assert "| ours | by hand | ours / by hand |" in speeds
+    assert "| Geometric mean |  | 2.00 | 2.50 | 0.80 |" in speeds
+
+
+def test_compile_time_and_memory_are_shown_against_torch():
+    pair, measured = (cases.TORCH, cases.OURS), row(ours=1)
+    measured.records[cases.TORCH] |= {"seconds": 4, "bytes": 2e6}
+    measured.records[cases.OURS] |= {"seconds": 2, "bytes": 3e6}
+    cold = {measured.case: {cases.TORCH: {"seconds": 10}, cases.OURS: {"seconds": 30}}}
+    assert "| 10 (4) | 30 (2) | 3.00 (0.50) |" in tables.compile_times(cold, [measured], pair)
+    assert "| 2.00 | 3.00 | 1.50 |" in tables.memory([measured], pair)
+    assert "| failed | failed |" in tables.memory([row(ours=None)], pair)
+
+
+def test_peak_memory_counts_what_a_step_holds_at_once_or_leaves_behind():
+    kept = [torch.empty(10**6)]
+
+    def step():
+        for _ in range(3):
+            torch.empty(1000, dtype=torch.uint8)
+        kept.append(torch.empty(64, dtype=torch.uint8))
+
+    assert memory.peak(step, "cpu") == 1064
+
+
+@pytest.mark.parametrize(
+    "change, passes",
+    [
+        ({"large": 1e3 + 0.1, "noise": -1e-12}, True),
+        ({"small": 1.01e-5}, False),
+        ({"noise": 1e-6}, False),
+        ({"large": float("nan")}, False),
+        ({"extra": 0.0}, False),
+    ],
+)
+def test_each_result_is_checked_at_its_own_scale(change, passes):
+    wanted = {"large": 1e3, "small": 1e-5, "noise": 1e-12}
+    tensors = ({k: torch.tensor(v) for k, v in each.items()} for each in (wanted | change, wanted))
+    with contextlib.nullcontext() if passes else pytest.raises(AssertionError):
+        agreement.assert_close_at_scale(*tensors)
+
+
+def test_a_cold_run_replaces_stale_entries_without_writing_over_them(tmp_path):
+    new, warm = tmp_path / "new", tmp_path / "warm"
+    new.write_text("new")
+    warm.write_text("stale")
+    with warm.open() as loaded:
+        measure._add(str(new), str(warm))
+        assert (loaded.read(), warm.read_text()) == ("stale", "new")
