@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from transpile.errors import UsageError
 from transpile.observations import BreakKind, Observation
@@ -22,7 +22,13 @@ FORMAT = "transpile-explain"
 VERSION = 1
 
 _T = TypeVar("_T")
-_NOUNS = {str: "text", int: "a whole number", bool: "true or false", list: "a list"}
+_NOUNS = {
+    str: "text",
+    int: "a whole number",
+    bool: "true or false",
+    list: "a list",
+    dict: "an object",
+}
 
 
 @dataclass(frozen=True)
@@ -41,14 +47,27 @@ class SavedBreak:
     """Older reports lack it."""
 
 
-def saved_breaks(report: Path) -> list[SavedBreak]:
-    """The breaks of all models in `report`."""
-    return _read(report)[1]
+class SavedCompilations(NamedTuple):
+    """Those of one model, "before" or "after" repair."""
+
+    model: str
+    side: str
+    total: int
+    limits_hit: int
+    """How many frames hit the recompile limit."""
+
+
+class SavedReport(NamedTuple):
+    root: str
+    breaks: list[SavedBreak]
+    """Those of all models."""
+    compilations: list[SavedCompilations]
+    """Older reports have none."""
 
 
 def breaks_by_file(report: Path) -> dict[Path, list[SavedBreak]]:
     """Those that broke on every call, by resolved path. A file may have changed or gone since."""
-    saved_root, breaks = _read(report)
+    saved_root, breaks, _ = read_report(report)
     breaks = [b for b in breaks if b.status != "vanished" and not b.file.startswith("<")]
     root = _root(report, saved_root, [b.file for b in breaks if not b.installed])
     by_file = defaultdict(list)
@@ -89,7 +108,7 @@ def _installed(file: str) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def _read(report: Path) -> tuple[str, list[SavedBreak]]:
+def read_report(report: Path) -> SavedReport:
     """Raises UsageError for a report that is unreadable, damaged or too new."""
     try:
         data = json.loads(report.read_bytes())
@@ -108,11 +127,13 @@ def _read(report: Path) -> tuple[str, list[SavedBreak]]:
             )
         if version < 1:
             raise ValueError("version must be at least 1")
-        return _path(data, "", "root"), [
-            _break(entry, f"models[{m}].breaks[{b}].")
-            for m, model in enumerate(_field(data, "", "models", list))
-            for b, entry in enumerate(_field(model, f"models[{m}].", "breaks", list))
-        ]
+        saved = SavedReport(_path(data, "", "root"), [], [])
+        for m, model in enumerate(_field(data, "", "models", list)):
+            for b, entry in enumerate(_field(model, f"models[{m}].", "breaks", list)):
+                saved.breaks.append(_break(entry, f"models[{m}].breaks[{b}]."))
+            for side in ("before", "after") if "compilations" in model else ():
+                saved.compilations.append(_compilations(model, f"models[{m}].", side))
+        return saved
     except ValueError as error:
         raise UsageError(f"{report}: damaged: {error}") from error
 
@@ -135,6 +156,16 @@ def _break(entry: object, where: str) -> SavedBreak:
         observation=Observation(line, kind, frozenset(tensors)),
         repair=None if entry.get("repair") is None else _field(entry, where, "repair", str),
     )
+
+
+def _compilations(model: object, where: str, side: str) -> SavedCompilations:
+    name, sides = _field(model, where, "name", str), _field(model, where, "compilations", dict)
+    entry = _field(sides, where := f"{where}compilations.", side, dict)
+    frames = _field(entry, where := f"{where}{side}.", "recompiled", list)
+    if not all(isinstance(frame, dict) for frame in frames):
+        raise ValueError(f"{where}recompiled must be a list of objects")
+    limits = sum(frame.get("limit") is not None for frame in frames)
+    return SavedCompilations(name, side, _field(entry, where, "count", int), limits)
 
 
 def _path(entry: object, where: str, name: str) -> str:

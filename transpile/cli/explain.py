@@ -1,4 +1,4 @@
-"""`transpile explain`: runs a script, and measures the graph breaks of its models."""
+"""`transpile explain`: runs a script, and measures its models' graph breaks and recompilations."""
 
 from __future__ import annotations
 
@@ -23,14 +23,19 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
         commands,
         "explain",
         "run a script, and measure its graph breaks before and after repair",
-        "No file changes. Exits with 0, with 1 if a break is new or a repair changes a result, and"
-        " with 2 after an error. Options go before SCRIPT.",
+        "It also reports what recompiles. No file changes. Exits with 0, with 1 if a repair changes"
+        " a result or the baseline is exceeded, and with 2 after an error. Options go before"
+        " SCRIPT.",
         usage="%(prog)s [-h] [OPTION]... (SCRIPT | -m MODULE) [ARG ...]",
     )
     add = parser.add_argument
     add("--json", metavar="FILE", help="save the report, for --baseline and for fix --from")
     add("--html", metavar="FILE", help="save one page that draws the graphs beside the diff")
-    add("--baseline", metavar="FILE", help="exit with 1 if a break is not in this saved report")
+    add(
+        "--baseline",
+        metavar="FILE",
+        help="exit with 1 on a break, a compilation or a recompile limit beyond this saved report",
+    )
     add("--latency", action="store_true", help="time each model before and after")
     add(
         "--backend",
@@ -42,7 +47,7 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
         type=int,
         default=3,
         metavar="N",
-        help="calls of each model to use, in training and in evaluation each (default: 3)",
+        help="calls of each model to compare, in training and in evaluation each (default: 3)",
     )
     add_stop_after(parser)
     add_enable(parser)
@@ -53,7 +58,7 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
 def run(options: argparse.Namespace) -> int:
     """Checks all arguments first, so that no long run ends in a typing error."""
     from transpile.hook.loader import checked_opt_ins
-    from transpile.saved_report import saved_breaks
+    from transpile.saved_report import read_report
 
     check_recording(options)
     if "" in (options.json, options.html, options.baseline):
@@ -65,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
         checked_opt_ins(options.enable)
     except ValueError as error:
         raise UsageError(error) from None
-    baseline = saved_breaks(Path(options.baseline)) if options.baseline else None
+    baseline = read_report(Path(options.baseline)) if options.baseline else None
     from transpile.cli.explain_report import ExplainRun
 
     return ExplainRun(options, json, html, baseline).run()

@@ -11,14 +11,16 @@ from transpile.cli.script_run import ScriptRun
 from transpile.errors import UsageError
 from transpile.live._dynamo import measuring
 from transpile.live.explain import wording
-from transpile.live.explain.baseline import regressions
-from transpile.live.explain.measurement import Options, explain_calls, name_of
+from transpile.live.explain.baseline import compilation_regressions, regressions
+from transpile.live.explain.call_sequence import CallSequence
+from transpile.live.explain.compiler import Options
+from transpile.live.explain.measurement import explain_calls, name_of
 from transpile.live.explain.places import Project
 from transpile.live.explain.report import Report
 from transpile.live.explain.results import Explanation
 from transpile.live.explain.table import table
 from transpile.progress import Progress
-from transpile.saved_report import SavedBreak
+from transpile.saved_report import SavedReport
 from transpile.terminal import Style, print_encodable, print_line, wants_colour, width_of
 
 _FLAGS = ("--baseline", "--html", "--json", "--latency")
@@ -29,13 +31,14 @@ class ExplainRun(ScriptRun):
         "so there is nothing to explain;"
         " hand a model to torch.compile and call it, or use transpile.explain(model, *args)"
     )
+    _COUNTS_COMPILATIONS = True
 
     def __init__(
         self,
         options: argparse.Namespace,
         json: Path | None,
         html: Path | None,
-        baseline: Sequence[SavedBreak] | None,
+        baseline: SavedReport | None,
     ) -> None:
         super().__init__(options)
         try:
@@ -55,14 +58,18 @@ class ExplainRun(ScriptRun):
                 )
                 try:
                     options = self._options_for(subject)
+                    sequence = CallSequence(subject.sequence, is_recorded=True)
                     models.append(
-                        explain_calls(subject.model, subject.calls, options, self._project, step)
+                        explain_calls(
+                            subject.model, subject.calls, sequence, options, self._project, step
+                        )
                     )
                 except Exception as error:
                     progress.clear()
                     self._show_traceback(error)
                     return self._fail(f"could not explain {name}: {type(error).__name__}: {error}")
                 subject.calls.clear()
+                subject.sequence.clear()
         status = self._deliver(models)
         misplaced = [f for word in self._arguments if (f := word.partition("=")[0]) in _FLAGS]
         for flag in misplaced:
@@ -87,13 +94,22 @@ class ExplainRun(ScriptRun):
         print_encodable(self._out, table(models, width_of(self._out), wants_colour(self._out)))
         checks = [check for model in models for check in model.checks.values()]
         is_wrong = any(c.status == "differed" and not c.also_without_repairs for c in checks)
-        if self._baseline is None:
-            return status or int(is_wrong)
-        worse = regressions((one for model in models for one in model.breaks), self._baseline)
+        is_worse = self._baseline is not None and self._is_beyond(self._baseline, models)
+        return status or int(is_wrong or is_worse)
+
+    def _is_beyond(self, baseline: SavedReport, models: Sequence[Explanation]) -> bool:
+        """Prints what is."""
+        worse = regressions((one for model in models for one in model.breaks), baseline.breaks)
+        grown = list(compilation_regressions(models, baseline.compilations))
         print_line(self._out)
         for one, how in worse:
             place = str(one.place), Style.BOLD
             print_line(self._out, place, (f"{how}:", Style.RED), (one.place.source, None))
+        for name, how in grown:
+            print_line(self._out, (f"{name}:", Style.BOLD), (how, Style.RED))
         verdict = f"{wording.count(len(worse), 'break')} beyond" if worse else "No break beyond"
-        print_line(self._out, (f"{verdict} the baseline.", Style.BOLD))
-        return status or int(is_wrong or bool(worse))
+        but = f", {'and' if worse else 'but'} recompilation has grown" if grown else ""
+        print_line(self._out, (f"{verdict} the baseline{but}.", Style.BOLD))
+        if not baseline.compilations and any(wording.recompiled(m.compilations) for m in models):
+            self._note("the baseline has no counts of compilations; save it again to check them")
+        return bool(worse or grown)

@@ -19,11 +19,13 @@ import torch
 import transpile
 from transpile.hook.loader import checked_opt_ins
 from transpile.live._dynamo import measuring
-from transpile.live.explain.calls import Call, Modes
+from transpile.live.explain.call_sequence import calls_to_pass_limit
+from transpile.live.explain.calls import Call, LightCall, Modes
 from transpile.runtime._private.frames import never_compiled_alone
 
 MOST_MODELS = 64
 _MOST_KINDS_OF_CALL = 4
+_MOST_LIGHT_BYTES = 256 * 2**20
 
 
 @dataclass
@@ -34,19 +36,25 @@ class Subject:
     options: Mapping[str, Any] = field(default_factory=dict)
     enable: Sequence[str] = ()
     calls: list[Call] = field(default_factory=list)
+    sequence: list[Call] = field(default_factory=list)
+    """`calls` among the later ones that only show recompilations, in the script's order."""
     kinds: list[Hashable] = field(default_factory=list)
+    """Of each call in `sequence`."""
 
 
 class Recorder:
     """Calls `stop` in place of a model after `patience` calls in a row that it has no use for."""
 
-    def __init__(self, calls_of_a_kind: int, patience: int, stop: Callable[[], None]) -> None:
+    def __init__(
+        self, calls_of_a_kind: int, patience: int, stop: Callable[[], None], has_light_calls: bool
+    ) -> None:
         self.compiled: dict[Hashable, Subject] = {}
         self.outermost: dict[Hashable, Subject] = {}
         """Modules that the script calls, as long as it has compiled nothing."""
         self.has_left_out = False
         self._calls_of_a_kind, self._patience, self._stop = calls_of_a_kind, patience, stop
         self._idle_calls = 0
+        self._light_bytes_left = _MOST_LIGHT_BYTES if has_light_calls else 0
         self._latest: Call | None = None
         self._lock, self._thread = threading.Lock(), threading.local()
         self._patches, self._watch = contextlib.ExitStack(), contextlib.ExitStack()
@@ -165,18 +173,21 @@ class Recorder:
         owners = subject.model, getattr(subject.model, "__self__", None), *args
         training = tuple(one.training for one in owners if isinstance(one, torch.nn.Module))
         kind = training, Modes.now(), len(args), frozenset(kwargs)
-        if (
-            subject.kinds.count(kind) >= self._calls_of_a_kind
-            or len({*subject.kinds, kind}) > _MOST_KINDS_OF_CALL
-            or measuring.is_transformed()
-        ):
+        if len({*subject.kinds, kind}) > _MOST_KINDS_OF_CALL or measuring.is_transformed():
             return False
         earlier = subject.calls[-1] if subject.calls else self._latest
-        self._latest = Call(subject.model, args, kwargs, earlier)
-        subject.calls.append(self._latest)
+        if is_compared := (count := subject.kinds.count(kind)) < self._calls_of_a_kind:
+            self._latest = call = Call(subject.model, args, kwargs, earlier)
+            subject.calls.append(call)
+            self._idle_calls = 0
+        elif count < calls_to_pass_limit() and self._light_bytes_left > 0:
+            call = LightCall(subject.model, args, kwargs, earlier)
+            self._light_bytes_left -= call.argument_bytes()
+        else:
+            return False
+        subject.sequence.append(call)
         subject.kinds.append(kind)
-        self._idle_calls = 0
-        return True
+        return is_compared
 
 
 def _identity(model: Any) -> Hashable:

@@ -30,11 +30,14 @@ class _Enough(SystemExit):
 class ScriptRun(abc.ABC):
     _IF_NO_MODEL: str
     """Ends the sentence that says that the script has no model."""
+    _COUNTS_COMPILATIONS = False
 
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
         self._target, *self._arguments = program_of(options)
-        self._recorder = Recorder(options.calls, options.stop_after, self._stop)
+        self._recorder = Recorder(
+            options.calls, options.stop_after, self._stop, self._COUNTS_COMPILATIONS
+        )
         self._out, self._err = sys.stdout, sys.stderr
         self._stops, self._process = 0, os.getpid()
 

@@ -40,7 +40,7 @@ def test_the_manual_shows_what_the_example_gives(command, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     status, out, err = command("explain --json r.json --html r.html examples/train.py")
     assert status == 0 and out in (ROOT / "docs" / "explain.md").read_text(encoding="utf-8")
-    phases = ("eager", "torch.compile", "repairing")
+    phases = ("eager", "torch.compile", "repairing", "counting compilations")
     assert err.splitlines() == [f"transpile: Encoder: {phase}" for phase in phases]
     assert "<svg" in Path("r.html").read_text(encoding="utf-8")
 

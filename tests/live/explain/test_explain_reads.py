@@ -12,7 +12,7 @@ from torch import nn
 import transpile
 from transpile.errors import UsageError
 from transpile.live.compiled import handlings_of
-from transpile.saved_report import saved_breaks
+from transpile.saved_report import read_report
 
 X, SHORT, LONG = torch.ones(9, 3), torch.tensor([2, 3]), torch.tensor([5, 6])
 FIELDS = "repair", "inputs", "obstacle", "has_symbols", "variants"
@@ -172,7 +172,7 @@ def saved(command, tmp_path):
 
 
 def test_fix_writes_only_the_mark_for_a_read_that_was_decided_ahead(command, saved):
-    assert [one.repair for one in saved_breaks(saved)] == ["ahead", "ahead"]
+    assert [one.repair for one in read_report(saved).breaks] == ["ahead", "ahead"]
     assert command("fix --from r.json")[0] == 0
     source = Path("run.py").read_text()
     assert "x[_rt.ahead(mask).nonzero()[:, 0]]" in source
@@ -193,8 +193,8 @@ def test_a_repair_of_a_later_release_opens_and_a_damaged_one_does_not(tmp_path):
     first, path = report["models"][0]["breaks"][0], tmp_path / "r.json"
     first["repair"] = "unheard of"
     path.write_text(json.dumps(report))
-    assert [one.repair for one in saved_breaks(path)] == ["unheard of", None, None, None]
+    assert [one.repair for one in read_report(path).breaks] == ["unheard of", None, None, None]
     first["repair"] = 3
     path.write_text(json.dumps(report))
     with pytest.raises(UsageError, match=r"breaks\[0\]\.repair must be text"):
-        saved_breaks(path)
+        read_report(path)

@@ -10,7 +10,7 @@ from transpile.live.explain.baseline import regressions
 from transpile.live.explain.places import Place
 from transpile.live.explain.results import GraphBreak
 from transpile.observations import BreakKind, Observation
-from transpile.saved_report import SavedBreak, saved_breaks
+from transpile.saved_report import SavedBreak, read_report
 
 SAVED = Path(__file__).with_name("saved")
 
@@ -29,7 +29,7 @@ def fields(value, path=""):
 
 
 def test_version_1_opens():
-    found = saved_breaks(SAVED / "version_1.json")
+    found = read_report(SAVED / "version_1.json").breaks
     assert [(b.observation.line, b.observation.kind.value, b.status) for b in found] == [
         (7, "branch", "repaired"),
         (9, "message", "repaired"),
@@ -44,7 +44,9 @@ def test_a_report_that_lists_differences_opens_whole(tmp_path):
     report = json.loads((SAVED / "version_1.json").read_bytes())
     report["models"][0]["differences"] = [{"kind": "alias-became-copy", "subjects": ["output"]}]
     (tmp_path / "report.json").write_text(json.dumps(report))
-    assert saved_breaks(tmp_path / "report.json") == saved_breaks(SAVED / "version_1.json")
+    assert (
+        read_report(tmp_path / "report.json").breaks == read_report(SAVED / "version_1.json").breaks
+    )
 
 
 def test_version_1_is_a_baseline_and_a_new_report_has_all_its_fields(command, project):

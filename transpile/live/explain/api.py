@@ -12,8 +12,10 @@ import torch
 from transpile.hook.loader import checked_opt_ins
 from transpile.live._dynamo import measuring
 from transpile.live.entry_frames import function_of
+from transpile.live.explain.call_sequence import CallSequence
 from transpile.live.explain.calls import Call
-from transpile.live.explain.measurement import Options, explain_calls, name_of
+from transpile.live.explain.compiler import Options
+from transpile.live.explain.measurement import explain_calls, name_of
 from transpile.live.explain.places import Project
 from transpile.live.explain.report import Report
 from transpile.progress import Progress
@@ -22,7 +24,7 @@ _Inputs = tuple[Sequence[Any], Mapping[str, Any]]
 
 
 class _Explain:
-    """`explain(model, *args, **kwargs)` reports on the graph breaks of `model(*args, **kwargs)`.
+    """`explain(model, *args, **kwargs)` reports the graph breaks and recompilations of a call.
 
     It runs the call in eager mode, under `torch.compile` and under `transpile.compile`, compares
     the three, and then leaves everything as it was. Print the result, or save it as JSON or HTML.
@@ -42,7 +44,9 @@ class _Explain:
         project = Project(_file_of(model))
         with Progress(sys.stderr, only_on_terminal=True) as progress:
             step = progress.of(name_of(model))
-            return Report([explain_calls(model, calls, self._options, project, step)], project.root)
+            sequence = CallSequence(calls, is_recorded=False)
+            explanation = explain_calls(model, calls, sequence, self._options, project, step)
+        return Report([explanation], project.root)
 
     def with_options(
         self,

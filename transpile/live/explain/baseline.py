@@ -1,13 +1,15 @@
-"""Compares graph breaks with a saved baseline. A line that has only moved is not new."""
+"""Compares graph breaks and compilations with a saved baseline. A moved line is not new."""
 
 from __future__ import annotations
 
+import collections
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from transpile.live.explain.results import GraphBreak
-from transpile.saved_report import SavedBreak
+from transpile.live.explain import wording
+from transpile.live.explain.results import Explanation, GraphBreak
+from transpile.saved_report import SavedBreak, SavedCompilations
 
 _Likeness = Callable[[GraphBreak, SavedBreak], bool]
 _STRING_OR_COMMENT = re.compile(r"""(?P<string>(["'])(\\.|(?!\2).)*\2)|#.*""")
@@ -39,6 +41,24 @@ def regressions(
                     found.append((one, "no longer repaired"))
     found += [(one, "new graph break") for one in ours.values()]
     return sorted(found, key=lambda pair: pair[0].place)
+
+
+def compilation_regressions(
+    models: Iterable[Explanation], baseline: Sequence[SavedCompilations]
+) -> Iterator[tuple[str, str]]:
+    """Each model's name with what has grown. Models of one name are paired in their order."""
+    saved = collections.defaultdict[tuple[str, str], list[SavedCompilations]](list)
+    for one in baseline:
+        saved[one.model, one.side].append(one)
+    for model in models if baseline else ():
+        for name, side in model.compilations.sides.items():
+            namesakes, when = saved[model.name, name], wording.SIDES[name]
+            old = namesakes.pop(0) if namesakes else None
+            if old and side.count > old.total:
+                yield model.name, f"{side.count} compilations {when}, up from {old.total}"
+            if side.limits_hit > (old.limits_hit if old else 0):
+                places = (str(one.place) for one in side.recompiled if one.limit is not None)
+                yield model.name, f"recompile limit newly hit {when}: {', '.join(places)}"
 
 
 def _is_in(one: GraphBreak, old: SavedBreak) -> bool:

@@ -12,10 +12,13 @@ import torch
 
 from transpile.live._dynamo import measuring
 from transpile.live.state.holders import named_arguments, slots_of
+from transpile.live.state.random_generators import RandomState
 from transpile.live.state.scopes import PROGRAM
 from transpile.live.state.snapshot import Snapshot
 from transpile.live.state.tensors import stand_ins
 from transpile.live.state.walk import Walk, dict_of
+
+_MOST_LIGHT_ELEMENTS = 4096
 
 
 class Arguments(NamedTuple):
@@ -84,6 +87,10 @@ class Call:
         again.state = self._snapshot(self.state)
         return again
 
+    def has_changed_objects(self) -> bool:
+        """Whether an attribute, item or global is no longer as it was at the call."""
+        return any(not isinstance(one.holder, RandomState) for one in self.state.changes())
+
     def walk(self, arguments: Arguments) -> Walk:
         given = named_arguments(arguments.args, arguments.kwargs)
         return Walk([("model", self._model), *given], PROGRAM)
@@ -115,6 +122,25 @@ class Call:
             if leaf.requires_grad:
                 leaves[name] = leaf
         return Arguments(copy.deepcopy(args, memo), copy.deepcopy(dict(kwargs), memo), leaves)
+
+
+class LightCall(Call):
+    """Enough to meet the same guards. It keeps no weights, gradients or large buffers."""
+
+    def _snapshot(self, earlier: Snapshot | None) -> Snapshot:
+        seen = earlier.objects if earlier else {}
+        weights = {key: one for key, one in seen.items() if type(one) is torch.nn.Parameter}
+        state = Snapshot([("model", self._model), *self._held], PROGRAM, known=weights)
+        state.objects.update(weights)  # An argument that is one of them must not be copied.
+        with measuring.as_plain_tensors():
+            small = [one for one in state.tensors.values() if one.numel() <= _MOST_LIGHT_ELEMENTS]
+        state.save_tensors((one for one in small if id(one) not in weights), earlier)
+        state.save_global_generators()
+        return state
+
+    def argument_bytes(self) -> int:
+        tensors = Walk(named_arguments(*self._given[:2]), PROGRAM, self.state.objects).tensors
+        return sum(one.numel() * one.element_size() for one in tensors.values())
 
 
 def _is_container(value: object) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from transpile.live.explain import wording
 from transpile.live.explain.places import Place
-from transpile.live.explain.results import Explanation, GraphBreak, RecordedGraph
+from transpile.live.explain.results import Explanation, GraphBreak, RecompiledFrame, RecordedGraph
 from transpile.live.explain.style import STYLE
 from transpile.live.explain.svg import drawing
 from transpile.live.patches import Change
@@ -53,6 +53,10 @@ def _model(model: Explanation) -> Iterator[str]:
         yield '<h2>Breaks</h2><table class="breaks">'
         yield "<tr><th>Where</th><th>Kind</th><th>Result</th></tr>"
         yield from (*(_break(one, model) for one in wording.rows(model)), "</table>")
+    for title, side in wording.recompiled(model.compilations).items():
+        yield f'<h2>{title}</h2><table class="breaks">'
+        yield "<tr><th>Frame</th><th>Result</th><th>Guards that failed</th></tr>"
+        yield from (*map(_recompiled, side.recompiled), "</table>")
     yield "<h2>Arms that the inputs took</h2>"
     yield from _arms(model)
     yield '<h2>Graphs and changes</h2><div class="sides">'
@@ -75,6 +79,9 @@ def _cards(model: Explanation) -> Iterator[str]:
     yield card(
         "Graphs per call", graphs, wording.graphs_note(model) or "before and after", "figure"
     )
+    if wording.recompiled(counts := model.compilations):
+        totals = f"{counts.before.count} → {counts.after.count}"
+        yield card("Compilations", totals, f"in {wording.count(counts.calls, 'call')}", "figure")
     if latency := model.latency:
         times = f"{wording.timing(latency.before)} → {wording.timing(latency.after)}"
         ratio, _, doubt = wording.speed(latency).partition(", which is ")
@@ -87,8 +94,7 @@ def _cards(model: Explanation) -> Iterator[str]:
 
 def _break(one: GraphBreak, model: Explanation) -> str:
     return (
-        f'<tr><td><div class="place">{_text(one.place)} <span>in {_text(one.function)}</span></div>'
-        f"<code>{_text(one.place.source)}</code></td>"
+        f"<tr><td>{_located(one.place, one.function)}</td>"
         f'<td title="{_text(one.cause)}">{wording.KINDS[one.kind]}</td>'
         f'<td><span class="badge {one.status}">{wording.STATUSES[one.status]}</span>'
         + "".join(
@@ -97,6 +103,20 @@ def _break(one: GraphBreak, model: Explanation) -> str:
         )
         + "</td></tr>"
     )
+
+
+def _recompiled(frame: RecompiledFrame) -> str:
+    guards = (f"<p>{_prose(wording.failure(g))}</p>{_located(g.place)}" for g in frame.guards)
+    mark = "" if frame.limit is None else ' class="kept"'
+    return (
+        f"<tr><td>{_located(frame.place, wording.frame_name(frame))}</td>"
+        f"<td{mark}>{wording.frame_result(frame)}</td><td>{''.join(guards)}</td></tr>"
+    )
+
+
+def _located(place: Place, function: str = "") -> str:
+    within = f" <span>in {_text(function)}</span>" if function else ""
+    return f'<div class="place">{_text(place)}{within}</div><code>{_text(place.source)}</code>'
 
 
 def _arms(model: Explanation) -> Iterator[str]:
@@ -109,8 +129,7 @@ def _arms(model: Explanation) -> Iterator[str]:
             f'<span class="badge {"repaired" if times else "untaken"}">{word} {times}&times;</span>'
             for word, times in (("true", branch.true), ("false", branch.false))
         )
-        yield f'<tr><td><div class="place">{_text(branch.place)}</div>'
-        yield f"<code>{_text(branch.place.source)}</code></td><td>{' '.join(badges)}</td></tr>"
+        yield f"<tr><td>{_located(branch.place)}</td><td>{' '.join(badges)}</td></tr>"
     yield "</table>"
 
 

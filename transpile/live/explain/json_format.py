@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from transpile.live.explain.results import Branch, Explanation, GraphBreak, Timing
+from transpile.live.explain.results import (
+    Branch,
+    Compilations,
+    Explanation,
+    FailedGuard,
+    GraphBreak,
+    RecompiledFrame,
+    Timing,
+)
 from transpile.saved_report import FORMAT, VERSION
 
 
@@ -21,6 +29,10 @@ def _model(model: Explanation) -> dict[str, Any]:
         "backend": model.backend,
         "calls": model.calls,
         "graphs": {"before": len(model.before), "after": len(model.after)},
+        "compilations": {
+            "calls": model.compilations.calls,
+            **{name: _compilations(side) for name, side in model.compilations.sides.items()},
+        },
         "breaks": list(map(_with_place_inline, model.breaks)),
         "checks": {part: asdict(check) for part, check in model.checks.items()},
         "branches": list(map(_with_place_inline, model.branches)),
@@ -35,7 +47,17 @@ def _model(model: Explanation) -> dict[str, Any]:
     }
 
 
-def _with_place_inline(record: GraphBreak | Branch) -> dict[str, Any]:
+def _compilations(side: Compilations) -> dict[str, Any]:
+    frames = [
+        {**_with_place_inline(frame), "guards": list(map(_with_place_inline, frame.guards))}
+        for frame in side.recompiled
+    ]
+    return {"count": side.count, "recompiled": frames}
+
+
+def _with_place_inline(
+    record: GraphBreak | Branch | RecompiledFrame | FailedGuard,
+) -> dict[str, Any]:
     fields = asdict(record)
     return {**fields.pop("place"), **fields}
 

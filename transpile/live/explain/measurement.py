@@ -5,19 +5,21 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from transpile.live import compiled as live
 from transpile.live._dynamo import measuring
 from transpile.live.explain import latency, runs
 from transpile.live.explain.breaks import Sites
+from transpile.live.explain.call_sequence import CallSequence
 from transpile.live.explain.calls import Call
 from transpile.live.explain.checks import Compiled, Trial, checks_of
 from transpile.live.explain.comparison import Comparison
+from transpile.live.explain.compilation_counter import CompilationCounter
+from transpile.live.explain.compiler import Compiler, Options
 from transpile.live.explain.graph_recorder import GraphRecorder
-from transpile.live.explain.output_capture import Transcript, captured_output
+from transpile.live.explain.output_capture import Transcript
 from transpile.live.explain.places import Project
 from transpile.live.explain.results import Explanation, Latency
 from transpile.live.swaps import suspended
@@ -30,52 +32,35 @@ WARM_UP_CALLS = 3
 """A repaired model has taken its last form by then."""
 
 
-@dataclass(frozen=True)
-class Options:
-    latency: bool = False
-    enable: Sequence[str] = ()
-    compiler: Mapping[str, Any] = field(default_factory=dict)
-    """What `torch.compile` takes."""
-
-    @property
-    def backend(self) -> Any:
-        """Inductor takes long to compile, and finds the same breaks."""
-        asks_for_inductor = (
-            self.latency or self.compiler.get("mode") or self.compiler.get("options")
-        )
-        return self.compiler.get("backend") or ("inductor" if asks_for_inductor else "aot_eager")
-
-
 def explain_calls(
-    model: Model, calls: Sequence[Call], options: Options, project: Project, progress: Progress
+    model: Model,
+    calls: Sequence[Call],
+    sequence: CallSequence,
+    options: Options,
+    project: Project,
+    progress: Progress,
 ) -> Explanation:
-    """Leaves the model as it was at the first call. Raises its error if every call fails."""
-    rest = dict(options.compiler)
-    rest.pop("backend", None)
-    mode, settings = rest.pop("mode", None), rest.pop("options", None)
-    backend = measuring.backend_for(options.backend, mode, settings, rest.get("dynamic"))
-    # With `fullgraph` the first break would be the last, so only the flags that it implies stay.
-    is_inductor, captures = options.backend == "inductor", bool(rest.pop("fullgraph", False))
-    with contextlib.ExitStack() as stack:
-        for call in calls:
-            stack.callback(call.state.restore)
-        stack.enter_context(measuring.compiling_aside(inductor=is_inductor, capture=captures))
-        bench = _Bench(model, stack.enter_context(captured_output()), progress)
-        recorders = GraphRecorder(backend, project), GraphRecorder(backend, project)
+    """`calls` are compared with eager mode, and compilations are counted over `sequence`.
 
+    Leaves the model as it was at the first call. Raises its error if every call fails.
+    """
+    compiler = Compiler(model, options, sequence.calls, project)
+    with compiler.aside() as transcript, contextlib.ExitStack() as stack:
+        bench = _Bench(model, transcript, progress)
         with suspended():
             bench.run_eagerly(calls)
-            before = live.watched(model, **{**rest, "backend": recorders[0], **measuring.ISOLATED})
-            bench.warm_up("torch.compile", before, calls[0])
-            bench.compare("torch.compile", before, recorders[0])
+            plain = compiler.plain()
+            with plain.log.recording():
+                bench.warm_up("torch.compile", before := plain.compiled, calls[0])
+                bench.compare("torch.compile", before, plain.recorder)
         measuring.forget_sizes_and_skips()
-        after = live.compile(model, enable=options.enable, **{**rest, "backend": recorders[1]})
-        stack.callback(live.undo, after)
-        bench.warm_up("repairing", after, calls[0])
-        bench.run_consecutively(after)
-        # Set-up breaks the graph again whenever the model is rolled back, which no user does.
-        vanished = {v.found.place: v for v in live.verdicts_of(after) if v.status == "vanished"}
-        bench.compare("repairing", after, recorders[1])
+        repaired = stack.enter_context(compiler.repaired())
+        with repaired.log.recording():
+            bench.warm_up("repairing", after := repaired.compiled, calls[0])
+            bench.run_consecutively(after)
+            # Set-up breaks the graph again whenever the model is rolled back, which no user does.
+            vanished = {v.found.place: v for v in live.verdicts_of(after) if v.status == "vanished"}
+            bench.compare("repairing", after, repaired.recorder)
 
         changes = live.changes_of(after)
         seen = [verdict.found for verdict in live.verdicts_of(before)]
@@ -87,6 +72,8 @@ def explain_calls(
             bench.find_nondeterminism()
             for call in calls:
                 _attempt(model, call, sites.coverage.following)
+        counter = CompilationCounter(compiler, sequence, progress)
+        counter.reuse(plain, repaired, bench.is_stateful)
 
     pairs = ([side.graphs for side in trial.sides] for trial in bench.later)
     graphs_before, graphs_after = max(pairs, key=lambda pair: (len(pair[1]), len(pair[0])))
@@ -101,6 +88,7 @@ def explain_calls(
         branches=sites.branches(),
         rewrites={project.place(change.file, change.line): change for change in changes},
         latency=timed,
+        compilations=counter.counts(model, project),
     )
 
 
@@ -110,6 +98,8 @@ class _Bench:
         self.trials: list[Trial] = []
         self.later: list[Trial] = []
         """For each call, its form on a model that has been called before."""
+        self.is_stateful = False
+        """Whether a call changes Python objects, so that guards see the order of the calls."""
 
     def run_eagerly(self, calls: Sequence[Call]) -> None:
         for number, call in enumerate(calls, 1):
@@ -118,6 +108,7 @@ class _Bench:
             # A first call may set things up, and break the graph for that alone.
             if later.eager.error is None:
                 _attempt(self._model, call)
+                self.is_stateful |= call.has_changed_objects()
                 if not (again := call.repeated()).state.is_like(call.state):
                     repeat = self._trial(again, is_given=False)
                     if repeat.eager.error is None:

@@ -56,6 +56,53 @@ class Branch:
 
 
 @dataclass(frozen=True)
+class FailedGuard:
+    place: Place
+    """Where the value was read. For torch's global state, where the frame begins."""
+    subject: str
+    """What changed, in words."""
+    old: str | None
+    new: str | None
+    """At the first failure. Both are None if they are not known."""
+    failures: int
+
+
+@dataclass(frozen=True)
+class RecompiledFrame:
+    place: Place
+    function: str
+    resumes: bool
+    """Whether `place` is a break after which the function goes on, and not its first line."""
+    compilations: int
+    limit: int | None
+    """The recompile limit, if it was hit."""
+    guards: tuple[FailedGuard, ...]
+
+
+@dataclass(frozen=True)
+class Compilations:
+    count: int
+    """Of all frames, with the first of each."""
+    recompiled: tuple[RecompiledFrame, ...]
+    """The worst first."""
+
+    @property
+    def limits_hit(self) -> int:
+        return sum(frame.limit is not None for frame in self.recompiled)
+
+
+@dataclass(frozen=True)
+class CompilationCounts:
+    calls: int
+    before: Compilations
+    after: Compilations
+
+    @property
+    def sides(self) -> dict[str, Compilations]:
+        return {"before": self.before, "after": self.after}
+
+
+@dataclass(frozen=True)
 class Timing:
     """In milliseconds a call. Half of the rounds lie between `low` and `high`."""
 
@@ -105,3 +152,4 @@ class Explanation:
     branches: tuple[Branch, ...]
     rewrites: dict[Place, Change]
     latency: Latency | None
+    compilations: CompilationCounts

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from transpile.live.explain import wording
-from transpile.live.explain.results import Explanation
+from transpile.live.explain.results import Compilations, Explanation
 from transpile.terminal import Style, paint
 
 _STYLES = {
@@ -16,6 +16,7 @@ _STYLES = {
     "differed": Style.RED,
 }
 _NARROWEST = 30
+_MOST_FRAMES, _MOST_GUARDS = 5, 4
 _LABEL = len("Gradients  ")
 
 
@@ -35,9 +36,19 @@ class _Layout:
         if model.breaks:
             yield from self._breaks(model)
             yield ""
+        counts = model.compilations
+        for title, side in (recompiled := wording.recompiled(counts)).items():
+            yield from (*self._recompiled(title, side), "")
         graphs = f"{len(model.before)} before, {len(model.after)} after, per call"
         note = wording.graphs_note(model)
         yield from self._field("Graphs", f"{graphs} ({note})" if note else graphs)
+        if recompiled:
+            totals = (
+                f"{wording.count(counts.before.count, 'time')} before, {counts.after.count} after"
+            )
+            yield from self._field(
+                "Compiled", f"{totals}, in {wording.count(counts.calls, 'call')}"
+            )
         for part, check in model.checks.items():
             word = wording.CHECKS[check.status]
             first, *rest = self._field(part.capitalize(), f"{word}: {wording.check_detail(check)}")
@@ -74,10 +85,28 @@ class _Layout:
                 yield from (
                     [f"    {kind}: {painted}"] if fits else [f"    {kind}:", f"    {painted}"]
                 )
-            for line in self._wrapped(one.place.source, "    ", most=3):
-                yield self._paint(line, Style.CYAN)
+            yield from self._source(one.place.source, "    ")
             for label, text in wording.notes(one, model):
                 yield from self._wrapped(f"{label}: {text}", "    ")
+
+    def _recompiled(self, title: str, side: Compilations) -> Iterator[str]:
+        yield from (self._paint(line, Style.DIM) for line in self._wrapped(title, ""))
+        for frame in (shown := side.recompiled[: max(_MOST_FRAMES, side.limits_hit)]):
+            heading = f"{frame.place}  {wording.frame_name(frame)}: {wording.frame_result(frame)}"
+            style = Style.BOLD if frame.limit is None else Style.RED
+            yield from (self._paint(line, style) for line in self._wrapped(heading, ""))
+            for guard in frame.guards[:_MOST_GUARDS]:
+                yield from self._wrapped(wording.failure(guard), "    ")
+                yield from self._source(f"{guard.place}  {guard.place.source}", "      ")
+            yield from self._left_out(len(frame.guards) - _MOST_GUARDS, "more guard", "    ")
+        yield from self._left_out(len(side.recompiled) - len(shown), "more frame", "")
+
+    def _left_out(self, number: int, noun: str, indent: str) -> list[str]:
+        text = f"and {wording.count(number, noun)}, in the JSON and HTML reports"
+        return self._wrapped(text, indent) if number > 0 else []
+
+    def _source(self, text: str, indent: str) -> list[str]:
+        return [self._paint(line, Style.CYAN) for line in self._wrapped(text, indent, most=3)]
 
     def _field(self, label: str, *entries: str) -> Iterator[str]:
         lines = [line for entry in entries for line in self._wrapped(entry, " " * _LABEL)]

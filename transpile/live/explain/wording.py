@@ -4,7 +4,18 @@ from __future__ import annotations
 
 import collections
 
-from transpile.live.explain.results import Branch, Check, Explanation, GraphBreak, Latency, Timing
+from transpile.live.explain.results import (
+    Branch,
+    Check,
+    CompilationCounts,
+    Compilations,
+    Explanation,
+    FailedGuard,
+    GraphBreak,
+    Latency,
+    RecompiledFrame,
+    Timing,
+)
 from transpile.observations import BreakKind
 from transpile.terminal import escape
 
@@ -23,6 +34,7 @@ STATUSES = {
     "kept": "not repaired",
 }
 CHECKS = {"matched": "matched", "differed": "DIFFERED", "skipped": "not compared"}
+SIDES = {"before": "under torch.compile", "after": "after repair"}
 _REPAIRS = {
     "select": "both arms run, and a select picks the result",
     "loop": "the loop is in the graph",
@@ -42,6 +54,12 @@ def count(number: int, noun: str) -> str:
 
 
 def summary(model: Explanation) -> str:
+    limited = [SIDES[name] for name, side in model.compilations.sides.items() if side.limits_hit]
+    limit = f"; recompile limit hit {' and '.join(limited)}" if limited else ""
+    return _breaks_summary(model) + limit
+
+
+def _breaks_summary(model: Explanation) -> str:
     statuses = collections.Counter[str](one.status for one in model.breaks)
     parts = (f"{statuses[status]} {word}" for status, word in STATUSES.items() if statuses[status])
     if not model.breaks:
@@ -92,6 +110,31 @@ def graphs_note(model: Explanation) -> str:
     if len(model.before) <= len(model.after) and after > before and model.rewrites:
         return f"compiled operations {before:,} before, {after:,} after"
     return ""
+
+
+def recompiled(counts: CompilationCounts) -> dict[str, Compilations]:
+    """By title, the sides that have something to show. Two that agree are shown once."""
+    sides = {SIDES[name]: side for name, side in counts.sides.items()}
+    if counts.before.recompiled == counts.after.recompiled:
+        sides = {" and ".join(sides): counts.before}
+    return {f"Recompiled {when}": side for when, side in sides.items() if side.recompiled}
+
+
+def frame_name(frame: RecompiledFrame) -> str:
+    return f"{frame.function}, after the break" if frame.resumes else frame.function
+
+
+def frame_result(frame: RecompiledFrame) -> str:
+    text = f"compiled {count(frame.compilations, 'time')}"
+    if frame.limit is None:
+        return text
+    return f"{text}, hit the recompile limit of {frame.limit}, and now runs uncompiled"
+
+
+def failure(guard: FailedGuard) -> str:
+    values = "" if guard.old is None else f": {guard.old} -> {guard.new}"
+    again = f", and {count(guard.failures - 1, 'more time')}" if guard.failures > 1 else ""
+    return f"{guard.subject} changed{values}{again}"
 
 
 def check_detail(check: Check) -> str:

@@ -1,0 +1,92 @@
+"""Logs Dynamo's compilations, the guards that failed before each, and the recompile limit."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+import torch
+from torch._dynamo import convert_frame, guards
+from torch._guards import CompileContext
+
+from transpile.live._dynamo.guard_failures import Failure, GuardedValues
+from transpile.runtime._private import selftest
+from transpile.runtime._private.patches import Patch
+
+_BUILD_GUARDS = Patch(guards.CheckFunctionManager, "__init__", "`explain` counts compilations")
+_REASONS = Patch(
+    convert_frame, "get_and_maybe_log_recompilation_reasons", "`explain` sees a guard fail"
+)
+_LIMIT = Patch(convert_frame, "exceeds_recompile_limit", "`explain` sees Dynamo give up a frame")
+
+selftest.require_patches(globals())
+selftest.require({guards: "_get_closure_vars strip_local_scope"})
+
+
+class Event(NamedTuple):
+    """Dynamo had no graph for a frame. It compiled one, unless it hit a limit."""
+
+    code: CodeType
+    failures: tuple[Failure, ...]
+    """Of the graph that was used last. Empty for a first compilation."""
+    limit: int | None = None
+
+
+def recompile_limit() -> int:
+    return int(torch._dynamo.config.recompile_limit)
+
+
+class CompileLog:
+    """That of one compiled object. A trace that is thrown away leaves nothing in it."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self._graphs: dict[str, GuardedValues] = {}
+        """By compile id, which is how a reason names its graph."""
+        self._missed: dict[str, Event] = {}
+        """By the id of the compilation that is to follow."""
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        thread = threading.get_ident()
+
+        def followed(patch: Patch, note: Any) -> contextlib.AbstractContextManager[object]:
+            real = patch.current
+
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                result = real(*args, **kwargs)
+                if threading.get_ident() == thread:
+                    note(str(CompileContext.current_compile_id()), result, *args)
+                return result
+
+            return patch.replaced(wrapper)
+
+        with (
+            followed(_REASONS, self._note_reasons),
+            followed(_LIMIT, self._note_limit),
+            followed(_BUILD_GUARDS, self._note_guards),
+        ):
+            yield
+
+    def _note_reasons(self, key: str, reasons: list[str], _: Any, frame: Any, *__: Any) -> None:
+        # The frame may also have the graphs of other compiled objects.
+        pairs = (reason.partition(": ")[::2] for reason in reasons)
+        own = (
+            self._graphs[g].failures(why, frame.f_locals) for g, why in pairs if g in self._graphs
+        )
+        # A repair traces again after it has dropped the graphs, and their reasons with them.
+        self._missed.setdefault(key, Event(frame.f_code, tuple(next(own, ()))))
+
+    def _note_limit(self, key: str, verdict: tuple[bool, str], *_: Any) -> None:
+        is_exceeded, setting = verdict
+        if is_exceeded and (missed := self._missed.pop(key, None)):
+            self.events.append(missed._replace(limit=getattr(torch._dynamo.config, setting)))
+
+    def _note_guards(
+        self, key: str, _: None, __: Any, code: CodeType, output: Any, *___: Any
+    ) -> None:
+        self.events.append(self._missed.pop(key, Event(code, ())))
+        self._graphs[key] = GuardedValues(output)
