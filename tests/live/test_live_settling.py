@@ -55,6 +55,12 @@ class Annealed(Network):
         return torch.add(y, y, alpha=self.rate)
 
 
+class AnnealedSlope(Network):
+    def finish(self, y, tag):
+        self.rate *= 0.9
+        return torch.nn.functional.leaky_relu(y, self.rate)
+
+
 class History(Network):
     def finish(self, y, tag):
         self.seen.append(None)
@@ -110,10 +116,9 @@ def test_a_counter_becomes_a_symbol(program, is_live):
     compiled, backend = follow(program, is_live)
     assert (backend.layers, backend.ran) == (2, [True])
     assert compiled.step == CALLS and type(compiled.step) is int
-    assert not torch.compiler.config.dynamic_sources
 
 
-@pytest.mark.parametrize("program", [ListSchedule, FloatOfCounter, Nested])
+@pytest.mark.parametrize("program", [ListSchedule, Nested])
 def test_another_value_brings_the_break_back(program):
     _, backend = follow(program, is_live=False)
     assert backend.layers == 3 and backend.ran[0]
@@ -130,8 +135,18 @@ def test_the_verdict_names_the_value():
     assert "seen` changes from call to call" in reasons(compiled)
 
 
-def test_a_float_that_the_backend_needs_as_a_constant_brings_the_break_back():
-    _, backend = follow(Annealed, is_live=True, inner="aot_eager")
+@pytest.mark.parametrize(
+    ("program", "is_live", "compilations"),
+    [(Annealed, True, 3), (Annealed, False, 3), (FloatOfCounter, False, 2)],
+)
+def test_a_float_becomes_an_input(program, is_live, compilations):
+    """A backend gives up its first try at a float, and that counts too."""
+    _, backend = follow(program, is_live, inner="aot_eager")
+    assert (backend.layers, backend.ran) == (compilations, [True])
+
+
+def test_a_float_that_an_operator_needs_as_a_constant_brings_the_break_back():
+    _, backend = follow(AnnealedSlope, is_live=True, inner="aot_eager")
     assert backend.layers == 3
 
 

@@ -17,7 +17,7 @@ from transpile.live.breaks import Place, breaks_from, headline, names_unknown_nu
 from transpile.live.search import Record, Search
 from transpile.live.search_progress import SearchProgress
 from transpile.runtime._ahead import alternatives, python_reads
-from transpile.runtime._backend import graph_wrapper, retry, uploads
+from transpile.runtime._backend import graph_wrapper, recompilations, retry, uploads
 from transpile.runtime._devices import half_precision
 from transpile.runtime._private import breaks
 from transpile.runtime._private.trace import Trace
@@ -120,6 +120,8 @@ class _Attempt(_SiteWatch):
     def on_break(self, error: Exception) -> None:
         if self._trace and names_unknown_number(error):
             alternatives.give_way(self._trace)
+        if self._trace:
+            recompilations.note_break(self._trace)
         if self._search.on_break(self, error):
             raise _Again
         if self._search.is_whole_model:
@@ -128,6 +130,7 @@ class _Attempt(_SiteWatch):
     def on_start(self, trace: Trace) -> None:
         self._has_reached_backend, self._trace = False, trace
         graph_wrapper.prepare(trace)
+        retry.watch_numbers(trace)
         if self._search.is_capturing:  # Hooks that come later go first.
             capture_checks.begin(trace, self._search.forbid_capture)
         if self._search.decides_ahead:

@@ -9,20 +9,14 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 import torch
-from torch._dynamo import convert_frame, guards
+from torch._dynamo import guards
 from torch._guards import CompileContext
 
+from transpile.live._dynamo import patches
 from transpile.live._dynamo.guard_failures import Failure, GuardedValues
 from transpile.runtime._private import selftest
 from transpile.runtime._private.patches import Patch
 
-_BUILD_GUARDS = Patch(guards.CheckFunctionManager, "__init__", "`explain` counts compilations")
-_REASONS = Patch(
-    convert_frame, "get_and_maybe_log_recompilation_reasons", "`explain` sees a guard fail"
-)
-_LIMIT = Patch(convert_frame, "exceeds_recompile_limit", "`explain` sees Dynamo give up a frame")
-
-selftest.require_patches(globals())
 selftest.require({guards: "_get_closure_vars strip_local_scope"})
 
 
@@ -65,9 +59,9 @@ class CompileLog:
             return patch.replaced(wrapper)
 
         with (
-            followed(_REASONS, self._note_reasons),
-            followed(_LIMIT, self._note_limit),
-            followed(_BUILD_GUARDS, self._note_guards),
+            followed(patches.RECOMPILE_REASONS, self._note_reasons),
+            followed(patches.RECOMPILE_LIMIT, self._note_limit),
+            followed(patches.BUILD_GUARDS, self._note_guards),
         ):
             yield
 

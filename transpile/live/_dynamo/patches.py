@@ -6,7 +6,7 @@ They also use `ENTER_FRAME`, `LEAVE_FRAME` and `CALL_GRAPH` of the runtime's tab
 from __future__ import annotations
 
 import torch
-from torch._dynamo import convert_frame, pgo, trace_rules, variables
+from torch._dynamo import convert_frame, guards, pgo, trace_rules, variables
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase as Translator
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import _trace
@@ -22,6 +22,11 @@ SCALAR_WARNING = Patch(
 )
 TRACE_RULES = Patch(trace_rules, "get_torch_obj_rule_map", "inlines repaired functions of torch")
 DYNAMIC_SIZES = Patch(pgo, "_CODE_STATE", "keeps what `explain` compiles from making sizes dynamic")
+BUILD_GUARDS = Patch(guards.CheckFunctionManager, "__init__", "`explain` counts compilations")
+RECOMPILE_REASONS = Patch(
+    convert_frame, "get_and_maybe_log_recompilation_reasons", "`explain` sees a guard fail"
+)
+RECOMPILE_LIMIT = Patch(convert_frame, "exceeds_recompile_limit", "`explain` sees Dynamo give up")
 NEW_SYMBOLS = [
     Patch(ShapeEnv, f"create_unbacked_sym{kind}", "sees where the capture flags remove a break")
     for kind in ("bool", "float", "int")

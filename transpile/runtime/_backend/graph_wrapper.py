@@ -15,7 +15,7 @@ from torch.fx import GraphModule
 
 from transpile.runtime._autograd import gradient_masking, isolation, output_edges
 from transpile.runtime._autograd.gradient_flow import Flow
-from transpile.runtime._backend import cuda_graphs, deferred_writes, stale_reads
+from transpile.runtime._backend import cuda_graphs, deferred_writes, repeated_layers, stale_reads
 from transpile.runtime._branches import lazy_modules
 from transpile.runtime._devices import syncs
 from transpile.runtime._devices.host_reads import Flags, Reader
@@ -94,12 +94,13 @@ def restore(trace: Trace, module: GraphModule) -> None:
     syncs.add_syncs(trace, effects.sync_count + outputs.sync_count)
     stale_reads.prevent(module, [outputs.inputs[at] for at in undeferred.written], has_gradients)
 
-    if random_ops.are_all_eager(trace, module):
+    if has_eager_stream := random_ops.are_all_eager(trace, module):
         backends.set_inductor_options(trace, fallback_random=True)
     else:
         random_ops.keep_cpu_stream(trace, module)
     if not all(map(syncs.is_on_accelerator, random_ops.of(module))):
         bernoulli_lowering.make_functional(trace)
+    repeated_layers.share(trace, has_eager_stream)
     if has_gradients:
         backends.forbid_donated_buffers(trace)
     if has_gradients and written:

@@ -1,8 +1,8 @@
 """Recompilation control: keeps a changing value from recompiling a repaired graph without end.
 
 With the break, only the piece that reads the value was recompiled. Repaired, the whole network
-is, until Dynamo gives up and runs it uncompiled. So an int that has changed becomes a SymInt, and
-any other value brings the break back when it keeps changing.
+is, until Dynamo gives up and runs it uncompiled. So a number that has changed becomes an input,
+and any other value brings the break back when it keeps changing.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from transpile.runtime._private import (
     breaks,
-    dynamic_ints,
+    dynamic_numbers,
     frame_graphs,
     specializations,
     surroundings,
@@ -23,6 +23,7 @@ from transpile.runtime._private.specializations import Specialized
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import spelled
 from transpile.runtime._refusal import Refusal
+from transpile.runtime._unsupported import changing_numbers
 
 _MOST_VALUES = 2
 
@@ -44,7 +45,11 @@ class _History:
         self.values = collections.defaultdict[_Key, set[tuple[str, object]]](set)
         self.values_of_anyone = collections.defaultdict[str, set[object]](set)
         self.static: set[str] = set()
-        """Ints that must not become SymInts."""
+        """Numbers that must stay constants."""
+        self.was_whole = False
+        """Whether the latest graph ended without a break."""
+        self.needed_as_constants: set[_Key] = set()
+        """Floats that a backend has specialized."""
         self.changing: set[_Key] = set()
         self.warnings: set[tuple[object, tuple[str, int]]] = set()
         """Each changing value with each site. After the break, other frames meet them again."""
@@ -60,7 +65,7 @@ def note_site(trace: Trace) -> None:
 def check(trace: Trace) -> None:
     """For a complete graph. It may have the frame traced again."""
     history, held = _history(trace), _keyed(trace, specializations.of(trace))
-    _make_ints_dynamic(trace, history, held)
+    make_numbers_dynamic(trace, 1)
     if surroundings.break_is_fatal(trace):
         return
     places = {mark.site.place for mark in _marks(trace)} or {("", 0)}
@@ -68,6 +73,7 @@ def check(trace: Trace) -> None:
     floats = _keyed(trace, specializations.floats_of(trace))
     for at, (key, pin) in enumerate(held + floats):
         is_known = key in history.changing or any((_sign(pin), p) in warnings for p in places)
+        is_known |= key in history.needed_as_constants and pin.source in history.static
         if is_known or (at < len(held) and _keeps_changing(trace, history, key, pin)):
             history.changing.add(key)
             for state, discard in history.graphs:
@@ -85,33 +91,43 @@ def check(trace: Trace) -> None:
 def note_compiled(trace: Trace) -> None:
     history, held = _history(trace), _keyed(trace, specializations.of(trace))
     state = {key for key, pin in held if not (pin.is_argument or pin.is_size)}
+    history.was_whole = not surroundings.ends_in_break(trace)
     history.graphs.append((state, frame_graphs.discarder(trace)))
     for key, pin in held:
         history.values[key].add((pin.formula, pin.value))
         history.values_of_anyone[pin.source].add(pin.value)
 
 
-def retry_with_static_ints(trace: Trace) -> None:
-    """If ints were made symbols for this trace, traces the frame again without."""
-    if dynamic := dynamic_ints.names():
+def retry_with_constants(trace: Trace) -> None:
+    """If numbers were made dynamic for this trace, traces the frame again without."""
+    if dynamic := dynamic_numbers.names():
         _history(trace).static |= dynamic
-        dynamic_ints.trace_again_with(trace, ())
+        dynamic_numbers.trace_again_with(trace, (), changing_numbers.replace)
 
 
-def _make_ints_dynamic(
-    trace: Trace, history: _History, held: list[tuple[_Key, Specialized]]
-) -> None:
-    history.static |= dynamic_ints.feeding_floats(trace)
+def note_break(trace: Trace) -> None:
+    """A number is not worth a break in a frame that had none."""
+    if dynamic_numbers.names() and _history(trace).was_whole:
+        retry_with_constants(trace)
+
+
+def make_numbers_dynamic(trace: Trace, most_values: int = _MOST_VALUES) -> None:
+    """For a complete graph. It has the frame traced again if one has more values than that."""
+    history, held = _history(trace), _keyed(trace, specializations.of(trace))
+    dynamic, pinned = dynamic_numbers.names(), {pin.source for _, pin in held if pin.is_number}
+    history.static |= dynamic_numbers.feeding_floats(trace) | (dynamic & pinned)
+    history.needed_as_constants.update(key for key, pin in held if pin.is_specialized_float)
+    numbers = [(key, pin) for key, pin in held if pin.is_number]
     changed = {
         pin.source
-        for key, pin in held
-        if pin.is_static_int
-        and key not in history.changing
-        and history.values.get(key, set()) - {("", pin.value)}
+        for key, pin in numbers + _keyed(trace, specializations.floats_of(trace))
+        if key not in history.changing
+        and len(history.values.get(key, set()) | {(pin.formula, pin.value)}) > most_values
+        and (pin.is_number or key in history.needed_as_constants)
     }
-    wanted = (dynamic_ints.names() | changed) - history.static
-    if wanted != dynamic_ints.names() and dynamic_ints.are_allowed(trace):
-        dynamic_ints.trace_again_with(trace, wanted)
+    wanted = (dynamic | changed) - history.static
+    if wanted != dynamic and dynamic_numbers.are_allowed(trace):
+        dynamic_numbers.trace_again_with(trace, wanted, changing_numbers.replace)
 
 
 def _keeps_changing(trace: Trace, history: _History, key: _Key, pin: Specialized) -> bool:

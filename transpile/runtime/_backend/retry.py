@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from torch.fx import GraphModule
 
-from transpile.runtime._backend import recompilations
+from transpile.runtime._backend import recompilations, repeated_layers
 from transpile.runtime._private import (
     backend_chain,
     breaks,
@@ -36,11 +36,41 @@ def note_site(trace: Trace) -> None:
 
 
 def watch(trace: Trace) -> None:
-    if trace.is_first("joined") and not surroundings.is_exporting(trace):
+    if not (_is_joined(trace) or surroundings.is_exporting(trace)):
+        trace.shared("joined", list[bool]).append(True)
+        watch_numbers(trace)
         react = functools.partial(_after_tracing_failed, trace)
         breaks.when_tracing_fails(trace, react, is_last_resort=True)
         breaks.when_complete(trace, functools.partial(_check, trace))
         backend_chain.compile_under(trace, functools.partial(_compiling, trace), Stage.RETRY)
+
+
+def _is_joined(trace: Trace) -> bool:
+    return bool(trace.shared("joined", list[bool]))
+
+
+def watch_numbers(trace: Trace) -> None:
+    """From the start of a trace, whether or not its graph will hold a repair."""
+
+    def check(_: GraphModule) -> None:
+        if not _is_joined(trace):
+            recompilations.make_numbers_dynamic(trace)
+
+    @contextlib.contextmanager
+    def compiling() -> Iterator[None]:
+        try:
+            yield
+        except breaks.RESTART:
+            raise
+        except Exception:
+            recompilations.retry_with_constants(trace)
+            raise
+        recompilations.note_compiled(trace)
+
+    if trace.is_first("numbers"):
+        breaks.when_tracing_fails(trace, lambda _: recompilations.retry_with_constants(trace), True)
+        breaks.when_complete(trace, check)
+        backend_chain.compile_under(trace, compiling, Stage.RETRY)
 
 
 def _after_tracing_failed(trace: Trace, error: BaseException) -> None:
@@ -75,11 +105,11 @@ def _compiling(trace: Trace) -> Iterator[None]:
     except Exception as error:
         _try_with_breaks(trace, f"compiling fails with the repair: {error_texts.of(error)}")
         raise
-    recompilations.note_compiled(trace)
 
 
 def _try_with_breaks(trace: Trace, reason: str) -> None:
     """Returns if there is nothing to take back."""
-    recompilations.retry_with_static_ints(trace)
+    repeated_layers.retry_inlined(trace)
+    recompilations.retry_with_constants(trace)
     if not surroundings.break_is_fatal(trace):
         breaks.take_back_all(trace, Refusal(reason))

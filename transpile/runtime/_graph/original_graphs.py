@@ -53,6 +53,11 @@ class OriginalGraphs:
         stack = _stack_of(node)
         return bool(stack) and any(frame.holds(*stack[-1]) for frame in eager)
 
+    def is_under_eager_frame(self, node: Node) -> bool:
+        """Whether Dynamo would have given up on that frame, or on one of its callers."""
+        eager = (frame for frame in self.frames.values() if frame.is_eager)
+        return any(frame.holds(*place) for frame in eager for place in _stack_of(node))
+
     def catching(self, node: Node) -> list[BrokenFrame]:
         """The frames in which `node` runs under an `except`."""
         return [

@@ -7,6 +7,7 @@ sees one flat graph, and what they add in the middle of the arm is sorted out he
 from __future__ import annotations
 
 import operator
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -54,7 +55,8 @@ def outline(start: Node, module: GraphModule) -> dict[Node, Node]:
     _check(start, inside, following, results)
     if not results:
         raise Refusal("its results are unused")
-    arm, operands = _subgraph(module, taken, list(inside), results)
+    gates = {node for node in inside if _is_gate(node, taken)}
+    arm, operands = subgraph(module, list(inside), results, gates)
     parts = {
         f"arm_{start.name}": arm,
         f"zeros_{start.name}": GraphModule({}, conditional.zeros_for(arm.graph)),
@@ -62,27 +64,37 @@ def outline(start: Node, module: GraphModule) -> dict[Node, Node]:
     for name, part in parts.items():
         module.add_submodule(name, part)
     draws = any(map(random_ops.may_draw, nodes.of_all_graphs(arm)))
-    replaced = {}
     with graph.inserting_before(end := max(inside).next):
         call = graph.call_function(
             conditional.RUN_IF, (taken, *map(graph.get_attr, parts), draws, *operands)
         )
-        call.meta["example_value"] = tuple(map(nodes.example, results))
-        for index, old in enumerate(results):
-            item = replaced[old] = graph.call_function(operator.getitem, (call, index))
-            item.meta["example_value"] = nodes.example(old)
-            old.replace_all_uses_with(item, lambda user: user not in inside)
+        replaced = replace(call, inside, results)
     for node in (call, *replaced.values()):
         node_tags.copy_arms(start, node)
     for node in following:
         end.prepend(node)
-    for node in (*reversed(inside), start):
+    erase([start, *inside])
+    module.recompile()
+    return replaced
+
+
+def replace(call: Node, inside: Collection[Node], results: list[Node]) -> dict[Node, Node]:
+    """Has the rest of the graph use the items of `call`. Gives the one for each of `results`."""
+    call.meta["example_value"], replaced = tuple(map(nodes.example, results)), {}
+    for index, old in enumerate(results):
+        item = replaced[old] = call.graph.call_function(operator.getitem, (call, index))
+        item.meta["example_value"] = nodes.example(old)
+        old.replace_all_uses_with(item, lambda user: user not in inside)
+    return replaced
+
+
+def erase(inside: list[Node]) -> None:
+    graph = inside[0].graph
+    for node in reversed(inside):
         graph.erase_node(node)
     for node in graph.find_nodes(op="get_attr"):
         if not node.users:
             graph.erase_node(node)
-    module.recompile()
-    return replaced
 
 
 def _sort_out(start: Node) -> tuple[dict[Node, None], list[Node]]:
@@ -127,10 +139,10 @@ def _check(
             raise Refusal("it stores a view")
 
 
-def _subgraph(
-    module: GraphModule, taken: Node, inside: list[Node], results: list[Node]
+def subgraph(
+    module: GraphModule, inside: list[Node], results: list[Node], gates: Collection[Node] = ()
 ) -> tuple[GraphModule, list[Node]]:
-    gates = {n for n in inside if _is_gate(n, taken)}
+    """A copy of `inside` in which `gates` are open, and its operands."""
     idle = {source for gate in gates for source in gate.all_input_nodes if source in inside}
     idle = {n for n in idle if all(u in gates and u.args[1] is not n for u in n.users)}
     calls = [node for node in inside if node not in idle]

@@ -15,10 +15,15 @@ from transpile.runtime._private.backend_chain import compile_under
 from transpile.runtime._private.trace import Trace
 
 
+def is_inductor(trace: Trace) -> bool:
+    """Itself, and not a backend that ends in it."""
+    return isinstance(_backend(trace), torch._TorchCompileInductorWrapper)
+
+
 def inductor_option(trace: Trace, name: str) -> object:
     """None for a backend that does not end in Inductor."""
     backend = _backend(trace)
-    if isinstance(backend, torch._TorchCompileInductorWrapper):
+    if is_inductor(trace):
         options = backend.config
     elif getattr(backend, "compiler_name", None) == "transpile":
         of_mode = list_mode_options(backend.kwargs.get("mode", "default"))

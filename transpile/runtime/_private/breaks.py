@@ -27,6 +27,8 @@ _T = TypeVar("_T")
 RESTART = exc.RestartAnalysis
 ROUTINE = (exc.Unsupported, exc.UserError, exc.SkipFrame, exc.ObservedException)
 """What ends a trace, and yet leaves the frame to run."""
+CHANGING_NUMBER = "changing number"
+"""Begins the key of a site that saves recompilations, and stands for no break."""
 HOLDS_A_BREAK = "it holds another graph break: "
 
 # Not the exception itself, whose traceback would keep the whole trace alive.
@@ -213,7 +215,9 @@ def take_back(trace: Trace, sites: Collection[Site], error: Exception) -> NoRetu
     # From there on the trace takes another path, and what failed on this one may not.
     alike = [site for site in served(trace) if site.call in calls or site.key == first.key]
     del trace.tx.speculation_log.entries[min(site.speculations for site in [first, *alike]) :]
-    if first.has_prologue and not first.logs_itself:
+    if first.key[:1] == (CHANGING_NUMBER,):
+        _logger.info("%s:%d reads a number that stays a constant: %s", *first.place, reason)
+    elif first.has_prologue and not first.logs_itself:
         _withheld(trace)[first.place] = reason
     elif not first.logs_itself:
         _log(trace, first.place, reason)

@@ -117,7 +117,12 @@ def new_symbol(trace: Trace, position: int, hint: int, is_size: bool) -> Value:
 
 def new_tensor(trace: Trace, position: int, real: torch.Tensor, sizes: list[Any]) -> Value:
     """A contiguous input. It has no guard but those on its sizes."""
-    source, root = source_at(trace, position), trace.output.root_tracer
+    return trace.value(
+        new_input(trace, source_at(trace, position), f"ahead_{position}", real, sizes)
+    )
+
+
+def new_input(trace: Trace, source: Any, name: str, real: torch.Tensor, sizes: list[Any]) -> Any:
     with nodes.faking():
         fake: Any = torch.empty(sizes, dtype=real.dtype, device=real.device)
     # A backend makes its own fake of the real tensor, and must give it the same symbols.
@@ -135,9 +140,9 @@ def new_tensor(trace: Trace, position: int, real: torch.Tensor, sizes: list[Any]
         tensor_source=source,
         shape_env_to_source_to_symbol_cache={id(trace.output.shape_env): symbols},
     )
-    proxy = root.create_graph_input(f"ahead_{position}", torch.Tensor, fake, source=source)
+    proxy = trace.output.root_tracer.create_graph_input(name, torch.Tensor, fake, source=source)
     proxy.node.meta["grapharg"] = GraphArg(source, real, False, fake, True, real)
-    return trace.value(terms.of(proxy.node))
+    return terms.of(proxy.node)
 
 
 def conditions_on(trace: Trace, number: Any) -> frozenset[str]:

@@ -14,12 +14,11 @@ from torch._higher_order_ops.utils import materialize_as_graph
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
-from torch.fx.node import map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from transpile.runtime._private import nodes
+from transpile.runtime._private import nodes, subgraph_calls
 
 Symbols = Mapping[Any, Any]
 """The value that stands for each sympy symbol in the graph that is being traced."""
@@ -27,36 +26,14 @@ Symbols = Mapping[Any, Any]
 
 def of(module: GraphModule, operands: Sequence[Any]) -> JointGraph:
     """Within one trace, layers that differ only in their weights get the same one."""
-    kinds = [
-        (
-            (one.shape, one.stride(), one.dtype, one.device, _is_tracked(one))
-            if torch.is_tensor(one)
-            else one
-        )
-        for one in operands
-    ]
     devices = sorted({"cpu", *(one.device.type for one in nodes.tensors_in(operands))})
     modes = [torch.is_autocast_enabled(one) and torch.get_autocast_dtype(one) for one in devices]
-    key = _structure(module), repr(kinds), *modes
+    kinds = subgraph_calls.kinds_of(operands), torch.is_grad_enabled()
+    key = subgraph_calls.structure_of(module), *kinds, *modes
     known: dict[object, JointGraph] = vars(get_proxy_mode().tracer).setdefault(__name__, {})  # type: ignore[union-attr]
     if key not in known:
         known[key] = JointGraph(Interpreter(module).run, operands)
     return known[key]
-
-
-def _structure(module: object) -> object:
-    if not isinstance(module, GraphModule):
-        return id(module)
-    positions = {node: at for at, node in enumerate(module.graph.nodes)}
-    return tuple(
-        (
-            _structure(getattr(module, str(node.target))) if node.op == "get_attr" else node.target,
-            repr(map_arg((node.args, node.kwargs), lambda source: f"%{positions[source]}")),
-            repr([node.meta.get("custom"), node.meta.get("recompute")]),
-        )
-        for node in positions
-        if node.op != "placeholder"
-    ), id(module.meta.get("_checkpoint_context_fn"))
 
 
 class JointGraph:

@@ -19,6 +19,7 @@ from torch._dynamo.output_graph import OutputGraph, SubgraphTracer
 from torch._dynamo.side_effects import SideEffects
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase as Translator
 from torch._dynamo.symbolic_convert import SpeculationEntry, SpeculationLog
+from torch._dynamo.variables.builder import VariableBuilder
 from torch._functorch._aot_autograd import graph_compile
 
 from transpile.runtime._private.supported import OLDEST, RELEASE
@@ -94,6 +95,7 @@ DICT_METHOD = Patch(
 READ = Patch(SideEffects, "has_pending_mutation_of_attr", "sees reads of a deferred store")
 COPY_EFFECTS = Patch(SideEffects, "clone", "goes on seeing them after a higher-order operator")
 TENSOR_METHOD = Patch(variables.TensorVariable, "call_method", "answers reads from the prologue")
+WRAP_VALUE = Patch(VariableBuilder, "_wrap", "keeps a changing number from being a constant")
 SKIPPED_FILE = Patch(trace_rules, "check_file", "traces the observers of `torch.ao`")
 FLOAT_OUTPUT = Patch(variables.SymNodeVariable, "as_tensor", "keeps floats under function modes")
 FORMAT = Patch(variables.StringFormatVariable, "create", "sees text made from a traced number")

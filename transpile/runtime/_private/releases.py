@@ -24,6 +24,8 @@ ROUNDS_ON_THE_CPU = RELEASE >= (2, 13)
 """Earlier, Inductor's C++ kernels ignore `emulate_precision_casts`."""
 ENDS_AUTOCAST_ON_FAILURE = RELEASE >= (2, 13)
 """Earlier, a graph that raises leaves its autocast and `no_grad` blocks open."""
+SHARES_SUBGRAPHS = RELEASE >= (2, 13)
+"""Earlier, `invoke_subgraph` is not known to give the right gradients."""
 LITE_MODE_TAKES_EFFECTS = RELEASE < (2, 15)
 """Later, `mode="lite"` takes the effect token of a joint graph for an input, and raises."""
 

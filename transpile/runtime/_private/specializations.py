@@ -42,7 +42,8 @@ class Specialized(NamedTuple):
     is_size: bool
     is_argument: bool
     """Whether it came into the frame by itself or in a container, and not as an attribute."""
-    is_static_int: bool
+    is_number: bool
+    """Whether it is a float, or an int that is no symbol."""
     precedes: Callable[[Progress], bool]
     is_inside_site: bool = False
     is_specialized_float: bool = False
@@ -90,7 +91,7 @@ class _Reader:
                 if describe and not isinstance(value := self._read(guard.name), _SETTINGS):
                     files = (frame.filename for frame in guard.user_stack or ())
                     yield self._describe(guard.originating_source, describe(value))._replace(
-                        is_static_int=type(value) is int,
+                        is_number=type(value) in (int, float),
                         precedes=_before("guards", at),
                         is_inside_site=any(file.startswith(RUNTIME_FOLDER) for file in files),
                     )
@@ -111,6 +112,7 @@ class _Reader:
                         yield pin._replace(
                             formula=formula,
                             precedes=_before("shape_guards", at),
+                            is_number=not symbol.is_integer,
                             is_specialized_float=not symbol.is_integer,
                         )
 
@@ -134,7 +136,7 @@ class _Reader:
             formula="",
             is_size=isinstance(source, TensorPropertySource),
             is_argument=not holders and source.guard_source.is_local(),
-            is_static_int=False,
+            is_number=False,
             precedes=lambda _: False,
         )
 

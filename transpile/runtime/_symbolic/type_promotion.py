@@ -60,6 +60,8 @@ def rewrite(trace: Trace, operation: Operation) -> Operation:
         return operands.converted(operation.args[name == "new_tensor"])
     if name in _FILL_VALUE_AT:
         return operands.filled(operation.argument(_FILL_VALUE_AT[name], "fill_value"))
+    if name == "gumbel_softmax" and expected.dim():  # It only divides by its temperature.
+        return operands.cast(operation, torch.promote_types(expected.dtype, torch.float32))
     if name == "pad":
         return operands.padded()
     if name == "nan_to_num":

@@ -1,0 +1,124 @@
+"""A number that changes costs a few compilations, also in a model that has no graph break."""
+
+import copy
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import transpile
+
+CALLS = 11
+"""More than Dynamo's recompile limit."""
+
+
+class Scheduled(nn.Module):
+    def __init__(self, use):
+        super().__init__()
+        self.linear, self.use, self.temperature, self.step = nn.Linear(4, 4), use, 2.0, 0
+
+    def forward(self, x):
+        return self.use(self, self.linear(x))
+
+
+def annealed(self, y):
+    self.temperature = max(0.2, self.temperature * 0.7)
+    return torch.add(y, y.sigmoid().pow(1 / self.temperature), alpha=self.temperature)
+
+
+def gumbel(self, y):
+    self.temperature *= 0.9
+    return F.gumbel_softmax(y, tau=self.temperature)
+
+
+def through_zero(self, y):
+    self.temperature -= 0.25
+    return y.sigmoid().pow(1 / self.temperature)
+
+
+def with_a_threshold(self, y):
+    self.temperature *= 0.8
+    if self.temperature > 0.5:
+        return y.abs().pow(self.temperature)
+    return y.clamp(min=self.temperature)
+
+
+def counter(self, y):
+    self.step += 1
+    return y + self.step
+
+
+def warm_up(self, y):
+    self.step += 1
+    return y * min(1, self.step / 7)
+
+
+def cosine(self, y):
+    self.step += 1
+    return y.clamp(max=0.99**self.step) * math.cos(math.pi * self.step / 20)
+
+
+def slope(self, y):
+    self.temperature *= 0.9
+    return F.leaky_relu(y, self.temperature)
+
+
+def outcome(call, model, x, seed):
+    torch.manual_seed(seed)
+    try:
+        result = call(x)
+    except ZeroDivisionError as error:
+        result = str(error)
+    state = model.temperature, type(model.temperature), model.step, type(model.step)
+    if isinstance(result, str):
+        return (result, state), []
+    return state, [result, *torch.autograd.grad(result.square().sum(), model.linear.weight)]
+
+
+def follow(use, inner="aot_eager", calls=CALLS, **options):
+    """Gives how often the backend compiled, and how many graphs the last call ran."""
+    compiled, ran, model = [], [], Scheduled(use)
+
+    def backend(graph, inputs):
+        compiled.append(graph)
+        run = torch._dynamo.lookup_backend(inner)(graph, inputs)
+        return torch.compiler.disable(lambda *args: (ran.append(graph), run(*args))[1])
+
+    twin, call = copy.deepcopy(model), transpile.compile(model, backend=backend, **options)
+    for seed in range(calls):
+        x = torch.randn(3, 4)
+        ran.clear()
+        ours, eager = outcome(call, model, x, seed), outcome(twin, twin, x, seed)
+        assert ours[0] == eager[0]
+        torch.testing.assert_close(ours[1], eager[1])
+    return len(compiled), len(ran)
+
+
+@pytest.mark.parametrize(
+    "use", [annealed, gumbel, through_zero, with_a_threshold, counter, warm_up, cosine]
+)
+def test_it_settles(use):
+    compilations, graphs = follow(use)
+    assert compilations <= 5 and graphs == 1
+
+
+def test_under_inductor():
+    assert follow(warm_up, "inductor") == (3, 1)
+
+
+def test_with_fullgraph():
+    assert follow(annealed, fullgraph=True)[1] == 1
+
+
+def test_a_number_that_must_be_a_constant_is_left_to_dynamo():
+    assert follow(slope, calls=5)[1] == 1
+
+
+def test_an_int_that_changes_once_stays_a_constant():
+    graphs, model = [], Scheduled(lambda self, y: y + self.step)
+    call = transpile.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
+    for model.step in (3, 4, 3):
+        call(torch.ones(4))
+    assert [len(graph.graph.find_nodes(op="placeholder")) for graph in graphs] == [3, 3]

@@ -1,0 +1,156 @@
+"""Layers that a graph break let torch compile once are compiled once in the repaired graph too."""
+
+import copy
+import logging
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import transpile
+from transpile.runtime._backend import repeated_layers
+from transpile.runtime._private import releases, subgraph_calls
+
+pytestmark = pytest.mark.skipif(not releases.SHARES_SUBGRAPHS, reason="layers are inlined")
+
+
+class Block(nn.Module):
+    def __init__(self, dropout=0.0):
+        super().__init__()
+        self.linear, self.dropout = nn.Linear(4, 4), dropout
+
+    def forward(self, x):
+        return x + F.dropout(self.linear(x).tanh(), self.dropout) / x.shape[0]
+
+
+class Counting(Block):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x)
+
+
+class Stack(nn.Module):
+    def __init__(self, layers):
+        super().__init__()
+        self.first, self.layers = nn.Linear(4, 4), nn.ModuleList(layers)
+
+    def forward(self, x):
+        x = self.first(x)
+        for layer in self.layers:
+            x = layer(x)
+            if x.sum() > 0:
+                x = x * 0.5
+        return x
+
+
+class BreaksAfterTheLoop(Stack):
+    def forward(self, x):
+        x = self.first(x)
+        for layer in self.layers:
+            x = layer(x)
+        return x * 0.5 if x.sum() > 0 else x + 1
+
+
+@pytest.fixture
+def shared(caplog, monkeypatch):
+    monkeypatch.setattr(repeated_layers, "_FEWEST_SAVED_NODES", 1)
+    caplog.set_level(logging.DEBUG, "transpile.runtime")
+    torch.manual_seed(0)
+    return lambda: [text for text in caplog.messages if text.endswith("compiled once")]
+
+
+def step(call, model, x):
+    result = call(x)
+    return result, torch.autograd.grad(result.square().sum(), list(model.parameters()))
+
+
+def test_changing_sizes(shared, without_kernels):
+    model = Stack(Block() for _ in range(6))
+    compiled = transpile.compile(model)
+    for rows in (3, 5):
+        torch._dynamo.mark_dynamic(x := torch.randn(rows, 4), 0)
+        torch.testing.assert_close(step(compiled, model, x), step(model, model, x))
+    assert len(shared()) == 1
+
+
+def test_under_inductor_backward_has_the_dropout_masks_of_forward(shared):
+    model, x = Stack(Block(0.3) for _ in range(6)).double(), torch.randn(3, 4).double()
+    compiled = transpile.compile(model)
+
+    def loss(x):
+        torch.manual_seed(1)
+        return compiled(x)
+
+    assert torch.autograd.gradcheck(loss, x.requires_grad_())
+    assert not torch.equal(compiled(x), compiled(x))
+    assert shared() == ["6 calls of Block are compiled once"]
+
+
+@pytest.fixture
+def without_kernels(monkeypatch):
+    """Inductor, as far as the runtime can tell."""
+
+    def compile_graph(_, graph, inputs, **__):
+        is_shared = graph.graph.find_nodes(op="call_function", target=subgraph_calls.INVOKE)
+        if is_shared and compile_graph.fails:
+            raise RuntimeError("no subgraphs")
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    compile_graph.fails = False
+    monkeypatch.setattr(torch._TorchCompileInductorWrapper, "__call__", compile_graph)
+    return compile_graph
+
+
+def assert_as_eager(model, **options):
+    x, twin = torch.randn(3, 4), copy.deepcopy(model)
+    compiled = transpile.compile(model, **options)
+    torch.testing.assert_close(step(compiled, model, x), step(twin, twin, x))
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+    assert not torch._dynamo.utils.counters["graph_break"]
+
+
+@pytest.mark.parametrize(
+    "build, options",
+    [
+        (lambda: Stack(Block() for _ in range(2)), {}),
+        (lambda: Stack(Counting() for _ in range(6)), {}),
+        (lambda: BreaksAfterTheLoop(Block() for _ in range(6)), {}),
+        (lambda: Stack(Block() for _ in range(6)), {"backend": "aot_eager"}),
+        (lambda: Stack(Block(0.3) for _ in range(6)), {"options": {"fallback_random": True}}),
+        (lambda: Stack([Block(0.3)] * 6), {}),
+    ],
+    ids=["few", "writes", "torch inlines", "other backend", "ordered draws", "same weights"],
+)
+def test_layers_that_stay_inlined(build, options, shared, without_kernels):
+    model = build()
+    transpile.compile(model, **options)(torch.randn(3, 4))
+    assert shared() == []
+
+
+def test_a_frozen_layer_is_not_taken_for_one_that_trains(shared, without_kernels):
+    model, x = Stack(Block() for _ in range(8)), torch.randn(3, 4)
+    model.layers[3].requires_grad_(False)
+    trained = [one for one in model.parameters() if one.requires_grad]
+    runs = (torch.autograd.grad(f(x).sum(), trained) for f in (transpile.compile(model), model))
+    torch.testing.assert_close(*runs)
+    assert shared() == ["7 calls of Block are compiled once"]
+
+
+def test_with_autocast(shared, without_kernels):
+    with torch.autocast("cpu"):
+        model, x = Stack(Block() for _ in range(6)), torch.randn(3, 4)
+        ours, eager = (step(call, model, x) for call in (transpile.compile(model), model))
+    torch.testing.assert_close(ours, eager, rtol=0.05, atol=0.05)
+    assert len(shared()) == 1
+
+
+def test_a_subgraph_that_does_not_compile_costs_no_repair(shared, without_kernels):
+    without_kernels.fails = True
+    torch._dynamo.utils.counters.clear()
+    assert_as_eager(Stack(Block() for _ in range(6)))
+    assert len(shared()) == 1
