@@ -114,7 +114,7 @@ def _milliseconds(row: Row) -> str:
 
 
 def _seconds(record: Mapping[str, Any]) -> str:
-    return _number(record.get("seconds"), ".0f")
+    return _number(record.get("seconds"), ".1f")
 
 
 def _over_torch(records: Mapping[str, Mapping[str, Any]], key: str) -> str:

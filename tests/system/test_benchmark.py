@@ -123,7 +123,9 @@ def test_compile_time_and_memory_are_shown_against_torch():
     measured.records[cases.TORCH] |= {"seconds": 4, "bytes": 2e6}
     measured.records[cases.OURS] |= {"seconds": 2, "bytes": 3e6}
     cold = {measured.case: {cases.TORCH: {"seconds": 10}, cases.OURS: {"seconds": 30}}}
-    assert "| 10 (4) | 30 (2) | 3.00 (0.50) |" in tables.compile_times(cold, [measured], pair)
+    assert "| 10.0 (4.0) | 30.0 (2.0) | 3.00 (0.50) |" in tables.compile_times(
+        cold, [measured], pair
+    )
     assert "| 2.00 | 3.00 | 1.50 |" in tables.memory([measured], pair)
     assert "| failed | failed |" in tables.memory([row(ours=None)], pair)
 

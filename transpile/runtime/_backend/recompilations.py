@@ -54,6 +54,9 @@ class _History:
         self.warnings: set[tuple[object, tuple[str, int]]] = set()
         """Each changing value with each site. After the break, other frames meet them again."""
 
+    def note_floats(self, held: list[tuple[_Key, Specialized]]) -> None:
+        self.needed_as_constants.update(key for key, pin in held if pin.is_specialized_float)
+
 
 _histories = weakref.WeakSet[_History]()
 
@@ -91,6 +94,7 @@ def check(trace: Trace) -> None:
 def note_compiled(trace: Trace) -> None:
     history, held = _history(trace), _keyed(trace, specializations.of(trace))
     state = {key for key, pin in held if not (pin.is_argument or pin.is_size)}
+    history.note_floats(held)
     history.was_whole = not surroundings.ends_in_break(trace)
     history.graphs.append((state, frame_graphs.discarder(trace)))
     for key, pin in held:
@@ -116,7 +120,7 @@ def make_numbers_dynamic(trace: Trace, most_values: int = _MOST_VALUES) -> None:
     history, held = _history(trace), _keyed(trace, specializations.of(trace))
     dynamic, pinned = dynamic_numbers.names(), {pin.source for _, pin in held if pin.is_number}
     history.static |= dynamic_numbers.feeding_floats(trace) | (dynamic & pinned)
-    history.needed_as_constants.update(key for key, pin in held if pin.is_specialized_float)
+    history.note_floats(held)
     numbers = [(key, pin) for key, pin in held if pin.is_number]
     changed = {
         pin.source
