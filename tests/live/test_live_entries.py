@@ -170,3 +170,29 @@ def test_compiling_on_every_call_stops_tracing(kind):
         transpile.compile(model, backend=backend)(POSITIVE)
         traced.append(counters["frames"]["total"])
     assert traced[0] and not traced[-1]
+
+
+class WalksItsModules(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.parts = nn.ModuleList(nn.Identity() for _ in range(400))
+
+    def forward(self, x):
+        if x.sum() > 0:
+            x = x + 1
+        return x * len(list(self.modules()))
+
+
+def test_a_generator_may_yield_many_times():
+    model, backend = WalksItsModules(), Counting()
+    assert_equal_on(BOTH_SIGNS, transpile.compile(model, backend=backend), model)
+    assert backend.compiled == 1
+
+
+def test_an_internal_error_in_our_hooks_does_not_reach_the_caller(monkeypatch):
+    def fail(*_):
+        raise KeyError("a fault of ours")
+
+    monkeypatch.setattr("transpile.runtime._unsupported.observers._call", fail)
+    model = Broken()
+    assert_equal_on(BOTH_SIGNS, transpile.compile(model, backend="eager"), model)

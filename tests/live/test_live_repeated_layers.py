@@ -117,7 +117,7 @@ def assert_as_eager(model, **options):
 @pytest.mark.parametrize(
     "build, options",
     [
-        (lambda: Stack(Block() for _ in range(2)), {}),
+        (lambda: Stack(Block() for _ in range(1)), {}),
         (lambda: Stack(Counting() for _ in range(6)), {}),
         (lambda: BreaksAfterTheLoop(Block() for _ in range(6)), {}),
         (lambda: Stack(Block() for _ in range(6)), {"backend": "aot_eager"}),

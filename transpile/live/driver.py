@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Callable, Collection
 from types import CodeType
 from typing import Any
@@ -17,6 +18,7 @@ from transpile.live.entry_frames import Entry, Round, entry_for
 from transpile.live.patches import Patches
 from transpile.live.repairer import Frozen, retry_frame
 from transpile.live.search import Record, Search
+from transpile.live.search_cache import SearchCache
 from transpile.live.verdicts import Verdict
 from transpile.runtime import _traced  # noqa: F401 - it registers what each site needs
 from transpile.runtime._private.autograd import may_be_recomputed
@@ -25,6 +27,7 @@ from transpile.runtime._private.frames import never_compiled_alone
 _Mode = tuple[bool, bool]
 """Whether the model trains, and whether gradients are on. Each mode may break elsewhere."""
 _MOST_FAILED_CALLS = 3
+_logger = logging.getLogger("transpile.fallback")
 _UNHELPFUL = "Dynamo leaves this code uncompiled for another break, so a repair gains nothing"
 
 
@@ -78,9 +81,10 @@ class Driver:
         self._is_unsettled = True
         try:
             return self._convert_whole(entry, convert) if entry else self._convert(code, convert)
-        except conversion.FORESEEN_ERRORS:
+        except (*conversion.FORESEEN_ERRORS, conversion.InternalError) as error:
             if self._is_fatal or not self.record.ledger.verdicts:
                 raise
+            _logger.info("tracing `%s` raised %r, so it runs in eager mode", code.co_name, error)
         # With its breaks this code may have run as Python, and raised the model's own error.
         self._untraceable[code] = entry
         return conversion.uncompiled_this_time()
@@ -100,6 +104,9 @@ class Driver:
         return converted
 
     def _convert_whole(self, entry: Entry, convert: Convert) -> Converted:
+        on_disk = SearchCache(entry.description, self._options)
+        if entry.is_new:
+            entry.is_new, entry.captures = False, on_disk.recall(self.record)
         search = Search(
             self.record,
             entry.code,
@@ -117,6 +124,7 @@ class Driver:
             for place in _places(entry.rounds) & ledger.places("kept"):
                 ledger.change(place, "repaired" if place in self.record.served else "vanished")
             entry.note_success()
+            on_disk.store(self.record, entry.captures)
             self._skipped.clear()
             return converted
         if entry.rounds and entry.rounds[0].get(entry.code) == search.remaining:

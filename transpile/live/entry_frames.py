@@ -35,7 +35,7 @@ class _Kind:
 
     code: CodeType
     identified: object
-    """Keeps alive the objects whose ids are in the key."""
+    """Keeps alive the objects whose ids or addresses are in the key."""
     failed_rounds: int = 0
     is_closed: bool = False
 
@@ -50,6 +50,9 @@ class Entry:
     unguarded: object
     """What `conversion.unguarded` gave. None if the entry cannot stand for the model."""
     kind: _Kind
+    description: object
+    """Of the model and its mode. It is the same in another process."""
+    is_new: bool = True
     captures: bool = False
     failed_calls: int = 0
     rounds: list[Round] = field(default_factory=list)
@@ -81,8 +84,9 @@ def entry_for(model: Any, options: dict[str, Any], mode: object, wrap: conversio
     # Dynamo looks up an inlined function's globals by their name, unless they are the entry's too.
     scope = function.__globals__
     identified = swaps.as_defined(function), scope, type(model)
-    key = *map(id, identified), mode, repr(options), tuple(map(_structure, modules))
-    kind = _kinds.setdefault(key, _Kind(entry.__code__, identified, is_closed=True))
+    structure = tuple(map(_structure, modules))
+    key = *map(id, identified), mode, repr(options), structure
+    kind = _kinds.setdefault(key, _Kind(entry.__code__, (identified, options), is_closed=True))
     if kind.is_closed and kind.failed_rounds < _MOST_SHARED_ROUNDS:
         # What Dynamo knows of changing shapes is filed under the name.
         name = f"{getattr(model, '__name__', type(model).__name__)}_{next(_numbers)}"
@@ -90,7 +94,8 @@ def entry_for(model: Any, options: dict[str, Any], mode: object, wrap: conversio
     call = wrap(FunctionType(kind.code, scope, closure=entry.__closure__))
     fits = not function.__code__.co_flags & _RUNS_LATER and conversion.may_inline(model, options)
     unguarded = conversion.unguarded(model) if modules else ()
-    return Entry(call, kind.code, unguarded if fits else None, kind)
+    names = function.__code__.co_filename, function.__qualname__, type(model).__qualname__
+    return Entry(call, kind.code, unguarded if fits else None, kind, (names, mode, structure))
 
 
 def function_of(model: Any) -> FunctionType | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 from typing import NoReturn, TypeVar
 
 import torch
@@ -24,6 +25,7 @@ from transpile.runtime._private.trace import Trace
 from transpile.runtime._unsupported import plain_code
 
 _T = TypeVar("_T")
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
 class _Again(BaseException):
@@ -55,8 +57,19 @@ def retry_export(record: Record, trace: Callable[[], _T]) -> _T:
 
 def retry_frame(search: Search, convert: Convert, is_fatal: bool) -> Converted | None:
     """None if a whole model keeps a break. With `is_fatal`, such a break raises."""
-    with (progress := SearchProgress()):
+    with (progress := SearchProgress()), _collecting_seldom():
         return _retry_frame(search, convert, is_fatal, progress)
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A trace makes millions of objects that last, and Python would go through them many times."""
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, _ALLOCATIONS_BETWEEN_COLLECTIONS), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)
 
 
 def _retry_frame(

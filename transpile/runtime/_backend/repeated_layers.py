@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from transpile.runtime._graph import original_graphs, outlining, random_ops
 from transpile.runtime._operators import audit, mutations
@@ -29,7 +29,7 @@ from transpile.runtime._private.operators import EFFECT, FENCE, RAND
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
-_FEWEST_CALLS, _FEWEST_NODES, _FEWEST_SAVED_NODES = 3, 4, 100
+_FEWEST_NODES, _FEWEST_SAVED_NODES = 4, 100
 """Below these, fusion across the layers is worth more than the compile time."""
 _SWITCHES = nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES
 _PINNED = *_SWITCHES, EFFECT, FENCE, RAND, nodes.ASSERT_ASYNC
@@ -40,7 +40,7 @@ _logger = logging.getLogger("transpile.runtime")
 class _Layer(NamedTuple):
     inside: list[Node]
     results: list[Node]
-    subgraph: GraphModule
+    subgraph: Graph
     operands: list[Node]
 
 
@@ -68,7 +68,7 @@ def _share(trace: Trace, are_draws_ordered: bool, module: GraphModule) -> None:
             if _may_lose_draws(alike, are_draws_ordered):
                 continue
             names.append(name := f"repeated_{len(names)}")
-            module.add_submodule(name, alike[0].subgraph)
+            module.add_submodule(name, GraphModule(module, alike[0].subgraph))
             replaced: dict[Node, Node] = {}
             for layer in alike:
                 with graph.inserting_before(layer.inside[-1].next):
@@ -105,7 +105,7 @@ def _module_calls(trace: Trace, module: GraphModule) -> Iterator[tuple[type, lis
 
 def _is_worth_it(sizes: list[int]) -> bool:
     large = [size for size in sizes if size >= _FEWEST_NODES]
-    return len(large) >= _FEWEST_CALLS and sum(large[1:]) >= _FEWEST_SAVED_NODES
+    return sum(large[1:]) >= _FEWEST_SAVED_NODES
 
 
 def _alike(
@@ -121,7 +121,7 @@ def _alike(
             continue
         kinds = subgraph_calls.kinds_of(list(map(nodes.example, layer.operands)))
         modes = sum(switch < inside[0] for switch in switches)
-        groups[subgraph_calls.structure_of(layer.subgraph), kinds, modes].append(layer)
+        groups[subgraph_calls.steps_of(layer.subgraph, module), kinds, modes].append(layer)
     return [alike for alike in groups.values() if _is_worth_it([len(one.inside) for one in alike])]
 
 

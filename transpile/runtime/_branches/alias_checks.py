@@ -6,6 +6,7 @@ Most of the evidence lies after the site, so the checks run when the graph is co
 from __future__ import annotations
 
 import collections
+import functools
 
 from torch.fx import GraphModule, Node
 
@@ -48,15 +49,16 @@ def _watch_copy(
     def check(module: GraphModule) -> None:
         if is_parameter and select in surroundings.stored_tensors(trace):
             raise Refusal("a parameter is stored, which would not be registered as one")
-        is_needed = _is_needed_after(source, select)
-        if (is_needed or is_seen) and is_written(module):
+        # It looks through the whole graph, and most sites need not ask.
+        is_needed = functools.cache(functools.partial(_is_needed_after, source, select))
+        if is_written(module) and (is_seen or is_needed()):
             # After a break, both arms' results would enter one graph. Dynamo checks whether two
             # inputs are one tensor, but not whether they share memory.
             refusal = FrameRefusal if is_view else LastingRefusal
             raise refusal("the result would be a copy, and it or its original is written later")
-        if is_needed and surroundings.ends_in_break(trace) and _leaves_graph(select):
+        if surroundings.ends_in_break(trace) and is_needed() and _leaves_graph(select):
             raise LastingRefusal("the result would be a copy, and code after a break may write it")
-        if (is_needed or is_seen) and surroundings.is_traced_alone(trace):
+        if surroundings.is_traced_alone(trace) and (is_seen or is_needed()):
             exporting.watch_copy(trace, place, select, source, is_seen)
 
     breaks.when_complete(trace, check)

@@ -13,9 +13,11 @@ from transpile.runtime._operators import audit, costs
 from transpile.runtime._operators.safe_operands import Harmless
 from transpile.runtime._private import (
     autograd,
+    backend_chain,
     backends,
     breaks,
     conditional,
+    disk_cache,
     nodes,
     replays,
     surroundings,
@@ -94,3 +96,5 @@ def _outline(trace: Trace, start: Node, cause: str, is_optional: bool, module: G
             return
         raise Refusal(f"{cause}, and no conditional can hold it: {refusal}") from None
     syncs.add_syncs(trace, is_sync)
+    if trace.is_first("conditionals"):
+        backend_chain.compile_under(trace, lambda: disk_cache.allowing_conditionals(module))

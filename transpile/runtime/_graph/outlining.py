@@ -56,7 +56,8 @@ def outline(start: Node, module: GraphModule) -> dict[Node, Node]:
     if not results:
         raise Refusal("its results are unused")
     gates = {node for node in inside if _is_gate(node, taken)}
-    arm, operands = subgraph(module, list(inside), results, gates)
+    body, operands = subgraph(module, list(inside), results, gates)
+    arm = GraphModule(module, body)
     parts = {
         f"arm_{start.name}": arm,
         f"zeros_{start.name}": GraphModule({}, conditional.zeros_for(arm.graph)),
@@ -141,7 +142,7 @@ def _check(
 
 def subgraph(
     module: GraphModule, inside: list[Node], results: list[Node], gates: Collection[Node] = ()
-) -> tuple[GraphModule, list[Node]]:
+) -> tuple[Graph, list[Node]]:
     """A copy of `inside` in which `gates` are open, and its operands."""
     idle = {source for gate in gates for source in gate.all_input_nodes if source in inside}
     idle = {n for n in idle if all(u in gates and u.args[1] is not n for u in n.users)}
@@ -170,7 +171,7 @@ def subgraph(
     for node in filter(node_tags.gets_no_gradient, results):
         copies[node] = nodes.add(graph, torch.detach, copies[node])
     graph.output(tuple(copies[node] for node in results))
-    return GraphModule(module, graph), operands
+    return graph, operands
 
 
 def _is_gate(node: Node, taken: Node) -> bool:

@@ -86,9 +86,9 @@ def zeros_for(arm: Graph) -> Graph:
             lambda size: getattr(size, "node", size),
         )
         kind: dict[str, Any] = {"dtype": like.dtype, "device": like.device}
-        results.append(
-            graph.call_method("zero_", (graph.call_function(torch.empty_strided, layout, kind),))
-        )
+        empty = graph.call_function(torch.empty_strided, layout, kind)
+        empty.meta["example_value"] = like  # AOTAutograd's cache takes only a tensor's methods
+        results.append(graph.call_method("zero_", (empty,)))
     graph.output(tuple(results))
     return graph
 

@@ -66,12 +66,11 @@ def _as_term(value: Any) -> Any:
 
 
 def frame_observers(trace: Trace) -> list[Callable[[Any], None]]:
-    """Each function in this list is shown the frames that Dynamo enters."""
+    """Each function in this list is shown the frames that Dynamo enters, a generator's once."""
     observers = trace.shared("frame observers", list[Callable[[Any], None]])
 
     def push_tx(push: Any, frame: Any) -> None:
-        for observe in observers:
-            observe(frame)
+        _show(frame, observers)
         push(frame)
 
     if trace.is_first("entering frames"):
@@ -82,8 +81,15 @@ def frame_observers(trace: Trace) -> list[Callable[[Any], None]]:
 def _for_each_frame(trace: Trace, observe: Callable[[Any], None]) -> None:
     """Those that are being traced, and later ones."""
     for frame in trace.frames():
-        observe(frame)
+        _show(frame, [observe])
     frame_observers(trace).append(observe)
+
+
+def _show(frame: Any, observers: list[Callable[[Any], None]]) -> None:
+    seen = vars(frame).setdefault("_transpile_observers", set())
+    for observe in (one for one in observers if one not in seen):
+        seen.add(observe)
+        observe(frame)
 
 
 def allow_buffer_assignment(trace: Trace) -> None:
@@ -114,7 +120,7 @@ def before_lazy_modules(trace: Trace, react: Callable[[Trace], None]) -> None:
     """Dynamo initialises a lazy module as it traces the call, and so ahead of the whole graph."""
 
     def check(at: Trace, function: Value, *_: object) -> None:
-        kind = values.type_of(function.realize()) or object
+        kind = values.class_of_instance(function)
         if issubclass(kind, LazyModuleMixin) and hasattr(function.value, "_initialize_hook"):
             react(at)
 
@@ -151,13 +157,27 @@ def before_opcode(trace: Trace, opname: str, run: Callable[[Any, Any], None]) ->
 
 
 def around_opcodes(trace: Trace, opnames: Collection[str], around: Callable[..., None]) -> None:
-    def observe(frame: Any) -> None:
-        table = list(frame.dispatch_table)
-        for opcode in (dis.opmap[name] for name in opnames if dis.opmap[name] < len(table)):
-            table[opcode] = functools.partial(around, table[opcode])
-        patches.OPCODES.set(frame, table)
+    """A trace enters thousands of frames, so those of one class share a dispatch table."""
+    tables = trace.shared("dispatch tables", dict[type, list[Any]])
+    added = trace.shared("opcode hooks", list[Any])
 
-    _for_each_frame(trace, observe)
+    def observe(frame: Any) -> None:
+        if (kind := type(frame)) not in tables:
+            tables[kind] = list(frame.dispatch_table)
+            for hook in added:
+                _wrap_opcodes(tables[kind], *hook)
+        patches.OPCODES.set(frame, tables[kind])
+
+    if not added:
+        _for_each_frame(trace, observe)
+    added.append((opnames, around))
+    for table in tables.values():
+        _wrap_opcodes(table, opnames, around)
+
+
+def _wrap_opcodes(table: list[Any], opnames: Collection[str], around: Callable[..., None]) -> None:
+    for opcode in (dis.opmap[name] for name in opnames if dis.opmap[name] < len(table)):
+        table[opcode] = functools.partial(around, table[opcode])
 
 
 def when_inlining_breaks(trace: Trace, react: Callable[[types.CodeType], None]) -> None:
@@ -185,15 +205,19 @@ def before_graph_ends(trace: Trace, run: Callable[[], None]) -> None:
 def replace_calls(
     trace: Trace, replace: Callable[[Trace, Value, list[Value], dict[str, Value]], Value | None]
 ) -> None:
-    """Offers `replace` each call that a frame makes. Where that gives None, the call is made."""
+    """Offers each call that a frame makes to `replace`, and on None to those added earlier."""
+    added = trace.shared("call hooks", list[Any])
 
     def call_function(frame: Any, call: Any, function: Value, args: Any, kwargs: Any) -> None:
-        if (result := replace(Trace(frame, is_site=False), function, args, kwargs)) is None:
-            call(function, args, kwargs)
-        else:
-            frame.push(result)
+        at = Trace(frame, is_site=False)
+        for hook in added[::-1]:
+            if (result := hook(at, function, args, kwargs)) is not None:
+                return frame.push(result)  # type: ignore[no-any-return]
+        call(function, args, kwargs)
 
-    _for_each_frame(trace, lambda tx: patches.CALL.wrap(tx, functools.partial(call_function, tx)))
+    if not added:
+        _for_each_frame(trace, lambda f: patches.CALL.wrap(f, functools.partial(call_function, f)))
+    added.append(replace)
 
 
 def keep_writes_to_scalars(trace: Trace) -> None:

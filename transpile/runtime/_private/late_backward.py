@@ -15,14 +15,14 @@ import torch
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx import GraphModule
 
-from transpile.runtime._private import patches
+from transpile.runtime._private import disk_cache, patches
 
 
 @contextlib.contextmanager
 def surviving(on_failure: Callable[[Exception], None]) -> Iterator[None]:
     """For the call of a backend. A backward graph that it later fails on runs uncompiled."""
     thread, is_ahead = threading.get_ident(), True
-    build = patches.AOT_AUTOGRAD.current
+    build, marks = patches.AOT_AUTOGRAD.current, disk_cache.marks()
 
     def compile_backward(compiler: Any, module: GraphModule, inputs: Any) -> Any:
         _drop_eager_kernels(module)
@@ -30,7 +30,8 @@ def surviving(on_failure: Callable[[Exception], None]) -> Iterator[None]:
             return compiler(module, inputs)
         plain = copy.deepcopy(module)  # a compiler changes the graph that it is given
         try:
-            return compiler(module, inputs)
+            with disk_cache.marking(marks):
+                return compiler(module, inputs)
         except Exception as error:
             on_failure(error)
             return torch.compiler.disable(make_boxed_func(plain.forward))

@@ -48,6 +48,8 @@ def example(node: Node) -> Any:
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):  # by far the most common, and pytree is slow
+        return [value]
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
@@ -74,7 +76,7 @@ def holds_python_number(node: Node) -> bool:
 
 
 def tensors_of(some: Iterable[Node]) -> list[torch.Tensor]:
-    return tensors_in(list(map(example, some)))
+    return [tensor for node in some for tensor in tensors_in(example(node))]
 
 
 def storages_in(value: object) -> set[object]:

@@ -23,7 +23,7 @@ def grad_mode_cells(trace: Trace, callee: Value) -> list[types.CellType]:
     """Those in which `@torch.no_grad()` or the like keeps itself, on a method without a source."""
     if (callee := callee.realize()).source:
         return []
-    is_module = issubclass(kind := values.type_of(callee) or object, torch.nn.Module)
+    is_module = issubclass(kind := values.class_of_instance(callee), torch.nn.Module)
     function = getattr(kind, "forward", None) if is_module else values.python_function(callee)
     if getattr(function, "__code__", None) is not _DECORATED:
         return []

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch._functorch import config as functorch_config
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 from torch.fx.node import map_arg
 
 from transpile.runtime._private import autograd, backends, releases
@@ -32,16 +32,20 @@ def structure_of(module: object) -> object:
     """Equal for subgraphs that differ only in their names."""
     if not isinstance(module, GraphModule):
         return id(module)
-    positions = {node: at for at, node in enumerate(module.graph.nodes)}
+    return steps_of(module.graph, module), id(module.meta.get("_checkpoint_context_fn"))
+
+
+def steps_of(graph: Graph, owner: GraphModule) -> object:
+    positions = {node: at for at, node in enumerate(graph.nodes)}
     return tuple(
         (
-            structure_of(getattr(module, str(n.target))) if n.op == "get_attr" else n.target,
+            structure_of(getattr(owner, str(n.target))) if n.op == "get_attr" else n.target,
             repr(map_arg((n.args, n.kwargs), lambda source: f"%{positions[source]}")),
             repr([n.meta.get("custom"), n.meta.get("recompute")]),
         )
         for n in positions
         if n.op != "placeholder"
-    ), id(module.meta.get("_checkpoint_context_fn"))
+    )
 
 
 def kinds_of(operands: Sequence[Any]) -> str:

@@ -55,6 +55,12 @@ def type_of(value: Value) -> type | None:
         return None
 
 
+def class_of_instance(value: Value) -> type:
+    """Of a module or the like; else `object`. `type_of` may go through all of a method's owner."""
+    kinds = variables.UserDefinedObjectVariable, variables.NNModuleVariable
+    return (type_of(value) if isinstance(value := value.realize(), kinds) else None) or object
+
+
 def is_tensor(value: Value) -> bool:
     return bool(value.is_tensor())
 

@@ -21,7 +21,7 @@ def _call(
     trace: Trace, function: Value, args: list[Value], kwargs: dict[str, Value]
 ) -> Value | None:
     owner, _ = values.bound_method(function) or (function, "")
-    kind = values.type_of(owner.realize()) or object
+    kind = values.class_of_instance(owner)
     if any(base.__module__ in _BASES for base in kind.__mro__):
         module = values.as_object(owner)
         # The first call gives those for each channel their sizes, at times inside an operator.

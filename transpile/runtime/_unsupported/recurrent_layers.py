@@ -40,7 +40,7 @@ def _call(
 ) -> Value | None:
     if kernel := values.builtin_among(function, tuple(KINDS)):
         return None if kwargs else _site(trace, functools.partial(_whole, KINDS[kernel], args))
-    if issubclass(values.type_of(function.realize()) or object, _LAYERS):
+    if issubclass(values.class_of_instance(function), _LAYERS):
         _site(trace, lambda _: function)
     elif values.python_function(function) is nn.RNNBase.flatten_parameters:
         return _site(trace, functools.partial(_flatten, function))
