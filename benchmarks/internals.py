@@ -70,7 +70,7 @@ def ends_of_guards() -> Iterator[list[float]]:
 
 @contextlib.contextmanager
 def launches() -> Iterator[collections.Counter[str]]:
-    """Counts the compiled graphs that run, and the CUDA graphs that are replayed."""
+    """Counts the compiled graphs that run, the CUDA graphs that are replayed, and their errors."""
     counts = collections.Counter[str]()
 
     def counting(owner: type, method: str, name: str) -> contextlib.AbstractContextManager[object]:
@@ -78,7 +78,11 @@ def launches() -> Iterator[collections.Counter[str]]:
 
         def counted(*args: object) -> object:
             counts[name] += 1
-            return original(*args)
+            try:
+                return original(*args)
+            except Exception:
+                counts["errors"] += 1
+                raise
 
         return mock.patch.object(owner, method, torch.compiler.disable(counted))
 

@@ -72,9 +72,10 @@ def _smollm(case: Case, batch: int, device: str) -> Workload:
         for position in range(inputs["start"], inputs["start"] + _LOOP):
             positions = torch.full((1, 1), position, device=device)
             logits = call(input_ids=token, position_ids=positions, past_key_values=cache).logits
-            token = logits.argmax(-1)
-            scores.append(logits.clone())  # a CUDA graph writes over its outputs
-        return {"logits": torch.cat(scores, 1)}
+            score, token = logits.max(-1)
+            scores.append(score)
+        # To keep all logits would take more memory than the model does.
+        return {"scores": torch.cat(scores), "last logits": logits}
 
     def cross_context(inputs: Inputs) -> None:
         inputs["start"] = model.config.max_position_embeddings - _LOOP // 2

@@ -84,6 +84,8 @@ class Subject:
             began = clock()
             self._results()
             seconds -= SETTLING_CALLS * (clock() - began)  # at real sizes, running takes a while
+        if whole["errors"]:  # or eager mode would be checked against itself
+            raise RuntimeError("a graph raised, and the call fell back to eager mode")
         if self._variant == cases.REWRITTEN:
             self._switch = hooked.Switch(self._results)
         self._compilations = internals.compilations()
