@@ -60,6 +60,11 @@ def cosine(self, y):
     return y.clamp(max=0.99**self.step) * math.cos(math.pi * self.step / 20)
 
 
+def countdown(self, y):
+    self.step += 1
+    return y * (100 // (9 - self.step))
+
+
 def slope(self, y):
     self.temperature *= 0.9
     return F.leaky_relu(y, self.temperature)
@@ -106,6 +111,10 @@ def test_it_settles(use):
 
 def test_under_inductor():
     assert follow(warm_up, "inductor") == (3, 1)
+
+
+def test_an_int_divisor_that_reaches_zero_raises():
+    assert follow(countdown)[0] <= 6
 
 
 def test_with_fullgraph():

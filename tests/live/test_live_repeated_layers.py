@@ -58,6 +58,7 @@ class BreaksAfterTheLoop(Stack):
 
 @pytest.fixture
 def shared(caplog, monkeypatch):
+    monkeypatch.setattr(repeated_layers, "_FEWEST_NODES", 4)
     monkeypatch.setattr(repeated_layers, "_FEWEST_SAVED_NODES", 1)
     caplog.set_level(logging.DEBUG, "transpile.runtime")
     torch.manual_seed(0)
@@ -89,6 +90,17 @@ def test_under_inductor_backward_has_the_dropout_masks_of_forward(shared):
     assert torch.autograd.gradcheck(loss, x.requires_grad_())
     assert not torch.equal(compiled(x), compiled(x))
     assert shared() == ["6 calls of Block are compiled once"]
+
+
+class SavesItsInputAndResult(Block):
+    def forward(self, x):
+        return (x + self.linear(F.layer_norm(x, [4]))).view(-1).tanh().view(x.shape)
+
+
+def test_inductor_does_not_reuse_the_memory_of_what_a_layer_has_saved(shared):
+    model, x = Stack(SavesItsInputAndResult() for _ in range(4)), torch.randn(2, 3, 4)
+    torch.testing.assert_close(step(transpile.compile(model), model, x), step(model, model, x))
+    assert len(shared()) == 1
 
 
 @pytest.fixture

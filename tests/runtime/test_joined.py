@@ -97,3 +97,25 @@ def test_a_hook_that_is_added_later_runs():
     compiled(POSITIVE)
     model.down.register_forward_hook(lambda module, args, output: output + 5)
     torch.testing.assert_close(compiled(NEGATIVE), NEGATIVE.sigmoid() + 5)
+
+
+def looks_up_in_a_loop(x: torch.Tensor, index: torch.Tensor):
+    for _ in range(1):
+        if x.sum() > 0:
+            x = x + 1
+    return x[index]
+
+
+def test_a_graph_that_raises_on_every_call_gets_its_breaks_back(without_prologue):
+    failures = []
+
+    def fail(*_):
+        failures.append(1)
+        raise RuntimeError("a fault of the backend")
+
+    compiled = torch.compile(
+        rewritten(looks_up_in_a_loop), backend=lambda g, _: fail if "where" in g.code else g
+    )
+    for _ in range(20):
+        torch.testing.assert_close(compiled(POSITIVE, torch.tensor([1])), POSITIVE[1:2] + 1)
+    assert len(failures) == 16

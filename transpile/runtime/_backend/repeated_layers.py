@@ -19,17 +19,19 @@ from torch.fx import Graph, GraphModule, Node
 from transpile.runtime._graph import original_graphs, outlining, random_ops
 from transpile.runtime._operators import audit, mutations
 from transpile.runtime._private import (
+    backend_chain,
     backends,
     breaks,
     frame_graphs,
     nodes,
+    subgraph_aliases,
     subgraph_calls,
 )
 from transpile.runtime._private.operators import EFFECT, FENCE, RAND
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
-_FEWEST_NODES, _FEWEST_SAVED_NODES = 4, 100
+_FEWEST_NODES, _FEWEST_SAVED_NODES = 16, 100
 """Below these, fusion across the layers is worth more than the compile time."""
 _SWITCHES = nodes.SET_GRAD_ENABLED, *nodes.AUTOCAST_SWITCHES
 _PINNED = *_SWITCHES, EFFECT, FENCE, RAND, nodes.ASSERT_ASYNC
@@ -79,6 +81,9 @@ def _share(trace: Trace, are_draws_ordered: bool, module: GraphModule) -> None:
                 outlining.erase(layer.inside)
             _logger.debug("%d calls of %s are compiled once", len(alike), kind.__name__)
     module.recompile()
+    if names:
+        backends.cache_apart(trace, "without aliases in subgraphs")
+        backend_chain.compile_under(trace, subgraph_aliases.hoisted)
 
 
 def _module_calls(trace: Trace, module: GraphModule) -> Iterator[tuple[type, list[list[Node]]]]:

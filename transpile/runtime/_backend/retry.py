@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from torch.fx import GraphModule
 
 from transpile.runtime._backend import recompilations, repeated_layers
+from transpile.runtime._effects import eager_fallback
 from transpile.runtime._private import (
     backend_chain,
     breaks,
@@ -82,6 +83,8 @@ def _check(trace: Trace, module: GraphModule) -> None:
     failure = frame_graphs.state(trace).get("backward failure")
     if failure and surroundings.grad_enabled_at_entry(trace):
         _try_with_breaks(trace, failure)
+    if lasting := eager_fallback.lasting_failure(trace):
+        _try_with_breaks(trace, lasting)
     recompilations.check(trace)
     hook_guards.add(trace, module)
 

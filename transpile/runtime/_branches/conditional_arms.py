@@ -26,8 +26,6 @@ from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
-_WORTH_A_GUARD = 0.02
-"""The share of the limit for heavy arms that is about what a prologue costs."""
 _DRAWS = "an arm draws random numbers"
 _IS_HEAVY = "an arm is too heavy to run when not taken"
 
@@ -72,10 +70,10 @@ def begin(trace: Trace, arm: Arm, taken: Node) -> Node | None:
     may_skip_arm = trace.has_prologue and not (
         torch.is_grad_enabled() and autograd.expects_all_gradients()
     )
-    if may_skip_arm and (is_required or costs.is_heavy(work, _WORTH_A_GUARD)):
-        raise Refusal("an arm costs more to run for nothing than to decide ahead")
     if not (is_required or is_heavy):
         return None
+    if may_skip_arm:
+        raise Refusal("an arm costs more to run for nothing than to decide ahead")
     cause = _DRAWS if draws else "an arm calls `checkpoint`" if is_checkpointed else _IS_HEAVY
     is_last_chance = surroundings.break_is_fatal(trace)
     is_saved = torch.is_grad_enabled() and any(map(nodes.needs_gradient, arm.nodes))

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,8 @@ from transpile.runtime._private import (
     backends,
     breaks,
     bytecode,
+    error_texts,
+    frame_graphs,
     modes,
     nodes,
     releases,
@@ -40,6 +43,7 @@ from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
 _NOT_FAULTS = (torch.OutOfMemoryError, autograd.STOP_RECOMPUTATION)
+_MOST_FAILURES_IN_A_ROW = 16
 _logger = logging.getLogger("transpile.fallback")
 
 
@@ -204,9 +208,8 @@ def install(trace: Trace, state: State | None) -> None:
     has_eager_frames = original_graphs.of(trace).has_eager_frames
     _needs(trace).is_installed |= bool(state or has_eager_frames)
     if state:
-        backend_chain.wrap(
-            trace, Stage.EAGER_FALLBACK, functools.partial(_undone_on_failure, state)
-        )
+        undone = functools.partial(_undone_on_failure, state, _failure_reporter(trace))
+        backend_chain.wrap(trace, Stage.EAGER_FALLBACK, undone)
     if has_eager_frames:
         backend_chain.wrap(trace, Stage.EAGER_FALLBACK, _unless_in_forward_mode)
 
@@ -216,20 +219,41 @@ def _unless_in_forward_mode(_: GraphModule, compiled: Compiled) -> Compiled:
     return lambda *inputs: None if autograd.is_in_forward_mode() else compiled(*inputs)
 
 
-def _undone_on_failure(state: State, module: GraphModule, compiled: Compiled) -> Compiled:
-    save_modes = modes.saver_for(module)
+def lasting_failure(trace: Trace) -> str | None:
+    """Why an earlier graph of this frame was discarded, if its calls kept falling back."""
+    return frame_graphs.state(trace).get("lasting failure")
+
+
+def _failure_reporter(trace: Trace) -> Callable[[Exception], None]:
+    state, discard = frame_graphs.state(trace), frame_graphs.discarder(trace)
+
+    def report(error: Exception) -> None:
+        state["lasting failure"] = f"the repaired graph keeps raising {error_texts.of(error)}"
+        discard()
+
+    return (lambda _: None) if surroundings.break_is_fatal(trace) else report
+
+
+def _undone_on_failure(
+    state: State, report: Callable[[Exception], None], module: GraphModule, compiled: Compiled
+) -> Compiled:
+    save_modes, failures = modes.saver_for(module), 0
 
     def run(*inputs: Any) -> Any:
+        nonlocal failures
         saved = state.save(inputs) if state.written or state.devices else None
         restore_modes = save_modes and save_modes()
         with message_buffer.Messages() as messages:
             try:
-                return compiled(*inputs)
+                results, failures = compiled(*inputs), 0
+                return results
             except Exception as error:
                 if messages.has_raised or isinstance(error, _NOT_FAULTS):
                     raise
                 messages.waiting.clear()
                 _logger.info("a graph raised %r, so this call runs in eager mode", error)
+                if (failures := failures + 1) == _MOST_FAILURES_IN_A_ROW:
+                    report(error)
         if restore_modes:
             restore_modes()
         if saved:

@@ -11,9 +11,10 @@ import torch
 from transpile.runtime._private import nodes
 from transpile.runtime._private.replays import Call, Replay
 
-# About a millisecond or two, which is ten times what a break costs.
-MOST_WASTED_FLOPS = {"cpu": 10**8}
-MOST_WASTED_FLOPS_ON_ACCELERATOR = 10**11
+MOST_WASTED_FLOPS = {"cpu": 2 * 10**6}
+"""From here on, `benchmarks.arm_cost` finds a conditional to be faster than a select."""
+MOST_WASTED_FLOPS_ON_ACCELERATOR = 10**10
+"""An estimate: 0.2 ms at 50 TFLOP/s, for a break with its host-device sync."""
 _SECOND_FACTOR = {"addmm": "mat2", "baddbmm": "batch2", "bmm": "mat2", "mm": "mat2"}
 
 

@@ -108,7 +108,7 @@ class JointGraph:
         kept = [
             node
             for node in self._forward
-            if _maker_of(node) in self.effects or not (node.name in redone or _is_view(node))
+            if _maker_of(node) in self.effects or not (node.name in redone or is_view(node))
         ]
         tensors = [node for node in (*self.inputs, *kept) if torch.is_tensor(value_of(node))]
         needed = _needed_for(self.gradients.values(), set(tensors).__contains__)
@@ -139,7 +139,7 @@ def _maker_of(node: Node) -> Node:
     return node.all_input_nodes[0] if node.target is operator.getitem else node
 
 
-def _is_view(node: Node) -> bool:
+def is_view(node: Node) -> bool:
     target = _maker_of(node).target
     return target is torch.ops.aten._unsafe_view.default or getattr(target, "is_view", False)
 

@@ -12,9 +12,10 @@ from typing import Any, NoReturn
 import torch
 from torch._dynamo import variables
 from torch._dynamo.variables.lazy import LazySymNodeFormatString
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import guard_or_true, has_free_unbacked_symbols
 
 from transpile.runtime._private import hooks, patches, values
+from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 
@@ -22,6 +23,7 @@ _POWER = next(
     (one.arg for one in dis.get_instructions(lambda a, b: a**b) if one.argrepr == "**"), None
 )
 """The argument of `BINARY_OP`, in the releases of Python that have it."""
+_DIVISIONS = operator.floordiv, operator.ifloordiv, operator.mod, operator.imod
 _MUTABLE = variables.ListVariable, variables.ConstDictVariable, variables.SetVariable
 
 
@@ -66,6 +68,15 @@ def watch_backed(trace: Trace) -> None:
         hooks.rewrite_operands(trace, "COMPARE_OP", _compared)
         hooks.before_opcode(trace, "BINARY_OP" if _POWER else "BINARY_POWER", _power)
         hooks.rewrite_operands(trace, "IS_OP", _identified)
+        hooks.rewrite_operations(trace, _guard_divisor, in_subgraphs=True)
+
+
+def _guard_divisor(_: Trace, operation: Operation) -> Operation:
+    """Dynamo has no guard against a divisor of 0, and Inductor would not raise."""
+    divisor = getattr(operation.argument(1, ""), "example", None)
+    if operation.target in _DIVISIONS and isinstance(divisor, torch.SymInt):
+        guard_or_true(divisor != 0)
+    return operation
 
 
 def _is_backed(value: Value) -> bool:

@@ -1,0 +1,89 @@
+"""Takes the views among the results of an `invoke_subgraph` out into the calling graph.
+
+Once partitioned, a subgraph gives back what backward needs, which may be its own operand or another
+of its results. Inductor takes each result for a new buffer, and would reuse that memory too early.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from transpile.runtime._private import joint_graphs, nodes, patches
+from transpile.runtime._private.subgraph_calls import INVOKE
+
+
+@contextlib.contextmanager
+def hoisted() -> Iterator[None]:
+    """For the call of a backend."""
+    build = patches.AOT_AUTOGRAD.current
+
+    def build_hoisting(*args: Any, partition_fn: Any, **kwargs: Any) -> Any:
+        def partition(joint: GraphModule, *more: Any, **options: Any) -> Any:
+            _hoist(joint)
+            return partition_fn(joint, *more, **options)
+
+        return build(*args, partition_fn=partition, **kwargs)
+
+    with patches.AOT_AUTOGRAD.replaced(build_hoisting):
+        yield
+
+
+def _hoist(joint: GraphModule) -> None:
+    for call in joint.graph.find_nodes(op="call_function", target=INVOKE):
+        body = joint.get_submodule(call.args[0].target)
+        results = nodes.results_of(body.graph)
+        bases = [_base_of(one) if isinstance(one, Node) else None for one in results]
+        counts, caller = collections.Counter(bases), _Caller(call, body)
+        for item in sorted(call.users):
+            base = bases[at := item.args[1]]
+            if base and (base.op == "placeholder" or counts[base] > 1):
+                with joint.graph.inserting_before(item):
+                    item.replace_all_uses_with(caller.value_of(results[at], item))
+                joint.graph.erase_node(item)
+        call.meta["val"] = caller.values()
+    joint.recompile()
+
+
+def _base_of(node: Node) -> Node:
+    while joint_graphs.is_view(node):
+        node = node.all_input_nodes[0]
+    return node
+
+
+class _Caller:
+    def __init__(self, call: Node, body: GraphModule) -> None:
+        self._call, self._body = call, body
+        inputs = body.graph.find_nodes(op="placeholder")
+        self._known: dict[Node, Any] = dict(zip(inputs, call.args[2:], strict=True))
+
+    def value_of(self, inner: Node, like: Node) -> Any:
+        """A node of the calling graph. `like` says which half of it that belongs to."""
+        if inner not in self._known:
+            graph, value = self._call.graph, joint_graphs.value_of(inner)
+            if joint_graphs.is_view(inner) or not nodes.tensors_in(value):
+                made = graph.node_copy(inner, functools.partial(self.value_of, like=like))
+            else:
+                made = graph.call_function(operator.getitem, (self._call, self._position(inner)))
+            made.meta = {**like.meta, "val": value}
+            made.meta.pop("tensor_meta", None)
+            self._known[inner] = made
+        return self._known[inner]
+
+    def _position(self, inner: Node) -> int:
+        if inner not in (results := nodes.results_of(self._body.graph)):
+            results.append(inner)
+            self._body.graph.output_node().args = (tuple(results),)
+            self._body.recompile()
+        return results.index(inner)
+
+    def values(self) -> tuple[Any, ...]:
+        """Of the call, which may have gained results."""
+        old, results = self._call.meta["val"], nodes.results_of(self._body.graph)
+        return *old, *map(joint_graphs.value_of, results[len(old) :])
