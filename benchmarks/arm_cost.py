@@ -15,21 +15,18 @@ import transpile
 from benchmarks.graph_stage import rounds
 from transpile.runtime._operators import costs
 
-WIDTH, ROWS, ROUNDS = 128, (16, 64, 256, 1024), 30
+SHAPES, ROUNDS = ((16, 128), (64, 128), (256, 128), (1024, 128), (1, 256), (1, 768)), 30
 LIMITS = {"select": math.inf, "conditional": 1}
 
 
 class TwoHeads(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.trunk, self.first, self.second = (nn.Linear(WIDTH, WIDTH) for _ in range(3))
+        self.trunk, self.first, self.second = (nn.Linear(width, width) for _ in range(3))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         hidden = self.trunk(x)
-        if hidden[0, 0] > 0:
-            hidden = self.first(hidden)
-        else:
-            hidden = self.second(hidden)
+        hidden = self.first(hidden) if hidden[0, 0] > 0 else self.second(hidden)
         return hidden.relu()
 
 
@@ -38,17 +35,14 @@ class Broken(TwoHeads):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         hidden = self.trunk(x)
-        if hidden[0, 0] > 0:
-            hidden = self.first(hidden)
-        else:
-            hidden = self.second(hidden)
+        hidden = self.first(hidden) if hidden[0, 0] > 0 else self.second(hidden)
         return hidden.relu()
 
 
-def speedups(rows: int, training: bool) -> list[str]:
+def speedups(rows: int, width: int, training: bool) -> list[str]:
     torch.compiler.reset()
-    model, x = TwoHeads().train(training), torch.randn(rows, WIDTH)
-    twin = Broken().train(training)
+    model, x = TwoHeads(width).train(training), torch.randn(rows, width)
+    twin = Broken(width).train(training)
     twin.trunk, twin.first, twin.second = model.trunk, model.first, model.second
     variants = {"break": torch.compile(twin)}
     for name, limit in LIMITS.items():
@@ -62,11 +56,12 @@ def speedups(rows: int, training: bool) -> list[str]:
 
 def main() -> None:
     torch.set_num_threads(1)
-    print("| FLOPs of an arm | Mode | Select | Conditional |\n|---|---|---|---|")
+    print("| Rows × width | FLOPs of an arm | Mode | Select | Conditional |\n|---|---|---|---|---|")
     for training in (False, True):
-        for rows in ROWS:
+        for rows, width in SHAPES:
             mode = "training" if training else "inference"
-            cells = f"{2 * rows * WIDTH**2:.1e}", mode, *speedups(rows, training)
+            size = f"{rows} × {width}", f"{2 * rows * width**2:.0e}"
+            cells = *size, mode, *speedups(rows, width, training)
             print("|", " | ".join(cells), "|", flush=True)
 
 

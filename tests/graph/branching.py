@@ -23,7 +23,7 @@ class SharedProduct(nn.Module):
 
 def arms():
     torch.manual_seed(0)
-    return torch.rand(32, 256) + 0.1, -torch.rand(32, 256) - 0.1
+    return torch.rand(4, 256) + 0.1, -torch.rand(4, 256) - 0.1
 
 
 def step(model, call, x):

@@ -1,6 +1,7 @@
 """A number that changes costs a few compilations, also in a model that has no graph break."""
 
 import copy
+import enum
 import math
 
 import pytest
@@ -115,6 +116,45 @@ def test_under_inductor():
 
 def test_an_int_divisor_that_reaches_zero_raises():
     assert follow(countdown)[0] <= 6
+
+
+class Stage(enum.IntEnum):
+    WARM = 3
+    MAIN = 5
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [
+        lambda self: (-1) ** self.step,
+        lambda self: pow(-1, self.step),
+        lambda self: 3 if self.step == Stage.MAIN else 1,
+        lambda self: 3 if self.step in (Stage.WARM, Stage.MAIN) else 1,
+        lambda self: 3 if 5 in [self.step, 0] else 1,
+        lambda self: round(self.step, -1),
+        lambda self: max(self.step, 4.5),
+        lambda self: round(self.temperature) + int(self.temperature),
+        lambda self: 3 if isinstance(self.temperature, float) else 1,
+    ],
+)
+def test_a_number_that_the_training_loop_sets_behaves_as_in_python(factor):
+    model = Scheduled(lambda self, y: y.clamp(min=-self.temperature) * factor(self))
+    call, x = transpile.compile(model, backend="aot_eager"), torch.randn(3, 4)
+    for model.step in range(1, 8):
+        model.temperature += 0.75
+        torch.testing.assert_close(call(x), model(x))
+
+
+def alternating(x, step):
+    for _ in range(2):
+        if x.sum() > 0:
+            x = x / 2
+    return x * (-1) ** step
+
+
+def test_an_argument_of_a_frame_that_torch_leaves_to_python():
+    call = transpile.compile(alternating, backend="aot_eager")
+    assert [call(torch.tensor([4.0]), step).item() for step in range(2, 6)] == [1, -1, 1, -1]
 
 
 def test_with_fullgraph():

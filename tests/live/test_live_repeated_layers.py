@@ -97,10 +97,36 @@ class SavesItsInputAndResult(Block):
         return (x + self.linear(F.layer_norm(x, [4]))).view(-1).tanh().view(x.shape)
 
 
-def test_inductor_does_not_reuse_the_memory_of_what_a_layer_has_saved(shared):
-    model, x = Stack(SavesItsInputAndResult() for _ in range(4)), torch.randn(2, 3, 4)
+class SliceWithAConstant(Block):
+    def forward(self, x):
+        wide = torch.cat([x, self.linear(x)], -1) * torch.tensor([[1.0, 0.5] * 4] * 3)
+        return wide.tanh().chunk(2, -1)[1]
+
+
+class GradientIsASlice(Block):
+    def forward(self, x):
+        both = torch.cat([self.linear.bias.expand_as(x), x], -1)
+        return (both @ self.linear.weight.repeat(2, 1)).tanh()
+
+
+@pytest.mark.parametrize("kind", [SavesItsInputAndResult, SliceWithAConstant, GradientIsASlice])
+def test_inductor_gets_the_memory_of_a_subgraph_right(kind, shared):
+    model, x = Stack(kind() for _ in range(4)), torch.randn(2, 3, 4)
     torch.testing.assert_close(step(transpile.compile(model), model, x), step(model, model, x))
     assert len(shared()) == 1
+
+
+class Using(Block):
+    def __init__(self, use):
+        super().__init__()
+        self.use = use
+
+    def forward(self, x):
+        return self.use(super().forward(x), self.linear.weight)
+
+
+def sparse_lookup(x, weight):
+    return F.embedding(x.argmax(-1), weight, sparse=True)
 
 
 @pytest.fixture
@@ -135,8 +161,14 @@ def assert_as_eager(model, **options):
         (lambda: Stack(Block() for _ in range(6)), {"backend": "aot_eager"}),
         (lambda: Stack(Block(0.3) for _ in range(6)), {"options": {"fallback_random": True}}),
         (lambda: Stack([Block(0.3)] * 6), {}),
+        (lambda: Stack(Using(lambda x, w: x @ w.inverse()) for _ in range(6)), {}),
+        (lambda: Stack(Using(lambda x, w: torch.fft.fft(x).abs()) for _ in range(6)), {}),
+        (lambda: Stack(Using(sparse_lookup) for _ in range(6)), {}),
     ],
-    ids=["few", "writes", "torch inlines", "other backend", "ordered draws", "same weights"],
+    ids=[
+        *("few", "writes", "torch inlines", "other backend", "ordered draws", "same weights"),
+        *("effect", "complex", "sparse gradient"),
+    ],
 )
 def test_layers_that_stay_inlined(build, options, shared, without_kernels):
     model = build()

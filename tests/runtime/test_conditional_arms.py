@@ -255,3 +255,13 @@ def test_a_heavy_arm_costs_eager_modes_work_with_gradients_too():
     products(compiled, BOTH_SIGNS[0][0])
     assert [products(compiled, x) for (x,) in BOTH_SIGNS[:2]] == [3, 0]
     assert products(model, BOTH_SIGNS[0][0]) == 3
+
+
+def weighs_by_a_constant(x):
+    if torch.rand([]) < 0.5:
+        x = F.dropout(x) * torch.tensor([[1.0, 2, 3, 4], [5, 6, 7, 8]])
+    return x.sin()
+
+
+def test_inductor_loads_a_constant_of_an_arm():
+    assert_whole(weighs_by_a_constant, ROWS[:4], "inductor")

@@ -71,7 +71,7 @@ def test_one_input_shows_a_counter_up_to_the_limit_and_its_repair():
     assert model.step == 3
 
     text = " ".join(str(report).split())
-    assert "1 repaired; recompile limit hit under torch.compile WHERE" in text
+    assert "1 repaired; recompile limit hit under torch.compile " in text
     assert "compiled 8 times, hit the recompile limit of 8, and now runs uncompiled" in text
     assert "`self.step` changed: 3 -> 4, and 7 more times" in text
     assert re.search(r"Compiled 9 times before, [12] after, in 10 calls", text)

@@ -26,6 +26,7 @@ from transpile.runtime._private import (
     nodes,
     subgraph_aliases,
     subgraph_calls,
+    subgraph_lowering,
 )
 from transpile.runtime._private.operators import EFFECT, FENCE, RAND
 from transpile.runtime._private.trace import Trace
@@ -82,7 +83,7 @@ def _share(trace: Trace, are_draws_ordered: bool, module: GraphModule) -> None:
             _logger.debug("%d calls of %s are compiled once", len(alike), kind.__name__)
     module.recompile()
     if names:
-        backends.cache_apart(trace, "without aliases in subgraphs")
+        subgraph_lowering.mend(trace)
         backend_chain.compile_under(trace, subgraph_aliases.hoisted)
 
 
@@ -132,7 +133,7 @@ def _alike(
 
 def _layer(module: GraphModule, inside: list[Node], written: set[object]) -> _Layer:
     for node in inside:
-        if node.target in _PINNED or nodes.is_higher_order(node) or audit.calls_of(node) is None:
+        if node.target in _PINNED or nodes.is_higher_order(node) or not _is_ordinary(node):
             raise Refusal(f"`{nodes.name_of(node)}` must be in the main graph")
     members = set(inside)
     results = [node for node in inside if not members.issuperset(node.users)]
@@ -148,6 +149,16 @@ def _layer(module: GraphModule, inside: list[Node], written: set[object]) -> _La
     if len(nodes.storages_in(values) - outer) < len(values):
         raise Refusal("a result is a view of an input, or of another result")
     return _Layer(inside, results, *outlining.subgraph(module, inside, results))
+
+
+def _is_ordinary(node: Node) -> bool:
+    """Effects, conjugate views and sparse gradients do not get through a subgraph's boundary."""
+    calls = audit.calls_of(node)
+    if calls is None or audit.has_sparse_gradient(node, calls):
+        return False
+    tensors = nodes.tensors_of([node, *node.all_input_nodes])
+    is_real = all(nodes.is_plain_example(one) and not one.is_complex() for one in tensors)
+    return is_real and all(subgraph_calls.may_hold(call.operator) for call in calls)
 
 
 def _may_lose_draws(alike: list[_Layer], are_ordered: bool) -> bool:

@@ -23,6 +23,7 @@ from transpile.runtime._private import (
     hook_guards,
     late_backward,
     surroundings,
+    symbols,
 )
 from transpile.runtime._private.backend_chain import Stage
 from transpile.runtime._private.trace import Trace
@@ -33,6 +34,7 @@ _logger = logging.getLogger("transpile.runtime")
 
 def note_site(trace: Trace) -> None:
     recompilations.note_site(trace)
+    symbols.watch_backed(trace)
     watch(trace)
 
 

@@ -20,6 +20,7 @@ from transpile.runtime._private import (
     disk_cache,
     nodes,
     replays,
+    subgraph_lowering,
     surroundings,
 )
 from transpile.runtime._private.arms import Arm
@@ -94,5 +95,6 @@ def _outline(trace: Trace, start: Node, cause: str, is_optional: bool, module: G
             return
         raise Refusal(f"{cause}, and no conditional can hold it: {refusal}") from None
     syncs.add_syncs(trace, is_sync)
+    subgraph_lowering.mend(trace)
     if trace.is_first("conditionals"):
         backend_chain.compile_under(trace, lambda: disk_cache.allowing_conditionals(module))

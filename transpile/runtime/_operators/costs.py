@@ -15,6 +15,8 @@ MOST_WASTED_FLOPS = {"cpu": 2 * 10**6}
 """From here on, `benchmarks.arm_cost` finds a conditional to be faster than a select."""
 MOST_WASTED_FLOPS_ON_ACCELERATOR = 10**10
 """An estimate: 0.2 ms at 50 TFLOP/s, for a break with its host-device sync."""
+_FEWEST_ROWS = 5
+"""A product of fewer rows takes as long, since it waits for its weight to be read."""
 _SECOND_FACTOR = {"addmm": "mat2", "baddbmm": "batch2", "bmm": "mat2", "mm": "mat2"}
 
 
@@ -34,7 +36,10 @@ def flops(replay: Replay) -> int:
 
 def _flops(call: Call, result: torch.Tensor) -> int:
     if call.name in _SECOND_FACTOR:
-        return 2 * _count(*result.shape, call.arguments[_SECOND_FACTOR[call.name]].shape[-2])
+        factor = call.arguments[_SECOND_FACTOR[call.name]]
+        return 2 * max(
+            _count(*result.shape, factor.shape[-2]), _FEWEST_ROWS * _count(*factor.shape)
+        )
     if call.name == "convolution":
         return 2 * _count(*result.shape, *call.arguments["weight"].shape[1:])
     if call.name.startswith("_scaled_dot_product"):

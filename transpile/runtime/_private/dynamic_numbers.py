@@ -16,14 +16,12 @@ from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import FloatTensorSource, GetItemSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic
 
-from transpile.runtime._private import backends, breaks, guard_inputs, nodes, patches
+from transpile.runtime._private import backends, breaks, guard_inputs, nodes, patches, symbols
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
-from transpile.runtime._private.values import Value
+from transpile.runtime._private.values import Value, changing_sources
 
 _setting = contextlib.ExitStack()
-_dynamic: set[str] = set()
-"""In the compilation that is under way. Dynamo compiles one frame at a time."""
 
 
 class _AsTensor(FloatTensorSource):
@@ -50,7 +48,7 @@ class Read(NamedTuple):
 
 
 def names() -> set[str]:
-    return set(_dynamic)
+    return set(changing_sources)
 
 
 def are_allowed(trace: Trace) -> bool:
@@ -64,12 +62,13 @@ def trace_again_with(
 ) -> NoReturn:
     """`replace` gives the value of each of `sources`. None leaves it to Dynamo."""
     _end()
-    _dynamic.update(sources)
-    wrap, code = patches.WRAP_VALUE.current, trace.output.root_tx.f_code
+    changing_sources.update(sources)
+    wrap, enter = patches.WRAP_VALUE.current, patches.ENTER_FRAME.current
+    code = trace.output.root_tx.f_code
 
     def wrap_value(builder: Any, value: object) -> Value:
         output, name = builder.tx.output, builder.source.name
-        if type(value) not in (int, float) or name not in _dynamic:
+        if type(value) not in (int, float) or name not in changing_sources:
             return wrap(builder, value)
         if output.root_tx.f_code is not code or output.should_exit:
             return wrap(builder, value)
@@ -79,7 +78,14 @@ def trace_again_with(
             made[name] = replace(at, Read(builder, value))  # type: ignore[arg-type]
         return made[name] or wrap(builder, value)
 
+    def enter_frame(output: Any, frame: Any) -> None:
+        """Dynamo reads a number only within the instruction that uses it, too late to hook that."""
+        enter(output, frame)
+        if changing_sources and frame is output.root_tx and frame.f_code is code:
+            symbols.watch_backed(Trace(frame, is_site=False))
+
     _setting.enter_context(patches.WRAP_VALUE.replaced(wrap_value))
+    _setting.enter_context(patches.ENTER_FRAME.replaced(enter_frame))
     callbacks = torch._dynamo.callback_handler
     if _end not in callbacks.end_callbacks:
         callbacks.register_end_callback(_end)
@@ -90,8 +96,8 @@ def trace_again_with(
 def behind(trace: Trace, number: Any) -> set[str]:
     """Those that a symbolic number is computed from."""
     sources = trace.output.shape_env.var_to_sources
-    symbols = number.node.expr.free_symbols
-    return _dynamic & {source.name for symbol in symbols for source in sources.get(symbol, ())}
+    behind = (one for symbol in number.node.expr.free_symbols for one in sources.get(symbol, ()))
+    return changing_sources & {source.name for source in behind}
 
 
 def feeding_floats(trace: Trace) -> set[str]:
@@ -103,4 +109,4 @@ def feeding_floats(trace: Trace) -> set[str]:
 
 def _end(*_: object) -> None:
     _setting.close()
-    _dynamic.clear()
+    changing_sources.clear()

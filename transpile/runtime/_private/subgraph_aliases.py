@@ -37,7 +37,7 @@ def hoisted() -> Iterator[None]:
 
 def _hoist(joint: GraphModule) -> None:
     for call in joint.graph.find_nodes(op="call_function", target=INVOKE):
-        body = joint.get_submodule(call.args[0].target)
+        body: Any = joint.get_submodule(call.args[0].target)
         results = nodes.results_of(body.graph)
         bases = [_base_of(one) if isinstance(one, Node) else None for one in results]
         counts, caller = collections.Counter(bases), _Caller(call, body)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._functorch import config as functorch_config
+from torch._higher_order_ops.effects import has_effects
 from torch.fx import Graph, GraphModule
 from torch.fx.node import map_arg
 
@@ -26,6 +27,11 @@ def are_sound(trace: Trace) -> bool:
         and functorch_config.activation_memory_budget == 1
         and autograd.active_ddp() is None
     )
+
+
+def may_hold(operator: Any) -> bool:
+    """The gradient of another library's operator may do anything."""
+    return operator.namespace in ("aten", "prim", "prims") and not has_effects(operator)
 
 
 def structure_of(module: object) -> object:
@@ -53,7 +59,14 @@ def kinds_of(operands: Sequence[Any]) -> str:
     return repr(
         [
             (
-                (one.shape, one.stride(), one.dtype, one.device, one.requires_grad)
+                (
+                    one.shape,
+                    one.stride(),
+                    one.storage_offset(),
+                    one.dtype,
+                    one.device,
+                    one.requires_grad,
+                )
                 if torch.is_tensor(one)
                 else one
             )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dis
 import enum
 import functools
 import operator
@@ -12,17 +11,19 @@ from typing import Any, NoReturn
 import torch
 from torch._dynamo import variables
 from torch._dynamo.variables.lazy import LazySymNodeFormatString
-from torch.fx.experimental.symbolic_shapes import guard_or_true, has_free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import (
+    guard_int,
+    guard_or_false,
+    guard_or_true,
+    has_free_unbacked_symbols,
+)
 
 from transpile.runtime._private import hooks, patches, values
 from transpile.runtime._private.terms import Operation
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 
-_POWER = next(
-    (one.arg for one in dis.get_instructions(lambda a, b: a**b) if one.argrepr == "**"), None
-)
-"""The argument of `BINARY_OP`, in the releases of Python that have it."""
+_POWERS = operator.pow, operator.ipow, pow
 _DIVISIONS = operator.floordiv, operator.ifloordiv, operator.mod, operator.imod
 _MUTABLE = variables.ListVariable, variables.ConstDictVariable, variables.SetVariable
 
@@ -66,21 +67,28 @@ def watch_backed(trace: Trace) -> None:
         hooks.before_opcode(trace, "BUILD_STRING", _build_string)
         hooks.rewrite_operands(trace, "CONTAINS_OP", _contained)
         hooks.rewrite_operands(trace, "COMPARE_OP", _compared)
-        hooks.before_opcode(trace, "BINARY_OP" if _POWER else "BINARY_POWER", _power)
         hooks.rewrite_operands(trace, "IS_OP", _identified)
-        hooks.rewrite_operations(trace, _guard_divisor, in_subgraphs=True)
+        hooks.rewrite_operations(trace, _guard_operands, in_subgraphs=True)
 
 
-def _guard_divisor(_: Trace, operation: Operation) -> Operation:
-    """Dynamo has no guard against a divisor of 0, and Inductor would not raise."""
-    divisor = getattr(operation.argument(1, ""), "example", None)
-    if operation.target in _DIVISIONS and isinstance(divisor, torch.SymInt):
-        guard_or_true(divisor != 0)
+def _guard_operands(_: Trace, operation: Operation) -> Operation:
+    """Inductor would not raise for a divisor of 0, and sympy takes `(-1) ** n` to be negative."""
+    is_division = operation.target in _DIVISIONS
+    if not (is_division or operation.target in _POWERS) or len(operation.args) != 2:
+        return operation
+    left, right = (getattr(one, "example", one) for one in operation.args)
+    if isinstance(right, torch.SymInt) and not has_free_unbacked_symbols(right):
+        if is_division:
+            guard_or_true(right != 0)
+        elif isinstance(left, int | float | torch.SymInt) and guard_or_false(left < 0):
+            guard_int(right)
     return operation
 
 
 def _is_backed(value: Value) -> bool:
-    return values.is_made_symbol(value) and not has_free_unbacked_symbols(value.sym_num)
+    """For an operand that Dynamo is about to look at."""
+    is_symbol = values.type_of(value) in (int, float, bool) and values.is_symbol(value)
+    return is_symbol and not has_free_unbacked_symbols(value.sym_num)
 
 
 def _specialized(value: Value) -> Value:
@@ -89,11 +97,10 @@ def _specialized(value: Value) -> Value:
 
 def _call(trace: Trace, function: Value, args: list[Value], kwargs: object) -> Value | None:
     """Dynamo breaks at `str`, which `ModuleList` calls, and errs at `max(n, 1.5)` and `round`."""
-    if kwargs or not any(map(_is_backed, args)):
+    callee = values.builtin_among(function, (max, min, round, str))
+    if kwargs or not (callee and any(map(_is_backed, args))):
         return None
-    callee, kinds = values.builtin_among(function, (max, min, round, str)), set(
-        map(values.type_of, args)
-    )
+    kinds = set(map(values.type_of, args))
     if callee is str or (callee is round and kinds == {int}):
         return trace.call(function, *map(_specialized, args))
     if callee in (max, min) and kinds == {int, float}:
@@ -149,24 +156,18 @@ def _compared(pair: list[Value]) -> list[Value]:
         is_member = _is_member(value)
         return values.constant(int(value.realize().as_python_constant())) if is_member else value
 
-    return list(map(as_int, pair)) if any(map(_is_backed, pair)) else pair
+    return (
+        list(map(as_int, pair))
+        if any(map(_is_member, pair)) and any(map(_is_backed, pair))
+        else pair
+    )
 
 
 def _is_member(value: Value) -> bool:
-    return issubclass(values.type_of(value.realize()) or object, enum.IntEnum)
+    return issubclass(values.type_of(value) or object, enum.IntEnum)
 
 
 def _identified(pair: list[Value]) -> list[Value]:
     """Dynamo takes `flag is True` to be false, whatever a SymBool holds."""
-    are_numbers = any(map(_is_backed, pair)) and all(values.type_of(v) in (bool, int) for v in pair)
+    are_numbers = all(values.type_of(v) in (bool, int) for v in pair) and any(map(_is_backed, pair))
     return list(map(_specialized, pair)) if are_numbers else pair
-
-
-def _power(frame: Any, instruction: Any) -> None:
-    """Dynamo takes `(-1) ** n` to be negative."""
-    is_power = instruction.opname == "BINARY_POWER" or instruction.arg == _POWER
-    if is_power and _is_backed(frame.stack[-1]):
-        base = frame.stack[-2].realize()
-        number = base.sym_num if _is_backed(base) else values.as_immutable(base)
-        if isinstance(number, int | float | torch.SymInt) and number < 0:
-            frame.stack[-1] = _specialized(frame.stack[-1])

@@ -21,6 +21,9 @@ from transpile.runtime._private.releases import NO_OBJECT
 Value = Any
 """A `VariableTracker`."""
 
+changing_sources: set[str] = set()
+"""The numbers that `dynamic_numbers` takes over, in the one compilation that is under way."""
+
 ABSENT: Any = object()
 _IMMUTABLE = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range),
@@ -97,6 +100,9 @@ def is_symbol(value: Value) -> bool:
 
 def is_made_symbol(value: Value) -> bool:
     """Like `is_symbol`, but leaves an input that nothing has looked at yet unguarded."""
+    if isinstance(value, variables.LazyVariableTracker):
+        is_due = changing_sources and getattr(value.source, "name", None) in changing_sources
+        return bool(is_due or value.is_realized()) and is_symbol(value)
     return type(value) is variables.SymNodeVariable
 
 

@@ -13,7 +13,7 @@ import torch
 
 from transpile.runtime._ahead import python_reads
 from transpile.runtime._graph import traced_numbers
-from transpile.runtime._private import breaks, dynamic_numbers, hooks, surroundings, symbols, terms
+from transpile.runtime._private import breaks, dynamic_numbers, hooks, surroundings, terms
 from transpile.runtime._private.terms import Operation, Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
@@ -27,7 +27,6 @@ def replace(trace: Trace, read: dynamic_numbers.Read) -> Value | None:
         is_possible = not surroundings.is_in_transform(trace)
         return _attempt(trace, functools.partial(_float, read)) if is_possible else None
     if trace.is_first("changing ints"):
-        symbols.watch_backed(trace)
         hooks.rewrite_operations(trace, _rewrite)
     return read.as_symbol()
 
