@@ -46,6 +46,13 @@ def with_a_threshold(self, y):
     return y.clamp(min=self.temperature)
 
 
+def clipped(self, y):
+    self.temperature *= 0.9
+    if y.abs().max() > self.temperature:
+        y = y * self.temperature
+    return y
+
+
 def counter(self, y):
     self.step += 1
     return y + self.step
@@ -103,7 +110,7 @@ def follow(use, inner="aot_eager", calls=CALLS, **options):
 
 
 @pytest.mark.parametrize(
-    "use", [annealed, gumbel, through_zero, with_a_threshold, counter, warm_up, cosine]
+    "use", [annealed, gumbel, through_zero, with_a_threshold, clipped, counter, warm_up, cosine]
 )
 def test_it_settles(use):
     compilations, graphs = follow(use)
@@ -171,3 +178,14 @@ def test_an_int_that_changes_once_stays_a_constant():
     for model.step in (3, 4, 3):
         call(torch.ones(4))
     assert [len(graph.graph.find_nodes(op="placeholder")) for graph in graphs] == [3, 3]
+
+
+def test_a_timestep_that_indexes_a_table_is_compiled_once():
+    def denoise(x, t):
+        return x * table[t] if t > 0 else x[:1]
+
+    graphs, table, x = [], torch.linspace(0, 1, 10), torch.ones(2)
+    call = transpile.compile(denoise, backend=lambda graph, _: graphs.append(graph) or graph)
+    for t in torch.arange(9, 0, -1):
+        torch.testing.assert_close(call(x, t), denoise(x, t))
+    assert len(graphs) == 1

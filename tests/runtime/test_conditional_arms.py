@@ -265,3 +265,16 @@ def weighs_by_a_constant(x):
 
 def test_inductor_loads_a_constant_of_an_arm():
     assert_whole(weighs_by_a_constant, ROWS[:4], "inductor")
+
+
+def inverts(x):
+    if torch.rand([]) < 0.5:
+        x = (F.dropout(x) @ x.T + 9 * torch.eye(2)).inverse() @ x
+    return x.sin()
+
+
+def test_an_arm_with_a_check_of_torchs_keeps_its_break():
+    compiled = run(inverts, ROWS[:4], "aot_eager", compiler=transpile.compile)
+    assert_same_calls(run(inverts, ROWS[:4]), compiled)
+    assert "a check or a message must run in the middle of it" in compiled.refusals[0]
+    transpile.undo(compiled.compiled)

@@ -142,7 +142,10 @@ class _Answers:
             if any(type(read.value) is int and read.value > 1 for read in self._reads):
                 breaks.trace_afresh(trace, "an int that is read ahead has changed")
         is_expected = history.has_symbols or variants.are_symbols_at_once()
-        is_wanted = has_changed or (is_expected and may_vary and self._depends_on_call(step))
+        # An index, such as a timestep, changes no shape, so its symbol costs the kernels nothing.
+        is_index = not is_size and surroundings.is_indexing(trace) and variants.may_be_symbols()
+        is_likely = is_index or (is_expected and may_vary)
+        is_wanted = has_changed or (is_likely and self._depends_on_call(step))
         is_wanted |= drawing.is_drawn(step) and not is_size and variants.may_be_symbols()
         if not is_wanted or (is_size and real < 2):
             return self._pin(trace, step, key)

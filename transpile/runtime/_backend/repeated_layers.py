@@ -158,7 +158,8 @@ def _is_ordinary(node: Node) -> bool:
         return False
     tensors = nodes.tensors_of([node, *node.all_input_nodes])
     is_real = all(nodes.is_plain_example(one) and not one.is_complex() for one in tensors)
-    return is_real and all(subgraph_calls.may_hold(call.operator) for call in calls)
+    is_torchs = all(call.namespace in ("aten", "prim", "prims") for call in calls)
+    return is_real and is_torchs and not any(subgraph_calls.is_ordered(c.operator) for c in calls)
 
 
 def _may_lose_draws(alike: list[_Layer], are_ordered: bool) -> bool:

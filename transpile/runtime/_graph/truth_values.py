@@ -85,7 +85,7 @@ def _truth_of_draw(trace: Trace, node: Node) -> bool | None:
     draw, rate = node.args
     if _is_draw(rate):
         draw, rate, name = rate, draw, _MIRRORED[name]
-    if not _is_draw(draw) or nodes.version(nodes.example(node)):
+    if not (_is_draw(draw) and _is_unwritten(nodes.example(node))):
         return None
     if isinstance(rate, Node):
         constant = slicing.constant_value(trace, rate)
@@ -101,11 +101,11 @@ def _truth_of_draw(trace: Trace, node: Node) -> bool | None:
 
 def _is_draw(value: Any) -> bool:
     node = _origin_of(value) if isinstance(value, Node) else None
-    return bool(node and node.target is torch.rand and not nodes.version(nodes.example(node)))
+    return bool(node and node.target is torch.rand and _is_unwritten(nodes.example(node)))
 
 
 def _origin_of(node: Node) -> Node:
-    while nodes.is_call(node) and node.all_input_nodes and not nodes.version(nodes.example(node)):
+    while nodes.is_call(node) and node.all_input_nodes and _is_unwritten(nodes.example(node)):
         name, source = nodes.name_of(node), node.all_input_nodes[0]
         dtypes = (nodes.example(node).dtype, getattr(nodes.example(source), "dtype", None))
         is_widened = name == "to" and dtypes[0] in (torch.float64, dtypes[1])
@@ -113,3 +113,7 @@ def _origin_of(node: Node) -> Node:
             break
         node = source
     return node
+
+
+def _is_unwritten(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and not nodes.version(value)

@@ -29,9 +29,9 @@ def are_sound(trace: Trace) -> bool:
     )
 
 
-def may_hold(operator: Any) -> bool:
-    """The gradient of another library's operator may do anything."""
-    return operator.namespace in ("aten", "prim", "prims") and not has_effects(operator)
+def is_ordered(operator: Any) -> bool:
+    """As the check in `linalg.inv` is. Its token does not get into a subgraph."""
+    return has_effects(operator)
 
 
 def structure_of(module: object) -> object:

@@ -293,3 +293,9 @@ def stored_tensors(trace: Trace) -> list[torch.fx.Node]:
         contents = effects.store_attr_mutations.get(owner) or getattr(owner, "items", ())
         variables.VariableTracker.visit(note, contents)
     return found
+
+
+def is_indexing(trace: Trace) -> bool:
+    """Whether Dynamo is at the subscript of `x[i]`."""
+    instruction = trace.output.current_tx.current_instruction
+    return bool(instruction.opname == "BINARY_SUBSCR")
