@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import re
 
 import pytest
 import torch
@@ -62,7 +63,9 @@ def shared(caplog, monkeypatch):
     monkeypatch.setattr(repeated_layers, "_FEWEST_SAVED_NODES", 1)
     caplog.set_level(logging.DEBUG, "transpile.runtime")
     torch.manual_seed(0)
-    return lambda: [text for text in caplog.messages if text.endswith("compiled once")]
+    return lambda: [
+        text for text in caplog.messages if re.search("compiled once|are inlined", text)
+    ]
 
 
 def step(call, model, x):
@@ -197,4 +200,4 @@ def test_a_subgraph_that_does_not_compile_costs_no_repair(shared, without_kernel
     without_kernels.fails = True
     torch._dynamo.utils.counters.clear()
     assert_as_eager(Stack(Block() for _ in range(6)))
-    assert len(shared()) == 1
+    assert shared()[1].endswith("no subgraphs")

@@ -54,10 +54,11 @@ def share(trace: Trace, has_eager_stream: bool) -> None:
         breaks.last_of_all(trace, functools.partial(_share, trace, is_ordered))
 
 
-def retry_inlined(trace: Trace) -> None:
+def retry_inlined(trace: Trace, reason: str) -> None:
     """After a failure: if this graph shares a layer, traces the frame again without."""
     if trace.shared("shared layers", list[str]):
         frame_graphs.state(trace)[_FAILED] = True
+        _logger.debug("the layers are inlined, since %s", reason)
         breaks.trace_afresh(trace, "a subgraph for repeated layers does not compile")
 
 

@@ -114,7 +114,7 @@ def _compiling(trace: Trace) -> Iterator[None]:
 
 def _try_with_breaks(trace: Trace, reason: str) -> None:
     """Returns if there is nothing to take back."""
-    repeated_layers.retry_inlined(trace)
+    repeated_layers.retry_inlined(trace, reason)
     recompilations.retry_with_constants(trace)
     if not surroundings.break_is_fatal(trace):
         breaks.take_back_all(trace, Refusal(reason))

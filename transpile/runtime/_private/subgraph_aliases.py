@@ -1,7 +1,7 @@
 """Takes the views among the results of an `invoke_subgraph` out into the calling graph.
 
 Once partitioned, a subgraph gives back what backward needs, which may be its own operand or another
-of its results. Inductor takes each result for a new buffer, and would reuse that memory too early.
+of its results. Each would have to be copied, since Inductor takes it for a new buffer.
 """
 
 from __future__ import annotations
@@ -36,19 +36,35 @@ def hoisted() -> Iterator[None]:
 
 
 def _hoist(joint: GraphModule) -> None:
+    calls = collections.defaultdict[Any, list[Node]](list)
     for call in joint.graph.find_nodes(op="call_function", target=INVOKE):
-        body: Any = joint.get_submodule(call.args[0].target)
-        results = nodes.results_of(body.graph)
-        bases = [_base_of(one) if isinstance(one, Node) else None for one in results]
-        counts, caller = collections.Counter(bases), _Caller(call, body)
-        for item in sorted(call.users):
-            base = bases[at := item.args[1]]
-            if base and (base.op == "placeholder" or counts[base] > 1):
-                with joint.graph.inserting_before(item):
-                    item.replace_all_uses_with(caller.value_of(results[at], item))
-                joint.graph.erase_node(item)
-        call.meta["val"] = caller.values()
+        calls[body := joint.get_submodule(call.args[0].target)].append(call)
+        _hoist_from(call, body)
+    for body, own in calls.items():
+        used = {item.args[1] for call in own for item in call.users}
+        results = [
+            one if at in used else None for at, one in enumerate(nodes.results_of(body.graph))
+        ]
+        body.graph.output_node().args = (tuple(results),)
+        body.graph.eliminate_dead_code()
+        body.recompile()
+        for call in own:
+            values = zip(results, call.meta["val"], strict=False)
+            call.meta["val"] = tuple(None if one is None else value for one, value in values)
     joint.recompile()
+
+
+def _hoist_from(call: Node, body: Any) -> None:
+    results = nodes.results_of(body.graph)
+    bases = [_base_of(one) if isinstance(one, Node) else None for one in results]
+    counts, caller = collections.Counter(bases), _Caller(call, body)
+    for item in sorted(call.users):
+        at: Any = item.args[1]
+        if (base := bases[at]) and (base.op == "placeholder" or counts[base] > 1):
+            with call.graph.inserting_before(item):
+                item.replace_all_uses_with(caller.value_of(results[at], item))
+            call.graph.erase_node(item)
+    call.meta["val"] = caller.values()
 
 
 def _base_of(node: Node) -> Node:

@@ -61,8 +61,9 @@ def _subclass_of(lowering: Any) -> Any:
             for at, result in enumerate(self.graph_outputs):
                 if result.has_tensor_output():
                     if result.get_name() in taken or result.get_layout().offset != 0:
-                        result = self.graph_outputs[at] = ir.ExternKernel.copy_input(result)
-                        result.decide_layout()  # type: ignore[attr-defined]
+                        copy = ir.ExternKernel.realize_input(ir.ExternKernel.copy_input(result))
+                        copy.freeze_layout()
+                        result = self.graph_outputs[at] = copy
                     taken.add(result.get_name())
 
     return Mended
