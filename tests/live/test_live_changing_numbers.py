@@ -189,3 +189,19 @@ def test_a_timestep_that_indexes_a_table_is_compiled_once():
     for t in torch.arange(9, 0, -1):
         torch.testing.assert_close(call(x, t), denoise(x, t))
     assert len(graphs) == 1
+
+
+def test_a_byte_as_an_index_is_a_mask():
+    def look_up(table, t):
+        return table[t] * 2
+
+    given = torch.arange(6.0), torch.tensor(3, dtype=torch.uint8)
+    torch.testing.assert_close(transpile.compile(look_up, backend="eager")(*given), look_up(*given))
+
+
+def test_a_search_in_a_range_gives_a_bool():
+    def report(x, step):
+        return alternating(x, step), f"{step in range(3, 9)}"
+
+    call = transpile.compile(report, backend="eager")
+    assert [call(torch.ones(1), step)[1] for step in (1, 4, 9)] == ["False", "True", "False"]

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import operator
 import re
 
 import pytest
@@ -11,7 +12,8 @@ from torch import nn
 
 import transpile
 from transpile.runtime._backend import repeated_layers
-from transpile.runtime._private import releases, subgraph_calls
+from transpile.runtime._effects import eager_fallback
+from transpile.runtime._private import nodes, releases, subgraph_calls
 
 pytestmark = pytest.mark.skipif(not releases.SHARES_SUBGRAPHS, reason="layers are inlined")
 
@@ -116,6 +118,37 @@ class GradientIsASlice(Block):
 def test_inductor_gets_the_memory_of_a_subgraph_right(kind, shared):
     model, x = Stack(kind() for _ in range(4)), torch.randn(2, 3, 4)
     torch.testing.assert_close(step(transpile.compile(model), model, x), step(model, model, x))
+    assert len(shared()) == 1
+
+
+class Reorders(nn.Linear):
+    def forward(self, x):
+        return super().forward(x)[..., [1, 0, 2, 3, 5, 4, 7, 6]] * 2 + x.tanh()
+
+
+class Scaled(Stack):
+    def forward(self, x):
+        x = x * self.scale
+        for layer in self.layers:
+            x = layer(x)
+            if x.abs().max() > 6:
+                x = x / 2
+        return x
+
+
+def test_the_gradient_of_a_lookup_that_is_left_to_torchs_kernel(shared, monkeypatch):
+    def mark_lookups(trace, _):
+        for node in trace.output.graph.find_nodes(op="call_function", target=operator.getitem):
+            nodes.leave_to_eager_kernel(node)
+
+    monkeypatch.setattr(eager_fallback, "_keep_eager_errors", mark_lookups)
+    model, x = Scaled(Reorders(8, 8) for _ in range(2)), torch.randn(2, 5, 8, requires_grad=True)
+    model.scale = nn.Parameter(torch.ones(8))
+    leaves = [x, model.scale, *model.layers.parameters()]
+    runs = (
+        torch.autograd.grad(f(x).sin().sum(), leaves) for f in (transpile.compile(model), model)
+    )
+    torch.testing.assert_close(*runs)
     assert len(shared()) == 1
 
 

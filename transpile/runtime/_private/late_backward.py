@@ -15,7 +15,7 @@ import torch
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx import GraphModule
 
-from transpile.runtime._private import disk_cache, patches
+from transpile.runtime._private import disk_cache, nodes, patches
 
 
 @contextlib.contextmanager
@@ -55,6 +55,6 @@ def _drop_eager_kernels(module: GraphModule) -> None:
 
     Inductor would reuse the memory of a marked `index_put_` while its result is still needed.
     """
-    for node in module.graph.nodes:
+    for node in nodes.of_all_graphs(module):
         if "fallback_to_eager" in (custom := node.meta.get("custom", {})):
             node.meta["custom"] = {k: v for k, v in custom.items() if k != "fallback_to_eager"}

@@ -298,4 +298,4 @@ def stored_tensors(trace: Trace) -> list[torch.fx.Node]:
 def is_indexing(trace: Trace) -> bool:
     """Whether Dynamo is at the subscript of `x[i]`."""
     instruction = trace.output.current_tx.current_instruction
-    return bool(instruction.opname == "BINARY_SUBSCR")
+    return bool(instruction.opname in ("BINARY_SUBSCR", "STORE_SUBSCR"))

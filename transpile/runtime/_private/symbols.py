@@ -134,6 +134,11 @@ def _contained(pair: list[Value]) -> list[Value]:
     sought, box = (value.realize() for value in pair)
     if not issubclass(type(box), variables.BaseListVariable):
         return pair
+    if type(box) is variables.RangeVariable:  # Dynamo would answer with 0 or 1.
+        if not (type(values.as_immutable(sought)) is int and box.is_python_constant()):
+            return pair
+        is_inside = sought.as_python_constant() in box.as_python_constant()
+        return [sought, values.tuple_of([sought] * is_inside)]
     if not sought.is_python_constant():
         return [_specialized(sought), box] if any(map(_is_member, box.items)) else pair
     inside, number = list[Value](), sought.as_python_constant()
