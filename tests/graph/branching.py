@@ -9,7 +9,7 @@ class SharedProduct(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.layer = nn.Linear(256, 256)
+        self.layer = nn.Linear(160, 160)
         self.register_buffer("calls", torch.zeros(()))
 
     def forward(self, x):
@@ -23,7 +23,7 @@ class SharedProduct(nn.Module):
 
 def arms():
     torch.manual_seed(0)
-    return torch.rand(4, 256) + 0.1, -torch.rand(4, 256) - 0.1
+    return torch.rand(32, 160) + 0.1, -torch.rand(32, 160) - 0.1
 
 
 def step(model, call, x):

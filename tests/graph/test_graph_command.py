@@ -44,7 +44,7 @@ def test_a_script_s_graphs_are_shown_repaired_for_training_and_inference(tmp_pat
     assert training.startswith("with gradients: graph 1 of 1") and "# backward" in training
     assert inference.startswith("without gradients: graph 1 of 1")
     assert [part.count("mm(") for part in parts(training)] == [4, 2]
-    assert [part.count(": f32[4, 256] = addmm(") for part in parts(inference)] == [2, 1]
+    assert [part.count(": f32[32, 160] = addmm(") for part in parts(inference)] == [2, 1]
     assert "sink-selects" in inference
 
 

@@ -97,13 +97,15 @@ READS = {
 }
 
 
-@pytest.mark.parametrize("read", READS.values(), ids=READS)
-def test_an_int_that_changes_is_a_symbol(read):
+@pytest.mark.parametrize("name", READS)
+def test_an_int_that_changes_is_a_symbol(name):
+    read, graphs = READS[name], 1 if name in ("index", "column") else 2
+
     def program(x, n):
         return read(x, rt.ahead(n))
 
     compiled = compare(program, program, counts(3, 4, 5, 4, 3))
-    assert (compiled.breaks, compiled.most_graphs_in_a_call, len(compiled.graphs)) == (0, 1, 2)
+    assert (compiled.breaks, compiled.most_graphs_in_a_call, len(compiled.graphs)) == (0, 1, graphs)
 
 
 class Kind(enum.IntEnum):

@@ -56,20 +56,9 @@ def steps_of(graph: Graph, owner: GraphModule) -> object:
 
 def kinds_of(operands: Sequence[Any]) -> str:
     """Equal for operands that one trace of a subgraph holds for."""
-    return repr(
-        [
-            (
-                (
-                    one.shape,
-                    one.stride(),
-                    one.storage_offset(),
-                    one.dtype,
-                    one.device,
-                    one.requires_grad,
-                )
-                if torch.is_tensor(one)
-                else one
-            )
-            for one in operands
-        ]
-    )
+    return repr([_kind_of(one) if torch.is_tensor(one) else one for one in operands])
+
+
+def _kind_of(tensor: torch.Tensor) -> object:
+    layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+    return layout, tensor.dtype, tensor.device, tensor.requires_grad

@@ -81,7 +81,7 @@ def _guard_operands(_: Trace, operation: Operation) -> Operation:
         if is_division:
             guard_or_true(right != 0)
         elif isinstance(left, int | float | torch.SymInt) and guard_or_false(left < 0):
-            guard_int(right)
+            return Operation.call(operation.target, operation.args[0], guard_int(right))
     return operation
 
 
@@ -161,11 +161,8 @@ def _compared(pair: list[Value]) -> list[Value]:
         is_member = _is_member(value)
         return values.constant(int(value.realize().as_python_constant())) if is_member else value
 
-    return (
-        list(map(as_int, pair))
-        if any(map(_is_member, pair)) and any(map(_is_backed, pair))
-        else pair
-    )
+    is_mixed = any(map(_is_member, pair)) and any(map(_is_backed, pair))
+    return list(map(as_int, pair)) if is_mixed else pair
 
 
 def _is_member(value: Value) -> bool:
