@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import argparse
 import importlib.metadata
+import itertools
+import math
 import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks import cases, tables, workers
+from benchmarks import cases, jobs, tables, workers
 from benchmarks.cases import Case
 from benchmarks.figures import Row
-from benchmarks.measure import Bench
+from benchmarks.measure import Bench, Record
 from benchmarks.results import Results
 
 CASES = {"models": cases.CASES, "depth": cases.DEEP_CASES, "pretrained": cases.PRETRAINED_CASES}
@@ -24,13 +26,13 @@ _PAIR = (cases.TORCH, cases.OURS)
 def main() -> None:
     options = _options()
     options.folder.mkdir(parents=True, exist_ok=True)
-    workers.configure(options.folder)
+    workers.configure(options.folder, options.device)
     for mode in options.modes or (MODES if options.device == "cuda" else MODES[:1]):
-        bench = Bench(options.folder, options.device, mode, options.rounds)
+        bench = Bench(options.folder, options.device, mode, options.rounds, options.jobs)
         results = Results(options.folder / f"{options.device}, {mode}", options.resume)
         _show(f"## {options.device}, mode {mode}: medians and quartiles")
         if chosen := _chosen("models", options):
-            _models(bench, results, chosen)
+            _models(bench, results, chosen, ["small"] if options.small else list(cases.BATCHES))
         if chosen := _chosen("depth", options):
             _against_torch("Deep models", bench, results, chosen)
         if chosen := _chosen("pretrained", options):
@@ -40,15 +42,13 @@ def main() -> None:
             _sites(bench, results)
 
 
-def _models(bench: Bench, results: Results, chosen: list[Case]) -> None:
-    cold, rows = {}, []
-    for case in chosen:
-        cold[case] = _cold(bench, results, case, cases.COMPILED)
-        rows += [_row(bench, results, case, size, _TIMED) for size in cases.BATCHES]
-    by_size = {size: [row for row in rows if row.size == size] for size in cases.BATCHES}
+def _models(bench: Bench, results: Results, chosen: list[Case], sizes: list[str]) -> None:
+    cold = _cold(bench, results, chosen, cases.COMPILED)
+    rows = _rows(bench, results, chosen, sizes, _TIMED)
+    by_size = {size: [row for row in rows if row.size == size] for size in sizes}
     shown = (cases.EAGER, cases.FLAGS, cases.OURS, cases.HAND)
-    for size, batch in cases.BATCHES.items():
-        _show(tables.speeds(f"Batch of {batch}", by_size[size], shown))
+    for size in sizes:
+        _show(tables.speeds(f"Batch of {cases.BATCHES[size]}", by_size[size], shown))
     _show(tables.noise(rows), tables.launches(by_size["small"], "graphs", cases.COMPILED))
     if bench.mode == "reduce-overhead":
         _show(tables.launches(rows, "CUDA graphs", cases.COMPILED))
@@ -59,12 +59,13 @@ def _models(bench: Bench, results: Results, chosen: list[Case]) -> None:
 
 
 def _against_torch(title: str, bench: Bench, results: Results, chosen: list[Case]) -> None:
-    cold, rows = {}, []
-    for case in chosen:
-        cold[case] = _cold(bench, results, case, _PAIR)
-        rows.append(_row(bench, results, case, "small", _PAIR))
+    cold = _cold(bench, results, chosen, _PAIR)
+    rows = _rows(bench, results, chosen, ["small"], _PAIR)
     _show(tables.speeds(title, rows, (cases.EAGER, cases.OURS)))
-    _show(tables.launches(rows, "graphs", _PAIR), tables.memory(rows, (cases.EAGER, *_PAIR)))
+    _show(tables.launches(rows, "graphs", _PAIR))
+    if bench.mode == "reduce-overhead":
+        _show(tables.launches(rows, "CUDA graphs", _PAIR))
+    _show(tables.memory(rows, (cases.EAGER, *_PAIR)))
     _show(tables.compile_times(cold, rows, _PAIR), tables.disk_cache(rows, _PAIR))
     _show(tables.notes(cold, rows))
 
@@ -76,12 +77,26 @@ def _sites(bench: Bench, results: Results) -> None:
     _show(tables.microseconds("One site under Inductor, on the CPU", compiled))
 
 
-def _cold(bench: Bench, results: Results, case: Case, variants: tuple[str, ...]) -> dict:
-    return {v: results.get(f"{case.name}; cold; {v}", bench.cold, case, v) for v in variants}
+def _cold(
+    bench: Bench, results: Results, chosen: list[Case], variants: tuple[str, ...]
+) -> tables.Cold:
+    def measure(pair: tuple[Case, str]) -> Record:
+        return results.get(f"{pair[0].name}; cold; {pair[1]}", bench.cold, *pair)
+
+    records = iter(jobs.run(measure, itertools.product(chosen, variants), bench.jobs))
+    return {case: {variant: next(records) for variant in variants} for case in chosen}
 
 
-def _row(bench: Bench, results: Results, case: Case, size: str, variants: tuple[str, ...]) -> Row:
-    return Row(case, size, results.get(f"{case.name}; {size}", bench.latency, case, size, variants))
+def _rows(
+    bench: Bench, results: Results, chosen: list[Case], sizes: list[str], variants: tuple[str, ...]
+) -> list[Row]:
+    def measure(pair: tuple[str, Case]) -> Row:
+        size, case = pair
+        name = f"{case.name}; {size}"
+        return Row(case, size, results.get(name, bench.latency, case, size, variants))
+
+    at_once = math.ceil(bench.jobs / len(set(variants) & set(cases.COMPILED)))
+    return jobs.run(measure, itertools.product(sizes, chosen), at_once)
 
 
 def _chosen(part: str, options: argparse.Namespace) -> list[Case]:
@@ -110,12 +125,16 @@ def _options() -> argparse.Namespace:
         help="default: all but pretrained, which downloads 1 GB from Hugging Face",
     )
     add("--rounds", type=int, default=100, help="default: %(default)s; pretrained takes a fifth")
+    add("--small", action="store_true", help="leave out the large batch")
+    add("--jobs", type=int, default=1, help="compilations at once; timings never overlap")
     add("--resume", action="store_true", help="keep the results that the folder already has")
     add("--folder", type=Path, default=Path("build/benchmark"), help="for results and caches")
     options = parser.parse_args()
     options.folder = options.folder.resolve()
     if options.rounds < 2:
         parser.error("--rounds must be at least 2")
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1")
     needed = {case.library for part in CASES for case in _chosen(part, options)}
     for library in sorted({"transformers", *needed}):
         if (version := _version(library)) != cases.PINS[library]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import importlib
 import time
 from collections.abc import Iterator
 from unittest import mock
@@ -22,6 +23,10 @@ def capture_data_dependent_values() -> None:
 def draw_as_eager_mode(*, numpy_too: bool) -> None:
     torch._inductor.config.fallback_random = True
     torch._dynamo.config.use_numpy_random_stream = numpy_too
+
+
+def import_inductor() -> None:
+    importlib.import_module("torch._inductor.compile_fx")
 
 
 def forget_compilations() -> None:

@@ -9,12 +9,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks import cases, timing
+from benchmarks import cases, jobs, timing
 from benchmarks.cases import Case
 from benchmarks.workers import Failed, Worker
 
 Record = dict[str, Any]
 """What was measured of one variant, or its `error`."""
+_machine = jobs.ReadWriteLock()
 
 
 class Bench(NamedTuple):
@@ -22,6 +23,7 @@ class Bench(NamedTuple):
     device: str
     mode: str
     rounds: int
+    jobs: int
 
     @property
     def warm_cache(self) -> Path:
@@ -31,43 +33,47 @@ class Bench(NamedTuple):
         """Compiles with Inductor's and transpile's caches empty, and adds them to the warm ones."""
         with (
             tempfile.TemporaryDirectory(dir=self.folder) as cache,
-            contextlib.closing(Worker(self.device)) as worker,
+            contextlib.closing(Worker()) as worker,
         ):
             try:
                 record = self._start(worker, case, variant, cases.BATCHES["small"], cache)
             except Failed as error:
                 return {"error": str(error)}
-            shutil.copytree(cache, self.warm_cache, copy_function=_add, dirs_exist_ok=True)
+            with _machine.exclusive():
+                shutil.copytree(cache, self.warm_cache, copy_function=_add, dirs_exist_ok=True)
         return record
 
     def latency(self, case: Case, size: str, variants: Iterable[str]) -> dict[str, Record]:
         """Eager mode is always among the variants, as the reference."""
         records: dict[str, Record] = {variant: {} for variant in (cases.EAGER, *variants)}
         with contextlib.ExitStack() as stack:
-            workers = {
-                variant: stack.enter_context(contextlib.closing(Worker(self.device)))
-                for variant in records
-            }
-            self._prepare(case, cases.BATCHES[size], workers, records)
-            apart = [variant for variant in workers if variant != cases.REWRITTEN]
-            for variant in timing.interleaved(apart, self.rounds):
-                if "error" not in records[variant]:
-                    with _noting_failure(records[variant]):
-                        records[variant]["times"].append(workers[variant].ask("time"))
-            for variant in apart:  # only now, in case the profiler leaves a cost behind
-                if "error" not in records[variant]:
-                    with _noting_failure(records[variant]):
-                        records[variant]["bytes"] = workers[variant].ask("memory")
-            if (record := records.get(cases.REWRITTEN)) and "error" not in record:
-                with _noting_failure(record):
-                    record |= workers[cases.REWRITTEN].ask("overhead", self.rounds)
-            if size == "small" and not case.training:
-                _check_unusual_inputs(workers, records)
+            with _machine.shared():
+                workers = {v: stack.enter_context(contextlib.closing(Worker())) for v in records}
+                self._prepare(case, cases.BATCHES[size], workers, records)
+            with _machine.exclusive():
+                self._time(workers, records)
+            with _machine.shared(), stack.pop_all():
+                if size == "small" and not case.training:
+                    _check_unusual_inputs(workers, records)
         return records
+
+    def _time(self, workers: dict[str, Worker], records: dict[str, Record]) -> None:
+        apart = [variant for variant in workers if variant != cases.REWRITTEN]
+        for variant in timing.interleaved(apart, self.rounds):
+            if "error" not in records[variant]:
+                with _noting_failure(records[variant]):
+                    records[variant]["times"].append(workers[variant].ask("time"))
+        for variant in apart:  # only now, in case the profiler leaves a cost behind
+            if "error" not in records[variant]:
+                with _noting_failure(records[variant]):
+                    records[variant]["bytes"] = workers[variant].ask("memory")
+        if (record := records.get(cases.REWRITTEN)) and "error" not in record:
+            with _noting_failure(record):
+                record |= workers[cases.REWRITTEN].ask("overhead", self.rounds)
 
     def sites(self, measurement: str) -> dict[str, list[float]]:
         """Runs a function of `benchmarks.sites`."""
-        with contextlib.closing(Worker(self.device)) as worker:
+        with contextlib.closing(Worker()) as worker:
             return worker.ask("sites", measurement, self.rounds)
 
     def _start(self, worker: Worker, case: Case, variant: str, batch: int, cache: str) -> Record:
@@ -80,7 +86,9 @@ class Bench(NamedTuple):
         cache = str(self.warm_cache)
         records[cases.EAGER] |= self._start(workers[cases.EAGER], case, cases.EAGER, batch, cache)
         expected = workers[cases.EAGER].ask("outcome")
-        for variant, worker in workers.items():
+
+        def prepare(variant: str) -> None:
+            worker = workers[variant]
             with _noting_failure(records[variant]):
                 if variant != cases.EAGER:
                     records[variant] |= self._start(worker, case, variant, batch, cache)
@@ -89,12 +97,15 @@ class Bench(NamedTuple):
                     self._check_twin(case, variant, batch, expected)
                 else:
                     worker.ask("check", expected)
-                worker.pin()
+                if self.device == "cpu":  # on CUDA, backward has a thread of its own
+                    worker.pin()
                 records[variant]["times"] = []
+
+        jobs.run(prepare, workers, self.jobs)
 
     def _check_twin(self, case: Case, variant: str, batch: int, expected: bytes) -> None:
         """Inductor has its own random numbers. So it compiles once more, to draw eager mode's."""
-        with contextlib.closing(Worker(self.device)) as twin:
+        with contextlib.closing(Worker()) as twin:
             twin.ask("create", case, variant, batch, self.device, self.mode, str(self.warm_cache))
             twin.ask("draw_as_eager_mode")
             twin.ask("start")

@@ -22,8 +22,14 @@ def peak(step: Callable[[], object], device: str) -> int:
         before = torch.cuda.memory_allocated()
         step()
         step()
-        return torch.cuda.max_memory_allocated() - before
+        return torch.cuda.max_memory_allocated() - before + _held_by_cuda_graphs()
     with internals.cpu_allocations() as changes:
         step()
         step()
     return max(itertools.accumulate(changes, initial=0))
+
+
+def _held_by_cuda_graphs() -> int:
+    """A replay allocates nothing: it works in a pool that was set aside when it was recorded."""
+    segments = torch.cuda.memory_snapshot()
+    return sum(one["total_size"] for one in segments if any(one["segment_pool_id"]))

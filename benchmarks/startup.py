@@ -3,20 +3,10 @@
 They are imports, Inductor's probe of the CPU, its patterns and its precompiled header.
 """
 
-import importlib
-import logging
-import warnings
-
 import torch
 
-from benchmarks import internals, models
+from benchmarks import imports, internals  # noqa: F401
 
-warnings.simplefilter("ignore")
-logging.disable(logging.WARNING)
-torch.set_num_threads(1)
-
-for _model in models.MODELS.values():
-    getattr(importlib.import_module("transformers"), _model.architecture)
 for _size in (1, 32):  # kernels with and without vectors have different headers
     torch.compile(lambda x: (x @ x).sin().sum(), dynamic=False, options={"fx_graph_cache": False})(
         torch.ones(_size, _size, requires_grad=True)

@@ -67,7 +67,7 @@ class Subject:
 
     def start(self) -> dict[str, Any]:
         """Compiles, and reports what that took and what one call now launches."""
-        clock = time.perf_counter if self._device == "cuda" else timing.cpu_with_children
+        clock = timing.cpu_with_children
         began = clock()
         if self._variant == cases.OURS:
             self._call = transpile.compile(self._model, mode=self._mode)

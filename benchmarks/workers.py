@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import multiprocessing
 import os
 from multiprocessing.connection import Connection
@@ -18,7 +17,7 @@ class Failed(Exception):
         return self.args[0].partition("\n")[0]
 
 
-def configure(folder: Path) -> None:
+def configure(folder: Path, device: str) -> None:
     """Sets the environment that workers inherit."""
     os.environ.update(
         OMP_NUM_THREADS="1",
@@ -28,14 +27,16 @@ def configure(folder: Path) -> None:
         # glibc adapts these to a process's history, which would differ between variants.
         MALLOC_MMAP_THRESHOLD_=str(2**25),
         MALLOC_TRIM_THRESHOLD_=str(2**30),
+        PYTORCH_NVML_BASED_CUDA_CHECK="1",
     )
-    multiprocessing.set_forkserver_preload(["benchmarks.startup"])
+    # To compile would initialise CUDA, and then no fork could use it.
+    preload = "benchmarks.imports" if device == "cuda" else "benchmarks.startup"
+    multiprocessing.set_forkserver_preload([preload])
 
 
 class Worker:
-    def __init__(self, device: str) -> None:
-        # A forked process cannot use CUDA once its parent has.
-        context = multiprocessing.get_context("spawn" if device == "cuda" else "forkserver")
+    def __init__(self) -> None:
+        context = multiprocessing.get_context("forkserver")
         self._connection, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
         self._process.start()
@@ -65,7 +66,6 @@ class Worker:
 
 
 def _serve(connection: Connection) -> None:
-    importlib.import_module("benchmarks.startup")
     from benchmarks import sites
     from benchmarks.subject import Subject
 

@@ -1,4 +1,4 @@
-"""Runs the runtime's tests on CUDA, then the tests that need a GPU, then the benchmark.
+"""Runs the tests that need a GPU, the runtime's without and with CUDA graphs, and the benchmark.
 
 Exits with 0 if every part passed, 1 if one failed or ran out of time, and 2 without a device.
 """
@@ -10,7 +10,6 @@ import collections
 import contextlib
 import json
 import os
-import runpy
 import shutil
 import signal
 import subprocess
@@ -22,12 +21,12 @@ from pathlib import Path
 import gpu_environment
 from gpu_environment import ROOT, WHEELS
 
-_TESTS = {"runtime": "tests/runtime/test_*.py", "kinds": "tests/device/test_real_*.py"}
-_BENCHMARKS = {
-    f"benchmark:{case.model.replace(' ', '-')}{'-training' * case.training}": case
-    for case in runpy.run_path(str(ROOT / "benchmarks" / "cases.py"))["CASES"]
+_TESTS = {
+    "kinds": "tests/device/test_real_*.py",
+    "runtime": "tests/runtime/test_*.py",
+    "cuda-graphs": "tests/runtime/test_*.py",
 }
-PARTS = [*_TESTS, *_BENCHMARKS]
+PARTS = [*_TESTS, "benchmark"]
 _RESTART = 70  # tests/device/on_device.py ends a process that has lost its device with this
 
 
@@ -35,7 +34,7 @@ class Part:
     def __init__(self, name: str, python: str, options: argparse.Namespace) -> None:
         self._name, self._python, self._options = name, python, options
         self._device = "cpu" if options.rehearse else "cuda"
-        self._folder = options.folder / self._device / name.replace(":", "-")
+        self._folder = options.folder / self._device / name
         self._deadline = time.monotonic() + options.seconds
         self._is_cut_short = False
 
@@ -50,15 +49,18 @@ class Part:
         return has_passed, summary
 
     def _tests(self) -> tuple[bool, str]:
-        files = sorted(ROOT.glob(_TESTS[self._name]), key=lambda file: -file.stat().st_size)
+        for journal in self._folder.glob("*.jsonl"):
+            lines = journal.read_text().splitlines(keepends=True)
+            if lines and json.loads(lines[-1])[1] == "unfinished":  # The time ran out during it.
+                journal.write_text("".join(lines[:-1]))
         with ThreadPoolExecutor(self._options.jobs) as pool:
-            statuses = list(pool.map(self._test_file, files))
+            statuses = list(pool.map(self._test_shard, range(self._options.jobs)))
         outcomes = {}
         for journal in sorted(self._folder.glob("*.jsonl")):
             outcomes.update(map(json.loads, journal.read_text().splitlines()))
-        for file, status in zip(files, statuses, strict=True):
+        for shard, status in enumerate(statuses):
             if status not in (None, 0, 1, 5):  # pytest's for passed, failed and nothing left
-                outcomes[f"{file.name}, with status {status}"] = "failed"
+                outcomes[f"shard {shard}, with status {status}"] = "failed"
         failed = [
             test for test, outcome in outcomes.items() if outcome not in ("passed", "skipped")
         ]
@@ -68,29 +70,29 @@ class Part:
         summary = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
         return "passed" in counts and not failed, summary or "no test ran"
 
-    def _test_file(self, file: Path) -> int | None:
+    def _test_shard(self, shard: int) -> int | None:
         """Each has its own process, which is replaced after a device-side assert or a crash."""
-        journal = self._folder / f"{file.stem}.jsonl"
-        lines = journal.read_text().splitlines(keepends=True) if journal.exists() else []
-        if lines and json.loads(lines[-1])[1] == "unfinished":  # The time ran out during that test.
-            lines.pop()
-        journal.write_text("".join(lines))
+        journal = self._folder / f"{shard}.jsonl"
+        journal.touch()
         command = ["pytest", "-p", "on_device", "-p", "no:cacheprovider", "-q", "--tb=short"]
         command += [f"--device={self._device}", f"--journal={journal}", "-k", self._options.k]
+        command += ["--shard", str(shard), str(self._options.jobs)]
+        command += ["--cuda-graphs"] * (self._name == "cuda-graphs")
+        command += map(str, sorted(ROOT.glob(_TESTS[self._name])))
         while True:
             before = journal.stat().st_size
-            status = self._execute([*command, str(file)], journal.with_suffix(".log"))
+            status = self._execute(command, journal.with_suffix(".log"))
             has_ended_early = status is not None and (status == _RESTART or status < 0)
             if not has_ended_early or journal.stat().st_size == before:
                 return status
 
     def _benchmark(self) -> tuple[bool, str]:
-        case, log = _BENCHMARKS[self._name], self._folder / "benchmark.log"
+        log = self._folder / "benchmark.log"
         command = ["benchmarks", "--device", self._device, "--modes", "reduce-overhead"]
-        command += ["--models", case.model, "--only", "training" if case.training else "inference"]
-        command += ["--parts", "models", "--folder", str(self._folder), "--resume"]
+        command += ["--parts", "models", "--jobs", str(self._options.jobs)]
+        command += ["--folder", str(self._folder), "--resume"]
         log.unlink(missing_ok=True)
-        status = self._execute([*command, "--rounds", "2" if self._options.rehearse else "50"], log)
+        status = self._execute([*command, "--rounds", "2" if self._options.rehearse else "20"], log)
         print(log.read_text() if log.exists() else "")
         paths = (path for path in self._folder.glob("*, */*.json") if "; cold;" not in path.name)
         rows = [json.loads(path.read_text()) for path in paths]
@@ -157,7 +159,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--rehearse", action="store_true", help="run the same steps on the CPU")
     add("--resume", action="store_true", help="keep the results that the parts already have")
     add("--seconds", type=float, default=540, help="for each part; default: %(default)s")
-    add("--jobs", type=int, default=os.cpu_count(), help="test files at once; default: one a core")
+    add("--jobs", type=int, default=os.cpu_count(), help="processes at once; default: one a core")
     add("-k", default="", metavar="EXPRESSION", help="choose tests, as with pytest")
     add("--folder", type=Path, default=ROOT / "build" / "gpu", help="for logs and results")
     add(

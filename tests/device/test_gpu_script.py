@@ -45,7 +45,7 @@ def kinds(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        options = gpu_parts.parse(["--rehearse", "--folder", "results", *arguments])
+        options = gpu_parts.parse(["--rehearse", "--folder", "results", "--jobs=2", *arguments])
         return gpu_parts.Part("kinds", sys.executable, options).run()
 
     return run

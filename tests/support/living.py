@@ -7,7 +7,7 @@ from textwrap import dedent
 import torch
 
 import transpile
-from support.programs import assert_same_calls, run
+from support.programs import assert_same_calls, run, until_replayed
 from transpile.live.compiled import verdicts_of
 
 
@@ -33,6 +33,7 @@ class Counting:
 
 
 def compared(program, calls, backend="aot_eager", **options):
+    calls = until_replayed(calls)
     expected = run(program, calls)
     compiled = run(program, calls, backend, compiler=transpile.compile, **options)
     assert_same_calls(expected, compiled)

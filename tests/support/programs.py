@@ -28,6 +28,7 @@ from support.footprints import Before, members, tensors_in
 
 _DEVICE = os.environ.get("TRANSPILE_TEST_DEVICE")
 """torch's default device under scripts/gpu."""
+_WITH_CUDA_GRAPHS = "TRANSPILE_TEST_CUDA_GRAPHS" in os.environ
 _BAD_VALUE = re.compile("out of bounds|out of range in|between 0 and 1|Class values|^ZeroDivision")
 
 # Newer releases write their own logs to the redirected stream. They are not the program's output.
@@ -205,6 +206,17 @@ def _differentiating(call, subject, args, places):
     return observed | {"gradients": frozen(gradients)}, footprint
 
 
+def _cuda_graphs_if_asked():
+    if not _WITH_CUDA_GRAPHS:
+        return contextlib.nullcontext()
+    return torch._inductor.config.patch({"triton.cudagraphs": True, "fallback_random": True})
+
+
+def until_replayed(calls):
+    """A CUDA graph is warmed up, then recorded, and only then replayed."""
+    return [a for _ in range(3) for a in copy.deepcopy(calls)] if _WITH_CUDA_GRAPHS else calls
+
+
 def run(
     program,
     calls,
@@ -225,14 +237,19 @@ def run(
         compiled = torch._dynamo.lookup_backend(backend)(graph, inputs)
         return torch.compiler.disable(lambda *args: (launched.append(1), compiled(*args))[1])
 
+    if backend and _WITH_CUDA_GRAPHS:
+        backend = "inductor"
     if backend:
         torch._dynamo.reset()
         counters.clear()
         call = outcome.compiled = compiler(subject, backend=counting, **options)
-    with _listening(
-        "transpile.runtime", lambda record: outcome.refusals.append(record.getMessage())
+    with (
+        _listening("transpile.runtime", lambda r: outcome.refusals.append(r.getMessage())),
+        _cuda_graphs_if_asked(),
     ):
         for args in copy.deepcopy(calls):
+            if _WITH_CUDA_GRAPHS:
+                torch.compiler.cudagraph_mark_step_begin()
             launched.clear()
             observed, footprint = caller(call, subject, args, places)
             outcome.calls.append(observed)
@@ -361,6 +378,7 @@ def compare(
     """Asserts that `new` behaves as `original`, and returns its compiled run."""
     if _DEVICE:
         _skip_if_a_kernel_asserts(original, calls)
+    calls = until_replayed(calls)
     expected, eager = run(original, calls, places=places), run(new, calls, places=places)
     _assert_same(expected.calls, eager.calls, "eager call", rtol=0, atol=0)
     assert eager.footprints == expected.footprints
