@@ -278,3 +278,15 @@ def test_an_arm_with_a_check_of_torchs_keeps_its_break():
     assert_same_calls(run(inverts, ROWS[:4]), compiled)
     assert "a check or a message must run in the middle of it" in compiled.refusals[0]
     transpile.undo(compiled.compiled)
+
+
+def biases_a_part(x, bias):
+    if torch.rand([]) < 0.9:
+        x = F.dropout(torch.cat([x[0], bias]).sin())[2:6] * x
+    return x.sin()
+
+
+def test_a_gradient_of_an_arm_may_be_a_slice_of_another(caplog):
+    calls = [(x.clone().requires_grad_(), torch.ones(4, requires_grad=True)) for (x,) in ROWS[:4]]
+    assert_whole(biases_a_part, calls, "inductor")
+    assert "runs uncompiled" not in caplog.text

@@ -117,6 +117,13 @@ def test_the_self_test_checks_the_rows_of_this_release():
     selftest.require_patches({"ROW": missing._replace(releases=((2, 0), (2, 10)))})
 
 
+def test_the_self_test_checks_a_slow_module_once_it_is_imported():
+    assert all(patch.target for patch in patches.listed_in(vars(patches)))
+    selftest.require_patches(vars(patches))
+    with pytest.raises(RuntimeError, match="torch._inductor.graph has no gone"):
+        selftest.require_patches({"ROW": patches.SUBGRAPH_LOWERING._replace(attribute="gone")})
+
+
 def test_the_backend_chain_nests_by_stage_and_not_by_arrival():
     seen = []
 

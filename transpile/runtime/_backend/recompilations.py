@@ -68,7 +68,7 @@ def note_site(trace: Trace) -> None:
 def check(trace: Trace) -> None:
     """For a complete graph. It may have the frame traced again."""
     history, held = _history(trace), _keyed(trace, specializations.of(trace))
-    make_numbers_dynamic(trace, 1)
+    _make_dynamic(trace, held, 1)
     if surroundings.break_is_fatal(trace):
         return
     places = {mark.site.place for mark in _marks(trace)} or {("", 0)}
@@ -115,9 +115,13 @@ def note_break(trace: Trace) -> None:
         retry_with_constants(trace)
 
 
-def make_numbers_dynamic(trace: Trace, most_values: int = _MOST_VALUES) -> None:
-    """For a complete graph. It has the frame traced again if one has more values than that."""
-    history, held = _history(trace), _keyed(trace, specializations.of(trace))
+def make_numbers_dynamic(trace: Trace) -> None:
+    """For a complete graph without a repair. It may have the frame traced again."""
+    _make_dynamic(trace, _keyed(trace, specializations.of(trace)), _MOST_VALUES)
+
+
+def _make_dynamic(trace: Trace, held: list[tuple[_Key, Specialized]], most_values: int) -> None:
+    history = _history(trace)
     dynamic, pinned = dynamic_numbers.names(), {pin.source for _, pin in held if pin.is_number}
     history.static |= dynamic_numbers.feeding_floats(trace) | (dynamic & pinned)
     history.note_floats(held)

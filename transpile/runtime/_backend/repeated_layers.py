@@ -24,6 +24,7 @@ from transpile.runtime._private import (
     breaks,
     frame_graphs,
     nodes,
+    replays,
     subgraph_aliases,
     subgraph_calls,
     subgraph_lowering,
@@ -133,16 +134,15 @@ def _alike(
 
 
 def _layer(module: GraphModule, inside: list[Node], written: set[object]) -> _Layer:
-    for node in inside:
-        if node.target in _PINNED or nodes.is_higher_order(node) or not _is_ordinary(node):
-            raise Refusal(f"`{nodes.name_of(node)}` must be in the main graph")
+    calls = [call for node in inside for call in _ordinary_calls(node)]
+    written = written | nodes.storages_in([one for call in calls for one in call.written])
     members = set(inside)
     results = [node for node in inside if not members.issuperset(node.users)]
     operands = audit.inputs_of(inside)
     if any(isinstance(nodes.example(one), torch.SymFloat) for one in operands):
         raise Refusal("a subgraph would make a constant of a float that changes")
     outer = audit.storages_of(operands)
-    if outer & (written | mutations.written_by_any(inside)):
+    if outer & written:
         raise Refusal("one of its inputs is written in place")
     values = list(map(nodes.example, results))
     if not (values and all(torch.is_tensor(one) and nodes.is_plain_example(one) for one in values)):
@@ -152,15 +152,19 @@ def _layer(module: GraphModule, inside: list[Node], written: set[object]) -> _La
     return _Layer(inside, results, *outlining.subgraph(module, inside, results))
 
 
-def _is_ordinary(node: Node) -> bool:
+def _ordinary_calls(node: Node) -> list[replays.Call]:
     """Effects, conjugate views and sparse gradients do not get through a subgraph's boundary."""
-    calls = audit.calls_of(node)
-    if calls is None or audit.has_sparse_gradient(node, calls):
-        return False
+    is_pinned = node.target in _PINNED or nodes.is_higher_order(node)
+    calls = None if is_pinned else audit.calls_of(node)
     tensors = nodes.tensors_of([node, *node.all_input_nodes])
-    is_real = all(nodes.is_plain_example(one) and not one.is_complex() for one in tensors)
-    is_torchs = all(call.namespace in ("aten", "prim", "prims") for call in calls)
-    return is_real and is_torchs and not any(subgraph_calls.is_ordered(c.operator) for c in calls)
+    if (
+        calls is None
+        or audit.has_sparse_gradient(node, calls)
+        or any(one.is_complex() or not nodes.is_plain_example(one) for one in tensors)
+        or any(call.has_effects or not call.is_built_in for call in calls)
+    ):
+        raise Refusal(f"`{nodes.name_of(node)}` must be in the main graph")
+    return calls
 
 
 def _may_lose_draws(alike: list[_Layer], are_ordered: bool) -> bool:

@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from torch.fx import GraphModule
 
 from transpile.runtime._backend import recompilations, repeated_layers
-from transpile.runtime._effects import eager_fallback
 from transpile.runtime._private import (
     backend_chain,
     breaks,
@@ -42,10 +41,7 @@ def watch(trace: Trace) -> None:
     if not (_is_joined(trace) or surroundings.is_exporting(trace)):
         trace.shared("joined", list[bool]).append(True)
         watch_numbers(trace)
-        react = functools.partial(_after_tracing_failed, trace)
-        breaks.when_tracing_fails(trace, react, is_last_resort=True)
         breaks.when_complete(trace, functools.partial(_check, trace))
-        backend_chain.compile_under(trace, functools.partial(_compiling, trace), Stage.RETRY)
 
 
 def _is_joined(trace: Trace) -> bool:
@@ -59,62 +55,50 @@ def watch_numbers(trace: Trace) -> None:
         if not _is_joined(trace):
             recompilations.make_numbers_dynamic(trace)
 
-    @contextlib.contextmanager
-    def compiling() -> Iterator[None]:
-        try:
-            yield
-        except breaks.RESTART:
-            raise
-        except Exception:
-            recompilations.retry_with_constants(trace)
-            raise
-        recompilations.note_compiled(trace)
-
     if trace.is_first("numbers"):
-        breaks.when_tracing_fails(trace, lambda _: recompilations.retry_with_constants(trace), True)
+        react = functools.partial(_after_tracing_failed, trace)
+        breaks.when_tracing_fails(trace, react, is_last_resort=True)
         breaks.when_complete(trace, check)
-        backend_chain.compile_under(trace, compiling, Stage.RETRY)
+        backend_chain.compile_under(trace, functools.partial(_compiling, trace), Stage.RETRY)
 
 
 def _after_tracing_failed(trace: Trace, error: BaseException) -> None:
+    recompilations.retry_with_constants(trace)
     if not isinstance(error, breaks.ROUTINE):
         _try_with_breaks(trace, f"tracing fails with the repair: {error_texts.of(error)}")
 
 
 def _check(trace: Trace, module: GraphModule) -> None:
-    failure = frame_graphs.state(trace).get("backward failure")
-    if failure and surroundings.grad_enabled_at_entry(trace):
+    if failure := frame_graphs.failure(trace):
         _try_with_breaks(trace, failure)
-    if lasting := eager_fallback.lasting_failure(trace):
-        _try_with_breaks(trace, lasting)
     recompilations.check(trace)
     hook_guards.add(trace, module)
 
 
 @contextlib.contextmanager
 def _compiling(trace: Trace) -> Iterator[None]:
-    state, discard = frame_graphs.state(trace), frame_graphs.discarder(trace)
-    has_choice = not surroundings.break_is_fatal(trace)
+    withdraw = frame_graphs.withdrawer(trace, in_grad_mode_only=True)
 
     def after_backward_failed(error: Exception) -> None:
         reason = f"compiling the backward graph fails with the repair: {error_texts.of(error)}"
         _logger.warning("%s; it runs uncompiled", reason)
-        if has_choice and state.setdefault("backward failure", reason) is reason:
-            discard()
+        withdraw(reason)
 
+    surviving = late_backward.surviving(after_backward_failed)
     try:
-        with late_backward.surviving(after_backward_failed):
+        with surviving if _is_joined(trace) else contextlib.nullcontext():
             yield
     except breaks.RESTART:
         raise
     except Exception as error:
         _try_with_breaks(trace, f"compiling fails with the repair: {error_texts.of(error)}")
         raise
+    recompilations.note_compiled(trace)
 
 
 def _try_with_breaks(trace: Trace, reason: str) -> None:
     """Returns if there is nothing to take back."""
     repeated_layers.retry_inlined(trace, reason)
     recompilations.retry_with_constants(trace)
-    if not surroundings.break_is_fatal(trace):
+    if _is_joined(trace) and not surroundings.break_is_fatal(trace):
         breaks.take_back_all(trace, Refusal(reason))

@@ -208,7 +208,7 @@ def install(trace: Trace, state: State | None) -> None:
     has_eager_frames = original_graphs.of(trace).has_eager_frames
     _needs(trace).is_installed |= bool(state or has_eager_frames)
     if state:
-        undone = functools.partial(_undone_on_failure, state, _failure_reporter(trace))
+        undone = functools.partial(_undone_on_failure, state, frame_graphs.withdrawer(trace))
         backend_chain.wrap(trace, Stage.EAGER_FALLBACK, undone)
     if has_eager_frames:
         backend_chain.wrap(trace, Stage.EAGER_FALLBACK, _unless_in_forward_mode)
@@ -219,23 +219,8 @@ def _unless_in_forward_mode(_: GraphModule, compiled: Compiled) -> Compiled:
     return lambda *inputs: None if autograd.is_in_forward_mode() else compiled(*inputs)
 
 
-def lasting_failure(trace: Trace) -> str | None:
-    """Why an earlier graph of this frame was discarded, if its calls kept falling back."""
-    return frame_graphs.state(trace).get("lasting failure")
-
-
-def _failure_reporter(trace: Trace) -> Callable[[Exception], None]:
-    state, discard = frame_graphs.state(trace), frame_graphs.discarder(trace)
-
-    def report(error: Exception) -> None:
-        state["lasting failure"] = f"the repaired graph keeps raising {error_texts.of(error)}"
-        discard()
-
-    return (lambda _: None) if surroundings.break_is_fatal(trace) else report
-
-
 def _undone_on_failure(
-    state: State, report: Callable[[Exception], None], module: GraphModule, compiled: Compiled
+    state: State, withdraw: Callable[[str], None], module: GraphModule, compiled: Compiled
 ) -> Compiled:
     save_modes, failures = modes.saver_for(module), 0
 
@@ -253,7 +238,7 @@ def _undone_on_failure(
                 messages.waiting.clear()
                 _logger.info("a graph raised %r, so this call runs in eager mode", error)
                 if (failures := failures + 1) == _MOST_FAILURES_IN_A_ROW:
-                    report(error)
+                    withdraw(f"the repaired graph keeps raising {error_texts.of(error)}")
         if restore_modes:
             restore_modes()
         if saved:

@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_sy
 from transpile.runtime._devices import syncs
 from transpile.runtime._graph import node_tags, random_ops
 from transpile.runtime._operators import audit, mutations
-from transpile.runtime._private import conditional, nodes, subgraph_calls
+from transpile.runtime._private import conditional, nodes
 from transpile.runtime._private.autograd import GATE
 from transpile.runtime._private.operators import EFFECT, FENCE
 from transpile.runtime._refusal import Refusal
@@ -117,9 +117,9 @@ def _sort_out(start: Node) -> tuple[dict[Node, None], list[Node]]:
 def _check(
     start: Node, inside: dict[Node, None], following: list[Node], results: list[Node]
 ) -> None:
-    calls = (call.operator for node in inside for call in audit.calls_of(node) or ())
+    calls = (call for node in inside for call in audit.calls_of(node) or ())
     is_pinned = any(node.target in (EFFECT, FENCE, nodes.ASSERT_ASYNC) for node in inside)
-    if is_pinned or any(map(subgraph_calls.is_ordered, calls)):
+    if is_pinned or any(call.has_effects for call in calls):
         raise Refusal("a check or a message must run in the middle of it")
     for node in results:
         # Only the gradient of a gate's switch matters.

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from transpile.runtime._private import patches
+from transpile.runtime._private import aot_compilers, patches
 from transpile.runtime._private.frames import RUNTIME_PACKAGE
 from transpile.runtime._private.trace import Trace
 
@@ -45,6 +45,17 @@ def compile_under(trace: Trace, context: Context, stage: Stage = Stage.SETTINGS)
             return inner(module, inputs)
 
     _links(trace).append((stage, link))
+
+
+def compile_both_under(trace: Trace, context: Context) -> None:
+    """Also the backward graph, which is compiled only when it first runs."""
+
+    def compile_backward(compiler: Compiled, *args: Any) -> Any:
+        with context():
+            return compiler(*args)
+
+    compile_under(trace, context)
+    compile_under(trace, lambda: aot_compilers.wrapping("bw_compiler", compile_backward))
 
 
 def wrap(trace: Trace, stage: Stage, wrapper: Wrapper) -> None:

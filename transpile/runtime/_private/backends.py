@@ -11,7 +11,7 @@ import torch
 from torch._inductor import config, list_mode_options
 
 from transpile.runtime._private import patches, releases, surroundings
-from transpile.runtime._private.backend_chain import compile_under
+from transpile.runtime._private.backend_chain import compile_both_under, compile_under
 from transpile.runtime._private.trace import Trace
 
 
@@ -63,7 +63,7 @@ def keep_effect_token_inside(trace: Trace) -> None:
 def cache_apart(trace: Trace, tag: str) -> None:
     """For a change to a compilation that the keys of torch's disk caches do not cover."""
     public: Any = torch.compiler.config
-    compile_under(trace, lambda: public.patch(cache_key_tag=f"{public.cache_key_tag} {tag}"))
+    compile_both_under(trace, lambda: public.patch(cache_key_tag=f"{public.cache_key_tag} {tag}"))
 
 
 def forbid_donated_buffers(trace: Trace) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import torch
 
-from transpile.runtime._private import backend_chain, backends
+from transpile.runtime._private import backend_chain, backends, patches
 from transpile.runtime._private.trace import Trace
 
 
@@ -22,11 +22,11 @@ def make_functional(trace: Trace) -> None:
 
 @contextlib.contextmanager
 def _lowered_as_fallback() -> Iterator[None]:
-    from torch._inductor import lowering  # slow to import, and most graphs do not draw
-
-    operator, table = torch.ops.aten.bernoulli.p, lowering.lowerings
-    own, table[operator] = table[operator], lowering.fallback_handler(operator, False)
+    operator, table = torch.ops.aten.bernoulli.p, patches.LOWERINGS.current
+    own, table[operator] = table[operator], patches.LOWERINGS.target.fallback_handler(
+        operator, False
+    )
     try:
         yield
-    finally:
+    finally:  # Inductor adds entries of its own meanwhile, which must stay.
         table[operator] = own

@@ -12,6 +12,7 @@ from torch._C._dynamo import eval_frame
 from torch._dynamo import convert_frame
 from torch._dynamo.guards import DeletedGuardManagerWrapper
 
+from transpile.runtime._private import surroundings
 from transpile.runtime._private.frames import RUNTIME_PACKAGE
 from transpile.runtime._private.trace import Trace
 
@@ -66,3 +67,20 @@ def discarder(trace: Trace, gives_back: bool = False) -> Callable[[], None]:
                 cache.invalidate(entry, deleted)
 
     return discard
+
+
+def withdrawer(trace: Trace, in_grad_mode_only: bool = False) -> Callable[[str], None]:
+    """Gives a function that discards the graph, and leaves the reason for the next `failure`."""
+    kept, discard = state(trace), discarder(trace)
+
+    def withdraw(reason: str) -> None:
+        kept["backward failure" if in_grad_mode_only else "failure"] = reason
+        discard()
+
+    return (lambda _: None) if surroundings.break_is_fatal(trace) else withdraw
+
+
+def failure(trace: Trace) -> str | None:
+    """Why an earlier graph of this frame was withdrawn, if that holds for this one too."""
+    kept, has_backward = state(trace), surroundings.grad_enabled_at_entry(trace)
+    return kept.get("failure") or (kept.get("backward failure") if has_backward else None)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,14 +14,13 @@ import torch
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx import GraphModule
 
-from transpile.runtime._private import disk_cache, nodes, patches
+from transpile.runtime._private import aot_compilers, disk_cache, nodes
 
 
 @contextlib.contextmanager
 def surviving(on_failure: Callable[[Exception], None]) -> Iterator[None]:
     """For the call of a backend. A backward graph that it later fails on runs uncompiled."""
-    thread, is_ahead = threading.get_ident(), True
-    build, marks = patches.AOT_AUTOGRAD.current, disk_cache.marks()
+    is_ahead, marks = True, disk_cache.marks()
 
     def compile_backward(compiler: Any, module: GraphModule, inputs: Any) -> Any:
         _drop_eager_kernels(module)
@@ -36,15 +34,8 @@ def surviving(on_failure: Callable[[Exception], None]) -> Iterator[None]:
             on_failure(error)
             return torch.compiler.disable(make_boxed_func(plain.forward))
 
-    def build_guarded(*args: Any, bw_compiler: Any, **kwargs: Any) -> Any:
-        def guarded(module: GraphModule, inputs: Any) -> Any:
-            return compile_backward(bw_compiler, module, inputs)
-
-        is_ours = threading.get_ident() == thread
-        return build(*args, bw_compiler=guarded if is_ours else bw_compiler, **kwargs)
-
     try:
-        with patches.AOT_AUTOGRAD.replaced(build_guarded):
+        with aot_compilers.wrapping("bw_compiler", compile_backward):
             yield
     finally:
         is_ahead = False

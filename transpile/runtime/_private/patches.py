@@ -1,12 +1,13 @@
 """The table of the runtime's monkey-patches of torch, and the only code that applies one.
 
 Most go on one object of one trace, and so end with it and reach no other thread. Those on a class
-or a module last for a `with` block. The self-test checks every row.
+or a module last for a `with` block. The self-test checks every row whose owner is imported.
 """
 
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from transpile.runtime._private.supported import OLDEST, RELEASE
 
 class Patch(NamedTuple):
     owner: Any
-    """A class or a module."""
+    """A class or a module, or the name of a module that is slow to import and seldom needed."""
     attribute: str
     reason: str
     releases: tuple[tuple[int, ...], tuple[int, ...] | None] = OLDEST, None
@@ -39,8 +40,12 @@ class Patch(NamedTuple):
         return first <= RELEASE <= (last or RELEASE)
 
     @property
+    def target(self) -> Any:
+        return importlib.import_module(self.owner) if isinstance(self.owner, str) else self.owner
+
+    @property
     def current(self) -> Any:
-        return getattr(self.owner, self.attribute)
+        return getattr(self.target, self.attribute)
 
     def set(self, target: object, value: object) -> None:
         setattr(target, self.attribute, value)
@@ -56,7 +61,7 @@ class Patch(NamedTuple):
 
     def replaced(self, value: object, target: object = None) -> AbstractContextManager[object]:
         """For a `with` block: on `target`, or else on the owner itself."""
-        target = self.owner if target is None else target
+        target = self.target if target is None else target
         patched = mock.patch.object(target, self.attribute, value, create=True)
         return patched if self.applies else nullcontext()
 
@@ -99,7 +104,14 @@ WRAP_VALUE = Patch(VariableBuilder, "_wrap", "keeps a changing number from being
 SKIPPED_FILE = Patch(trace_rules, "check_file", "traces the observers of `torch.ao`")
 FLOAT_OUTPUT = Patch(variables.SymNodeVariable, "as_tensor", "keeps floats under function modes")
 FORMAT = Patch(variables.StringFormatVariable, "create", "sees text made from a traced number")
-AOT_AUTOGRAD = Patch(common, "aot_module_simplified", "survives a backward that fails to compile")
+AOT_AUTOGRAD = Patch(common, "aot_module_simplified", "wraps the backward compiler and partitioner")
+LOWERINGS = Patch("torch._inductor.lowering", "lowerings", "keeps `bernoulli` in order")
+SUBGRAPH_LOWERING = Patch(
+    "torch._inductor.graph", "SubgraphLowering", "loads constants, and copies aliases"
+)
+MERGE_BRANCHES = Patch(
+    "torch._higher_order_ops.cond", "_merge_output", "lets results differ in storage offset"
+)
 DONATED_BUFFERS = Patch(graph_compile, "collect_bw_donated_buffer_idxs", "allows `retain_graph`")
 RECORD_NODE = Patch(torch.fx.Graph, "create_node", "runs passes when export has its whole graph")
 BUFFER_HOOKS = Patch(

@@ -13,6 +13,7 @@ from torch._dynamo.utils import (
     numpy_operator_wrapper,
     numpy_to_tensor_wrapper,
 )
+from torch._higher_order_ops.effects import has_effects
 from torch._ops import OpOverload, OpOverloadPacket
 from torch.autograd.grad_mode import _unsafe_preserve_version_counter
 from torch.fx import Node
@@ -46,6 +47,15 @@ class Call:
     @property
     def operands(self) -> list[torch.Tensor]:
         return tensors_in(list(self.arguments.values()))
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.namespace in ("aten", "prim", "prims")
+
+    @property
+    def has_effects(self) -> bool:
+        """As the check in `linalg.inv` has."""
+        return has_effects(self.operator)
 
 
 class Replay(NamedTuple):
@@ -121,7 +131,7 @@ class _Recorder(TorchDispatchMode):
         )
         is_in_place = bool(written) and name.endswith("_")
         self.has_ended |= (
-            op.namespace not in {"aten", "prim", "prims"}
+            not self.calls[-1].is_built_in
             or (bool(_DATA_DEPENDENT.intersection(op.tags)) and not _is_lookup(name, arguments))
             or (bool(written) and not is_in_place)
         )

@@ -7,6 +7,7 @@ while a site is traced, and that site keeps its graph break.
 from __future__ import annotations
 
 import builtins
+import sys
 from inspect import ismodule
 from typing import Any
 
@@ -55,9 +56,10 @@ def run() -> None:
 def require_patches(table: dict[str, Any]) -> None:
     """`table` has the globals of a module that lists patches."""
     for patch in patches.listed_in(table):
+        owner = sys.modules.get(patch.owner) if isinstance(patch.owner, str) else patch.owner
         # A module's global may hide a builtin.
-        if patch.applies and not (ismodule(patch.owner) and hasattr(builtins, patch.attribute)):
-            require({patch.owner: patch.attribute})
+        if owner and patch.applies and not (ismodule(owner) and hasattr(builtins, patch.attribute)):
+            require({owner: patch.attribute})
 
 
 def require(wanted: dict[Any, str]) -> None:

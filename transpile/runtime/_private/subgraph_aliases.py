@@ -7,32 +7,25 @@ of its results. Each would have to be copied, since Inductor takes it for a new 
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import operator
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 from torch.fx import GraphModule, Node
 
-from transpile.runtime._private import joint_graphs, nodes, patches
+from transpile.runtime._private import aot_compilers, joint_graphs, nodes
 from transpile.runtime._private.subgraph_calls import INVOKE
 
 
-@contextlib.contextmanager
-def hoisted() -> Iterator[None]:
+def hoisted() -> AbstractContextManager[object]:
     """For the call of a backend."""
-    build = patches.AOT_AUTOGRAD.current
+    return aot_compilers.wrapping("partition_fn", _partition)
 
-    def build_hoisting(*args: Any, partition_fn: Any, **kwargs: Any) -> Any:
-        def partition(joint: GraphModule, *more: Any, **options: Any) -> Any:
-            _hoist(joint)
-            return partition_fn(joint, *more, **options)
 
-        return build(*args, partition_fn=partition, **kwargs)
-
-    with patches.AOT_AUTOGRAD.replaced(build_hoisting):
-        yield
+def _partition(partition: Any, joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+    _hoist(joint)
+    return partition(joint, *args, **kwargs)
 
 
 def _hoist(joint: GraphModule) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch._functorch import config as functorch_config
-from torch._higher_order_ops.effects import has_effects
 from torch.fx import Graph, GraphModule
 from torch.fx.node import map_arg
 
@@ -27,11 +26,6 @@ def are_sound(trace: Trace) -> bool:
         and functorch_config.activation_memory_budget == 1
         and autograd.active_ddp() is None
     )
-
-
-def is_ordered(operator: Any) -> bool:
-    """As the check in `linalg.inv` is. Its token does not get into a subgraph."""
-    return has_effects(operator)
 
 
 def structure_of(module: object) -> object:

@@ -1,7 +1,8 @@
 """Mends how Inductor lowers the subgraphs of `cond` and `invoke_subgraph`.
 
 It never loads their tensor constants. It takes each of their results for a buffer of its own, and
-adds a result's storage offset a second time.
+adds a result's storage offset a second time. Once it has dropped a copy in one branch of a `cond`,
+it finds that the two differ in that offset.
 """
 
 from __future__ import annotations
@@ -13,36 +14,34 @@ from typing import Any
 
 import torch
 
-from transpile.runtime._private import backend_chain, patches
+from transpile.runtime._private import backend_chain, backends, patches
 from transpile.runtime._private.trace import Trace
 
 
 def mend(trace: Trace) -> None:
     if trace.is_first("subgraph lowering"):
-        backend_chain.compile_under(trace, _in_both_directions)
-
-
-@contextlib.contextmanager
-def _in_both_directions() -> Iterator[None]:
-    """The backward graph is compiled only when it first runs."""
-    build = patches.AOT_AUTOGRAD.current
-
-    def build_mended(*args: Any, bw_compiler: Any, **kwargs: Any) -> Any:
-        return build(*args, bw_compiler=_mended()(bw_compiler), **kwargs)
-
-    with patches.AOT_AUTOGRAD.replaced(build_mended), _mended():
-        yield
+        backends.cache_apart(trace, "mended subgraphs")
+        backend_chain.compile_both_under(trace, _mended)
 
 
 @contextlib.contextmanager
 def _mended() -> Iterator[None]:
-    from torch._inductor import graph  # slow to import, and most graphs have no subgraph
-
-    patch = patches.Patch(graph, "SubgraphLowering", "loads constants, and copies aliases")
-    public: Any = torch.compiler.config
-    tag = public.patch(cache_key_tag=f"{public.cache_key_tag} mended subgraphs")
-    with tag, patch.replaced(_subclass_of(patch.current)):
+    lowering, merge = patches.SUBGRAPH_LOWERING, patches.MERGE_BRANCHES
+    with (
+        lowering.replaced(_subclass_of(lowering.current)),
+        merge.replaced(functools.partial(_merge_without_offsets, merge.current)),
+    ):
         yield
+
+
+def _merge_without_offsets(merge: Any, first: Any, second: Any, mode: Any) -> Any:
+    """The lowering copies any result that has one."""
+    with mode:
+        results = [
+            one.as_strided(one.shape, one.stride(), 0) if torch.is_tensor(one) else one
+            for one in (first, second)
+        ]
+    return merge(*results, mode)
 
 
 @functools.cache
