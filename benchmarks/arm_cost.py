@@ -1,11 +1,13 @@
-"""Times a branch as a select and as a conditional, against its graph break, as its arms grow.
+"""Times a branch as a select, as a conditional and by default, against its graph break.
 
 The limit for heavy arms belongs where the select starts to lose.
 """
 
 from __future__ import annotations
 
-import math
+import argparse
+import contextlib
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -13,16 +15,35 @@ from torch import nn
 
 import transpile
 from benchmarks.graph_stage import rounds
+from transpile.runtime._branches import conditional_arms
 from transpile.runtime._operators import costs
 
-SHAPES, ROUNDS = ((16, 128), (64, 128), (256, 128), (1024, 128), (1, 256), (1, 768)), 30
-LIMITS = {"select": math.inf, "conditional": 1}
+
+class Shape(NamedTuple):
+    rows: int
+    width: int
+    layers: int = 1
+    """In each arm."""
+
+    def __str__(self) -> str:
+        return f"{self.rows} × {self.width}" + f", {self.layers} layers" * (self.layers > 1)
+
+
+SHAPES = {
+    "cpu": [Shape(4, 64), Shape(16, 128), Shape(64, 128), Shape(1024, 128), Shape(1, 768)],
+    "cuda": [
+        *(Shape(16, 128), Shape(16, 128, 12), Shape(1, 8192)),
+        *(Shape(1024, 1024), Shape(4096, 1024), Shape(4096, 2048)),
+    ],
+}
+ROUNDS = 20
+IS_HEAVY = {"select": False, "conditional": True, "default": None}
 
 
 class TwoHeads(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, trunk: nn.Module, first: nn.Module, second: nn.Module) -> None:
         super().__init__()
-        self.trunk, self.first, self.second = (nn.Linear(width, width) for _ in range(3))
+        self.trunk, self.first, self.second = trunk, first, second
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         hidden = self.trunk(x)
@@ -39,30 +60,57 @@ class Broken(TwoHeads):
         return hidden.relu()
 
 
-def speedups(rows: int, width: int, training: bool) -> list[str]:
-    torch.compiler.reset()
-    model, x = TwoHeads(width).train(training), torch.randn(rows, width)
-    twin = Broken(width).train(training)
-    twin.trunk, twin.first, twin.second = model.trunk, model.first, model.second
-    variants = {"break": torch.compile(twin)}
-    for name, limit in LIMITS.items():
-        # Options that differ keep the two from sharing a graph.
-        variants[name] = transpile.compile(model, dynamic=False if limit == 1 else None)
-        with mock.patch.dict(costs.MOST_WASTED_FLOPS, cpu=limit), torch.set_grad_enabled(training):
-            variants[name](x=x)
-    times = rounds.side_by_side(model, variants, [{"x": x}], ROUNDS)
-    return [str(rounds.speed(times, name, "break")) for name in LIMITS]
+class Row:
+    def __init__(self, shape: Shape, training: bool, device: str, mode: str) -> None:
+        torch.compiler.reset()
+        torch.manual_seed(0)
+        parts = [_stack(shape.width, n).to(device) for n in (1, shape.layers, shape.layers)]
+        self._shape, self._model = shape, TwoHeads(*parts).train(training)
+        self._inputs = [{"x": torch.randn(shape.rows, shape.width, device=device)}]
+        self._variants: dict[str, Any] = {"break": torch.compile(Broken(*parts), mode=mode)}
+        for name, is_heavy in IS_HEAVY.items():
+            twin = type(name, (TwoHeads,), {})(*parts)  # so that they share no graph
+            self._variants[name] = variant = transpile.compile(twin, mode=mode)
+            with _forcing(is_heavy):
+                rounds.check(self._model, {name: variant}, self._inputs)
+        rounds.check(self._model, self._variants, self._inputs)
+
+    def timed(self) -> str:
+        times = rounds.side_by_side(self._model, self._variants, self._inputs, ROUNDS)
+        rows, width, layers = self._shape
+        cells = [self._shape, f"{2 * rows * width**2 * layers:.0e}"]
+        cells += ["training" if self._model.training else "inference"]
+        cells += [f"{rounds.milliseconds(times, 'break'):.2f}"]
+        cells += [f"{rounds.speed(times, name, 'break').median:.2f}" for name in IS_HEAVY]
+        return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def _stack(width: int, layers: int) -> nn.Module:
+    parts = (part for _ in range(layers) for part in (nn.Tanh(), nn.Linear(width, width)))
+    return nn.Sequential(*parts)[1:]
+
+
+def _forcing(is_heavy: bool | None) -> contextlib.ExitStack:
+    stack = contextlib.ExitStack()
+    if is_heavy is not None:
+        stack.enter_context(mock.patch.object(costs, "is_heavy", return_value=is_heavy))
+        stack.enter_context(
+            mock.patch.object(conditional_arms, "_is_break_cheap", return_value=False)
+        )
+    return stack
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=list(SHAPES), default="cpu")
+    parser.add_argument("--mode", choices=("default", "reduce-overhead"), default="default")
+    options = parser.parse_args()
     torch.set_num_threads(1)
-    print("| Rows × width | FLOPs of an arm | Mode | Select | Conditional |\n|---|---|---|---|---|")
+    print("| Rows × width | FLOPs of an arm | Mode | Break, ms | Select | Conditional | Default |")
+    print("|---" * 7 + "|")
     for training in (False, True):
-        for rows, width in SHAPES:
-            mode = "training" if training else "inference"
-            size = f"{rows} × {width}", f"{2 * rows * width**2:.0e}"
-            cells = *size, mode, *speedups(rows, width, training)
-            print("|", " | ".join(cells), "|", flush=True)
+        for shape in SHAPES[options.device]:
+            print(Row(shape, training, options.device, options.mode).timed(), flush=True)
 
 
 if __name__ == "__main__":

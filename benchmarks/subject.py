@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import io
 import os
-import time
 from typing import Any
 
 import numpy
@@ -52,7 +51,7 @@ class Subject:
         self._model = self._workload.model
         self._seed: int | None = None
         self._timed = self._step if case.training else self._forward
-        self._clock = _device_clock if device == "cuda" else time.process_time
+        self._clock = timing.clock_for(device)
         self._call: Call = self._model
         # The rate is tiny so that thousands of steps on one batch do not lead to denormals.
         self._optimizer = torch.optim.AdamW(self._model.parameters(), lr=1e-8, fused=True)
@@ -181,8 +180,3 @@ class Subject:
             parameters = self._model.named_parameters()
             results |= {name: p.grad for name, p in parameters if p.grad is not None}
         return {name: value.detach().to("cpu", copy=True) for name, value in results.items()}
-
-
-def _device_clock() -> float:
-    torch.cuda.synchronize()
-    return time.perf_counter()

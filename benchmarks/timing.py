@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import random
 import statistics
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -17,6 +18,17 @@ SLICE = 0.015
 def cpu_with_children() -> float:
     """Counts the C++ compiler, and not the time that other programs take."""
     return sum(os.times()[:4])
+
+
+def clock_for(device: str) -> Callable[[], float]:
+    return _after_synchronizing if device == "cuda" else time.process_time
+
+
+def _after_synchronizing() -> float:
+    import torch  # the process that starts the workers does without it
+
+    torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def per_call(call: Callable[[], object], clock: Callable[[], float]) -> float:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import inspect
+from types import CodeType
 
 import torch
 from torch.fx import GraphModule, Node
@@ -16,6 +18,7 @@ from transpile.runtime._private import (
     backend_chain,
     backends,
     breaks,
+    broken_frames,
     conditional,
     disk_cache,
     nodes,
@@ -29,10 +32,22 @@ from transpile.runtime._refusal import Refusal
 
 _DRAWS = "an arm draws random numbers"
 _IS_HEAVY = "an arm is too heavy to run when not taken"
+_SHARE_OF_CHEAP_BREAK = 0.1
 
 
 def _is_possible(trace: Trace) -> bool:
     return not (surroundings.is_in_transform(trace) or surroundings.is_exporting(trace))
+
+
+def _is_break_cheap(trace: Trace) -> bool:
+    """Whether Dynamo would resume after it, and have no caller to split as well."""
+    frames = [one for code, one in broken_frames.around(trace, {}) if not _only_forwards(code)]
+    return len(frames) == 1 and not (frames[0].is_eager or surroundings.break_is_fatal(trace))
+
+
+def _only_forwards(code: CodeType) -> bool:
+    """As in `return model(*args, **kwargs)`, which has no graph of its own."""
+    return bool(code.co_flags & inspect.CO_VARARGS) and not code.co_names
 
 
 def _checkpoints(trace: Trace, arm: Arm) -> dict[Node, list[Node]]:
@@ -67,6 +82,8 @@ def begin(trace: Trace, arm: Arm, taken: Node) -> Node | None:
     is_checkpointed = bool(_checkpoints(trace, arm))
     draws, is_heavy = any(map(random_ops.may_draw, arm.nodes)), costs.is_heavy(work)
     is_required = draws or is_checkpointed
+    if not is_required and _is_break_cheap(trace) and costs.is_heavy(work, _SHARE_OF_CHEAP_BREAK):
+        raise Refusal("the break splits only one function, which is faster than any repair")
     # Such a DDP raises if a parameter gets no gradient, and a select gives it zeros.
     may_skip_arm = trace.has_prologue and not (
         torch.is_grad_enabled() and autograd.expects_all_gradients()

@@ -105,7 +105,7 @@ SKIPPED_FILE = Patch(trace_rules, "check_file", "traces the observers of `torch.
 FLOAT_OUTPUT = Patch(variables.SymNodeVariable, "as_tensor", "keeps floats under function modes")
 FORMAT = Patch(variables.StringFormatVariable, "create", "sees text made from a traced number")
 AOT_AUTOGRAD = Patch(common, "aot_module_simplified", "wraps the backward compiler and partitioner")
-LOWERINGS = Patch("torch._inductor.lowering", "lowerings", "keeps `bernoulli` in order")
+LOWERINGS = Patch("torch._inductor.lowering", "lowerings", "orders `bernoulli`; adds `realize`")
 SUBGRAPH_LOWERING = Patch(
     "torch._inductor.graph", "SubgraphLowering", "loads constants, and copies aliases"
 )

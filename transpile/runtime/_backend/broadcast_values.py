@@ -1,0 +1,78 @@
+"""Has Inductor realize a costly value that a graph break stored, and that is then broadcast.
+
+Inlined, a table of cosines would be computed again for each head of each layer.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+import torch
+from torch.fx import GraphModule, Node
+
+from transpile.runtime._graph import original_graphs
+from transpile.runtime._operators import audit, mutations
+from transpile.runtime._private import backends, breaks, lowerings, nodes
+from transpile.runtime._private.operators import REALIZE
+from transpile.runtime._private.trace import Trace
+
+_TRANSCENDENTAL = {"cos", "erf", "exp", "log", "log1p", "pow", "sigmoid", "sin", "tan", "tanh"}
+
+
+def realize(trace: Trace) -> None:
+    if backends.is_inductor(trace):
+        breaks.last_of_all(trace, functools.partial(_realize, trace))
+
+
+def _realize(trace: Trace, module: GraphModule) -> None:
+    graph, graph_of = module.graph, original_graphs.of(trace).graph_of
+    found = [
+        node
+        for node in _inlined_and_costly(module)
+        if any(graph_of(user) != graph_of(node) for user in _broadcasting(node))
+    ]
+    written = mutations.written_by_any(graph.nodes) if found else set()
+    for node in found:
+        users = [user for user in node.users if user.op != "output"]
+        views = (one for one in graph.output_node().all_input_nodes if one is not node)
+        if audit.storages_of([node]).isdisjoint(written | audit.storages_of(views)):
+            lowerings.register_realize()
+            with graph.inserting_after(node):
+                realized = nodes.add(graph, REALIZE, node, like=node)
+            for user in users:
+                user.replace_input_with(node, realized)
+    if found:
+        module.recompile()
+
+
+def _inlined_and_costly(module: GraphModule) -> Iterator[Node]:
+    """The results of a transcendental function, and those of pointwise operators on them."""
+    costly: set[Node] = set()
+    for node in filter(nodes.is_call, module.graph.nodes):
+        is_start = nodes.name_of(node).strip("_").removeprefix("r") in _TRANSCENDENTAL
+        sources = costly.intersection(node.all_input_nodes)
+        if not (is_start or sources) or not _size(node) or nodes.needs_gradient(node):
+            continue
+        calls = audit.calls_of(node)
+        if calls is None or any(_size(source) != _size(node) for source in sources):
+            continue
+        if all(torch.Tag.pointwise in c.tags or c.is_view or c.name == "_to_copy" for c in calls):
+            costly.add(node)
+            if audit.storages_of([node]).isdisjoint(audit.storages_of(node.all_input_nodes)):
+                yield node
+
+
+def _broadcasting(node: Node) -> Iterator[Node]:
+    """The users, of `node` or of its views, whose results are larger."""
+    for user in node.users:
+        if _size(user) > _size(node):
+            yield user
+        elif audit.storages_of([user]) & audit.storages_of([node]):
+            yield from _broadcasting(user)
+
+
+def _size(node: Node) -> int:
+    value = nodes.example(node)
+    is_dense = torch.is_tensor(value) and nodes.is_plain_example(value)
+    return nodes.likely_size(value.numel()) if is_dense else 0
