@@ -60,6 +60,15 @@ class Broken(TwoHeads):
         return hidden.relu()
 
 
+class Unforced(TwoHeads):
+    """With code of its own, which gets its original form back if the break is kept."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        hidden = self.trunk(x)
+        hidden = self.first(hidden) if hidden[0, 0] > 0 else self.second(hidden)
+        return hidden.relu()
+
+
 class Row:
     def __init__(self, shape: Shape, training: bool, device: str, mode: str) -> None:
         torch.compiler.reset()
@@ -69,7 +78,8 @@ class Row:
         self._inputs = [{"x": torch.randn(shape.rows, shape.width, device=device)}]
         self._variants: dict[str, Any] = {"break": torch.compile(Broken(*parts), mode=mode)}
         for name, is_heavy in IS_HEAVY.items():
-            twin = type(name, (TwoHeads,), {})(*parts)  # so that they share no graph
+            base = Unforced if is_heavy is None else TwoHeads
+            twin = type(name, (base,), {})(*parts)  # so that they share no graph
             self._variants[name] = variant = transpile.compile(twin, mode=mode)
             with _forcing(is_heavy):
                 rounds.check(self._model, {name: variant}, self._inputs)

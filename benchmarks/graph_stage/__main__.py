@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import statistics
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -13,7 +12,7 @@ import transpile
 from benchmarks import models, tables
 from benchmarks.figures import Figure
 from benchmarks.graph_stage import branches, growth
-from benchmarks.graph_stage.rounds import Inputs, Times, side_by_side, speed
+from benchmarks.graph_stage.rounds import Inputs, Times, milliseconds, side_by_side, speed
 from transpile.graph import Pipeline
 
 _BRANCHES = {
@@ -97,7 +96,7 @@ def _pass_time(_: int) -> None:
 
 def _show(title: str, found: dict[str, Times], base: str, variants: Sequence[str]) -> None:
     body = [
-        [name, f"{statistics.median(times[base]) * 1e3:.2f}"]
+        [name, f"{milliseconds(times, base):.2f}"]
         + [speed(times, variant, base) for variant in variants]
         for name, times in found.items()
     ]

@@ -238,6 +238,9 @@ class Heavy(nn.Module):
         self.layer = nn.Linear(512, 512)
 
     def forward(self, x):
+        return self.branch(x) + 1
+
+    def branch(self, x):
         rows = (x.sum() + torch.rand(())).repeat(256, 512) / 10
         if rows[0, 0] > 0:
             rows = self.layer(rows).tanh()

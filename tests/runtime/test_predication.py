@@ -8,6 +8,7 @@ from support.programs import (
     BOTH_SIGNS_TRACKED,
     NEGATIVE,
     POSITIVE,
+    as_if_from_layers,
     assert_kept,
     assert_one_graph,
     compare,
@@ -17,6 +18,7 @@ from support.programs import (
 )
 from torch import nn
 
+import transpile
 from transpile.runtime._private.conditional import RUN_IF
 
 
@@ -168,10 +170,13 @@ class Heavy(nn.Module):
         super().__init__()
         self.layer = nn.Linear(512, 512)
 
-
-class HeavyWithoutGradients(Heavy):
     @torch.no_grad()
     def forward(self, x):
+        return self.branch(x) + 1
+
+
+class HeavyWithoutGradients(Heavy):
+    def branch(self, x):
         rows = x.sum().repeat(256, 512) / 10
         if x.sum() > 0:
             rows = self.layer(rows).relu()
@@ -185,13 +190,26 @@ def test_a_heavy_arm_runs_only_when_taken(backend, without_prologue):
     assert RUN_IF in targets and F.linear not in targets
 
 
+class HeavyAtTheTop(HeavyWithoutGradients):
+    forward = HeavyWithoutGradients.branch
+
+
+@pytest.mark.parametrize("compiler", [torch.compile, transpile.compile])
+def test_a_heavy_arm_keeps_a_break_that_splits_only_one_function(compiler):
+    new = rewritten(HeavyAtTheTop) if compiler is torch.compile else HeavyAtTheTop
+    with as_if_from_layers():
+        compiled = compare(HeavyAtTheTop, new, BOTH_SIGNS, compiler=compiler)
+        whole = compare(HeavyAtTheTop, new, BOTH_SIGNS, compiler=compiler, fullgraph=True)
+    assert "splits only one function" in compiled.refusals[0]
+    assert (compiled.most_graphs_in_a_call, whole.most_graphs_in_a_call) == (2, 1)
+
+
 class HeavyWithStatistics(Heavy):
     def __init__(self):
         super().__init__()
         self.last = torch.zeros(3)
 
-    @torch.no_grad()
-    def forward(self, x):
+    def branch(self, x):
         rows = x.sum().repeat(256, 512) / 10
         if x.sum() > 0:
             low = x - 2

@@ -18,6 +18,7 @@ import torch
 from transpile.live import swaps
 from transpile.live._dynamo import conversion
 from transpile.live.breaks import Place
+from transpile.runtime._private import releases
 
 Round = dict[CodeType, set[Place]]
 """The frames that one call compiled, and where they broke."""
@@ -73,6 +74,8 @@ class Entry:
         """From now on, the model's own frames are compiled."""
         conversion.compile_no_more(self.code)
         self.kind.is_closed |= self.kind.code is self.code
+        if not releases.has_graphs(self.code):  # it would only cost each call a frame
+            self.unguarded = None
 
 
 def entry_for(model: Any, options: dict[str, Any], mode: object, wrap: conversion.Wrap) -> Entry:
