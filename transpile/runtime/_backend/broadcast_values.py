@@ -29,7 +29,7 @@ def _realize(trace: Trace, module: GraphModule) -> None:
     graph, graph_of = module.graph, original_graphs.of(trace).graph_of
     found = [
         node
-        for node in _inlined_and_costly(module)
+        for node in _costly(module)
         if any(graph_of(user) != graph_of(node) for user in _broadcasting(node))
     ]
     written = mutations.written_by_any(graph.nodes) if found else set()
@@ -46,18 +46,13 @@ def _realize(trace: Trace, module: GraphModule) -> None:
         module.recompile()
 
 
-def _inlined_and_costly(module: GraphModule) -> Iterator[Node]:
-    """The results of a transcendental function, and those of pointwise operators on them."""
+def _costly(module: GraphModule) -> Iterator[Node]:
+    """The results of a transcendental function, and what is made from them at the same size."""
     costly: set[Node] = set()
     for node in filter(nodes.is_call, module.graph.nodes):
         is_start = nodes.name_of(node).strip("_").removeprefix("r") in _TRANSCENDENTAL
-        sources = costly.intersection(node.all_input_nodes)
-        if not (is_start or sources) or not _size(node) or nodes.needs_gradient(node):
-            continue
-        calls = audit.calls_of(node)
-        if calls is None or any(_size(source) != _size(node) for source in sources):
-            continue
-        if all(torch.Tag.pointwise in c.tags or c.is_view or c.name == "_to_copy" for c in calls):
+        sizes = map(_size, costly.intersection(node.all_input_nodes))
+        if (is_start or _size(node) in sizes) and _size(node) and not nodes.needs_gradient(node):
             costly.add(node)
             if audit.storages_of([node]).isdisjoint(audit.storages_of(node.all_input_nodes)):
                 yield node

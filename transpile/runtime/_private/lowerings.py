@@ -13,6 +13,6 @@ from transpile.runtime._private.operators import REALIZE
 def register_realize() -> None:
     def lower(value: Any) -> Any:
         value.realize()
-        return patches.LOWERINGS.target.clone(value)  # which its users inline
+        return value
 
     patches.LOWERINGS.current[REALIZE] = lower
