@@ -15,6 +15,7 @@ from support.programs import (
     run,
 )
 from support.programs import rewritten as new
+from support.torch_releases import misses_float16_overflow
 from torch import nn
 
 from transpile.runtime._private.supported import RELEASE
@@ -88,7 +89,9 @@ def track(x):
 
 
 # Before 2.13, Dynamo cannot trace `requires_grad_` at all.
-ON_A_TENSOR = "on a module, a class or a tensor" if RELEASE >= (2, 12) else "`requires_grad_()`"
+ON_A_TENSOR = (
+    "on a module, a class or a tensor" if RELEASE >= (2, 12) else "`requires_grad` changes"
+)
 
 
 def changes_property(x):
@@ -309,6 +312,7 @@ def rejects_overflow(x):
     return h / 8
 
 
+@misses_float16_overflow
 @pytest.mark.parametrize("program", [clamps_overflow, rejects_overflow])
 def test_float16_overflow_is_seen_under_inductor(program):
     calls = [(torch.tensor([1.0, v], dtype=torch.half, requires_grad=True),) for v in (2, -3e4)]

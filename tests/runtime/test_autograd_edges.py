@@ -5,6 +5,7 @@ import weakref
 import pytest
 import torch
 from support.programs import assert_kept, rewritten
+from support.torch_releases import fails_before
 from torch import nn
 from torch._dynamo.utils import counters
 from torch.autograd import forward_ad
@@ -437,6 +438,7 @@ class DropsOut(TwoArms):
         return nn.functional.dropout(super().forward(x))
 
 
+@fails_before((2, 12), "AOTAutograd raises only if a saved tensor requires a gradient")
 def test_a_second_derivative_that_cannot_be_computed_raises():
     def use(model, call):
         x = torch.ones(2, requires_grad=True)

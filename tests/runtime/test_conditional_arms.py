@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.programs import BOTH_SIGNS, assert_same_calls, run
+from support.torch_releases import fails_before
 from torch import nn
 
 import transpile
@@ -166,6 +167,7 @@ def looks_up(x):
     return x
 
 
+@fails_before((2, 13), "AOTAutograd drops the check")
 @pytest.mark.parametrize("program", [factorises, looks_up])
 def test_an_arm_that_is_taken_still_raises(program):
     compiled = run(program, BOTH_SIGNS, "aot_eager", compiler=transpile.compile)
@@ -276,6 +278,7 @@ def inverts(x):
     return x.sin()
 
 
+@fails_before((2, 13), "AOTAutograd drops the check")
 def test_an_arm_with_a_check_of_torchs_keeps_its_break():
     compiled = run(inverts, ROWS[:4], "aot_eager", compiler=transpile.compile)
     assert_same_calls(run(inverts, ROWS[:4]), compiled)

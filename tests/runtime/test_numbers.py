@@ -400,6 +400,16 @@ def is_searched_as_a_key(x):
     return x + 1 if key in SCALES else x
 
 
+def is_compared(x):
+    key = "n{}".format(2 if x.sum() > 0 else 1)  # noqa: UP032
+    return x + (key == "n2")
+
+
+def is_searched_for(x):
+    key = "n{}".format(2 if x.sum() > 0 else 1)  # noqa: UP032
+    return x + ("n2" in [key, "n3"])
+
+
 def becomes_equal_keys(x):
     return sum({f"n{count}": x * count for count in (x > 0).long().tolist()}.values())
 
@@ -416,6 +426,8 @@ def is_in_a_list_that_changes_after_it_is_shown(x):
     [
         becomes_a_key,
         is_searched_as_a_key,
+        is_compared,
+        is_searched_for,
         becomes_equal_keys,
         is_in_a_list_that_changes_after_it_is_shown,
     ],

@@ -2,6 +2,7 @@
 
 import torch
 from support.programs import assert_one_graph
+from support.torch_releases import misses_float16_overflow
 from torch._inductor import config
 
 from transpile import runtime as rt
@@ -29,6 +30,7 @@ def overflows(x, scale):
     )
 
 
+@misses_float16_overflow
 def test_what_a_break_rounded_stays_rounded():
     calls = [(torch.tensor([300.0, 2.0]).half(), torch.tensor(1e5))]
     assert_one_graph(overflows, calls, backend="inductor")

@@ -34,6 +34,22 @@ class _PendingText(variables.StringFormatVariable):
         hooks.break_graph("text that is made from a value in the graph is used as a key")
 
 
+def _pending(trace: Trace, template: str, args: Any, kwargs: Any) -> Value:
+    if trace.is_first("pending text"):
+        for opname in ("COMPARE_OP", "CONTAINS_OP"):
+            hooks.rewrite_operands(trace, opname, _without_pending_text)
+    return _PendingText(template, args, kwargs)
+
+
+def _without_pending_text(pair: list[Value]) -> list[Value]:
+    """Dynamo takes it to differ from every string."""
+    inside = list[Value]()
+    variables.VariableTracker.visit(inside.append, pair)
+    if any(type(value) is _PendingText for value in inside):
+        hooks.break_graph("text that is made from a value in the graph is compared")
+    return pair
+
+
 def watch_formatting(trace: Trace) -> None:
     """Dynamo formats a number from a tensor only after the graph, which some code could tell."""
     create = patches.FORMAT.current
@@ -51,7 +67,7 @@ def watch_formatting(trace: Trace) -> None:
             hooks.break_graph(
                 "a container of numbers from a tensor becomes text, and may change afterwards"
             )
-        return _PendingText(template, text.sym_args, text.sym_kwargs)
+        return _pending(trace, template, text.sym_args, text.sym_kwargs)
 
     if trace.is_first("formatting"):
         stack = contextlib.ExitStack()
@@ -121,7 +137,9 @@ def _build_string(frame: Any, instruction: Any) -> None:
         is_waiting = type(part) is variables.LazyVariableTracker and not part.is_realized()
         text = part.peek_value() if is_waiting else None
         if isinstance(text, LazySymNodeFormatString) and _is_backed(text.sym_node_var):
-            return _PendingText(text.fmt_var.value, [text.sym_node_var], {})
+            return _pending(
+                Trace(frame, is_site=False), text.fmt_var.value, [text.sym_node_var], {}
+            )
         return part
 
     parts = frame.popn(instruction.arg)
