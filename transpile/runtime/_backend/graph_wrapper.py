@@ -16,11 +16,11 @@ from torch.fx import GraphModule
 from transpile.runtime._autograd import gradient_masking, isolation, output_edges
 from transpile.runtime._autograd.gradient_flow import Flow
 from transpile.runtime._backend import (
-    broadcast_values,
     cuda_graphs,
     deferred_writes,
     repeated_layers,
     stale_reads,
+    stored_values,
 )
 from transpile.runtime._branches import lazy_modules
 from transpile.runtime._devices import syncs
@@ -107,7 +107,7 @@ def restore(trace: Trace, module: GraphModule) -> None:
     if not all(map(syncs.is_on_accelerator, random_ops.of(module))):
         bernoulli_lowering.make_functional(trace)
     repeated_layers.share(trace, has_eager_stream)
-    broadcast_values.realize(trace)
+    stored_values.realize(trace)
     if has_gradients:
         backends.forbid_donated_buffers(trace)
     if has_gradients and written:

@@ -1,4 +1,6 @@
-"""What a graph break stored is not computed again in each kernel that broadcasts it."""
+"""What a graph break stored is not computed again in each kernel that reads it."""
+
+import itertools
 
 import pytest
 import torch
@@ -47,3 +49,21 @@ def test_its_views_still_share_its_memory(program):
     for results in (ours, expected):
         results[1].add_(1)
     torch.testing.assert_close(ours, expected)
+
+
+def adds_up(x, weight):
+    x = x @ weight
+    for _ in range(3):
+        x = x + (x.sin() @ weight).abs()
+        print("layer")
+    return x.sum(1)
+
+
+def test_a_residual_stream_does_not_keep_its_terms():
+    given, compiled = (torch.rand(512, 32), torch.rand(32, 32)), transpile.compile(adds_up)
+    torch.testing.assert_close(compiled(*given), adds_up(*given))
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        compiled(*given)
+    events = (one for one in profile.kineto_results.events() if one.name() == "[memory]")
+    changes = (one.nbytes() for one in sorted(events, key=lambda one: one.start_ns()))
+    assert max(itertools.accumulate(changes)) < 4 * given[0].nbytes

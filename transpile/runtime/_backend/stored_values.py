@@ -1,11 +1,13 @@
-"""Has Inductor realize a costly value that a graph break stored, and that is then broadcast.
+"""Has Inductor realize a value that a graph break stored, where it would be costly to inline.
 
-Inlined, a table of cosines would be computed again for each head of each layer.
+A table of cosines would be computed again for each head of each layer. A residual stream would
+keep each of its terms in memory.
 """
 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Iterator
 
 import torch
@@ -17,6 +19,7 @@ from transpile.runtime._private import backends, breaks, lowerings, nodes
 from transpile.runtime._private.operators import REALIZE
 from transpile.runtime._private.trace import Trace
 
+_ADDITIONS = operator.add, torch.add, "add"
 _TRANSCENDENTAL = {"cos", "erf", "exp", "log", "log1p", "pow", "sigmoid", "sin", "tan", "tanh"}
 
 
@@ -27,11 +30,9 @@ def realize(trace: Trace) -> None:
 
 def _realize(trace: Trace, module: GraphModule) -> None:
     graph, graph_of = module.graph, original_graphs.of(trace).graph_of
-    found = [
-        node
-        for node in _costly(module)
-        if any(graph_of(user) != graph_of(node) for user in _broadcasting(node))
-    ]
+    readers = {node: list(_broadcasting(node)) for node in _costly(module)}
+    readers |= {node: list(node.users) for node in filter(_is_shared_sum, graph.nodes)}
+    found = [n for n, own in readers.items() if any(graph_of(one) != graph_of(n) for one in own)]
     written = mutations.written_by_any(graph.nodes) if found else set()
     for node in found:
         users = [user for user in node.users if user.op != "output"]
@@ -44,6 +45,13 @@ def _realize(trace: Trace, module: GraphModule) -> None:
                 user.replace_input_with(node, realized)
     if found:
         module.recompile()
+
+
+def _is_shared_sum(node: Node) -> bool:
+    if not (node.target in _ADDITIONS and len(node.users) > 1) or nodes.needs_gradient(node):
+        return False
+    terms = [one for one in node.all_input_nodes if nodes.is_call(one)]
+    return list(map(_size, terms)) == [_size(node)] * 2 and _size(node) > 1
 
 
 def _costly(module: GraphModule) -> Iterator[Node]:
