@@ -26,14 +26,10 @@ def test_a_repair_adds_no_wait(program):
     assert waits[1] <= waits[0]
 
 
-def squared_if(condition, x):
+def heavy(condition, x):
     if condition > 0:
         x = x @ x
     return x + 1
-
-
-def heavy(condition, x):
-    return squared_if(condition, x) * 2
 
 
 @pytest.mark.parametrize("place", ["cpu", DEVICE], ids=["on the host", "on the device"])

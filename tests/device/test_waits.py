@@ -77,7 +77,7 @@ def short_circuit(x, limit):
 
 
 def heavy_or_the_input(x, limit):
-    return (lambda: x @ x if x.sum() > 0 else x)(), limit + 1
+    return x @ x if x.sum() > 0 else x
 
 
 @pytest.mark.parametrize(
@@ -103,14 +103,10 @@ def test_a_plain_assert_shares_a_wait_that_is_there_anyway():
         simulate(assert_and_guard, inputs, transpile.compile, backend="eager", answer=1)
 
 
-def squared_if(x, limit):
+def heavy(x, limit):
     if limit > 0:
         x = x @ x
     return x + 1
-
-
-def heavy(x, limit):
-    return squared_if(x, limit) * 2
 
 
 def test_a_heavy_arm_under_a_cpu_condition_runs_only_when_taken():

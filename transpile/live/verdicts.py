@@ -56,6 +56,7 @@ _ADVICE_BY_REASON = {
         "compile with `fullgraph=True`, which traces the operator's data-dependent size as an "
         "unknown, or pad its result to a fixed size"
     ),
+    "faster than any repair": "leave it, or compile with `fullgraph=True` if one graph is a must",
     r"` changes from call to call": (
         "keep that value in a tensor, such as a buffer, or use it outside the compiled code"
     ),

@@ -33,14 +33,17 @@ from transpile.runtime._refusal import Refusal
 _DRAWS = "an arm draws random numbers"
 _IS_HEAVY = "an arm is too heavy to run when not taken"
 _SHARE_OF_CHEAP_BREAK = 0.1
+"""Of the limit for heavy arms. From here on, `benchmarks.arm_cost` finds such a break faster."""
 
 
 def _is_possible(trace: Trace) -> bool:
     return not (surroundings.is_in_transform(trace) or surroundings.is_exporting(trace))
 
 
-def _is_break_cheap(trace: Trace) -> bool:
-    """Whether Dynamo would resume after it, and have no caller to split as well."""
+def _is_break_cheap(trace: Trace, arm: Arm) -> bool:
+    """Whether it needs no sync, and Dynamo would resume after it with no caller to split."""
+    if any(map(syncs.is_on_accelerator, arm.nodes)):
+        return False
     frames = [one for code, one in broken_frames.around(trace, {}) if not _only_forwards(code)]
     return len(frames) == 1 and not (frames[0].is_eager or surroundings.break_is_fatal(trace))
 
@@ -82,7 +85,11 @@ def begin(trace: Trace, arm: Arm, taken: Node) -> Node | None:
     is_checkpointed = bool(_checkpoints(trace, arm))
     draws, is_heavy = any(map(random_ops.may_draw, arm.nodes)), costs.is_heavy(work)
     is_required = draws or is_checkpointed
-    if not is_required and _is_break_cheap(trace) and costs.is_heavy(work, _SHARE_OF_CHEAP_BREAK):
+    if (
+        not is_required
+        and costs.is_heavy(work, _SHARE_OF_CHEAP_BREAK)
+        and _is_break_cheap(trace, arm)
+    ):
         raise Refusal("the break splits only one function, which is faster than any repair")
     # Such a DDP raises if a parameter gets no gradient, and a select gives it zeros.
     may_skip_arm = trace.has_prologue and not (
