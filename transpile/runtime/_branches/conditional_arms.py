@@ -85,11 +85,8 @@ def begin(trace: Trace, arm: Arm, taken: Node) -> Node | None:
     is_checkpointed = bool(_checkpoints(trace, arm))
     draws, is_heavy = any(map(random_ops.may_draw, arm.nodes)), costs.is_heavy(work)
     is_required = draws or is_checkpointed
-    if (
-        not is_required
-        and costs.is_heavy(work, _SHARE_OF_CHEAP_BREAK)
-        and _is_break_cheap(trace, arm)
-    ):
+    is_costly = costs.is_heavy(work, _SHARE_OF_CHEAP_BREAK)
+    if is_costly and not is_required and _is_break_cheap(trace, arm):
         raise Refusal("the break splits only one function, which is faster than any repair")
     # Such a DDP raises if a parameter gets no gradient, and a select gives it zeros.
     may_skip_arm = trace.has_prologue and not (
