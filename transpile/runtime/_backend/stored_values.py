@@ -14,9 +14,8 @@ import torch
 from torch.fx import GraphModule, Node
 
 from transpile.runtime._graph import original_graphs
-from transpile.runtime._operators import audit, mutations
-from transpile.runtime._private import backends, breaks, lowerings, nodes
-from transpile.runtime._private.operators import REALIZE
+from transpile.runtime._operators import audit
+from transpile.runtime._private import backends, breaks, nodes, realization
 from transpile.runtime._private.trace import Trace
 
 _ADDITIONS = operator.add, torch.add, "add"
@@ -33,18 +32,8 @@ def _realize(trace: Trace, module: GraphModule) -> None:
     readers = {node: list(_broadcasting(node)) for node in _costly(module)}
     readers |= {node: list(node.users) for node in filter(_is_shared_sum, graph.nodes)}
     found = [n for n, own in readers.items() if any(graph_of(one) != graph_of(n) for one in own)]
-    written = mutations.written_by_any(graph.nodes) if found else set()
-    for node in found:
-        users = [user for user in node.users if user.op != "output"]
-        views = (one for one in graph.output_node().all_input_nodes if one is not node)
-        if audit.storages_of([node]).isdisjoint(written | audit.storages_of(views)):
-            lowerings.register_realize()
-            with graph.inserting_after(node):
-                realized = nodes.add(graph, REALIZE, node, like=node)
-            for user in users:
-                user.replace_input_with(node, realized)
     if found:
-        module.recompile()
+        realization.request(trace, found)
 
 
 def _is_shared_sum(node: Node) -> bool:

@@ -99,7 +99,6 @@ _define(
 _define("fence", "(Tensor token, Tensor(a!) tensor) -> ()", _nothing, _nothing)
 _define("upload", "(Tensor scalar, Device device) -> Tensor", _upload, _empty_on)
 _define("stored", "(Tensor tensor) -> Tensor", torch.clone, torch.clone)
-_define("realize", "(Tensor tensor) -> Tensor", torch.clone, torch.clone)
 _define(
     "in_order",
     "(Tensor flag) -> Tensor",
@@ -133,8 +132,6 @@ UPLOAD = _operators.upload.default
 """Moves a 0-d tensor from the CPU as the argument of a kernel, which needs no sync."""
 STORED = _operators.stored.default
 """A copy that a compiler cannot see through, and so neither drops nor makes again in `backward`."""
-REALIZE = _operators.realize.default
-"""Costs nothing under Inductor, which stores the operand in place of computing it in each user."""
 IN_ORDER = _operators.in_order.default
 """A copy that claims to draw, so that a compiler keeps its place among the random operators."""
 RAND = _operators.rand.default

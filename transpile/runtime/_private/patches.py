@@ -7,7 +7,8 @@ or a module last for a `with` block. The self-test checks every row whose owner 
 from __future__ import annotations
 
 import functools
-import importlib
+import pkgutil
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ from transpile.runtime._private.supported import OLDEST, RELEASE
 
 class Patch(NamedTuple):
     owner: Any
-    """A class or a module, or the name of a module that is slow to import and seldom needed."""
+    """A class or a module, or its name for `pkgutil.resolve_name` if it is slow to import."""
     attribute: str
     reason: str
     releases: tuple[tuple[int, ...], tuple[int, ...] | None] = OLDEST, None
@@ -40,8 +41,12 @@ class Patch(NamedTuple):
         return first <= RELEASE <= (last or RELEASE)
 
     @property
+    def is_imported(self) -> bool:
+        return not isinstance(self.owner, str) or self.owner.partition(":")[0] in sys.modules
+
+    @property
     def target(self) -> Any:
-        return importlib.import_module(self.owner) if isinstance(self.owner, str) else self.owner
+        return pkgutil.resolve_name(self.owner) if isinstance(self.owner, str) else self.owner
 
     @property
     def current(self) -> Any:
@@ -105,7 +110,8 @@ SKIPPED_FILE = Patch(trace_rules, "check_file", "traces the observers of `torch.
 FLOAT_OUTPUT = Patch(variables.SymNodeVariable, "as_tensor", "keeps floats under function modes")
 FORMAT = Patch(variables.StringFormatVariable, "create", "sees text made from a traced number")
 AOT_AUTOGRAD = Patch(common, "aot_module_simplified", "wraps the backward compiler and partitioner")
-LOWERINGS = Patch("torch._inductor.lowering", "lowerings", "orders `bernoulli`; adds `realize`")
+LOWERINGS = Patch("torch._inductor.lowering", "lowerings", "keeps `bernoulli` in order")
+LOWER_NODE = Patch("torch._inductor.graph:GraphLowering", "run_node", "realizes marked values")
 SUBGRAPH_LOWERING = Patch(
     "torch._inductor.graph", "SubgraphLowering", "loads constants, and copies aliases"
 )

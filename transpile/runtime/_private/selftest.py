@@ -7,7 +7,6 @@ while a site is traced, and that site keeps its graph break.
 from __future__ import annotations
 
 import builtins
-import sys
 from inspect import ismodule
 from typing import Any
 
@@ -56,10 +55,9 @@ def run() -> None:
 def require_patches(table: dict[str, Any]) -> None:
     """`table` has the globals of a module that lists patches."""
     for patch in patches.listed_in(table):
-        owner = sys.modules.get(patch.owner) if isinstance(patch.owner, str) else patch.owner
-        # A module's global may hide a builtin.
-        if owner and patch.applies and not (ismodule(owner) and hasattr(builtins, patch.attribute)):
-            require({owner: patch.attribute})
+        if patch.applies and patch.is_imported:
+            is_builtin = ismodule(patch.target) and hasattr(builtins, patch.attribute)
+            require({} if is_builtin else {patch.target: patch.attribute})  # a global may hide one
 
 
 def require(wanted: dict[Any, str]) -> None:
