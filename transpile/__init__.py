@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from transpile import graph as graph
     from transpile.engine import rewrite
     from transpile.findings import Finding, Result, RewriteError
-    from transpile.hook.finder import install
+    from transpile.hook.finder import install, patch_torch
     from transpile.live.compiled import compile as compile
     from transpile.live.compiled import undo as undo
     from transpile.live.explain.api import explain as explain
     from transpile.live.export.api import export as export
 
 # `import *` must neither need torch nor hide the builtin `compile`.
-__all__ = ["Finding", "Result", "RewriteError", "install", "rewrite"]
+__all__ = ["Finding", "Result", "RewriteError", "install", "patch_torch", "rewrite"]
 
 # Rewritten code imports this package, and must not pay for the rewriter.
 _HOMES = {
@@ -31,6 +31,7 @@ _HOMES = {
     "explain": "transpile.live.explain.api",
     "export": "transpile.live.export.api",
     "install": "transpile.hook.finder",
+    "patch_torch": "transpile.hook.finder",
     "rewrite": "transpile.engine",
     "undo": "transpile.live.compiled",
 }

@@ -15,7 +15,7 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
         "run",
         "run a program under the import hook",
         "The program and the named packages are rewritten as they load. No file changes.",
-        usage="%(prog)s [-h] [--package NAME]... [--enable RULE]... (SCRIPT | -m MODULE) [ARG ...]",
+        usage="%(prog)s [-h] [OPTION]... (SCRIPT | -m MODULE) [ARG ...]",
     )
     parser.add_argument(
         "--package",
@@ -24,6 +24,11 @@ def add_parser(commands: Commands) -> argparse.ArgumentParser:
         dest="packages",
         metavar="NAME",
         help="a package or module to rewrite; may be repeated",
+    )
+    parser.add_argument(
+        "--patch-torch",
+        action="store_true",
+        help="make every torch.compile and Module.compile in the program transpile.compile",
     )
     add_enable(parser)
     add_program(parser)
@@ -35,9 +40,10 @@ def run(options: argparse.Namespace) -> int:
     from transpile.hook.program import run_program
 
     try:
-        request = checked_request(options.packages, options.enable)._replace(program=True)
+        request = checked_request(options.packages, options.enable)
     except ValueError as error:
         return fail(str(error))
+    request = request._replace(program=True, patches_torch=options.patch_torch)
     try:
         target, *arguments = program_of(options)
         run_program(target, arguments, options.is_module, [request])

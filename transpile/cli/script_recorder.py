@@ -17,6 +17,7 @@ from unittest import mock
 import torch
 
 import transpile
+from transpile.hook import torch_patch
 from transpile.hook.loader import checked_opt_ins
 from transpile.live._dynamo import measuring
 from transpile.live.explain.call_sequence import calls_to_pass_limit
@@ -81,9 +82,7 @@ class Recorder:
     def _stand_in(self, real: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(real)
         def compile(model: Any = None, **options: Any) -> Any:
-            caller = sys._getframe(1).f_globals.get("__name__", "")
-            # Operators such as `torch.cond` compile their own parts, and so does transpile.
-            is_internal = caller.startswith(("torch.", "transpile.")) and "nn.modules" not in caller
+            is_internal = torch_patch.is_bypassed() or torch_patch.is_internal_call(sys._getframe(1))
             if is_internal or not self._is_on or options.get("disable"):
                 return real(model, **options)
             if model is None:

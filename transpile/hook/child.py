@@ -38,7 +38,7 @@ def _drop_repeated(hooks: list[Hook], requests: list[Request]) -> None:
 
 def _work(encoded: str, *words: str) -> None:
     """Runs a worker of torchrun. `words` are what it would have given to Python."""
-    requests = [Request(tuple(p), tuple(e), flag) for p, e, flag in json.loads(encoded)]
+    requests = [Request(tuple(p), tuple(e), *flags) for p, e, *flags in json.loads(encoded)]
     is_module = words[0] == "-m"
     target, *arguments = words[is_module:]
     try:

@@ -1,4 +1,4 @@
-"""`transpile.install`: a meta path finder that gives the named packages the rewriting loader."""
+"""`transpile.install` and `patch_torch`: a meta path finder that swaps the loaders of modules."""
 
 from __future__ import annotations
 
@@ -38,6 +38,15 @@ def install(*packages: str, enable: Collection[str] = ()) -> Hook:
     return activate(request)
 
 
+def patch_torch(*, enable: Collection[str] = ()) -> Hook:
+    """Makes every later `torch.compile` and `Module.compile` in the process `transpile.compile`.
+
+    It may be called before torch is imported. The handle is like that of `install`, and children
+    inherit the patch as they do the hook. `enable` names opt-in rules to turn on.
+    """
+    return activate(checked_request((), enable)._replace(patches_torch=True))
+
+
 def checked_request(packages: Sequence[str], enable: Collection[str]) -> Request:
     for name in packages:
         _check_name(name)
@@ -59,7 +68,7 @@ def activate(request: Request) -> Hook:
 
 
 class Hook:
-    """An installed import hook."""
+    """An installed import hook, or patch of `torch.compile`."""
 
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
@@ -67,7 +76,7 @@ class Hook:
         inheritance.refresh()
 
     def uninstall(self) -> None:
-        """Stops rewriting, here and in later children. Loaded modules stay as they are."""
+        """Ends it, here and in later children. What is loaded or compiled stays as it is."""
         with suppress(ValueError):
             sys.meta_path.remove(self._finder)
         inheritance.refresh()
@@ -85,6 +94,7 @@ class Finder(inheritance.Heritable):
     def __init__(self, request: Request) -> None:
         self.request = request
         self._prefixes = tuple(f"{name}." for name in request.packages)
+        self._patched = inheritance.SPAWNERS.union(["torch"] * request.patches_torch)
         self._settings = SettingsFinder()
         self._searching: set[tuple[int, str]] = set()
         self._reported: set[tuple[str, type]] = set()
@@ -94,7 +104,7 @@ class Finder(inheritance.Heritable):
     ) -> ModuleSpec | None:
         # Another finder that delegates as this one does will ask for the same module again.
         search = (threading.get_ident(), fullname)
-        is_wanted = self._covers(fullname) or fullname in inheritance.SPAWNERS
+        is_wanted = self._covers(fullname) or fullname in self._patched
         if not is_wanted or search in self._searching:
             return None
         self._searching.add(search)
@@ -129,7 +139,7 @@ class Finder(inheritance.Heritable):
 
     def _adopt(self, spec: ModuleSpec) -> None:
         loader = spec.loader
-        if loader and spec.name in inheritance.SPAWNERS:
+        if loader and spec.name in self._patched:
             spec.loader = inheritance.RefreshingLoader(spec, loader)
         elif type(loader) is SourceFileLoader:
             enable = self.request.enable

@@ -22,6 +22,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from transpile.hook import torch_patch
+
 _CHILD = "transpile.hook.child"
 _SPAWN = "multiprocessing.spawn"
 _TORCHRUN = "torch.distributed.elastic.multiprocessing.subprocess_handler.handlers"
@@ -36,6 +38,7 @@ class Request(NamedTuple):
     enable: tuple[str, ...]
     program: bool = False
     """Whether the main script or module is rewritten too, as under `transpile run`."""
+    patches_torch: bool = False
 
 
 class Heritable:
@@ -50,7 +53,8 @@ def requests() -> list[Request]:
 
 
 def refresh() -> None:
-    """Wraps the spawners that are loaded, or restores them if no hook is left."""
+    """Wraps the spawners that are loaded, or restores them if no hook is left. So with torch."""
+    torch_patch.refresh(_opt_ins_for_torch)
     for module, name, wrapper in (
         (_SPAWN, "get_preparation_data", _prepare_spawn),
         (_TORCHRUN, "SubprocessHandler", _start_worker),
@@ -63,15 +67,22 @@ def refresh() -> None:
             setattr(sys.modules[module], name, _Wrapped(wrapper, current))
 
 
+def _opt_ins_for_torch() -> tuple[str, ...] | None:
+    return next((one.enable for one in reversed(requests()) if one.patches_torch), None)
+
+
 class _Wrapped(functools.partial[Any]):
     """A spawner's wrapper, with the original as its first argument."""
 
 
 class RefreshingLoader(Loader):
-    """Loads a spawner with its own loader and then wraps it, so that none is imported early."""
+    """Loads a module with its own loader and then patches it, so that none is imported early."""
 
     def __init__(self, spec: ModuleSpec, loader: Loader) -> None:
         self._spec, self._loader = spec, loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
 
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._loader

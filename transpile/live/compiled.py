@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Collection
+import sys
+from collections.abc import Callable, Collection
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import torch
 
+from transpile.hook import torch_patch
 from transpile.hook.loader import checked_opt_ins
 from transpile.live import opt_ins
+from transpile.live.torchs_compile import torchs_compile
 from transpile.runtime._private import frames
 
 if TYPE_CHECKING:
@@ -32,22 +35,45 @@ else:
 _DRIVER = "_transpile_driver"
 
 
-def compile(model: Any = None, *, enable: Collection[str] = (), **options: Any) -> Any:
+@frames.never_compiled
+def compile(
+    model: Any = None, *, inplace: bool = False, enable: Collection[str] = (), **options: Any
+) -> Any:
     """`torch.compile(model, **options)`, with the graph breaks repaired as Dynamo meets them.
 
     The functions that break are rewritten in memory, whichever package they are in. No file
     changes, and nothing runs twice. `enable` names opt-in rules to turn on.
+
+    With `inplace`, it compiles a module as `Module.compile` does and returns that module, which
+    keeps its class, its signature and the keys of its `state_dict`.
     """
+    is_assigned = torch.compile is compile  # by the user, in place of `patch_torch`
+    if torch_patch.is_bypassed() or is_assigned and torch_patch.is_internal_call(sys._getframe(1)):
+        return torchs_compile(model, **options)
     enable = checked_opt_ins(enable)
     if model is None:
-        torch.compile(**options)  # reports a wrong option now
-        return functools.partial(compile, enable=enable, **options)
+        torchs_compile(**options)  # reports a wrong option now
+        return functools.partial(compile, inplace=inplace, enable=enable, **options)
+    if inplace and not isinstance(model, torch.nn.Module):
+        raise TypeError(f"inplace=True needs a module, not {type(model).__name__}")
     if not callable(model):
         raise TypeError(f"a module or a function is needed, not {type(model).__name__}")
     if _UNSUPPORTED:
         frames.warn_unsupported(_UNSUPPORTED)
-        return torch.compile(model, **options)
-    model, driver = conversion.uncompiled(model), Driver(enable, options)
+        if not inplace:
+            return torchs_compile(model, **options)
+        with torch_patch.bypassed():
+            torch.nn.Module.compile(model, **options)
+        return model
+    model = conversion.uncompiled(model)
+    if inplace:
+        conversion.replace_call(model, functools.partial(_compile, enable=enable, options=options))
+        return model
+    return _compile(model, enable, options)
+
+
+def _compile(model: Any, enable: Collection[str], options: dict[str, Any]) -> Any:
+    driver = Driver(enable, options)
     wrap = conversion.intercepted(driver.convert, options, opt_ins.switching_to(enable))
     if wrap is None:
         return model
@@ -61,12 +87,30 @@ def compile(model: Any = None, *, enable: Collection[str] = (), **options: Any) 
         # A copy or a pickle is compiled anew. Dynamo would not recognize a subclass.
         again = functools.partial(compile, enable=enable, **options)
         compiled.__dict__["__reduce_ex__"] = lambda _: (again, (model,))
+        compiled.dynamo_ctx = _Context(compiled.dynamo_ctx, again, driver)
     else:
         runner = functools.wraps(compiled)(driver.runner(model, compiled, wrap))
-        conversion.pose_as(runner, compiled)
-        compiled = runner
+        compiled = conversion.posing_as(runner, compiled)
     compiled.__dict__[_DRIVER] = driver
     return compiled
+
+
+class _Context:
+    """A compiled module's `dynamo_ctx`, with which a framework compiles its other methods alike."""
+
+    def __init__(self, torchs: Any, compile: Callable[[Any], Any], driver: Driver) -> None:
+        self._torchs, self._compile, self._driver = torchs, compile, driver
+
+    def __call__(self, function: Any) -> Any:
+        compiled = self._compile(function)
+        self._driver.companions.update(filter(None, [_find_driver(compiled)]))
+        return compiled
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._torchs, name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return functools.partial, (self._compile,)
 
 
 def undo(compiled: Any) -> None:
@@ -79,7 +123,9 @@ def undo(compiled: Any) -> None:
 
 
 def verdicts_of(compiled: Any) -> list[Verdict]:
-    return list(_driver_of(compiled).record.ledger.verdicts.values())
+    driver = _driver_of(compiled)
+    ledgers = [one.record.ledger for one in (driver, *driver.companions)]
+    return [verdict for ledger in ledgers for verdict in ledger.verdicts.values()]
 
 
 def handlings_of(compiled: Any) -> dict[Place, Handling]:
@@ -114,8 +160,12 @@ def watched(model: Any, **options: Any) -> Any:
     return compiled
 
 
+def _find_driver(compiled: Any) -> Driver | None:
+    holders = (compiled,) if _UNSUPPORTED else (compiled, conversion.own_call(compiled))
+    return next(filter(None, (getattr(one, "__dict__", {}).get(_DRIVER) for one in holders)), None)
+
+
 def _driver_of(compiled: Any) -> Driver:
-    driver: Driver | None = getattr(compiled, "__dict__", {}).get(_DRIVER)
-    if driver is None:
+    if (driver := _find_driver(compiled)) is None:
         raise TypeError(f"this {type(compiled).__name__} is not a result of transpile.compile")
     return driver

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import weakref
 from collections.abc import Callable, Collection
 from types import CodeType
 from typing import Any
@@ -34,6 +35,8 @@ _UNHELPFUL = "Dynamo leaves this code uncompiled for another break, so a repair 
 class Driver:
     def __init__(self, enable: Collection[str], options: dict[str, Any]) -> None:
         self.record = Record(Patches(enable))
+        self.companions = weakref.WeakSet[Driver]()
+        """Those of the methods that a framework has compiled along with the module."""
         self._options = {**options, "enable": sorted(enable)}
         self._is_fatal = bool(options.get("fullgraph"))
         self._entries: dict[_Mode, Entry] = {}
@@ -48,13 +51,14 @@ class Driver:
         self, model: Any, direct: Callable[..., Any], wrap: conversion.Wrap
     ) -> Callable[..., Any]:
         """`direct` is what `torch.compile` itself would call."""
-        is_module = isinstance(model, torch.nn.Module)
+        module: Any = conversion.called_module(model)
+        is_module = module is not None
         entries, grad_enabled = self._entries, torch.is_grad_enabled
 
         @never_compiled_alone
         def run(*args: Any, **kwargs: Any) -> Any:
-            mode = is_module and model.training, grad_enabled()
-            unguarded = conversion.unguarded(model) if is_module else ()
+            mode = is_module and module.training, grad_enabled()
+            unguarded = conversion.unguarded(module) if is_module else ()
             entry = entries.get(mode) or self._new_entry(mode, model, wrap)
             call = entry.call if entry.unguarded == unguarded and not self._is_undone else direct
             has_failed = True
@@ -72,6 +76,8 @@ class Driver:
     def undo(self) -> None:
         self._is_undone = True
         self.record.patches.undo()
+        for driver in self.companions:
+            driver.undo()
 
     def convert(self, code: CodeType, convert: Convert) -> Converted:
         """Dynamo calls this for each frame that it has no graph for."""

@@ -83,28 +83,30 @@ def entry_for(model: Any, options: dict[str, Any], mode: object, wrap: conversio
         return model(*args, **kwargs)
 
     function = function_of(model) or cast(FunctionType, entry)
-    modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
+    module = conversion.called_module(model)
+    modules = [] if module is None else list(module.modules())
+    named = modules[0] if modules else model
     # Dynamo looks up an inlined function's globals by their name, unless they are the entry's too.
     scope = function.__globals__
-    identified = swaps.as_defined(function), scope, type(model)
+    identified = swaps.as_defined(function), scope, type(model), type(module)
     structure = tuple(map(_structure, modules))
     key = *map(id, identified), mode, repr(options), structure
     kind = _kinds.setdefault(key, _Kind(entry.__code__, (identified, options), is_closed=True))
     if kind.is_closed and kind.failed_rounds < _MOST_SHARED_ROUNDS:
         # What Dynamo knows of changing shapes is filed under the name.
-        name = f"{getattr(model, '__name__', type(model).__name__)}_{next(_numbers)}"
+        name = f"{getattr(named, '__name__', type(named).__name__)}_{next(_numbers)}"
         kind.code, kind.is_closed = entry.__code__.replace(co_name=name), False
     call = wrap(FunctionType(kind.code, scope, closure=entry.__closure__))
     fits = not function.__code__.co_flags & _RUNS_LATER and conversion.may_inline(model, options)
-    unguarded = conversion.unguarded(model) if modules else ()
-    names = function.__code__.co_filename, function.__qualname__, type(model).__qualname__
+    unguarded = conversion.unguarded(modules[0]) if modules else ()
+    names = function.__code__.co_filename, function.__qualname__, type(named).__qualname__
     return Entry(call, kind.code, unguarded if fits else None, kind, (names, mode, structure))
 
 
 def function_of(model: Any) -> FunctionType | None:
     """The one that `torch.compile` would start at."""
-    if isinstance(model, torch.nn.Module):
-        return function_of(model.forward)
+    if (module := conversion.called_module(model)) is not None:
+        return function_of(module.forward)
     if isinstance(model, functools.partial):
         return function_of(model.func)
     if inspect.ismethod(model):

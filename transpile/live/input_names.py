@@ -7,9 +7,8 @@ import re
 from types import CodeType
 from typing import Any
 
-import torch
-
 from transpile.live import entry_frames
+from transpile.live._dynamo import conversion
 
 _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
 _ROOT = re.compile(
@@ -20,10 +19,10 @@ _ROOT = re.compile(
 
 class InputNames:
     def __init__(self, model: Any = None) -> None:
-        is_module = isinstance(model, torch.nn.Module)
-        self._names = {"model.__self__": "self", "model": "self" if is_module else "model"}
+        module = conversion.called_module(model)
+        self._names = {"model.__self__": "self", "model": "self" if module is model else "model"}
         try:
-            parameters = inspect.signature(model.forward if is_module else model).parameters
+            parameters = inspect.signature(model if module is None else module.forward).parameters
         except (TypeError, ValueError):
             return
         positional = (one.name for one in parameters.values() if one.kind in _POSITIONAL)

@@ -6,7 +6,9 @@ Nothing of the frame has run by then, so an attempt can be thrown away and made 
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
+import operator
 import sys
 import threading
 import types
@@ -20,6 +22,7 @@ from torch._dynamo.types import ConvertFrameReturn
 
 from transpile.live._dynamo import patches
 from transpile.live._dynamo.conversion_watch import LOCK
+from transpile.live.torchs_compile import torchs_compile
 from transpile.runtime._private import selftest
 from transpile.runtime._private.frames import never_compiled_alone
 
@@ -51,7 +54,7 @@ selftest.require(
 
 def intercepted(handler: Handler, options: dict[str, Any], *on_call: Enter) -> Wrap | None:
     """`torch.compile(**options)`, with each frame going through `handler`. None if it is off."""
-    module = torch.compile(torch.nn.Module(), **options)
+    module = torchs_compile(torch.nn.Module(), **options)
     if not isinstance(module, CompiledModule):
         return None
     callback: Any = module.dynamo_ctx.callback
@@ -134,9 +137,38 @@ def uncompiled(model: Any) -> Any:
     return model._orig_mod if isinstance(model, CompiledModule) else eval_frame.innermost_fn(model)
 
 
-def pose_as(wrapper: Any, compiled: Any) -> None:
+def posing_as(wrapper: Any, compiled: Any) -> Any:
     """Lets torch see through `wrapper` as it does through the compiled function."""
+    if getattr(uncompiled(compiled), "__func__", None) is torch.nn.Module._call_impl:
+        wrapper = functools.update_wrapper(_OwnCall(wrapper), compiled)
     vars(wrapper).update(vars(compiled), _torchdynamo_wrapper_id=id(wrapper))
+    return wrapper
+
+
+class _OwnCall(functools.partial[Any]):
+    """A module with its own `__getstate__` keeps this, and its copy would call the original."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ((None,), 0)
+
+
+def replace_call(module: torch.nn.Module, wrap: Wrap) -> None:
+    """As `Module.compile` does."""
+    module._compiled_call_impl = wrap(module._call_impl)
+
+
+def own_call(model: Any) -> Any:
+    """What `Module.compile` has made, if anything."""
+    return getattr(model, "__dict__", {}).get("_compiled_call_impl")
+
+
+def called_module(model: Any) -> torch.nn.Module | None:
+    """The module that `model` is, or whose call it is, hooks included."""
+    owner = model.__self__ if inspect.ismethod(model) else model
+    if not isinstance(owner, torch.nn.Module):
+        return None
+    is_call = owner is model or model.__func__ in (type(owner).__call__, type(owner)._call_impl)
+    return owner if is_call else None
 
 
 @never_compiled_alone
@@ -158,5 +190,5 @@ def may_inline(model: Any, options: dict[str, Any]) -> bool:
     settings = torch.compiler.config
     if options.get("shapes_spec") or settings.dynamic_sources or settings.unbacked_sources:
         return False
-    is_module = isinstance(model, torch.nn.Module)
-    return not (is_module and (model._backward_hooks or model._backward_pre_hooks))
+    module = called_module(model)
+    return module is None or not (module._backward_hooks or module._backward_pre_hooks)
