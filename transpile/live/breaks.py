@@ -163,6 +163,10 @@ def names_unknown_number(error: BaseException) -> bool:
     return bool(re.search(r"data-dependent expression|SymNodeVariable|\bu\d+\b", str(error)))
 
 
+def is_disabled_call(error: BaseException) -> bool:
+    return any("torch.compiler.disable" in found.cause for found in breaks_from(error))
+
+
 def headline(error: BaseException) -> str:
     """The first sentence of an error that says anything."""
     if type(error).__module__.startswith("torch.") and error_texts.is_known(error):

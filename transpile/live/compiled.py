@@ -74,7 +74,8 @@ def compile(
 
 def _compile(model: Any, enable: Collection[str], options: dict[str, Any]) -> Any:
     driver = Driver(enable, options)
-    wrap = conversion.intercepted(driver.convert, options, opt_ins.switching_to(enable))
+    switch, eager_calls = opt_ins.switching_to(enable), driver.record.eager_calls
+    wrap = conversion.intercepted(driver.convert, options, switch, eager_calls=eager_calls)
     if wrap is None:
         return model
     driver.record.ledger.names = InputNames(model)

@@ -44,6 +44,7 @@ class Driver:
         self._before_round: dict[Place, Verdict] = {}
         self._skipped: set[CodeType] = set()
         self._stale: set[CodeType] = set()
+        self._idle: set[CodeType] = set()
         self._untraceable: dict[CodeType, Entry | None] = {}
         self._is_unsettled = self._is_frozen = self._is_undone = False
 
@@ -76,6 +77,7 @@ class Driver:
     def undo(self) -> None:
         self._is_undone = True
         self.record.patches.undo()
+        self.record.eager_calls.clear()
         for driver in self.companions:
             driver.undo()
 
@@ -83,6 +85,8 @@ class Driver:
         """Dynamo calls this for each frame that it has no graph for."""
         if self._is_undone:
             return convert()
+        if code in self._idle:
+            return conversion.uncompiled_this_time()
         entry = next((entry for entry in self._entries.values() if entry.code is code), None)
         self._is_unsettled = True
         try:
@@ -100,9 +104,11 @@ class Driver:
             self._freeze()
             with watching(Frozen(), ()):
                 return convert()
-        search = Search(self.record, as_written(code))
+        # Beside eager calls, this frame may be all that there is of the model's graph.
+        search = Search(self.record, as_written(code), may_capture=bool(self.record.eager_calls))
         converted = retry_frame(search, convert, self._is_fatal)
         assert converted is not None
+        self._idle.update([code] * search.is_idle)
         if self._open_round:
             self._open_round.rounds[-1].setdefault(code, set()).update(search.remaining)
             if search.remaining and not conversion.has_code(converted):
@@ -135,6 +141,9 @@ class Driver:
             return converted
         if entry.rounds and entry.rounds[0].get(entry.code) == search.remaining:
             self._leave_again({place: v for place, v in kept.items() if v.status == "kept"})
+        if search.ends_at_eager_call:  # It would on every call.
+            entry.close()
+            return conversion.uncompiled_this_time()
         entry.note_failure(search.remaining)
         self._open_round, self._before_round = entry, kept
         if self._is_frozen or may_be_recomputed():

@@ -17,6 +17,7 @@ _TORCH_INTERNALS = re.compile(r"_|(autograd|export|fx|utils|overrides)\b|nn.modu
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
+@functools.lru_cache(maxsize=4096)
 def is_internal(file: str) -> bool:
     """Whether it is machinery around a model. torch's layers and functions count as the model."""
     if file.startswith(TORCH):
@@ -27,6 +28,15 @@ def is_internal(file: str) -> bool:
 def is_installed(file: str) -> bool:
     """Whether it belongs to Python or to an installed package."""
     return file.startswith("<frozen ") or installed_in(file) is not None
+
+
+@functools.lru_cache(maxsize=4096)
+def package_of(file: str) -> str:
+    """The installed package that holds it. Empty for the program's own code, and for Python's."""
+    home = installed_in(file) if file else None
+    if home is None or home == _STANDARD_LIBRARY:
+        return ""
+    return Path(os.path.abspath(file)).relative_to(home).parts[0].removesuffix(".py")
 
 
 @functools.lru_cache(maxsize=4096)

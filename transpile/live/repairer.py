@@ -14,13 +14,14 @@ from transpile.live import capture_checks, swaps
 from transpile.live._dynamo import capture_flags, conversion
 from transpile.live._dynamo.conversion import Convert, Converted
 from transpile.live._dynamo.conversion_watch import Frame, Watch, uncounted_if_raised, watching
-from transpile.live.breaks import Place, breaks_from, headline, names_unknown_number, read_at
+from transpile.live.breaks import Place, breaks_from, headline, is_disabled_call, names_unknown_number, read_at
+from transpile.live.library_watch import LibraryWatch
 from transpile.live.search import Record, Search
 from transpile.live.search_progress import SearchProgress
 from transpile.runtime._ahead import alternatives, python_reads
 from transpile.runtime._backend import graph_wrapper, recompilations, retry, uploads
 from transpile.runtime._devices import half_precision
-from transpile.runtime._private import breaks
+from transpile.runtime._private import breaks, error_texts, surroundings
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._unsupported import plain_code
 
@@ -38,6 +39,10 @@ class _Broken(BaseException):
 
 class _Refused(BaseException):
     """Ends an attempt at a graph that may not break, and would be inexact."""
+
+
+class _Idle(BaseException):
+    """Ends an attempt at a frame that does too little for a graph."""
 
 
 def retry_export(record: Record, trace: Callable[[], _T]) -> _T:
@@ -82,6 +87,9 @@ def _retry_frame(
             converted = watch.run(convert)
         except _Again:
             continue
+        except _Idle:
+            search.note_idle()
+            return conversion.uncompiled_this_time()
         except _Refused as refused:
             capture_flags.refuse_whole_graph(str(refused))
         except Exception as error:
@@ -117,6 +125,7 @@ class _Attempt(_SiteWatch):
         self._search, self._is_fatal, self._progress = search, is_fatal, progress
         self._has_reached_backend = False
         self._trace: Trace | None = None
+        self._libraries: LibraryWatch | None = None
         self._has_flags = search.is_capturing or is_fatal  # as `fullgraph=True` sets them too
 
     def run(self, convert: Convert) -> Converted | None:
@@ -135,13 +144,39 @@ class _Attempt(_SiteWatch):
             alternatives.give_way(self._trace)
         if self._trace:
             recompilations.note_break(self._trace)
-        if self._search.on_break(self, error):
-            raise _Again
+        self._end_if_idle()
+        if self._libraries and (visit := self._libraries.stopped_at(error)):
+            if tail := self._libraries.make_tail_eager():
+                self._search.note_eager(tail, "")
+                raise _Again
+            self._search.stop_at(visit)
+        else:
+            # No repair removes the first, and the second would be the end of the flags.
+            if is_disabled_call(error) or self._search.is_capturing:
+                self._make_eager(error)
+            if self._search.on_break(self, error):
+                raise _Again
+            self._make_eager(error)
         if self._search.is_whole_model:
             raise _Broken
 
+    def _make_eager(self, error: BaseException) -> None:
+        if self._libraries and (visits := self._libraries.make_eager(error)):
+            chain = breaks_from(error)
+            why = chain[-1].cause if chain else f"Dynamo fails on it ({error_texts.of(error)})"
+            self._search.note_eager(visits, why)
+            raise _Again
+
+    def _end_if_idle(self) -> None:
+        """Around eager calls, there may be nothing left but to work out what they are given."""
+        is_piece = self._search.eager_calls and not self._search.is_whole_model
+        if is_piece and self._libraries and self._libraries.is_idle():
+            raise _Idle
+
     def on_start(self, trace: Trace) -> None:
         self._has_reached_backend, self._trace = False, trace
+        if not self._is_fatal:
+            self._libraries = LibraryWatch(trace, self._search.eager_calls, self._make_eager)
         graph_wrapper.prepare(trace)
         retry.watch_numbers(trace)
         if self._search.is_capturing:  # Hooks that come later go first.
@@ -155,6 +190,7 @@ class _Attempt(_SiteWatch):
             capture_flags.observe_captures(trace, capture_checks.note_break)
 
     def on_read(self, stack: list[Frame], is_size: bool) -> None:
+        self._end_if_idle()
         if (found := read_at(stack, is_size)) and self._search.on_read(self, found):
             raise _Again
 
@@ -162,6 +198,8 @@ class _Attempt(_SiteWatch):
         self._search.on_substitution(place[0])
 
     def on_end(self, trace: Trace) -> None:
+        if not surroundings.ends_in_break(trace):  # Else `on_break` has asked.
+            self._end_if_idle()
         if self._search.has_joined(self):
             retry.watch(trace)
             half_precision.watch(trace)

@@ -15,11 +15,13 @@ from transpile.engine.registry import rule_named
 from transpile.live import swaps
 from transpile.live._dynamo.conversion_watch import BREAKS, Read, Watch
 from transpile.live.breaks import Break, Place, break_at, breaks_from, headline
-from transpile.live.files import is_internal
+from transpile.live.files import is_internal, package_of
+from transpile.live.library_calls import EagerCalls
+from transpile.live.library_watch import Visit
 from transpile.live.patches import Patches
 from transpile.live.sources import Request
 from transpile.live.swaps import Unit
-from transpile.live.verdicts import Ledger, Status, Verdict
+from transpile.live.verdicts import RUNS_EAGERLY, Ledger, Status, Verdict
 from transpile.observations import BreakKind
 from transpile.runtime._refusal import Refusal
 
@@ -33,6 +35,7 @@ class Record:
     judged: set[Unit] = field(default_factory=set)
     """Those that Dynamo has traced in their repaired form."""
     useful: set[Unit] = field(default_factory=set)
+    eager_calls: EagerCalls = field(default_factory=EagerCalls)
     served: set[Place] = field(default_factory=set)
     """The sites that are in a graph."""
     reads: dict[Place, Read] = field(default_factory=dict)
@@ -60,6 +63,9 @@ class Search:
         self.is_capturing = is_capturing and not record.backend_failure
         self.remaining: set[Place] = set()
         """The breaks of the latest attempt."""
+        self.ends_at_eager_call = False
+        self.is_idle = False
+        """Whether the frame does too little for a graph."""
         self.is_bare = False
         """Whether the boundary of the graph cannot be restored, and no repair is left to undo."""
         self._tried: set[tuple[Place, BreakKind]] = set()
@@ -74,6 +80,35 @@ class Search:
     @property
     def decides_ahead(self) -> bool:
         return self._record.decides_ahead
+
+    @property
+    def eager_calls(self) -> EagerCalls:
+        return self._record.eager_calls
+
+    def note_eager(self, visits: list[Visit], cause: str) -> None:
+        """Each call's line replaces the breaks and repairs inside it. `cause` is its break's."""
+        for visit in visits:
+            places = ((code.co_filename, code.co_firstlineno) for code in visit.codes)
+            units = set(filter(None, map(self._patches.unit_at, places))) - self._record.useful
+            self._patches.drop(units)
+            for place, verdict in list(self._ledger.verdicts.items()):
+                if verdict.found.code in visit.codes or any(one.holds(*place) for one in units):
+                    del self._ledger.verdicts[place]
+            why = cause if visit.error else "It keeps state, and the graph ends after it anyway"
+            reason = f"this call into {package_of(visit.key.callee[0])} {RUNS_EAGERLY}. {why}"
+            name = getattr(visit.caller, "co_qualname", visit.caller.co_name)
+            kind, tensors = BreakKind.OTHER, frozenset[str]()
+            found = Break(*visit.key.site, name, kind, why, why, tensors, visit.caller)
+            self._ledger.enter(found, "kept", reason)
+
+    def stop_at(self, visit: Visit) -> None:
+        """The graph ends at an eager call."""
+        self.remaining.add(visit.key.site)
+        self.ends_at_eager_call = True
+
+    def note_idle(self) -> None:
+        self.remaining.clear()
+        self.is_idle = True
 
     def on_substitution(self, file: str) -> None:
         if obstacle := self._patches.exclusion_of(file, is_read=False):

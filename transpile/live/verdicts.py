@@ -39,6 +39,7 @@ _OUTCOMES = {
     "vanished": "broke the graph only on the first call",
     "kept": "keeps its graph break",
 }
+RUNS_EAGERLY = "runs outside the graph, in eager mode"
 _REGISTER = "register the call as an operator with `transpile.graph.OperatorModule`"
 _ADVICE = {
     BreakKind.BRANCH: "choose between both arms with `torch.where`, or decide outside the model",
@@ -49,6 +50,7 @@ _ADVICE = {
     BreakKind.OTHER: f"move it out of the compiled code, or {_REGISTER}",
 }
 _ADVICE_BY_REASON = {
+    RUNS_EAGERLY: "nothing, unless the model's work goes on after this call. Then move it to the end",
     r"trace the builtin `(?!_?warnings\.)|`__call__` of class `(_FuncPtr|\w+FunctionType|ufunc)`": (
         f"use torch's own function if it has one, or {_REGISTER}"
     ),

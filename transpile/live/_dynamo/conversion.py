@@ -13,7 +13,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch._C._dynamo import eval_frame as native
@@ -22,6 +22,7 @@ from torch._dynamo.types import ConvertFrameReturn
 
 from transpile.live._dynamo import patches
 from transpile.live._dynamo.conversion_watch import LOCK
+from transpile.live.files import is_internal
 from transpile.live.torchs_compile import torchs_compile
 from transpile.runtime._private import selftest
 from transpile.runtime._private.frames import never_compiled_alone
@@ -38,6 +39,7 @@ FORESEEN_ERRORS = (exc.TorchRuntimeError, IndexError)
 """An operator has raised on fake tensors. Dynamo passes an IndexError on as it is."""
 InternalError = exc.InternalTorchDynamoError
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_SKIP_ALL_FRAMES = native._FrameExecStrategy(native._FrameAction.SKIP, native._FrameAction.SKIP)
 
 selftest.run()
 selftest.require(
@@ -52,7 +54,14 @@ selftest.require(
 )
 
 
-def intercepted(handler: Handler, options: dict[str, Any], *on_call: Enter) -> Wrap | None:
+class EagerCalls(Protocol):
+    def takes(self, frame: Any, caller: types.FrameType | None) -> bool:
+        """Whether the frame runs in eager mode, with all that it calls. Asked if this is true."""
+
+
+def intercepted(
+    handler: Handler, options: dict[str, Any], *on_call: Enter, eager_calls: EagerCalls | None = None
+) -> Wrap | None:
     """`torch.compile(**options)`, with each frame going through `handler`. None if it is off."""
     module = torchs_compile(torch.nn.Module(), **options)
     if not isinstance(module, CompiledModule):
@@ -60,13 +69,14 @@ def intercepted(handler: Handler, options: dict[str, Any], *on_call: Enter) -> W
     callback: Any = module.dynamo_ctx.callback
     # torch looks into this object, so it stays in place.
     patches.CONVERT.set(callback, _Intercepting)
-    callback.handler = handler
+    callback.handler, callback.eager_calls = handler, eager_calls
     module.dynamo_ctx.enter_exit_hooks.extend(on_call)
     return module.dynamo_ctx
 
 
 class _Intercepting(convert_frame.CatchErrorsWrapper):
     handler: Handler
+    eager_calls: EagerCalls | None
 
     def __call__(self, frame: Any, cache_entry: Any, frame_state: Any) -> Converted:
         # torch makes this test on the frame above its own, which is now ours.
@@ -75,6 +85,8 @@ class _Intercepting(convert_frame.CatchErrorsWrapper):
         # Compiled code has more locals than the coroutine has room for, and overruns its memory.
         if frame.f_code.co_flags & _ASYNC:
             return Converted(apply_to_code=False)
+        if self.eager_calls and self.eager_calls.takes(frame, _caller(sys._getframe(1))):
+            return Converted(_SKIP_ALL_FRAMES, apply_to_code=False)
         convert, counts = super().__call__, convert_frame.FRAME_COMPILE_COUNTER
 
         def attempt() -> Converted:
@@ -88,6 +100,13 @@ class _Intercepting(convert_frame.CatchErrorsWrapper):
 
         with LOCK:
             return self.handler(frame.f_code, attempt)
+
+
+def _caller(frame: types.FrameType | None) -> types.FrameType | None:
+    """The nearest one of the program or a package, within the compiled call."""
+    while frame and is_internal(file := frame.f_code.co_filename):
+        frame = None if file == eval_frame.__file__ else frame.f_back
+    return frame
 
 
 def has_code(converted: Converted) -> bool:

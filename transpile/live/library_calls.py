@@ -1,0 +1,118 @@
+"""Calls into an installed package that run in eager mode, whole, with the graph ending before them.
+
+A framework's logging, metrics and schedulers keep their books in Python. Where such a call holds a
+graph break that stays, Dynamo would compile each of its pieces, recompile them as the books change,
+and may crash on them.
+"""
+
+from __future__ import annotations
+
+import dis
+import itertools
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from transpile.live import model_work
+from transpile.live.breaks import Place
+from transpile.live.files import TORCH, is_internal, package_of
+
+
+class Key(NamedTuple):
+    site: Place
+    callee: Place
+
+
+@dataclass(frozen=True)
+class Call:
+    key: Key
+    variables: Mapping[str, list[Any]]
+    """What each of the callee's is or contains."""
+    is_statement: bool
+
+    def is_inherited(self) -> bool:
+        """Whether it is a method that the program's own class has from the package."""
+        owner = next(iter(self.variables.get("self", ())), None)
+        homes = [getattr(sys.modules.get(c.__module__), "__file__", "") for c in type(owner).mro()]
+        own, *bases = (package_of(home or "") for home in homes)
+        package = package_of(self.key.callee[0])
+        return own != package and package in bases
+
+    def has_no_model_work(self) -> bool:
+        objects = self._objects()
+        return model_work.are_small(objects) and not model_work.may_run_model(objects)
+
+    def has_optimizer(self) -> bool:
+        return model_work.has_optimizer(self._objects())
+
+    def _objects(self) -> list[Any]:
+        return list(itertools.chain.from_iterable(self.variables.values()))
+
+
+class EagerCalls:
+    """Those of one compiled object."""
+
+    def __init__(self) -> None:
+        self._keys: set[Key] = set()
+        self._methods: set[Place] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._keys)
+
+    def __contains__(self, key: Key | None) -> bool:
+        return key in self._keys
+
+    def clear(self) -> None:
+        self._keys.clear()
+
+    def offer(self, call: Call, is_bookkeeping: bool) -> bool:
+        """Adds the call unless a compiler could speed it up. Returns whether it has."""
+        is_method = call.is_statement or call.key.callee in self._methods
+        # Such a method has the weights at hand, but gives nothing that it could make of them.
+        if is_method and call.is_inherited() and not call.has_optimizer():
+            self._methods.add(call.key.callee)
+        elif not ((is_bookkeeping or call.is_statement) and call.has_no_model_work()):
+            return False
+        self._keys.add(call.key)
+        return True
+
+    def takes(self, frame: Any, caller: FrameType | None) -> bool:
+        """For a frame that Python is about to run, and that no trace may have come to."""
+        key = caller and key_of(caller.f_code, caller.f_lineno, frame.f_code)
+        if not (caller and key) or key in self._keys:
+            return bool(key)
+        following = (i for i in dis.get_instructions(caller.f_code) if i.offset > caller.f_lasti)
+        given = {name: _contents(value) for name, value in frame.f_locals.items()}
+        return self.offer(Call(key, given, is_dropped(following)), is_bookkeeping=True)
+
+
+def key_of(caller: CodeType, line: int, callee: CodeType) -> Key | None:
+    """None unless the call goes into an installed package, from outside it."""
+    file = callee.co_filename
+    package = package_of(file)
+    if not package or file.startswith(TORCH) or is_internal(file):
+        return None
+    if package == package_of(caller.co_filename) or caller.co_filename.startswith(TORCH):
+        return None
+    return Key((caller.co_filename, line), (file, callee.co_firstlineno))
+
+
+def is_dropped(following: Iterable[Any]) -> bool:
+    """Whether these instructions begin by discarding a result."""
+    return next((one.opname for one in following), "") == "POP_TOP"
+
+
+def keeps_state(code: CodeType) -> bool:
+    """Whether it is a method that assigns to attributes, other than to set up a new object."""
+    is_special = code.co_name.startswith("__") and code.co_name != "__call__"
+    is_method = "self" in (*code.co_varnames, *code.co_freevars) and not is_special
+    return is_method and any(one.opname == "STORE_ATTR" for one in dis.get_instructions(code))
+
+
+def _contents(value: object) -> list[Any]:
+    if type(value) in (dict, list, tuple):
+        parts: Any = value.values() if isinstance(value, dict) else value
+        return [inner for part in parts for inner in _contents(part)]
+    return [value]
