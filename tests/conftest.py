@@ -6,6 +6,8 @@ import sys
 import pytest
 from support import frozen_heap
 
+collect_ignore = ["frameworks"]  # unless it is named, as by scripts/frameworks
+
 gc.set_threshold(50_000, 20, 20)  # Already for the imports during collection.
 
 
