@@ -15,5 +15,6 @@ def test_two_ranks_train_save_and_resume_with_no_edit(tmp_path, backend):
     assert done.returncode == 0, done.stderr  # Each rank compares its weights with eager mode's.
     for rank in (0, 1):
         counts = json.loads((tmp_path / f"rank{rank}.json").read_text())
-        # An all-gather comes before each sharded layer, outside any graph.
-        assert counts == {"root": [1] * 4, "layers": [2] * 4, "nested": [3] * 4}
+        # An all-gather comes before each sharded layer, outside any graph. With all of the model
+        # compiled, the embedding, the mask, RoPE and the norm then each have one too.
+        assert counts == {"root": [1] * 4, "layers": [2] * 4, "nested": [6] * 4}

@@ -157,3 +157,42 @@ def test_the_last_uninstall_restores_multiprocessing(monkeypatch):
         transpile.install("projects.second").uninstall()
         assert type(multiprocessing.spawn.get_preparation_data("child")) is not dict
     assert multiprocessing.spawn.get_preparation_data.__module__ == "multiprocessing.spawn"
+
+
+PATCHED = """
+def is_patched():
+    import torch
+    return hasattr(torch.compile, "__wrapped__")
+"""
+
+
+@pytest.fixture
+def torch_with_compile(tmp_path):
+    write(tmp_path, {"torch.py": "def compile(model=None): pass"})
+
+
+def test_children_inherit_patch_torch_which_does_not_import_it(tmp_path, torch_with_compile):
+    program = """
+import warnings
+warnings.simplefilter("ignore")  # This torch is not one that transpile knows.
+
+if __name__ == "__main__":
+    with transpile.patch_torch():
+        print("torch" in sys.modules, is_patched(), ask("spawn", is_patched))
+    print(is_patched(), ask("spawn", is_patched))
+"""
+    assert lines(tmp_path, PATCHED + program) == ["False True True", "False False"]
+
+
+@pytest.mark.parametrize("target", [["main.py"], ["-m", "main"]])
+def test_a_program_that_runs_itself_again_passes_run_on(tmp_path, torch_with_compile, target):
+    write(tmp_path, {"else.py": PATCHED + "print(is_patched())"})
+    program = f"""
+print(is_patched(), *sys.argv[1:], flush=True)
+if len(sys.argv) == 1:
+    subprocess.run([sys.executable, *{target}, "rank 1"])
+    subprocess.run(args=[sys.executable, "else.py"])
+"""
+    write(tmp_path, {"main.py": "import subprocess, sys" + PATCHED + program})
+    done = python("-m", "transpile", "run", "--patch-torch", *target, cwd=tmp_path)
+    assert done.stdout.splitlines() == ["True", "True rank 1", "False"], done.stderr

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import transpile
+from transpile.live.compiled import _find_driver
 
 
 @pytest.fixture(autouse=True)
@@ -16,5 +17,5 @@ def _repairs_are_undone(monkeypatch):
     monkeypatch.setattr(transpile, "compile", remembered, raising=False)
     yield
     for compiled in made:
-        if "_transpile_driver" in getattr(compiled, "__dict__", ()):
+        if _find_driver(compiled):
             transpile.undo(compiled)

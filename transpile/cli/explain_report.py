@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from transpile.saved_report import SavedReport
 from transpile.terminal import Style, print_encodable, print_line, wants_colour, width_of
 
 _FLAGS = ("--baseline", "--html", "--json", "--latency")
+_REMOVED = ("captured", "repaired")
 
 
 class ExplainRun(ScriptRun):
@@ -71,6 +73,10 @@ class ExplainRun(ScriptRun):
                 subject.calls.clear()
                 subject.sequence.clear()
         status = self._deliver(models)
+        is_repaired = any(one.status in _REMOVED for model in models for one in model.breaks)
+        if is_repaired and self._recorder.uses_torch_compile:
+            program = shlex.join(["-m"] * self._options.is_module + [self._target])
+            self._note(f"for these repairs with no edit: transpile run --patch-torch {program}")
         misplaced = [f for word in self._arguments if (f := word.partition("=")[0]) in _FLAGS]
         for flag in misplaced:
             self._note(f"{flag} went to the script; explain's own options go before the script")

@@ -19,7 +19,7 @@ import torch
 import transpile
 from transpile.hook import torch_patch
 from transpile.hook.loader import checked_opt_ins
-from transpile.live._dynamo import measuring
+from transpile.live._dynamo import conversion, measuring
 from transpile.live.explain.call_sequence import calls_to_pass_limit
 from transpile.live.explain.calls import Call, LightCall, Modes
 from transpile.runtime._private.frames import never_compiled_alone
@@ -53,6 +53,8 @@ class Recorder:
         self.outermost: dict[Hashable, Subject] = {}
         """Modules that the script calls, as long as it has compiled nothing."""
         self.has_left_out = False
+        self.uses_torch_compile = False
+        """Whether the script, or a framework, compiles something that would not be repaired."""
         self._calls_of_a_kind, self._patience, self._stop = calls_of_a_kind, patience, stop
         self._idle_calls = 0
         self._light_bytes_left = _MOST_LIGHT_BYTES if has_light_calls else 0
@@ -69,7 +71,7 @@ class Recorder:
             mock.patch.object(torch.nn.Module, "__call__", self._watching_modules())
         )
         for owner in (torch, transpile):
-            stand_in = self._stand_in(owner.compile)
+            stand_in = self._stand_in(owner.compile, owner is torch)
             self._patches.enter_context(mock.patch.object(owner, "compile", stand_in))
         self._patches.enter_context(mock.patch.object(transpile, "undo", lambda compiled: None))
         self._patches.enter_context(mock.patch.object(os, "_exit", exit))
@@ -79,12 +81,13 @@ class Recorder:
         self._is_on = False
         self._patches.close()
 
-    def _stand_in(self, real: Callable[..., Any]) -> Callable[..., Any]:
+    def _stand_in(self, real: Callable[..., Any], is_torchs: bool) -> Callable[..., Any]:
         @functools.wraps(real)
         def compile(model: Any = None, **options: Any) -> Any:
             is_internal = torch_patch.is_bypassed() or torch_patch.is_internal_call(sys._getframe(1))
             if is_internal or not self._is_on or options.get("disable"):
                 return real(model, **options)
+            self.uses_torch_compile |= is_torchs
             if model is None:
                 return functools.partial(compile, **options)
             if inspect.isclass(model):
@@ -94,8 +97,11 @@ class Recorder:
                 return real(model, **options)  # for its error
             if not isinstance(model, torch.nn.Module):
                 return self._recording(model, options)
-            model = measuring.uncompiled(model)
-            return measuring.compiled_look_alike(model, self._recording(model, options))
+            model, wrap = measuring.uncompiled(model), lambda one: self._recording(one, options)
+            if options.get("inplace"):
+                conversion.replace_call(model, wrap)
+                return model
+            return measuring.compiled_look_alike(model, wrap)
 
         return compile
 
@@ -103,6 +109,7 @@ class Recorder:
         model, options = measuring.uncompiled(target), dict(options)
         enable = checked_opt_ins(options.pop("enable", ()))
         options.pop("disable", None)
+        options.pop("inplace", None)
         self._watch.close()
         with self._lock:
             self.outermost.clear()

@@ -1,4 +1,4 @@
-"""Passes this process's hooks to the children of `multiprocessing`, and to torchrun's workers.
+"""Passes this process's hooks to the children of `multiprocessing`, and to other ranks.
 
 The environment would reach every subprocess, and needs a .pth file to be read in time. So the one
 function that starts each kind of child is monkey-patched while a hook is installed. The other
@@ -13,13 +13,14 @@ import json
 import operator
 import os
 import shutil
+import subprocess
 import sys
 import warnings
 import zipfile
 from collections.abc import Callable
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from transpile.hook import torch_patch
@@ -55,16 +56,19 @@ def requests() -> list[Request]:
 def refresh() -> None:
     """Wraps the spawners that are loaded, or restores them if no hook is left. So with torch."""
     torch_patch.refresh(_opt_ins_for_torch)
-    for module, name, wrapper in (
-        (_SPAWN, "get_preparation_data", _prepare_spawn),
-        (_TORCHRUN, "SubprocessHandler", _start_worker),
+    # Any other program installs its hooks again by itself.
+    is_under_run = any(request.program for request in requests())
+    for owner, name, wrapper, is_wanted in (
+        (sys.modules.get(_SPAWN), "get_preparation_data", _prepare_spawn, requests()),
+        (sys.modules.get(_TORCHRUN), "SubprocessHandler", _start_worker, requests()),
+        (subprocess.Popen, "__init__", _start_again, is_under_run),
     ):
-        current = getattr(sys.modules.get(module), name, None)
+        current = getattr(owner, name, None)
         if isinstance(current, _Wrapped):
-            if not requests():
-                setattr(sys.modules[module], name, current.args[0])
-        elif current and requests():
-            setattr(sys.modules[module], name, _Wrapped(wrapper, current))
+            if not is_wanted:
+                setattr(owner, name, current.args[0])
+        elif current and is_wanted:
+            setattr(owner, name, _Wrapped(wrapper, current))
 
 
 def _opt_ins_for_torch() -> tuple[str, ...] | None:
@@ -73,6 +77,9 @@ def _opt_ins_for_torch() -> tuple[str, ...] | None:
 
 class _Wrapped(functools.partial[Any]):
     """A spawner's wrapper, with the original as its first argument."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
 
 class RefreshingLoader(Loader):
@@ -130,10 +137,8 @@ def _start_worker(
 ) -> object:
     if requests():
         words = list(map(str, args))
-        flags = words[:1] if words[:1] == ["-u"] else []
-        program = words[len(flags) :]
-        if _is_this_python(entrypoint) and _is_source(program):
-            args = (*flags, "-m", _CHILD, json.dumps(requests()), *program)
+        if _is_this_python(entrypoint) and _is_source(_program(words)):
+            args = _under_hooks(words)
         else:
             message = (
                 f"transpile cannot pass its hook on to `{' '.join([entrypoint, *words])}`, which "
@@ -141,6 +146,36 @@ def _start_worker(
             )
             warnings.warn(message, RuntimeWarning, 2)
     return original(entrypoint, args, *rest, **options)
+
+
+def _start_again(
+    original: Callable[..., None], process: object, args: Any, *rest: object, **options: object
+) -> None:
+    """A launcher inside the program makes the other ranks by running the program again."""
+    is_plain = not (rest or options.get("shell") or options.get("executable"))
+    if is_plain and isinstance(args, list | tuple) and len(args) > 1:
+        python, *words = map(os.fsdecode, args)
+        if _is_main(_program(words), options.get("cwd")) and _is_this_python(python):
+            args = [python, *_under_hooks(words)]
+    original(process, args, *rest, **options)
+
+
+def _program(words: list[str]) -> list[str]:
+    return words[words[:1] == ["-u"] :]
+
+
+def _under_hooks(words: list[str]) -> tuple[str, ...]:
+    program = _program(words)
+    return *words[: -len(program)], "-m", _CHILD, json.dumps(requests()), *program
+
+
+def _is_main(program: list[str], folder: Any) -> bool:
+    main = sys.modules["__main__"]
+    if program[:1] == ["-m"]:
+        name = getattr(main.__spec__, "name", "")
+        return program[1:2] in ([name], [name.removesuffix(".__main__")])
+    script = os.path.join(os.fsdecode(folder or ""), *program[:1])
+    return os.path.realpath(script) == os.path.realpath(getattr(main, "__file__", os.devnull))
 
 
 def _is_this_python(command: str) -> bool:

@@ -63,9 +63,9 @@ def refresh(opt_ins: OptIns) -> None:
 
 
 def _replacement(original: Callable[..., Any], opt_ins: OptIns) -> Callable[..., Any]:
-    from transpile.runtime._private.frames import never_compiled
+    from transpile.runtime._private.frames import never_traced
 
-    @never_compiled
+    @never_traced
     @functools.wraps(original)
     def compile(model: Any = None, **options: Any) -> Any:
         enable = opt_ins()  # None if a name that was imported meanwhile outlives the patch

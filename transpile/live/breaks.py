@@ -14,7 +14,7 @@ import torch
 from transpile.analysis.foreign import PACKAGES
 from transpile.live import swaps
 from transpile.live._dynamo.conversion_watch import BREAKS, Frame, frames_of
-from transpile.live.files import TORCH, is_internal
+from transpile.live.files import TORCH, is_installed, is_internal
 from transpile.observations import BreakKind, Observation
 from transpile.runtime._graph import original_graphs
 from transpile.runtime._private import error_texts, nodes
@@ -64,7 +64,7 @@ class Break:
     is_refusal: bool = field(default=False, compare=False)
     """Whether the site was rewritten, and the runtime declined it."""
     caller: Place | None = field(default=None, compare=False)
-    """For a break in torch's own code, the model's line that led there."""
+    """For a break in torch or another installed package, the program's line that led there."""
     inner: Place | None = field(default=None, compare=False)
     """The break inside it, if this one only follows from that."""
 
@@ -142,7 +142,8 @@ def break_at(frames: Sequence[Frame], text: str) -> Break | None:
     name = getattr(code, "co_qualname", code.co_name)
     place = code.co_filename, frame.line
     file, line = swaps.site_of(*place) if is_refusal else place
-    own = next((f for f in reversed(shown) if not f.code.co_filename.startswith(TORCH)), frame)
+    outside = [f for f in reversed(shown) if not f.code.co_filename.startswith(TORCH)] or [frame]
+    own = next((f for f in outside if not is_installed(f.code.co_filename)), outside[0])
     caller = None if own is frame else (own.code.co_filename, own.line)
     return Break(file, line, name, kind, cause, original, frame.tensors, code, is_refusal, caller)
 

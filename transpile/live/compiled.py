@@ -35,7 +35,7 @@ else:
 _DRIVER = "_transpile_driver"
 
 
-@frames.never_compiled
+@frames.never_traced
 def compile(
     model: Any = None, *, inplace: bool = False, enable: Collection[str] = (), **options: Any
 ) -> Any:

@@ -45,6 +45,7 @@ class Driver:
         self._skipped: set[CodeType] = set()
         self._stale: set[CodeType] = set()
         self._idle: set[CodeType] = set()
+        self._capturing: set[CodeType] = set()
         self._untraceable: dict[CodeType, Entry | None] = {}
         self._is_unsettled = self._is_frozen = self._is_undone = False
 
@@ -105,10 +106,15 @@ class Driver:
             with watching(Frozen(), ()):
                 return convert()
         # Beside eager calls, this frame may be all that there is of the model's graph.
-        search = Search(self.record, as_written(code), may_capture=bool(self.record.eager_calls))
+        captures = code in self._capturing
+        may_capture = bool(self.record.eager_calls) and not captures
+        search = Search(
+            self.record, as_written(code), may_capture=may_capture, is_capturing=captures
+        )
         converted = retry_frame(search, convert, self._is_fatal)
         assert converted is not None
         self._idle.update([code] * search.is_idle)
+        (self._capturing.add if search.is_capturing else self._capturing.discard)(code)
         if self._open_round:
             self._open_round.rounds[-1].setdefault(code, set()).update(search.remaining)
             if search.remaining and not conversion.has_code(converted):

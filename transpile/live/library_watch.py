@@ -51,9 +51,9 @@ class LibraryWatch:
         self._closed: list[Visit] = []
         traced_frames.follow(trace, self._enter, self._leave)
 
-    def stopped_at(self, error: BaseException) -> Visit | None:
-        """The eager call at which this break was made on purpose, if it was."""
-        return next((visit for visit in self._ended_by(error) if visit.is_eager), None)
+    def has_stopped_at(self, error: BaseException) -> bool:
+        """Whether this break was made on purpose, at an eager call."""
+        return any(visit.is_eager for visit in self._ended_by(error))
 
     def make_eager(self, error: BaseException) -> list[Visit]:
         """Offers the calls that `error` has ended, from the outermost. Gives all that became eager.

@@ -88,7 +88,7 @@ def _retry_frame(
         except _Again:
             continue
         except _Idle:
-            search.note_idle()
+            search.is_idle = True
             return conversion.uncompiled_this_time()
         except _Refused as refused:
             capture_flags.refuse_whole_graph(str(refused))
@@ -130,6 +130,7 @@ class _Attempt(_SiteWatch):
 
     def run(self, convert: Convert) -> Converted | None:
         self._search.remaining.clear()
+        self._search.ends_at_eager_call = False
         with (
             uncounted_if_raised(),
             contextlib.suppress(_Broken),
@@ -145,11 +146,11 @@ class _Attempt(_SiteWatch):
         if self._trace:
             recompilations.note_break(self._trace)
         self._end_if_idle()
-        if self._libraries and (visit := self._libraries.stopped_at(error)):
+        if self._libraries and self._libraries.has_stopped_at(error):
             if tail := self._libraries.make_tail_eager():
                 self._search.note_eager(tail, "")
                 raise _Again
-            self._search.stop_at(visit)
+            self._search.ends_at_eager_call = True
         else:
             # No repair removes the first, and the second would be the end of the flags.
             if is_disabled_call(error) or self._search.is_capturing:

@@ -62,7 +62,7 @@ class Search:
         self._may_capture = may_capture and not record.backend_failure
         self.is_capturing = is_capturing and not record.backend_failure
         self.remaining: set[Place] = set()
-        """The breaks of the latest attempt."""
+        """The breaks of the latest attempt, other than at an eager call."""
         self.ends_at_eager_call = False
         self.is_idle = False
         """Whether the frame does too little for a graph."""
@@ -100,15 +100,6 @@ class Search:
             kind, tensors = BreakKind.OTHER, frozenset[str]()
             found = Break(*visit.key.site, name, kind, why, why, tensors, visit.caller)
             self._ledger.enter(found, "kept", reason)
-
-    def stop_at(self, visit: Visit) -> None:
-        """The graph ends at an eager call."""
-        self.remaining.add(visit.key.site)
-        self.ends_at_eager_call = True
-
-    def note_idle(self) -> None:
-        self.remaining.clear()
-        self.is_idle = True
 
     def on_substitution(self, file: str) -> None:
         if obstacle := self._patches.exclusion_of(file, is_read=False):

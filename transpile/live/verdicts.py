@@ -14,6 +14,7 @@ from transpile.engine.registry import rule_named
 from transpile.findings import Finding
 from transpile.live._dynamo.conversion_watch import Read
 from transpile.live.breaks import Break, Place
+from transpile.live.files import package_of
 from transpile.live.input_names import InputNames
 from transpile.observations import BreakKind
 
@@ -40,6 +41,12 @@ _OUTCOMES = {
     "kept": "keeps its graph break",
 }
 RUNS_EAGERLY = "runs outside the graph, in eager mode"
+_IF_EAGER = "nothing, unless the model's work goes on after this call. Then move the call to the end"
+_IF_INSTALLED = (
+    "this line belongs to {package}, and needs no edit. If an argument or a setting of yours leads "
+    "to it, change that. Otherwise keep the break, or compile only the submodules around it, with "
+    "`inplace=True`"
+)
 _REGISTER = "register the call as an operator with `transpile.graph.OperatorModule`"
 _ADVICE = {
     BreakKind.BRANCH: "choose between both arms with `torch.where`, or decide outside the model",
@@ -50,7 +57,6 @@ _ADVICE = {
     BreakKind.OTHER: f"move it out of the compiled code, or {_REGISTER}",
 }
 _ADVICE_BY_REASON = {
-    RUNS_EAGERLY: "nothing, unless the model's work goes on after this call. Then move it to the end",
     r"trace the builtin `(?!_?warnings\.)|`__call__` of class `(_FuncPtr|\w+FunctionType|ufunc)`": (
         f"use torch's own function if it has one, or {_REGISTER}"
     ),
@@ -84,6 +90,10 @@ class Verdict:
             return ""
         reason = self.reason.partition(" (torch's capture flags")[0]
         reason += self.found.original if self.found.cause in reason else ""
+        if RUNS_EAGERLY in reason:
+            return _IF_EAGER
+        if (package := package_of(self.found.file)) and package != "torch":
+            return _IF_INSTALLED.format(package=package)
         for pattern, advice in _ADVICE_BY_REASON.items():
             if self.found.kind is not BreakKind.MESSAGE and re.search(pattern, reason):
                 return advice

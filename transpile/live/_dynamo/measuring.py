@@ -51,11 +51,11 @@ def drop_own_compiled_call(module: torch.nn.Module) -> None:
     vars(module).pop("_compiled_call_impl", None)
 
 
-def compiled_look_alike(module: torch.nn.Module, forward: Callable[..., Any]) -> torch.nn.Module:
-    """Has the attributes and the `state_dict` of a compiled `module`, and calls `forward`."""
-    wrapper: torch.nn.Module = torch._dynamo.optimize("eager")(module)  # type: ignore[assignment]
-    wrapper.forward = forward
-    return wrapper
+def compiled_look_alike(module: torch.nn.Module, wrap: Callable[[Any], Any]) -> torch.nn.Module:
+    """Has the attributes and the `state_dict` of a compiled `module`. `wrap` is its compiler."""
+    wrapper: Any = torch._dynamo.optimize("eager")(module)
+    wrapper.forward, wrapper.dynamo_ctx = wrap(module), wrap
+    return wrapper  # type: ignore[no-any-return]
 
 
 def backend_for(backend: Any, mode: str | None, options: Any, dynamic: bool | None) -> Backend:

@@ -15,11 +15,12 @@ from transpile.live.explain.places import Project
 from transpile.live.explain.results import Branch, GraphBreak
 from transpile.live.explain.statements import Conditional, Statements
 from transpile.live.patches import Change
-from transpile.live.verdicts import Handling, Status, Verdict
+from transpile.live.verdicts import RUNS_EAGERLY, Handling, Status, Verdict
 from transpile.observations import BreakKind
 
 _HIDDEN = "an earlier break hides this one from torch.compile"
 _CONSEQUENCE = "it goes away without a rewrite of its own"
+_INSIDE_EAGER_CALL = "it is inside a call that runs outside the graph"
 _OF_ANOTHER = re.compile(r"another (graph )?break")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 """It would make two reports of the same code differ."""
@@ -73,6 +74,9 @@ class Sites:
         judged = {self._statement(*place): place for place in rows}
         exact = {found.place for found in self._seen}
         rewritten = {self._statement(*place) for place in self._rewritten}
+        eager: dict[Place | None, GraphBreak] = {
+            place: row for place, row in rows.items() if RUNS_EAGERLY in row.reason
+        }
         for found in self._seen:
             # Repaired code may break on another line of the same statement.
             place = (
@@ -83,6 +87,10 @@ class Sites:
                 rows.pop(place, None)
             if row:
                 rows[found.place] = self._row(found, row.status, row.reason, row.advice)
+            elif call := eager.get(found.caller):
+                rows[found.place] = replace(
+                    self._row(found, "kept", _INSIDE_EAGER_CALL), caused_by=call.place
+                )
             else:
                 is_rewritten = self._statement(*found.place) in rewritten
                 how = "" if is_rewritten else _CONSEQUENCE
@@ -96,7 +104,7 @@ class Sites:
 
     def _with_causes(self, rows: dict[Place, GraphBreak]) -> Iterator[GraphBreak]:
         inner = {self._statement(*v.found.place): v.inner for v in self._verdicts if v.inner}
-        kept = {place: row for place, row in rows.items() if row.status == "kept"}
+        kept = {p: row for p, row in rows.items() if row.status == "kept" and not row.caused_by}
         causes = {
             self._statement(*place): row
             for place, row in kept.items()
