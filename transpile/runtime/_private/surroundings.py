@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import re
 import sys
 import types
 from collections.abc import Iterator
@@ -30,6 +31,10 @@ from transpile.runtime._private.trace import Trace
 from transpile.runtime._private.values import Value
 
 _PLUMBING = ("contextlib", "torch._")
+_ENDS_WITH_BLOCKS = re.compile(
+    r"(PRE)?CALL(_FUNCTION)?|DUP_TOP|JUMP_FORWARD|LOAD_CONST|NOP|POP_(BLOCK|TOP)|RESUME"
+)
+"""With nothing but constants loaded, a call can only be that of an `__exit__`."""
 _MODULES = (variables.UnspecializedNNModuleVariable, variables.UnspecializedBuiltinNNModuleVariable)
 
 
@@ -160,12 +165,32 @@ def has_entered_inference_mode(trace: Trace) -> bool:
 
 def is_inside_foreign_with(trace: Trace) -> bool:
     """Whether a context manager is active whose effect the graph does not carry."""
-    managers = [block.with_context for tx in trace.frames() for block in tx.block_stack]
-    return any(tx.active_generic_context_managers for tx in trace.frames()) or any(
+    return any(
         isinstance(manager, CatchWarningsCtxManagerVariable)
-        or not isinstance(manager, variables.ContextWrappingVariable | None)
-        for manager in managers
+        or not (isinstance(manager, variables.ContextWrappingVariable) or _is_idle(trace, manager))
+        for tx in trace.frames()
+        for manager in _managers(tx)
     )
+
+
+def _managers(tx: Any) -> list[Value]:
+    blocks = (block.with_context for block in tx.block_stack if block.with_context is not None)
+    return [*tx.active_generic_context_managers, *blocks]
+
+
+def _is_idle(trace: Trace, manager: Value) -> bool:
+    """Whether it is a `contextmanager` that, on this path, only returns after its `yield`."""
+    if values.class_of_instance(manager) is not contextlib._GeneratorContextManager:
+        return False
+    generator = trace.output.side_effects.store_attr_mutations.get(manager, {}).get("gen")
+    if generator is None or not values.is_generator(generator):
+        return False
+    tx = generator.inline_tracer
+    at = tx.instruction_pointer
+    while at is not None and _ENDS_WITH_BLOCKS.fullmatch((step := tx.instructions[at]).opname):
+        at = tx.indexof[step.target] if step.target else at + 1
+    is_over = at is not None and tx.instructions[at].opname in ("RETURN_CONST", "RETURN_VALUE")
+    return is_over and not any(handlers(tx)) and all(_is_idle(trace, m) for m in _managers(tx))
 
 
 def may_be_suppressed(trace: Trace) -> bool:
