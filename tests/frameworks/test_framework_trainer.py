@@ -92,7 +92,9 @@ def test_lora_with_gradient_checkpointing_and_bf16(make, is_reentrant, tmp_path,
         return torch.cat([(new - old).flatten() for new, old in pairs])
 
     assert (change(model) - change(eager)).norm() < 0.05 * change(eager).norm()
-    assert_same_weights(peft.PeftModel.from_pretrained(make(), tmp_path / "run/checkpoint-4"), model)
+    assert_same_weights(
+        peft.PeftModel.from_pretrained(make(), tmp_path / "run/checkpoint-4"), model
+    )
     train(resumed, tmp_path / "resumed", graphs, tmp_path / "run/checkpoint-2", **options)
     assert (change(resumed) - change(model)).norm() < 0.01 * change(model).norm()
     assert graphs.steps == [1] * (STEPS + 2)

@@ -84,7 +84,9 @@ class Recorder:
     def _stand_in(self, real: Callable[..., Any], is_torchs: bool) -> Callable[..., Any]:
         @functools.wraps(real)
         def compile(model: Any = None, **options: Any) -> Any:
-            is_internal = torch_patch.is_bypassed() or torch_patch.is_internal_call(sys._getframe(1))
+            is_internal = torch_patch.is_bypassed() or torch_patch.is_internal_call(
+                sys._getframe(1)
+            )
             if is_internal or not self._is_on or options.get("disable"):
                 return real(model, **options)
             self.uses_torch_compile |= is_torchs

@@ -141,7 +141,9 @@ class LibraryWatch:
         left = traced_frames.instructions_left(root)
         named = traced_frames.operands_of(root)
         for load, following in itertools.pairwise(left):
-            name = load.argval[-1] if isinstance(load.argval, tuple) and load.argval else load.argval
+            name = (
+                load.argval[-1] if isinstance(load.argval, tuple) and load.argval else load.argval
+            )
             if load.opname.startswith(("LOAD_DEREF", "LOAD_FAST", "LOAD_GLOBAL")):
                 held = traced_frames.variable(root, name)
                 is_owner = following.opname in _ATTRIBUTES
@@ -153,7 +155,9 @@ class LibraryWatch:
 def _member(owner: object, name: str) -> object:
     """Without running any of its code."""
     if not isinstance(owner, torch.nn.Module):
-        return owner if isinstance(owner, torch.Tensor) else getattr(owner, "__dict__", {}).get(name)
+        return (
+            owner if isinstance(owner, torch.Tensor) else getattr(owner, "__dict__", {}).get(name)
+        )
     members = owner.named_children(), owner.named_parameters(recurse=False), vars(owner).items()
     return dict(itertools.chain(*members)).get(name)
 

@@ -58,8 +58,10 @@ def is_light(calls: Iterable[Node]) -> bool:
     work = [node for node in calls if not all(map(nodes.is_view, nodes.tensors_of([node])))]
     touched = nodes.tensors_of(one for node in work for one in (node, *node.all_input_nodes))
     is_nested = any(map(nodes.is_higher_order, calls))
-    return len(work) <= _MOST_OPERATORS and are_small(touched) and not (
-        is_nested or uses_weights(calls)
+    return (
+        len(work) <= _MOST_OPERATORS
+        and are_small(touched)
+        and not (is_nested or uses_weights(calls))
     )
 
 

@@ -14,7 +14,14 @@ from transpile.live import capture_checks, swaps
 from transpile.live._dynamo import capture_flags, conversion
 from transpile.live._dynamo.conversion import Convert, Converted
 from transpile.live._dynamo.conversion_watch import Frame, Watch, uncounted_if_raised, watching
-from transpile.live.breaks import Place, breaks_from, headline, is_disabled_call, names_unknown_number, read_at
+from transpile.live.breaks import (
+    Place,
+    breaks_from,
+    headline,
+    is_disabled_call,
+    names_unknown_number,
+    read_at,
+)
 from transpile.live.library_watch import LibraryWatch
 from transpile.live.search import Record, Search
 from transpile.live.search_progress import SearchProgress

@@ -41,7 +41,9 @@ _OUTCOMES = {
     "kept": "keeps its graph break",
 }
 RUNS_EAGERLY = "runs outside the graph, in eager mode"
-_IF_EAGER = "nothing, unless the model's work goes on after this call. Then move the call to the end"
+_IF_EAGER = (
+    "nothing, unless the model's work goes on after this call. Then move the call to the end"
+)
 _IF_INSTALLED = (
     "this line belongs to {package}, and needs no edit. If an argument or a setting of yours leads "
     "to it, change that. Otherwise keep the break, or compile only the submodules around it, with "

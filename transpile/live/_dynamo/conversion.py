@@ -60,7 +60,10 @@ class EagerCalls(Protocol):
 
 
 def intercepted(
-    handler: Handler, options: dict[str, Any], *on_call: Enter, eager_calls: EagerCalls | None = None
+    handler: Handler,
+    options: dict[str, Any],
+    *on_call: Enter,
+    eager_calls: EagerCalls | None = None,
 ) -> Wrap | None:
     """`torch.compile(**options)`, with each frame going through `handler`. None if it is off."""
     module = torchs_compile(torch.nn.Module(), **options)
