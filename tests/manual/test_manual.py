@@ -13,6 +13,7 @@ PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if "```py" in page.read_text(encoding="utf-8")
+    and page.name != "recipes.md"  # It needs the packages of tests/frameworks, which runs it.
 ]
 SAMPLES = {
     "shares.md": "```python\na = 1\n```\n\n- Item\n\n  ```python\n  assert a == 1\n  ```\n",
