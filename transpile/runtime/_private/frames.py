@@ -74,12 +74,6 @@ def never_compiled(function: _F) -> _F:
     return function
 
 
-def never_traced(function: _F) -> _F:
-    """As under `torch.compiler.disable`, which would load Dynamo and add a frame."""
-    vars(function)["_torchdynamo_disable"] = True
-    return function if is_tracing is _never else never_compiled(function)
-
-
 @never_compiled_alone
 def prepare_fallback(caller: types.FrameType, *arms: Callable[..., Any]) -> None:
     """An arm that runs outside a graph would be compiled into one of its own. Keeps that rare.
