@@ -27,7 +27,7 @@ def graphs():
 
 @pytest.fixture(autouse=True)
 def _patched_torch():
-    """Each test meets the packages' code as it is written. accelerate keeps state in the process."""
+    """Each test meets the packages' code as it is written, and accelerate without state."""
     from accelerate.state import AcceleratorState
 
     environment = dict(os.environ)

@@ -193,6 +193,6 @@ if len(sys.argv) == 1:
     subprocess.run([sys.executable, *{target}, "rank 1"])
     subprocess.run(args=[sys.executable, "else.py"])
 """
-    write(tmp_path, {"main.py": "import subprocess, sys" + PATCHED + program})
+    write(tmp_path, {"main.py": "import subprocess, sys, transpile.runtime" + PATCHED + program})
     done = python("-m", "transpile", "run", "--patch-torch", *target, cwd=tmp_path)
     assert done.stdout.splitlines() == ["True", "True rank 1", "False"], done.stderr

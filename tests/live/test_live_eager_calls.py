@@ -21,6 +21,13 @@ class Base(torch.nn.Module):
         inspect.getfullargspec(self.forward)  # Dynamo crashes here, if `forward` is compiled.
         self.logged.append(value.detach() * 2)
 
+    def run(self, x):
+        self._store(x)
+        self._forward(x)
+
+    def _forward(self, x):
+        self.out = self.linear(x)
+
     @torch.compiler.disable
     def _store(self, value):
         self.logged.append(value)
@@ -82,7 +89,7 @@ def uses_a_result(self, x):
 
 
 def logs_in_a_loop(self, x):
-    out = self(x)
+    out = self.linear(x).relu()  # Dynamo would not compile this by itself.
     for value in (out.amax(), out.amin()):
         self.log(value)
     return out.sum()
@@ -144,6 +151,14 @@ def test_a_call_that_a_compiler_could_speed_up_is_compiled_in_pieces(kind, libra
     (kept,) = verdicts_of(compiled)
     assert "belongs to shelf, and needs no edit" in kept.advice
     assert "called from test_live_eager_calls.py" in kept.reason
+
+
+def test_an_inherited_method_that_runs_the_model_is_compiled(library):
+    def step(model, x):
+        model.run(x)
+
+    compiled = transpile.compile(step, backend=(backend := Counting()))
+    assert backend.runs_in(compiled, model_of(library), torch.ones(3)) == 1
 
 
 def test_fullgraph_still_raises(library):

@@ -3,7 +3,6 @@
 import contextlib
 
 import pytest
-import torch
 from support.living import Counting, statuses
 from support.programs import NEGATIVE, POSITIVE
 

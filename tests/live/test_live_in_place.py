@@ -1,4 +1,4 @@
-"""`inplace=True`, and what `Module.compile` and other frameworks hand to a patched torch.compile."""
+"""`inplace=True`, and the methods that frameworks hand to a patched `torch.compile`."""
 
 import copy
 import inspect

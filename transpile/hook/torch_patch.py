@@ -63,7 +63,7 @@ def refresh(opt_ins: OptIns) -> None:
 
 
 def _replacement(original: Callable[..., Any], opt_ins: OptIns) -> Callable[..., Any]:
-    from transpile.runtime._private.frames import never_traced
+    from transpile.runtime._private.untraced import never_traced
 
     @never_traced
     @functools.wraps(original)

@@ -16,6 +16,7 @@ from transpile.hook.loader import checked_opt_ins
 from transpile.live import opt_ins
 from transpile.live.torchs_compile import torchs_compile
 from transpile.runtime._private import frames
+from transpile.runtime._private.untraced import never_traced
 
 if TYPE_CHECKING:
     from transpile.live.breaks import Place
@@ -35,7 +36,7 @@ else:
 _DRIVER = "_transpile_driver"
 
 
-@frames.never_traced
+@never_traced
 def compile(
     model: Any = None, *, inplace: bool = False, enable: Collection[str] = (), **options: Any
 ) -> Any:

@@ -28,17 +28,19 @@ class Key(NamedTuple):
 @dataclass(frozen=True)
 class Call:
     key: Key
+    code: CodeType
     variables: Mapping[str, list[Any]]
     """What each of the callee's is or contains."""
     is_statement: bool
 
     def is_inherited(self) -> bool:
-        """Whether it is a method that the program's own class has from the package."""
+        """Whether the program's class has this method from the package, and it runs no model."""
         owner = next(iter(self.variables.get("self", ())), None)
         homes = [getattr(sys.modules.get(c.__module__), "__file__", "") for c in type(owner).mro()]
         own, *bases = (package_of(home or "") for home in homes)
         package = package_of(self.key.callee[0])
-        return own != package and package in bases
+        is_from_base = own != package and package in bases
+        return is_from_base and not model_work.may_call_model(self.code, owner, set())
 
     def has_no_model_work(self) -> bool:
         objects = self._objects()
@@ -70,7 +72,6 @@ class EagerCalls:
     def offer(self, call: Call, is_bookkeeping: bool) -> bool:
         """Adds the call unless a compiler could speed it up. Returns whether it has."""
         is_method = call.is_statement or call.key.callee in self._methods
-        # Such a method has the weights at hand, but gives nothing that it could make of them.
         if is_method and call.is_inherited() and not call.has_optimizer():
             self._methods.add(call.key.callee)
         elif not ((is_bookkeeping or call.is_statement) and call.has_no_model_work()):
@@ -85,7 +86,9 @@ class EagerCalls:
             return bool(key)
         following = (i for i in dis.get_instructions(caller.f_code) if i.offset > caller.f_lasti)
         given = {name: _contents(value) for name, value in frame.f_locals.items()}
-        return self.offer(Call(key, given, is_dropped(following)), is_bookkeeping=True)
+        return self.offer(
+            Call(key, frame.f_code, given, is_dropped(following)), is_bookkeeping=True
+        )
 
 
 def key_of(caller: CodeType, line: int, callee: CodeType) -> Key | None:

@@ -1,4 +1,4 @@
-"""Watches one trace for calls into installed packages, and ends its graph at those that are eager."""
+"""Watches one trace for calls into installed packages, and ends its graph at eager ones."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from transpile.live.library_calls import Call, EagerCalls, Key
 from transpile.runtime._private import hooks, nodes, surroundings
 from transpile.runtime._private.trace import Trace
 
+_LOADS = ("LOAD_DEREF", "LOAD_FAST", "LOAD_GLOBAL")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -44,9 +45,14 @@ class Visit:
 
 class LibraryWatch:
     def __init__(
-        self, trace: Trace, eager: EagerCalls, on_crash: Callable[[BaseException], None]
+        self,
+        trace: Trace,
+        eager: EagerCalls,
+        on_stop: Callable[[], None],
+        on_crash: Callable[[BaseException], None],
     ) -> None:
-        self._trace, self._eager, self._on_crash = trace, eager, on_crash
+        """`on_stop` comes before the break at an eager call. Both may end the trace."""
+        self._trace, self._eager, self._on_stop, self._on_crash = trace, eager, on_stop, on_crash
         self._open: list[Visit] = []
         self._closed: list[Visit] = []
         traced_frames.follow(trace, self._enter, self._leave)
@@ -75,6 +81,8 @@ class LibraryWatch:
 
     def is_idle(self) -> bool:
         """Whether the frame does too little for a graph, so far and in the rest of its code."""
+        if model_work.uses_weights(self._after(None)):
+            return False
         inside = {node for visit in self._closed for node in self._light_part(visit)}
         calls = [node for node in self._after(None) if node not in inside]
         if not model_work.is_light(calls):
@@ -89,7 +97,10 @@ class LibraryWatch:
             return
         callers = self._trace.frames()
         caller = next((one for one in callers if not is_internal(one.f_code.co_filename)), None)
-        if key := caller and library_calls.key_of(caller.f_code, caller.lineno, code):
+        key = caller and library_calls.key_of(caller.f_code, caller.lineno, code)
+        if key and not _may_break(Trace(caller, is_site=False)):
+            key = None
+        if caller and key:
             is_statement = library_calls.is_dropped(traced_frames.instructions_left(caller))
             newest = self._trace.newest_node()
             self._open.append(Visit(key, as_written(caller.f_code), frame, is_statement, newest))
@@ -97,6 +108,7 @@ class LibraryWatch:
             visit.codes.add(code)
         if key in self._eager:
             self._open[-1].is_eager = True
+            self._on_stop()
             hooks.break_graph(f"`{code.co_name}` runs in eager mode")
 
     def _leave(self, frame: Any, error: BaseException | None) -> None:
@@ -119,7 +131,9 @@ class LibraryWatch:
             variables = traced_frames.variables_of(visit.frame)
         except Exception:  # One of them is a thing that Dynamo does not support.
             return False
-        return self._eager.offer(Call(visit.key, variables, visit.is_statement), is_bookkeeping)
+        return self._eager.offer(
+            Call(visit.key, visit.frame.f_code, variables, visit.is_statement), is_bookkeeping
+        )
 
     def _after(self, start: Node | None) -> list[Node]:
         later = nodes.after(start) if start else self._trace.output.tracers[0].graph.nodes
@@ -141,25 +155,18 @@ class LibraryWatch:
         left = traced_frames.instructions_left(root)
         named = traced_frames.operands_of(root)
         for load, following in itertools.pairwise(left):
-            name = (
-                load.argval[-1] if isinstance(load.argval, tuple) and load.argval else load.argval
-            )
-            if load.opname.startswith(("LOAD_DEREF", "LOAD_FAST", "LOAD_GLOBAL")):
+            if load.opname.startswith(_LOADS):
+                *_, name = load.argval if isinstance(load.argval, tuple) else [load.argval]
                 held = traced_frames.variable(root, name)
-                is_owner = following.opname in _ATTRIBUTES
-                named += [_member(one, following.argval) if is_owner else one for one in held]
+                if following.opname in _ATTRIBUTES:
+                    held = [model_work.member(one, following.argval) for one in held]
+                named += held
         modules = [one for one in named if isinstance(one, torch.nn.Module | torch.Tensor)]
         return model_work.has_weights(modules) or not model_work.are_small(modules)
 
 
-def _member(owner: object, name: str) -> object:
-    """Without running any of its code."""
-    if not isinstance(owner, torch.nn.Module):
-        return (
-            owner if isinstance(owner, torch.Tensor) else getattr(owner, "__dict__", {}).get(name)
-        )
-    members = owner.named_children(), owner.named_parameters(recurse=False), vars(owner).items()
-    return dict(itertools.chain(*members)).get(name)
+def _may_break(at: Trace) -> bool:
+    return not (surroundings.break_is_fatal(at) or surroundings.is_in_transform(at))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

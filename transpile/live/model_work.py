@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 import math
+import textwrap
 from collections.abc import Iterable
 from types import CodeType, FunctionType
 
 import torch
 from torch.fx import Node
 
-from transpile.live.files import is_installed, is_internal
+from transpile.live.files import TORCH, is_installed, is_internal
 from transpile.live.state.scopes import MODEL
-from transpile.live.state.walk import Walk
+from transpile.live.state.walk import Walk, dict_of
 from transpile.runtime._private import nodes
 
 _MOST_ELEMENTS = 2**18
@@ -63,6 +66,44 @@ def is_light(calls: Iterable[Node]) -> bool:
         and are_small(touched)
         and not (is_nested or uses_weights(calls))
     )
+
+
+def member(owner: object, name: str) -> object:
+    """A tensor stands for its own attributes. This runs no property."""
+    if isinstance(owner, torch.Tensor):
+        return owner
+    found = dict(dict_of(owner) or {})
+    if isinstance(owner, torch.nn.Module):
+        found.update([*owner.named_children(), *owner.named_parameters(recurse=False)])
+    return found.get(name)
+
+
+def may_call_model(code: CodeType, owner: object, seen: set[CodeType]) -> bool:
+    """Whether a method of `owner` leads to its weights, or to a method of the program's own."""
+    if code in seen or code.co_filename.startswith(TORCH):
+        return False
+    seen.add(code)
+    try:
+        found = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code)))))
+    except (OSError, SyntaxError):
+        return True
+    called = [node.func for node in found if isinstance(node, ast.Call)]
+    members = (member(owner, name) for name in _names_on_self(found))
+    if not is_installed(code.co_filename) or any(map(_is_self, called)):
+        return True
+    if has_weights(one for one in members if isinstance(one, torch.nn.Module | torch.Tensor)):
+        return True
+    methods = (inspect.getattr_static(type(owner), name, None) for name in _names_on_self(called))
+    functions = (inspect.unwrap(one) for one in methods if inspect.isfunction(one))
+    return any(may_call_model(one.__code__, owner, seen) for one in functions)
+
+
+def _names_on_self(found: Iterable[ast.AST]) -> set[str]:
+    return {one.attr for one in found if isinstance(one, ast.Attribute) and _is_self(one.value)}
+
+
+def _is_self(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and node.id == "self"
 
 
 def _reached(objects: Iterable[object]) -> Iterable[object]:

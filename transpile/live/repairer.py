@@ -11,7 +11,7 @@ from typing import NoReturn, TypeVar
 import torch
 
 from transpile.live import capture_checks, swaps
-from transpile.live._dynamo import capture_flags, conversion
+from transpile.live._dynamo import capture_flags, conversion, traced_frames
 from transpile.live._dynamo.conversion import Convert, Converted
 from transpile.live._dynamo.conversion_watch import Frame, Watch, uncounted_if_raised, watching
 from transpile.live.breaks import (
@@ -175,6 +175,11 @@ class _Attempt(_SiteWatch):
             self._search.note_eager(visits, why)
             raise _Again
 
+    def _stop(self, trace: Trace) -> None:
+        if not self._search.is_whole_model:
+            self._end_if_idle()
+            traced_frames.end_graph_before_loop(trace)
+
     def _end_if_idle(self) -> None:
         """Around eager calls, there may be nothing left but to work out what they are given."""
         is_piece = self._search.eager_calls and not self._search.is_whole_model
@@ -184,7 +189,12 @@ class _Attempt(_SiteWatch):
     def on_start(self, trace: Trace) -> None:
         self._has_reached_backend, self._trace = False, trace
         if not self._is_fatal:
-            self._libraries = LibraryWatch(trace, self._search.eager_calls, self._make_eager)
+            self._libraries = LibraryWatch(
+                trace,
+                self._search.eager_calls,
+                functools.partial(self._stop, trace),
+                self._make_eager,
+            )
         graph_wrapper.prepare(trace)
         retry.watch_numbers(trace)
         if self._search.is_capturing:  # Hooks that come later go first.

@@ -36,6 +36,13 @@ def follow(
     patches.LEAVE_FRAME.wrap(trace.output, leave_frame)
 
 
+def end_graph_before_loop(trace: Trace) -> None:
+    """At a break in a loop, Dynamo gives up the whole frame. This gives up only its rest."""
+    root = trace.output.root_tx
+    if root.current_speculation is not None and root.maybe_has_backedge():
+        root.current_speculation.fail_and_restart_analysis(False)
+
+
 def is_crash(error: BaseException) -> bool:
     """Whether Dynamo itself has failed. An IndexError may be an operator's, on fake tensors."""
     is_foreseen = isinstance(error, exc.TorchDynamoException | IndexError)
