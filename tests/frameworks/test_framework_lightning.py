@@ -1,10 +1,14 @@
 """Lightning, with torchmetrics and `self.log`."""
 
+import json
+from pathlib import Path
+
 import lightning
 import pytest
 import torch
 import torchmetrics
 from framework_support import assert_same_weights
+from support.projects import python, write
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
@@ -141,3 +145,21 @@ def test_a_step_is_one_graph(kind, tmp_path, graphs, backend):
     fit(torch.compile(resumed, backend=backend), graphs, tmp_path / "resumed", checkpoint)
     assert graphs.steps == [1] * (BATCHES + VALIDATIONS)
     assert_same_weights(resumed, eager)
+
+
+def test_explain_points_at_the_scripts_own_lines(tmp_path):
+    script = f"""
+        import sys
+        sys.path.append({str(Path(__file__).parent)!r})
+        from test_framework_lightning import *
+
+        trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, logger=False)
+        trainer.fit(torch.compile(Classifier()), loader(3))
+    """
+    write(tmp_path, {"train.py": script})
+    done = python("-m", "transpile", "explain", "--json", "r.json", "train.py", cwd=tmp_path)
+    assert done.returncode == 0 and "transpile run --patch-torch train.py" in done.stderr
+    (model,) = json.loads((tmp_path / "r.json").read_text())["models"]
+    kept = [one for one in model["breaks"] if one["status"] == "kept" and not one["caused_by"]]
+    assert kept and not any(one["installed"] for one in kept)
+    assert all(one["advice"].startswith("nothing") for one in kept)

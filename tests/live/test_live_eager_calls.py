@@ -18,8 +18,8 @@ class Base(torch.nn.Module):
         self._store(value.detach() * 2)
 
     def log_if_marked(self, value):
-        inspect.getfullargspec(self.forward)  # Dynamo crashes here, if `forward` is compiled.
-        self.logged.append(value.detach() * 2)
+        inspect.getfullargspec(self.forward)  # torch 2.13 crashes here, if `forward` is compiled.
+        self._store(value.detach() * 2)
 
     def run(self, x):
         self._store(x)
@@ -50,6 +50,9 @@ class Encoder(torch.nn.Linear):
         self.last = x = x.sin()
         os.getpid()
         return super().forward(x)
+
+def note(x):
+    os.getpid()
 
 def solve(x):
     os.getpid()
@@ -137,12 +140,13 @@ def test_only_the_models_work_is_in_graphs(step, library):
     assert all("into shelf runs outside the graph" in verdict.reason for verdict in kept)
 
 
-@pytest.mark.parametrize("kind", ["weights", "large tensors", "no state"])
-def test_a_call_that_a_compiler_could_speed_up_is_compiled_in_pieces(kind, library):
+@pytest.mark.parametrize("kind", ["weights", "large tensors", "no state", "no operator"])
+def test_a_call_that_would_not_gain_is_left_to_dynamo(kind, library):
     callee = {
         "weights": library.Encoder(3, 3),
         "large tensors": library.Meter().add_and_rank,
         "no state": library.solve,
+        "no operator": lambda x: [library.note(x), x.sin()],
     }[kind]
     x, backend = torch.ones(2**17 if kind == "large tensors" else 2, 3), Counting()
     compiled = transpile.compile(lambda x: callee(x.cos()), backend=backend)

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+import torch
+
 from transpile.live import model_work
 from transpile.live.breaks import Place
 from transpile.live.files import TORCH, is_internal, package_of
@@ -74,7 +76,7 @@ class EagerCalls:
         is_method = call.is_statement or call.key.callee in self._methods
         if is_method and call.is_inherited() and not call.has_optimizer():
             self._methods.add(call.key.callee)
-        elif not ((is_bookkeeping or call.is_statement) and call.has_no_model_work()):
+        elif not (is_bookkeeping and call.has_no_model_work()):
             return False
         self._keys.add(call.key)
         return True
@@ -86,9 +88,9 @@ class EagerCalls:
             return bool(key)
         following = (i for i in dis.get_instructions(caller.f_code) if i.offset > caller.f_lasti)
         given = {name: _contents(value) for name, value in frame.f_locals.items()}
-        return self.offer(
-            Call(key, frame.f_code, given, is_dropped(following)), is_bookkeeping=True
-        )
+        parts = itertools.chain.from_iterable(given.values())
+        has_tensors = any(isinstance(one, torch.Tensor | torch.nn.Module) for one in parts)
+        return self.offer(Call(key, frame.f_code, given, is_dropped(following)), has_tensors)
 
 
 def key_of(caller: CodeType, line: int, callee: CodeType) -> Key | None:

@@ -123,10 +123,14 @@ class LibraryWatch:
         return [visit for visit in reversed(self._closed) if id(visit.error) in causes]
 
     def _offer(self, visit: Visit) -> bool:
-        if visit.key in self._eager or model_work.uses_weights(self._nodes_of(visit)):
+        calls = self._nodes_of(visit)
+        if visit.key in self._eager or model_work.uses_weights(calls):
             return False
         files = (code.co_filename for code in visit.codes)
-        is_bookkeeping = visit.keeps_state() or bool(self._eager) and all(map(is_installed, files))
+        follows = bool(self._eager) and all(map(is_installed, files))
+        # A call without operators gives Dynamo no piece to compile, and is cheaper left to it.
+        has_pieces = bool(calls) or traced_frames.is_crash(visit.error)
+        is_bookkeeping = has_pieces and (visit.keeps_state() or visit.is_statement or follows)
         try:
             variables = traced_frames.variables_of(visit.frame)
         except Exception:  # One of them is a thing that Dynamo does not support.

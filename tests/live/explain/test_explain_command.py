@@ -41,7 +41,9 @@ def test_the_manual_shows_what_the_example_gives(command, tmp_path):
     status, out, err = command("explain --json r.json --html r.html examples/train.py")
     assert status == 0 and out in (ROOT / "docs" / "explain.md").read_text(encoding="utf-8")
     phases = ("eager", "torch.compile", "repairing", "counting compilations")
-    assert err.splitlines() == [f"transpile: Encoder: {phase}" for phase in phases]
+    *progress, advice = err.splitlines()
+    assert progress == [f"transpile: Encoder: {phase}" for phase in phases]
+    assert advice.endswith("with no edit: transpile run --patch-torch examples/train.py")
     assert "<svg" in Path("r.html").read_text(encoding="utf-8")
 
     assert command("fix --from r.json")[0] == 0
@@ -56,6 +58,20 @@ def test_a_script_that_only_calls_a_model_and_takes_arguments(script):
     assert out.startswith("['-n', '3', '--json', 'mine']\nNet: 1 graph break: 1 repaired\n")
     assert "MSELoss" not in out and "the script compiles nothing" in err
     assert "--json went to the script" in err and not os.path.exists("mine")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "transpile.compile(net, inplace=True)(x)",
+        "with transpile.patch_torch():\n    net.compile()\nnet(x)",
+        "transpile.compile(net).dynamo_ctx(net.forward)(x)",
+    ],
+)
+def test_a_script_that_has_its_repairs_already(script, body):
+    status, out, err = script(f"import transpile\n{body}")
+    assert status == 0 and ": 1 graph break: 1 repaired\n" in out
+    assert "compiles nothing" not in err and "--patch-torch" not in err
 
 
 def test_an_endless_loop_is_stopped_after_a_count_of_calls(script):

@@ -43,7 +43,7 @@ def end_graph_before_loop(trace: Trace) -> None:
         root.current_speculation.fail_and_restart_analysis(False)
 
 
-def is_crash(error: BaseException) -> bool:
+def is_crash(error: BaseException | None) -> bool:
     """Whether Dynamo itself has failed. An IndexError may be an operator's, on fake tensors."""
     is_foreseen = isinstance(error, exc.TorchDynamoException | IndexError)
     return isinstance(error, exc.InternalTorchDynamoError) or (
