@@ -150,7 +150,7 @@ def test_a_step_is_one_graph(kind, tmp_path, graphs, backend):
 def test_explain_points_at_the_scripts_own_lines(tmp_path):
     script = f"""
         import sys
-        sys.path.append({str(Path(__file__).parent)!r})
+        sys.path += {[str(folder) for folder in Path(__file__).parents[:2]]}
         from test_framework_lightning import *
 
         trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, logger=False)

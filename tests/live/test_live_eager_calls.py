@@ -6,6 +6,7 @@ from support.living import Counting, imported, reasons
 from torch import nn
 
 import transpile
+from transpile.live._dynamo import conversion
 from transpile.live.compiled import verdicts_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
@@ -163,6 +164,16 @@ def test_an_inherited_method_that_runs_the_model_is_compiled(library):
 
     compiled = transpile.compile(step, backend=(backend := Counting()))
     assert backend.runs_in(compiled, model_of(library), torch.ones(3)) == 1
+
+
+def test_a_settled_step_costs_no_call_of_dynamos_callback_until_it_is_undone(library, monkeypatch):
+    model, compiled = model_of(library), transpile.compile(logs, backend=(backend := Counting()))
+    compiled(model, torch.ones(3))
+    with monkeypatch.context() as patch:
+        patch.setattr(conversion._Intercepting, "__call__", None)
+        assert backend.runs_in(compiled, model, torch.ones(3)) == 1
+    transpile.undo(compiled)
+    assert backend.runs_in(compiled, model, torch.ones(3)) > 3
 
 
 def test_fullgraph_still_raises(library):

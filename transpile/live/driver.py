@@ -79,6 +79,9 @@ class Driver:
         self._is_undone = True
         self.record.patches.undo()
         self.record.eager_calls.clear()
+        with LOCK:
+            for code in self._idle | self.record.eager_calls.lasting:
+                conversion.forget(code)
         for driver in self.companions:
             driver.undo()
 
@@ -113,7 +116,10 @@ class Driver:
         )
         converted = retry_frame(search, convert, self._is_fatal)
         assert converted is not None
-        self._idle.update([code] * search.is_idle)
+        if search.is_idle:
+            self._idle.add(code)
+            if as_written(code) is not code:  # Nothing else calls the rest of a function.
+                return conversion.uncompiled_from_now_on()
         (self._capturing.add if search.is_capturing else self._capturing.discard)(code)
         if self._open_round:
             self._open_round.rounds[-1].setdefault(code, set()).update(search.remaining)

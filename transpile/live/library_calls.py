@@ -8,6 +8,7 @@ and may crash on them.
 from __future__ import annotations
 
 import dis
+import inspect
 import itertools
 import sys
 from collections.abc import Iterable, Mapping
@@ -61,6 +62,8 @@ class EagerCalls:
     def __init__(self) -> None:
         self._keys: set[Key] = set()
         self._methods: set[Place] = set()
+        self.lasting: set[CodeType] = set()
+        """Callees that are only run for their effect. Dynamo need not ask about them again."""
 
     def __bool__(self) -> bool:
         return bool(self._keys)
@@ -79,6 +82,8 @@ class EagerCalls:
         elif not (is_bookkeeping and call.has_no_model_work()):
             return False
         self._keys.add(call.key)
+        if call.is_statement and not call.code.co_flags & inspect.CO_VARARGS:  # not a decorator's
+            self.lasting.add(call.code)
         return True
 
     def takes(self, frame: Any, caller: FrameType | None) -> bool:

@@ -55,6 +55,8 @@ selftest.require(
 
 
 class EagerCalls(Protocol):
+    lasting: set[types.CodeType]
+
     def takes(self, frame: Any, caller: types.FrameType | None) -> bool:
         """Whether the frame runs in eager mode, with all that it calls. Asked if this is true."""
 
@@ -89,7 +91,8 @@ class _Intercepting(convert_frame.CatchErrorsWrapper):
         if frame.f_code.co_flags & _ASYNC:
             return Converted(apply_to_code=False)
         if self.eager_calls and self.eager_calls.takes(frame, _caller(sys._getframe(1))):
-            return Converted(_SKIP_ALL_FRAMES, apply_to_code=False)
+            # Each call of this method costs about as much as that of a small graph.
+            return Converted(_SKIP_ALL_FRAMES, frame.f_code in self.eager_calls.lasting)
         convert, counts = super().__call__, convert_frame.FRAME_COMPILE_COUNTER
 
         def attempt() -> Converted:
@@ -119,6 +122,10 @@ def has_code(converted: Converted) -> bool:
 def uncompiled_this_time() -> Converted:
     """The frame runs as Python, and what it calls is compiled."""
     return Converted(apply_to_code=False)
+
+
+def uncompiled_from_now_on() -> Converted:
+    return Converted()
 
 
 def compile_no_more(code: types.CodeType) -> None:
