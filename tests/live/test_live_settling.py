@@ -132,7 +132,7 @@ def test_a_size_that_is_pinned_after_the_network_brings_the_break_back():
 def test_the_verdict_names_the_value():
     compiled, backend = follow(History, is_live=True)
     assert backend.layers == 3 and statuses(compiled) == ["kept"]
-    assert "seen` changes from call to call" in reasons(compiled)
+    assert "`self.seen` changes from call to call" in reasons(compiled)
 
 
 @pytest.mark.parametrize(

@@ -321,7 +321,7 @@ class Search:
         refused = watch.refused.get(found.place)
         declined = (f.message for f in self._patches.findings.get(found.place, ()) if not f.fixed)
         reason = (
-            (refused and refused.reason)
+            (refused and self._ledger.names.within(refused.reason, self.root))
             or self._patches.obstacles.get(found.place)
             or next(declined, f"no rule repairs this. {found.cause}")
         )
