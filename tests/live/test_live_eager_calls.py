@@ -6,7 +6,6 @@ from support.living import Counting, imported, reasons
 from torch import nn
 
 import transpile
-from transpile.live._dynamo import conversion
 from transpile.live.compiled import verdicts_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dynamo does not know how to trace")
@@ -51,6 +50,13 @@ class Encoder(torch.nn.Linear):
         self.last = x = x.sin()
         os.getpid()
         return super().forward(x)
+
+class Entering(type):
+    def enter(self, x):
+        os.getpid()
+
+class Registry(metaclass=Entering):
+    pass
 
 def note(x):
     os.getpid()
@@ -166,14 +172,67 @@ def test_an_inherited_method_that_runs_the_model_is_compiled(library):
     assert backend.runs_in(compiled, model_of(library), torch.ones(3)) == 1
 
 
-def test_a_settled_step_costs_no_call_of_dynamos_callback_until_it_is_undone(library, monkeypatch):
-    model, compiled = model_of(library), transpile.compile(logs, backend=(backend := Counting()))
-    compiled(model, torch.ones(3))
-    with monkeypatch.context() as patch:
-        patch.setattr(conversion._Intercepting, "__call__", None)
-        assert backend.runs_in(compiled, model, torch.ones(3)) == 1
+def test_no_verdict_reaches_another_compiled_object_or_outlasts_undo(library):
+    model, x = model_of(library), torch.ones(3)
+    compiled = transpile.compile(counts_and_logs, backend=(backend := Counting()))
+    assert backend.runs_in(compiled, model, x) == 1
+    alone = torch.compile(model.meter.add, backend=backend, fullgraph=True)
+    assert backend.runs_in(alone, x) == 1
     transpile.undo(compiled)
-    assert backend.runs_in(compiled, model, torch.ones(3)) > 3
+    assert backend.runs_in(compiled, model, x) > 2
+
+
+def compares_all_pairs(self, x):
+    h = self(x)
+    self.log(h.mean())
+    return (h[:, None] - h).abs().mean()
+
+
+def ranks(self, x):
+    return self.library.Meter().add_and_rank(self(x))
+
+
+@pytest.mark.parametrize("step", [compares_all_pairs, ranks])
+def test_work_that_was_small_is_compiled_once_it_has_grown(step, library):
+    model, compiled = model_of(library), transpile.compile(step, backend=(backend := Counting()))
+    model.library, rows = library, 2**17 if step is ranks else 600
+    small, large = (backend.runs_in(compiled, model, torch.ones(n, 3)) for n in (2, rows))
+    assert small == 1 < large
+
+
+def reaches_weights_through_a_dict(self, x):
+    self.log(x.mean())
+    return x @ self.table["weight"]
+
+
+def reaches_weights_through_a_property(self, x):
+    self.log(x.mean())
+    return x @ self.hidden
+
+
+@pytest.mark.parametrize(
+    "step", [reaches_weights_through_a_dict, reaches_weights_through_a_property]
+)
+def test_weights_that_are_reached_indirectly_are_the_models_work(step, library):
+    model, compiled = model_of(library), transpile.compile(step, backend=(backend := Counting()))
+    model.table, type(model).hidden = {"weight": model.linear.weight}, property(weight_of)
+    assert backend.runs_in(compiled, model, torch.ones(2, 3)) > 0
+
+
+def weight_of(model):
+    return model.linear.weight
+
+
+def test_any_argument_may_follow_an_eager_call(library):
+    def step(model, x):
+        model.log(loss := model(x).sum())
+        library.note(cyclic)
+        library.Registry.enter(loss)
+        return loss
+
+    cyclic, model, x = {}, model_of(library), torch.ones(3)
+    cyclic["root"] = cyclic
+    assert transpile.compile(step, backend="eager")(model, x) == step(model, x)
 
 
 def test_fullgraph_still_raises(library):

@@ -95,3 +95,21 @@ def test_a_framework_may_compile_other_methods_with_the_wrappers_context():
     assert copy.deepcopy(compiled.dynamo_ctx)(model.twice)(POSITIVE).equal(twice(POSITIVE))
     transpile.undo(compiled)
     assert Net.forward.__code__ is code
+
+
+class Straight(nn.Module):
+    def forward(self, x):
+        return x.sin()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_it_can_still_be_scripted():
+    model = transpile.compile(Straight(), inplace=True, backend="eager")
+    assert_equal_on(BOTH_SIGNS, torch.jit.script(model), model)
+
+
+def test_a_wrapper_keeps_its_hooks():
+    wrapper = torch.compile(Straight(), backend="eager")
+    wrapper.register_forward_hook(lambda _, __, result: result * 3)
+    assert transpile.compile(wrapper, inplace=True, backend="eager") is wrapper
+    torch.testing.assert_close(wrapper(POSITIVE), POSITIVE.sin() * 3)

@@ -121,3 +121,12 @@ def test_opt_in_rules_are_passed_on(capsys):
     assert not capsys.readouterr().out
     with pytest.raises(ValueError, match="absent"):
         transpile.patch_torch(enable=["absent"])
+
+
+def test_a_call_inside_a_trace_is_no_graph_break():
+    def nested(x):
+        return torch.compile(torch.sin)(x) + torch.compile(dynamic=True)(torch.cos)(x)
+
+    with transpile.patch_torch():
+        result = torch.compile(nested, backend="eager", fullgraph=True)(POSITIVE)
+    torch.testing.assert_close(result, POSITIVE.sin() + POSITIVE.cos())

@@ -51,6 +51,11 @@ def is_internal_call(caller: FrameType) -> bool:
     return bool(is_internal) and "compile" in caller.f_code.co_names
 
 
+def unchanged(model: Any) -> Any:
+    """What `torch.compile` gives inside a trace, also as a decorator with options."""
+    return unchanged if model is None else model
+
+
 def refresh(opt_ins: OptIns) -> None:
     """Patches torch if it is loaded, or restores it if no patch is left."""
     torch: Any = sys.modules.get("torch")
@@ -63,11 +68,15 @@ def refresh(opt_ins: OptIns) -> None:
 
 
 def _replacement(original: Callable[..., Any], opt_ins: OptIns) -> Callable[..., Any]:
-    from transpile.runtime._private.untraced import never_traced
+    from torch.compiler import is_dynamo_compiling as is_traced
 
-    @never_traced
+    from transpile.runtime._private.untraced import skipped_by_dynamo
+
+    @skipped_by_dynamo
     @functools.wraps(original)
     def compile(model: Any = None, **options: Any) -> Any:
+        if is_traced():
+            return unchanged(model)
         enable = opt_ins()  # None if a name that was imported meanwhile outlives the patch
         if enable is None or is_bypassed() or is_internal_call(sys._getframe(1)):
             return original(model, **options)

@@ -6,7 +6,6 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Collection
-from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,7 +15,7 @@ from transpile.hook.loader import checked_opt_ins
 from transpile.live import opt_ins
 from transpile.live.torchs_compile import torchs_compile
 from transpile.runtime._private import frames
-from transpile.runtime._private.untraced import never_traced
+from transpile.runtime._private.untraced import skipped_by_dynamo
 
 if TYPE_CHECKING:
     from transpile.live.breaks import Place
@@ -36,7 +35,7 @@ else:
 _DRIVER = "_transpile_driver"
 
 
-@never_traced
+@skipped_by_dynamo
 def compile(
     model: Any = None, *, inplace: bool = False, enable: Collection[str] = (), **options: Any
 ) -> Any:
@@ -48,6 +47,8 @@ def compile(
     With `inplace`, it compiles a module as `Module.compile` does and returns that module, which
     keeps its class, its signature and the keys of its `state_dict`.
     """
+    if torch.compiler.is_dynamo_compiling():  # The trace goes on into `model`, as for torch's.
+        return torch_patch.unchanged(model)
     is_assigned = torch.compile is compile  # by the user, in place of `patch_torch`
     if torch_patch.is_bypassed() or is_assigned and torch_patch.is_internal_call(sys._getframe(1)):
         return torchs_compile(model, **options)
@@ -66,11 +67,10 @@ def compile(
         with torch_patch.bypassed():
             torch.nn.Module.compile(model, **options)
         return model
-    model = conversion.uncompiled(model)
     if inplace:
         conversion.replace_call(model, functools.partial(_compile, enable=enable, options=options))
         return model
-    return _compile(model, enable, options)
+    return _compile(conversion.uncompiled(model), enable, options)
 
 
 def _compile(model: Any, enable: Collection[str], options: dict[str, Any]) -> Any:
@@ -147,11 +147,11 @@ def watched(model: Any, **options: Any) -> Any:
             for found in breaks_from(error):
                 driver.record.ledger.enter(found, "kept", found.cause)
 
-    def convert(code: CodeType, attempt: conversion.Convert) -> conversion.Converted:
+    def convert(frame: Any, attempt: conversion.Convert) -> conversion.Converted:
         with conversion_watch.watching(recorder := Recorder(), ()):
             converted = attempt()
         if conversion.has_code(converted):
-            driver.record.ledger.note_graph(code, recorder.served, recorder.reads)
+            driver.record.ledger.note_graph(frame.f_code, recorder.served, recorder.reads)
         return converted
 
     wrap = conversion.intercepted(convert, options)

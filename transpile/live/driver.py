@@ -44,7 +44,6 @@ class Driver:
         self._before_round: dict[Place, Verdict] = {}
         self._skipped: set[CodeType] = set()
         self._stale: set[CodeType] = set()
-        self._idle: set[CodeType] = set()
         self._capturing: set[CodeType] = set()
         self._untraceable: dict[CodeType, Entry | None] = {}
         self._is_unsettled = self._is_frozen = self._is_undone = False
@@ -79,22 +78,18 @@ class Driver:
         self._is_undone = True
         self.record.patches.undo()
         self.record.eager_calls.clear()
-        with LOCK:
-            for code in self._idle | self.record.eager_calls.lasting:
-                conversion.forget(code)
         for driver in self.companions:
             driver.undo()
 
-    def convert(self, code: CodeType, convert: Convert) -> Converted:
+    def convert(self, frame: Any, convert: Convert) -> Converted:
         """Dynamo calls this for each frame that it has no graph for."""
         if self._is_undone:
             return convert()
-        if code in self._idle:
-            return conversion.uncompiled_this_time()
+        code = frame.f_code
         entry = next((entry for entry in self._entries.values() if entry.code is code), None)
         self._is_unsettled = True
         try:
-            return self._convert_whole(entry, convert) if entry else self._convert(code, convert)
+            return self._convert_whole(entry, convert) if entry else self._convert(frame, convert)
         except (*conversion.FORESEEN_ERRORS, conversion.InternalError) as error:
             if self._is_fatal or not self.record.ledger.verdicts:
                 raise
@@ -103,7 +98,8 @@ class Driver:
         self._untraceable[code] = entry
         return conversion.uncompiled_this_time()
 
-    def _convert(self, code: CodeType, convert: Convert) -> Converted:
+    def _convert(self, frame: Any, convert: Convert) -> Converted:
+        code = frame.f_code
         if self._is_frozen or may_be_recomputed():
             self._freeze()
             with watching(Frozen(), ()):
@@ -117,9 +113,7 @@ class Driver:
         converted = retry_frame(search, convert, self._is_fatal)
         assert converted is not None
         if search.is_idle:
-            self._idle.add(code)
-            if as_written(code) is not code:  # Nothing else calls the rest of a function.
-                return conversion.uncompiled_from_now_on()
+            self.record.eager_calls.note_idle(frame)
         (self._capturing.add if search.is_capturing else self._capturing.discard)(code)
         if self._open_round:
             self._open_round.rounds[-1].setdefault(code, set()).update(search.remaining)

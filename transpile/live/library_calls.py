@@ -8,8 +8,8 @@ and may crash on them.
 from __future__ import annotations
 
 import dis
-import inspect
 import itertools
+import math
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ import torch
 from transpile.live import model_work
 from transpile.live.breaks import Place
 from transpile.live.files import TORCH, is_internal, package_of
+
+_GROWTH = 2
 
 
 class Key(NamedTuple):
@@ -39,8 +41,8 @@ class Call:
     def is_inherited(self) -> bool:
         """Whether the program's class has this method from the package, and it runs no model."""
         owner = next(iter(self.variables.get("self", ())), None)
-        homes = [getattr(sys.modules.get(c.__module__), "__file__", "") for c in type(owner).mro()]
-        own, *bases = (package_of(home or "") for home in homes)
+        modules = (sys.modules.get(kind.__module__) for kind in type(owner).__mro__)
+        own, *bases = (package_of(getattr(one, "__file__", "") or "") for one in modules)
         package = package_of(self.key.callee[0])
         is_from_base = own != package and package in bases
         return is_from_base and not model_work.may_call_model(self.code, owner, set())
@@ -52,6 +54,9 @@ class Call:
     def has_optimizer(self) -> bool:
         return model_work.has_optimizer(self._objects())
 
+    def count_elements(self) -> int:
+        return model_work.count_elements(self._objects())
+
     def _objects(self) -> list[Any]:
         return list(itertools.chain.from_iterable(self.variables.values()))
 
@@ -60,10 +65,10 @@ class EagerCalls:
     """Those of one compiled object."""
 
     def __init__(self) -> None:
-        self._keys: set[Key] = set()
+        self._keys: dict[Key, float] = {}
+        self._idle: dict[CodeType, int] = {}
+        """Both give the most elements that the tensors may have, for the verdict to hold."""
         self._methods: set[Place] = set()
-        self.lasting: set[CodeType] = set()
-        """Callees that are only run for their effect. Dynamo need not ask about them again."""
 
     def __bool__(self) -> bool:
         return bool(self._keys)
@@ -73,26 +78,36 @@ class EagerCalls:
 
     def clear(self) -> None:
         self._keys.clear()
+        self._idle.clear()
 
     def offer(self, call: Call, is_bookkeeping: bool) -> bool:
         """Adds the call unless a compiler could speed it up. Returns whether it has."""
         is_method = call.is_statement or call.key.callee in self._methods
         if is_method and call.is_inherited() and not call.has_optimizer():
             self._methods.add(call.key.callee)
-        elif not (is_bookkeeping and call.has_no_model_work()):
-            return False
-        self._keys.add(call.key)
-        if call.is_statement and not call.code.co_flags & inspect.CO_VARARGS:  # not a decorator's
-            self.lasting.add(call.code)
-        return True
+            self._keys[call.key] = math.inf
+        elif is_bookkeeping and call.has_no_model_work():
+            self._keys[call.key] = _GROWTH * call.count_elements()
+        return call.key in self._keys
+
+    def note_idle(self, frame: Any) -> None:
+        """It does too little for a graph, with tensors of these sizes."""
+        self._idle[frame.f_code] = _GROWTH * _count_elements(frame)
+
+    def is_idle(self, frame: Any) -> bool:
+        return frame.f_code in self._idle and _count_elements(frame) <= self._idle[frame.f_code]
 
     def takes(self, frame: Any, caller: FrameType | None) -> bool:
         """For a frame that Python is about to run, and that no trace may have come to."""
         key = caller and key_of(caller.f_code, caller.f_lineno, frame.f_code)
-        if not (caller and key) or key in self._keys:
-            return bool(key)
+        if not (caller and key):
+            return False
+        if (most := self._keys.get(key)) is not None:
+            if most == math.inf or _count_elements(frame) <= most:
+                return True
+            del self._keys[key]
         following = (i for i in dis.get_instructions(caller.f_code) if i.offset > caller.f_lasti)
-        given = {name: _contents(value) for name, value in frame.f_locals.items()}
+        given = {name: _contents(value, set()) for name, value in frame.f_locals.items()}
         parts = itertools.chain.from_iterable(given.values())
         has_tensors = any(isinstance(one, torch.Tensor | torch.nn.Module) for one in parts)
         return self.offer(Call(key, frame.f_code, given, is_dropped(following)), has_tensors)
@@ -121,8 +136,13 @@ def keeps_state(code: CodeType) -> bool:
     return is_method and any(one.opname == "STORE_ATTR" for one in dis.get_instructions(code))
 
 
-def _contents(value: object) -> list[Any]:
-    if type(value) in (dict, list, tuple):
-        parts: Any = value.values() if isinstance(value, dict) else value
-        return [inner for part in parts for inner in _contents(part)]
-    return [value]
+def _count_elements(frame: Any) -> int:
+    return model_work.count_elements(_contents(list(frame.f_locals.values()), set()))
+
+
+def _contents(value: object, seen: set[int]) -> list[Any]:
+    if type(value) not in (dict, list, tuple):
+        return [value]
+    parts: Any = () if id(value) in seen else value.values() if type(value) is dict else value
+    seen.add(id(value))
+    return [inner for part in parts for inner in _contents(part, seen)]

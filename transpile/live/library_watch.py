@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-import torch
 from torch.fx import Node
 
 from transpile.live import library_calls, model_work
@@ -165,8 +164,7 @@ class LibraryWatch:
                 if following.opname in _ATTRIBUTES:
                     held = [model_work.member(one, following.argval) for one in held]
                 named += held
-        modules = [one for one in named if isinstance(one, torch.nn.Module | torch.Tensor)]
-        return model_work.has_weights(modules) or not model_work.are_small(modules)
+        return model_work.has_weights(named) or not model_work.are_small(named)
 
 
 def _may_break(at: Trace) -> bool:

@@ -46,8 +46,12 @@ def has_optimizer(objects: Iterable[object]) -> bool:
 
 
 def are_small(objects: Iterable[object]) -> bool:
-    tensors = {id(one): one for one in nodes.tensors_in(list(objects))}
-    return sum(map(_elements, tensors.values())) <= _MOST_ELEMENTS
+    return count_elements(objects) <= _MOST_ELEMENTS
+
+
+def count_elements(objects: Iterable[object]) -> int:
+    tensors = {id(one): one for one in objects if isinstance(one, torch.Tensor)}
+    return sum(map(_elements, tensors.values()))
 
 
 def uses_weights(calls: Iterable[Node]) -> bool:
@@ -69,8 +73,9 @@ def is_light(calls: Iterable[Node]) -> bool:
 
 
 def member(owner: object, name: str) -> object:
-    """A tensor stands for its own attributes. This runs no property."""
-    if isinstance(owner, torch.Tensor):
+    """A tensor stands for its own attributes, and any object for its properties."""
+    is_property = isinstance(inspect.getattr_static(owner, name, None), property)
+    if is_property or isinstance(owner, torch.Tensor):
         return owner
     found = dict(dict_of(owner) or {})
     if isinstance(owner, torch.nn.Module):
@@ -88,7 +93,8 @@ def may_call_model(code: CodeType, owner: object, seen: set[CodeType]) -> bool:
     except (OSError, SyntaxError):
         return True
     called = [node.func for node in found if isinstance(node, ast.Call)]
-    members = (member(owner, name) for name in _names_on_self(found))
+    named = (member(owner, name) for name in _names_on_self(found))
+    members = (one for one in named if one is not owner)
     if not is_installed(code.co_filename) or any(map(_is_self, called)):
         return True
     if has_weights(one for one in members if isinstance(one, torch.nn.Module | torch.Tensor)):
@@ -115,4 +121,5 @@ def _is_optimizer(value: object) -> bool:
 
 
 def _elements(tensor: torch.Tensor) -> int:
-    return _MOST_ELEMENTS if tensor.is_nested else math.prod(map(nodes.likely_size, tensor.shape))
+    is_unknown = tensor.is_nested or torch.nn.parameter.is_lazy(tensor)
+    return _MOST_ELEMENTS if is_unknown else math.prod(map(nodes.likely_size, tensor.shape))

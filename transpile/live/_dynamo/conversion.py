@@ -13,7 +13,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import torch
 from torch._C._dynamo import eval_frame as native
@@ -29,7 +29,8 @@ from transpile.runtime._private.frames import never_compiled_alone
 
 Converted = ConvertFrameReturn
 Convert = Callable[[], Converted]
-Handler = Callable[[types.CodeType, Convert], Converted]
+Handler = Callable[[Any, Convert], Converted]
+"""It is given Dynamo's view of the frame."""
 Wrap = Callable[[Any], Any]
 """Makes a compiled object of a module, a function or a class."""
 Enter = Callable[[], Callable[[], object]]
@@ -55,7 +56,8 @@ selftest.require(
 
 
 class EagerCalls(Protocol):
-    lasting: set[types.CodeType]
+    def is_idle(self, frame: Any) -> bool:
+        """Whether the frame runs as Python, and what it calls is compiled."""
 
     def takes(self, frame: Any, caller: types.FrameType | None) -> bool:
         """Whether the frame runs in eager mode, with all that it calls. Asked if this is true."""
@@ -90,9 +92,11 @@ class _Intercepting(convert_frame.CatchErrorsWrapper):
         # Compiled code has more locals than the coroutine has room for, and overruns its memory.
         if frame.f_code.co_flags & _ASYNC:
             return Converted(apply_to_code=False)
+        # No verdict is left on the code, which other compiled objects share.
+        if self.eager_calls and self.eager_calls.is_idle(frame):
+            return uncompiled_this_time()
         if self.eager_calls and self.eager_calls.takes(frame, _caller(sys._getframe(1))):
-            # Each call of this method costs about as much as that of a small graph.
-            return Converted(_SKIP_ALL_FRAMES, frame.f_code in self.eager_calls.lasting)
+            return Converted(_SKIP_ALL_FRAMES, apply_to_code=False)
         convert, counts = super().__call__, convert_frame.FRAME_COMPILE_COUNTER
 
         def attempt() -> Converted:
@@ -105,7 +109,7 @@ class _Intercepting(convert_frame.CatchErrorsWrapper):
                 raise
 
         with LOCK:
-            return self.handler(frame.f_code, attempt)
+            return self.handler(frame, attempt)
 
 
 def _caller(frame: types.FrameType | None) -> types.FrameType | None:
@@ -122,10 +126,6 @@ def has_code(converted: Converted) -> bool:
 def uncompiled_this_time() -> Converted:
     """The frame runs as Python, and what it calls is compiled."""
     return Converted(apply_to_code=False)
-
-
-def uncompiled_from_now_on() -> Converted:
-    return Converted()
 
 
 def compile_no_more(code: types.CodeType) -> None:
@@ -168,7 +168,9 @@ def uncompiled(model: Any) -> Any:
 
 def posing_as(wrapper: Any, compiled: Any) -> Any:
     """Lets torch see through `wrapper` as it does through the compiled function."""
-    if getattr(uncompiled(compiled), "__func__", None) is torch.nn.Module._call_impl:
+    call, kind = uncompiled(compiled), cast(Any, torch.nn.Module)
+    is_own_call = getattr(call, "__func__", None) is kind._call_impl
+    if is_own_call and type(call.__self__).__getstate__ is not kind.__getstate__:
         wrapper = functools.update_wrapper(_OwnCall(wrapper), compiled)
     vars(wrapper).update(vars(compiled), _torchdynamo_wrapper_id=id(wrapper))
     return wrapper
@@ -219,5 +221,6 @@ def may_inline(model: Any, options: dict[str, Any]) -> bool:
     settings = torch.compiler.config
     if options.get("shapes_spec") or settings.dynamic_sources or settings.unbacked_sources:
         return False
-    module = called_module(model)
+    if isinstance(module := called_module(model), CompiledModule):  # Dynamo would skip its hooks
+        return False
     return module is None or not (module._backward_hooks or module._backward_pre_hooks)

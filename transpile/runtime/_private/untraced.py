@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-def never_traced(function: _F) -> _F:
-    """As under `torch.compiler.disable`, which would load Dynamo and add a frame."""
-    vars(function)["_torchdynamo_disable"] = True
+def skipped_by_dynamo(function: _F) -> _F:
+    """Dynamo compiles neither its frame nor those that it calls. A trace may still inline it."""
     with contextlib.suppress(ImportError, AttributeError, TypeError):  # an unsupported torch
         from torch._C._dynamo import eval_frame
 
