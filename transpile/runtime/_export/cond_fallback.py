@@ -7,6 +7,7 @@ graph is complete, its arms move into the branches of a `cond`, which replaces e
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -14,7 +15,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from transpile.runtime._operators import audit
-from transpile.runtime._private import breaks, nodes
+from transpile.runtime._private import breaks, exports, nodes
 from transpile.runtime._private.arms import Arm
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
@@ -84,6 +85,9 @@ def _outline(predicate: Node, spans: list[_Span | None], module: GraphModule) ->
         for index, old in enumerate([*selects, *loose]):
             item = graph.call_function(operator.getitem, (chosen, index))
             item.meta = predicate.meta | {"example_value": nodes.example(old)}
+            if _outer_dim(*(side[index] for side in results)):
+                meta, item = item.meta, graph.call_method("contiguous", (item,))
+                item.meta = dict(meta)
             if has_gradients and not nodes.example(old).requires_grad and _is_written_back(old):
                 # `cond` gives every result a history, which a buffer would take over.
                 meta, item = item.meta, graph.call_method("detach", (item,))
@@ -180,13 +184,37 @@ def add_branches(
 ) -> list[Node]:
     """Makes a submodule of each arm for `torch.cond`, and fetches both at the insertion point."""
     names = [f"{predicate.name}_{side}" for side in ("true", "false")]
+    outer_dims = list(map(_outer_dim, *results))
     for name, arm, given in zip(names, arms, results, strict=True):
-        module.add_submodule(name, _branch(module, operands, arm, given))
+        module.add_submodule(name, _branch(module, operands, arm, given, outer_dims))
     return list(map(module.graph.get_attr, names))
 
 
+def _outer_dim(*sides: Any) -> int:
+    """The first size of a result that depends on data. `cond` fails on a stride that does."""
+    shapes = [getattr(nodes.example(one), "shape", ()) for one in sides if isinstance(one, Node)]
+    for dim, sizes in enumerate(zip(*shapes, strict=True)):
+        if exports.unknowns_in(sizes) or not nodes.is_same_size(sizes[0], sizes[-1]):
+            return dim
+    return 0
+
+
+def _dense_copy(tensor: torch.Tensor, outer_dim: int) -> torch.Tensor:
+    moved = tensor.movedim(outer_dim, 0)
+    if all(type(size) is int for size in moved.shape[1:]):
+        return moved.clone(**_DENSE).movedim(0, outer_dim)
+    # `clone` would give a stride of `max(1, size)`, which `cond` rejects.
+    strides = [math.prod(moved.shape[dim + 1 :]) for dim in range(moved.dim())]
+    blank = torch.empty_strided(moved.shape, strides, dtype=moved.dtype, device=moved.device)
+    return blank.copy_(moved).movedim(0, outer_dim)
+
+
 def _branch(
-    module: GraphModule, operands: list[Node], arm: list[Node], results: list[Any]
+    module: GraphModule,
+    operands: list[Node],
+    arm: list[Node],
+    results: list[Any],
+    outer_dims: list[int],
 ) -> GraphModule:
     """A result in a tuple belongs to the other arm, and is given as zero."""
     graph = Graph()
@@ -196,12 +224,16 @@ def _branch(
     for node in arm:
         copies[node] = graph.node_copy(node, lambda s: copies.get(s) or graph.node_copy(s))
 
-    def result(given: Any) -> Node:
+    def result(given: Any, outer_dim: int) -> Node:
         if isinstance(given, Node):  # it may not be an operand, or have other strides
+            inner = getattr(nodes.example(given), "shape", ())[1:]
+            if outer_dim or not all(type(size) is int for size in inner):
+                return graph.call_function(_dense_copy, (copies[given], outer_dim))
             return graph.call_function(torch.clone, (copies[given],), _DENSE)
         like = nodes.example(given[0])
         return graph.call_function(torch.zeros, ((),), {"dtype": like.dtype, "device": like.device})
 
     # torch wants at least one result.
-    graph.output(tuple(map(result, results)) or (graph.call_function(torch.zeros, ((),)),))
+    given = tuple(map(result, results, outer_dims))
+    graph.output(given or (graph.call_function(torch.zeros, ((),)),))
     return GraphModule(module, graph)
