@@ -16,7 +16,9 @@ from transpile.graph.lowering.extents import InputSizes
 from transpile.graph.lowering.locations import Locations
 from transpile.graph.lowering.program import LoweredProgram, Port, Slot
 from transpile.graph.lowering.reader import Reader
-from transpile.runtime._private.nodes import graph_modules
+from transpile.runtime._graph.node_tags import repeats_assertion
+from transpile.runtime._private.nodes import ancestors, graph_modules, is_call
+from transpile.runtime._private.recorded_nodes import erase_unused
 
 _INPUTS: dict[InputKind, Any] = {
     InputKind.USER_INPUT: "argument",
@@ -30,6 +32,7 @@ _WRITES = (
     OutputKind.PARAMETER_MUTATION,
     OutputKind.USER_INPUT_MUTATION,
 )
+_LOOKUPS = torch.ops.aten.index.Tensor, torch.ops.aten.index_select.default
 _BAD_VIEW = ("Cannot view a tensor", "view size is not compatible")
 # What torch says of the programs that it cannot make functional.
 _BEYOND_TORCH = {
@@ -63,7 +66,7 @@ def decomposed(program: ExportedProgram, decompositions: Decompositions | None) 
         raise LoweringError("the program holds a backward pass; only inference can be lowered")
     table = as_table(decompositions, "lowering")
     try:
-        return _apply(program, table)
+        return _without_repeated_assertions(_apply(program, table))
     except Exception as error:
         for text, cause in _BEYOND_TORCH.items():
             if text in str(error):
@@ -89,6 +92,17 @@ def _apply(program: ExportedProgram, table: DecompositionTable) -> ExportedProgr
                 node.target = torch.ops.aten.reshape.default
         module.recompile()
     return tracing.functional(functional, table.materialize())
+
+
+def _without_repeated_assertions(program: ExportedProgram) -> ExportedProgram:
+    """A lowered program has its assertions. Each such lookup gives its table of one item."""
+    for module in graph_modules(program.graph_module):
+        lookups = [n for n in module.graph.nodes if repeats_assertion(n) and n.target in _LOOKUPS]
+        for lookup in lookups:
+            lookup.replace_all_uses_with(lookup.all_input_nodes[0])
+        erase_unused(filter(is_call, ancestors(lookups)))
+        module.recompile()
+    return program
 
 
 def view_of(program: ExportedProgram, original: ExportedProgram) -> LoweredProgram:

@@ -70,6 +70,17 @@ def mark_as_getting_no_gradient(node: Node) -> None:
     node.meta["gets no gradient"] = True
 
 
+def repeats_assertion(node: Node) -> bool:
+    """Whether this lookup is only there to fail in ONNX, where an assertion would have."""
+    return "repeats an assertion" in node.meta.get("custom", {})
+
+
+def mark_as_repeating_assertion(node: Node) -> Node:
+    """`custom` lasts through saving and decomposing."""
+    node.meta["custom"] = {**node.meta.get("custom", {}), "repeats an assertion": True}
+    return node
+
+
 def arms_of(node: Node) -> tuple[str, ...]:
     """The names of the nodes that begin the arms around it which will get a conditional."""
     return node.meta.get("in arms", ())  # type: ignore[no-any-return]
