@@ -8,8 +8,10 @@ from __future__ import annotations
 import torch
 from torch._dynamo import convert_frame, guards, pgo, trace_rules, variables
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase as Translator
+from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import _trace
+from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from transpile.runtime._private import selftest
@@ -28,11 +30,11 @@ RECOMPILE_REASONS = Patch(
 )
 RECOMPILE_LIMIT = Patch(convert_frame, "exceeds_recompile_limit", "`explain` sees Dynamo give up")
 NEW_SYMBOLS = [
-    Patch(ShapeEnv, f"create_unbacked_sym{kind}", "sees where the capture flags remove a break")
+    Patch(ShapeEnv, f"create_unbacked_sym{kind}", "sees which line reads a value from data")
     for kind in ("bool", "float", "int")
 ]
 ASSUMPTION = Patch(ShapeEnv, "guard_or_defer_runtime_assert", "sees unchecked claims about sizes")
-EVALUATION = Patch(ShapeEnv, "_evaluate_expr", "answers a test of a size that is seldom 0 or 1")
+EVALUATION = Patch(ShapeEnv, "_evaluate_expr", "answers a test of a size that depends on data")
 DATA = Patch(FakeTensor, "data", "export loses track of `.data`")
 PRINT = Patch(_trace, "print", "export dumps its graph at a branch that is about to be repaired")
 FLOAT_COMPARISONS = [
@@ -42,6 +44,17 @@ FLOAT_COMPARISONS = [
 NUMBER_TEXT = [
     Patch(kind, "__repr__", "export formats a number that a branch chose as its symbol's name")
     for kind in (torch.SymBool, torch.SymFloat, torch.SymInt)
+]
+RECORD_OPERATOR = Patch(proxy_tensor, "proxy_call", "gives a read the value of export's example")
+TOLIST = Patch(FakeTensor, "tolist", "does so for a whole tensor at once")
+REDIRECT = Patch(_NonStrictTorchFunctionHandler, "_override", "replaces calls that export fails on")
+IS_COMPILING = Patch(
+    torch.compiler, "is_dynamo_compiling", "a rewritten expert loop asks only that"
+)
+CONVERT_MODULE = Patch(torch.nn.Module, "_apply", "export fails on a `to` that changes nothing")
+CHECK_RNN_ARGUMENTS = [
+    Patch(kind, "check_forward_args", "it reads a packed sequence's batch size as a constant")
+    for kind in (torch.nn.LSTM, torch.nn.RNNBase)
 ]
 
 selftest.require_patches(globals())
