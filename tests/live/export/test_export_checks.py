@@ -137,3 +137,37 @@ def test_the_program_prints_nothing(strict, capsys):
     assert "positive" not in capsys.readouterr().out
     assert torch.equal(module(POSITIVE), POSITIVE * 2 + 1)
     assert capsys.readouterr().out == ""
+
+
+def guarded(x):
+    if (x <= 0).any():
+        raise ValueError("not positive")
+    return x.log()
+
+
+def test_a_check_still_fails_once_its_assertion_is_dropped_as_in_onnx():
+    program = exported(guarded).run_decompositions()
+    for node in program.graph.find_nodes(
+        op="call_function", target=torch.ops.aten._assert_async.msg
+    ):
+        program.graph.erase_node(node)
+    program.graph.eliminate_dead_code()
+    assert torch.equal(program.module()(POSITIVE), POSITIVE.log())
+    with pytest.raises(IndexError):
+        program.module()(NEGATIVE)
+
+
+def stops_early(x):
+    for _ in range(3):
+        if x.sum() > 8:
+            break
+        x = x.abs() * 2
+    return x
+
+
+def test_no_select_is_between_booleans():
+    program = exported(stops_early)
+    selects = program.graph.find_nodes(op="call_function", target=torch.ops.aten.where.self)
+    assert {node.meta["val"].dtype for node in selects} == {torch.float32}
+    for x in (POSITIVE, POSITIVE * 2, NEGATIVE / 9):
+        assert torch.equal(program.module()(x), stops_early(x))

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
+import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols
 
 from transpile.live._dynamo import patches
+from transpile.live.files import TORCH, is_internal
 from transpile.runtime import _non_strict_export
-from transpile.runtime._private import logs
-from transpile.runtime._private.patches import BUFFER_HOOKS
+from transpile.runtime._private import logs, nodes
+from transpile.runtime._private.patches import BUFFER_HOOKS, Patch
+
+_ITEMS = torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default
 
 
 @contextlib.contextmanager
@@ -82,12 +88,15 @@ def minding_nan() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def minding_text() -> Iterator[None]:
-    """To format a number that a branch chose gives `u0`. Only a message may make do with that."""
+def minding_text(makes_key: Callable[[tuple[str, int]], bool]) -> Iterator[None]:
+    """To format a number from data gives `u0`. That will not do for a key, or a branch's choice."""
 
     def checked(show: Callable[[Any], str]) -> Callable[[Any], str]:
         def run(number: Any) -> str:
-            if _non_strict_export.is_needed_as_text(number, sys._getframe(1)):
+            caller = sys._getframe(1)
+            file, is_unknown = caller.f_code.co_filename, bool(free_unbacked_symbols(number))
+            is_key = is_unknown and not is_internal(file) and makes_key((file, caller.f_lineno))
+            if is_key or _non_strict_export.is_needed_as_text(number, caller):
                 raise GuardOnDataDependentSymNode(number.node.expr, "a number becomes text")
             return show(number)
 
@@ -102,3 +111,161 @@ def minding_text() -> Iterator[None]:
 def asserts_as_branches(is_on: bool) -> contextlib.AbstractContextManager[None]:
     """Dynamo's own form of an `assert` loses its message, and takes no notice of a `try`."""
     return torch._dynamo.config.patch(rewrite_assert_with_torch_assert=not is_on)  # type: ignore[no-any-return]
+
+
+def _around(patch: Patch, around: Callable[..., Any]) -> contextlib.AbstractContextManager[object]:
+    """In this thread, the function is `around(the earlier function, *arguments)`."""
+    plain, thread = patch.current, threading.get_ident()
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        is_ours = threading.get_ident() == thread
+        return around(plain, *args, **kwargs) if is_ours else plain(*args, **kwargs)
+
+    return patch.replaced(run)
+
+
+@contextlib.contextmanager
+def noting_symbols(note: Callable[[Any], None]) -> Iterator[None]:
+    """`note` hears of each new symbol whose value depends on data."""
+
+    def create(plain: Any, *args: Any, **kwargs: Any) -> Any:
+        number = plain(*args, **kwargs)
+        for symbol in free_unbacked_symbols(number):
+            note(symbol)
+        return number
+
+    with contextlib.ExitStack() as stack:
+        for patch in patches.NEW_SYMBOLS:
+            stack.enter_context(_around(patch, create))
+        yield
+
+
+def around_reads(
+    number_of: Callable[[torch.Tensor], Any], resized: Callable[[Any, Any], Any]
+) -> contextlib.AbstractContextManager[object]:
+    """`number_of` may stand in for `item`, and `resized(result, args)` for an unknown size.
+
+    What they call is recorded.
+    """
+
+    def record(plain: Any, mode: Any, operator: Any, is_early: bool, args: Any, kwargs: Any) -> Any:
+        if is_early and operator in _ITEMS:
+            with mode:
+                if (number := number_of(args[0])) is not None:
+                    return number
+        result = plain(mode, operator, is_early, args, kwargs)
+        if is_early and free_unbacked_symbols([one.shape for one in nodes.tensors_in(result)]):
+            with mode:
+                return resized(result, args)
+        return result
+
+    return _around(patches.RECORD_OPERATOR, record)
+
+
+def watching_writes(check: Callable[[Any], None]) -> contextlib.AbstractContextManager[object]:
+    """`check` gets each tensor that a recorded operator is about to write to."""
+
+    def record(plain: Any, mode: Any, operator: Any, is_early: bool, args: Any, kwargs: Any) -> Any:
+        if is_early and operator._schema.is_mutable and args and torch.is_tensor(args[0]):
+            with mode:
+                check(args[0])
+        return plain(mode, operator, is_early, args, kwargs)
+
+    return _around(patches.RECORD_OPERATOR, record)
+
+
+def as_if_compiled(is_in: Callable[[str, int], bool]) -> contextlib.AbstractContextManager[object]:
+    """Code at such lines takes the path that it has for Dynamo."""
+    plain, thread = patches.IS_COMPILING.current, threading.get_ident()
+
+    def is_compiling() -> bool:
+        if plain():  # Dynamo traces no further
+            return True
+        caller = sys._getframe(1)
+        return threading.get_ident() == thread and is_in(caller.f_code.co_filename, caller.f_lineno)
+
+    return patches.IS_COMPILING.replaced(is_compiling)
+
+
+def around_tolist(around: Callable[..., Any]) -> contextlib.AbstractContextManager[object]:
+    """`around(run, tensor)` gives the list."""
+    return _around(patches.TOLIST, lambda plain, tensor: around(lambda: plain(tensor), tensor))
+
+
+def substituting(
+    substitutes: Mapping[Any, Callable[..., Any]],
+) -> contextlib.AbstractContextManager[object]:
+    """Each stands in for a function of torch, which it gets ahead of the arguments."""
+
+    def redirect(plain: Any, mode: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        redirected, args, kwargs = plain(mode, function, args, kwargs)
+        if function in substitutes:
+            return functools.partial(substitutes[function], redirected), args, kwargs
+        return redirected, args, kwargs
+
+    return _around(patches.REDIRECT, redirect)
+
+
+def answering(answer: Callable[[Any, Any], Any]) -> contextlib.AbstractContextManager[object]:
+    """`answer(shape_env, expr)` is asked where torch lacks a value. It may give None."""
+
+    def evaluate(plain: Any, shape_env: Any, expr: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return plain(shape_env, expr, *args, **kwargs)
+        except GuardOnDataDependentSymNode:
+            if (outcome := answer(shape_env, expr)) is None:
+                raise
+            return outcome
+
+    return _around(patches.EVALUATION, evaluate)
+
+
+def noting_guards(note: Callable[[Any], None]) -> contextlib.AbstractContextManager[object]:
+    """`note` hears of each claim about dynamic sizes that the trace comes to rely on."""
+
+    def evaluate(plain: Any, shape_env: Any, *args: Any, **kwargs: Any) -> Any:
+        count = len(shape_env.guards)
+        outcome = plain(shape_env, *args, **kwargs)
+        for guard in shape_env.guards[count:]:
+            note(guard.expr)
+        return outcome
+
+    return _around(patches.EVALUATION, evaluate)
+
+
+def traced_line() -> tuple[str, int] | None:
+    """The model's line that Dynamo is tracing."""
+    return _innermost(TracingContext.extract_stack())
+
+
+def line_of(error: BaseException) -> tuple[str, int] | None:
+    """The one that it was tracing when it raised `error`."""
+    return _innermost(getattr(error, "real_stack", None) or ())
+
+
+def _innermost(stack: Any) -> tuple[str, int] | None:
+    own = [f for f in stack if not (is_internal(f.filename) or f.filename.startswith(TORCH))]
+    return (own[-1].filename, own[-1].lineno) if own else None
+
+
+def around_conversions(around: Callable[..., Any]) -> contextlib.AbstractContextManager[object]:
+    """`around(module, convert)` stands for `module.to(...)` and the like, on fake parameters."""
+
+    def apply(plain: Any, module: torch.nn.Module, convert: Any, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(one, FakeTensor) for one in module.parameters()):
+            return around(module, convert)
+        return plain(module, convert, *args, **kwargs)
+
+    return _around(patches.CONVERT_MODULE, apply)
+
+
+@contextlib.contextmanager
+def without_checks_of_packed_sequences() -> Iterator[None]:
+    def check(plain: Any, layer: Any, input: Any, hidden: Any, batch_sizes: Any) -> None:
+        if not isinstance(batch_sizes, FakeTensor):
+            plain(layer, input, hidden, batch_sizes)
+
+    with contextlib.ExitStack() as stack:
+        for patch in patches.CHECK_RNN_ARGUMENTS:
+            stack.enter_context(_around(patch, check))
+        yield

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -16,23 +17,20 @@ from transpile.runtime._private import frames
 try:
     from transpile.live._dynamo import conversion, export_patches
     from transpile.live.export import (
-        blocks,
-        constants,
-        dropped_state,
+        attempts,
         errors,
         example_inputs,
-        literals,
+        lasting_assertions,
+        model_lines,
+        portable_operators,
     )
-    from transpile.live.patches import Patches
-    from transpile.live.repairer import retry_export
-    from transpile.live.search import Record
+    from transpile.live.export.example_values import Example
+    from transpile.live.export.specialization import Specializer
     from transpile.runtime._effects import exporting
 except (ImportError, AttributeError, RuntimeError) as error:
     _UNSUPPORTED: Exception | None = error
 else:
     _UNSUPPORTED = None
-
-_Export = Callable[..., ExportedProgram]
 
 
 def export(
@@ -41,19 +39,40 @@ def export(
     kwargs: Mapping[str, Any] | None = None,
     *,
     pipeline: Pipeline | None = None,
+    specialize: bool | None = None,
     **options: Any,
 ) -> ExportedProgram:
     """Exports `model` with both arms of its branches. `options` are those of `torch.export.export`.
 
-    The program needs only torch. Raises RuntimeError, naming the line, if a branch cannot be
+    The program needs only torch. What Python must read from a mask, a length or an id is fixed at
+    the example's value, with an assertion in the program and a warning. `specialize=True` allows
+    that for any value, and False for none. Raises RuntimeError, naming the line, if code cannot be
     exported or if the program would drop a change to the model's state. With a `pipeline`, the
     program is optimised by it.
     """
-    if pipeline is None:
-        return _export(model, args, kwargs, options, keeps_gradients=True)
-    if not isinstance(pipeline, Pipeline):
+    if pipeline is not None and not isinstance(pipeline, Pipeline):
         raise TypeError(f"`pipeline` must be a transpile.graph.Pipeline, not {pipeline!r}")
-    return pipeline.run(_export(model, args, kwargs, options, not pipeline.freeze))
+    if specialize is not None and not isinstance(specialize, bool):
+        raise TypeError(f"`specialize` must be True, False or None, not {specialize!r}")
+    if _UNSUPPORTED:
+        frames.warn_unsupported(_UNSUPPORTED)
+    else:
+        model = conversion.uncompiled(model)
+    is_ours = isinstance(model, torch.nn.Module) and not isinstance(model, torch.jit.ScriptModule)
+    if _UNSUPPORTED or not is_ours:  # torch says what is wrong with such a model
+        program = torch.export.export(model, args, kwargs, **options)
+        return pipeline.run(program) if pipeline else program
+    keeps_gradients = not (pipeline and pipeline.freeze)
+    program, notes = _export(model, args, kwargs, options, keeps_gradients, specialize)
+    program = pipeline.run(program) if pipeline else program
+    portable_operators.replace_missing(program)
+    if not options.get("preserve_module_call_signature"):  # or a value would leave such a module
+        lasting_assertions.tie_to_results(program)
+    if notes:
+        program.graph_module.meta.setdefault("custom", {})["specialized"] = notes
+        heading = "the exported program is specialised, and asserts these values of its example"
+        warnings.warn("\n  ".join([f"transpile: {heading}:", *notes]), stacklevel=2)
+    return program
 
 
 def _export(
@@ -62,23 +81,41 @@ def _export(
     kwargs: Mapping[str, Any] | None,
     options: dict[str, Any],
     keeps_gradients: bool,
-) -> ExportedProgram:
-    if _UNSUPPORTED:
-        frames.warn_unsupported(_UNSUPPORTED)
-        return torch.export.export(model, args, kwargs, **options)
-    is_strict, model = options.pop("strict", False), conversion.uncompiled(model)
-    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
-        # torch says what is wrong
-        return torch.export.export(model, args, kwargs, strict=is_strict, **options)
+    specialize: bool | None,
+) -> tuple[ExportedProgram, list[str]]:
+    is_strict = options.pop("strict", False)
+    if is_strict and specialize:
+        raise ValueError("`specialize=True` needs `strict=False`")
     _check_initialized(model)
     args, kwargs, options = example_inputs.dealiased(model, args, kwargs, options)
-    plain: _Export = functools.partial(torch.export.export, model, args, kwargs, **options)
-    supervisor = exporting.Supervisor(keeps_gradients)
+    plain = functools.partial(torch.export.export, model, args, kwargs, **options)
+    supervisor, guards = exporting.Supervisor(keeps_gradients), list[errors.Guard]()
+
+    def note_guard(claim: object) -> None:
+        if place := model_lines.running() or export_patches.traced_line():
+            guards.append((place, str(claim)))
+
+    def traced(strict: bool) -> ExportedProgram:
+        guards.clear()
+        with export_patches.noting_guards(note_guard):
+            return plain(strict=strict)
+
     with export_patches.without_graph_dumps(), exporting.supervised(supervisor):
         try:
-            return _strict(model, plain) if is_strict else _non_strict(model, plain)
+            if is_strict:
+                return attempts.strict(model, traced), []
+            specializer = None
+            # torch interprets a `GraphModule`, so no hook sees its arguments.
+            if specialize is not False and not isinstance(model, torch.fx.GraphModule):
+                specializer = Specializer(model, Example(model, args, kwargs), bool(specialize))
+            with contextlib.closing(attempts.NonStrict(model, traced, specializer)) as search:
+                return search.run(), search.notes
         except Exception as error:
-            if explained := errors.for_sizes(error, supervisor.narrowing):
+            explained = errors.for_sizes(error, supervisor.narrowing, guards)
+            explained = explained or errors.for_line(error)
+            if is_strict and isinstance(error, errors.SiteError):
+                errors.add_line(error, "`strict=False` may export it, with the example's values.")
+            if explained:
                 raise explained from error
             raise
 
@@ -87,63 +124,3 @@ def _check_initialized(model: torch.nn.Module) -> None:
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         if torch.nn.parameter.is_lazy(tensor):
             raise RuntimeError(f"`{name}` is not initialised. Call the model once before exporting")
-
-
-def _non_strict(model: torch.nn.Module, plain: _Export) -> ExportedProgram:
-    """Each site is traced alone. Dynamo can do more where it sees the code around the site too."""
-    try:
-        return _repaired(model, plain, is_strict=False)
-    except Exception as error:
-        if errors.needs_values(error):
-            with contextlib.suppress(Exception):
-                return _strict(model, plain)
-        raise
-
-
-def _strict(model: torch.nn.Module, plain: _Export) -> ExportedProgram:
-    try:
-        with export_patches.asserts_as_branches(True):
-            return _repaired(model, plain, is_strict=True)
-    except errors.SiteError as error:
-        if not error.is_caught:  # torch takes an `assert` for a fact, which later code may need
-            with contextlib.suppress(Exception), export_patches.asserts_as_branches(False):
-                return _repaired(model, plain, is_strict=True)
-        raise
-
-
-def _repaired(model: torch.nn.Module, plain: _Export, is_strict: bool) -> ExportedProgram:
-    state = dropped_state.snapshot_of(model)
-
-    def once() -> ExportedProgram:
-        with (
-            export_patches.minding_nan(),
-            export_patches.minding_text(),
-            export_patches.without_stray_hooks(),
-        ):
-            program = plain(strict=is_strict)
-        constants.check(program)
-        return program
-
-    def checked() -> ExportedProgram:
-        try:
-            if not is_strict:
-                return dropped_state.NonStrictWatch(model, state).run(once)
-            with dropped_state.refusing_in_strict(model):
-                return once()
-        finally:
-            state.restore()
-
-    record = Record(Patches())
-    try:
-        program = retry_export(record, checked)
-    except dropped_state.DroppedState as error:
-        raise errors.for_state(error.found) from None
-    except Exception as error:
-        if explained := errors.for_site(error, record.ledger.verdicts):
-            raise explained from error
-        raise
-    finally:
-        record.patches.undo()
-    literals.spell_out(program)
-    blocks.mend(program)
-    return program

@@ -15,15 +15,17 @@ from transpile.live._dynamo import export_patches, stores
 from transpile.live.breaks import Place
 from transpile.live.export.line_tracer import LineTracer, hooked
 from transpile.live.files import is_internal
-from transpile.live.state.holders import Holder, Members, named_arguments
+from transpile.live.state.holders import Fields, Holder, Members, named_arguments
 from transpile.live.state.random_generators import RandomState, Seed, outlives_call
 from transpile.live.state.scopes import MODEL
 from transpile.live.state.snapshot import Change, Snapshot
 from transpile.live.state.tensors import is_ordinary
 from transpile.live.state.walk import Walk
-from transpile.runtime._private import nodes, recording
+from transpile.runtime._private import nodes, recorded_nodes, recording
 
 DATA = "the `.data` of a tensor"
+_CONVERSIONS = torch.Tensor.__array__, torch.Tensor.numpy, torch.Tensor.tolist
+"""The reads of a real tensor that leave no node in the graph."""
 _SEED = "the seed of a torch generator"
 _DEFAULT = "torch.default_generator"
 _NOT_SEEDED = "which an exported program would not set again. Seed it outside the model"
@@ -98,6 +100,8 @@ class NonStrictWatch:
         self._places: dict[str, Place] = {}
         self._suspects: set[str] = set()
         """The paths of the holders that an earlier run has changed."""
+        self.notes: list[str] = []
+        """The stores that the program leaves out, since it never reads them."""
 
     def run(self, export: Callable[[], ExportedProgram]) -> ExportedProgram:
         try:
@@ -111,11 +115,12 @@ class NonStrictWatch:
     ) -> ExportedProgram:
         self._tracer = LineTracer(self._add_globals, look)
         self._state = self._inputs = self._outside = Snapshot([], MODEL)
-        self._data_stores = list[Dropped]()
+        self._data_stores, self._converted = list[Dropped](), set[object]()
         try:
             with (
                 self._tracer.ready(),
                 export_patches.recording_data(self._tracer.is_of_model, self._note_data_store),
+                export_patches.substituting(dict.fromkeys(_CONVERSIONS, self._convert)),
                 hooked(self._model, self._before, self._after),
             ):
                 program = export()
@@ -151,6 +156,10 @@ class NonStrictWatch:
     def _note_data_store(self, frame: types.FrameType) -> None:
         self._data_stores.append(Dropped(DATA, (frame.f_code.co_filename, frame.f_lineno)))
 
+    def _convert(self, convert: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        self._converted.add(nodes.storage(tensor))
+        return convert(tensor, *args, **kwargs)
+
     def _watch(self, holders: list[Holder]) -> None:
         for holder in holders:
             if isinstance(holder, Seed):
@@ -182,7 +191,13 @@ class NonStrictWatch:
         for place in self._tracer.seedings:
             found[_SEED] = Dropped(_SEED, place, _NOT_SEEDED)
             changes = [change for change in changes if change.holder.path != _DEFAULT]
-        for change in changes:
+        unread = list(filter(self._is_unread, changes))
+        self.notes = [
+            f"`{one.name}` is not stored, since the program never reads it" for one in unread
+        ]
+        for change in unread:  # or torch would complain
+            change.holder.target[change.key] = change.holder.held[change.key]
+        for change in (change for change in changes if change not in unread):
             holder, name = change.holder, change.name
             if not self._is_kept(change, returned) and not _is_derived(holder.owner, change.key):
                 self._suspects.add(holder.path)
@@ -209,10 +224,30 @@ class NonStrictWatch:
             and not _sharing(new, self._inputs)
         )
 
+    def _is_unread(self, change: Change) -> bool:
+        """Whether it only replaces a module's tensor, on whose old value no call depends."""
+        holder = change.holder
+        is_attribute = isinstance(holder, Fields) and isinstance(holder.owner, torch.nn.Module)
+        if not is_attribute or holder.target is vars(self._model)["_buffers"]:
+            return False
+        pair: list[Any] = [holder.held.get(change.key), holder.target.get(change.key)]
+        if not all(map(torch.is_tensor, pair)) or isinstance(pair[0], torch.nn.Parameter):
+            return False
+        old, new = ((t.dtype, t.device, *map(nodes.likely_size, t.shape)) for t in pair)
+        return old == new and nodes.storage(pair[0]) not in self._converted | _memory_in_use()
+
     def _alias_of(self, change: Change) -> list[str]:
         old = self._real.tensors.get(change.name)
         others = [] if old is None else [n for n in _sharing(old, self._real) if n != change.name]
         return [f"which shares its memory with `{name}`" for name in others[:1]]
+
+
+def _memory_in_use() -> set[object]:
+    """That of the inputs and constants which the recorded graph reads."""
+    used = [node for node in recording.last_node().graph.nodes if node.users]
+    constants = [recorded_nodes.fetched_by(node) for node in used if node.op == "get_attr"]
+    inputs = (node for node in used if node.op == "placeholder")
+    return nodes.storages_in(constants) | recorded_nodes.memory_of(*inputs)
 
 
 def _sharing(tensor: torch.Tensor, state: Walk) -> list[str]:

@@ -6,8 +6,10 @@ import linecache
 import re
 import traceback
 
+from transpile.live._dynamo import export_patches
 from transpile.live._dynamo.conversion_watch import BREAKS
-from transpile.live.breaks import Place, breaks_from
+from transpile.live.breaks import Place, breaks_from, headline
+from transpile.live.export import model_lines, text_keys
 from transpile.live.export.dropped_state import Dropped
 from transpile.live.files import is_internal
 from transpile.live.verdicts import Verdict
@@ -18,7 +20,15 @@ _KEEP_STATE = (
     "in and return it. If it is set only on the first call, call the model once before exporting"
 )
 _BY_HAND = "write it with `torch.where` or `torch.cond`, or decide outside the model"
+_IN_TORCH = (
+    "check that the model runs on this input in eager mode. If so, write the line with other "
+    "operators, or move it out of the model"
+)
+_CALLER = re.compile(r" \(called from \S+\)")
 _MOST_LISTED = 8
+
+Guard = tuple[Place, str]
+"""A claim about dynamic sizes, and the line that needs it."""
 
 
 class SiteError(RuntimeError):
@@ -28,30 +38,81 @@ class SiteError(RuntimeError):
     """Whether it is a check whose exception the model catches."""
 
 
+class StateError(RuntimeError):
+    """The program would drop a change to the model's state."""
+
+
 def needs_values(error: Exception) -> bool:
-    """Whether non-strict export failed because it ran Python code on a value that it lacks."""
-    names_symbol = isinstance(error, TypeError) and re.search(r"Sym(Bool|Float|Int)", str(error))
-    return isinstance(error, SiteError) or bool(names_symbol)
+    """Whether non-strict export ran Python code on a value that it lacks, and Dynamo may not."""
+    line = model_lines.of_error(cause_of(error))
+    is_key = line and text_keys.makes_key(line)  # Dynamo would format the symbol's name
+    return (isinstance(error, SiteError) or _rejects_symbol(error)) and not is_key
 
 
-def for_state(found: list[Dropped]) -> RuntimeError:
+def _rejects_symbol(error: Exception) -> bool:
+    return isinstance(error, TypeError) and bool(re.search(r"Sym(Bool|Float|Int)", str(error)))
+
+
+def cause_of(error: Exception) -> BaseException:
+    """What the trace itself has raised."""
+    return (error.__cause__ if isinstance(error, SiteError) else None) or error
+
+
+def may_need_example(error: BaseException) -> bool:
+    """Whether the values of the example could take a trace past `error`."""
+    return not (isinstance(error, StateError) or _violates_constraints(error))
+
+
+def with_obstacle(error: Exception, obstacle: str) -> Exception:
+    """Says why the line is not specialised on the example."""
+    if obstacle and isinstance(error, SiteError):
+        add_line(error, f"The example's value is not used, since it depends on {obstacle}.")
+    return error
+
+
+def add_line(error: SiteError, line: str) -> None:
+    error.args = (f"{error}\n{line}",)
+
+
+def for_state(found: list[Dropped]) -> StateError:
     lines = [
         _at(one.place, f"the model changes {one.name}, {one.why}") for one in found[:_MOST_LISTED]
     ]
     if len(found) > _MOST_LISTED:
         lines.append(f"and {len(found) - _MOST_LISTED} more")
-    return RuntimeError("\n".join([*lines, f"What to do: {_KEEP_STATE}."]))
+    return StateError("\n".join([*lines, f"What to do: {_KEEP_STATE}."]))
 
 
-def for_sizes(error: Exception, narrowing: list[Place]) -> SiteError | None:
+def _violates_constraints(error: BaseException) -> bool:
+    return "Constraints violated" in str(error)
+
+
+def for_sizes(error: Exception, narrowing: list[Place], guards: list[Guard]) -> SiteError | None:
     """For torch's error that the model takes fewer sizes than `dynamic_shapes` allows."""
-    if not (narrowing and "Constraints violated" in str(error)):
+    if not (_violates_constraints(error) and (narrowing or guards)):
         return None
-    reason = (
+    in_arm = (
         "an arm works only for some of the dynamic sizes, but the exported program needs it for all"
     )
-    advice = f"narrow `dynamic_shapes`, or write the arm so that it takes any size.\n{error}"
-    return _site_error([(place, reason) for place in dict.fromkeys(narrowing)], advice.rstrip("."))
+    reasons = {place: f"it takes only dynamic sizes with `{claim}`" for place, claim in guards}
+    reasons = dict.fromkeys(narrowing, in_arm) or reasons
+    advice = f"narrow `dynamic_shapes`, or write the code so that it takes any size.\n{error}"
+    return _site_error(list(reasons.items())[-_MOST_LISTED:], advice.rstrip("."))
+
+
+def for_line(error: Exception) -> SiteError | None:
+    """For any other error of torch's. The model's own exceptions are left as they are."""
+    *_, (last, _) = traceback.walk_tb(error.__traceback__)
+    place = model_lines.of_error(error) or export_patches.line_of(error)
+    if place is None or isinstance(error, SiteError | StateError):
+        return None
+    if _rejects_symbol(error):
+        reason = f"Python needs a number that depends on data ({headline(error)})"
+        return _site_error(
+            [(place, reason)], "compute with the tensor itself, or pass the number in"
+        )
+    is_own = model_lines.is_of_model(last)
+    return None if is_own else _site_error([(place, headline(error))], _IN_TORCH)
 
 
 def for_site(error: Exception, verdicts: dict[Place, Verdict]) -> SiteError | None:
@@ -60,10 +121,17 @@ def for_site(error: Exception, verdicts: dict[Place, Verdict]) -> SiteError | No
         return _site_error([((error.file, error.line), error.reason)], error.advice or _BY_HAND)
     places = [found.place for found in breaks_from(error)]
     kept = [verdict for verdict in map(verdicts.get, places) if verdict and verdict.reason]
-    reasons = [(verdict.found.place, verdict.reason) for verdict in kept]
+    reasons = [(_place_of(one, error), _CALLER.sub("", one.reason)) for one in kept]
     if isinstance(error, BREAKS) and (alone := _refused_alone(error)) and alone[0] not in places:
         reasons.insert(0, alone)
     return _site_error(reasons, kept[-1].advice if kept else _BY_HAND) if reasons else None
+
+
+def _place_of(verdict: Verdict, error: Exception) -> Place:
+    """torch's own code is no place to edit, nor is a graph's."""
+    found = verdict.found
+    line = model_lines.of_error(error) if found.file.startswith("<eval_with_key") else None
+    return line or found.caller or found.place
 
 
 def _refused_alone(error: Exception) -> tuple[Place, str] | None:

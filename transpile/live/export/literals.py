@@ -6,13 +6,12 @@ one, and so does `x[0] = 1`.
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from transpile.runtime._private import exports, recorded_nodes
+from transpile.live.export.graph_editing import Inserter
+from transpile.runtime._private import exports
 
 _aten = torch.ops.aten
 
@@ -23,24 +22,17 @@ def spell_out(program: ExportedProgram) -> None:
             for copy in module.graph.find_nodes(
                 op="call_function", target=_aten.lift_fresh_copy.default
             ):
-                _replace(module, copy)
+                _replace(program.graph_module, module, copy)
             module.recompile()
 
 
-def _replace(module: GraphModule, copy: Node) -> None:
+def _replace(root: GraphModule, module: GraphModule, copy: Node) -> None:
     (source,) = copy.all_input_nodes
     literal = getattr(module, str(source.target)) if source.op == "get_attr" else None
     if not isinstance(literal, torch.Tensor) or exports.is_fake(literal):
         return
 
-    def add(target: Any, *args: Any, **kwargs: Any) -> Node:
-        with module.graph.inserting_before(copy):
-            node = module.graph.call_function(target, args, kwargs)
-        with recorded_nodes.held_by(copy).fake_mode:
-            value = target(*torch.fx.map_arg(args, recorded_nodes.held_by), **kwargs)
-        node.meta = copy.meta | {"val": value}
-        return node
-
+    add = Inserter(root, copy)
     like = {"dtype": literal.dtype, "device": literal.device}
     items = [add(_aten.full.default, [1], item, **like) for item in literal.flatten().tolist()]
     row = add(_aten.cat.default, items) if items else add(_aten.full.default, [0], 0, **like)

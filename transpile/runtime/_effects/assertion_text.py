@@ -62,7 +62,11 @@ def of(make: Callable[[], object], code: types.CodeType | None, line: int, funct
     except Exception:
         literals = [c for c in (code.co_consts if code else ()) if isinstance(c, str) and " " in c]
         text = f" {_UNKNOWN} ".join(literal.strip() for literal in literals)
-    return (text or f"the check on line {line} failed in {function}").translate(_QUOTABLE)
+    return quotable(text or f"the check on line {line} failed in {function}")
+
+
+def quotable(text: str) -> str:
+    return text.translate(_QUOTABLE)
 
 
 def of_function(thunk: Callable[[], object] | None, line: int, function: str) -> str:

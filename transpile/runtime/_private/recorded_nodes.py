@@ -33,7 +33,8 @@ def memory_of(*some: Node) -> set[object]:
 
 
 def fake_mode_of(module: torch.fx.GraphModule) -> Any:
-    return nodes.tensors_in(list(map(held_by, module.graph.nodes)))[0].fake_mode  # type: ignore[attr-defined]
+    tensors = (one for node in module.graph.nodes for one in nodes.tensors_in(held_by(node)))
+    return next(tensors).fake_mode  # type: ignore[attr-defined]
 
 
 def sets_data(node: Node) -> bool:

@@ -26,8 +26,10 @@ def is_recording() -> bool:
 @contextlib.contextmanager
 def unrecorded() -> Iterator[None]:
     """Inside, operators run on real tensors, and stay out of the graph."""
-    with disable_proxy_modes_tracing(), unset_fake_temporarily():
-        yield
+    with disable_proxy_modes_tracing(), unset_fake_temporarily() as mode:
+        symbols = getattr(mode, "shape_env", None)  # a read of a fake tensor still makes one
+        with symbols.ignore_fresh_unbacked_symbols() if symbols else contextlib.nullcontext():
+            yield
 
 
 def has_assertion_after(start: Node) -> bool:
@@ -102,6 +104,13 @@ def nodes_of(tensors: Sequence[torch.Tensor]) -> list[Node] | None:
     if not all(tensor in tracked for tensor in tensors):
         return None
     return [tracked[tensor].proxy.node for tensor in tensors]
+
+
+def owned_graph() -> Graph:
+    """The graph that is being recorded, whose attributes can be fetched even after that."""
+    graph: Graph = _tracer().graph
+    graph.owning_module = _tracer().root
+    return graph
 
 
 def root_of(graph: Graph) -> Any:

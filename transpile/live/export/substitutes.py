@@ -1,0 +1,97 @@
+"""Calls that non-strict export fails on, although it could record what they do."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from transpile.live._dynamo import export_patches, unbacked
+from transpile.live.export import ctc_loss, model_lines, packed_sequences, text_keys
+from transpile.runtime._private import exports, nodes, recording
+
+
+@contextlib.contextmanager
+def applied() -> Iterator[None]:
+    table: dict[Any, Callable[..., Any]] = {
+        **dict.fromkeys((torch.as_tensor, torch.tensor), _from_tensors),
+        **dict.fromkeys((F.cross_entropy, F.nll_loss), _with_ignored_row),
+        F.ctc_loss: ctc_loss.loss,
+        F.one_hot: _one_hot,
+        torch.Tensor.__format__: _formatted,
+        **packed_sequences.SUBSTITUTES,
+    }
+    with (
+        export_patches.substituting(table),
+        export_patches.without_checks_of_packed_sequences(),
+        export_patches.around_conversions(_unconverted),
+    ):
+        yield
+
+
+def _from_tensors(build: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> torch.Tensor:
+    """`torch.tensor([a.max(), b.max()])` would read each item's memory."""
+    is_listed = len(args) == 1 and isinstance(args[0], list | tuple)
+    tensors = nodes.tensors_in(args[0]) if is_listed else []
+    if not any(map(exports.is_fake, tensors)) or kwargs.keys() - {"device", "dtype"}:
+        return build(*args, **kwargs)
+    dtypes = (torch.result_type(leaf, leaf) for leaf in nodes.leaves(args[0]))
+    dtype = kwargs.get("dtype") or functools.reduce(torch.promote_types, dtypes)
+    device = torch.get_default_device() if kwargs.get("device") is None else kwargs["device"]
+
+    def stacked(item: Any) -> torch.Tensor:
+        if isinstance(item, list | tuple):
+            return torch.stack(list(map(stacked, item)))
+        if torch.is_tensor(item):
+            return item.detach().reshape(()).to(device, dtype)
+        return torch.scalar_tensor(item, dtype=dtype, device=device)
+
+    return stacked(args[0])
+
+
+def _formatted(show: Callable[..., str], tensor: torch.Tensor, spec: str) -> str:
+    """A fake tensor shows its type, where a real one shows its number."""
+    place = model_lines.running()
+    if tensor.dim() or not nodes.is_integer(tensor) or not (place and text_keys.makes_key(place)):
+        return show(tensor, spec)
+    return format(int(tensor.item()), spec)
+
+
+def _one_hot(encode: Callable[..., Any], labels: torch.Tensor, num_classes: Any = -1) -> Any:
+    """By default the largest label gives the count of classes."""
+    if type(num_classes) is not int or num_classes != -1 or labels.dtype != torch.int64:
+        return encode(labels, num_classes)
+    nodes.ASSERT_ASYNC((labels >= 0).all(), "Class values must be non-negative.")
+    count = labels.max().item() + 1
+    torch._check(count > 0)
+    return (labels[..., None] == torch.arange(count, device=labels.device)).long()
+
+
+def _with_ignored_row(
+    loss: Callable[..., torch.Tensor], scores: torch.Tensor, labels: torch.Tensor, **options: Any
+) -> torch.Tensor:
+    """torch cannot decompose a loss over a selection, since that may have no rows."""
+    is_selection = scores.dim() > 1 and unbacked.symbols_in(scores.shape[0])
+    if not is_selection or labels.dtype != torch.int64:
+        return loss(scores, labels, **options)
+    ignored = labels.new_full((1, *labels.shape[1:]), options["ignore_index"])
+    padded = torch.cat([scores, scores.new_zeros(1, *scores.shape[1:])])
+    result = loss(padded, torch.cat([labels, ignored]), **options)
+    if not result.dim():
+        return result
+    return result.index_select(0, torch.arange(scores.shape[0], device=result.device))
+
+
+def _unconverted(module: torch.nn.Module, convert: Callable[[Any], Any]) -> torch.nn.Module:
+    """`module.to(...)` in `forward` changes nothing from the second call on."""
+    with recording.unrecorded():
+        if all(convert(one) is one for one in (*module.parameters(), *module.buffers())):
+            return module
+    raise model_lines.refusal(
+        "it converts a module's weights, which an exported program would not keep",
+        "call the model once before exporting, or convert the module outside `forward`",
+    )
