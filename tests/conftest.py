@@ -6,7 +6,7 @@ import sys
 import pytest
 from support import frozen_heap
 
-collect_ignore = ["frameworks"]  # unless it is named, as by scripts/frameworks
+collect_ignore = ["deployment", "frameworks"]  # unless one is named, as by its script
 
 gc.set_threshold(50_000, 20, 20)  # Already for the imports during collection.
 
