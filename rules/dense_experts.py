@@ -113,4 +113,5 @@ RULE = Rule(
         "compiled, every expert runs on every row, "
         "and one without rows gets a zero gradient instead of None"
     ),
+    is_free_in_export=True,
 )

@@ -102,7 +102,8 @@ class _Run(ScriptRun):
         """Those that a call runs once the model is repaired."""
         ran: dict[object, list[str]] = {}
 
-        def backend(module: GraphModule, inputs: list[Any]) -> Any:
+        def transpile_fx(module: GraphModule, inputs: list[Any]) -> Any:
+            """The runtime knows by this name that the passes will run."""
             shown: list[str] = []
             compiled = fx.compile_with(self._job, module, inputs, _showing(self._job, shown))
 
@@ -117,7 +118,7 @@ class _Run(ScriptRun):
             stack.callback(call.state.restore)
             stack.enter_context(measuring.compiling_aside(inductor=False, capture=False))
             stack.enter_context(captured_output())
-            model = live.compile(subject.model, enable=subject.enable, backend=backend, **kept)
+            model = live.compile(subject.model, enable=subject.enable, backend=transpile_fx, **kept)
             stack.callback(live.undo, model)
             for prepare in (call.prepare, *[call.arguments] * (WARM_UP_CALLS - 1)):
                 ran.clear()

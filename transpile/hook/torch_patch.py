@@ -68,14 +68,14 @@ def refresh(opt_ins: OptIns) -> None:
 
 
 def _replacement(original: Callable[..., Any], opt_ins: OptIns) -> Callable[..., Any]:
-    from torch.compiler import is_dynamo_compiling as is_traced
+    import torch
 
     from transpile.runtime._private.untraced import skipped_by_dynamo
 
     @skipped_by_dynamo
     @functools.wraps(original)
     def compile(model: Any = None, **options: Any) -> Any:
-        if is_traced():
+        if torch.compiler.is_dynamo_compiling():
             return unchanged(model)
         enable = opt_ins()  # None if a name that was imported meanwhile outlives the patch
         if enable is None or is_bypassed() or is_internal_call(sys._getframe(1)):

@@ -73,6 +73,8 @@ class Rule:
     """What to change by hand at a site that is not repaired."""
     cost: str = ""
     """What compiled code gives up for this repair. A rule with a cost is off until enabled."""
+    is_free_in_export: bool = False
+    """Whether export avoids that cost, and so turns the rule on for a loop that needs it."""
     doc: str = field(default="", repr=False)
     """By default, the docstring of the rule's module."""
 

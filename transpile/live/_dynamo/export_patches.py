@@ -22,6 +22,7 @@ from transpile.runtime._private import logs, nodes
 from transpile.runtime._private.patches import BUFFER_HOOKS, Patch
 
 _ITEMS = torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default
+PACK_SEQUENCE, PAD_SEQUENCE = torch._pack_padded_sequence, torch._pad_packed_sequence
 
 
 @contextlib.contextmanager

@@ -121,3 +121,8 @@ def needed_by(error: BaseException | None) -> Expr | None:
     while error and not isinstance(error, symbolic_shapes.GuardOnDataDependentSymNode):
         error = error.__cause__ or error.__context__
     return getattr(error, "cond", None)
+
+
+def check(claim: Any) -> None:
+    """The trace takes it for a fact, and the program asserts it."""
+    torch._check(claim)

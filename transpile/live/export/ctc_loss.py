@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from transpile.live._dynamo import export_symbols
 from transpile.runtime._private import nodes
 
 _IMPOSSIBLE = -1e30
@@ -55,7 +56,7 @@ def _labels(targets: Tensor, counts: Tensor, blank: int) -> Tensor:
         starts, fits = rows * width, (counts <= width).all()
     else:
         width = counts.max().item()
-        torch._check(width >= 0)
+        export_symbols.check(width >= 0)
         starts, fits = counts.cumsum(0) - counts, counts.sum() <= targets.shape[0]
     nodes.ASSERT_ASYNC(fits, "ctc_loss: the target lengths exceed the targets")
     states = torch.arange(2 * width + 1, device=counts.device)

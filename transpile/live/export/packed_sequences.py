@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from transpile.live._dynamo import export_patches, export_symbols
 from transpile.live.export import model_lines
 from transpile.runtime._private import nodes, recording
 
@@ -58,7 +59,7 @@ def _pack(_: _Kernel, input: Tensor, lengths: Tensor, batch_first: bool) -> tupl
     counts = is_step.sum(1)
     rows = is_step.flatten().nonzero()[:, 0]
     layout = _Layout(counts[counts > 0].cpu(), lengths, is_step, rows)
-    torch._check(layout.batch_sizes.shape[0] > 0)
+    export_symbols.check(layout.batch_sizes.shape[0] > 0)
     _layouts()[id(layout.batch_sizes)] = layout
     return layout.packed(steps), layout.batch_sizes
 
@@ -81,7 +82,7 @@ def _recurrent(kernel: _Kernel, *args: Any, **kwargs: Any) -> Any:
     layout, directions = _layout_of(batch_sizes), 1 + has_reverse
     hidden = list(hidden) if kernel is torch.lstm else [hidden]
     for state in hidden:
-        torch._check(state.shape[1] == layout.lengths.shape[0])
+        export_symbols.check(state.shape[1] == layout.lengths.shape[0])
     size, padded, finals = len(weights) // (layers * directions), layout.padded(data), []
     for layer in range(layers):
         padded = F.dropout(padded, dropout) if layer and dropout and is_training else padded
@@ -132,7 +133,7 @@ def _last_cell(
 
 
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
-    torch._pack_padded_sequence: _pack,
-    torch._pad_packed_sequence: _pad,
+    export_patches.PACK_SEQUENCE: _pack,
+    export_patches.PAD_SEQUENCE: _pad,
     **dict.fromkeys((torch.gru, torch.lstm, torch.rnn_relu, torch.rnn_tanh), _recurrent),
 }

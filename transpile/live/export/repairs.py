@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 
+from transpile.engine.registry import load_rules, rule_named
 from transpile.live import swaps
 from transpile.live._dynamo.conversion_watch import LOCK
 from transpile.live.breaks import Break, Place
@@ -13,7 +14,7 @@ from transpile.live.patches import Patches
 from transpile.live.sources import Unrepairable, quietly
 from transpile.live.swaps import Unit
 
-EVERY_EXPERT = frozenset(["dense-experts"])
+EVERY_EXPERT = frozenset(rule.name for rule in load_rules() if rule.is_free_in_export)
 """It costs nothing here: each expert still gets only its own rows, which may be none."""
 
 
@@ -32,7 +33,8 @@ class Repairs(Patches):
         new, self._declined = places - self._declined, self._declined | places
         findings = [one for place in new for one in self.findings.get(place, ())]
         # The search may have taken a refused repair back already.
-        return self.leave(new) or any(one.fixed and one.rule != "ahead" for one in findings)
+        fixes = (rule_named(one.rule) for one in findings if one.fixed)
+        return self.leave(new) or not all(rule.last_resort for rule in fixes)
 
     def run_every_expert(self, places: Iterable[Place]) -> bool:
         """Rewrites the first new expert loop that a function at these lines has."""

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from transpile.live._dynamo import export_patches, unbacked
+from transpile.live._dynamo import export_patches, export_symbols, unbacked
 from transpile.live.export import ctc_loss, model_lines, packed_sequences, text_keys
 from transpile.runtime._private import exports, nodes, recording
 
@@ -67,7 +67,7 @@ def _one_hot(encode: Callable[..., Any], labels: torch.Tensor, num_classes: Any 
         return encode(labels, num_classes)
     nodes.ASSERT_ASYNC((labels >= 0).all(), "Class values must be non-negative.")
     count = labels.max().item() + 1
-    torch._check(count > 0)
+    export_symbols.check(count > 0)
     return (labels[..., None] == torch.arange(count, device=labels.device)).long()
 
 

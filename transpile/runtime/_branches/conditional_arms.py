@@ -42,7 +42,8 @@ def _is_possible(trace: Trace) -> bool:
 
 def _is_break_cheap(trace: Trace, arm: Arm) -> bool:
     """Whether it needs no sync, and Dynamo would resume after it with no caller to split."""
-    if any(map(syncs.is_on_accelerator, arm.nodes)):
+    is_select_wanted = backends.runs_graph_passes(trace) or autograd.active_ddp() is not None
+    if is_select_wanted or any(map(syncs.is_on_accelerator, arm.nodes)):
         return False
     frames = [one for code, one in broken_frames.around(trace, {}) if not _only_forwards(code)]
     return len(frames) == 1 and not (frames[0].is_eager or surroundings.break_is_fatal(trace))

@@ -20,6 +20,10 @@ def is_inductor(trace: Trace) -> bool:
     return isinstance(_backend(trace), torch._TorchCompileInductorWrapper)
 
 
+def runs_graph_passes(trace: Trace) -> bool:
+    return getattr(_backend(trace), "compiler_name", None) in ("transpile", "transpile_fx")
+
+
 def inductor_option(trace: Trace, name: str) -> object:
     """None for a backend that does not end in Inductor."""
     backend = _backend(trace)
