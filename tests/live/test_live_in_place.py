@@ -102,6 +102,7 @@ class Straight(nn.Module):
         return x.sin()
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_it_can_still_be_scripted():
     model = transpile.compile(Straight(), inplace=True, backend="eager")

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.living import Counting, assert_whole, compared, reasons
+from support.torch_releases import fails_before, fails_from
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -136,6 +137,8 @@ def test_one_graph_serves_every_routing(program, eager_calls):
     assert len(assert_whole(program, ROUTES).graphs) == 1 and not eager_calls()
 
 
+@fails_from((2, 16), "Inductor rejects the mask that dropout gives for no rows")
+@fails_before((2, 13), "Dynamo cannot trace `Module.to`")
 def test_experts_keep_the_random_stream_under_inductor(eager_calls):
     """torch leaves this frame in eager mode, and so draws as eager mode does."""
     expected, compiled = HitExperts(), HitExperts()

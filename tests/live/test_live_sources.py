@@ -131,9 +131,8 @@ def test_settings_hold_for_unsupported_code(tmp_path, monkeypatch, setting, grap
     (tmp_path / "pyproject.toml").write_text(f"[tool.transpile]\n{setting}\n")
     source = """
         def f(x):
-            x = x * 2
-            x.requires_grad = True
-            return x.sin().detach()
+            x = torch.autograd.Variable(x * 2)
+            return x.sin()
     """
     backend = Counting()
     compiled = transpile.compile(

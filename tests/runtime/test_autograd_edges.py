@@ -5,7 +5,7 @@ import weakref
 import pytest
 import torch
 from support.programs import assert_kept, rewritten
-from support.torch_releases import fails_before
+from support.torch_releases import fails_before, fails_from
 from torch import nn
 from torch._dynamo.utils import counters
 from torch.autograd import forward_ad
@@ -424,6 +424,7 @@ def test_a_frame_that_torch_leaves_eager_still_takes_a_gradient_penalty():
     assert unused(assert_as_eager(Critic, use)[0]) == {"c"}
 
 
+@fails_from((2, 16), "Dynamo leaves a frame with a dual input to Python")
 def test_a_frame_that_torch_leaves_eager_still_has_a_forward_mode_derivative():
     def use(_, call):
         with forward_ad.dual_level():
@@ -438,7 +439,7 @@ class DropsOut(TwoArms):
         return nn.functional.dropout(super().forward(x))
 
 
-@fails_before((2, 12), "AOTAutograd raises only if a saved tensor requires a gradient")
+@fails_before((2, 13), "AOTAutograd raises only if a saved tensor requires a gradient")
 def test_a_second_derivative_that_cannot_be_computed_raises():
     def use(model, call):
         x = torch.ones(2, requires_grad=True)

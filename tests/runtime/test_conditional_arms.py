@@ -167,8 +167,13 @@ def looks_up(x):
     return x
 
 
-@fails_before((2, 13), "AOTAutograd drops the check")
-@pytest.mark.parametrize("program", [factorises, looks_up])
+@pytest.mark.parametrize(
+    "program",
+    [
+        pytest.param(factorises, marks=fails_before((2, 13), "AOTAutograd drops the check")),
+        pytest.param(looks_up, marks=fails_before((2, 12), "a compiled `one_hot` has no check")),
+    ],
+)
 def test_an_arm_that_is_taken_still_raises(program):
     compiled = run(program, BOTH_SIGNS, "aot_eager", compiler=transpile.compile)
     assert compiled.calls[1]["error"][0] == run(program, BOTH_SIGNS).calls[1]["error"][0]

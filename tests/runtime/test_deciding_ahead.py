@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.programs import assert_one_graph, compare, rewritten, run, tracked
+from support.torch_releases import fails_from
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -97,7 +98,12 @@ READS = {
 }
 
 
-@pytest.mark.parametrize("name", READS)
+FORMATS_AT_ONCE = fails_from((2, 16), "Dynamo specializes on an int in an f-string")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[FORMATS_AT_ONCE] * (name == "message")) for name in READS]
+)
 def test_an_int_that_changes_is_a_symbol(name):
     read, graphs = READS[name], 1 if name in ("index", "column") else 2
 

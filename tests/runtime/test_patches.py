@@ -48,6 +48,7 @@ DATA = {
     "op",
     "stack_trace",
     "target",
+    "values",
 }
 
 

@@ -292,7 +292,7 @@ def _footprints_of_torch_alone(original, compiled):
         torch._inductor.config.compile_threads = torch._inductor.config.cpp.threads = 1
         theirs.send(footprints())
 
-    if _DEVICE:  # A fork cannot use CUDA.
+    if torch.backends.cuda.is_built():  # A fork has neither CUDA nor autograd's threads for it.
         with contextlib.suppress(RuntimeError):
             return footprints()
         return original.footprints

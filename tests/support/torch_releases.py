@@ -1,4 +1,4 @@
-"""Marks the tests that an older torch fails without transpile too."""
+"""Marks the tests that meet a limit of another release of torch."""
 
 import os
 
@@ -10,6 +10,10 @@ from transpile.runtime._private.supported import RELEASE
 
 def fails_before(release, reason):
     return pytest.mark.xfail(release > RELEASE, reason=reason, strict=True)
+
+
+def fails_from(release, reason):
+    return pytest.mark.xfail(release <= RELEASE, reason=reason, strict=True)
 
 
 misses_float16_overflow = pytest.mark.skipif(

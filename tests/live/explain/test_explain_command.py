@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from support.projects import write
+from support.torch_releases import fails_before
 
 from transpile import runtime
 
@@ -36,6 +37,7 @@ def script(command, tmp_path):
 
 
 @pytest.mark.slow
+@fails_before((2, 12), "torch alone compiles once less")
 def test_the_manual_shows_what_the_example_gives(command, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     status, out, err = command("explain --json r.json --html r.html examples/train.py")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from support.projects import write
+from support.torch_releases import fails_before
 from torch._dynamo.testing import CompileCounter
 
 import transpile
@@ -108,6 +109,7 @@ def test_all_that_changes_is_named_in_the_layer_that_reads_it_and_shown_once():
     assert "<code>self.inner.name</code> changed: &#x27;&lt;b&gt;&#x27; -&gt;" in page
 
 
+@fails_before((2, 12), "a guard on an item of `*args` has no line")
 def test_shapes_and_dtypes_are_counted_as_torch_counts_them():
     def double(x):
         return x * 2
@@ -181,6 +183,7 @@ def test_a_model_that_does_not_recompile_is_compiled_once_a_side_and_nothing_is_
     assert not re.search("Recompiled|Compiled|Compilations|limit", str(report) + report.to_html())
 
 
+@fails_before((2, 13), "compiled objects share the mark that a frame is given up")
 def test_a_limit_that_the_program_has_hit_already_is_reported_again():
     def tagged(x):
         global TAG

@@ -29,6 +29,7 @@ def hooks_for(report: Callable[[list[Store]], None]) -> tuple[Callable[..., None
 
     def note_inputs(context: ComptimeContext) -> None:
         trace = _trace_of(context)
+        releases.record_stacks_of_stores(trace.output.side_effects)
         given = [*trace.items(trace.argument("args")), *trace.argument("kwargs").items.values()]
         trace.shared("inputs", lambda: [(v, _contents(trace, v)) for v in _within(trace, given)])
 

@@ -12,7 +12,7 @@ from torch._C._dynamo import eval_frame
 from torch._dynamo import convert_frame
 from torch._dynamo.guards import DeletedGuardManagerWrapper
 
-from transpile.runtime._private import surroundings
+from transpile.runtime._private import releases, surroundings
 from transpile.runtime._private.frames import RUNTIME_PACKAGE
 from transpile.runtime._private.trace import Trace
 
@@ -58,13 +58,12 @@ def discarder(trace: Trace, gives_back: bool = False) -> Callable[[], None]:
     def discard() -> None:
         alive = code()
         for entry in eval_frame._debug_get_cache_entry_list(alive) if alive else ():
-            cache = getattr(entry.guard_manager, "extra_state", None)
-            if cache and entry.compile_id == compile_id:
+            if entry.compile_id == compile_id:
                 deleted = DeletedGuardManagerWrapper("transpile withdrew its repairs")
                 if gives_back:
                     deleted.id_matched_objs = dict(UNCOUNTED)
+                if releases.invalidate(entry, deleted) and gives_back:
                     exempt.add(compile_id)
-                cache.invalidate(entry, deleted)
 
     return discard
 

@@ -46,6 +46,8 @@ _HOLDERS_OF_OBJECTS = (
 def name_of(target: object) -> str:
     """Of a node's function or method. Older releases record `==` as a call of `__eq__`."""
     name = str(getattr(target, "__name__", target))
+    if name == "shallow_copy_data_":  # as newer ones record an assignment to `.data`
+        return "set_"
     return "eq" if name == "__eq__" and RELEASE < (2, 13) else name
 
 
@@ -116,3 +118,18 @@ def goes_to_instance_dict(owner: Any, name: str, kind: Any) -> bool:
 def has_graphs(code: Any) -> bool:
     count = getattr(eval_frame, "_get_total_cache_entry_count", None)
     return bool((count or eval_frame._debug_get_cache_entry_list)(code))
+
+
+def invalidate(entry: Any, deleted: Any) -> bool:
+    """Puts `deleted` in place of a cache entry's guards. False if they are deleted already."""
+    if hasattr(eval_frame, "_invalidate_cache_entry"):
+        is_live = type(entry.guard_manager) is not type(deleted)
+        return is_live and bool(eval_frame._invalidate_cache_entry(entry.guard_manager, deleted))
+    if cache := getattr(entry.guard_manager, "extra_state", None):
+        cache.invalidate(entry, deleted)
+    return bool(cache)
+
+
+def record_stacks_of_stores(effects: Any) -> None:
+    """Newer releases do so only for their log."""
+    effects._capture_user_stacks = True

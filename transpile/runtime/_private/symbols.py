@@ -33,6 +33,8 @@ class _PendingText(variables.StringFormatVariable):
         """Dynamo would hash it by identity, so that no lookup would find an equal key."""
         hooks.break_graph("text that is made from a value in the graph is used as a key")
 
+    tp_hash_impl = hash_impl  # its name in newer releases
+
 
 def _pending(trace: Trace, template: str, args: Any, kwargs: Any) -> Value:
     if trace.is_first("pending text"):
