@@ -87,6 +87,8 @@ class Row:
 
     def timed(self) -> str:
         times = rounds.side_by_side(self._model, self._variants, self._inputs, ROUNDS)
+        for name in IS_HEAVY:  # or the next row would find its code rewritten
+            transpile.undo(self._variants[name])
         rows, width, layers = self._shape
         cells = [self._shape, f"{2 * rows * width**2 * layers:.0e}"]
         cells += ["training" if self._model.training else "inference"]
