@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from torch import nn
+from support.data_dependent import Calling
 from torch.nn import functional
 
 from transpile.graph import to_stablehlo
@@ -19,17 +19,8 @@ NAMES |= {"inf": math.inf, "nan": math.nan}
 TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 2e-2, torch.float32: 3e-6, torch.float64: 1e-12}
 
 
-class Function(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
-
-
 def exported(function, *args, **options):
-    return torch.export.export(Function(function), args, **options)
+    return torch.export.export(Calling(function), args, **options)
 
 
 def emitted(function, *args):

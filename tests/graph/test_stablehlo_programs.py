@@ -7,7 +7,8 @@ import sys
 
 import pytest
 import torch
-from stablehlo_support import Function, emitted, exported, line_of, needs_jax
+from stablehlo_support import emitted, exported, line_of, needs_jax
+from support.data_dependent import Calling
 from support.torch_releases import fails_before
 from torch import nn
 from torch.nn import functional
@@ -82,7 +83,7 @@ def test_a_check_in_an_arm_counts_only_when_it_is_taken():
         return torch.cond(x.sum() > 0, guarded, lambda x, i: x[i % 3] / (i // i), (x, i))
 
     good, far = torch.tensor([-1]), torch.tensor([7])
-    module = to_stablehlo(transpile.export(Function(model), (POSITIVE, good)))
+    module = to_stablehlo(transpile.export(Calling(model), (POSITIVE, good)))
     assert module(POSITIVE, good).tolist() == [6] and module(NEGATIVE, far).tolist() == [-2]
     assert module(POSITIVE, good * 0).tolist() == [2]
     for x, i, error, message in [
@@ -312,7 +313,7 @@ def test_a_wrong_call(scaling, x, keywords, error, message):
 
 def test_emitting_needs_no_jax(monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
-    module = to_stablehlo(torch.export.export(Function(torch.tanh), (POSITIVE,)))
+    module = to_stablehlo(torch.export.export(Calling(torch.tanh), (POSITIVE,)))
     assert '"stablehlo.tanh"(%arg0) : (tensor<3xf32>)' in str(module)
     with pytest.raises(ImportError, match=r"pip install 'transpile\[jax\]'"):
         module(POSITIVE)
