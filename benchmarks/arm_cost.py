@@ -37,7 +37,8 @@ SHAPES = {
     ],
 }
 ROUNDS = 20
-IS_HEAVY = {"select": False, "conditional": True, "default": None}
+SHARES = {"select": 0.0, "conditional": 2.0, "default": None}
+"""Of the limit for heavy arms, as each variant is made to count them."""
 
 
 class TwoHeads(nn.Module):
@@ -77,23 +78,23 @@ class Row:
         self._shape, self._model = shape, TwoHeads(*parts).train(training)
         self._inputs = [{"x": torch.randn(shape.rows, shape.width, device=device)}]
         self._variants: dict[str, Any] = {"break": torch.compile(Broken(*parts), mode=mode)}
-        for name, is_heavy in IS_HEAVY.items():
-            base = Unforced if is_heavy is None else TwoHeads
+        for name, share in SHARES.items():
+            base = Unforced if share is None else TwoHeads
             twin = type(name, (base,), {})(*parts)  # so that they share no graph
             self._variants[name] = variant = transpile.compile(twin, mode=mode)
-            with _forcing(is_heavy):
+            with _forcing(share):
                 rounds.check(self._model, {name: variant}, self._inputs)
         rounds.check(self._model, self._variants, self._inputs)
 
     def timed(self) -> str:
         times = rounds.side_by_side(self._model, self._variants, self._inputs, ROUNDS)
-        for name in IS_HEAVY:  # or the next row would find its code rewritten
+        for name in SHARES:  # or the next row would find its code rewritten
             transpile.undo(self._variants[name])
         rows, width, layers = self._shape
         cells = [self._shape, f"{2 * rows * width**2 * layers:.0e}"]
         cells += ["training" if self._model.training else "inference"]
         cells += [f"{rounds.milliseconds(times, 'break'):.2f}"]
-        cells += [f"{rounds.speed(times, name, 'break').median:.2f}" for name in IS_HEAVY]
+        cells += [f"{rounds.speed(times, name, 'break').median:.2f}" for name in SHARES]
         return "| " + " | ".join(map(str, cells)) + " |"
 
 
@@ -102,10 +103,10 @@ def _stack(width: int, layers: int) -> nn.Module:
     return nn.Sequential(*parts)[1:]
 
 
-def _forcing(is_heavy: bool | None) -> contextlib.ExitStack:
+def _forcing(share: float | None) -> contextlib.ExitStack:
     stack = contextlib.ExitStack()
-    if is_heavy is not None:
-        stack.enter_context(mock.patch.object(costs, "is_heavy", return_value=is_heavy))
+    if share is not None:
+        stack.enter_context(mock.patch.object(costs, "share_of_limit", return_value=share))
         stack.enter_context(
             mock.patch.object(conditional_arms, "_is_break_cheap", return_value=False)
         )

@@ -14,7 +14,7 @@ import torch
 from transpile.analysis.foreign import PACKAGES
 from transpile.live import swaps
 from transpile.live._dynamo.conversion_watch import BREAKS, Frame, frames_of
-from transpile.live.files import TORCH, is_installed, is_internal
+from transpile.live.files import TORCH, is_installed, is_internal, is_users_code
 from transpile.observations import BreakKind, Observation
 from transpile.runtime._graph import original_graphs
 from transpile.runtime._private import error_texts, nodes
@@ -103,7 +103,7 @@ def _at_failing_node(found: Break, error: BaseException) -> Break:
     suspects = filter(_needs_data_in_backend, module.graph.nodes if module else ())
     named = str(cause).partition("Original traceback:")[2]  # It has none in the backward pass.
     frames = _FRAME.findall(named or next((node.stack_trace or "" for node in suspects), ""))
-    own = [one for one in frames if not (is_internal(one[0]) or one[0].startswith(TORCH))]
+    own = [one for one in frames if is_users_code(one[0])]
     if not own:
         return found
     file, line, function = own[-1]

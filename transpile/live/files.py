@@ -25,6 +25,11 @@ def is_internal(file: str) -> bool:
     return file.startswith((TRANSPILE, "<frozen ")) or installed_in(file) == _STANDARD_LIBRARY
 
 
+def is_users_code(file: str) -> bool:
+    """Whether it is the program's or a library's: not torch's, Python's or ours."""
+    return not (is_internal(file) or file.startswith(TORCH))
+
+
 def is_installed(file: str) -> bool:
     """Whether it belongs to Python or to an installed package."""
     return file.startswith("<frozen ") or installed_in(file) is not None

@@ -8,6 +8,7 @@ and may crash on them.
 from __future__ import annotations
 
 import dis
+import functools
 import itertools
 import math
 import sys
@@ -20,7 +21,7 @@ import torch
 
 from transpile.live import model_work
 from transpile.live.breaks import Place
-from transpile.live.files import TORCH, is_internal, package_of
+from transpile.live.files import TORCH, is_users_code, package_of
 
 _GROWTH = 2
 
@@ -106,18 +107,18 @@ class EagerCalls:
             if most == math.inf or _count_elements(frame) <= most:
                 return True
             del self._keys[key]
-        following = (i for i in dis.get_instructions(caller.f_code) if i.offset > caller.f_lasti)
+        is_statement = _drops_result(caller.f_code, caller.f_lasti)
         given = {name: _contents(value, set()) for name, value in frame.f_locals.items()}
         parts = itertools.chain.from_iterable(given.values())
         has_tensors = any(isinstance(one, torch.Tensor | torch.nn.Module) for one in parts)
-        return self.offer(Call(key, frame.f_code, given, is_dropped(following)), has_tensors)
+        return self.offer(Call(key, frame.f_code, given, is_statement), has_tensors)
 
 
 def key_of(caller: CodeType, line: int, callee: CodeType) -> Key | None:
     """None unless the call goes into an installed package, from outside it."""
     file = callee.co_filename
     package = package_of(file)
-    if not package or file.startswith(TORCH) or is_internal(file):
+    if not (package and is_users_code(file)):
         return None
     if package == package_of(caller.co_filename) or caller.co_filename.startswith(TORCH):
         return None
@@ -127,6 +128,11 @@ def key_of(caller: CodeType, line: int, callee: CodeType) -> Key | None:
 def is_dropped(following: Iterable[Any]) -> bool:
     """Whether these instructions begin by discarding a result."""
     return next((one.opname for one in following), "") == "POP_TOP"
+
+
+@functools.lru_cache(maxsize=1024)
+def _drops_result(code: CodeType, call: int) -> bool:
+    return is_dropped(one for one in dis.get_instructions(code) if one.offset > call)
 
 
 def keeps_state(code: CodeType) -> bool:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -15,7 +14,6 @@ from torch._guards import CompileContext
 from transpile.live._dynamo import patches
 from transpile.live._dynamo.guard_failures import Failure, GuardedValues
 from transpile.runtime._private import selftest
-from transpile.runtime._private.patches import Patch
 
 selftest.require({guards: "_get_closure_vars strip_local_scope"})
 
@@ -45,23 +43,18 @@ class CompileLog:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        thread = threading.get_ident()
-
-        def followed(patch: Patch, note: Any) -> contextlib.AbstractContextManager[object]:
-            real = patch.current
-
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
+        def followed_by(note: Any) -> Callable[..., Any]:
+            def run(real: Any, *args: Any, **kwargs: Any) -> Any:
                 result = real(*args, **kwargs)
-                if threading.get_ident() == thread:
-                    note(str(CompileContext.current_compile_id()), result, *args)
+                note(str(CompileContext.current_compile_id()), result, *args)
                 return result
 
-            return patch.replaced(wrapper)
+            return run
 
         with (
-            followed(patches.RECOMPILE_REASONS, self._note_reasons),
-            followed(patches.RECOMPILE_LIMIT, self._note_limit),
-            followed(patches.BUILD_GUARDS, self._note_guards),
+            patches.RECOMPILE_REASONS.wrapped(followed_by(self._note_reasons)),
+            patches.RECOMPILE_LIMIT.wrapped(followed_by(self._note_limit)),
+            patches.BUILD_GUARDS.wrapped(followed_by(self._note_guards)),
         ):
             yield
 

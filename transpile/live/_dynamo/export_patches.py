@@ -16,10 +16,10 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols
 
 from transpile.live._dynamo import patches
-from transpile.live.files import TORCH, is_internal
+from transpile.live.files import is_internal, is_users_code
 from transpile.runtime import _non_strict_export
 from transpile.runtime._private import logs, nodes
-from transpile.runtime._private.patches import BUFFER_HOOKS, Patch
+from transpile.runtime._private.patches import BUFFER_HOOKS
 
 _ITEMS = torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default
 PACK_SEQUENCE, PAD_SEQUENCE = torch._pack_padded_sequence, torch._pad_packed_sequence
@@ -114,17 +114,6 @@ def asserts_as_branches(is_on: bool) -> contextlib.AbstractContextManager[None]:
     return torch._dynamo.config.patch(rewrite_assert_with_torch_assert=not is_on)  # type: ignore[no-any-return]
 
 
-def _around(patch: Patch, around: Callable[..., Any]) -> contextlib.AbstractContextManager[object]:
-    """In this thread, the function is `around(the earlier function, *arguments)`."""
-    plain, thread = patch.current, threading.get_ident()
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        is_ours = threading.get_ident() == thread
-        return around(plain, *args, **kwargs) if is_ours else plain(*args, **kwargs)
-
-    return patch.replaced(run)
-
-
 @contextlib.contextmanager
 def noting_symbols(note: Callable[[Any], None]) -> Iterator[None]:
     """`note` hears of each new symbol whose value depends on data."""
@@ -137,7 +126,7 @@ def noting_symbols(note: Callable[[Any], None]) -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         for patch in patches.NEW_SYMBOLS:
-            stack.enter_context(_around(patch, create))
+            stack.enter_context(patch.wrapped(create))
         yield
 
 
@@ -160,7 +149,7 @@ def around_reads(
                 return resized(result, args)
         return result
 
-    return _around(patches.RECORD_OPERATOR, record)
+    return patches.RECORD_OPERATOR.wrapped(record)
 
 
 def watching_writes(check: Callable[[Any], None]) -> contextlib.AbstractContextManager[object]:
@@ -172,7 +161,7 @@ def watching_writes(check: Callable[[Any], None]) -> contextlib.AbstractContextM
                 check(args[0])
         return plain(mode, operator, is_early, args, kwargs)
 
-    return _around(patches.RECORD_OPERATOR, record)
+    return patches.RECORD_OPERATOR.wrapped(record)
 
 
 def as_if_compiled(is_in: Callable[[str, int], bool]) -> contextlib.AbstractContextManager[object]:
@@ -190,7 +179,7 @@ def as_if_compiled(is_in: Callable[[str, int], bool]) -> contextlib.AbstractCont
 
 def around_tolist(around: Callable[..., Any]) -> contextlib.AbstractContextManager[object]:
     """`around(run, tensor)` gives the list."""
-    return _around(patches.TOLIST, lambda plain, tensor: around(lambda: plain(tensor), tensor))
+    return patches.TOLIST.wrapped(lambda plain, tensor: around(lambda: plain(tensor), tensor))
 
 
 def substituting(
@@ -204,7 +193,7 @@ def substituting(
             return functools.partial(substitutes[function], redirected), args, kwargs
         return redirected, args, kwargs
 
-    return _around(patches.REDIRECT, redirect)
+    return patches.REDIRECT.wrapped(redirect)
 
 
 def answering(answer: Callable[[Any, Any], Any]) -> contextlib.AbstractContextManager[object]:
@@ -218,7 +207,7 @@ def answering(answer: Callable[[Any, Any], Any]) -> contextlib.AbstractContextMa
                 raise
             return outcome
 
-    return _around(patches.EVALUATION, evaluate)
+    return patches.EVALUATION.wrapped(evaluate)
 
 
 def noting_guards(note: Callable[[Any], None]) -> contextlib.AbstractContextManager[object]:
@@ -231,7 +220,7 @@ def noting_guards(note: Callable[[Any], None]) -> contextlib.AbstractContextMana
             note(guard.expr)
         return outcome
 
-    return _around(patches.EVALUATION, evaluate)
+    return patches.EVALUATION.wrapped(evaluate)
 
 
 def traced_line() -> tuple[str, int] | None:
@@ -245,7 +234,7 @@ def line_of(error: BaseException) -> tuple[str, int] | None:
 
 
 def _innermost(stack: Any) -> tuple[str, int] | None:
-    own = [f for f in stack if not (is_internal(f.filename) or f.filename.startswith(TORCH))]
+    own = [f for f in stack if is_users_code(f.filename)]
     return (own[-1].filename, own[-1].lineno) if own else None
 
 
@@ -257,7 +246,7 @@ def around_conversions(around: Callable[..., Any]) -> contextlib.AbstractContext
             return around(module, convert)
         return plain(module, convert, *args, **kwargs)
 
-    return _around(patches.CONVERT_MODULE, apply)
+    return patches.CONVERT_MODULE.wrapped(apply)
 
 
 @contextlib.contextmanager
@@ -268,5 +257,5 @@ def without_checks_of_packed_sequences() -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         for patch in patches.CHECK_RNN_ARGUMENTS:
-            stack.enter_context(_around(patch, check))
+            stack.enter_context(patch.wrapped(check))
         yield

@@ -46,7 +46,8 @@ def as_traced(number: Any) -> Expr:
     return number.node._expr if isinstance(number, exports.SYMBOLS) else sympy.sympify(number)
 
 
-def symbols_in(value: object) -> set[Symbol]:
+def traced_symbols_in(value: object) -> set[Symbol]:
+    """Dynamic sizes too, and the symbols that torch has replaced since."""
     return {symbol for number in numbers_in(value) for symbol in as_traced(number).free_symbols}
 
 
@@ -85,7 +86,11 @@ def values_bound_by(node: Node, result: object) -> dict[Symbol, Any]:
 def hints_in(value: object) -> dict[Symbol, Any]:
     """The example's value for each dynamic size of an input."""
     known = (number.node.shape_env.backed_var_to_val for number in numbers_in(value))
-    return {symbol: hints[symbol] for hints in known for symbol in symbols_in(value) & hints.keys()}
+    return {
+        symbol: hints[symbol]
+        for hints in known
+        for symbol in traced_symbols_in(value) & hints.keys()
+    }
 
 
 def evaluate(expr: Expr, values: Mapping[Symbol, Any]) -> Any:

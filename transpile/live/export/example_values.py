@@ -78,7 +78,7 @@ class Example:
                 found.append(step := _step_for(node, is_read))
                 wanted.update(step.operands)
                 memory |= memory_of(*step.operands)
-                lacking |= export_symbols.symbols_in(list(map(held_by, step.templates)))
+                lacking |= export_symbols.traced_symbols_in(list(map(held_by, step.templates)))
         return found[::-1]
 
     def written_by(self, node: Node) -> set[object]:
@@ -91,7 +91,7 @@ class Example:
         inputs, held = ([n for n in names if n in group] for group in (self._inputs, self._held))
         templates = [held_by(one) for step in steps for one in step.templates]
         numbers = [held_by(step.node) for step in steps if not nodes.tensors_in(held_by(step.node))]
-        sizes = export_symbols.symbols_in([templates, numbers]) & self._size_of.keys()
+        sizes = export_symbols.traced_symbols_in([templates, numbers]) & self._size_of.keys()
         with recording.unrecorded():
             data = [
                 f"the values of `{name}`" for name in inputs if _is_data(name, self._inputs[name])

@@ -11,15 +11,13 @@ from torch.fx import GraphModule, Node
 
 from transpile.runtime._private import recorded_nodes
 
-_ORIGIN = "custom", "nn_module_stack", "stack_trace", "torch_fn"
-
 
 class Inserter:
     """Calls of it go ahead of `position`, and belong to the line and module of `like`."""
 
     def __init__(self, root: GraphModule, position: Node, like: Node | None = None) -> None:
         self._root, self._position = root, position
-        self._meta = {key: item for key, item in (like or position).meta.items() if key in _ORIGIN}
+        self._meta = recorded_nodes.origin_of(like or position)
 
     @functools.cached_property
     def _mode(self) -> Any:

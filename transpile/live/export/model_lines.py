@@ -8,7 +8,7 @@ import types
 from collections.abc import Iterable
 
 from transpile.live.breaks import Place
-from transpile.live.files import TORCH, is_internal
+from transpile.live.files import is_users_code
 from transpile.runtime._refusal import ExportRefusal
 
 _Stack = Iterable[tuple[types.FrameType, int]]
@@ -18,7 +18,7 @@ def is_of_model(frame: types.FrameType) -> bool:
     file = frame.f_code.co_filename
     is_generated = file.startswith("<eval_with_key")
     is_algebra = str(frame.f_globals.get("__name__")).startswith("sympy.")
-    return not (is_internal(file) or file.startswith(TORCH) or is_generated or is_algebra)
+    return is_users_code(file) and not (is_generated or is_algebra)
 
 
 def running() -> Place | None:

@@ -129,7 +129,7 @@ class Specializer:
         """torch has asserted the tests, in words that name no line."""
         for node in nodes.of_all_graphs(program.graph_module):
             if node.target is _aten._assert_scalar.default and isinstance(node.args[0], Node):
-                symbols = export_symbols.symbols_in(held_by(node.args[0]))
+                symbols = export_symbols.traced_symbols_in(held_by(node.args[0]))
                 tests = (one for test, one in self._tests.items() if symbols & test.free_symbols)
                 node.update_arg(1, "; ".join([str(node.args[1]), *(t.message for t in tests)]))
         for module in nodes.graph_modules(program.graph_module):
@@ -154,7 +154,7 @@ class Specializer:
             return True
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         for frame in filter(model_lines.is_of_model, reversed(frames)):
-            if self._fix(export_symbols.symbols_in(list(frame.f_locals.values()))):
+            if self._fix(export_symbols.traced_symbols_in(list(frame.f_locals.values()))):
                 return True
         return self._add_fixed(self._conversions) or self._fix(self._origins)
 
@@ -168,7 +168,7 @@ class Specializer:
             return []
         if not memory_of(binder) & memory_of(*binder.all_input_nodes):
             return [symbol]
-        earlier = export_symbols.symbols_in(list(map(held_by, binder.all_input_nodes)))
+        earlier = export_symbols.traced_symbols_in(list(map(held_by, binder.all_input_nodes)))
         return [read for one in earlier for read in self._reads_behind(one)]
 
     def _is_test_of_sizes(self, expr: Expr) -> bool:
@@ -205,7 +205,7 @@ class Specializer:
             return value.item()
 
     def _tolist(self, run: Callable[[], Any], tensor: torch.Tensor) -> Any:
-        is_static = not export_symbols.symbols_in(tensor)
+        is_static = not export_symbols.traced_symbols_in(tensor)
         if self._is_recording() and is_static and (value := self._constant(tensor)) is not None:
             with recording.unrecorded():
                 return value.tolist()
@@ -243,11 +243,11 @@ class Specializer:
 
     def _with_static_sizes(self, result: Any, args: Any) -> Any:
         """torch never learns the count, or it would fold the assertion when it traces again."""
-        made = export_symbols.symbols_in(result) & self._origins.keys()
+        made = export_symbols.traced_symbols_in(result) & self._origins.keys()
         is_view = nodes.storages_in(result) & nodes.storages_in(args)
         if not made or is_view or not self._is_recording():
             return result
-        made -= export_symbols.symbols_in(args)
+        made -= export_symbols.traced_symbols_in(args)
 
         def static(tensor: torch.Tensor) -> torch.Tensor:
             for dim, size in enumerate(tensor.shape):

@@ -147,7 +147,7 @@ def _check_cost(site: Trace, first: EmptyWork, second: EmptyWork) -> None:
     iterations = site.shared("iterations on rows", collections.Counter[object])
     iterations[loop := surroundings.loop_of(site)] += 1
     in_vain = map(replays.replay_of, [*first.others, *second.others])
-    if costs.is_heavy(in_vain, 1 / iterations[loop] ** 2):  # so that a loop's total is bounded too
+    if costs.share_of_limit(in_vain) * iterations[loop] ** 2 > 1:  # to bound a loop's total too
         raise Refusal("an arm is too heavy to run when not taken")
     if iterations[loop] > MOST_ITERATIONS:
         hooks.break_graph(TOO_LONG)

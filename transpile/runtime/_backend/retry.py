@@ -63,8 +63,9 @@ def watch_numbers(trace: Trace) -> None:
 
 
 def _after_tracing_failed(trace: Trace, error: BaseException) -> None:
-    recompilations.retry_with_constants(trace)
-    if not isinstance(error, breaks.ROUTINE):
+    if isinstance(error, breaks.ROUTINE):
+        recompilations.retry_with_constants(trace)
+    else:
         _try_with_breaks(trace, f"tracing fails with the repair: {error_texts.of(error)}")
 
 

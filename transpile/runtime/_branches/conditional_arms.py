@@ -50,7 +50,7 @@ def _is_break_cheap(trace: Trace, arm: Arm) -> bool:
 
 
 def _only_forwards(code: CodeType) -> bool:
-    """As in `return model(*args, **kwargs)`, which has no graph of its own."""
+    """Our entry frame, torch's, or a decorator: `return model(*args, **kwargs)` has no graph."""
     return bool(code.co_flags & inspect.CO_VARARGS) and not code.co_names
 
 
@@ -82,18 +82,17 @@ def begin(trace: Trace, arm: Arm, taken: Node) -> Node | None:
     """If the arm needs a conditional, gives the node for `outlining.mark`."""
     if not _is_possible(trace):
         return None
-    work = list(map(replays.replay_of, arm.nodes))
+    cost = costs.share_of_limit(map(replays.replay_of, arm.nodes))
+    draws = any(map(random_ops.may_draw, arm.nodes))
     is_checkpointed = bool(_checkpoints(trace, arm))
-    draws, is_heavy = any(map(random_ops.may_draw, arm.nodes)), costs.is_heavy(work)
     is_required = draws or is_checkpointed
-    is_costly = costs.is_heavy(work, _SHARE_OF_CHEAP_BREAK)
-    if is_costly and not is_required and _is_break_cheap(trace, arm):
+    if cost > _SHARE_OF_CHEAP_BREAK and not is_required and _is_break_cheap(trace, arm):
         raise Refusal("the break splits only one function, which is faster than any repair")
     # Such a DDP raises if a parameter gets no gradient, and a select gives it zeros.
     may_skip_arm = trace.has_prologue and not (
         torch.is_grad_enabled() and autograd.expects_all_gradients()
     )
-    if not (is_required or is_heavy):
+    if not (is_required or cost > 1):
         return None
     if may_skip_arm:
         raise Refusal("an arm costs more to run for nothing than to decide ahead")

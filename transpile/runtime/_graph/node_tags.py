@@ -7,6 +7,8 @@ from typing import Any
 
 from torch.fx import Node
 
+from transpile.runtime._private import nodes
+
 
 def is_select(node: Node) -> bool:
     return "selects between arms" in node.meta
@@ -72,12 +74,11 @@ def mark_as_getting_no_gradient(node: Node) -> None:
 
 def repeats_assertion(node: Node) -> bool:
     """Whether this lookup is only there to fail in ONNX, where an assertion would have."""
-    return "repeats an assertion" in node.meta.get("custom", {})
+    return nodes.is_annotated(node, "repeats an assertion")
 
 
 def mark_as_repeating_assertion(node: Node) -> Node:
-    """`custom` lasts through saving and decomposing."""
-    node.meta["custom"] = {**node.meta.get("custom", {}), "repeats an assertion": True}
+    nodes.annotate(node, "repeats an assertion")
     return node
 
 

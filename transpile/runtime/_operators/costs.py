@@ -20,13 +20,14 @@ _FEWEST_ROWS = 5
 _SECOND_FACTOR = {"addmm": "mat2", "baddbmm": "batch2", "bmm": "mat2", "mm": "mat2"}
 
 
-def is_heavy(replays: Iterable[Replay], share_of_limit: float = 1) -> bool:
+def share_of_limit(replays: Iterable[Replay]) -> float:
+    """Above 1, they are too heavy to run for nothing."""
     share = 0.0
     for replay in replays:
         for tensor in nodes.tensors_in(list(replay.results))[-1:]:
             limit = MOST_WASTED_FLOPS.get(tensor.device.type, MOST_WASTED_FLOPS_ON_ACCELERATOR)
             share += flops(replay) / limit
-    return share > share_of_limit
+    return share
 
 
 def flops(replay: Replay) -> int:

@@ -187,9 +187,18 @@ def results_of(graph: torch.fx.Graph) -> list[Node]:
     return list(graph.output_node().args[0])  # type: ignore[arg-type]
 
 
+def annotate(node: Node, key: str) -> None:
+    """As `torch.fx.traceback.annotate`: it lasts through tracing again, and through saving."""
+    node.meta["custom"] = {**node.meta.get("custom", {}), key: True}  # nodes may share the dict
+
+
+def is_annotated(node: Node, key: str) -> bool:
+    return key in node.meta.get("custom", ())
+
+
 def leave_to_eager_kernel(node: Node) -> None:
     """Inductor then generates no code for it."""
-    node.meta["custom"] = {**node.meta.get("custom", {}), "fallback_to_eager": True}
+    annotate(node, "fallback_to_eager")
 
 
 def forbid_recomputation(node: Node) -> None:

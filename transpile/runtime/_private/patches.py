@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import pkgutil
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -69,6 +70,16 @@ class Patch(NamedTuple):
         target = self.target if target is None else target
         patched = mock.patch.object(target, self.attribute, value, create=True)
         return patched if self.applies else nullcontext()
+
+    def wrapped(self, around: Callable[..., Any]) -> AbstractContextManager[object]:
+        """For a `with` block, in this thread: `around(the earlier function, *arguments)`."""
+        plain, thread = self.current, threading.get_ident()
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            is_ours = threading.get_ident() == thread
+            return around(plain, *args, **kwargs) if is_ours else plain(*args, **kwargs)
+
+        return self.replaced(run)
 
     def updated(self, entries: Any, clear: bool = False) -> AbstractContextManager[object]:
         """The same for the entries of a dict, or of the one that a cached function gives."""

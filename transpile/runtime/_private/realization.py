@@ -5,13 +5,13 @@ It is a mark and not an operator, so that Inductor's passes see the same aliases
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from torch.fx import Node
 
-from transpile.runtime._private import backend_chain, backends, patches
+from transpile.runtime._private import backend_chain, backends, nodes, patches
 from transpile.runtime._private.trace import Trace
 
 _MARK = "transpile_realize"
@@ -19,7 +19,7 @@ _MARK = "transpile_realize"
 
 def request(trace: Trace, marked: Sequence[Node]) -> None:
     for node in marked:
-        node.meta["custom"] = {**node.meta.get("custom", {}), _MARK: True}
+        nodes.annotate(node, _MARK)
     backends.cache_apart(trace, " ".join(["realized", *(node.name for node in marked)]))
     backend_chain.compile_under(trace, _realizing)
 
@@ -27,12 +27,10 @@ def request(trace: Trace, marked: Sequence[Node]) -> None:
 def _realizing() -> AbstractContextManager[object]:
     from torch._inductor.ir import TensorBox  # slow to import
 
-    lower = patches.LOWER_NODE.current
-
-    def run_node(graph: Any, node: Node) -> Any:
+    def run_node(lower: Callable[..., Any], graph: Any, node: Node) -> Any:
         result = lower(graph, node)
-        if isinstance(result, TensorBox) and _MARK in node.meta.get("custom", ()):
+        if isinstance(result, TensorBox) and nodes.is_annotated(node, _MARK):
             result.realize()
         return result
 
-    return patches.LOWER_NODE.replaced(run_node)
+    return patches.LOWER_NODE.wrapped(run_node)

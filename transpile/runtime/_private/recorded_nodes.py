@@ -81,10 +81,15 @@ def add_subgraph(like: Node, name: str, graph: Graph) -> Node:
     return fetch
 
 
+def origin_of(node: Node) -> dict[str, Any]:
+    """The metadata that gives another node the same line and module."""
+    return {key: node.meta[key] for key in _ORIGIN if key in node.meta}
+
+
 def add_call(like: Node, target: Callable[..., Any], *args: Any) -> Node:
     """Adds an elementwise operator to a recorded graph, in the line and module of `like`."""
     node = like.graph.call_function(target, args)
-    node.meta = {key: like.meta[key] for key in _ORIGIN if key in like.meta}
+    node.meta = origin_of(like)
     values = torch.fx.map_arg(args, held_by)
     with _unseen():
         node.meta["val"] = (

@@ -107,7 +107,7 @@ class _Rewrite:
 
         dense = operation.with_terms(_carrier)
         replay = dense.replay(example_of)
-        if not self._mask.is_dense and costs.is_heavy([replay]):
+        if not self._mask.is_dense and costs.share_of_limit([replay]) > 1:
             raise Refusal("the work on masked rows is too heavy to do on all rows")
         if torch.is_grad_enabled() and any(map(_gradient_shows_rows, replay.calls or [])):
             raise Refusal(f"the gradient of `{operation.name}` is sparse, or counts its rows")
