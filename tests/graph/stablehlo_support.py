@@ -30,7 +30,6 @@ def emitted(function, *args):
 def compile_quickly(monkeypatch):
     """The same program with little work from LLVM, which otherwise takes most of a test's time."""
     monkeypatch.setitem(runner._OPTIONS, "xla_backend_optimization_level", 0)
-    monkeypatch.setitem(runner._OPTIONS, "xla_cpu_use_fusion_emitters", False)
 
 
 def line_of(program, mark):

@@ -22,7 +22,12 @@ def is_internal(file: str) -> bool:
     """Whether it is machinery around a model. torch's layers and functions count as the model."""
     if file.startswith(TORCH):
         return bool(_TORCH_INTERNALS.match(file, len(TORCH)))
-    return file.startswith((TRANSPILE, "<frozen ")) or installed_in(file) == _STANDARD_LIBRARY
+    return file.startswith(TRANSPILE) or is_standard(file)
+
+
+def is_standard(file: str) -> bool:
+    """Whether it is of Python's standard library."""
+    return file.startswith("<frozen ") or installed_in(file) == _STANDARD_LIBRARY
 
 
 def is_users_code(file: str) -> bool:

@@ -28,7 +28,7 @@ from transpile.live.search_progress import SearchProgress
 from transpile.runtime._ahead import alternatives, python_reads
 from transpile.runtime._backend import graph_wrapper, recompilations, retry, uploads
 from transpile.runtime._devices import half_precision
-from transpile.runtime._private import breaks, error_texts, surroundings
+from transpile.runtime._private import breaks, error_texts, surroundings, symbols
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._unsupported import plain_code
 
@@ -56,7 +56,7 @@ def retry_export(record: Record, trace: Callable[[], _T]) -> _T:
     """Repeats `trace`, which raises at a break and has no effects, until it succeeds."""
     search = Search(record, None, is_whole_model=True)
     while True:
-        watch = _SiteWatch()
+        watch = _ExportWatch()
         try:
             with watching(watch, swaps.swapped_functions()):
                 return trace()
@@ -124,6 +124,11 @@ class _SiteWatch(Watch):
 
     def place_of(self, place: Place, entry: str) -> Place:
         return swaps.site_of(*place) if entry in ("ahead", "guard", "where") else place
+
+
+class _ExportWatch(_SiteWatch):
+    def on_start(self, trace: Trace) -> None:
+        symbols.watch_formatting(trace)
 
 
 class _Attempt(_SiteWatch):

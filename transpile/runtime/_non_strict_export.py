@@ -9,7 +9,6 @@ from __future__ import annotations
 import collections
 import dis
 import sys
-import traceback
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -117,21 +116,9 @@ def _capture_arms(function: Callable[..., Done], condition: object, *args: Any) 
     site = next(_callers())
     try:
         with exporting.minding_sizes(predicate, site.f_code.co_filename, site.f_lineno):
-            done = _capture(function, predicate, *args)
+            return _capture(function, predicate, *args)
     except Refusal as refusal:
         raise _refusal(str(refusal)) from None
-    recording.shared("chosen numbers", set[object]).update(exports.unknowns_in(done))
-    return done
-
-
-def is_needed_as_text(number: object, caller: types.FrameType) -> bool:
-    """Whether the model formats a number that a branch chose, other than for a message."""
-    if not is_recording() or next(_callers(caller), None) is not caller:
-        return False
-    chosen = recording.shared("chosen numbers", set[object])
-    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(caller))
-    is_message = any(file.startswith(frames.RUNTIME_FOLDER) for file in files)
-    return not (is_message or chosen.isdisjoint(exports.unknowns_in(number)))
 
 
 def _capture(function: Callable[..., Done], *args: Any) -> Done:
@@ -144,9 +131,9 @@ def _capture(function: Callable[..., Done], *args: Any) -> Done:
     return result
 
 
-def _callers(start: types.FrameType | None = None) -> Iterator[types.FrameType]:
+def _callers() -> Iterator[types.FrameType]:
     """The frames of the model, innermost first."""
-    frame: types.FrameType | None = start or sys._getframe(1)
+    frame: types.FrameType | None = sys._getframe(1)
     while frame and frame.f_globals.get("__name__") != "torch.export._trace":
         is_torch = str(frame.f_globals.get("__name__")).startswith("torch.")
         if not (is_torch or frame.f_code.co_filename.startswith(frames.RUNTIME_FOLDER)):

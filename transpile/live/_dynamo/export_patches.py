@@ -16,8 +16,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols
 
 from transpile.live._dynamo import patches
-from transpile.live.files import is_internal, is_users_code
-from transpile.runtime import _non_strict_export
+from transpile.live.files import is_users_code
 from transpile.runtime._private import logs, nodes
 from transpile.runtime._private.patches import BUFFER_HOOKS
 
@@ -89,23 +88,31 @@ def minding_nan() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def minding_text(makes_key: Callable[[tuple[str, int]], bool]) -> Iterator[None]:
-    """To format a number from data gives `u0`. That will not do for a key, or a branch's choice."""
+def around_text(around: Callable[..., str]) -> Iterator[None]:
+    """`around(show, value, spec)` formats a symbolic number or a fake tensor."""
 
-    def checked(show: Callable[[Any], str]) -> Callable[[Any], str]:
-        def run(number: Any) -> str:
-            caller = sys._getframe(1)
-            file, is_unknown = caller.f_code.co_filename, bool(free_unbacked_symbols(number))
-            is_key = is_unknown and not is_internal(file) and makes_key((file, caller.f_lineno))
-            if is_key or _non_strict_export.is_needed_as_text(number, caller):
-                raise GuardOnDataDependentSymNode(number.node.expr, "a number becomes text")
-            return show(number)
+    def checked(show: Callable[..., str]) -> Callable[..., str]:
+        def run(value: Any, spec: str | None = None) -> str:
+            return around(show, value, spec)
 
         return run
 
     with contextlib.ExitStack() as stack:
-        for patch in patches.NUMBER_TEXT:
+        for patch in patches.TEXT:
             stack.enter_context(patch.replaced(checked(patch.current)))
+        yield
+
+
+@contextlib.contextmanager
+def around_class(class_of: Callable[[Any], type]) -> Iterator[None]:
+    """It gives a symbolic number's `__class__`, which `isinstance` asks for after `type`."""
+
+    def read(number: Any, name: str) -> Any:
+        return class_of(number) if name == "__class__" else object.__getattribute__(number, name)
+
+    with contextlib.ExitStack() as stack:
+        for patch in patches.NUMBER_ATTRIBUTES:
+            stack.enter_context(patch.replaced(read))
         yield
 
 

@@ -14,7 +14,7 @@ from torch.export import _trace
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from transpile.runtime._private import selftest
+from transpile.runtime._private import exports, selftest
 from transpile.runtime._private.patches import Patch
 
 CONVERT = Patch(convert_frame.CatchErrorsWrapper, "__class__", "retries a frame after a repair")
@@ -41,9 +41,14 @@ FLOAT_COMPARISONS = [
     Patch(torch.SymFloat, name, "export takes a float to equal itself, although it may be NaN")
     for name in ("__eq__", "__ge__", "__le__", "__ne__")
 ]
-NUMBER_TEXT = [
-    Patch(kind, "__repr__", "export formats a number that a branch chose as its symbol's name")
-    for kind in (torch.SymBool, torch.SymFloat, torch.SymInt)
+TEXT = [
+    Patch(kind, name, "export formats a value that depends on data as its symbol's name")
+    for kind in (*exports.SYMBOLS, FakeTensor)
+    for name in ("__format__", "__repr__")
+]
+NUMBER_ATTRIBUTES = [
+    Patch(kind, "__getattribute__", "to export, a number from data is no `int` or `float`")
+    for kind in exports.SYMBOLS
 ]
 RECORD_OPERATOR = Patch(proxy_tensor, "proxy_call", "gives a read the value of export's example")
 TOLIST = Patch(FakeTensor, "tolist", "does so for a whole tensor at once")

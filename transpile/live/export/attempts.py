@@ -18,8 +18,8 @@ from transpile.live.export import (
     errors,
     literals,
     model_lines,
+    python_numbers,
     substitutes,
-    text_keys,
 )
 from transpile.live.export.repairs import EVERY_EXPERT, Repairs
 from transpile.live.export.specialization import Specializer
@@ -128,8 +128,8 @@ class NonStrict:
                     raise
 
     def _trace(self, state: Snapshot) -> ExportedProgram:
-        watch = dropped_state.NonStrictWatch(self._model, state)
-        with self._len.applied():
+        with self._len.applied(), python_numbers.in_type_tests() as on_function:
+            watch = dropped_state.NonStrictWatch(self._model, state, on_function)
             program = watch.run(self._record_graph)
         self.notes = watch.notes
         return program
@@ -138,6 +138,7 @@ class NonStrict:
         with contextlib.ExitStack() as stack:
             stack.callback(opt_ins.switching_to(EVERY_EXPERT)())
             stack.enter_context(substitutes.applied())
+            stack.enter_context(python_numbers.applied())
             if self._patches.expert_loops:
                 stack.enter_context(export_patches.as_if_compiled(self._patches.is_in_expert_loop))
                 stack.enter_context(export_patches.watching_writes(self._check_write))
@@ -169,7 +170,6 @@ def _places_of(error: BaseException) -> set[Place]:
 def _once(plain: Export, is_strict: bool) -> ExportedProgram:
     with (
         export_patches.minding_nan(),
-        export_patches.minding_text(text_keys.makes_key),
         export_patches.without_stray_hooks(),
     ):
         program = plain(strict=is_strict)

@@ -9,7 +9,7 @@ import traceback
 from transpile.live._dynamo import export_patches
 from transpile.live._dynamo.conversion_watch import BREAKS
 from transpile.live.breaks import Place, breaks_from, headline
-from transpile.live.export import model_lines, text_keys
+from transpile.live.export import model_lines
 from transpile.live.export.dropped_state import Dropped
 from transpile.live.files import is_internal
 from transpile.live.verdicts import Verdict
@@ -44,9 +44,7 @@ class StateError(RuntimeError):
 
 def needs_values(error: Exception) -> bool:
     """Whether non-strict export ran Python code on a value that it lacks, and Dynamo may not."""
-    line = model_lines.of_error(cause_of(error))
-    is_key = line and text_keys.makes_key(line)  # Dynamo would format the symbol's name
-    return (isinstance(error, SiteError) or _rejects_symbol(error)) and not is_key
+    return isinstance(error, SiteError) or _rejects_symbol(error)
 
 
 def _rejects_symbol(error: Exception) -> bool:

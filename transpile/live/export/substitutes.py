@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from transpile.live._dynamo import export_patches, export_symbols, unbacked
-from transpile.live.export import ctc_loss, model_lines, packed_sequences, text_keys
+from transpile.live.export import ctc_loss, model_lines, packed_sequences
 from transpile.runtime._private import exports, nodes, recording
 
 
@@ -22,7 +22,6 @@ def applied() -> Iterator[None]:
         **dict.fromkeys((F.cross_entropy, F.nll_loss), _with_ignored_row),
         F.ctc_loss: ctc_loss.loss,
         F.one_hot: _one_hot,
-        torch.Tensor.__format__: _formatted,
         **packed_sequences.SUBSTITUTES,
     }
     with (
@@ -51,14 +50,6 @@ def _from_tensors(build: Callable[..., torch.Tensor], *args: Any, **kwargs: Any)
         return torch.scalar_tensor(item, dtype=dtype, device=device)
 
     return stacked(args[0])
-
-
-def _formatted(show: Callable[..., str], tensor: torch.Tensor, spec: str) -> str:
-    """A fake tensor shows its type, where a real one shows its number."""
-    place = model_lines.running()
-    if tensor.dim() or not nodes.is_integer(tensor) or not (place and text_keys.makes_key(place)):
-        return show(tensor, spec)
-    return format(int(tensor.item()), spec)
 
 
 def _one_hot(encode: Callable[..., Any], labels: torch.Tensor, num_classes: Any = -1) -> Any:

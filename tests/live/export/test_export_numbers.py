@@ -1,0 +1,169 @@
+"""A symbolic number has the text and the type of a Python number, wherever the model can tell."""
+
+import json
+import logging
+import numbers
+import string
+import warnings
+from dataclasses import dataclass
+
+import pytest
+import torch
+from support.data_dependent import Calling
+from support.exports import both_modes, marked_line
+
+import transpile
+
+X = torch.linspace(-2, 3, 6)
+GAINS = {"e1": 2.0, "e2": 3.0, "e01": 4.0, "[1]": 5.0, "1": 6.0, "Choice(number=1)": 7.0}
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Choice:
+    number: int
+
+
+def key_of(number):
+    return f"e{number}"
+
+
+def gain_of(key):
+    return GAINS.get(key, 9.0)
+
+
+def scale_in_place(x, key):
+    x.mul_(gain_of(key))
+
+
+def from_a_helper(x, ids):
+    return x * gain_of(key_of(ids[0].item()))
+
+
+def into_a_helper(x, ids):
+    y = x.clone()
+    scale_in_place(y, f"e{ids[0]}")
+    return y
+
+
+def through_a_list(x, ids):
+    keys = []
+    keys.append(f"e{ids[0].item():02d}")
+    print(keys)
+    return x * gain_of(keys[0])
+
+
+def joined(x, ids):
+    return x * gain_of("".join(map(str, ids.tolist())))
+
+
+def of_a_list(x, ids):
+    return x * gain_of(str(ids.tolist()))
+
+
+def by_a_template(x, ids):
+    return x * gain_of(string.Template("e$n").substitute(n=ids[0].item()))
+
+
+def of_a_dataclass(x, ids):
+    return x * gain_of(repr(Choice(ids[0].item())))
+
+
+def by_its_ending(x, ids):
+    name = "e{}".format(ids[0])  # noqa: UP032
+    label = name.upper()
+    return x * 2 if label.endswith("1") else x
+
+
+def as_json(x, ids):
+    return x * gain_of(json.dumps(ids.tolist()))
+
+
+KEYED = (
+    *(from_a_helper, into_a_helper, through_a_list, joined, of_a_list, by_a_template),
+    *(of_a_dataclass, by_its_ending, as_json),
+)
+
+
+@pytest.mark.parametrize("program", KEYED)
+def test_text_that_decides_something_is_specialised(program):
+    with pytest.warns(UserWarning, match="specialised"):
+        module = transpile.export(Calling(program), (X, torch.tensor([1]))).module()
+    torch.testing.assert_close(module(-X, torch.tensor([1])), program(-X, torch.tensor([1])))
+    with pytest.raises(RuntimeError, match="differs from the example"):
+        module(X, torch.tensor([2]))
+
+
+@pytest.mark.parametrize("program", KEYED)
+def test_strict_export_refuses_it(program):
+    with pytest.raises(RuntimeError, match=r"test_export_numbers.py:\d+: cannot be exported"):
+        transpile.export(Calling(program), (X, torch.tensor([1])), strict=True)
+
+
+def of_a_size(x):
+    return x * gain_of(f"e{x.shape[0] - 5}")  # here
+
+
+def of_a_tensor(x):
+    return x * gain_of(str(x.argmax()))  # here
+
+
+@pytest.mark.parametrize("program", [of_a_size, of_a_tensor])
+def test_text_that_cannot_be_fixed_is_an_error(program):
+    shapes = {"args": ({0: torch.export.Dim("rows")},)}
+    with pytest.raises(RuntimeError, match="What to do") as raised:
+        transpile.export(Calling(program), (X,), dynamic_shapes=shapes)
+    assert marked_line(program) in str(raised.value)
+
+
+def say(text, level=logging.INFO):
+    logger.log(level, text)
+
+
+def describe(x):
+    return f"{x.shape[0]} rows up to {x.max():.1f}"
+
+
+def reports(x):
+    peak = x.max().item()
+    text = f"peak {peak:.2f}"
+    text += f" of {x}"
+    lines = [text]
+    lines.append(describe(x))
+    print("\n".join(lines))
+    say(f"at {x.argmax().item():3d}")
+    logger.warning("%s of %s", peak, x.shape)
+    with torch.profiler.record_function(f"rows {x.shape[0]}"):
+        return x * peak
+
+
+def test_messages_leave_numbers_symbolic():
+    shapes = {"args": ({0: torch.export.Dim("rows")},)}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*specialised")
+        module = transpile.export(Calling(reports), (X,), dynamic_shapes=shapes).module()
+    torch.testing.assert_close(module(X[:4]), X[:4] * X[3])
+
+
+def asks_for_types(x):
+    count, peak, is_any = (x > 0).sum().item(), x.max().item(), (x > 0).any().item()
+    match count:
+        case int():
+            x = x + 1
+    tests = (
+        *(isinstance(count, int), isinstance(count, float), isinstance(count, numbers.Integral)),
+        *(isinstance(peak, int | float), isinstance(peak, int), isinstance(is_any, bool)),
+        *(type(count) is int, type(peak) in (int, float), type(is_any) is int),
+        *(isinstance(x.shape[0], int), type(x.shape[0]) is int, isinstance(Choice, type)),
+    )
+    x = x * 2 if x.sum() > 0 else x * len(type(x.shape).__name__)
+    return x[:, None] * torch.tensor(tests)
+
+
+@both_modes
+def test_a_number_has_its_python_type(strict):
+    shapes = {"args": ({0: torch.export.Dim("rows")},)}
+    program = transpile.export(Calling(asks_for_types), (X,), dynamic_shapes=shapes, strict=strict)
+    for x in (X, X[:3] - 9):
+        torch.testing.assert_close(program.module()(x), asks_for_types(x))
+    assert "type" not in globals() and "__getattribute__" not in vars(torch.SymInt)
