@@ -11,7 +11,7 @@ from transpile.live._dynamo.conversion_watch import BREAKS
 from transpile.live.breaks import Place, breaks_from, headline
 from transpile.live.export import model_lines
 from transpile.live.export.dropped_state import Dropped
-from transpile.live.files import is_internal
+from transpile.live.files import is_internal, package_of
 from transpile.live.verdicts import Verdict
 from transpile.runtime._refusal import ExportRefusal
 
@@ -23,6 +23,10 @@ _BY_HAND = "write it with `torch.where` or `torch.cond`, or decide outside the m
 _IN_TORCH = (
     "check that the model runs on this input in eager mode. If so, write the line with other "
     "operators, or move it out of the model"
+)
+_IF_INSTALLED = (
+    "this line belongs to {package}. If an argument or a setting of yours leads to it, change "
+    "that. Otherwise export the submodules before and after it, and run this line between them"
 )
 _CALLER = re.compile(r" \(called from \S+\)")
 _MOST_LISTED = 8
@@ -122,7 +126,13 @@ def for_site(error: Exception, verdicts: dict[Place, Verdict]) -> SiteError | No
     reasons = [(_place_of(one, error), _CALLER.sub("", one.reason)) for one in kept]
     if isinstance(error, BREAKS) and (alone := _refused_alone(error)) and alone[0] not in places:
         reasons.insert(0, alone)
-    return _site_error(reasons, kept[-1].advice if kept else _BY_HAND) if reasons else None
+    return _site_error(reasons, _advice_for(kept[-1]) if kept else _BY_HAND) if reasons else None
+
+
+def _advice_for(verdict: Verdict) -> str:
+    """An exported program cannot keep a break, as a compiled model can."""
+    package = package_of(verdict.found.file)
+    return _IF_INSTALLED.format(package=package) if package not in ("", "torch") else verdict.advice
 
 
 def _place_of(verdict: Verdict, error: Exception) -> Place:
