@@ -91,6 +91,18 @@ def stores_columns(x, mask):
     return y + 1
 
 
+def returns_stored_columns(x, mask):
+    y = x * 2
+    y[:, mask] = 0
+    return y
+
+
+def checks_a_narrow_result(x):
+    if (x <= 0).any():
+        raise ValueError("not positive")
+    return (x * 9).to(torch.int8)
+
+
 def loops_over_a_selection(x, mask):
     return torch.stack([x[:, row] for row in mask.nonzero()])
 
@@ -134,6 +146,8 @@ CASES = [
     Case(strides_long_inputs, with_x([3, 5], [11, 2])),
     Case(pools_each_sample, with_x([3, 5], [12, 0])),
     Case(stores_columns, first(2, 5, 12)),
+    Case(returns_stored_columns, first(2, 0, 12)),
+    Case(checks_a_narrow_result, SIGNS[:1], SIGNS[1:]),
     Case(loops_over_a_selection, [*first(2), (X, torch.arange(12) > 9)], first(1, 3)),
     Case(groups_by_kind, with_x([0, 0, 1], [2, 2, 5]), with_x([0, 1, 1], [1, 1, 1])),
     Case(widens_long_selections, first(4, 3, 12), first(2)),

@@ -7,8 +7,9 @@ import lightning
 import pytest
 import torch
 import torchmetrics
-from framework_support import assert_same_weights
+from framework_support import assert_same_weights, keeps_breaks_at_lookups
 from support.projects import python, write
+from support.torch_releases import fails_before
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
@@ -131,7 +132,17 @@ def fit(model, graphs, folder, resume=None):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", [Classifier, UsesResults, SharesAStep, Experts])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        Classifier,
+        UsesResults,
+        pytest.param(
+            SharesAStep, marks=fails_before((2, 13), "Dynamo cannot trace torchmetrics' enum")
+        ),
+        pytest.param(Experts, marks=keeps_breaks_at_lookups),
+    ],
+)
 def test_a_step_is_one_graph(kind, tmp_path, graphs, backend):
     eager, model, resumed = kind(), kind(), kind()
     expected = fit(eager, graphs, tmp_path / "eager")

@@ -49,7 +49,7 @@ def _quick_backend(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("number", "graphs_run"), enumerate([2, 3, 3, 3, 3]))
+@pytest.mark.parametrize(("number", "graphs_run"), list(enumerate([2, 3, 3, 3, 3])))
 def test_an_example_runs(number, graphs_run, tmp_path, monkeypatch, graphs):
     assert len(EXAMPLES) == 5
     monkeypatch.chdir(tmp_path)

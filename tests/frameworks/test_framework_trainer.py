@@ -4,7 +4,7 @@ import peft
 import pytest
 import torch
 import transformers
-from framework_support import assert_same_weights, llama, opt, texts
+from framework_support import assert_same_weights, keeps_breaks_at_lookups, llama, opt, texts
 
 import transpile
 
@@ -46,7 +46,7 @@ def loaded_whole(kind, folder):
     return model
 
 
-@pytest.mark.parametrize("make", [llama, opt])
+@pytest.mark.parametrize("make", [llama, pytest.param(opt, marks=keeps_breaks_at_lookups)])
 def test_torch_compile_true(make, tmp_path, graphs, backend):
     eager, model, resumed = make(), make(), make()
     expected = train(eager, tmp_path / "eager")
@@ -78,7 +78,10 @@ def with_lora(model):
     return peft.get_peft_model(model, config)
 
 
-@pytest.mark.parametrize(("make", "is_reentrant"), [(llama, False), (opt, True)])
+@pytest.mark.parametrize(
+    ("make", "is_reentrant"),
+    [(llama, False), pytest.param(opt, True, marks=keeps_breaks_at_lookups)],
+)
 def test_lora_with_gradient_checkpointing_and_bf16(make, is_reentrant, tmp_path, graphs, backend):
     options = {"bf16": True, "gradient_checkpointing": True}
     options["gradient_checkpointing_kwargs"] = {"use_reentrant": is_reentrant}

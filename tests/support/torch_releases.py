@@ -8,8 +8,8 @@ from transpile.runtime._private import releases
 from transpile.runtime._private.supported import RELEASE
 
 
-def fails_before(release, reason):
-    return pytest.mark.xfail(release > RELEASE, reason=reason, strict=True)
+def fails_before(release, reason, always=True):
+    return pytest.mark.xfail(release > RELEASE, reason=reason, strict=always)
 
 
 def fails_from(release, reason):

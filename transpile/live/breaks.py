@@ -202,7 +202,7 @@ def _is_in_backend(error: BaseException) -> bool:
 
 
 def _frames(error: BaseException) -> list[Frame]:
-    if isinstance(error, BREAKS):
+    if isinstance(error, BREAKS) or frames_of(error):
         return frames_of(error)
     # Real Python ran on fake tensors: a non-strict export, or a function of torch's own.
     return [
@@ -214,6 +214,7 @@ def _frames(error: BaseException) -> list[Frame]:
             False,
         )
         for frame, line in traceback.walk_tb(error.__traceback__)
+        if "__name__" in frame.f_globals  # or torch has made it with `eval`
     ]
 
 

@@ -11,7 +11,7 @@ from typing import NoReturn, TypeVar
 import torch
 
 from transpile.live import capture_checks, swaps
-from transpile.live._dynamo import capture_flags, conversion, traced_frames
+from transpile.live._dynamo import capture_flags, conversion, exact_numbers, traced_frames
 from transpile.live._dynamo.conversion import Convert, Converted
 from transpile.live._dynamo.conversion_watch import Frame, Watch, uncounted_if_raised, watching
 from transpile.live.breaks import (
@@ -28,7 +28,7 @@ from transpile.live.search_progress import SearchProgress
 from transpile.runtime._ahead import alternatives, python_reads
 from transpile.runtime._backend import graph_wrapper, recompilations, retry, uploads
 from transpile.runtime._devices import half_precision
-from transpile.runtime._private import breaks, error_texts, surroundings, symbols
+from transpile.runtime._private import breaks, error_texts, surroundings
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._unsupported import plain_code
 
@@ -128,7 +128,7 @@ class _SiteWatch(Watch):
 
 class _ExportWatch(_SiteWatch):
     def on_start(self, trace: Trace) -> None:
-        symbols.watch_formatting(trace)
+        exact_numbers.begin(trace)
 
 
 class _Attempt(_SiteWatch):

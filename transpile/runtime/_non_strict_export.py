@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import collections
 import dis
+import itertools
 import sys
+import traceback
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -58,7 +60,7 @@ def guard(condition: object, thunk: Callable[[], object] | None, is_assert: bool
     if (predicate := _predicate(condition)) is None:
         return ()
     _check_not_caught()
-    scalar, site = predicate.reshape(()), next(_callers())
+    scalar, site = predicate.reshape(()), _site()
     message = assertion_text.of_function(thunk, site.f_lineno, site.f_code.co_name)
     nodes.ASSERT_ASYNC(scalar != 0 if is_assert else scalar == 0, message)
     return (None,)
@@ -70,7 +72,7 @@ def may_go_on(stopped: object) -> bool:
         exports.is_unknown_tensor(stopped) or exports.is_unknown_number(stopped)
     ):
         return False
-    site = next(_callers())
+    site = _site()
     held = list(site.f_locals.values())
     held += [field for value in held for field in getattr(value, "__dict__", {}).values()]
     held += [site.f_globals.get(name) for name in site.f_code.co_names]
@@ -113,7 +115,7 @@ def late(argument: Callable[[], object]) -> Done:
 def _capture_arms(function: Callable[..., Done], condition: object, *args: Any) -> Done:
     if (predicate := _predicate(condition)) is None:
         return ()
-    site = next(_callers())
+    site = _site()
     try:
         with exporting.minding_sizes(predicate, site.f_code.co_filename, site.f_lineno):
             return _capture(function, predicate, *args)
@@ -126,28 +128,38 @@ def _capture(function: Callable[..., Done], *args: Any) -> Done:
     result = export_capture.capture(function, *args)
     if recording.has_assertion_after(before):
         _check_not_caught()
-    site = next(_callers())
+    site = _site()
     exporting.refuse_recorded_store(site.f_code.co_filename, site.f_lineno, before)
     return result
 
 
-def _callers() -> Iterator[types.FrameType]:
-    """The frames of the model, innermost first."""
-    frame: types.FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__") != "torch.export._trace":
-        is_torch = str(frame.f_globals.get("__name__")).startswith("torch.")
-        if not (is_torch or frame.f_code.co_filename.startswith(frames.RUNTIME_FOLDER)):
-            yield frame
-        frame = frame.f_back
+def _callers() -> list[types.FrameType]:
+    """The frames outside the runtime and inside export, innermost first."""
+    stack = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    inside = itertools.takewhile(lambda one: _module_of(one) != "torch.export._trace", stack)
+    return [one for one in inside if not one.f_code.co_filename.startswith(frames.RUNTIME_FOLDER)]
+
+
+def _module_of(frame: types.FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _of_model() -> list[types.FrameType]:
+    return [frame for frame in _callers() if not _module_of(frame).startswith("torch.")]
+
+
+def _site() -> types.FrameType:
+    """A model may consist of torch's own layers alone."""
+    return (_of_model() or _callers())[0]
 
 
 def _refusal(reason: str) -> ExportRefusal:
-    site = next(_callers())
+    site = _site()
     return ExportRefusal(site.f_code.co_filename, site.f_lineno, reason)
 
 
 def _check_not_caught() -> None:
-    if any(map(_may_catch, _callers())):
+    if any(map(_may_catch, _of_model())):
         raise _refusal("a `try` or `with` around it would not see an exception from the graph")
 
 

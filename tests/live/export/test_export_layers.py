@@ -54,12 +54,24 @@ def test_an_expert_that_counts_its_calls():
 )
 def test_a_packed_sequence(layer):
     model, x = Packed(layer), torch.randn(3, 5, 3)
-    shapes = [{0: torch.export.Dim.DYNAMIC}] * 2
+    shapes = [{0: torch.export.Dim("batch", min=1)}] * 2
     module = transpile.export(model, (x, torch.tensor([2, 4, 3])), dynamic_shapes=shapes).module()
-    for lengths in ([2, 4, 3], [5, 1, 5], [1, 1]):
+    for lengths in ([2, 4, 3], [5, 1, 5], [1, 1], [3]):
         assert_same(model, module, x[: len(lengths)], torch.tensor(lengths))
     with pytest.raises(RuntimeError, match="greater than 0"):
         module(x, torch.tensor([2, 0, 3]))
+
+
+def test_lengths_that_are_written_after_packing():
+    layer, x = nn.GRU(3, 4), torch.randn(5, 2, 3)
+
+    def program(x, lengths):
+        packed = nn.utils.rnn.pack_padded_sequence(x, lengths)
+        lengths -= 1
+        return layer(packed)[1]
+
+    module = transpile.export(Calling(program), (x, torch.tensor([4, 3]))).module()
+    torch.testing.assert_close(*(call(x, torch.tensor([5, 2])) for call in (module, program)))
 
 
 def test_a_sequence_that_was_packed_outside():

@@ -1,5 +1,6 @@
 """A symbolic number has the text and the type of a Python number, wherever the model can tell."""
 
+import contextlib
 import json
 import logging
 import numbers
@@ -167,3 +168,82 @@ def test_a_number_has_its_python_type(strict):
     for x in (X, X[:3] - 9):
         torch.testing.assert_close(program.module()(x), asks_for_types(x))
     assert "type" not in globals() and "__getattribute__" not in vars(torch.SymInt)
+
+
+def keys_its_results(x, ids):
+    return {f"class{number}": x * number for number in ids.tolist()}
+
+
+def test_the_keys_of_a_result():
+    with pytest.warns(UserWarning, match="specialised"):
+        module = transpile.export(Calling(keys_its_results), (X, torch.tensor([3, 2]))).module()
+    torch.testing.assert_close(module(X, torch.tensor([3, 2])), {"class3": X * 3, "class2": X * 2})
+
+
+def is_true(x, flags):
+    return x + 1 if flags.any().item() is True else x  # here
+
+
+def is_not_false(x, flags):
+    flag = flags.any().item()  # here
+    return x * (1 + (flag is not False))
+
+
+@pytest.mark.parametrize("program", [is_true, is_not_false])
+def test_a_flag_that_is_compared_by_identity(program):
+    flags = torch.tensor([True, False])
+    with pytest.warns(UserWarning, match=marked_line(program)):
+        module = transpile.export(Calling(program), (X, flags)).module()
+    torch.testing.assert_close(module(X, flags), program(X, flags))
+    with pytest.raises(RuntimeError, match="differs from the example"):
+        module(X, flags & False)
+    with pytest.raises(RuntimeError, match="cannot be exported"):
+        transpile.export(Calling(program), (X, flags), strict=True)
+
+
+def bounds_a_float(x):
+    total = x.sum().item()
+    bounds = max(1.0, total), max(total, 1.0), min([2.0, total, 3.0]), min(total, 2.0)
+    return torch.stack([torch.ones(2) * bound for bound in bounds])
+
+
+def divides_by_a_count_or_one(x):
+    return x / ((x > 0).sum().item() or 1)
+
+
+@both_modes
+@pytest.mark.parametrize("program", [bounds_a_float, divides_by_a_count_or_one])
+def test_pythons_operators_on_a_number(program, strict):
+    module = transpile.export(Calling(program), (X,), strict=strict).module()
+    for x in (X, X - 9, X * torch.nan):
+        torch.testing.assert_close(module(x), program(x), equal_nan=True)
+
+
+def falls_back(x, ids):
+    try:
+        total = int(ids.numpy().sum())
+    except Exception:
+        total = 1
+    with contextlib.suppress(Exception):
+        x = x * {3: 10.0}[ids[0].item()]
+    return x * total
+
+
+def test_an_except_does_not_get_the_errors_of_symbols():
+    with pytest.warns(UserWarning, match="specialised"):
+        module = transpile.export(Calling(falls_back), (X, torch.tensor([3, 2]))).module()
+    torch.testing.assert_close(module(X, torch.tensor([3, 2])), X * 50)
+
+
+def caches_by_size(x):
+    try:
+        hash(x.shape[0])
+    except TypeError:  # as einops does for a symbolic size
+        return x + x
+    return x * 2
+
+
+def test_code_that_expects_a_symbol_keeps_it():
+    shapes = {"args": ({0: torch.export.Dim("rows")},)}
+    module = transpile.export(Calling(caches_by_size), (X,), dynamic_shapes=shapes).module()
+    torch.testing.assert_close(module(X[:4]), X[:4] * 2)

@@ -226,6 +226,7 @@ def strides_long_inputs(x, lengths):
 
 
 def lists_tensors(x, lengths):
+    x = x * x.new_tensor([[lengths.min()], [x.max()]])
     return x[:, :2] * torch.tensor([[lengths.max(), 1], [x.min(), lengths[0]]])
 
 
@@ -312,3 +313,54 @@ def test_an_error_of_torch_gets_its_line(strict):
     with pytest.raises(RuntimeError, match="What to do") as raised:
         transpile.export(Calling(multiplies_wrongly), (X,), strict=strict)
     assert marked_line(multiplies_wrongly) in str(raised.value)
+
+
+def writes_the_tensor(x, ids):
+    array = ids.numpy()[:1]  # here
+    ids -= 1
+    return x * int(array.sum())
+
+
+def writes_the_array(x, ids):
+    array = ids.numpy()
+    array[0] = 5  # here
+    return x * ids[0]
+
+
+def writes_a_tensor_of_the_array(x, ids):
+    torch.from_numpy(ids.numpy()).add_(1)  # here
+    return x * ids[0]
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array")
+@pytest.mark.parametrize(
+    "program", [writes_the_tensor, writes_the_array, writes_a_tensor_of_the_array]
+)
+def test_a_write_to_what_an_array_shares(program):
+    with pytest.raises(RuntimeError, match="copy the array first") as raised:
+        transpile.export(Calling(program), (X, ints(3, 2)))
+    assert marked_line(program) in str(raised.value)
+
+
+def writes_after_a_copy(x, ids):
+    array = ids.numpy().copy()
+    array[0] = 5
+    ids -= 1
+    return x * int(array.sum()) * ids[0]
+
+
+@torch.no_grad()
+def counts_kinds_without_gradients(x, ids):
+    return x * len(set(ids.tolist())) - torch.tensor([[1.0], [2.0]])
+
+
+@pytest.mark.parametrize("program", [writes_after_a_copy, counts_kinds_without_gradients])
+def test_what_is_no_write_to_a_constant(program):
+    module, _ = specialized(program, X, ints(3, 2))
+    torch.testing.assert_close(module(X, ints(3, 2)), program(X, ints(3, 2)))
+
+
+def test_a_model_of_torchs_layers_alone_gets_their_line():
+    model = nn.Sequential(nn.BatchNorm1d(12, momentum=None))
+    with pytest.raises(RuntimeError, match=r"torch/nn/\S+:\d+: cannot be exported"):
+        transpile.export(model, (X,))

@@ -20,7 +20,7 @@ from torch._dynamo.convert_frame import compile_lock
 from torch._dynamo.utils import counters
 
 from transpile.live._dynamo import patches
-from transpile.runtime._private import breaks, selftest
+from transpile.runtime._private import breaks, exports, selftest
 from transpile.runtime._private.backend_chain import Stage, compile_under
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.patches import CALL_GRAPH, ENTER_FRAME, LEAVE_FRAME
@@ -205,7 +205,7 @@ def frames_of(error: BaseException) -> list[Frame]:
 
 
 def _note_frames(error: BaseException | None, output: Any) -> None:
-    if isinstance(error, BREAKS) and _FRAMES not in vars(error):
+    if isinstance(error, (*BREAKS, *exports.NEEDS_DATA)) and _FRAMES not in vars(error):
         vars(error)[_FRAMES] = _snapshot(output)
 
 

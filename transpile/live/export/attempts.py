@@ -93,7 +93,8 @@ class NonStrict:
             cause = errors.cause_of(error)
             places = _places_of(cause)
             shown = next((explained[place] for place in places if place in explained), error)
-            explained = dict.fromkeys(places, shown) | explained
+            if isinstance(shown, errors.SiteError):
+                explained = dict.fromkeys(places, shown) | explained
             if not self._learn(specializer, cause, places):
                 raise errors.with_obstacle(shown, specializer.obstacle_to(cause))
             try:

@@ -26,7 +26,11 @@ def check(program: ExportedProgram) -> None:
         for spec in program.graph_signature.input_specs
         if spec.kind is InputKind.CONSTANT_TENSOR
     }
-    lasting = {node: name for node, name in constants.items() if not _is_literal(node)}
+    lasting = {
+        node: name
+        for node, name in constants.items()
+        if not _is_literal(node, program.graph_module)
+    }
     found = {}
     for writer, target in _writes(program.graph_module):
         if recorded_nodes.sets_data(writer):
@@ -43,9 +47,12 @@ def check(program: ExportedProgram) -> None:
             raise RuntimeError(f"{where} uses a tensor or an array whose values export has lost")
 
 
-def _is_literal(constant: Node) -> bool:
-    """That of a `torch.tensor([...])` is copied on every call."""
-    return all(user.target is torch.ops.aten.lift_fresh_copy.default for user in constant.users)
+def _is_literal(constant: Node, root: GraphModule) -> bool:
+    """That of a `torch.tensor([...])` is copied on every call, also inside a subgraph."""
+    inputs = (node for node in nodes.of_all_graphs(root) if node.op == "placeholder")
+    users = [user for one in inputs if _memory(one) & _memory(constant) for user in one.users]
+    readers = [user for user in users if not any(n.op == "get_attr" for n in user.all_input_nodes)]
+    return all(user.target is torch.ops.aten.lift_fresh_copy.default for user in readers)
 
 
 def _writes(module: GraphModule) -> Iterator[tuple[Node, Node]]:

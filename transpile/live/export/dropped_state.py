@@ -196,7 +196,9 @@ class NonStrictWatch:
             changes = [change for change in changes if change.holder.path != _DEFAULT]
         unread = list(filter(self._is_unread, changes))
         self.notes = [
-            f"`{one.name}` is not stored, since the program never reads it" for one in unread
+            f"`{one.name}` is not stored, since the program never reads it"
+            for one in unread
+            if not _is_derived(one.holder.owner, one.key)
         ]
         for change in unread:  # or torch would complain
             change.holder.target[change.key] = change.holder.held[change.key]

@@ -9,10 +9,11 @@ import traceback
 from transpile.live._dynamo import export_patches
 from transpile.live._dynamo.conversion_watch import BREAKS
 from transpile.live.breaks import Place, breaks_from, headline
-from transpile.live.export import model_lines
+from transpile.live.export import model_lines, shared_arrays
 from transpile.live.export.dropped_state import Dropped
 from transpile.live.files import is_internal, package_of
 from transpile.live.verdicts import Verdict
+from transpile.runtime._private import exports
 from transpile.runtime._refusal import ExportRefusal
 
 _KEEP_STATE = (
@@ -48,11 +49,7 @@ class StateError(RuntimeError):
 
 def needs_values(error: Exception) -> bool:
     """Whether non-strict export ran Python code on a value that it lacks, and Dynamo may not."""
-    return isinstance(error, SiteError) or _rejects_symbol(error)
-
-
-def _rejects_symbol(error: Exception) -> bool:
-    return isinstance(error, TypeError) and bool(re.search(r"Sym(Bool|Float|Int)", str(error)))
+    return isinstance(error, SiteError) or exports.names_symbol(error)
 
 
 def cause_of(error: Exception) -> BaseException:
@@ -108,11 +105,16 @@ def for_line(error: Exception) -> SiteError | None:
     place = model_lines.of_error(error) or export_patches.line_of(error)
     if place is None or isinstance(error, SiteError | StateError):
         return None
-    if _rejects_symbol(error):
+    if exports.names_symbol(error):
         reason = f"Python needs a number that depends on data ({headline(error)})"
         return _site_error(
             [(place, reason)], "compute with the tensor itself, or pass the number in"
         )
+    if exports.lacks_memory(error):
+        reason = f"code outside torch needs the values of a tensor ({headline(error)})"
+        return _site_error([(place, reason)], "compute it with torch, or outside the model")
+    if isinstance(error, ValueError) and "read-only" in str(error):
+        return _site_error([(place, shared_arrays.REASON)], shared_arrays.ADVICE)
     is_own = model_lines.is_of_model(last)
     return None if is_own else _site_error([(place, headline(error))], _IN_TORCH)
 

@@ -9,7 +9,12 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from transpile.runtime._private import recorded_nodes
+from transpile.runtime._private import nodes, recorded_nodes
+
+
+def is_in_transform(node: Node) -> bool:
+    """As of `vmap`, whose values no operator can take once it has ended."""
+    return nodes.is_wrapped(list(map(recorded_nodes.held_by, (node, *node.all_input_nodes))))
 
 
 class Inserter:

@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule, Node
 
-from transpile.live.export.graph_editing import Inserter
+from transpile.live.export.graph_editing import Inserter, is_in_transform
 from transpile.runtime._export.gradient_reach import name_of
 from transpile.runtime._graph import node_tags
 from transpile.runtime._private import nodes
@@ -27,6 +27,8 @@ _ITEMS = _aten.item.default, _aten._local_scalar_dense.default
 _DIVISIONS = "div", "floor_divide", "fmod", "remainder"
 _DTYPES = {torch.SymBool: torch.bool, torch.SymInt: torch.int64, torch.SymFloat: torch.float64}
 _DTYPES |= {bool: torch.bool, int: torch.int64, float: torch.float64}
+_MULTIPLIED = torch.bool, torch.float16, torch.float32, torch.float64, torch.int32, torch.int64
+"""What both torch and onnxruntime can multiply."""
 _AS_TENSORS: dict[Any, Any] = {
     **{
         getattr(operator, name): getattr(_aten, name).Tensor
@@ -42,7 +44,7 @@ def tie_to_results(program: ExportedProgram) -> None:
     root, specs = program.graph_module, program.graph_signature.output_specs
     for module in nodes.graph_modules(root):
         checks, output = _Checks(root), module.graph.output_node()
-        for node in list(module.graph.nodes):
+        for node in [one for one in module.graph.nodes if not is_in_transform(one)]:
             if _is_assertion(node):
                 checks.add(node)
             elif checks.has_own and (operand := _hazard_of(node)):
@@ -80,6 +82,12 @@ class _Checks:
 
     def tied(self, tensor: Node, add: Inserter) -> Node:
         like = held_by(tensor)
+        if like.is_complex():
+            parts = add(_aten.view_as_real.default, add(_aten.resolve_conj.default, tensor))
+            return add(_aten.view_as_complex.default, self.tied(parts, add))
+        if like.dtype not in _MULTIPLIED:
+            wide = _cast(add, tensor, torch.float32 if like.is_floating_point() else torch.int64)
+            return _cast(add, self.tied(wide, add), like.dtype)
         for device, holds in self.holds.items():
             if (key := (holds, like.dtype)) not in self._ones:
                 fails = _cast(add, add(_aten.logical_not.default, holds), torch.int64)
@@ -128,7 +136,9 @@ def _carrier_among(module: GraphModule, results: list[Any], places: list[int]) -
         others += module.graph.find_nodes(op="placeholder")
         return bool(memory_of(results[at]) & memory_of(*others))
 
-    return min(dense, key=is_alias, default=None)
+    return min(
+        dense, key=lambda at: (is_alias(at), values[at].dtype not in _MULTIPLIED), default=None
+    )
 
 
 def _outermost(module: GraphModule) -> Node | None:

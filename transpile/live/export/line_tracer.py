@@ -61,7 +61,7 @@ class LineTracer:
         """`on_function` hears of each before its first run, and `on_step` of a line after it."""
         self._on_function, self._on_step = on_function, on_step
         self._verdicts: dict[int, tuple[bool, types.CodeType]] = {}  # equal code may differ in file
-        self._raised: list[Exception] = []
+        self._raised: list[tuple[Exception, types.FrameType]] = []
         self._last: Place | None = None
         self.seedings: list[Place] = []
         """Where the model has seeded one of torch's generators."""
@@ -83,8 +83,8 @@ class LineTracer:
 
     def swallowed(self) -> Exception | None:
         """An error that only export raises, and that an `except` of the model took for its own."""
-        for error in self._raised:
-            if error.__traceback__ and self.is_of_model(error.__traceback__.tb_frame):
+        for error, frame in self._raised:
+            if error.__traceback__ and error.__traceback__.tb_frame is frame:
                 return error
         return None
 
@@ -119,8 +119,8 @@ class LineTracer:
 
     @frames.never_compiled
     def _step(self, frame: types.FrameType, event: str, argument: Any) -> Any:
-        if event == "exception" and isinstance(argument[1], _OF_EXPORT):
-            self._raised.append(argument[1])
+        if event == "exception" and _is_of_export(argument[1], frame.f_code):
+            self._raised.append((argument[1], frame))
         if self._on_step:
             if self._last:
                 self._on_step(self._last)
@@ -129,6 +129,13 @@ class LineTracer:
                 running = running.f_back
             self._last = running and (running.f_code.co_filename, running.f_lineno)
         return self._step
+
+
+def _is_of_export(error: BaseException, code: types.CodeType) -> bool:
+    """Code that names `TypeError` may be prepared for symbols, as around a cache."""
+    if isinstance(error, TypeError):
+        return "TypeError" not in code.co_names and exports.names_symbol(error)
+    return isinstance(error, _OF_EXPORT) or exports.lacks_memory(error)
 
 
 def _is_seeding(frame: types.FrameType) -> bool:
@@ -144,7 +151,7 @@ def _is_called_by_model(frame: types.FrameType | None) -> bool | None:
             return None
         if module == __name__ and frame.f_code.co_name == "around":
             return True
-        if module.startswith("torch."):
+        if module.startswith(("sympy.", "torch.")):
             return module.startswith(_CALL_THE_MODEL)
         frame = frame.f_back
     return False

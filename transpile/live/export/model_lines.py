@@ -16,7 +16,7 @@ _Stack = Iterable[tuple[types.FrameType, int]]
 
 def is_of_model(frame: types.FrameType) -> bool:
     file = frame.f_code.co_filename
-    is_generated = file.startswith("<eval_with_key")
+    is_generated = file.startswith("<eval_with_key") or "__name__" not in frame.f_globals
     is_algebra = str(frame.f_globals.get("__name__")).startswith("sympy.")
     return is_users_code(file) and not (is_generated or is_algebra)
 

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from transpile.live._dynamo import export_patches, export_symbols
+from transpile.live._dynamo import export_patches, export_symbols, unbacked
 from transpile.live.export import model_lines
 from transpile.runtime._private import nodes, recording
 
@@ -50,7 +50,7 @@ def _layout_of(batch_sizes: Tensor) -> _Layout:
 
 def _pack(_: _Kernel, input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
     steps = input.transpose(0, 1) if batch_first else input
-    lengths = lengths.to(input.device).view(steps.shape[1])
+    lengths = lengths.to(input.device, copy=True).view(steps.shape[1])
     is_sorted = (lengths == lengths.sort(descending=True).values).all()
     fits = ((lengths > 0) & (lengths <= steps.shape[0])).all()
     nodes.ASSERT_ASYNC(is_sorted, "`lengths` must be sorted in decreasing order")
@@ -80,9 +80,7 @@ def _recurrent(kernel: _Kernel, *args: Any, **kwargs: Any) -> Any:
         return kernel(*args, **kwargs)  # not packed
     data, batch_sizes, hidden, weights, has_bias, layers, dropout, is_training, has_reverse = args
     layout, directions = _layout_of(batch_sizes), 1 + has_reverse
-    hidden = list(hidden) if kernel is torch.lstm else [hidden]
-    for state in hidden:
-        export_symbols.check(state.shape[1] == layout.lengths.shape[0])
+    hidden = [_for_batch(one, layout) for one in (hidden if kernel is torch.lstm else [hidden])]
     size, padded, finals = len(weights) // (layers * directions), layout.padded(data), []
     for layer in range(layers):
         padded = F.dropout(padded, dropout) if layer and dropout and is_training else padded
@@ -99,6 +97,15 @@ def _recurrent(kernel: _Kernel, *args: Any, **kwargs: Any) -> Any:
             outputs.append(_reversed(output, layout) if is_reverse else output)
         padded = torch.cat(outputs, 2)
     return layout.packed(padded), *map(torch.cat, zip(*finals, strict=True))
+
+
+def _for_batch(state: Tensor, layout: _Layout) -> Tensor:
+    """A zero state has the size `batch_sizes[0]`. Equal to a dynamic size, that could not be 1."""
+    batch = layout.lengths.shape[0]
+    if unbacked.symbols_in(state.shape[1]):
+        return state.index_select(1, torch.arange(batch, device=state.device))
+    export_symbols.check(state.shape[1] == batch)
+    return state
 
 
 def _at(padded: Tensor, times: Tensor) -> Tensor:

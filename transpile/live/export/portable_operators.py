@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from transpile.live._dynamo import export_symbols
-from transpile.live.export.graph_editing import Inserter
+from transpile.live.export.graph_editing import Inserter, is_in_transform
 from transpile.runtime._private import nodes
 from transpile.runtime._private.recorded_nodes import arguments_of, held_by
 
@@ -29,7 +29,7 @@ def replace_missing(program: ExportedProgram) -> None:
                 node.target = _RENAMED[node.target]
             elif node.target is _aten.slice.Tensor and node.args[2:3] == (None,):
                 node.update_arg(2, 0)  # beside an end from data, AOTInductor writes `None` in C++
-            elif node.target in _REPLACEMENTS:
+            elif node.target in _REPLACEMENTS and not is_in_transform(node):
                 _REPLACEMENTS[node.target](Inserter(program.graph_module, node), node)
         module.recompile()
 
@@ -69,18 +69,17 @@ def _store_with_mask_first(add: Inserter, store: Node) -> None:
         return
     start, count = len(skipped), held_by(mask).dim()
     missing = held_by(tensor).dim() - count + 1 - held_by(values).dim()
-    is_result = any(user.op == "output" for user in store.users)  # the signature has its name
-    if missing < 0 or is_result:
+    if missing < 0:
         return
     if held_by(values).dim():
         for _ in range(missing):
             values = add(_aten.unsqueeze.default, values, 0)
         values = add(_aten.movedim.int, values, start, 0)
-    front = list(range(count))
-    moved = add(_aten.movedim.intlist, tensor, [start + dim for dim in front], front)
-    store.replace_all_uses_with(tensor)
-    store.args, store.kwargs = (moved, [mask], values, given["accumulate"]), {}
-    store.meta["val"] = held_by(moved)
+    front, own = list(range(count)), list(range(start, start + count))
+    moved = add(_aten.movedim.intlist, tensor, own, front)
+    stored = add(_aten.index_put.default, moved, [mask], values, given["accumulate"])
+    back = add(_aten.movedim.intlist, stored, front, own)
+    store.target, store.args, store.kwargs = _aten.copy_.default, (tensor, back), {}
 
 
 def _divide_tensors(add: Inserter, division: Node) -> None:
@@ -107,10 +106,15 @@ def _compute_on_tensor(add: Inserter, call: Node) -> None:
     is_number = add(_aten.eq.Tensor, result, result)
     is_defined = add(_aten.logical_or.default, is_number, add(_aten.ne.Tensor, operand, operand))
     add(_aten._assert_async.msg, is_defined, "math domain error")
-    number = add(_aten.item.default, result)
+    _read_from(add, call, result)
+
+
+def _read_from(add: Inserter, call: Node, tensor: Node) -> None:
+    """`call` becomes a read, and keeps the name by which the signature may know it."""
+    number = add(_aten.item.default, tensor)
     export_symbols.bind_new(number)
-    call.replace_all_uses_with(number)
-    call.graph.erase_node(call)
+    call.target, call.args, call.meta = number.target, number.args, number.meta
+    call.graph.erase_node(number)
 
 
 _REPLACEMENTS: dict[Any, Callable[[Inserter, Node], None]] = {

@@ -7,6 +7,8 @@ torch gives the symbol's name and `SymInt`. So `table.get(f"expert{n}")` would s
 from __future__ import annotations
 
 import contextlib
+import dis
+import itertools
 import sys
 import traceback
 import types
@@ -18,13 +20,16 @@ import torch
 from transpile.live._dynamo import export_patches
 from transpile.live.export import message_flow, model_lines
 from transpile.live.files import is_standard
-
-_KINDS: dict[type, type] = {torch.SymBool: bool, torch.SymFloat: float, torch.SymInt: int}
+from transpile.runtime._private import exports
 
 
 @contextlib.contextmanager
 def applied() -> Iterator[None]:
-    with export_patches.around_text(_text_of), export_patches.around_class(_class_of):
+    with (
+        export_patches.around_text(_text_of),
+        export_patches.around_class(_class_of),
+        export_patches.substituting({torch.Tensor.item: _item}),
+    ):
         yield
 
 
@@ -43,7 +48,7 @@ def in_type_tests() -> Iterator[Callable[[types.FrameType], None]]:
 
 
 def _kind_of(value: object) -> type:
-    return _KINDS.get(kind := type(value), kind)
+    return exports.PYTHON_TYPES.get(kind := type(value), kind)
 
 
 class _OfType(type):
@@ -59,6 +64,30 @@ class _OfType(type):
 
 class _Type(type, metaclass=_OfType):
     pass
+
+
+def _item(read: Callable[[torch.Tensor], Any], tensor: torch.Tensor) -> Any:
+    """Nothing can make `flag is True` hold for a symbol, so that takes the value."""
+    number = read(tensor)
+    if type(number) is torch.SymBool:
+        stack = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        reader = next(filter(model_lines.is_of_model, stack), None)
+        if reader and _is_compared_by_identity(reader.f_code, reader.f_lasti):
+            return bool(number)
+    return number
+
+
+def _is_compared_by_identity(code: types.CodeType, call: int) -> bool:
+    """The result of a call, or the variable that it goes to."""
+    steps = list(dis.get_instructions(code))
+    made, following = next((a, b) for a, b in itertools.pairwise(steps) if b.offset > call)
+    variable = following.argval if following.opname.startswith("STORE") else None
+    return any(
+        test.opname == "IS_OP"
+        and type(constant.argval) is bool
+        and (operand is made or (variable and operand.argval == variable))
+        for operand, constant, test in zip(steps, steps[1:], steps[2:], strict=False)
+    )
 
 
 def _is_asked_by_model() -> bool:

@@ -26,6 +26,7 @@ from transpile.live.breaks import Place
 from transpile.live.export import model_lines
 from transpile.live.export.example_values import Example, Sources
 from transpile.live.export.line_tracer import hooked
+from transpile.live.export.shared_arrays import SharedArrays
 from transpile.runtime._effects import assertion_text
 from transpile.runtime._private import nodes, recording
 from transpile.runtime._private.recorded_nodes import held_by, memory_of
@@ -70,6 +71,7 @@ class Specializer:
         self._origins: dict[Symbol, Place] = {}
         self._conversions: set[Place] = set()
         """The lines that have asked for an array."""
+        self._arrays = SharedArrays()
         self._sizes: dict[Symbol, int] = {}
         self._tests: dict[Expr, Assumption] = {}
 
@@ -78,7 +80,7 @@ class Specializer:
         self._reset()
         reads = export_patches.around_reads(self._item, self._with_static_sizes)
         with (
-            hooked(self._model, self._example.begin, lambda *_: None),
+            hooked(self._model, self._example.begin, lambda *_: self._arrays.check()),
             export_patches.noting_symbols(self._note_symbol),
             reads if self.tested or self.fixed else contextlib.nullcontext(),
             export_patches.around_tolist(self._tolist),
@@ -214,11 +216,10 @@ class Specializer:
     def _convert(self, convert: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
         if place := model_lines.running():
             self._conversions.add(place)
-        if self._is_recording() and (value := self._constant(tensor)) is not None:
+        if place and self._is_recording() and (value := self._constant(tensor)) is not None:
             with recording.unrecorded():
                 array = convert(value, *args, **kwargs)
-            array.flags.writeable = False  # a write would not reach the tensor
-            return array
+            return self._arrays.standing_for(tensor, array, place)
         return convert(tensor, *args, **kwargs)
 
     def _constant(self, tensor: torch.Tensor) -> torch.Tensor | None:

@@ -22,6 +22,7 @@ def applied() -> Iterator[None]:
         **dict.fromkeys((F.cross_entropy, F.nll_loss), _with_ignored_row),
         F.ctc_loss: ctc_loss.loss,
         F.one_hot: _one_hot,
+        torch.Tensor.new_tensor: _new_from_tensors,
         **packed_sequences.SUBSTITUTES,
     }
     with (
@@ -52,14 +53,20 @@ def _from_tensors(build: Callable[..., torch.Tensor], *args: Any, **kwargs: Any)
     return stacked(args[0])
 
 
-def _one_hot(encode: Callable[..., Any], labels: torch.Tensor, num_classes: Any = -1) -> Any:
+def _new_from_tensors(build: Callable[..., Any], like: Any, *args: Any, **kwargs: Any) -> Any:
+    defaults = {"dtype": like.dtype, "device": like.device}
+    given = {name: value for name, value in kwargs.items() if value is not None}
+    return _from_tensors(functools.partial(build, like), *args, **defaults | given)
+
+
+def _one_hot(encode: Callable[..., Any], input: torch.Tensor, num_classes: Any = -1) -> Any:
     """By default the largest label gives the count of classes."""
-    if type(num_classes) is not int or num_classes != -1 or labels.dtype != torch.int64:
-        return encode(labels, num_classes)
-    nodes.ASSERT_ASYNC((labels >= 0).all(), "Class values must be non-negative.")
-    count = labels.max().item() + 1
+    if type(num_classes) is not int or num_classes != -1 or input.dtype != torch.int64:
+        return encode(input, num_classes)
+    nodes.ASSERT_ASYNC((input >= 0).all(), "Class values must be non-negative.")
+    count = input.max().item() + 1
     export_symbols.check(count > 0)
-    return (labels[..., None] == torch.arange(count, device=labels.device)).long()
+    return (input[..., None] == torch.arange(count, device=input.device)).long()
 
 
 def _with_ignored_row(

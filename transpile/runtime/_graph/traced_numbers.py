@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import (
 )
 
 from transpile.runtime._devices import gpu_floats, no_float64, syncs
-from transpile.runtime._private import nodes, terms
+from transpile.runtime._private import exports, nodes, terms
 from transpile.runtime._private.terms import Term
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
@@ -93,7 +93,13 @@ def of(value: Any, like: Term) -> Number:
     device, graph = like.example.device, like.node.graph
     if isinstance(number := carried_by(value), Number):
         return on_device(number, device)
-    if not is_number(value) or (terms.is_term(value) and free_unbacked_symbols(value.example)):
+    is_unknown = terms.is_term(value) and is_number(value) and free_unbacked_symbols(value.example)
+    if is_unknown and torch.compiler.is_exporting():  # which reads every number for itself
+        kind = exports.PYTHON_TYPES[type(value.example)]
+        dtype = _dtype_of(kind, device)
+        carrier = terms.make(graph, torch.scalar_tensor, value, dtype=dtype, device=device)
+        return Number(carrier, bits=WIDEST if kind is int else 1)
+    if is_unknown or not is_number(value):
         raise Refusal("a traced number is combined with a value that is not a plain number")
     if terms.is_term(value) and isinstance(value.example, torch.SymBool):
         value = bool(value.example)

@@ -21,7 +21,19 @@ from torch.utils._pytree import tree_leaves
 
 NEEDS_DATA = (DataDependentOutputException, GuardOnDataDependentSymNode)
 """What export raises where Python asks for a value that only data can give."""
+PYTHON_TYPES: dict[type, type] = {torch.SymBool: bool, torch.SymFloat: float, torch.SymInt: int}
 SYMBOLS = (torch.SymBool, torch.SymFloat, torch.SymInt)
+
+
+def names_symbol(error: BaseException) -> bool:
+    """Whether Python has rejected one where it needs a number."""
+    return isinstance(error, TypeError) and any(kind.__name__ in str(error) for kind in SYMBOLS)
+
+
+def lacks_memory(error: BaseException) -> bool:
+    """Whether it comes from a read of a fake tensor's memory, as by NumPy."""
+    signs = "not supported for tensor subclasses", "data is not allocated", "access data pointer"
+    return type(error) is RuntimeError and any(sign in str(error) for sign in signs)
 
 
 def attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
