@@ -31,6 +31,56 @@ def test_an_expert_loop_runs_each_expert_on_its_own_rows():
     assert [type(node.meta["val"].shape[0]) for node in products] == [int, *[torch.SymInt] * 4]
 
 
+class SkipsByCounts(Experts):
+    def forward(self, x):
+        weights, choice = self.router(x).softmax(-1).topk(2)
+        counts = torch.bincount(choice.flatten(), minlength=4).tolist()
+        out = torch.zeros_like(x)
+        for number, expert in enumerate(self.experts):
+            if counts[number] == 0:
+                continue
+            rows, rank = torch.where(choice == number)
+            out[rows] += expert(x[rows]) * weights[rows, rank, None]
+        return out
+
+
+class SplitsByCounts(Experts):
+    def forward(self, x):
+        choice = self.router(x).argmax(-1)
+        order = choice.argsort()
+        parts = x[order].split(choice.bincount(minlength=4).tolist())
+        return torch.cat([one(part) for one, part in zip(self.experts, parts, strict=True)])[
+            order.argsort()
+        ]
+
+
+@pytest.mark.parametrize("kind", [SkipsByCounts, SplitsByCounts])
+def test_experts_that_are_counted_in_bins(kind):
+    torch.manual_seed(0)
+    model, x = kind(), torch.randn(6, 4)
+    with pytest.warns(UserWarning, match="a size is 4"):
+        module = transpile.export(model, (x,)).module()
+    for rows in (x, torch.randn(6, 4), x[:1].repeat(6, 1)):
+        assert_same(model, module, rows)
+
+
+class SkipsByOtherCounts(Experts):
+    def forward(self, x):
+        choice, out = self.router(x).argmax(-1), torch.zeros_like(x)
+        counts = torch.bincount(x.argmin(-1), minlength=4).tolist()
+        for number, expert in enumerate(self.experts):
+            if counts[number] == 0:
+                continue
+            (rows,) = torch.where(choice == number)
+            out[rows] += expert(x[rows])
+        return out
+
+
+def test_a_count_of_something_else_is_no_test_for_rows():
+    with pytest.raises(RuntimeError, match="cannot be exported"):
+        transpile.export(SkipsByOtherCounts(), (torch.randn(6, 4),))
+
+
 class Counting(nn.Module):
     def __init__(self):
         super().__init__()

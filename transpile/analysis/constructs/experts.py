@@ -186,6 +186,8 @@ class ExpertLoop:
     def _counts_rows(self, expr: ast.expr) -> bool:
         if isinstance(expr, ast.Subscript) and isinstance(shape := expr.value, ast.Attribute):
             return shape.attr == "shape" and self._holds_rows(shape.value)
+        if isinstance(expr, ast.Subscript):
+            return self._is_own_bin(expr)
         name, operands = operation(expr, self._scope)
         if name in {"bool", "int", "item"} and operands:
             return self._counts_rows(operands[0])
@@ -194,3 +196,21 @@ class ExpertLoop:
         if name in {"any", "count_nonzero", "sum"}:  # of rows, these would ask about their values
             return not self._holds_rows(operands[0]) and self.routing_of(operands[0]) is not None
         return self._holds_rows(operands[0])
+
+    def _is_own_bin(self, count: ast.Subscript) -> bool:
+        """As `counts[e]`, where `counts` is the `bincount` of `choice`, and `choice == e` picks."""
+        name = path_of(count.value) or ""
+        store = self._scope.only_assignment(name)
+        if not store or len(self._scope.mentions[name]) > 2:
+            return False
+        call, operands = operation(self._without(store.value, "cpu", "tolist"), self._scope)
+        if call != "bincount" or len(operands) != 1:
+            return False
+        counted = path_of(self._without(operands[0], "flatten", "reshape", "view"))
+        masks = filter(None, map(self.mask_of, self.selections))
+        spelled = {ast.unparse(self._masks.get(path_of(mask) or "", mask)) for mask in masks}
+        return spelled == {f"{counted} == {ast.unparse(count.slice)}"}
+
+    def _without(self, expr: ast.expr, *calls: str) -> ast.expr:
+        name, operands = operation(expr, self._scope)
+        return self._without(operands[0], *calls) if name in calls and operands else expr

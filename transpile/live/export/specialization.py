@@ -29,7 +29,7 @@ from transpile.live.export.line_tracer import hooked
 from transpile.live.export.shared_arrays import SharedArrays
 from transpile.runtime._effects import assertion_text
 from transpile.runtime._private import nodes, recording
-from transpile.runtime._private.recorded_nodes import held_by, memory_of
+from transpile.runtime._private.recorded_nodes import arguments_of, held_by, memory_of
 
 _aten = torch.ops.aten
 _CONVERSIONS = torch.Tensor.numpy, torch.Tensor.__array__
@@ -139,10 +139,17 @@ class Specializer:
 
     def _fix(self, symbols: Iterable[Symbol]) -> bool:
         reads = (read for symbol in symbols for read in self._reads_behind(symbol))
-        places = {
-            self._origins[one] for one in reads if not self._obstacle(self._sources_of([one]))
-        }
-        return self._add_fixed(places)
+        return self._add_fixed({self._origins[one] for one in reads if self._may_fix(one)})
+
+    def _may_fix(self, symbol: Symbol) -> bool:
+        """`bincount` gives `minlength` bins whatever its data, unless that has outgrown them."""
+        steps = self._example.slice_of(symbols=[symbol])
+        sources, binder = self._example.sources_of(steps), self._binder_of(symbol)
+        if not self._obstacle(sources):
+            return True
+        if sources.is_random or not binder or binder.target is not _aten.bincount.default:
+            return False
+        return bool(self._example.run(steps)[1][symbol] == arguments_of(binder)["minlength"])
 
     def _add_fixed(self, places: set[Place]) -> bool:
         is_new = not places <= self.fixed
@@ -262,7 +269,8 @@ class Specializer:
     def _count(self, symbol: Symbol, size: Any) -> int | None:
         if symbol not in self._sizes and (place := self._origins[symbol]) in self.fixed:
             steps = self._example.slice_of(symbols=[symbol])
-            if not self._obstacle(sources := self._example.sources_of(steps)):
+            if self._may_fix(symbol):
+                sources = self._example.sources_of(steps)
                 count = self._sizes[symbol] = self._example.run(steps)[1][symbol]
                 holds = torch.scalar_tensor(size, dtype=torch.int64, device="cpu") == count
                 self._assert(holds, Assumption(place, f"a size is {count}", sources))
