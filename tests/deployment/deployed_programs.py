@@ -94,6 +94,7 @@ def stores_columns(x, mask):
 def returns_stored_columns(x, mask):
     y = x * 2
     y[:, mask] = 0
+    y.view(2, 6, 2)[:, mask[::2]] = x[0, :1]
     return y
 
 

@@ -174,3 +174,10 @@ def test_explain_points_at_the_scripts_own_lines(tmp_path):
     kept = [one for one in model["breaks"] if one["status"] == "kept" and not one["caused_by"]]
     assert kept and not any(one["installed"] for one in kept)
     assert all(one["advice"].startswith("nothing") for one in kept)
+
+
+def test_fabric_takes_a_compiled_model(graphs, backend):
+    model, x = Classifier(), torch.randn(8, 4)
+    compiled = lightning.Fabric(accelerator="cpu").setup(torch.compile(model, backend=backend))
+    torch.testing.assert_close(compiled(x), model(x))
+    assert graphs.runs == 1

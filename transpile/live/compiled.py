@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import weakref
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
@@ -70,13 +71,16 @@ def compile(
     if inplace:
         conversion.replace_call(model, functools.partial(_compile, enable=enable, options=options))
         return model
-    return _compile(conversion.uncompiled(model), enable, options)
+    model = conversion.uncompiled(model)
+    return _compile(model, enable, options, has_entry=not conversion.skips_forward(model))
 
 
-def _compile(model: Any, enable: Collection[str], options: dict[str, Any]) -> Any:
+def _compile(
+    model: Any, enable: Collection[str], options: dict[str, Any], has_entry: bool = True
+) -> Any:
     driver = Driver(enable, options)
     switch, eager_calls = opt_ins.switching_to(enable), driver.record.eager_calls
-    wrap = conversion.intercepted(driver.convert, options, switch, eager_calls=eager_calls)
+    wrap = conversion.intercepted(driver.convert, model, options, switch, eager_calls=eager_calls)
     if wrap is None:
         return model
     driver.record.ledger.names = InputNames(model)
@@ -88,10 +92,11 @@ def _compile(model: Any, enable: Collection[str], options: dict[str, Any]) -> An
         compiled.forward = driver.runner(model, compiled.forward, wrap)
         # A copy or a pickle is compiled anew. Dynamo would not recognize a subclass.
         again = functools.partial(compile, enable=enable, **options)
-        compiled.__dict__["__reduce_ex__"] = lambda _: (again, (model,))
+        own = weakref.ref(compiled)  # a framework may give it another module
+        compiled.__dict__["__reduce_ex__"] = lambda _: (again, (conversion.uncompiled(own()),))
         compiled.dynamo_ctx = _Context(compiled.dynamo_ctx, again, driver)
     else:
-        runner = functools.wraps(compiled)(driver.runner(model, compiled, wrap))
+        runner = functools.wraps(compiled)(driver.runner(model, compiled, wrap, has_entry))
         compiled = conversion.posing_as(runner, compiled)
     compiled.__dict__[_DRIVER] = driver
     return compiled
@@ -154,7 +159,7 @@ def watched(model: Any, **options: Any) -> Any:
             driver.record.ledger.note_graph(frame.f_code, recorder.served, recorder.reads)
         return converted
 
-    wrap = conversion.intercepted(convert, options)
+    wrap = conversion.intercepted(convert, None, options)
     if wrap is None:
         raise RuntimeError("torch.compile is disabled")
     compiled = wrap(conversion.uncompiled(model))

@@ -13,7 +13,7 @@ import torch
 
 from transpile.live._dynamo import conversion
 from transpile.live._dynamo.conversion import Convert, Converted
-from transpile.live._dynamo.conversion_watch import LOCK, as_written, watching
+from transpile.live._dynamo.conversion_watch import BREAKS, LOCK, as_written, watching
 from transpile.live.breaks import Place
 from transpile.live.entry_frames import Entry, Round, entry_for
 from transpile.live.patches import Patches
@@ -49,9 +49,9 @@ class Driver:
         self._is_unsettled = self._is_frozen = self._is_undone = False
 
     def runner(
-        self, model: Any, direct: Callable[..., Any], wrap: conversion.Wrap
+        self, model: Any, direct: Callable[..., Any], wrap: conversion.Wrap, has_entry: bool = True
     ) -> Callable[..., Any]:
-        """`direct` is what `torch.compile` itself would call."""
+        """`direct` is what `torch.compile` itself would call. Without `has_entry`, only that is."""
         module: Any = conversion.called_module(model)
         is_module = module is not None
         entries, grad_enabled = self._entries, torch.is_grad_enabled
@@ -60,7 +60,7 @@ class Driver:
         def run(*args: Any, **kwargs: Any) -> Any:
             mode = is_module and module.training, grad_enabled()
             unguarded = conversion.unguarded(module) if is_module else ()
-            entry = entries.get(mode) or self._new_entry(mode, model, wrap)
+            entry = entries.get(mode) or self._new_entry(mode, model, wrap, has_entry)
             call = entry.call if entry.unguarded == unguarded and not self._is_undone else direct
             has_failed = True
             try:
@@ -88,6 +88,9 @@ class Driver:
         code = frame.f_code
         entry = next((entry for entry in self._entries.values() if entry.code is code), None)
         self._is_unsettled = True
+        if entry and entry.meets_many_signatures(frame) and not self.record.ledger.verdicts:
+            entry.close()
+            return conversion.uncompiled_this_time()
         try:
             return self._convert_whole(entry, convert) if entry else self._convert(frame, convert)
         except (*conversion.FORESEEN_ERRORS, conversion.InternalError) as error:
@@ -104,9 +107,11 @@ class Driver:
             self._freeze()
             with watching(Frozen(), ()):
                 return convert()
-        # Beside eager calls, this frame may be all that there is of the model's graph.
+        # Beside eager calls or hooks, this frame may be all that there is of the model's graph.
         captures = code in self._capturing
-        may_capture = bool(self.record.eager_calls) and not captures
+        place = code.co_filename, code.co_firstlineno
+        is_between_hooks = any(entry.hooked_forward == place for entry in self._entries.values())
+        may_capture = (bool(self.record.eager_calls) or is_between_hooks) and not captures
         search = Search(
             self.record, as_written(code), may_capture=may_capture, is_capturing=captures
         )
@@ -133,9 +138,14 @@ class Driver:
             is_capturing=entry.captures,
         )
         ledger, kept = self.record.ledger, dict(self.record.ledger.verdicts)
+        search.needs_repair = entry.holds_hooks
         try:
             converted = retry_frame(search, convert, self._is_fatal)
         except conversion.InternalError:  # The model's own frame may not have it.
+            converted = None
+        except BREAKS as error:
+            if not (entry.holds_hooks and "torch.compiler.disable" in str(error)):
+                raise
             converted = None
         if converted and not search.remaining:
             entry.captures = search.is_capturing
@@ -147,7 +157,7 @@ class Driver:
             return converted
         if entry.rounds and entry.rounds[0].get(entry.code) == search.remaining:
             self._leave_again({place: v for place, v in kept.items() if v.status == "kept"})
-        if search.ends_at_eager_call:  # It would on every call.
+        if search.ends_at_eager_call or entry.holds_hooks:  # It would on every call.
             entry.close()
             return conversion.uncompiled_this_time()
         entry.note_failure(search.remaining)
@@ -172,9 +182,11 @@ class Driver:
         self._drop_unhelpful()
 
     @never_compiled_alone
-    def _new_entry(self, mode: _Mode, model: Any, wrap: conversion.Wrap) -> Entry:
+    def _new_entry(self, mode: _Mode, model: Any, wrap: conversion.Wrap, is_used: bool) -> Entry:
         with conversion.unwatched(), LOCK:
-            return self._entries.setdefault(mode, entry_for(model, self._options, mode, wrap))
+            entry = entry_for(model, self._options, mode, wrap)
+            entry.unguarded = entry.unguarded if is_used else None
+            return self._entries.setdefault(mode, entry)
 
     @never_compiled_alone
     def _retry_skipped(self) -> None:

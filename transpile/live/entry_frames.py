@@ -26,6 +26,7 @@ Round = dict[CodeType, set[Place]]
 _ROUNDS = 2
 """A whole model is tried on two calls, since the first may break only to set something up."""
 _MOST_SHARED_ROUNDS = 8
+_MOST_SIGNATURES = 2
 _RUNS_LATER = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _numbers = itertools.count()
 
@@ -48,16 +49,29 @@ _kinds: dict[object, _Kind] = {}
 class Entry:
     call: Callable[..., Any]
     code: CodeType
-    unguarded: object
-    """What `conversion.unguarded` gave. None if the entry cannot stand for the model."""
+    unguarded: tuple[object, ...] | None
+    """What `conversion.unguarded` must give. None if the entry cannot stand for the model."""
     kind: _Kind
     description: object
     """Of the model and its mode. It is the same in another process."""
+    hooked_forward: Place | None
+    """Where the model's `forward` begins, if its hooks have Dynamo start there."""
     is_new: bool = True
     captures: bool = False
     failed_calls: int = 0
     rounds: list[Round] = field(default_factory=list)
     """One for each call that kept a break."""
+    signatures: set[object] = field(default_factory=set)
+    """The ways in which it has been given its arguments. Each takes a graph of its own."""
+
+    @property
+    def holds_hooks(self) -> bool:
+        return len(self.unguarded or ()) > 1
+
+    def meets_many_signatures(self, frame: Any) -> bool:
+        """The model's own frame would bind them all to the same variables."""
+        self.signatures.add((len(frame.f_locals["args"]), *frame.f_locals["kwargs"]))
+        return len(self.signatures) > _MOST_SIGNATURES
 
     def note_success(self) -> None:
         self.rounds.clear()
@@ -99,8 +113,15 @@ def entry_for(model: Any, options: dict[str, Any], mode: object, wrap: conversio
     call = wrap(FunctionType(kind.code, scope, closure=entry.__closure__))
     fits = not function.__code__.co_flags & _RUNS_LATER and conversion.may_inline(model, options)
     unguarded = conversion.unguarded(modules[0]) if modules else ()
-    names = function.__code__.co_filename, function.__qualname__, type(named).__qualname__
-    return Entry(call, kind.code, unguarded if fits else None, kind, (names, mode, structure))
+    code = function.__code__
+    hooked = (code.co_filename, code.co_firstlineno) if len(unguarded) > 1 else None
+    # torch keeps a model's own hooks out of its graph. Only a fatal break cannot wait for that.
+    if modules and not (options.get("fullgraph") and conversion.may_inline_hooks(modules[0])):
+        unguarded = unguarded[:1]
+    names = code.co_filename, function.__qualname__, type(named).__qualname__
+    return Entry(
+        call, kind.code, unguarded if fits else None, kind, (names, mode, structure), hooked
+    )
 
 
 def function_of(model: Any) -> FunctionType | None:

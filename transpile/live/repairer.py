@@ -223,6 +223,8 @@ class _Attempt(_SiteWatch):
     def on_end(self, trace: Trace) -> None:
         if not surroundings.ends_in_break(trace):  # Else `on_break` has asked.
             self._end_if_idle()
+        if self._search.needs_repair and not self._search.has_joined(self):
+            raise _Broken
         if self._search.has_joined(self):
             retry.watch(trace)
             half_precision.watch(trace)

@@ -66,6 +66,8 @@ class Search:
         self.ends_at_eager_call = False
         self.is_idle = False
         """Whether the frame does too little for a graph."""
+        self.needs_repair = False
+        """Whether a graph without one is not to be compiled from this frame."""
         self.is_bare = False
         """Whether the boundary of the graph cannot be restored, and no repair is left to undo."""
         self._tried: set[tuple[Place, BreakKind]] = set()

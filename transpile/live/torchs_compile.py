@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import torch
@@ -19,3 +20,9 @@ def torchs_compile(model: Any = None, **options: Any) -> Any:
                 "which needs the original. Call transpile.patch_torch() instead"
             )
         return (_AT_IMPORT if depth else torch.compile)(model, **options)
+
+
+def unwrapped_compile(model: Any, **options: Any) -> Any:
+    """Also without what a framework has wrapped around it."""
+    original = inspect.unwrap(_AT_IMPORT)
+    return (original if original.__module__ == "torch" else torchs_compile)(model, **options)

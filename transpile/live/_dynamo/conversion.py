@@ -17,13 +17,13 @@ from typing import Any, Protocol, cast
 
 import torch
 from torch._C._dynamo import eval_frame as native
-from torch._dynamo import convert_frame, decorators, eval_frame, exc
+from torch._dynamo import convert_frame, decorators, eval_frame, exc, trace_rules
 from torch._dynamo.types import ConvertFrameReturn
 
 from transpile.live._dynamo import patches
 from transpile.live._dynamo.conversion_watch import LOCK
 from transpile.live.files import is_internal
-from transpile.live.torchs_compile import torchs_compile
+from transpile.live.torchs_compile import torchs_compile, unwrapped_compile
 from transpile.runtime._private import selftest
 from transpile.runtime._private.frames import never_compiled_alone
 
@@ -65,12 +65,17 @@ class EagerCalls(Protocol):
 
 def intercepted(
     handler: Handler,
+    model: Any,
     options: dict[str, Any],
     *on_call: Enter,
     eager_calls: EagerCalls | None = None,
 ) -> Wrap | None:
     """`torch.compile(**options)`, with each frame going through `handler`. None if it is off."""
-    module = torchs_compile(torch.nn.Module(), **options)
+    # A framework's wrapper of `torch.compile` may mark a module, and is to see no stand-in.
+    if isinstance(model, torch.nn.Module):
+        module = torchs_compile(model, **options)
+    else:
+        module = unwrapped_compile(torch.nn.Module(), **options)
     if not isinstance(module, CompiledModule):
         return None
     callback: Any = module.dynamo_ctx.callback
@@ -216,11 +221,21 @@ def unguarded(module: torch.nn.Module) -> tuple[object, ...]:
     )
 
 
+def may_inline_hooks(module: torch.nn.Module) -> bool:
+    """Backward hooks need Python, and a lazy module would draw its weights while Dynamo traces."""
+    is_lazy = hasattr(module, "_initialize_hook")
+    return not (is_lazy or module._backward_hooks or module._backward_pre_hooks)
+
+
 def may_inline(model: Any, options: dict[str, Any]) -> bool:
-    """False if a setting names the model's arguments, or if its backward hooks need Python."""
+    """False if a setting names the model's arguments."""
     settings = torch.compiler.config
     if options.get("shapes_spec") or settings.dynamic_sources or settings.unbacked_sources:
         return False
-    if isinstance(module := called_module(model), CompiledModule):  # Dynamo would skip its hooks
-        return False
-    return module is None or not (module._backward_hooks or module._backward_pre_hooks)
+    return not isinstance(called_module(model), CompiledModule)  # Dynamo would skip its hooks
+
+
+def skips_forward(model: Any) -> bool:
+    """Whether it is `Module.compile` on a layer of torch, which compiles only what that calls."""
+    module = called_module(model)
+    return module is not None and module is not model and trace_rules.check(module.forward)

@@ -71,10 +71,16 @@ def _store_with_mask_first(add: Inserter, store: Node) -> None:
     missing = held_by(tensor).dim() - count + 1 - held_by(values).dim()
     if missing < 0:
         return
-    if held_by(values).dim():
-        for _ in range(missing):
-            values = add(_aten.unsqueeze.default, values, 0)
-        values = add(_aten.movedim.int, values, start, 0)
+    if all(type(size) is int and size == 1 for size in held_by(values).shape):
+        if not given["accumulate"]:  # Inductor of older releases would fill a moved tensor wrongly.
+            for _ in range(held_by(tensor).dim() - start - count):
+                mask = add(_aten.unsqueeze.default, mask, -1)
+            fill = tensor, mask, add(_aten.view.default, values, [])
+            store.target, store.args, store.kwargs = _aten.masked_fill_.Tensor, fill, {}
+        return
+    for _ in range(missing):
+        values = add(_aten.unsqueeze.default, values, 0)
+    values = add(_aten.movedim.int, values, start, 0)
     front, own = list(range(count)), list(range(start, start + count))
     moved = add(_aten.movedim.intlist, tensor, own, front)
     stored = add(_aten.index_put.default, moved, [mask], values, given["accumulate"])

@@ -85,10 +85,12 @@ def check(trace: Trace) -> None:
             history.warnings.update((_sign(pin), place) for place in places)
             _bring_break_back(trace, pin)
     # Some changes are worth a graph each, but not at the price of running uncompiled.
-    for _, pin in held if frame_graphs.is_last_compilation(trace) else ():
-        values = history.values_of_anyone[pin.source] | {pin.value}
-        if len(values) > _MOST_VALUES and not pin.is_size:
-            _bring_break_back(trace, pin)
+    if frame_graphs.is_last_compilation(trace):
+        for _, pin in held:
+            values = history.values_of_anyone[pin.source] | {pin.value}
+            if len(values) > _MOST_VALUES and not pin.is_size:
+                _bring_break_back(trace, pin)
+        breaks.take_back_all(trace, Refusal("the repaired graph has reached the recompile limit"))
 
 
 def note_compiled(trace: Trace) -> None:
