@@ -1,16 +1,24 @@
 """Programs with each kind of repair, and calls that must work or raise."""
 
+import inspect
 import itertools
 from dataclasses import dataclass, field
 
+import pytest
 import torch
 from support.data_dependent import Experts, Packed, aligns, built
 from support.programs import NEGATIVE, POSITIVE
 from torch import nn
 
 import transpile
+from transpile.runtime._private.supported import RELEASE
 
 X = torch.linspace(-2, 3, 24).sin().view(2, 12) + 0.3
+
+
+def expect_limit_of_release(program):
+    if RELEASE < (2, 12) and "_check_tensor_all" in inspect.getsource(program):
+        pytest.xfail("torch cannot decompose it")
 
 
 @dataclass
@@ -25,6 +33,7 @@ class Case:
         return "-".join([self.program.__name__, *self.options])
 
     def exported(self):
+        expect_limit_of_release(self.program)
         model = built(self.program).eval()
         return model, transpile.export(model, self.valid[0], **self.options)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from deployed_programs import expect_limit_of_release
 from runtimes import ONNX_ERRORS, assert_close, in_onnxruntime, results_of
 from support import data_dependent
 from torch.utils._pytree import tree_flatten
@@ -64,6 +65,7 @@ def in_eager_mode(program, args):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("program", "calls"), CASES)
 def test_fixture(program, calls):
+    expect_limit_of_release(program)
     for group in by_signature(calls):
         outcomes = [(args, in_eager_mode(program, args)) for args in group]
         valid = [args for args, outcome in outcomes if not isinstance(outcome, Exception)]

@@ -113,6 +113,29 @@ def test_in_place_compiles_a_container_whole():
     assert backend.compiled == 1
 
 
+class Dense(nn.Linear):
+    pass
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_layers_of_torch_are_traced_with_their_hooks(inplace):
+    backend = Counting()
+    for width in range(1, 11):
+        layer = Dense(4, width)
+        layer.register_forward_hook(lambda _, __, output: output + 1)
+        transpile.compile(layer, inplace=inplace, backend=backend, fullgraph=True)(X)
+    assert backend.runs == 10
+
+
+def test_fullgraph_repairs_a_call_with_a_third_signature():
+    def scaled(x, factor=1, is_tested=False):
+        return x * factor if is_tested and x.sum() > 0 else x + 1
+
+    compiled = transpile.compile(scaled, backend="eager", fullgraph=True)
+    compiled(X), compiled(X, 1)
+    torch.testing.assert_close(compiled(X, is_tested=True), X)
+
+
 def test_many_ways_to_pass_arguments_do_not_use_up_the_recompile_limit():
     def add(x, a=1, b=1, c=1, d=1):
         return x + a + b + c + d

@@ -72,7 +72,9 @@ def compile(
         conversion.replace_call(model, functools.partial(_compile, enable=enable, options=options))
         return model
     model = conversion.uncompiled(model)
-    return _compile(model, enable, options, has_entry=not conversion.skips_forward(model))
+    owner = conversion.called_module(model)  # differs from `model` under `Module.compile`
+    is_skipped = owner is not None and owner is not model and conversion.is_layer_of_torch(owner)
+    return _compile(model, enable, options, has_entry=not is_skipped)
 
 
 def _compile(

@@ -88,7 +88,8 @@ class Driver:
         code = frame.f_code
         entry = next((entry for entry in self._entries.values() if entry.code is code), None)
         self._is_unsettled = True
-        if entry and entry.meets_many_signatures(frame) and not self.record.ledger.verdicts:
+        is_needed = self._is_fatal or self.record.ledger.verdicts
+        if entry and not is_needed and entry.meets_many_signatures(frame):
             entry.close()
             return conversion.uncompiled_this_time()
         try:
@@ -138,13 +139,13 @@ class Driver:
             is_capturing=entry.captures,
         )
         ledger, kept = self.record.ledger, dict(self.record.ledger.verdicts)
-        search.needs_repair = entry.holds_hooks
+        search.needs_repair = entry.needs_repair
         try:
             converted = retry_frame(search, convert, self._is_fatal)
         except conversion.InternalError:  # The model's own frame may not have it.
             converted = None
         except BREAKS as error:
-            if not (entry.holds_hooks and "torch.compiler.disable" in str(error)):
+            if not (entry.needs_repair and "torch.compiler.disable" in str(error)):
                 raise
             converted = None
         if converted and not search.remaining:
@@ -157,7 +158,7 @@ class Driver:
             return converted
         if entry.rounds and entry.rounds[0].get(entry.code) == search.remaining:
             self._leave_again({place: v for place, v in kept.items() if v.status == "kept"})
-        if search.ends_at_eager_call or entry.holds_hooks:  # It would on every call.
+        if search.ends_at_eager_call or entry.needs_repair:  # It would on every call.
             entry.close()
             return conversion.uncompiled_this_time()
         entry.note_failure(search.remaining)

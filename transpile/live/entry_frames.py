@@ -54,8 +54,8 @@ class Entry:
     kind: _Kind
     description: object
     """Of the model and its mode. It is the same in another process."""
-    hooked_forward: Place | None
-    """Where the model's `forward` begins, if its hooks have Dynamo start there."""
+    hooked_forward: Place | None = None
+    """Where the model's `forward` begins, if torch would start there and keep its hooks out."""
     is_new: bool = True
     captures: bool = False
     failed_calls: int = 0
@@ -65,8 +65,9 @@ class Entry:
     """The ways in which it has been given its arguments. Each takes a graph of its own."""
 
     @property
-    def holds_hooks(self) -> bool:
-        return len(self.unguarded or ()) > 1
+    def needs_repair(self) -> bool:
+        """Whether it holds hooks that torch keeps out, and so is only for a model that breaks."""
+        return bool(self.hooked_forward) and len(self.unguarded or ()) > 1
 
     def meets_many_signatures(self, frame: Any) -> bool:
         """The model's own frame would bind them all to the same variables."""
@@ -113,11 +114,15 @@ def entry_for(model: Any, options: dict[str, Any], mode: object, wrap: conversio
     call = wrap(FunctionType(kind.code, scope, closure=entry.__closure__))
     fits = not function.__code__.co_flags & _RUNS_LATER and conversion.may_inline(model, options)
     unguarded = conversion.unguarded(modules[0]) if modules else ()
-    code = function.__code__
-    hooked = (code.co_filename, code.co_firstlineno) if len(unguarded) > 1 else None
-    # torch keeps a model's own hooks out of its graph. Only a fatal break cannot wait for that.
-    if modules and not (options.get("fullgraph") and conversion.may_inline_hooks(modules[0])):
-        unguarded = unguarded[:1]
+    code, hooked = function.__code__, None
+    if len(unguarded) > 1:
+        is_traced = conversion.is_layer_of_torch(modules[0])
+        hooked = None if is_traced else (code.co_filename, code.co_firstlineno)
+        # A fatal break cannot wait for the next call.
+        if not (
+            (is_traced or options.get("fullgraph")) and conversion.may_inline_hooks(modules[0])
+        ):
+            unguarded = unguarded[:1]
     names = code.co_filename, function.__qualname__, type(named).__qualname__
     return Entry(
         call, kind.code, unguarded if fits else None, kind, (names, mode, structure), hooked

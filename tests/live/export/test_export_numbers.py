@@ -1,6 +1,7 @@
 """A symbolic number has the text and the type of a Python number, wherever the model can tell."""
 
 import contextlib
+import io
 import json
 import logging
 import numbers
@@ -80,7 +81,32 @@ def as_json(x, ids):
     return x * gain_of(json.dumps(ids.tolist()))
 
 
+def for_its_effect(x, ids):
+    y = x.clone()
+    _ = y.mul_(gain_of(f"e{ids[0]}"))
+    return y
+
+
+def scale_by_id(x, ids):
+    x.mul_(gain_of(f"e{ids[0]}"))
+
+
+add_log_prior = scale_by_id
+
+
+def under_a_name_like_a_loggers(x, ids):
+    add_log_prior(y := x.clone(), ids)
+    return y
+
+
+def through_a_stream(x, ids):
+    stream = io.StringIO()
+    stream.write(f"e{ids[0].item()}")
+    return x * gain_of(stream.getvalue())
+
+
 KEYED = (
+    *(for_its_effect, under_a_name_like_a_loggers, through_a_stream),
     *(from_a_helper, into_a_helper, through_a_list, joined, of_a_list, by_a_template),
     *(of_a_dataclass, by_its_ending, as_json),
 )
@@ -105,11 +131,15 @@ def of_a_size(x):
     return x * gain_of(f"e{x.shape[0] - 5}")  # here
 
 
+def indexes_by_a_size(x):
+    return x * GAINS[f"e{x.shape[0] - 5}"]  # here
+
+
 def of_a_tensor(x):
     return x * gain_of(str(x.argmax()))  # here
 
 
-@pytest.mark.parametrize("program", [of_a_size, of_a_tensor])
+@pytest.mark.parametrize("program", [of_a_size, indexes_by_a_size, of_a_tensor])
 def test_text_that_cannot_be_fixed_is_an_error(program):
     shapes = {"args": ({0: torch.export.Dim("rows")},)}
     with pytest.raises(RuntimeError, match="What to do") as raised:
@@ -134,7 +164,9 @@ def reports(x):
     print("\n".join(lines))
     say(f"at {x.argmax().item():3d}")
     logger.warning("%s of %s", peak, x.shape)
-    with torch.profiler.record_function(f"rows {x.shape[0]}"):
+    torch._assert(x.dim() == 1, f"got {x}")
+    logger.debug(json.dumps({"peak": peak}, default=str, indent=1))
+    with torch.profiler.record_function(f"peak {peak}") as _, torch.no_grad():
         return x * peak
 
 
@@ -146,6 +178,37 @@ def test_messages_leave_numbers_symbolic():
     torch.testing.assert_close(module(X[:4]), X[:4] * X[3])
 
 
+def test_a_message_of_a_model_without_source():
+    scope = {"__name__": "__main__"}
+    exec("def shows(x):\n    print(f'{x} {x.max():.1f}')\n    return x * 2", scope)
+    module = transpile.export(Calling(scope["shows"]), (X,)).module()
+    torch.testing.assert_close(module(-X), X * -2)
+
+
+def checked(x, message):
+    if x.dim() != 1:
+        raise ValueError(message)
+    return x
+
+
+def describes_its_shape(x):
+    notes = {}
+    notes["shape"] = str(x.shape)
+    return checked(x, f"got {x.shape[0]:d} rows") * len(notes)
+
+
+def has_a_path_for_static_sizes(x):
+    rows = x.shape[0]
+    return x + x if isinstance(rows, int) and rows <= 6 else x * 2
+
+
+@pytest.mark.parametrize("program", [describes_its_shape, has_a_path_for_static_sizes])
+def test_a_size_stays_dynamic(program):
+    shapes = {"args": ({0: torch.export.Dim("rows")},)}
+    module = transpile.export(Calling(program), (X,), dynamic_shapes=shapes).module()
+    torch.testing.assert_close(module(X.repeat(2)), program(X.repeat(2)))
+
+
 def asks_for_types(x):
     count, peak, is_any = (x > 0).sum().item(), x.max().item(), (x > 0).any().item()
     match count:
@@ -154,8 +217,7 @@ def asks_for_types(x):
     tests = (
         *(isinstance(count, int), isinstance(count, float), isinstance(count, numbers.Integral)),
         *(isinstance(peak, int | float), isinstance(peak, int), isinstance(is_any, bool)),
-        *(type(count) is int, type(peak) in (int, float), type(is_any) is int),
-        *(isinstance(x.shape[0], int), type(x.shape[0]) is int, isinstance(Choice, type)),
+        *(isinstance(Choice, type), type(Choice) is type),
     )
     x = x * 2 if x.sum() > 0 else x * len(type(x.shape).__name__)
     return x[:, None] * torch.tensor(tests)
@@ -167,7 +229,7 @@ def test_a_number_has_its_python_type(strict):
     program = transpile.export(Calling(asks_for_types), (X,), dynamic_shapes=shapes, strict=strict)
     for x in (X, X[:3] - 9):
         torch.testing.assert_close(program.module()(x), asks_for_types(x))
-    assert "type" not in globals() and "__getattribute__" not in vars(torch.SymInt)
+    assert "__getattribute__" not in vars(torch.SymInt)
 
 
 def keys_its_results(x, ids):
@@ -197,8 +259,22 @@ def test_a_flag_that_is_compared_by_identity(program):
     torch.testing.assert_close(module(X, flags), program(X, flags))
     with pytest.raises(RuntimeError, match="differs from the example"):
         module(X, flags & False)
-    with pytest.raises(RuntimeError, match="cannot be exported"):
-        transpile.export(Calling(program), (X, flags), strict=True)
+
+
+def has_type_int(x, ids):
+    count = ids.sum().item()
+    return x * count if type(count) is int else x
+
+
+@both_modes
+def test_the_type_of_a_number(strict):
+    program = transpile.export(Calling(has_type_int), (X, torch.tensor([1, 2])), strict=strict)
+    torch.testing.assert_close(program.module()(X, torch.tensor([2, 2])), X * 4)
+
+
+def test_strict_export_refuses_an_identity():
+    with pytest.raises(RuntimeError, match="compared with `is`"):
+        transpile.export(Calling(is_true), (X, torch.tensor([True, False])), strict=True)
 
 
 def bounds_a_float(x):

@@ -235,7 +235,6 @@ def may_inline(model: Any, options: dict[str, Any]) -> bool:
     return not isinstance(called_module(model), CompiledModule)  # Dynamo would skip its hooks
 
 
-def skips_forward(model: Any) -> bool:
-    """Whether it is `Module.compile` on a layer of torch, which compiles only what that calls."""
-    module = called_module(model)
-    return module is not None and module is not model and trace_rules.check(module.forward)
+def is_layer_of_torch(module: torch.nn.Module) -> bool:
+    """torch's wrapper traces such a one with its hooks. `Module.compile` skips its `forward`."""
+    return inspect.ismethod(module.forward) and bool(trace_rules.check(module.forward))

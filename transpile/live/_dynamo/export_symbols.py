@@ -93,6 +93,11 @@ def hints_in(value: object) -> dict[Symbol, Any]:
     }
 
 
+def in_example(number: Any) -> Any:
+    """Of one that follows from dynamic sizes. The trace does not come to rely on it."""
+    return number.node.hint
+
+
 def evaluate(expr: Expr, values: Mapping[Symbol, Any]) -> Any:
     return expr.xreplace({symbol: sympy.sympify(values[symbol]) for symbol in expr.free_symbols})
 

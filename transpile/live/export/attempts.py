@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 
 import torch
@@ -18,9 +19,9 @@ from transpile.live.export import (
     errors,
     literals,
     model_lines,
-    python_numbers,
     substitutes,
 )
+from transpile.live.export.python_numbers import PythonNumbers
 from transpile.live.export.repairs import EVERY_EXPERT, Repairs
 from transpile.live.export.specialization import Specializer
 from transpile.live.export.symbolic_len import SymbolicLen
@@ -129,17 +130,35 @@ class NonStrict:
                     raise
 
     def _trace(self, state: Snapshot) -> ExportedProgram:
-        with self._len.applied(), python_numbers.in_type_tests() as on_function:
-            watch = dropped_state.NonStrictWatch(self._model, state, on_function)
-            program = watch.run(self._record_graph)
+        """Text that is made from a dynamic size fixes that size only if it changes the graph."""
+        numbers = PythonNumbers("symbols")
+        try:
+            program = self._watched(state, numbers)
+        except (AttributeError, KeyError):
+            if not numbers.has_text_of_size:
+                raise
+        else:
+            if not numbers.has_text_of_size:
+                return program
+            if _behaviour_of(program) == _behaviour_of(
+                self._watched(state, PythonNumbers("examples"))
+            ):
+                return program
+        return self._watched(state, PythonNumbers("constants"))
+
+    def _watched(self, state: Snapshot, numbers: PythonNumbers) -> ExportedProgram:
+        state.restore()
+        watch = dropped_state.NonStrictWatch(self._model, state)
+        with self._len.applied():
+            program = watch.run(functools.partial(self._record_graph, numbers))
         self.notes = watch.notes
         return program
 
-    def _record_graph(self) -> ExportedProgram:
+    def _record_graph(self, numbers: PythonNumbers) -> ExportedProgram:
         with contextlib.ExitStack() as stack:
             stack.callback(opt_ins.switching_to(EVERY_EXPERT)())
             stack.enter_context(substitutes.applied())
-            stack.enter_context(python_numbers.applied())
+            stack.enter_context(numbers.applied())
             if self._patches.expert_loops:
                 stack.enter_context(export_patches.as_if_compiled(self._patches.is_in_expert_loop))
                 stack.enter_context(export_patches.watching_writes(self._check_write))
@@ -157,6 +176,19 @@ class NonStrict:
                     "an expert writes to a buffer, which it would also do when it has no rows",
                     "export in eval mode, or update the buffer outside the loop over the experts",
                 )
+
+
+def _behaviour_of(program: ExportedProgram) -> object:
+    """Without the texts in its operators, which are messages and labels."""
+    calls = [
+        (
+            node.target,
+            [str(one) for one in nodes.leaves(node.args) if not isinstance(one, str)],
+            str(node.kwargs),
+        )
+        for node in nodes.of_all_graphs(program.graph_module)
+    ]
+    return calls, program.call_spec.out_spec, list(map(repr, program.constants.values()))
 
 
 def _places_of(error: BaseException) -> set[Place]:

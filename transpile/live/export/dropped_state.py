@@ -95,10 +95,8 @@ def _is_derived(owner: object, key: object) -> bool:
 class NonStrictWatch:
     """Non-strict export runs the model for real. So this compares its state before and after."""
 
-    def __init__(
-        self, model: torch.nn.Module, real: Snapshot, on_function: Callable[[types.FrameType], None]
-    ) -> None:
-        self._model, self._real, self._on_function = model, real, on_function
+    def __init__(self, model: torch.nn.Module, real: Snapshot) -> None:
+        self._model, self._real = model, real
         self._places: dict[str, Place] = {}
         self._suspects: set[str] = set()
         """The paths of the holders that an earlier run has changed."""
@@ -150,7 +148,6 @@ class NonStrictWatch:
         self._tracer.start()
 
     def _add_globals(self, frame: types.FrameType) -> None:
-        self._on_function(frame)
         known = len(self._outside.holders)
         self._outside.add_globals(frame.f_globals, frame.f_code)
         _save_real_tensors(self._outside)

@@ -16,6 +16,7 @@ from transpile.runtime._private import (
     breaks,
     dynamic_numbers,
     frame_graphs,
+    guard_inputs,
     specializations,
     surroundings,
 )
@@ -90,7 +91,9 @@ def check(trace: Trace) -> None:
             values = history.values_of_anyone[pin.source] | {pin.value}
             if len(values) > _MOST_VALUES and not pin.is_size:
                 _bring_break_back(trace, pin)
-        breaks.take_back_all(trace, Refusal("the repaired graph has reached the recompile limit"))
+        if guard_inputs.counts_towards_limit(trace):
+            reason = "the repaired graph has reached the recompile limit"
+            breaks.take_back_all(trace, Refusal(reason))
 
 
 def note_compiled(trace: Trace) -> None:

@@ -168,6 +168,10 @@ def breaks_marked_size(trace: Trace) -> bool:
     return False
 
 
+def counts_towards_limit(trace: Trace) -> bool:
+    return not any(trace.shared("exempt", list[bool]))
+
+
 def add_guard(
     trace: Trace, make: Callable[[], tuple[Callable[[Any], bool], str]], is_exempt: bool
 ) -> None:
@@ -177,6 +181,7 @@ def add_guard(
     guards on types and static sizes. `is_exempt` keeps the graph out of Dynamo's recompile limit.
     """
     exempt, compile_id = frame_graphs.uncounted(trace), trace.output.dynamo_compile_id
+    trace.shared("exempt", list[bool]).append(is_exempt)
 
     def PROLOGUE(builder: Any, _: object) -> None:  # noqa: N802 - Dynamo's logs show this name
         test, words = make()
