@@ -51,7 +51,7 @@ def test_a_hook_that_collects_does_not_recompile_the_model(kind):
     model, outputs = kind(), []
     model.register_forward_hook(lambda _, __, output: outputs.append(output.detach()))
     compiled = transpile.compile(model, backend="aot_eager")
-    assert all("Compiled" in compiled(X).grad_fn.name() for _ in range(12))
+    assert all("Compiled" in type(compiled(X).grad_fn).__name__ for _ in range(12))
 
 
 @pytest.mark.parametrize("kind", [Branching, Selecting])
@@ -86,25 +86,32 @@ def test_lazy_modules_draw_their_own_weights(fullgraph):
     assert not torch.equal(layers[0].weight, layers[1].weight)
 
 
-def test_module_compile_on_a_container_sees_a_later_hook():
+def with_a_later_hook():
     model = nn.Sequential(Block(), Block())
-    eager = copy.deepcopy(model)
-    with transpile.patch_torch():
-        model.compile(backend="eager")
+    model.compile(backend="eager")
     model(X)
-    for one in (model, eager):
-        one[0].register_forward_hook(lambda _, __, output: output * 0)
-    torch.testing.assert_close(model(X), eager(X))
+    model[0].register_forward_hook(lambda _, __, output: output * 0)
+    return model(X).tolist()
 
 
-def test_module_compile_on_torchs_layers_keeps_second_derivatives():
-    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
-    eager, x = copy.deepcopy(model), X.clone().requires_grad_()
+def with_a_second_derivative():
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.Tanh()), X.clone().requires_grad_()
+    model.compile(backend="aot_eager")
+    try:
+        torch.autograd.grad(model(x).sum(), x, create_graph=True)[0].square().sum().backward()
+    except RuntimeError as error:  # in the releases that compile the container whole
+        return str(error)
+    return model[0].weight.grad.tolist()
+
+
+@pytest.mark.parametrize("program", [with_a_later_hook, with_a_second_derivative])
+def test_module_compile_on_a_container_does_as_torchs(program):
+    torch.manual_seed(0)
+    expected = program()
+    torch.compiler.reset()
+    torch.manual_seed(0)
     with transpile.patch_torch():
-        model.compile(backend="aot_eager")
-    for one in (model, eager):
-        torch.autograd.grad(one(x).sum(), x, create_graph=True)[0].square().sum().backward()
-    torch.testing.assert_close(model[0].weight.grad, eager[0].weight.grad)
+        assert program() == expected
 
 
 def test_in_place_compiles_a_container_whole():
