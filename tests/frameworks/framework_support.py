@@ -4,14 +4,8 @@ import contextlib
 from unittest import mock
 
 import torch
-from support.torch_releases import fails_before
 
 VOCABULARY, LENGTH = 64, 12
-
-
-keeps_breaks_at_lookups = fails_before(
-    (2, 13), "under Inductor, a frame in eager mode keeps its breaks if it has a CPU lookup", False
-)
 
 
 class Graphs:

@@ -7,9 +7,9 @@ import lightning
 import pytest
 import torch
 import torchmetrics
-from framework_support import assert_same_weights, keeps_breaks_at_lookups
+from framework_support import assert_same_weights
 from support.projects import python, write
-from support.torch_releases import fails_before
+from support.torch_releases import fails_before, keeps_breaks_at_lookups
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset

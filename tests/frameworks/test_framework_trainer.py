@@ -4,7 +4,8 @@ import peft
 import pytest
 import torch
 import transformers
-from framework_support import assert_same_weights, keeps_breaks_at_lookups, llama, opt, texts
+from framework_support import assert_same_weights, llama, opt, texts
+from support.torch_releases import keeps_breaks_at_lookups
 
 import transpile
 

@@ -20,3 +20,6 @@ misses_float16_overflow = pytest.mark.skipif(
     not releases.ROUNDS_ON_THE_CPU and os.environ.get("TRANSPILE_TEST_DEVICE") != "cuda",
     reason="on the CPU, Inductor misses the overflow, so the graph keeps its breaks",
 )
+keeps_breaks_at_lookups = fails_before(
+    (2, 13), "under Inductor, a frame in eager mode keeps its breaks if it has a CPU lookup", False
+)
