@@ -92,6 +92,27 @@ def test_a_check_inside_no_grad_or_autocast(strict, tmp_path):
                 assert torch.is_grad_enabled()
 
 
+def sized_in_a_block(x):
+    with torch.no_grad():
+        rows = x[x > 0]
+        torch._check(rows.shape[0] > 1)
+        count, peak = (x > 1).sum().item(), x.max().item()
+        scaled = rows * peak
+    return x * scaled.sum(), scaled, count
+
+
+@both_modes
+def test_a_check_of_a_size_inside_no_grad(strict, tmp_path):
+    torch.export.save(exported(sized_in_a_block, strict), tmp_path / "model.pt2")
+    loaded = torch.export.load(tmp_path / "model.pt2")
+    for module in (loaded.module(), loaded.run_decompositions().module()):
+        torch.testing.assert_close(module(POSITIVE * 2), sized_in_a_block(POSITIVE * 2))
+        with torch.enable_grad():
+            with pytest.raises(RuntimeError, match="Runtime assertion failed"):
+                module(NEGATIVE)
+            assert torch.is_grad_enabled()
+
+
 def checked_by_torch(x):
     torch._check_tensor_all(x > 0)
     return x * 2

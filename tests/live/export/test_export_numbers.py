@@ -105,8 +105,20 @@ def through_a_stream(x, ids):
     return x * gain_of(stream.getvalue())
 
 
+def fails_with(ids):
+    raise LookupError(f"e{ids[0].item()}")
+
+
+def through_an_exception(x, ids):
+    try:
+        fails_with(ids)
+    except LookupError as error:
+        x = x * gain_of(error.args[0])
+    return x
+
+
 KEYED = (
-    *(for_its_effect, under_a_name_like_a_loggers, through_a_stream),
+    *(through_an_exception, for_its_effect, under_a_name_like_a_loggers, through_a_stream),
     *(from_a_helper, into_a_helper, through_a_list, joined, of_a_list, by_a_template),
     *(of_a_dataclass, by_its_ending, as_json),
 )
@@ -199,11 +211,11 @@ def describes_its_shape(x):
 
 def has_a_path_for_static_sizes(x):
     rows = x.shape[0]
-    return x + x if isinstance(rows, int) and rows <= 6 else x * 2
+    return x + x if isinstance(rows, int) and rows <= 6 else x * 2  # here
 
 
-@pytest.mark.parametrize("program", [describes_its_shape, has_a_path_for_static_sizes])
-def test_a_size_stays_dynamic(program):
+def test_a_size_stays_dynamic():
+    program = describes_its_shape
     shapes = {"args": ({0: torch.export.Dim("rows")},)}
     module = transpile.export(Calling(program), (X,), dynamic_shapes=shapes).module()
     torch.testing.assert_close(module(X.repeat(2)), program(X.repeat(2)))
@@ -323,3 +335,149 @@ def test_code_that_expects_a_symbol_keeps_it():
     shapes = {"args": ({0: torch.export.Dim("rows")},)}
     module = transpile.export(Calling(caches_by_size), (X,), dynamic_shapes=shapes).module()
     torch.testing.assert_close(module(X[:4]), X[:4] * 2)
+
+
+def has_any(flags):
+    return flags.any().item()
+
+
+def doubled_if(x, flag):
+    return x * 2 if flag is True else x
+
+
+@dataclass(slots=True)
+class Verdict:
+    is_set: bool
+
+
+def from_its_callee(x, flags):
+    return x * 2 if has_any(flags) is True else x
+
+
+def from_its_caller(x, flags):
+    return doubled_if(x, has_any(flags))
+
+
+def from_a_field(x, flags):
+    verdict = Verdict(has_any(flags))
+    return x * 2 if verdict.is_set is True else x
+
+
+def from_a_dict(x, flags):
+    options = {"flag": has_any(flags)}
+    return x * 2 if options.get("flag") is True else x
+
+
+def from_a_list(x, flags):
+    return x * 2 if flags.tolist()[0] is True else x
+
+
+def from_a_comparison(x, flags):
+    count = flags.sum().item()
+    return x * 2 if (count > 0) is True else x
+
+
+def in_a_pattern(x, flags):
+    match has_any(flags):
+        case True:
+            return x * 2
+    return x
+
+
+def in_an_arm(x, flags):
+    flag = has_any(flags)
+    if x.sum() > 0:
+        x = x * (1 + (flag is True))
+    return x
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        *(from_its_callee, from_its_caller, from_a_field, from_a_dict, from_a_list),
+        *(from_a_comparison, in_a_pattern, in_an_arm),
+    ],
+)
+def test_a_flag_from_elsewhere_that_is_compared_by_identity(program):
+    flags = torch.tensor([True, False])
+    with pytest.warns(UserWarning, match="specialised"):
+        module = transpile.export(Calling(program), (X, flags)).module()
+    torch.testing.assert_close(module(X, flags), X * 2)
+    with pytest.raises(RuntimeError, match="differs from the example"):
+        module(X, flags & False)
+
+
+def scaled_if_int(x, count):
+    return x * count if type(count) in (int, float) else x
+
+
+def test_the_type_of_an_argument():
+    model = Calling(lambda x, ids: scaled_if_int(x, ids.sum().item()))
+    program = transpile.export(model, (X, torch.tensor([1, 2])))
+    torch.testing.assert_close(program.module()(X, torch.tensor([2, 2])), X * 4)
+
+
+def compares_other_things(x, setting=True):
+    count = (x > 0).sum().item()
+    return x * (count > 2) if setting is True and type(x.shape) is torch.Size else x
+
+
+def test_other_identities_leave_a_number_symbolic():
+    module = transpile.export(Calling(compares_other_things), (X,), specialize=False).module()
+    for x in (X, X - 9):
+        torch.testing.assert_close(module(x), compares_other_things(x))
+
+
+def pairs_a_size(x):
+    size = x.shape[0]
+    size = (size, size) if isinstance(size, int) else size
+    return x.new_ones(size) * x
+
+
+def indexes_the_pair(x):
+    size = x.shape[0]
+    size = (size, 2) if isinstance(size, numbers.Integral) else size
+    return x * size[1]
+
+
+@pytest.mark.parametrize("program", [pairs_a_size, indexes_the_pair])
+def test_a_dynamic_size_is_an_int(program):
+    shapes = {"args": ({0: torch.export.Dim("rows")},)}
+    module = transpile.export(Calling(program), (X,), dynamic_shapes=shapes).module()
+    torch.testing.assert_close(module(X[:4]), program(X[:4]))
+
+
+@pytest.mark.parametrize("dim", [torch.export.Dim("rows"), torch.export.Dim.AUTO])
+def test_a_path_for_symbols_is_reported(dim):
+    model, shapes = Calling(has_a_path_for_static_sizes), {"args": ({0: dim},)}
+    with pytest.warns(UserWarning, match=marked_line(has_a_path_for_static_sizes)):
+        module = transpile.export(model, (X,), dynamic_shapes=shapes).module()
+    torch.testing.assert_close(module(X.repeat(2)), X.repeat(2) * 2)
+
+
+def misses_here(x):
+    return x * GAINS.get(f"e{x.shape[0]}", 9.0)  # here
+
+
+def misses_in_a_helper(x):
+    key = "e" + str(x.shape[0])  # here
+    return x * gain_of(key)
+
+
+def key_for(x):
+    return f"e{x.shape[0]}"  # here
+
+
+def misses_in_its_caller(x):
+    return x * 2 if key_for(x) in GAINS else x
+
+
+@pytest.mark.parametrize(
+    "program, marked",
+    [(misses_here,) * 2, (misses_in_a_helper,) * 2, (misses_in_its_caller, key_for)],
+)
+def test_a_key_from_a_size_that_the_example_misses_too(program, marked):
+    shapes = {"args": ({0: torch.export.Dim("rows")},)}
+    with pytest.raises(RuntimeError, match="What to do") as raised:
+        transpile.export(Calling(program), (X,), dynamic_shapes=shapes)
+    assert marked_line(marked) in str(raised.value)

@@ -19,6 +19,7 @@ from transpile.live.export import (
     errors,
     literals,
     model_lines,
+    squeezes,
     substitutes,
 )
 from transpile.live.export.python_numbers import PythonNumbers
@@ -29,7 +30,7 @@ from transpile.live.patches import Patches
 from transpile.live.repairer import retry_export
 from transpile.live.search import Record
 from transpile.live.state.snapshot import Snapshot
-from transpile.runtime._private import nodes, recorded_nodes, recording
+from transpile.runtime._private import exports, nodes, recorded_nodes, recording
 from transpile.runtime._refusal import ExportRefusal
 
 Export = Callable[..., ExportedProgram]
@@ -130,8 +131,31 @@ class NonStrict:
                     raise
 
     def _trace(self, state: Snapshot) -> ExportedProgram:
+        """A dynamic size is an `int`, unless the model has a more general path for a symbol."""
+        numbers, exact = PythonNumbers("symbols", sizes_are_ints=True), None
+        try:
+            exact = self._minding_text(state, numbers)
+        except Exception as error:
+            if not numbers.class_of_size or isinstance(error, exports.NEEDS_DATA):
+                raise
+        if exact and not numbers.class_of_size:
+            return exact
+        try:
+            general = self._minding_text(state, PythonNumbers("symbols", sizes_are_ints=False))
+        except Exception:
+            if not exact:
+                raise
+        else:
+            if not exact or _sizes_of(exact) != _sizes_of(general):
+                place = ":".join(map(str, numbers.class_of_size or ()))
+                self.notes.append(f"{place}: all calls take the path for a size that is no `int`")
+                return general
+            if _behaviour_of(exact) == _behaviour_of(general):
+                return general
+        return self._minding_text(state, numbers)  # The report is of the last trace.
+
+    def _minding_text(self, state: Snapshot, numbers: PythonNumbers) -> ExportedProgram:
         """Text that is made from a dynamic size fixes that size only if it changes the graph."""
-        numbers = PythonNumbers("symbols")
         try:
             program = self._watched(state, numbers)
         except (AttributeError, KeyError):
@@ -141,10 +165,10 @@ class NonStrict:
             if not numbers.has_text_of_size:
                 return program
             if _behaviour_of(program) == _behaviour_of(
-                self._watched(state, PythonNumbers("examples"))
+                self._watched(state, numbers.again("examples"))
             ):
                 return program
-        return self._watched(state, PythonNumbers("constants"))
+        return self._watched(state, numbers.again("constants"))
 
     def _watched(self, state: Snapshot, numbers: PythonNumbers) -> ExportedProgram:
         state.restore()
@@ -178,6 +202,13 @@ class NonStrict:
                 )
 
 
+def _sizes_of(program: ExportedProgram) -> list[str]:
+    """Those of the inputs, with their ranges."""
+    inputs = list(map(recorded_nodes.held_by, program.graph.find_nodes(op="placeholder")))
+    sizes = (number.node.expr for number in export_symbols.numbers_in(inputs))
+    return [f"{size} in {program.range_constraints.get(size)}" for size in sizes]
+
+
 def _behaviour_of(program: ExportedProgram) -> object:
     """Without the texts in its operators, which are messages and labels."""
     calls = [
@@ -207,6 +238,7 @@ def _once(plain: Export, is_strict: bool) -> ExportedProgram:
     ):
         program = plain(strict=is_strict)
     constants.check(program)
+    squeezes.check(program)
     return program
 
 

@@ -16,8 +16,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 
-from transpile.runtime._private import recorded_nodes, recording
+from transpile.runtime._private import exports, recorded_nodes, recording
 
+_ASSERTIONS = recording.ASSERTION, torch.ops.aten._assert_scalar.default
 _DOUBLE: dict[str, Any] = {"dtype": torch.float64, "device": torch.device("cpu")}
 
 
@@ -59,7 +60,7 @@ def _free(module: GraphModule) -> None:
         if isinstance(inner, GraphModule):
             _free(inner)
     for call, fetch, block in _blocks_in(module):
-        if any(node.target is recording.ASSERTION for node in block.graph.nodes):
+        if any(node.target in _ASSERTIONS for node in block.graph.nodes):
             _cut(module, call, fetch, block)
             module.graph.erase_node(call)
             module.graph.erase_node(fetch)
@@ -72,14 +73,18 @@ def _cut(module: GraphModule, call: Node, fetch: Node, block: GraphModule) -> No
     inputs = block.graph.find_nodes(op="placeholder")
     outside: dict[Node, Any] = dict(zip(inputs, call.args[at + 1 :], strict=True))
     body = [node for node in block.graph.nodes if node.op not in ("placeholder", "output")]
-    runs = itertools.groupby(body, lambda node: node.target is recording.ASSERTION)
+    runs = itertools.groupby(body, _goes_outside)
     given: Any = block.graph.output_node().args[0]
     items = {given[item.args[1]]: item for item in call.users}  # the signature knows their names
     with graph.inserting_before(call):
-        for number, (is_assertion, run) in enumerate(runs):
-            if is_assertion:
+        for number, (is_outside, run) in enumerate(runs):
+            if is_outside:
                 for node in run:
-                    graph.node_copy(node, outside.__getitem__)
+                    outside[node] = graph.node_copy(node, outside.__getitem__)
+                    if item := items.pop(node, None):
+                        outside[node].name = item.name
+                        item.replace_all_uses_with(outside[node])
+                        graph.erase_node(item)
                 continue
             piece, operands, results = _piece(block, list(run))
             module.add_submodule(name := f"{fetch.target}_{number}", piece)
@@ -95,6 +100,11 @@ def _cut(module: GraphModule, call: Node, fetch: Node, block: GraphModule) -> No
                 outside[node] = item
     for item in list(call.users):  # an input of the block, or a result that it gives twice
         item.target, item.args = torch.ops.aten.alias.default, (outside[given[item.args[1]]],)
+
+
+def _goes_outside(node: Node) -> bool:
+    """Numbers go with the assertions on them, since no block affects one."""
+    return node.target in _ASSERTIONS or isinstance(recorded_nodes.held_by(node), exports.SYMBOLS)
 
 
 def _piece(block: GraphModule, run: list[Node]) -> tuple[GraphModule, list[Node], list[Node]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 import torch
@@ -10,13 +9,11 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 
-from transpile.live.breaks import Place
+from transpile.live.export import model_lines
 from transpile.live.export.dropped_state import DATA, Dropped, DroppedState
-from transpile.live.files import is_internal
 from transpile.runtime._private import exports, nodes, recorded_nodes
 
 _NOT_A_BUFFER = "which is not a buffer, so an exported program treats it as a constant"
-_FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
 def check(program: ExportedProgram) -> None:
@@ -34,15 +31,15 @@ def check(program: ExportedProgram) -> None:
     found = {}
     for writer, target in _writes(program.graph_module):
         if recorded_nodes.sets_data(writer):
-            found[DATA] = Dropped(DATA, _place_of(writer))
+            found[DATA] = Dropped(DATA, model_lines.of_node(writer))
         for constant, name in lasting.items():
             if _memory(constant) & _memory(target):
-                found[name] = Dropped(_spelled(name), _place_of(writer), _NOT_A_BUFFER)
+                found[name] = Dropped(_spelled(name), model_lines.of_node(writer), _NOT_A_BUFFER)
     if found:
         raise DroppedState(list(found.values()))
     for constant, name in constants.items():
         if exports.is_fake(program.constants[name]):
-            places = filter(None, map(_place_of, constant.users))
+            places = filter(None, map(model_lines.of_node, constant.users))
             where = ":".join(map(str, next(places, ("the model",))))
             raise RuntimeError(f"{where} uses a tensor or an array whose values export has lost")
 
@@ -68,12 +65,3 @@ def _memory(node: Node) -> set[object]:
 def _spelled(name: str) -> str:
     is_made_up = name.rpartition(".")[2].startswith(("lifted_tensor", "G__", "L__"))
     return "a tensor in place" if is_made_up else f"`self.{name}` in place"
-
-
-def _place_of(node: Node) -> Place | None:
-    """The write that ends a site has no line of its own, but the arm before it has."""
-    for source in sorted(nodes.ancestors([node]), reverse=True):
-        for file, line in reversed(_FRAME.findall(source.stack_trace or "")):
-            if not is_internal(file) and not file.startswith("<eval_with_key"):
-                return file, int(line)
-    return None

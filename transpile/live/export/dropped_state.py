@@ -176,8 +176,8 @@ class NonStrictWatch:
 
     def _after(self, model: torch.nn.Module, args: Any, kwargs: Any, result: Any) -> None:
         self._tracer.stop()
-        if swallowed := self._tracer.swallowed():
-            raise swallowed
+        if unnoticed := self._tracer.unnoticed():
+            raise unnoticed
         returned = Walk([("result", result)], MODEL)
         changes = self._state.changes() + self._outside.changes()
         changes += [

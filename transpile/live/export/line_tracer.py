@@ -13,6 +13,7 @@ import torch
 
 from transpile.live._dynamo.conversion_watch import BREAKS
 from transpile.live.breaks import Place
+from transpile.live.export.identities import Identities
 from transpile.live.files import is_internal
 from transpile.runtime._private import exports, frames
 from transpile.runtime._refusal import ExportRefusal
@@ -65,6 +66,7 @@ class LineTracer:
         self._last: Place | None = None
         self.seedings: list[Place] = []
         """Where the model has seeded one of torch's generators."""
+        self._identities = Identities()
         self._outer: Any = None
 
     @contextlib.contextmanager
@@ -72,6 +74,10 @@ class LineTracer:
         self._outer = sys.gettrace()
         try:
             yield
+        except Exception:
+            if self._identities.found:  # The error may come from the wrong answer.
+                raise self._identities.found from None
+            raise
         finally:
             self.stop()
 
@@ -81,20 +87,27 @@ class LineTracer:
     def stop(self) -> None:
         sys.settrace(self._outer)
 
-    def swallowed(self) -> Exception | None:
-        """An error that only export raises, and that an `except` of the model took for its own."""
+    def unnoticed(self) -> Exception | None:
+        """An error of export's that an `except` of the model took, or that no symbol can raise."""
         for error, frame in self._raised:
             if error.__traceback__ and error.__traceback__.tb_frame is frame:
                 return error
-        return None
+        return self._identities.found
 
     @frames.never_compiled
     def _enter(self, frame: types.FrameType, event: str, _: object) -> Any:
         verdict = self._verdicts.get(id(frame.f_code))
         if not (verdict[0] if verdict else self._meet(frame)):
-            return None
-        frame.f_trace_lines = self._on_step is not None
+            frame.f_trace_lines = False
+            return self._pass_result if self._identities.watches(frame.f_back) else None
+        frame.f_trace_lines = self._on_step is not None or self._identities.watches(frame)
         return self._step(frame, event, None)
+
+    @frames.never_compiled
+    def _pass_result(self, frame: types.FrameType, event: str, argument: Any) -> Any:
+        if event == "return" and frame.f_back:
+            self._identities.check_result(frame.f_back, argument)
+        return self._pass_result
 
     def _note_seeding(self, frame: types.FrameType | None) -> None:
         """Only wrappers may lie between: torch itself seeds in `fork_rng`, and puts that back."""
@@ -112,6 +125,7 @@ class LineTracer:
             self._verdicts[id(frame.f_code)] = is_own, frame.f_code
         if is_own:
             self._on_function(frame)
+            self._identities.meet(frame.f_code)
         return bool(is_own)
 
     def is_of_model(self, frame: types.FrameType) -> bool:
@@ -121,6 +135,8 @@ class LineTracer:
     def _step(self, frame: types.FrameType, event: str, argument: Any) -> Any:
         if event == "exception" and _is_of_export(argument[1], frame.f_code):
             self._raised.append((argument[1], frame))
+        self._identities.check_variables(frame)
+        self._pass_result(frame, event, argument)
         if self._on_step:
             if self._last:
                 self._on_step(self._last)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import traceback
 import types
 from collections.abc import Iterable
 
+from torch.fx import Node
+
 from transpile.live.breaks import Place
-from transpile.live.files import is_users_code
+from transpile.live.files import is_internal, is_users_code
+from transpile.runtime._private import nodes
 from transpile.runtime._refusal import ExportRefusal
 
 _Stack = Iterable[tuple[types.FrameType, int]]
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
 
 
 def is_of_model(frame: types.FrameType) -> bool:
@@ -42,6 +47,15 @@ def of_error(error: BaseException) -> Place | None:
 
 def all_of(error: BaseException) -> list[Place]:
     return _inside_export(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def of_node(node: Node) -> Place | None:
+    """The write that ends a site has no line of its own, but the arm before it has."""
+    for source in sorted(nodes.ancestors([node]), reverse=True):
+        for file, line in reversed(_FRAME.findall(source.stack_trace or "")):
+            if not is_internal(file) and not file.startswith("<eval_with_key"):
+                return file, int(line)
+    return None
 
 
 def _inside_export(stack: _Stack) -> list[Place]:

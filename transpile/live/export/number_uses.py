@@ -1,4 +1,4 @@
-"""Reads from the source what the model does with a number, where no symbol can notice.
+"""Reads from the source what the model does with the text of a number.
 
 Text is followed through local variables, to callers and into the helpers of the same file. Any
 use but a message counts as one that the program depends on.
@@ -7,120 +7,96 @@ use but a message counts as one that the program depends on.
 from __future__ import annotations
 
 import ast
-import functools
+import itertools
 import linecache
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import CodeType
 
-from transpile.analysis.python.syntax import called_name, names_bound
+from transpile.analysis.python.syntax import called_name
 from transpile.live.breaks import Place
+from transpile.live.export.parsed_modules import SHOWS, ParsedModule, parsed
 from transpile.live.files import is_installed, package_of
 
-_SHOWS = re.compile(
-    r"(\w+_)?(p?print|log|debug|info|warn|warning|error|critical|exception)(_\w+)?"
-    r"|_assert\w*|_check\w*|add_text|annotate|display|range|range_push|record_function"
-    r"|set_(description|postfix)(_str)?"
-)
-_STREAMS = "stderr.write", "stdout.write", "tqdm.write"
 _COLLECTS = "add", "append", "extend", "insert"
-_FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
+_LOOKS_UP = "endswith", "get", "getattr", "hasattr", "startswith"
 
 
 def is_only_shown(code: CodeType, stack: Sequence[Place]) -> bool:
     """`stack` is the model's running line, which is in `code`, and then its callers."""
     if not linecache.getlines(code.co_filename):  # as under `python -c`
-        return any(map(_SHOWS.fullmatch, set(code.co_names) - {"log", "range"}))
+        return any(map(SHOWS.fullmatch, set(code.co_names) - {"log", "range"}))
     is_in_library = True
     for file, line in stack:  # as in a logger's handler
-        if is_in_library and _parsed(file).shows_at(line):
+        if is_in_library and parsed(file).shows_at(line):
             return True
         is_in_library &= is_installed(file) and package_of(file) != package_of(stack[-1][0])
     for file, line in stack:
-        flow, parts = _Flow(module := _parsed(file)), module.parts_at(line)
+        flow, parts = _Flow(module := parsed(file)), module.parts_at(line)
         parts = list(filter(_formats, parts)) or parts
         if not (parts and all(map(flow.is_harmless, parts))):
+            return False
+        if flow.is_raised and any(map(_uses_exception, stack)):
             return False
         if not flow.is_returned:
             return True
     return False
 
 
-def is_compared_by_identity(place: Place) -> bool:
-    """Whether what `item` gives there meets `is True`, or a comparison of its `type`."""
-    module = _parsed(place[0])
-    parts = module.parts_at(place[1])
-    uses = [node for part in parts for node in ast.walk(part) if called_name(node) == "item"]
-    for statement in {module.parents[part] for part in parts}:
-        names = set(names_bound(statement)) if isinstance(statement, ast.Assign) else set()
-        inside = ast.walk(module.function_around(statement) or statement)
-        uses += [node for node in inside if isinstance(node, ast.Name) and node.id in names]
-    for use in uses:
-        match parent := module.parents[use]:
-            case ast.Compare(_, [ast.Is() | ast.IsNot()], [ast.Constant(bool())]):
-                return True
-            case ast.Call(ast.Name("type")) if isinstance(module.parents[parent], ast.Compare):
-                return True
+def is_looked_up(stack: Sequence[Place]) -> bool:
+    """Whether text that is made at the first line is seen to become a key, or to be compared."""
+    for depth, (file, line) in enumerate(stack):
+        module = parsed(file)
+        inside = [node for part in module.parts_at(line) for node in ast.walk(part)]
+        texts = [one for one in inside if (isinstance(one, ast.Call) if depth else _is_text(one))]
+        is_returned = False
+        for text in texts:  # It grows by the variables that they are stored in.
+            for child, parent in itertools.pairwise((text, *module.ancestors(text))):
+                if _looks_up(parent, child):
+                    return True
+                texts += [one for one in _reads_after(module, parent, child) if one not in texts]
+                if isinstance(parent, ast.stmt):
+                    is_returned |= isinstance(parent, ast.Return) and child is text
+                    break
+                if isinstance(parent, ast.Call) and not _is_text(parent):
+                    break
+        if not is_returned:
+            break
     return False
 
 
-class _Module:
-    def __init__(self, tree: ast.Module) -> None:
-        nodes = list(ast.walk(tree))
-        self.parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
-        self._functions = [node for node in nodes if isinstance(node, _FUNCTIONS)]
-        self._parts = [node for node in nodes if isinstance(node, ast.expr) and self._is_part(node)]
-
-    def parts_at(self, line: int) -> list[ast.expr]:
-        """The whole expressions that statements evaluate there."""
-        return [part for part in self._parts if part.lineno <= line <= (part.end_lineno or 0)]
-
-    def helpers_for(self, call: ast.AST) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
-        return [function for function in self._functions if function.name == called_name(call)]
-
-    def shows(self, call: ast.AST) -> bool:
-        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(_STREAMS):
-            return True
-        return bool(_SHOWS.fullmatch(called_name(call))) and not self.helpers_for(call)
-
-    def shows_at(self, line: int) -> bool:
-        parts = self.parts_at(line)
-        are_dropped = all(isinstance(self.parents[part], ast.Expr) for part in parts)
-        return bool(parts) and are_dropped and all(map(self.shows, parts))
-
-    def _is_part(self, expr: ast.expr) -> bool:
-        is_read = isinstance(getattr(expr, "ctx", ast.Load()), ast.Load)
-        return is_read and isinstance(self.parents[expr], ast.stmt | ast.withitem)
-
-    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        while node in self.parents:
-            yield (node := self.parents[node])
-
-    def function_around(self, node: ast.AST) -> ast.AST | None:
-        return next((one for one in self.ancestors(node) if isinstance(one, _FUNCTIONS)), None)
-
-    def part_around(self, expr: ast.expr) -> ast.AST:
-        chain = (expr, *self.ancestors(expr))
-        return next(one for one in chain if isinstance(self.parents[one], ast.stmt | ast.withitem))
+def _looks_up(parent: ast.AST, child: ast.AST) -> bool:
+    if isinstance(parent, ast.Subscript):
+        return child is parent.slice and isinstance(parent.ctx, ast.Load)
+    return isinstance(parent, ast.Compare | ast.Match) or called_name(parent) in _LOOKS_UP
 
 
-def _parsed(file: str) -> _Module:
-    return _module_of("".join(linecache.getlines(file)))
+def _reads_after(module: ParsedModule, parent: ast.AST, child: ast.AST) -> list[ast.Name]:
+    """Of the variable or the parameter that `parent` binds `child` to."""
+    match parent:
+        case ast.Assign([ast.Name(name)]):
+            return _reads_of(module.function_around(parent) or parent, name)
+        case ast.Call(function, args) if child in args:
+            at = args.index(child) + isinstance(function, ast.Attribute)
+            bound = ((one, one.args.args[at : at + 1]) for one in module.helpers_for(parent))
+            return [read for one, names in bound for n in names for read in _reads_of(one, n.arg)]
+    return []
 
 
-@functools.lru_cache(maxsize=32)
-def _module_of(source: str) -> _Module:
-    try:
-        return _Module(ast.parse(source))
-    except SyntaxError:  # the file has changed since it was imported
-        return _Module(ast.parse(""))
+def _uses_exception(place: Place) -> bool:
+    """Whether a handler around that line does more with its exception than to show it."""
+    module = parsed(place[0])
+    blocks = (one for part in module.parts_at(place[1]) for one in module.ancestors(part))
+    handlers = (handler for one in blocks if isinstance(one, ast.Try) for handler in one.handlers)
+    flow = _Flow(module)
+    is_harmless = all(flow.has_harmless_reads(one, one.name) for one in handlers if one.name)
+    return flow.is_returned or not is_harmless
 
 
 class _Flow:
-    def __init__(self, module: _Module) -> None:
+    def __init__(self, module: ParsedModule) -> None:
         self._module = module
         self._seen: set[tuple[ast.AST, str]] = set()
-        self.is_returned = False
+        self.is_raised = self.is_returned = False
 
     def is_harmless(self, part: ast.AST) -> bool:
         """Whether it cannot matter if the value of `part` is wrong."""
@@ -128,6 +104,7 @@ class _Flow:
             return False
         match self._module.parents[part]:
             case ast.Raise():
+                self.is_raised = True
                 return True
             case ast.Assert(test, message):  # one that fails ends the export, as `raise` does
                 return part is message or not _formats(test)
@@ -155,7 +132,7 @@ class _Flow:
         helpers = self._module.helpers_for(call)
         was_returned = self.is_returned
         is_harmless = all(
-            self._has_harmless_reads(helper, node.arg)
+            self.has_harmless_reads(helper, node.arg)
             for helper in helpers
             for node in ast.walk(helper.args)
             if isinstance(node, ast.arg) and node.arg != "self"
@@ -170,22 +147,28 @@ class _Flow:
         is_written = not isinstance(self._module.parents[target], ast.Assign | ast.AnnAssign)
         if not _is_local(function, target.id) or (is_written and not _is_new(function, target.id)):
             return False
-        return self._has_harmless_reads(function, target.id)
+        return self.has_harmless_reads(function, target.id)
 
-    def _has_harmless_reads(self, function: ast.AST, name: str) -> bool:
+    def has_harmless_reads(self, function: ast.AST, name: str) -> bool:
         if (function, name) in self._seen:
             return True
         self._seen.add((function, name))
-        names = (node for node in ast.walk(function) if isinstance(node, ast.Name))
-        reads = [node for node in names if node.id == name and isinstance(node.ctx, ast.Load)]
+        reads = _reads_of(function, name)
         return all(self.is_harmless(self._module.part_around(read)) for read in reads)
 
 
+def _reads_of(function: ast.AST, name: str) -> list[ast.Name]:
+    names = (node for node in ast.walk(function) if isinstance(node, ast.Name))
+    return [node for node in names if node.id == name and isinstance(node.ctx, ast.Load)]
+
+
 def _formats(expr: ast.expr) -> bool:
-    return any(
-        isinstance(node, ast.JoinedStr | ast.Mod) or called_name(node) in ("format", "repr", "str")
-        for node in ast.walk(expr)
-    )
+    return any(map(_is_text, ast.walk(expr)))
+
+
+def _is_text(node: ast.AST) -> bool:
+    is_made = isinstance(node, ast.JoinedStr) or isinstance(getattr(node, "op", None), ast.Mod)
+    return is_made or called_name(node) in ("format", "repr", "str")
 
 
 def _has_effect(node: ast.AST) -> bool:

@@ -16,6 +16,7 @@ from typing import Any, Literal
 import torch
 
 from transpile.live._dynamo import export_patches, export_symbols, unbacked
+from transpile.live.breaks import Place
 from transpile.live.export import model_lines, number_uses
 from transpile.live.files import is_standard
 from transpile.runtime._private import exports
@@ -24,24 +25,34 @@ SizesAs = Literal["symbols", "examples", "constants"]
 
 
 class PythonNumbers:
-    """For one trace.
+    """For one trace."""
 
-    A dynamic size keeps its class, by which code that is written for export knows it.
-    """
-
-    def __init__(self, sizes_as: SizesAs) -> None:
+    def __init__(self, sizes_as: SizesAs, sizes_are_ints: bool) -> None:
         """`sizes_as` is for text that may not be a message. Only constants are guarded."""
-        self._sizes_as = sizes_as
+        self._sizes_as, self._sizes_are_ints = sizes_as, sizes_are_ints
         self.has_text_of_size = False
+        self.class_of_size: Place | None = None
+        """A line that has asked for the class of a dynamic size."""
+
+    def again(self, sizes_as: SizesAs) -> PythonNumbers:
+        return PythonNumbers(sizes_as, self._sizes_are_ints)
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
         with (
             export_patches.around_text(self._text_of),
-            export_patches.around_class(_class_of),
-            export_patches.substituting({torch.Tensor.item: _item}),
+            export_patches.around_class(self._class_of),
         ):
             yield
+
+    def _class_of(self, number: Any) -> type:
+        if not _asking_model(lambda file: file.endswith(("<frozen abc>", "abc.py"))):
+            return type(number)
+        if not unbacked.symbols_in(number):
+            self.class_of_size = self.class_of_size or model_lines.running()
+            if not self._sizes_are_ints:
+                return type(number)
+        return exports.PYTHON_TYPES[type(number)]
 
     def _text_of(self, show: Callable[..., str], value: Any, spec: str | None) -> str:
         """With a `spec` it is for `format`, and else for `repr`."""
@@ -54,7 +65,11 @@ class PythonNumbers:
                 advice = "format the number from `.item()`"
                 raise model_lines.refusal("a tensor becomes text, and not for a message", advice)
             value = value.item()
-        elif not unbacked.symbols_in(value) and self._sizes_as != "constants":
+        elif not (
+            unbacked.symbols_in(value)
+            or self._sizes_as == "constants"
+            or number_uses.is_looked_up(stack)
+        ):
             self.has_text_of_size = True
             if self._sizes_as == "symbols":
                 return repr(value)
@@ -66,25 +81,9 @@ def _concrete(number: Any) -> Any:
     return exports.PYTHON_TYPES.get(type(number), type(number))(number)
 
 
-def _item(read: Callable[[torch.Tensor], Any], tensor: torch.Tensor) -> Any:
-    """Nothing can make `flag is True` or `type(n) is int` hold for a symbol."""
-    number, place = read(tensor), model_lines.running()
-    try:
-        return _concrete(number) if place and number_uses.is_compared_by_identity(place) else number
-    except exports.NEEDS_DATA as error:  # or a repair of the read would give the symbol back
-        reason = "a number from a tensor, or its type, is compared with `is`"
-        raise model_lines.refusal(reason, "test its truth, or use `isinstance`") from error
-
-
 def _asking_model(passes_on: Callable[[str], bool]) -> CodeType | None:
     """The model's code that asks, also by way of such files, or of a dataclass's `__repr__`."""
     for frame, _ in traceback.walk_stack(sys._getframe(3)):
         if not (passes_on(frame.f_code.co_filename) or frame.f_code.co_name == "__repr__"):
             return frame.f_code if model_lines.is_of_model(frame) else None
     return None
-
-
-def _class_of(number: Any) -> type:
-    is_asked = _asking_model(lambda file: file.endswith(("<frozen abc>", "abc.py")))
-    is_from_data = is_asked and unbacked.symbols_in(number)
-    return exports.PYTHON_TYPES[type(number)] if is_from_data else type(number)

@@ -23,8 +23,9 @@ from transpile.live._dynamo import export_patches, export_symbols
 from transpile.live._dynamo.export_symbols import Expr
 from transpile.live._dynamo.unbacked import Symbol
 from transpile.live.breaks import Place
-from transpile.live.export import model_lines
+from transpile.live.export import model_lines, squeezes
 from transpile.live.export.example_values import Example, Sources
+from transpile.live.export.identities import ComparedSymbol
 from transpile.live.export.line_tracer import hooked
 from transpile.live.export.shared_arrays import SharedArrays
 from transpile.runtime._effects import assertion_text
@@ -85,6 +86,7 @@ class Specializer:
             reads if self.tested or self.fixed else contextlib.nullcontext(),
             export_patches.around_tolist(self._tolist),
             export_patches.substituting(dict.fromkeys(_CONVERSIONS, self._convert)),
+            export_patches.substituting(dict.fromkeys(squeezes.FUNCTIONS, self._squeeze)),
             export_patches.answering(self._answer),
         ):
             yield
@@ -93,6 +95,12 @@ class Specializer:
 
     def learn(self, error: BaseException) -> bool:
         """Whether the next trace may get past `error`."""
+        if isinstance(error, ComparedSymbol):
+            return self._fix(error.symbols)
+        if isinstance(error, squeezes.UnknownRank):
+            is_new = (error.file, error.line) not in self.tested
+            self.tested.add((error.file, error.line))
+            return is_new
         place, needed = model_lines.of_error(error), export_symbols.needed_by(error)
         if place is None or needed is None:
             return self._fix_suspects(error)
@@ -102,9 +110,10 @@ class Specializer:
 
     def obstacle_to(self, error: BaseException) -> str:
         """What the value that `error` lacks depends on, if that is why it is not fixed."""
-        if (needed := export_symbols.needed_by(error)) is None:
-            return ""
-        known = export_symbols.unbacked_in(needed) & self._origins.keys()
+        symbols = error.symbols if isinstance(error, ComparedSymbol) else set()
+        if (needed := export_symbols.needed_by(error)) is not None:
+            symbols = export_symbols.unbacked_in(needed)
+        known = symbols & self._origins.keys()
         if not known or not (obstacle := self._obstacle(sources := self._sources_of(known))):
             return ""
         return obstacle + ", unless `specialize=True`" * (obstacle == sources.data)
@@ -228,6 +237,12 @@ class Specializer:
                 array = convert(value, *args, **kwargs)
             return self._arrays.standing_for(tensor, array, place)
         return convert(tensor, *args, **kwargs)
+
+    def _squeeze(self, squeeze: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if model_lines.running() in self.tested:
+            for size in squeezes.unknown_sizes(*args, **kwargs):
+                bool(size == 1)  # gets the example's outcome
+        return squeeze(*args, **kwargs)
 
     def _constant(self, tensor: torch.Tensor) -> torch.Tensor | None:
         """The example's value of `tensor`, if it is to be fixed here. Records the assertion."""

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from transpile.live._dynamo import export_patches, export_symbols, unbacked
-from transpile.live.export import ctc_loss, model_lines, packed_sequences
+from transpile.live.export import ctc_loss, model_lines, packed_sequences, squeezes
 from transpile.runtime._private import exports, nodes, recording
 
 
@@ -20,6 +20,7 @@ def applied() -> Iterator[None]:
     table: dict[Any, Callable[..., Any]] = {
         **dict.fromkeys((torch.as_tensor, torch.tensor), _from_tensors),
         **dict.fromkeys((F.cross_entropy, F.nll_loss), _with_ignored_row),
+        **dict.fromkeys(squeezes.FUNCTIONS, squeezes.placed),
         F.ctc_loss: ctc_loss.loss,
         F.one_hot: _one_hot,
         torch.Tensor.new_tensor: _new_from_tensors,
