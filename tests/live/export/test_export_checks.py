@@ -8,9 +8,11 @@ import sys
 
 import pytest
 import torch
-from support.exports import both_modes, exported, marked_line
+from support.exports import both_modes, built, exported, marked_line
 from support.programs import NEGATIVE, POSITIVE, rewritten
 from support.torch_releases import fails_before
+
+import transpile
 
 
 def checked(x):
@@ -111,6 +113,30 @@ def test_a_check_of_a_size_inside_no_grad(strict, tmp_path):
             with pytest.raises(RuntimeError, match="Runtime assertion failed"):
                 module(NEGATIVE)
             assert torch.is_grad_enabled()
+
+
+def opens_two_blocks(x):
+    with torch.autocast("cpu", enabled=False):
+        with torch.no_grad():
+            scale = x.sum()
+        return x * scale
+
+
+def test_a_program_with_an_empty_block_loads(tmp_path):
+    torch.export.save(exported(opens_two_blocks), tmp_path / "model.pt2")
+    module = torch.export.load(tmp_path / "model.pt2").module()
+    torch.testing.assert_close(module(NEGATIVE), opens_two_blocks(NEGATIVE))
+
+
+def selects_twice(x):
+    rows = x[x[:, 0] > 0]
+    return rows[rows > 0]
+
+
+def test_a_bound_beyond_64_bits():
+    x, shapes = torch.linspace(-2, 3, 12).view(4, 3), ({0: torch.export.Dim.AUTO},)
+    module = transpile.export(built(selects_twice), (x,), dynamic_shapes=shapes).module()
+    torch.testing.assert_close(module(x[1:]), selects_twice(x[1:]))
 
 
 def checked_by_torch(x):

@@ -1,8 +1,8 @@
 """Rewrites the subgraphs that export makes of `no_grad` and `autocast` blocks.
 
 An exception in one leaves gradients switched off, and torch cannot load one that has no results. So
-a block is cut in two at each assertion, which keeps its place in the order. Nor can torch save a
-block that takes a float, so it is given a tensor.
+a block is cut in two at each assertion, which keeps its place in the order. An empty block is
+dropped. Nor can torch save a block that takes a float, so it is given a tensor.
 """
 
 from __future__ import annotations
@@ -60,7 +60,8 @@ def _free(module: GraphModule) -> None:
         if isinstance(inner, GraphModule):
             _free(inner)
     for call, fetch, block in _blocks_in(module):
-        if any(node.target in _ASSERTIONS for node in block.graph.nodes):
+        calls = [node.target for node in block.graph.nodes if node.op == "call_function"]
+        if not calls or any(target in _ASSERTIONS for target in calls):
             _cut(module, call, fetch, block)
             module.graph.erase_node(call)
             module.graph.erase_node(fetch)

@@ -171,6 +171,9 @@ def _as_tensor(add: Inserter, number: Any, is_equated: bool = False) -> Node:
         return add(_AS_TENSORS[target], *(_as_tensor(add, one, is_equated) for one in number.args))
     if target is _aten.sym_size.int and is_equated and number.args[0].op != "placeholder":
         return _counted(add, *number.args)
+    if type(number) is int:  # A bound on a product of dynamic sizes may not fit.
+        limits = torch.iinfo(dtype)
+        number = max(limits.min, min(number, limits.max))
     return add.tensor_of(number, dtype)
 
 
