@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import inspect
 import types
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ Uses = dict[str, "Uses"]
 """The attributes that are read off a value. The key `ITSELF` marks any other use."""
 ITSELF = ""
 _NOISE = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL"}
+_READS = {"bool", "float", "int", "item", "tolist"}
 
 
 def reads_of(code: types.CodeType) -> Uses:
@@ -24,6 +26,15 @@ def reads_of(code: types.CodeType) -> Uses:
 
 def names_in(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*map(names_in, _nested(code)))
+
+
+def reads_in_generator(code: types.CodeType) -> bool:
+    """Whether a generator expression in `code` yields numbers from tensors, or text to join."""
+    return any(
+        "join" in code.co_names or not _READS.isdisjoint(names_in(inner))
+        for inner in _nested(code)
+        if inner.co_flags & inspect.CO_GENERATOR
+    )
 
 
 def describe(constant: object) -> object:

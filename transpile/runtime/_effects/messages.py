@@ -6,7 +6,7 @@ import logging
 import warnings
 
 from transpile.runtime._devices import syncs
-from transpile.runtime._effects import call_stack, eager_fallback, markers
+from transpile.runtime._effects import call_stack, eager_fallback, free_variables, markers
 from transpile.runtime._effects.message_values import CannotCarry, Inputs, Recipe, Snapshot
 from transpile.runtime._private import breaks, cells, surroundings, values
 from transpile.runtime._private.trace import Trace
@@ -73,6 +73,8 @@ def _argument(trace: Trace, snapshot: Snapshot, value: Value) -> Recipe:
         return snapshot.of(value)
     thunk = trace.attribute(value, "thunk")
     cells.note_arm(trace, thunk)
+    if (code := values.code_of(thunk)) and free_variables.reads_in_generator(code):
+        trace.loses_frame = True
     try:
         return snapshot.result_of(thunk)
     except CannotCarry:

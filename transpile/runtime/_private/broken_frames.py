@@ -8,14 +8,17 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from torch._dynamo import variables
 from torch.utils import _device
 
+from transpile.runtime._private import releases
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.surroundings import handlers
 from transpile.runtime._private.trace import Trace
 
 DEFAULT_DEVICE_FILE = _device.__file__
 """Under `set_default_device`, each call of torch goes through a frame in this file."""
+_RETURNS = "RETURN_CONST", "RETURN_VALUE"
 
 
 class BrokenFrame(NamedTuple):
@@ -35,12 +38,11 @@ def around(
     trace: Trace, known: Mapping[types.CodeType, BrokenFrame]
 ) -> Iterator[tuple[types.CodeType, BrokenFrame]]:
     """The frames around a site, where they tell more than is `known`."""
-    is_lost = trace.loses_frame
-    for tx in trace.frames():
+    own = [tx for tx in trace.frames() if not tx.f_code.co_filename.startswith(RUNTIME_FOLDER)]
+    is_lost, with_generator = trace.loses_frame, set(_with_generator(own))
+    for tx in own:
         code, earlier = tx.f_code, known.get(tx.f_code)
-        if code.co_filename.startswith(RUNTIME_FOLDER):
-            continue
-        is_eager, is_lost = is_lost or _cannot_resume(tx), False
+        is_eager, is_lost = is_lost or tx in with_generator or _cannot_resume(tx), False
         if earlier is None or (is_eager and not earlier.is_eager):
             lines = [line for _, _, line in code.co_lines() if line]
             span = range(min(lines), max(lines) + 1)
@@ -53,11 +55,54 @@ def _cannot_resume(tx: Any) -> bool:
     if not all(block.can_restore() for block in tx.block_stack):
         return True
     for instruction in tx.instructions[tx.instruction_pointer :]:
-        if instruction.opname in ("RETURN_CONST", "RETURN_VALUE"):
+        if instruction.opname in _RETURNS:
             break
         if instruction.target and tx.indexof[instruction.target] < tx.instruction_pointer:
             return True
-    return bool(tx.f_code.co_flags & inspect.CO_GENERATOR)
+    return False
+
+
+def _with_generator(frames: list[Any]) -> Iterator[Any]:
+    """Those that a break would find with an unfinished generator, which Dynamo cannot rebuild.
+
+    A caller breaks ahead of its call, so it counts if it has passed on a generator.
+    """
+    for tx in frames:
+        if _is_generator(tx.f_code):
+            yield from (tx, tx.parent)
+        elif _unpacks_generator(tx):
+            yield tx
+        for generator in _generators_in(tx, [*tx.stack, *tx.symbolic_locals.values()]):
+            if generator.current_instruction.opname not in _RETURNS:
+                yield tx
+            if generator.parent is not tx:
+                yield generator.parent
+
+
+def _is_generator(code: object) -> bool:
+    return isinstance(code, types.CodeType) and bool(code.co_flags & inspect.CO_GENERATOR)
+
+
+def _unpacks_generator(tx: Any) -> bool:
+    """As in `print(*(x.sum() for x in xs))`."""
+    call = tx.current_instruction
+    if call.opname != "CALL_FUNCTION_EX":
+        return False
+    last = call.positions.end_lineno if call.positions else tx.lineno
+    inner = filter(_is_generator, tx.f_code.co_consts)
+    return any(tx.lineno <= code.co_firstlineno <= last for code in inner)
+
+
+def _generators_in(tx: Any, held: list[Any]) -> Iterator[Any]:
+    """The translator of each. `isinstance` would make Dynamo guard an unused variable."""
+    for value in held:
+        if issubclass(type(value), variables.LocalGeneratorObjectVariable):
+            yield value.inline_tracer
+        elif issubclass(type(value), variables.ZipVariable):
+            yield from _generators_in(tx, releases.zipped(value))
+        elif type(value) is variables.CellVariable:  # Arms turn locals into cells.
+            stores = tx.output.side_effects.store_attr_mutations.get(value, {})
+            yield from _generators_in(tx, list(stores.values()))
 
 
 def _lines_under_except(tx: Any) -> frozenset[int]:

@@ -207,6 +207,7 @@ class _Call:
         truths = []
         for item in items:
             if truth_values.depends_on_tensor(item):
+                trace.loses_frame |= values.is_generator(iterable)
                 truths.append(trace.term(truth_values.truth_of(trace, item)))
             elif truth_values.static_truth(trace, item) is is_any:
                 return values.constant(is_any)
