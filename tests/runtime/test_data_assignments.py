@@ -73,3 +73,90 @@ def test_assigning_a_buffer_does_not_fail_an_earlier_backward():
     torch.compile(model, backend="aot_eager")(*BOTH_SIGNS[0])
     loss.backward()
     assert weight.grad == model.steps == 2
+
+
+class Buffers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("first", torch.zeros(3))
+        self.register_buffer("second", torch.ones(3))
+
+
+class ReturnsTheOldValue(Buffers):
+    def forward(self, x: Tensor):
+        old = self.first.view(3)
+        h = x * 2 if x.sum() > 0 else x * 3
+        self.first.data = h.detach() + 1
+        return old
+
+
+class Swaps(Buffers):
+    def forward(self, x: Tensor):
+        old = self.first.data
+        h = x * 2 if x.sum() > 0 else x * 3
+        self.first.data = self.second.data
+        h = h * 2 if x.max() > 0 else h * 3
+        self.second.data = old
+        return h + self.first - 2 * self.second
+
+
+class PassesItsMemoryOn(Buffers):
+    def forward(self, x: Tensor):
+        self.second.data = self.first
+        h = x * 2 if x.sum() > 0 else x * 3
+        self.first.data = h.detach() * 2
+        return h
+
+
+class WritesAndAssigns(Buffers):
+    def forward(self, x: Tensor):
+        self.first += 1
+        h = x * 2 if x.sum() > 0 else x * 3
+        self.first.set_(self.first + 1)
+        return h
+
+
+class WritesAViewAndAssigns(Buffers):
+    def forward(self, x: Tensor):
+        self.first[:2].add_(1)
+        h = x * 2 if x.sum() > 0 else x * 3
+        self.first.data = self.first + 1
+        return h
+
+
+class WritesTheNewMemory(Buffers):
+    def forward(self, x: Tensor):
+        self.first.data = self.second
+        h = x * 2 if x.sum() > 0 else x * 3
+        self.second.add_(1)
+        return h + self.first
+
+
+def values_and_old_memory(model, call):
+    seen = []
+    for arguments in BOTH_SIGNS:
+        old = model.first.view(3), model.second.view(3)
+        seen.append([t.tolist() for t in (call(*arguments), *old, model.first, model.second)])
+    return seen
+
+
+@pytest.mark.parametrize("program", Buffers.__subclasses__())
+def test_a_buffer_whose_memory_is_in_use_is_assigned_as_in_eager_mode(program):
+    eager, model = program(), rewritten(program)()
+    compiled = torch.compile(model, backend="aot_eager")
+    assert values_and_old_memory(model, compiled) == values_and_old_memory(eager, eager)
+
+
+class Averages(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(3))
+
+    def forward(self, x: Tensor):
+        h = x * 2 if x.sum() > 0 else x * 3
+        self.mean.data = self.mean.data * 0.5 + h.detach()
+        return h - self.mean.data
+
+
+def test_a_moving_average_through_data_stays_one_graph():
+    assert_one_graph(Averages, BOTH_SIGNS)

@@ -14,6 +14,7 @@ from transpile.runtime._ahead import bad_inputs, variants
 from transpile.runtime._ahead.variants import Place, Read
 from transpile.runtime._devices import syncs
 from transpile.runtime._effects import eager_fallback
+from transpile.runtime._graph import data_assignments
 from transpile.runtime._operators import mutations
 from transpile.runtime._private import (
     autograd,
@@ -74,6 +75,7 @@ class Guard:
                 raise Refusal(
                     "the graph assigns to the `.data` of a weight, and would lose its gradient"
                 )
+            data_assignments.check_old_memory(trace.output.graph)
             self._require_own_memory(trace)
             syncs.add_syncs(trace, self._program.has_transfer)
             with nodes.with_real_tensors():

@@ -10,7 +10,7 @@ import functools
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from transpile.runtime._graph import aliasing
 from transpile.runtime._operators import audit, mutations
@@ -42,6 +42,12 @@ def is_assigned(source: Node) -> bool:
     return _ASSIGNED in source.meta
 
 
+def check_old_memory(graph: Graph) -> None:
+    """AOTAutograd gives an input its new memory at once, also for the earlier views and writes."""
+    if any(map(_uses_old_memory, filter(_is_assignment, graph.nodes))):
+        raise Refusal("a tensor's `.data` is assigned, and its old memory is in use")
+
+
 def keep_versions(trace: Trace, inputs: list[Node], written: list[Node]) -> None:
     """AOTAutograd counts a write to a buffer's `.data`, which fails an earlier `backward`."""
     writers = aliasing.writers_by_owner(written[0].graph) if written else {}
@@ -60,6 +66,31 @@ def keep_versions(trace: Trace, inputs: list[Node], written: list[Node]) -> None
         backend_chain.wrap(trace, Stage.GRAPH_WRAPPER, wrap)
 
 
+def _is_assignment(node: Node) -> bool:
+    return nodes.name_of(node) == "set_"
+
+
+def _uses_old_memory(assignment: Node) -> bool:
+    """The fake tensor has its new memory by now, so only earlier views tell the old."""
+    tensor, graph = nodes.example(assignment.all_input_nodes[0]), assignment.graph
+    earlier = [node for node in graph.nodes if node < assignment]
+    own = {node for node in earlier if nodes.example(node) is tensor}
+    users = [node for node in earlier if not own.isdisjoint(node.all_input_nodes)]
+    memory = audit.storages_of(filter(_is_view, set(users) - own))
+    holders = (node for node in earlier if memory & audit.storages_of([node]))
+    return (
+        any(own.intersection(aliasing.written_operands(n)) for n in users if not _is_assignment(n))
+        or any(_is_assignment(node) and node.all_input_nodes[0] not in own for node in users)
+        or bool(memory & mutations.written_by_any(earlier))
+        or any(user > assignment for node in holders for user in node.users)
+    )
+
+
+def _is_view(node: Node) -> bool:
+    calls = audit.calls_of(node)
+    return calls is not None and all(call.is_view or call.namespace == "prim" for call in calls)
+
+
 def _keeps_version(source: Node, writers: list[Node] | None) -> bool:
     """Not if the graph's own `backward` saves it, which would remember the higher version."""
     if not (writers and all(map(_writes_data, writers))):
@@ -70,7 +101,7 @@ def _keeps_version(source: Node, writers: list[Node] | None) -> bool:
 
 
 def _writes_data(writer: Node) -> bool:
-    return nodes.name_of(writer) == "set_" or all(map(_is_data, aliasing.written_operands(writer)))
+    return _is_assignment(writer) or all(map(_is_data, aliasing.written_operands(writer)))
 
 
 def _is_data(node: Node | None) -> bool:
@@ -132,7 +163,7 @@ def _finish(trace: Trace, module: GraphModule) -> None:
     for node in list(filter(nodes.is_call, module.graph.nodes)):
         if node.target is nodes.SET_GRAD_ENABLED:
             has_gradients = bool(node.args[0])
-        elif nodes.name_of(node) == "set_" and (weight := node.all_input_nodes[0]) in weights:
+        elif _is_assignment(node) and (weight := node.all_input_nodes[0]) in weights:
             if any(user > node and nodes.needs_gradient(user) for user in weight.users):
                 reason = "the graph assigns to the `.data` of a weight, and would lose its gradient"
                 breaks.take_back_all(trace, Refusal(reason))
