@@ -1,6 +1,7 @@
 """Messages keep their text, their order and their place of origin."""
 
 import contextlib
+import datetime
 import functools
 import io
 import logging
@@ -254,3 +255,13 @@ def test_late_arguments_see_the_switches_of_their_site():
 def test_huge_integer():
     calls = [(POSITIVE, step, 0.5) for step in (2, 3, 2**70)]
     assert_kept(shows_numbers, calls, "64 bits")
+
+
+def prints_a_date(x):
+    y = x * 2
+    print(f"{datetime.date(2020, 1, 1):%Y} {y.sum().item()}")
+    return y + 1
+
+
+def test_a_message_may_call_c_code_that_imports():
+    assert_one_graph(prints_a_date, BOTH_SIGNS)

@@ -7,6 +7,7 @@ carried over, and its own code then runs on them.
 
 from __future__ import annotations
 
+import builtins
 import io
 import logging
 import sys
@@ -137,7 +138,9 @@ class Snapshot:
         }
 
         def run(inputs: Inputs) -> object:
-            names = {"__name__": scope.get("__name__")} | {n: r(inputs) for n, r in named.items()}
+            # An import that C code makes looks for `__builtins__` in its caller's globals.
+            names = {"__name__": scope.get("__name__"), "__builtins__": builtins}
+            names |= {name: recipe(inputs) for name, recipe in named.items()}
             if names.get("type") is type and reads_class:
                 names["type"] = lambda value: value.__class__  # a stand-in answers for its object
             closure = tuple(types.CellType(recipe(inputs)) for recipe in free)
