@@ -50,6 +50,31 @@ def holds_it_in_zip(x):
     return (x * sum(row * scale for row, scale in pairs)).sin()
 
 
+def holds_it_in_filter(x):
+    weights = filter(lambda weight: weight.requires_grad, LAYER.parameters())
+    if x.sum() > 0:
+        x = x * 2
+    return (x * sum(weight.sum() for weight in weights)).sin()
+
+
+def holds_it_in_containers(x):
+    groups = [{"params": LAYER.parameters()}]
+    if x.sum() > 0:
+        x = x * 2
+    return (x * sum(weight.sum() for weight in groups[0]["params"])).sin()
+
+
+def prints_it_from_a_variable(x):
+    shapes = (row.shape for row in (x, x))
+    print(*shapes)
+    return x.sin()
+
+
+def prints_it_through_map(x):
+    print(*map(len, LAYER.parameters()), sep=", ")
+    return x.sin()
+
+
 def prints_its_items(x):
     print(*(row.detach().sum() for row in (x, x)))
     return x.sin()
@@ -83,6 +108,10 @@ def second_derivative(function):
         passes_it_on,
         holds_it,
         holds_it_in_zip,
+        holds_it_in_filter,
+        holds_it_in_containers,
+        prints_it_from_a_variable,
+        prints_it_through_map,
         prints_its_items,
         prints_its_numbers,
         prints_its_text,
@@ -114,8 +143,15 @@ def prints_its_sum(x):
     return x.sin()
 
 
+def prints_a_list(x):
+    parts = ["shape", x.shape]
+    print(*parts)
+    print("sum", x.sum().item(), *parts)
+    return x.sin()
+
+
 @pytest.mark.parametrize(
-    "program", [has_finished_it, compares_its_sum, quantifies_a_list, prints_its_sum]
+    "program", [has_finished_it, compares_its_sum, quantifies_a_list, prints_its_sum, prints_a_list]
 )
 def test_a_frame_that_torch_resumes_is_not_isolated(program):
     with pytest.raises(RuntimeError, match="double backward"):

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from torch._dynamo import variables
 from torch.utils import _device
 
-from transpile.runtime._private import releases
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.surroundings import handlers
 from transpile.runtime._private.trace import Trace
@@ -19,6 +18,7 @@ from transpile.runtime._private.trace import Trace
 DEFAULT_DEVICE_FILE = _device.__file__
 """Under `set_default_device`, each call of torch goes through a frame in this file."""
 _RETURNS = "RETURN_CONST", "RETURN_VALUE"
+_HOLDERS = variables.BaseListVariable, variables.ConstDictVariable, variables.IteratorVariable
 
 
 class BrokenFrame(NamedTuple):
@@ -70,9 +70,12 @@ def _with_generator(frames: list[Any]) -> Iterator[Any]:
     for tx in frames:
         if _is_generator(tx.f_code):
             yield from (tx, tx.parent)
-        elif _unpacks_generator(tx):
-            yield tx
-        for generator in _generators_in(tx, [*tx.stack, *tx.symbolic_locals.values()]):
+        generators = list(_generators_in(tx))
+        if tx.current_instruction.opname == "CALL_FUNCTION_EX":
+            is_site = tx is frames[0]
+            if _unpacks_generator(tx) or (is_site and (generators or _unpacks_result(tx))):
+                yield tx
+        for generator in generators:
             if generator.current_instruction.opname not in _RETURNS:
                 yield tx
             if generator.parent is not tx:
@@ -83,26 +86,41 @@ def _is_generator(code: object) -> bool:
     return isinstance(code, types.CodeType) and bool(code.co_flags & inspect.CO_GENERATOR)
 
 
+def _lines_of_call(tx: Any) -> range:
+    positions = tx.current_instruction.positions
+    return range(tx.lineno, (positions.end_lineno if positions else tx.lineno) + 1)
+
+
 def _unpacks_generator(tx: Any) -> bool:
-    """As in `print(*(x.sum() for x in xs))`."""
-    call = tx.current_instruction
-    if call.opname != "CALL_FUNCTION_EX":
-        return False
-    last = call.positions.end_lineno if call.positions else tx.lineno
+    """As in `f(*(x.sum() for x in xs))`."""
     inner = filter(_is_generator, tx.f_code.co_consts)
-    return any(tx.lineno <= code.co_firstlineno <= last for code in inner)
+    return any(code.co_firstlineno in _lines_of_call(tx) for code in inner)
 
 
-def _generators_in(tx: Any, held: list[Any]) -> Iterator[Any]:
+def _unpacks_result(tx: Any) -> bool:
+    """As in `defer(print)(*map(len, xs))`. That iterator is gone, and may have held a generator."""
+    earlier = tx.instructions[: tx.indexof[tx.current_instruction]]
+    names = [one.opname for one in earlier if one.starts_line in _lines_of_call(tx)]
+    # Beside other arguments, it is used up ahead of the call.
+    return "LIST_EXTEND" not in names and sum(name.startswith("CALL") for name in names) > 1
+
+
+def _generators_in(tx: Any) -> Iterator[Any]:
     """The translator of each. `isinstance` would make Dynamo guard an unused variable."""
-    for value in held:
-        if issubclass(type(value), variables.LocalGeneratorObjectVariable):
+    held, seen = [*tx.stack, *tx.symbolic_locals.values()], set()
+    while held:
+        kind = type(value := held.pop())
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if issubclass(kind, variables.LocalGeneratorObjectVariable):
             yield value.inline_tracer
-        elif issubclass(type(value), variables.ZipVariable):
-            yield from _generators_in(tx, releases.zipped(value))
-        elif type(value) is variables.CellVariable:  # Arms turn locals into cells.
-            stores = tx.output.side_effects.store_attr_mutations.get(value, {})
-            yield from _generators_in(tx, list(stores.values()))
+        elif issubclass(kind, _HOLDERS):
+            held += vars(value).values()
+        elif issubclass(kind, list | dict):
+            held += value.values() if issubclass(kind, dict) else value
+        elif kind is variables.CellVariable:  # Arms turn locals into cells.
+            held += tx.output.side_effects.store_attr_mutations.get(value, {}).values()
 
 
 def _lines_under_except(tx: Any) -> frozenset[int]:
