@@ -132,16 +132,38 @@ class WritesTheNewMemory(Buffers):
         return h + self.first
 
 
+class Grows(Buffers):
+    def forward(self, x: Tensor):
+        self.first.data = torch.cat([self.first, x.detach()])
+        h = x * 2 if x.sum() > 0 else x * 3
+        return h * len(self.first)
+
+
+class FailsBetweenAssignments(Buffers):
+    def forward(self, x: Tensor):
+        try:
+            return self.update(x)
+        except ValueError:
+            return x
+
+    def update(self, x: Tensor):
+        self.first.data = self.first + 1
+        if x.sum() < 0:
+            raise ValueError("negative")
+        self.first.data = self.first * 2
+        return x + self.first
+
+
 def values_and_old_memory(model, call):
     seen = []
     for arguments in BOTH_SIGNS:
-        old = model.first.view(3), model.second.view(3)
+        old = model.first.detach(), model.second.detach()
         seen.append([t.tolist() for t in (call(*arguments), *old, model.first, model.second)])
     return seen
 
 
 @pytest.mark.parametrize("program", Buffers.__subclasses__())
-def test_a_buffer_whose_memory_is_in_use_is_assigned_as_in_eager_mode(program):
+def test_a_buffer_and_its_old_memory_end_up_as_in_eager_mode(program):
     eager, model = program(), rewritten(program)()
     compiled = torch.compile(model, backend="aot_eager")
     assert values_and_old_memory(model, compiled) == values_and_old_memory(eager, eager)
@@ -160,3 +182,35 @@ class Averages(nn.Module):
 
 def test_a_moving_average_through_data_stays_one_graph():
     assert_one_graph(Averages, BOTH_SIGNS)
+
+
+class AveragesAfterALoop(Averages):
+    def forward(self, x: Tensor):
+        for _ in range(2):
+            x = (x * (self.mean + 1)).sin()
+            if x.mean() > 0:
+                x = x * 0.5
+        self.mean.data = self.mean * 0.5 + x.detach()
+        return x
+
+
+class ScalesByAViewInALoop(Averages):
+    def forward(self, x: Tensor):
+        for _ in range(2):
+            x = (x + x * self.mean.view(1, 3)).sin()
+            if x.mean() > 0:
+                x = x * 0.5
+        self.mean.data = self.mean * 0.5 + x.detach()[0]
+        return x
+
+
+def penalty_gradient(model):
+    x = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+    return torch.autograd.grad(slope.square().sum(), x)
+
+
+@pytest.mark.parametrize("program", [AveragesAfterALoop, ScalesByAViewInALoop])
+def test_an_assignment_that_torch_leaves_in_eager_mode_keeps_eager_gradients(program):
+    compiled = torch.compile(rewritten(program)(), backend="aot_eager")
+    torch.testing.assert_close(penalty_gradient(compiled), penalty_gradient(program()))

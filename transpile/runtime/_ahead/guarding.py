@@ -75,7 +75,7 @@ class Guard:
                 raise Refusal(
                     "the graph assigns to the `.data` of a weight, and would lose its gradient"
                 )
-            data_assignments.check_old_memory(trace.output.graph)
+            data_assignments.check(trace, trace.output.graph)
             self._require_own_memory(trace)
             syncs.add_syncs(trace, self._program.has_transfer)
             with nodes.with_real_tensors():

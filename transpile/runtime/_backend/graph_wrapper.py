@@ -76,7 +76,7 @@ def restore(trace: Trace, module: GraphModule) -> None:
     if surroundings.ends_in_break(trace) and original_graphs.of(trace).is_eager_frame(trace):
         # The rest would be compiled by itself, where nothing makes up for that.
         raise Refusal("torch leaves this frame in eager mode, and it has another graph break")
-    data_assignments.check_old_memory(module.graph)
+    data_assignments.check(trace, module.graph)
     outputs, written = Outputs(module), mutations.inputs_written(module.graph)
     has_gradients = any(map(nodes.needs_gradient, [*outputs.nodes, *written]))
     recipes = aliasing.numbers(outputs)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from transpile.runtime._graph import aliasing
+from transpile.runtime._graph import aliasing, original_graphs
 from transpile.runtime._operators import audit, mutations
 from transpile.runtime._private import (
     backend_chain,
@@ -42,10 +42,20 @@ def is_assigned(source: Node) -> bool:
     return _ASSIGNED in source.meta
 
 
-def check_old_memory(graph: Graph) -> None:
-    """AOTAutograd gives an input its new memory at once, also for the earlier views and writes."""
-    if any(map(_uses_old_memory, filter(_is_assignment, graph.nodes))):
-        raise Refusal("a tensor's `.data` is assigned, and its old memory is in use")
+def check(trace: Trace, graph: Graph) -> None:
+    """Refuses an assignment that Dynamo has traced itself, if one graph would get it wrong."""
+    for node in filter(_is_assignment, graph.nodes):
+        if original_graphs.of(trace).has_eager_frames:  # Those need rollback and recomputation.
+            raise Refusal("a tensor's `.data` is assigned, where torch would run in eager mode")
+        if weight_data.has_new_shape(trace, aliasing.owner_of(node)):
+            raise Refusal("a tensor's `.data` is assigned another shape")
+        if _uses_old_memory(node):
+            raise Refusal("a tensor's `.data` is assigned, and its old memory is in use")
+
+
+def targets(graph: Graph) -> set[Node]:
+    """The tensors that get other memory. The real ones do so only as the graph ends."""
+    return set(map(aliasing.owner_of, filter(_is_assignment, graph.nodes)))
 
 
 def keep_versions(trace: Trace, inputs: list[Node], written: list[Node]) -> None:
@@ -71,18 +81,20 @@ def _is_assignment(node: Node) -> bool:
 
 
 def _uses_old_memory(assignment: Node) -> bool:
-    """The fake tensor has its new memory by now, so only earlier views tell the old."""
+    """AOTAutograd takes it for the new. So does the fake tensor, and only earlier views tell."""
     tensor, graph = nodes.example(assignment.all_input_nodes[0]), assignment.graph
-    earlier = [node for node in graph.nodes if node < assignment]
-    own = {node for node in earlier if nodes.example(node) is tensor}
-    users = [node for node in earlier if not own.isdisjoint(node.all_input_nodes)]
-    memory = audit.storages_of(filter(_is_view, set(users) - own))
-    holders = (node for node in earlier if memory & audit.storages_of([node]))
-    return (
-        any(own.intersection(aliasing.written_operands(n)) for n in users if not _is_assignment(n))
-        or any(_is_assignment(node) and node.all_input_nodes[0] not in own for node in users)
-        or bool(memory & mutations.written_by_any(earlier))
-        or any(user > assignment for node in holders for user in node.users)
+    own = {node for node in graph.nodes if node < assignment and nodes.example(node) is tensor}
+    users = {user for node in own for user in node.users if user < assignment}
+    if any(_is_assignment(user) and user not in own for user in users):
+        return True
+    if any(own.intersection(aliasing.written_operands(n)) for n in users if not _is_assignment(n)):
+        return True
+    memory = audit.storages_of(filter(_is_view, users - own)) - {nodes.storage(tensor)}
+    holders = (node for node in graph.nodes if memory & audit.storages_of([node]))
+    return bool(memory & mutations.written_by_any(graph.nodes)) or any(
+        user.op == "output" or _is_assignment(user) or nodes.needs_gradient(user)
+        for node in holders
+        for user in node.users
     )
 
 

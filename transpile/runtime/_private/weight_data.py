@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
 from transpile.runtime._private import hooks, nodes
 from transpile.runtime._private.trace import Trace
@@ -25,6 +25,15 @@ def replace_assignments(trace: Trace, assign: Callable[[Any, Value, Value], bool
             handle(frame, instruction)
 
     hooks.around_opcodes(trace, ["STORE_ATTR"], store)
+
+
+def has_new_shape(trace: Trace, node: Node) -> bool:
+    """Whether `node` is an input whose shape has changed. Dynamo goes on with the old one."""
+    if node.op != "placeholder":
+        return False
+    old = trace.output.input_source_to_sizes_strides[node.meta["grapharg"].source]["size"]
+    new = nodes.example(node).shape
+    return len(old) != len(new) or not all(map(nodes.is_same_size, old, new))
 
 
 @contextlib.contextmanager
