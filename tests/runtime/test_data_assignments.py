@@ -132,13 +132,6 @@ class WritesTheNewMemory(Buffers):
         return h + self.first
 
 
-class Grows(Buffers):
-    def forward(self, x: Tensor):
-        self.first.data = torch.cat([self.first, x.detach()])
-        h = x * 2 if x.sum() > 0 else x * 3
-        return h * len(self.first)
-
-
 class FailsBetweenAssignments(Buffers):
     def forward(self, x: Tensor):
         try:
@@ -182,6 +175,18 @@ class Averages(nn.Module):
 
 def test_a_moving_average_through_data_stays_one_graph():
     assert_one_graph(Averages, BOTH_SIGNS)
+
+
+class Grows(Averages):
+    def forward(self, x: Tensor):
+        self.mean.data = torch.cat([self.mean, x.detach()])
+        h = x * 2 if x.sum() > 0 else x * 3
+        return h * len(self.mean)
+
+
+def test_a_buffer_that_grows_has_its_new_size():
+    compiled = torch.compile(rewritten(Grows)(), backend="aot_eager")
+    assert compiled(torch.ones(3)).tolist() == [12, 12, 12]
 
 
 class AveragesAfterALoop(Averages):

@@ -47,7 +47,7 @@ def check(trace: Trace, graph: Graph) -> None:
     for node in filter(_is_assignment, graph.nodes):
         if original_graphs.of(trace).has_eager_frames:  # Those need rollback and recomputation.
             raise Refusal("a tensor's `.data` is assigned, where torch would run in eager mode")
-        if weight_data.has_new_shape(trace, aliasing.owner_of(node)):
+        if _changes_shape(trace, node):
             raise Refusal("a tensor's `.data` is assigned another shape")
         if _uses_old_memory(node):
             raise Refusal("a tensor's `.data` is assigned, and its old memory is in use")
@@ -55,7 +55,7 @@ def check(trace: Trace, graph: Graph) -> None:
 
 def targets(graph: Graph) -> set[Node]:
     """The tensors that get other memory. The real ones do so only as the graph ends."""
-    return set(map(aliasing.owner_of, filter(_is_assignment, graph.nodes)))
+    return set().union(*map(_tensor_nodes, filter(_is_assignment, graph.nodes)))
 
 
 def keep_versions(trace: Trace, inputs: list[Node], written: list[Node]) -> None:
@@ -80,18 +80,36 @@ def _is_assignment(node: Node) -> bool:
     return nodes.name_of(node) == "set_"
 
 
+def _tensor_nodes(assignment: Node) -> list[Node]:
+    """The earlier nodes that give the assigned tensor: its source, and operators in place."""
+    tensor, graph = nodes.example(assignment), assignment.graph
+    return [node for node in graph.nodes if node < assignment and nodes.example(node) is tensor]
+
+
+def _changes_shape(trace: Trace, assignment: Node) -> bool:
+    """Dynamo goes on with the shape that the input came with."""
+    if (source := min(_tensor_nodes(assignment), default=assignment)).op != "placeholder":
+        return False
+    old = weight_data.shape_at_entry(trace, source)
+    return not all(
+        len(old) == new.dim() and all(map(nodes.is_same_size, old, new.shape))
+        for new in nodes.tensors_of([assignment, *assignment.all_input_nodes[1:]])
+    )
+
+
 def _uses_old_memory(assignment: Node) -> bool:
-    """AOTAutograd takes it for the new. So does the fake tensor, and only earlier views tell."""
-    tensor, graph = nodes.example(assignment.all_input_nodes[0]), assignment.graph
-    own = {node for node in graph.nodes if node < assignment and nodes.example(node) is tensor}
+    """AOTAutograd takes it for the new. So may the fake tensor, and only earlier views tell."""
+    own, tensor = set(_tensor_nodes(assignment)), nodes.example(assignment)
     users = {user for node in own for user in node.users if user < assignment}
     if any(_is_assignment(user) and user not in own for user in users):
         return True
     if any(own.intersection(aliasing.written_operands(n)) for n in users if not _is_assignment(n)):
         return True
-    memory = audit.storages_of(filter(_is_view, users - own)) - {nodes.storage(tensor)}
-    holders = (node for node in graph.nodes if memory & audit.storages_of([node]))
-    return bool(memory & mutations.written_by_any(graph.nodes)) or any(
+    new = audit.storages_of(assignment.all_input_nodes[1:])
+    memory = audit.storages_of(filter(_is_view, users - own)) - new
+    others = [node for node in assignment.graph.nodes if nodes.example(node) is not tensor]
+    holders = (node for node in others if memory & audit.storages_of([node]))
+    return bool(memory & mutations.written_by_any(others)) or any(
         user.op == "output" or _is_assignment(user) or nodes.needs_gradient(user)
         for node in holders
         for user in node.users

@@ -27,13 +27,8 @@ def replace_assignments(trace: Trace, assign: Callable[[Any, Value, Value], bool
     hooks.around_opcodes(trace, ["STORE_ATTR"], store)
 
 
-def has_new_shape(trace: Trace, node: Node) -> bool:
-    """Whether `node` is an input whose shape has changed. Dynamo goes on with the old one."""
-    if node.op != "placeholder":
-        return False
-    old = trace.output.input_source_to_sizes_strides[node.meta["grapharg"].source]["size"]
-    new = nodes.example(node).shape
-    return len(old) != len(new) or not all(map(nodes.is_same_size, old, new))
+def shape_at_entry(trace: Trace, placeholder: Node) -> Any:
+    return trace.output.input_source_to_sizes_strides[placeholder.meta["grapharg"].source]["size"]
 
 
 @contextlib.contextmanager
