@@ -24,7 +24,7 @@ from transpile.runtime._effects import markers
 from transpile.runtime._graph import node_tags, original_graphs, random_ops
 from transpile.runtime._graph.extra_outputs import Outputs
 from transpile.runtime._graph.saved_state import State
-from transpile.runtime._private import autograd, backends, nodes
+from transpile.runtime._private import autograd, backends, frame_graphs, nodes
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
@@ -72,6 +72,10 @@ class EdgePlan:
         self.edges = functools.lru_cache(maxsize=256)(self._edges)
 
         may_fail = any(map(original_graphs.may_fail_backend, outputs.graph.nodes))
+        # Once torch has given up on a frame, it does not try again for other inputs.
+        earlier = frame_graphs.state(trace)
+        may_fail |= earlier.get("is eager", False)
+        earlier["is eager"] = may_fail or segments.is_eager_frame(trace)
         has_eager_result = may_fail or any(map(segments.is_eager, results))
         self._needs_recomputation = bool(has_eager_result or self._crossing) and not draws_otherwise
         """Whether `torch.compile` would have allowed what only a second run can give."""
