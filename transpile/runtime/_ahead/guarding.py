@@ -14,7 +14,7 @@ from transpile.runtime._ahead import bad_inputs, variants
 from transpile.runtime._ahead.variants import Place, Read
 from transpile.runtime._devices import syncs
 from transpile.runtime._effects import eager_fallback
-from transpile.runtime._graph import data_assignments
+from transpile.runtime._graph import assignment_checks
 from transpile.runtime._operators import mutations
 from transpile.runtime._private import (
     autograd,
@@ -75,7 +75,7 @@ class Guard:
                 raise Refusal(
                     "the graph assigns to the `.data` of a weight, and would lose its gradient"
                 )
-            data_assignments.check(trace, trace.output.graph)
+            assignment_checks.check(trace, trace.output.graph)
             self._require_own_memory(trace)
             syncs.add_syncs(trace, self._program.has_transfer)
             with nodes.with_real_tensors():
@@ -153,4 +153,4 @@ class Guard:
 
 
 def _assigns_weight(node: Node) -> bool:
-    return nodes.name_of(node) == "set_" and nodes.needs_gradient(node.all_input_nodes[0])
+    return nodes.assigns_data(node) and nodes.needs_gradient(node.all_input_nodes[0])

@@ -24,7 +24,7 @@ from transpile.runtime._effects import markers
 from transpile.runtime._graph import node_tags, original_graphs, random_ops
 from transpile.runtime._graph.extra_outputs import Outputs
 from transpile.runtime._graph.saved_state import State
-from transpile.runtime._private import autograd, backends, frame_graphs, nodes
+from transpile.runtime._private import autograd, backends, nodes
 from transpile.runtime._private.trace import Trace
 from transpile.runtime._refusal import Refusal
 
@@ -71,11 +71,7 @@ class EdgePlan:
         self._reach = Reach(flow, results, watched, outputs.flag_of)
         self.edges = functools.lru_cache(maxsize=256)(self._edges)
 
-        may_fail = any(map(original_graphs.may_fail_backend, outputs.graph.nodes))
-        # Once torch has given up on a frame, it does not try again for other inputs.
-        earlier = frame_graphs.state(trace)
-        may_fail |= earlier.get("is eager", False)
-        earlier["is eager"] = may_fail or segments.is_eager_frame(trace)
+        may_fail = original_graphs.may_be_skipped(trace, outputs.graph)
         has_eager_result = may_fail or any(map(segments.is_eager, results))
         self._needs_recomputation = bool(has_eager_result or self._crossing) and not draws_otherwise
         """Whether `torch.compile` would have allowed what only a second run can give."""
@@ -188,7 +184,7 @@ def _obstacle(module: GraphModule, flow: Flow) -> str | None:
     is_held = any(node.op == "get_attr" for node in flow.sources)
     if is_held or any(parameter.requires_grad for parameter in module.parameters()):
         return "a parameter is a constant of the graph, where its gradient cannot be None"
-    assigned = (node.args[0] for node in module.graph.nodes if nodes.name_of(node) == "set_")
+    assigned = (node.args[0] for node in module.graph.nodes if nodes.assigns_data(node))
     if any(node in flow.sources for node in assigned):
         return "it assigns to the `.data` of a tensor with gradients"
     if any(torch.is_tensor(v := nodes.example(node)) and v.is_nested for node in flow.sources):

@@ -26,7 +26,13 @@ from transpile.runtime._branches import lazy_modules
 from transpile.runtime._devices import syncs
 from transpile.runtime._devices.host_reads import Flags, Reader
 from transpile.runtime._effects import batching, eager_fallback, message_buffer, placement
-from transpile.runtime._graph import aliasing, data_assignments, original_graphs, random_ops
+from transpile.runtime._graph import (
+    aliasing,
+    assignment_checks,
+    data_assignments,
+    original_graphs,
+    random_ops,
+)
 from transpile.runtime._graph.extra_outputs import Outputs
 from transpile.runtime._graph.saved_state import State
 from transpile.runtime._operators import mutations
@@ -76,7 +82,7 @@ def restore(trace: Trace, module: GraphModule) -> None:
     if surroundings.ends_in_break(trace) and original_graphs.of(trace).is_eager_frame(trace):
         # The rest would be compiled by itself, where nothing makes up for that.
         raise Refusal("torch leaves this frame in eager mode, and it has another graph break")
-    data_assignments.check(trace, module.graph)
+    assignment_checks.check(trace, module.graph)
     outputs, written = Outputs(module), mutations.inputs_written(module.graph)
     has_gradients = any(map(nodes.needs_gradient, [*outputs.nodes, *written]))
     recipes = aliasing.numbers(outputs)

@@ -12,7 +12,7 @@ from transpile.runtime._devices.host_reads import Scalars
 from transpile.runtime._effects import batching, eager_fallback, guard_ordering, scheduling
 from transpile.runtime._effects.batching import Rollback, Step
 from transpile.runtime._effects.scheduling import Batch, Scheduled
-from transpile.runtime._graph import data_assignments
+from transpile.runtime._graph import assignment_checks
 from transpile.runtime._graph.extra_outputs import Outputs
 from transpile.runtime._graph.saved_state import State
 from transpile.runtime._private import (
@@ -51,7 +51,7 @@ def place(trace: Trace, outputs: Outputs, written: list[Node], state: State) -> 
     wrap = _rolling_back(state, batches)
     step = functools.partial(_step, outputs.inputs if wrap else None)
     inner = [batch for batch in batches if batch.before]
-    assigned = data_assignments.targets(module.graph)
+    assigned = assignment_checks.targets(module.graph)
     if any(batch.rolled_back_to and batch.written & assigned for batch in inner):
         raise Refusal("a tensor's `.data` is assigned, and a later check could not roll back to it")
     tokens: list[Node] = []

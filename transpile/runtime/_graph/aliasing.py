@@ -241,7 +241,7 @@ def sources_of(node: Node) -> list[Node]:
     # The result of an `autograd.Function` may be its operand, with another backward.
     if base not in node.all_input_nodes or (calls := audit.calls_of(node)) is None:
         return []
-    is_view = all(call.is_view or call.namespace == "prim" for call in calls)
+    is_view = audit.are_views(calls)
     return [base] if is_view or nodes.example(node) is nodes.example(_uncopied(base)) else []
 
 

@@ -10,9 +10,9 @@ import functools
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import GraphModule, Node
 
-from transpile.runtime._graph import aliasing, original_graphs
+from transpile.runtime._graph import aliasing
 from transpile.runtime._operators import audit, mutations
 from transpile.runtime._private import (
     backend_chain,
@@ -42,22 +42,6 @@ def is_assigned(source: Node) -> bool:
     return _ASSIGNED in source.meta
 
 
-def check(trace: Trace, graph: Graph) -> None:
-    """Refuses an assignment that Dynamo has traced itself, if one graph would get it wrong."""
-    for node in filter(_is_assignment, graph.nodes):
-        if original_graphs.of(trace).has_eager_frames:  # Those need rollback and recomputation.
-            raise Refusal("a tensor's `.data` is assigned, where torch would run in eager mode")
-        if _changes_shape(trace, node):
-            raise Refusal("a tensor's `.data` is assigned another shape")
-        if _uses_old_memory(node):
-            raise Refusal("a tensor's `.data` is assigned, and its old memory is in use")
-
-
-def targets(graph: Graph) -> set[Node]:
-    """The tensors that get other memory. The real ones do so only as the graph ends."""
-    return set().union(*map(_tensor_nodes, filter(_is_assignment, graph.nodes)))
-
-
 def keep_versions(trace: Trace, inputs: list[Node], written: list[Node]) -> None:
     """AOTAutograd counts a write to a buffer's `.data`, which fails an earlier `backward`."""
     writers = aliasing.writers_by_owner(written[0].graph) if written else {}
@@ -76,51 +60,6 @@ def keep_versions(trace: Trace, inputs: list[Node], written: list[Node]) -> None
         backend_chain.wrap(trace, Stage.GRAPH_WRAPPER, wrap)
 
 
-def _is_assignment(node: Node) -> bool:
-    return nodes.name_of(node) == "set_"
-
-
-def _tensor_nodes(assignment: Node) -> list[Node]:
-    """The earlier nodes that give the assigned tensor: its source, and operators in place."""
-    tensor, graph = nodes.example(assignment), assignment.graph
-    return [node for node in graph.nodes if node < assignment and nodes.example(node) is tensor]
-
-
-def _changes_shape(trace: Trace, assignment: Node) -> bool:
-    """Dynamo goes on with the shape that the input came with."""
-    if (source := min(_tensor_nodes(assignment), default=assignment)).op != "placeholder":
-        return False
-    old = weight_data.shape_at_entry(trace, source)
-    return not all(
-        len(old) == new.dim() and all(map(nodes.is_same_size, old, new.shape))
-        for new in nodes.tensors_of([assignment, *assignment.all_input_nodes[1:]])
-    )
-
-
-def _uses_old_memory(assignment: Node) -> bool:
-    """AOTAutograd takes it for the new. So may the fake tensor, and only earlier views tell."""
-    own, tensor = set(_tensor_nodes(assignment)), nodes.example(assignment)
-    users = {user for node in own for user in node.users if user < assignment}
-    if any(_is_assignment(user) and user not in own for user in users):
-        return True
-    if any(own.intersection(aliasing.written_operands(n)) for n in users if not _is_assignment(n)):
-        return True
-    new = audit.storages_of(assignment.all_input_nodes[1:])
-    memory = audit.storages_of(filter(_is_view, users - own)) - new
-    others = [node for node in assignment.graph.nodes if nodes.example(node) is not tensor]
-    holders = (node for node in others if memory & audit.storages_of([node]))
-    return bool(memory & mutations.written_by_any(others)) or any(
-        user.op == "output" or _is_assignment(user) or nodes.needs_gradient(user)
-        for node in holders
-        for user in node.users
-    )
-
-
-def _is_view(node: Node) -> bool:
-    calls = audit.calls_of(node)
-    return calls is not None and all(call.is_view or call.namespace == "prim" for call in calls)
-
-
 def _keeps_version(source: Node, writers: list[Node] | None) -> bool:
     """Not if the graph's own `backward` saves it, which would remember the higher version."""
     if not (writers and all(map(_writes_data, writers))):
@@ -131,7 +70,7 @@ def _keeps_version(source: Node, writers: list[Node] | None) -> bool:
 
 
 def _writes_data(writer: Node) -> bool:
-    return _is_assignment(writer) or all(map(_is_data, aliasing.written_operands(writer)))
+    return nodes.assigns_data(writer) or all(map(_is_data, aliasing.written_operands(writer)))
 
 
 def _is_data(node: Node | None) -> bool:
@@ -193,7 +132,7 @@ def _finish(trace: Trace, module: GraphModule) -> None:
     for node in list(filter(nodes.is_call, module.graph.nodes)):
         if node.target is nodes.SET_GRAD_ENABLED:
             has_gradients = bool(node.args[0])
-        elif _is_assignment(node) and (weight := node.all_input_nodes[0]) in weights:
+        elif nodes.assigns_data(node) and (weight := node.all_input_nodes[0]) in weights:
             if any(user > node and nodes.needs_gradient(user) for user in weight.users):
                 reason = "the graph assigns to the `.data` of a weight, and would lose its gradient"
                 breaks.take_back_all(trace, Refusal(reason))

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from types import CodeType
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from transpile.runtime._graph import node_tags
-from transpile.runtime._private import broken_frames, nodes
+from transpile.runtime._private import broken_frames, frame_graphs, nodes
 from transpile.runtime._private.broken_frames import DEFAULT_DEVICE_FILE, BrokenFrame
 from transpile.runtime._private.frames import RUNTIME_FOLDER
 from transpile.runtime._private.trace import Trace
@@ -101,6 +101,17 @@ def may_fail_backend(node: Node) -> bool:
     indices = node.all_input_nodes[1:] if node.target is operator.getitem else []
     tensors = nodes.tensors_of(indices)
     return node_tags.is_item(node) or any(t.dim() == 0 and t.dtype != torch.bool for t in tensors)
+
+
+def may_be_skipped(trace: Trace, graph: Graph) -> bool:
+    """Whether torch would fail on `graph`, or has given up on its frame for earlier inputs.
+
+    It notes this graph for the frame's later ones, since torch does not try again.
+    """
+    earlier = frame_graphs.state(trace)
+    is_skipped = any(map(may_fail_backend, graph.nodes)) or bool(earlier.get("is eager"))
+    earlier["is eager"] = is_skipped or of(trace).is_eager_frame(trace)
+    return is_skipped
 
 
 def _stack_of(node: Node) -> list[tuple[str, int]]:

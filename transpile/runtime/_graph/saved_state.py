@@ -90,7 +90,7 @@ def _lasting_effect(trace: Trace, module: GraphModule) -> str | None:
     for node in filter(nodes.is_call, nodes.of_all_graphs(module)):
         if nodes.has_foreign_effect(node, NAMESPACE):
             return f"`{nodes.name_of(node)}` has an effect that cannot be rolled back"
-        if nodes.name_of(node) == "set_":
+        if nodes.assigns_data(node):
             return "it assigns to `.data`"
         if node.target is torch.autograd.grad:  # A second run detaches inputs and results.
             return "it calls `autograd.grad`"

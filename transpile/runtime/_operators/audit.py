@@ -155,6 +155,11 @@ def written_by(calls: list[Call] | None) -> set[object]:
     return {nodes.storage(tensor) for call in calls or () for tensor in call.written}
 
 
+def are_views(calls: list[Call] | None) -> bool:
+    """Whether these operators only make views, or ask about metadata."""
+    return calls is not None and all(call.is_view or call.namespace == "prim" for call in calls)
+
+
 def calls_of(node: Node) -> list[Call] | None:
     """The operators that `node` runs, or None if that cannot be seen."""
     if carried_by(node):

@@ -99,14 +99,17 @@ def _unpacks_generator(tx: Any) -> bool:
 
 def _unpacks_result(tx: Any) -> bool:
     """As in `defer(print)(*map(len, xs))`. That iterator is gone, and may have held a generator."""
-    earlier = tx.instructions[: tx.indexof[tx.current_instruction]]
-    names = [one.opname for one in earlier if one.starts_line in _lines_of_call(tx)]
+    earlier, lines = tx.instructions[: tx.indexof[tx.current_instruction]], _lines_of_call(tx)
+    names = [one.opname for one in earlier if one.starts_line in lines]
     # Beside other arguments, it is used up ahead of the call.
     return "LIST_EXTEND" not in names and sum(name.startswith("CALL") for name in names) > 1
 
 
 def _generators_in(tx: Any) -> Iterator[Any]:
-    """The translator of each. `isinstance` would make Dynamo guard an unused variable."""
+    """The translator of each. `isinstance` would make Dynamo guard an unused variable.
+
+    `releases.visit` would also walk through each module that the frame holds, at every site.
+    """
     held, seen = [*tx.stack, *tx.symbolic_locals.values()], set()
     while held:
         kind = type(value := held.pop())

@@ -261,6 +261,11 @@ def name_of(node: Node) -> str:
     return releases.name_of(node.target)
 
 
+def assigns_data(node: Node) -> bool:
+    """Whether `node` is `set_`, or an assignment to `.data` as Dynamo records it."""
+    return name_of(node) == "set_"
+
+
 def reads_python_number(node: Node) -> bool:
     source = node.args[0] if node.target == "item" else None
     return isinstance(source, Node) and holds_python_number(source)
